@@ -1,0 +1,21 @@
+cmake_minimum_required(VERSION 3.25)
+project(kvroute VERSION 0.1.0 LANGUAGES C CXX)
+
+option(KVROUTE_TESTS "Build the tests and the microbenchmarks" OFF)
+option(KVROUTE_WERROR "Treat warnings as errors" OFF)
+set(KVROUTE_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined or thread")
+
+include(cmake/Settings.cmake)
+include(cmake/Dependencies.cmake)
+include(cmake/Module.cmake)
+
+add_subdirectory(plugin_api)
+add_subdirectory(plugins)
+add_subdirectory(fingerprint)
+add_subdirectory(registry)
+add_subdirectory(engine)
+add_subdirectory(bench)
+if(KVROUTE_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

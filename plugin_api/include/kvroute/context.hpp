@@ -1,0 +1,85 @@
+// C++ views of what the host passes to a strategy. They are valid during one call; strategy.h has the contract.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string_view>
+
+#include "kvroute/strategy.h"
+
+namespace kvr {
+
+inline std::string_view view(kvr_str text) { return {text.data, text.size}; }
+inline kvr_str str(std::string_view text) { return {text.data(), text.size()}; }
+
+struct Decision {
+  std::uint32_t action = KVR_PLACE;
+  std::uint32_t worker = KVR_NONE;
+  std::uint32_t kdn = KVR_NONE;
+  std::uint64_t word = 0;
+};
+
+// Sends the request to a worker, or rejects it if `worker` is KVR_NONE.
+inline Decision place(std::uint32_t worker, std::uint32_t kdn = KVR_NONE, std::uint64_t word = 0) {
+  return {.action = worker == KVR_NONE ? KVR_REJECT : KVR_PLACE, .worker = worker, .kdn = kdn, .word = word};
+}
+
+// One request, its candidates and the host's services.
+class Context {
+ public:
+  Context(const kvr_host& host, const kvr_candidates& candidates, kvr_context* handle)
+      : host_(&host), candidates_(&candidates), handle_(handle) {}
+
+  std::uint32_t worker_count() const { return candidates_->worker_count; }
+  std::uint32_t kdn_count() const { return candidates_->kdn_count; }
+  const kvr_worker& worker(std::uint32_t index) const { return *candidates_->workers[index]; }
+  const kvr_kdn& kdn(std::uint32_t index) const { return *candidates_->kdns[index]; }
+  std::span<const kvr_worker* const> workers() const { return {candidates_->workers, worker_count()}; }
+
+  const kvr_request& request() const { return *host_->request(handle_); }
+  std::optional<std::string_view> header(std::string_view name) const {
+    return known(host_->header(handle_, str(name)));
+  }
+  std::optional<std::string_view> label(std::uint32_t index, std::string_view name) const {
+    return known(host_->label(handle_, index, str(name)));
+  }
+  const kvr_knowledge& knowledge() const { return *host_->knowledge(handle_); }
+  const kvr_coverage& coverage() const { return *host_->coverage(handle_); }
+  // Null if `index` is not a candidate KDN.
+  const kvr_pairs* pairs(std::uint32_t index) const { return host_->pairs(handle_, index); }
+
+  double now_s() const { return host_->now_s(host_); }
+  std::uint64_t random() const { return host_->random(host_); }
+  void log(std::uint32_t level, std::string_view message) const { host_->log(host_, level, str(message)); }
+
+  // The worker with the lowest `score(index)`, or KVR_NONE if there are no workers. Ties go to the fewest requests
+  // in flight, and then take turns.
+  template <class Score>
+  std::uint32_t lowest(Score score) const {
+    const std::uint32_t count = worker_count();
+    if (count == 0) return KVR_NONE;
+    auto best = static_cast<std::uint32_t>(candidates_->placements % count);
+    auto best_score = score(best);
+    for (std::uint32_t seen = 1, index = best; seen < count; ++seen) {
+      if (++index == count) index = 0;
+      const auto value = score(index);
+      if (value < best_score || (value == best_score && worker(index).inflight < worker(best).inflight)) {
+        best = index;
+        best_score = value;
+      }
+    }
+    return best;
+  }
+
+ private:
+  static std::optional<std::string_view> known(kvr_str text) {
+    return text.data == nullptr ? std::nullopt : std::optional(view(text));
+  }
+
+  const kvr_host* host_;
+  const kvr_candidates* candidates_;
+  kvr_context* handle_;
+};
+
+}  // namespace kvr

@@ -1,0 +1,206 @@
+// Makes a plain C++ class a strategy:
+//
+//   struct Mine {
+//     double weight = 1;
+//     void parameters(kvr::Parameters& p) { p.number("weight", weight, 0, 10, "What it weighs"); }
+//     kvr::Decision select(const kvr::Context& context) { ... }
+//   };
+//   KVR_STRATEGY(Mine, "mine", "One line on what it does")
+//
+// Only `select` is required. The other members are those of kvr_strategy, and are used if they exist:
+//
+//   void start();                                               // After the parameters are set; throw to refuse them.
+//   void placed(const kvr::Context&, const kvr_placement&);
+//   void first_token(const kvr_progress&);
+//   void done(const kvr_progress&);
+//   void node_joined(std::uint32_t kind, const kvr_node&);
+//   void node_left(std::uint32_t kind, const kvr_node&);
+//   std::string debug_json() const;
+//
+// Any of them may throw; the exception stops here.
+#pragma once
+
+#include <exception>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "kvroute/context.hpp"
+
+namespace kvr {
+
+// Binds members to config keys. A member's initial value is its default. Names must be string literals.
+class Parameters {
+ public:
+  explicit Parameters(const kvr_config* config = nullptr) : config_(config) {}
+
+  void number(const char* name, double& value, double min, double max, const char* description) {
+    bind(KVR_PARAM_NUMBER, name, value, min, max, description);
+  }
+  void integer(const char* name, std::int64_t& value, double min, double max, const char* description) {
+    bind(KVR_PARAM_INTEGER, name, value, min, max, description);
+  }
+  void flag(const char* name, bool& value, const char* description) {
+    bind(KVR_PARAM_FLAG, name, value, 0, 1, description);
+  }
+  void text(const char* name, std::string& value, const char* description) {
+    if (config_ != nullptr) value = view(config_->texts[declared_.size()]);
+    declared_.push_back({sizeof(kvr_param), KVR_PARAM_TEXT, name, description, 0, 0, 0, value.c_str()});
+  }
+
+  const std::vector<kvr_param>& declared() const { return declared_; }
+
+ private:
+  template <class T>
+  void bind(std::uint32_t type, const char* name, T& value, double min, double max, const char* description) {
+    if (config_ != nullptr) value = static_cast<T>(config_->numbers[declared_.size()]);
+    declared_.push_back({sizeof(kvr_param), type, name, description, static_cast<double>(value), min, max, nullptr});
+  }
+
+  const kvr_config* config_;
+  std::vector<kvr_param> declared_;
+};
+
+// `text` as a JSON string, for `debug_json`.
+inline std::string quoted(std::string_view text) {
+  std::string out = "\"";
+  for (const char c : text) {
+    if (static_cast<unsigned char>(c) < 0x20) {
+      out.append("\\u00").append(1, "01"[c / 16]).append(1, "0123456789abcdef"[c % 16]);
+    } else {
+      out.append(c == '"' || c == '\\' ? "\\" : "").append(1, c);
+    }
+  }
+  return out + '"';
+}
+
+namespace detail {
+
+template <class S>
+class Adapter {
+ public:
+  Adapter(const char* name, const char* description) {
+    bind(defaults_, parameters_);
+    for (const kvr_param& param : parameters_.declared()) params_.push_back(&param);
+    table_.struct_size = sizeof(kvr_strategy);
+    table_.abi_major = KVR_ABI_MAJOR;
+    table_.abi_minor = KVR_ABI_MINOR;
+    table_.name = name;
+    table_.description = description;
+    table_.params = params_.data();
+    table_.param_count = static_cast<std::uint32_t>(params_.size());
+    table_.create = create;
+    table_.destroy = [](void* self) { delete static_cast<Instance*>(self); };
+    table_.select = select;
+    add_optional_calls();
+  }
+
+  const kvr_strategy* table() const { return &table_; }
+
+ private:
+  struct Instance {
+    const kvr_host* host = nullptr;
+    S strategy{};
+  };
+
+  static void bind(S& strategy, Parameters& parameters) {
+    if constexpr (requires { &S::parameters; }) strategy.parameters(parameters);
+  }
+
+  template <class Call>
+  static kvr_status guarded(void* self, Call call) noexcept {
+    Instance& instance = *static_cast<Instance*>(self);
+    try {
+      call(instance.strategy, *instance.host);
+      return KVR_OK;
+    } catch (const std::exception& error) {
+      instance.host->log(instance.host, KVR_LOG_WARN, str(error.what()));
+    } catch (...) {
+      instance.host->log(instance.host, KVR_LOG_WARN, str("unknown exception"));
+    }
+    return KVR_ERROR;
+  }
+
+  static kvr_status create(const kvr_config* config, const kvr_host* host, const kvr_writer* error, void** self) {
+    try {
+      auto instance = std::make_unique<Instance>();
+      instance->host = host;
+      Parameters parameters(config);
+      bind(instance->strategy, parameters);
+      if constexpr (requires { &S::start; }) instance->strategy.start();
+      *self = instance.release();
+      return KVR_OK;
+    } catch (const std::exception& thrown) {
+      error->write(error->sink, str(thrown.what()));
+    } catch (...) {
+      error->write(error->sink, str("unknown exception"));
+    }
+    return KVR_ERROR;
+  }
+
+  static kvr_status select(void* self, const kvr_candidates* candidates, kvr_context* context, kvr_decision* out) {
+    return guarded(self, [&](S& strategy, const kvr_host& host) {
+      const Decision decision = strategy.select(Context(host, *candidates, context));
+      out->action = decision.action;
+      out->worker = decision.worker;
+      out->kdn = decision.kdn;
+      out->word = decision.word;
+    });
+  }
+
+  void add_optional_calls() {
+    if constexpr (requires { &S::placed; }) {
+      table_.placed = [](void* self, const kvr_candidates* candidates, kvr_context* context, const kvr_placement* at) {
+        guarded(self, [&](S& s, const kvr_host& host) { s.placed(Context(host, *candidates, context), *at); });
+      };
+    }
+    if constexpr (requires { &S::first_token; }) {
+      table_.first_token = [](void* self, const kvr_progress* progress) {
+        guarded(self, [&](S& s, const kvr_host&) { s.first_token(*progress); });
+      };
+    }
+    if constexpr (requires { &S::done; }) {
+      table_.done = [](void* self, const kvr_progress* progress) {
+        guarded(self, [&](S& s, const kvr_host&) { s.done(*progress); });
+      };
+    }
+    if constexpr (requires { &S::node_joined; }) {
+      table_.node_joined = [](void* self, std::uint32_t kind, const kvr_node* node) {
+        guarded(self, [&](S& s, const kvr_host&) { s.node_joined(kind, *node); });
+      };
+    }
+    if constexpr (requires { &S::node_left; }) {
+      table_.node_left = [](void* self, std::uint32_t kind, const kvr_node* node) {
+        guarded(self, [&](S& s, const kvr_host&) { s.node_left(kind, *node); });
+      };
+    }
+    if constexpr (requires { &S::debug_json; }) {
+      table_.debug_json = [](void* self, const kvr_writer* out) {
+        guarded(self, [&](S& s, const kvr_host&) { out->write(out->sink, str(s.debug_json())); });
+      };
+    }
+  }
+
+  S defaults_{};  // Owns the default texts that the parameter list points to.
+  Parameters parameters_;
+  std::vector<const kvr_param*> params_;
+  kvr_strategy table_{};
+};
+
+template <class S>
+const kvr_strategy* entry(const char* name, const char* description) noexcept {
+  try {
+    static const Adapter<S> adapter(name, description);
+    return adapter.table();
+  } catch (...) {
+    return nullptr;
+  }
+}
+
+}  // namespace detail
+}  // namespace kvr
+
+#define KVR_STRATEGY(Class, name, description)                            \
+  extern "C" const kvr_strategy* kvr_strategy_entry(uint32_t, uint32_t) { \
+    return kvr::detail::entry<Class>(name, description);                  \
+  }
