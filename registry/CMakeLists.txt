@@ -1,0 +1,4 @@
+kvroute_module(registry
+  SOURCES hash.cpp knowledge_index.cpp registry.cpp text.cpp url.cpp
+  PUBLIC kvr_fingerprint
+  PRIVATE ${XXHASH_LIBRARY})

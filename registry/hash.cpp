@@ -1,0 +1,17 @@
+#include "registry/hash.hpp"
+
+#include <xxhash.h>
+
+namespace kvroute {
+
+std::uint64_t hash64(std::string_view bytes, std::uint64_t seed) {
+  // Seeding XXH3 itself derives a new secret for each long input, which costs more than a block's hash.
+  return mix(seed, XXH3_64bits(bytes.data(), bytes.size()));
+}
+
+Hash128 hash128(std::string_view bytes) {
+  const XXH128_hash_t hash = XXH3_128bits(bytes.data(), bytes.size());
+  return {hash.low64, hash.high64};
+}
+
+}  // namespace kvroute

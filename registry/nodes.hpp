@@ -1,0 +1,119 @@
+// What the router knows of each worker and KDN.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <limits>
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "registry/knowledge_index.hpp"
+#include "registry/time.hpp"
+#include "registry/url.hpp"
+
+namespace kvroute {
+
+inline constexpr std::size_t kMaxNodeIdBytes = 256;
+inline constexpr std::size_t kMaxWorkers = 16384;
+inline constexpr std::size_t kMaxKdns = 1024;
+
+// With cacheroute's default load window of 0.1, affinity can put a worker three requests ahead of the lightest.
+inline constexpr std::uint32_t kDefaultCapacity = 32;
+
+// A node for as long as it stays. A slot is reused with a higher generation, so an old handle finds nothing.
+template <class Node>
+struct Handle {
+  std::uint32_t slot = 0;
+  std::uint32_t generation = 0;
+  bool operator==(const Handle&) const = default;
+};
+
+enum class WorkerKind {
+  configured,  // An OpenAI-compatible server that the operator named.
+  instance,    // One that registered itself.
+  proxy,       // A CacheRoute Proxy, which takes an envelope in place of the client's body.
+};
+
+struct Link {
+  double bandwidth_mbps = std::numeric_limits<double>::quiet_NaN();
+  double latency_ms = std::numeric_limits<double>::quiet_NaN();
+};
+// By the KDN's id, or by kdn://host:port.
+using Links = std::map<std::string, Link, std::less<>>;
+
+struct Model {
+  std::string id;
+  std::string parent;  // The base model, if this is an adapter.
+  std::string card;    // The worker's own JSON for it, if it sent one.
+};
+
+// What a worker was declared to be. Immutable, so that a request can keep it without the lock.
+struct WorkerSpec {
+  std::string id;
+  Url url;
+  WorkerKind kind = WorkerKind::configured;
+  std::vector<std::string> models;  // Empty to ask the worker.
+  std::uint32_t capacity = 0;       // 0 if unstated.
+  std::string api_key;
+  std::map<std::string, std::string, std::less<>> labels;
+  Links links;
+};
+
+struct WorkerLoad {
+  std::int64_t inflight = 0;
+  double qps_1m = 0;
+  double gpu_util = 0;
+};
+
+struct Worker {
+  using Spec = WorkerSpec;
+
+  Handle<Worker> handle;
+  std::shared_ptr<const WorkerSpec> spec;
+  Time expires_at = kNever;
+  bool healthy = true;
+  std::vector<Model> models;  // Empty while unknown.
+  WorkerLoad reported;
+  std::uint32_t booked = 0;
+
+  std::uint32_t inflight() const {
+    return static_cast<std::uint32_t>(std::clamp<std::int64_t>(reported.inflight, booked, INT32_MAX));
+  }
+  std::uint32_t capacity() const {
+    return spec->capacity == 0 && spec->kind != WorkerKind::proxy ? kDefaultCapacity : spec->capacity;
+  }
+};
+
+struct KdnSpec {
+  std::string id;
+  Url url;
+};
+
+struct KdnLoad {
+  std::int64_t items = 0;
+  std::int64_t pending_transfers = 0;
+  std::int64_t active_transfers = 0;
+  double qps_1m = 0;
+  double network_queue_ms = 0;
+  bool overloaded = false;
+};
+
+struct Kdn {
+  using Spec = KdnSpec;
+
+  Handle<Kdn> handle;
+  std::shared_ptr<const KdnSpec> spec;
+  std::string address;  // kdn://host:port, the other key of a link.
+  Time expires_at = kNever;
+  KdnLoad reported;
+  std::shared_ptr<const KnowledgeIndex> index = std::make_shared<KnowledgeIndex>();  // The last good one.
+  bool stale = true;      // Its last refresh failed, or none has ended yet.
+  bool reachable = true;  // False once a call hung or found nobody, until one works.
+};
+
+using WorkerHandle = Handle<Worker>;
+using KdnHandle = Handle<Kdn>;
+
+}  // namespace kvroute

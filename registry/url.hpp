@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstdint>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+
+namespace kvroute {
+
+// Where a node is, or where to listen.
+struct Url {
+  std::string host;  // Lower case; IPv6 without brackets.
+  std::uint16_t port = 0;
+  std::string path;  // Put before every route. Empty, or from '/' with no '/' at its end.
+
+  std::string authority() const;  // host:port
+  std::string text() const;       // http://host:port/path
+  bool operator==(const Url&) const = default;
+};
+
+class UrlError : public std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+// Reads a URL as people type it: the scheme is optional, and a trailing slash or /v1 is dropped. Throws UrlError.
+Url parse_url(std::string_view text);
+// Reads HOST:PORT, or a port alone for loopback. Port 0 asks for a free one. Throws UrlError.
+Url parse_listen_address(std::string_view text);
+// Checks and normalises a host name or IP address. Throws UrlError.
+std::string parse_host(std::string_view text);
+
+}  // namespace kvroute
