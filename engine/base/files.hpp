@@ -1,0 +1,15 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace kvroute {
+
+// The whole file, or standard input for "-". Throws InputError, naming the file.
+std::string read_file(const std::string& path, std::size_t max_bytes);
+// The same for text, without its BOM. UTF-16 gets a message that says so.
+std::string read_text_file(const std::string& path, std::size_t max_bytes);
+// How messages name `path`.
+std::string file_label(const std::string& path);
+
+}  // namespace kvroute

@@ -1,0 +1,9 @@
+# What both programs share.
+kvroute_module(cli
+  SOURCES run.cpp
+  PUBLIC kvr_base CLI11::CLI11)
+target_compile_definitions(kvr_cli PRIVATE KVROUTE_VERSION="${PROJECT_VERSION}")
+
+add_executable(kvroute config_check.cpp main.cpp plugin_list.cpp serve.cpp)
+target_link_libraries(kvroute PRIVATE kvr_cli kvr_io kvr_routing kvr_server)
+add_dependencies(kvroute strategies)

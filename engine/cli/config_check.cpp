@@ -1,0 +1,24 @@
+#include "engine/base/input_error.hpp"
+#include "engine/cli/commands.hpp"
+#include "engine/routing/router.hpp"
+
+namespace kvroute {
+
+void check_strategy(const Config& config) {
+  try {
+    const Router router(Catalog(config.plugin_dirs), {.strategy = config.strategy});
+  } catch (const InputError& error) {
+    if (config.source.empty()) throw;
+    throw InputError(fmt::format("{}: {}", config.source, error.what()));
+  }
+}
+
+int check_config(const Flags& flags) {
+  const Config config = resolve_config(flags, process_environment());
+  check_strategy(config);
+  for (const std::string& problem : config.unset_variables) fmt::print(stderr, "kvroute: warning: {}\n", problem);
+  fmt::print("ok: strategy {}, {} workers, {} KDNs\n", config.strategy.name, config.workers.size(), config.kdns.size());
+  return 0;
+}
+
+}  // namespace kvroute

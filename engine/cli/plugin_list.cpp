@@ -1,0 +1,37 @@
+#include "engine/base/input_error.hpp"
+#include "engine/cli/commands.hpp"
+#include "engine/plugin_host/catalog.hpp"
+#include "registry/text.hpp"
+
+namespace kvroute {
+namespace {
+
+std::string text_or_empty(const char* text) { return text == nullptr ? "" : printable(text); }
+
+std::string default_value(const kvr_param& parameter) {
+  if (parameter.type == KVR_PARAM_TEXT) return json_string(text_or_empty(parameter.default_text));
+  if (parameter.type == KVR_PARAM_FLAG) return parameter.default_number != 0 ? "true" : "false";
+  return fmt::format("{}", parameter.default_number);
+}
+
+}  // namespace
+
+int list_plugins(const Flags& flags) {
+  int status = 0;
+  for (const auto& [name, path] : Catalog(resolve_config(flags, process_environment()).plugin_dirs).files()) {
+    try {
+      const Library library(path);
+      fmt::print("{}: {}\n", name, text_or_empty(library.descriptor().description));
+      for (const kvr_param& parameter : library.parameters()) {
+        fmt::print("  {:<34} {}\n", fmt::format("{} = {}", parameter.name, default_value(parameter)),
+                   text_or_empty(parameter.description));
+      }
+    } catch (const InputError& error) {
+      fmt::print(stderr, "kvroute: {}\n", error.what());
+      status = 1;
+    }
+  }
+  return status;
+}
+
+}  // namespace kvroute

@@ -1,0 +1,59 @@
+// Everything that an operator can set. docs/configuration.md describes each key.
+#pragma once
+
+#include "engine/base/log.hpp"
+#include "engine/plugin_host/choice.hpp"
+#include "fingerprint/json.hpp"
+#include "registry/nodes.hpp"
+
+namespace kvroute {
+
+inline constexpr std::size_t kMaxThreads = 256;
+
+struct ControlConfig {
+  Url listen{"127.0.0.1", 7002};
+};
+
+struct KnowledgeConfig {
+  Duration refresh = std::chrono::seconds(30);
+  Duration timeout = std::chrono::seconds(5);
+  std::size_t page_size = 50'000;
+  std::size_t max_items = 10'000'000;
+  std::size_t cache_bytes = 256 << 20;
+  bool missing_is_error = false;
+};
+
+struct Timeouts {
+  Duration connect = std::chrono::seconds(2);
+  Duration first_byte = std::chrono::seconds(120);
+  Duration idle = std::chrono::seconds(300);
+  Duration reply = std::chrono::seconds(1800);
+  Duration drain = std::chrono::seconds(120);
+};
+
+struct Config {
+  std::string source;  // The file, for messages; empty if there is none.
+  Url listen{"127.0.0.1", 7001};
+  ControlConfig control;
+  std::size_t threads = 2;
+  StrategyChoice strategy;
+  std::vector<std::string> plugin_dirs;
+  std::vector<WorkerSpec> workers;
+  std::vector<KdnSpec> kdns;
+  KnowledgeConfig knowledge;
+  Duration health_interval = std::chrono::seconds(2);
+  Timeouts timeouts;
+  std::size_t max_body_bytes = 64 << 20;
+  log::Level log_level = log::Level::info;
+  // Problems with this machine's environment, not with the file. They stop `serve`, and not `config check`.
+  std::vector<std::string> unset_variables;
+};
+
+using Environment = std::map<std::string, std::string, std::less<>>;
+Environment process_environment();
+
+// Both throw InputError with the file, the key and the fix. Relative paths count from the file's folder.
+Config read_config(const std::string& path, const Environment& environment);
+Config config_from(const Json& document, const std::string& path, const Environment& environment);
+
+}  // namespace kvroute

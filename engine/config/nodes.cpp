@@ -1,0 +1,62 @@
+// The workers and KDNs of a config.
+#include <set>
+
+#include "engine/config/sections.hpp"
+#include "registry/text.hpp"
+
+namespace kvroute {
+namespace {
+
+using Keys = Setting::Keys;
+
+// Each entry is a URL, or an object with one and whatever `read_rest` asks for.
+template <class Spec, class ReadRest>
+void read_nodes(const Setting& setting, std::size_t limit, std::vector<Spec>& specs, ReadRest read_rest) {
+  const std::vector<Setting> entries = setting.list();
+  if (entries.size() > limit) setting.fail(fmt::format("has more than the limit of {} entries", limit));
+  std::set<std::string> ids;
+  for (const Setting& entry : entries) {
+    Spec& spec = specs.emplace_back();
+    if (entry.is_text()) {
+      entry.url(spec.url);
+    } else {
+      entry.object([&](Keys& keys) {
+        keys["id"].text(spec.id);
+        keys["url"].url(spec.url);
+        read_rest(keys, spec);
+      });
+    }
+    if (spec.url.host.empty()) entry.fail(R"(has no url; add one, such as "url": "http://127.0.0.1:8000")");
+    if (spec.id.empty()) spec.id = default_id(spec.url);
+    if (spec.id != printable(spec.id, kMaxNodeIdBytes)) entry.fail("its id must be one line of at most 256 bytes");
+    if (!ids.insert(spec.id).second) entry.fail(fmt::format("the id \"{}\" is used twice; give each its own", spec.id));
+  }
+}
+
+void read_links(const Setting& setting, Links& links) {
+  for (const auto& entry : setting.map()) {
+    Link& link = links[entry.first];
+    entry.second.object([&](Keys& keys) {
+      keys["bandwidth_mbps"].number(link.bandwidth_mbps, 0, 1e9);
+      keys["latency_ms"].number(link.latency_ms, 0, 1e9);
+    });
+  }
+}
+
+}  // namespace
+
+void read_workers(const Setting& setting, ConfigReader& reader) {
+  read_nodes(setting, kMaxWorkers, reader.config.workers, [&](Keys& keys, WorkerSpec& worker) {
+    keys["models"].texts(worker.models);
+    keys["capacity"].integer(worker.capacity, 0, 1'000'000);
+    worker.api_key = reader.secret(keys["api_key_env"]);
+    for (const auto& [name, value] : keys["labels"].map()) value.text(worker.labels[name]);
+    read_links(keys["kdn_links"], worker.links);
+  });
+}
+
+void read_kdns(const Setting& setting, ConfigReader& reader) {
+  read_nodes(setting, kMaxKdns, reader.config.kdns, [](Keys&, KdnSpec&) {});
+}
+
+}  // namespace kvroute

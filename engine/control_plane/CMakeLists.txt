@@ -1,0 +1,3 @@
+kvroute_module(control_plane
+  SOURCES control_plane.cpp status_routes.cpp
+  PUBLIC kvr_knowledge kvr_probes)

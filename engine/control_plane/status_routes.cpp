@@ -1,0 +1,85 @@
+#include "engine/control_plane/status_routes.hpp"
+
+#include <array>
+#include <nlohmann/json.hpp>
+
+namespace kvroute {
+namespace {
+
+constexpr std::size_t kSampleSize = 10;
+
+Json describe(const Worker& worker, Time now) {
+  constexpr std::array kKinds = {"configured", "instance", "proxy"};
+  const WorkerSpec& spec = *worker.spec;
+  Json models = Json::array();
+  for (const Model& model : worker.models) models.push_back(model.id);
+  return {{"id", spec.id},
+          {"url", spec.url.text()},
+          {"kind", kKinds.at(static_cast<std::size_t>(spec.kind))},
+          {"healthy", worker.healthy && now <= worker.expires_at},
+          {"inflight", worker.inflight()},
+          {"capacity", worker.capacity()},
+          {"capability_fingerprint", nullptr},
+          {"models", std::move(models)},
+          {"labels", spec.labels}};
+}
+
+Json describe(const Kdn& kdn, Time now) {
+  return {{"id", kdn.spec->id},
+          {"url", kdn.spec->url.text()},
+          {"healthy", kdn.reachable && now <= kdn.expires_at},
+          {"items", kdn.index->size()},
+          {"stale", kdn.stale}};
+}
+
+// Copies the nodes under the lock, and describes them outside it.
+template <class Node>
+http::Response list(SharedRouter& shared, const char* key, const NodeTable<Node>& (Registry::*table)() const) {
+  std::vector<Node> nodes;
+  shared.with([&](const Router& router, Time) {
+    for (const Node* node : (router.registry().*table)().all()) nodes.push_back(*node);
+  });
+  Json described = Json::array();
+  for (const Node& node : nodes) described.push_back(describe(node, io::now()));
+  return json_response({{key, std::move(described)}});
+}
+
+http::Response strategy_state(SharedRouter& shared) {
+  Json state = Json::object();
+  const std::string debug = shared.with([&](Router& router, Time now) {
+    Json sample = Json::array();
+    std::size_t live = 0;
+    for (const Worker* worker : router.registry().workers().all()) {
+      if (now > worker->expires_at || ++live > kSampleSize) continue;
+      const WorkerSpec& spec = *worker->spec;
+      sample.push_back({{"proxy_id", spec.id}, {"host", spec.url.host}, {"port", spec.url.port}, {"is_alive", true}});
+    }
+    state = {{"strategy", router.strategy().choice().name},
+             {"proxy_count", live},
+             {"proxies_sample", std::move(sample)},
+             {"faults", router.strategy_faults()},
+             {"quarantined", router.quarantined(now)}};
+    return router.strategy().debug_json();
+  });
+  if (!debug.empty()) {
+    Json parsed = try_parse_json(debug);
+    state["strategy_debug"] = parsed.is_discarded() ? Json(debug) : std::move(parsed);
+  }
+  return json_response(state);
+}
+
+}  // namespace
+
+void add_status_routes(ControlPlane& plane, SharedRouter& router) {
+  plane.add("GET", "/healthz", [](const http::Exchange&) { return json_response({{"ok", true}}); });
+  plane.add("GET", "/readyz", [&router](const http::Exchange&) {
+    const bool ready = router.with([](const Router& core, Time now) { return core.ready(now); });
+    return json_response({{"ready", ready}}, ready ? 200 : 503);
+  });
+  plane.add("GET", "/v1/workers",
+            [&router](const http::Exchange&) { return list<Worker>(router, "workers", &Registry::workers); });
+  plane.add("GET", "/v1/kdns", [&router](const http::Exchange&) { return list<Kdn>(router, "kdns", &Registry::kdns); });
+  plane.add("GET", "/debug/strategy", [&router](const http::Exchange&) { return strategy_state(router); });
+}
+
+}  // namespace kvroute

@@ -1,0 +1,76 @@
+#include "engine/data_plane/request_json.hpp"
+
+#include <fmt/core.h>
+
+#include <charconv>
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "fingerprint/json.hpp"
+
+namespace kvroute {
+namespace {
+
+// A parser keeps the memory of the largest body that it has seen.
+constexpr std::size_t kSharedParserBytes = 1 << 20;
+
+// The UTF-16 unit that an escape at the start of `text` stands for, or 0.
+unsigned escaped_unit(std::string_view text) {
+  unsigned unit = 0;
+  if (text.size() < 6 || !text.starts_with("\\u")) return 0;
+  return std::from_chars(text.data() + 2, text.data() + 6, unit, 16).ptr == text.data() + 6 ? unit : 0;
+}
+
+// simdjson refuses two things that are valid JSON and that clients send: half of a surrogate pair, where a string was
+// cut, and a number beyond 64 bits. Returns a copy that it takes, for scanning only.
+std::string tamed(std::string body) {
+  bool in_string = false;
+  for (std::size_t i = 0; i < body.size(); ++i) {
+    const std::string_view rest = std::string_view(body).substr(i);
+    if (in_string && body[i] == '\\') {
+      const unsigned unit = escaped_unit(rest);
+      if (unit >> 10U == 0x36 && escaped_unit(rest.substr(6)) >> 10U == 0x37) {
+        i += 10;
+      } else if (unit >> 11U == 0x1B) {
+        body.replace(i, 6, "\\ufffd");
+      }
+      ++i;
+    } else if (body[i] == '"') {
+      in_string = !in_string;
+    } else if (!in_string && body[i] >= '0' && body[i] <= '9') {
+      const std::string_view number = rest.substr(0, rest.find_first_not_of("0123456789.eE+-"));
+      const Json value =
+          number.size() > 18 || number.find_first_of("eE") != std::string_view::npos ? try_parse_json(number) : Json();
+      if (!value.is_null() && !value.is_discarded() && (!value.is_number_float() || std::isinf(value.get<double>()))) {
+        body.replace(i, number.size(), std::string("1e99").append(number.size() - 4, ' '));
+      }
+      i += number.size() - 1;
+    }
+  }
+  return body;
+}
+
+}  // namespace
+
+RequestJson::RequestJson(const std::string& body) {
+  thread_local simdjson::dom::parser shared_parser;
+  simdjson::dom::parser& parser = body.size() <= kSharedParserBytes ? shared_parser : own_parser_;
+  simdjson::error_code error = simdjson::SUCCESS;
+  if (parser.max_depth() != kMaxBodyDepth) error = parser.allocate(body.size() + 1, kMaxBodyDepth);
+
+  simdjson::dom::element document;
+  if (error == simdjson::SUCCESS) error = parser.parse(body).get(document);
+  if (error != simdjson::SUCCESS && error != simdjson::DEPTH_ERROR && error != simdjson::UTF8_ERROR) {
+    const std::string copy = tamed(body);
+    error = parser.parse(copy).get(document);
+  }
+  if (error == simdjson::DEPTH_ERROR) {
+    error_ = {400, "too_deep", fmt::format("The body is nested deeper than {} levels.", kMaxBodyDepth)};
+  } else if (error != simdjson::SUCCESS) {
+    error_ = {400, "invalid_json", fmt::format("The body is not valid JSON: {}", simdjson::error_message(error))};
+  } else if (document.get(root_) != simdjson::SUCCESS) {
+    error_ = {400, "invalid_json", "The body must be a JSON object."};
+  }
+}
+
+}  // namespace kvroute

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <variant>
+
+#include "engine/data_plane/api_error.hpp"
+
+namespace kvroute {
+
+enum class Endpoint { chat, completions };
+
+// What one pass over a client's body finds.
+struct Scan {
+  Request request;
+  bool wants_retrieval = false;  // RAG
+  bool wants_kv = true;          // Injection_type
+
+  // Top-level members, by their position in the body.
+  std::vector<std::uint32_t> router_members;   // Ours; no OpenAI-compatible worker may see them.
+  std::optional<std::uint32_t> prompt_member;  // The endpoint's own: `messages` or `prompt`.
+  bool prompt_is_text = false;                 // So knowledge can go in front of it.
+};
+
+std::variant<Scan, ApiError> scan_body(const std::string& body, Endpoint endpoint);
+
+}  // namespace kvroute

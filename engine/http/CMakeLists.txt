@@ -1,0 +1,4 @@
+kvroute_module(http
+  SOURCES client.cpp message.cpp reader.cpp server.cpp
+  PUBLIC kvr_io
+  PRIVATE Boost::headers)

@@ -1,0 +1,125 @@
+#include "engine/http/client.hpp"
+
+#include <fmt/format.h>
+
+#include <array>
+
+namespace kvroute::http {
+namespace {
+
+using io::Fault;
+
+// vLLM, SGLang and llama.cpp all close a connection after five idle seconds.
+constexpr Duration kMaxIdle = std::chrono::seconds(4);
+constexpr std::size_t kMaxIdlePerHost = 1024;
+constexpr Duration kSendTimeout = std::chrono::seconds(300);
+
+}  // namespace
+
+struct Client::Connection {
+  Connection(io::Loop& loop, std::string key) : authority(std::move(key)), socket(loop) {}
+
+  std::string authority;
+  io::Socket socket;
+  Reader reader{socket, Reader::Kind::responses};
+  bool connected = false;
+  bool sent_whole = false;
+  Time idle_since;
+};
+
+std::string Fetched::problem() const {
+  return fault == Fault::none ? fmt::format("answered with status {}", status) : std::string(describe(fault));
+}
+
+Client::Reply::Reply(Client& client, std::unique_ptr<Connection> connection, Fault fault)
+    : client_(client), connection_(std::move(connection)), fault_(fault) {}
+Client::Reply::Reply(Reply&&) noexcept = default;
+Reader& Client::Reply::reader() { return connection_->reader; }
+io::Socket& Client::Reply::socket() { return connection_->socket; }
+
+Client::Reply::~Reply() {
+  if (connection_ && fault_ == Fault::none && connection_->sent_whole && socket().fault() == Fault::none &&
+      reader().done() && reader().head().keep_alive && !reader().has_buffered()) {
+    client_.keep(std::move(connection_));
+  }
+}
+
+Client::Client(io::Loop& loop, Duration connect_timeout) : loop_(loop), connect_timeout_(connect_timeout) {}
+Client::~Client() = default;
+
+io::Task<Client::Reply> Client::send(const Call& call) {
+  const std::string authority = call.url->authority();
+  std::string head;
+  head.reserve(call.headers.size() + call.target.size() + 128);
+  head.append(call.method).append(" ").append(call.url->path).append(call.target).append(" HTTP/1.1\r\n");
+  add_header(head, "Host", authority);
+  if (call.method != "GET") add_header(head, "Content-Length", fmt::format_int(call.body.size()).c_str());
+  head.append(call.headers).append("\r\n");
+
+  if (std::unique_ptr<Connection> reused = take_idle(authority)) {
+    const Fault fault = co_await attempt(*reused, call, head);
+    // A server may close an idle connection at any moment, and llama.cpp does after every stream without saying so.
+    if (fault != Fault::closed || reused->reader.received_any()) co_return Reply(*this, std::move(reused), fault);
+  }
+  auto fresh = std::make_unique<Connection>(loop_, authority);
+  const Fault fault = co_await attempt(*fresh, call, head);
+  co_return Reply(*this, std::move(fresh), fault);
+}
+
+io::Task<Fault> Client::attempt(Connection& connection, const Call& call, std::string_view head) {
+  io::Socket& socket = connection.socket;
+  const io::Cancel::Scope scope(call.cancel, [&socket] { socket.close(Fault::cancelled); });
+  if (!connection.connected) {
+    socket.expire_at(std::min(call.deadline, io::now() + connect_timeout_));
+    connection.connected = co_await socket.connect(*call.url);
+    if (!connection.connected) co_return socket.fault() == Fault::cancelled ? Fault::cancelled : Fault::unreachable;
+  }
+  socket.expire_at(call.deadline);
+  std::array<std::string_view, 2> parts = {head, call.body};
+  // Even if this fails there may be a reply to read: servers refuse a body without waiting for its end.
+  connection.sent_whole = co_await socket.write(parts, kSendTimeout);
+  for (;;) {
+    const Fault fault = co_await connection.reader.read_head();
+    if (fault != Fault::none || connection.reader.head().status >= 200) co_return fault;
+  }
+}
+
+io::Task<Fetched> Client::fetch(const Call& call, std::size_t max_bytes) {
+  Reply reply = co_await send(call);
+  Fetched fetched{.fault = reply.fault()};
+  if (fetched.fault != Fault::none) co_return fetched;
+  fetched.status = reply.reader().head().status;
+  const io::Cancel::Scope scope(call.cancel, [&reply] { reply.socket().close(Fault::cancelled); });
+  fetched.fault = co_await reply.reader().read_all(fetched.body, max_bytes);
+  co_return fetched;
+}
+
+std::unique_ptr<Client::Connection> Client::take_idle(const std::string& authority) {
+  const auto found = idle_.find(authority);
+  if (found == idle_.end() || found->second.empty()) return nullptr;
+  std::unique_ptr<Connection> newest = std::move(found->second.back());
+  found->second.pop_back();
+  return io::now() - newest->idle_since < kMaxIdle ? std::move(newest) : nullptr;
+}
+
+void Client::keep(std::unique_ptr<Connection> connection) {
+  auto& idle = idle_[connection->authority];
+  if (idle.size() == kMaxIdlePerHost) return;
+  connection->socket.expire_at(kNever);
+  connection->idle_since = io::now();
+  idle.push_back(std::move(connection));
+  if (!std::exchange(sweeping_, true)) loop_.spawn(close_idle());
+}
+
+io::Task<> Client::close_idle() {
+  while (!idle_.empty()) {
+    const bool running = co_await loop_.sleep_until(io::now() + std::chrono::seconds(1));
+    const Time oldest = running ? io::now() - kMaxIdle : kNever;
+    for (auto& [authority, idle] : idle_)
+      std::erase_if(idle, [&](const auto& each) { return each->idle_since < oldest; });
+    std::erase_if(idle_, [](const auto& entry) { return entry.second.empty(); });
+  }
+  sweeping_ = false;
+}
+
+}  // namespace kvroute::http

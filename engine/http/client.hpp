@@ -1,0 +1,78 @@
+#pragma once
+
+#include <map>
+
+#include "engine/http/reader.hpp"
+
+namespace kvroute::http {
+
+// A request to send. What it points to must last until the reply's head has come.
+struct Call {
+  const Url* url = nullptr;
+  std::string_view method = "POST";
+  std::string_view target;   // After the URL's own path.
+  std::string_view headers;  // Lines from add_header.
+  std::string_view body;
+  Time deadline = kNever;
+  io::Cancel* cancel = nullptr;
+};
+
+inline constexpr std::string_view kJsonContentType = "Content-Type: application/json\r\n";
+
+// A reply that was read whole.
+struct Fetched {
+  io::Fault fault = io::Fault::none;
+  unsigned status = 0;
+  std::string body;
+
+  bool ok() const { return fault == io::Fault::none && status / 100 == 2; }
+  // Whether the server hung or was not there, as opposed to answering badly.
+  bool silent() const { return fault == io::Fault::unreachable || fault == io::Fault::timeout; }
+  // Completes "the server ...".
+  std::string problem() const;
+};
+
+// Makes requests from one loop, over connections that it keeps open between them. It must outlive the loop's thread.
+class Client {
+  struct Connection;
+
+ public:
+  // A reply in progress. Dropping it before its end closes the connection, which makes a worker stop generating.
+  class Reply {
+   public:
+    Reply(Client& client, std::unique_ptr<Connection> connection, io::Fault fault);
+    Reply(Reply&&) noexcept;
+    ~Reply();
+
+    // If not none, there is no head. Fault::unreachable means that nothing was sent.
+    io::Fault fault() const { return fault_; }
+    Reader& reader();
+    io::Socket& socket();
+
+   private:
+    Client& client_;
+    std::unique_ptr<Connection> connection_;
+    io::Fault fault_;
+  };
+
+  Client(io::Loop& loop, Duration connect_timeout);
+  ~Client();
+
+  // Ends when the reply's head has come.
+  io::Task<Reply> send(const Call& call);
+  io::Task<Fetched> fetch(const Call& call, std::size_t max_bytes);
+  io::Loop& loop() { return loop_; }
+
+ private:
+  io::Task<io::Fault> attempt(Connection& connection, const Call& call, std::string_view head);
+  std::unique_ptr<Connection> take_idle(const std::string& authority);
+  void keep(std::unique_ptr<Connection> connection);
+  io::Task<> close_idle();
+
+  io::Loop& loop_;
+  Duration connect_timeout_;
+  std::map<std::string, std::vector<std::unique_ptr<Connection>>> idle_;  // By host:port, oldest first.
+  bool sweeping_ = false;
+};
+
+}  // namespace kvroute::http

@@ -1,0 +1,78 @@
+#include "engine/http/message.hpp"
+
+#include <ostream>  // Boost 1.81's status.hpp needs it first.
+
+#include <algorithm>
+#include <boost/beast/http/status.hpp>
+
+#include "registry/text.hpp"
+
+namespace kvroute::http {
+
+void add_header(std::string& lines, std::string_view name, std::string_view value) {
+  lines.append(name).append(": ").append(value).append("\r\n");
+}
+
+bool is_one_of(std::string_view name, std::initializer_list<std::string_view> names) {
+  return std::ranges::any_of(names, [&](std::string_view each) { return equals_ignoring_case(name, each); });
+}
+
+bool is_credential(std::string_view name) {
+  return is_one_of(name, {"authorization", "proxy-authorization", "cookie", "x-api-key", "api-key"});
+}
+
+void Headers::add(std::string_view name, std::string_view value) {
+  fields_.push_back({static_cast<std::uint32_t>(text_.size()), static_cast<std::uint32_t>(name.size()),
+                     static_cast<std::uint32_t>(value.size())});
+  text_.append(name).append(value);
+}
+
+void Headers::clear() {
+  text_.clear();
+  fields_.clear();
+}
+
+std::optional<std::string_view> Headers::find(std::string_view name) const {
+  for (const Field& field : fields_) {
+    if (equals_ignoring_case(this->name(field), name)) return value(field);
+  }
+  return std::nullopt;
+}
+
+void Headers::forward(std::string& lines, bool (*drop)(std::string_view name)) const {
+  const std::vector<std::string_view> named = split(find("connection").value_or(""), ',');
+  for (const Field& field : fields_) {
+    const std::string_view key = name(field);
+    const bool hop_by_hop =
+        is_one_of(key, {"connection", "keep-alive", "transfer-encoding", "content-length", "host", "expect", "te",
+                        "trailer", "upgrade", "proxy-connection", "proxy-authorization", "proxy-authenticate"}) ||
+        std::ranges::any_of(named, [&](std::string_view each) { return equals_ignoring_case(key, each); });
+    if (!hop_by_hop && !drop(key)) add_header(lines, key, value(field));
+  }
+}
+
+std::string_view Head::path() const {
+  std::string_view path = std::string_view(target).substr(0, target.find('?'));
+  if (path.size() > 1 && path.ends_with('/')) path.remove_suffix(1);
+  return path;
+}
+
+std::string_view Head::query() const {
+  return std::string_view(target).substr(std::min(target.find('?'), target.size()));
+}
+
+std::optional<std::string_view> Head::query_value(std::string_view key) const {
+  std::optional<std::string_view> last;
+  for (const std::string_view pair : split(query().substr(query().empty() ? 0 : 1), '&')) {
+    const std::size_t equals = std::min(pair.find('='), pair.size());
+    if (pair.substr(0, equals) == key) last = pair.substr(std::min(equals + 1, pair.size()));
+  }
+  return last;
+}
+
+std::string_view reason_phrase(unsigned status) {
+  const auto phrase = boost::beast::http::obsolete_reason(boost::beast::http::int_to_status(status));
+  return {phrase.data(), phrase.size()};
+}
+
+}  // namespace kvroute::http

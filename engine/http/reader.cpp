@@ -1,0 +1,198 @@
+#include "engine/http/reader.hpp"
+
+#include <boost/beast/http/basic_parser.hpp>
+#include <cstring>
+#include <variant>
+
+namespace kvroute::http {
+namespace {
+
+namespace beast = boost::beast;
+using io::Fault;
+
+constexpr std::size_t kFirstBufferBytes = 4096;
+constexpr std::size_t kMaxBufferBytes = 2 * kMaxHeadBytes;
+constexpr std::size_t kParserPadding = 64;
+// A claimed length is not believed beyond this until the bytes come.
+constexpr std::size_t kFirstBodyBytes = 1 << 20;
+
+std::string_view view(beast::string_view text) { return {text.data(), text.size()}; }
+
+// Beast's parser, writing straight into a Head and a string.
+template <bool IsRequest>
+class Callbacks final : public beast::http::basic_parser<IsRequest> {
+ public:
+  Callbacks(Head& head, std::string*& body) : head_(head), body_(body) {
+    this->header_limit(kMaxHeadBytes);
+    this->body_limit(UINT64_MAX);
+  }
+
+ private:
+  using Text = beast::string_view;
+  using Error = beast::error_code;
+
+  void on_request_impl(beast::http::verb /*verb*/, Text method, Text target, int version, Error& /*error*/) override {
+    head_.method = view(method);
+    head_.target = view(target);
+    head_.http11 = version >= 11;
+  }
+  void on_response_impl(int status, Text reason, int version, Error& /*error*/) override {
+    head_.status = static_cast<unsigned>(status);
+    head_.reason = view(reason);
+    head_.http11 = version >= 11;
+  }
+  void on_field_impl(beast::http::field /*field*/, Text name, Text value, Error& error) override {
+    if (++fields_ > kMaxHeaderFields) error = beast::http::error::header_limit;
+    if (!in_body_) head_.headers.add(view(name), view(value));
+  }
+  void on_header_impl(Error& /*error*/) override { in_body_ = true; }
+  void on_body_init_impl(const boost::optional<std::uint64_t>& /*length*/, Error& /*error*/) override {}
+  std::size_t on_body_impl(Text data, Error& /*error*/) override {
+    body_->append(view(data));
+    return data.size();
+  }
+  void on_chunk_header_impl(std::uint64_t /*size*/, Text /*extensions*/, Error& /*error*/) override {}
+  std::size_t on_chunk_body_impl(std::uint64_t /*left*/, Text data, Error& error) override {
+    return on_body_impl(data, error);
+  }
+  void on_finish_impl(Error& /*error*/) override {}
+
+  Head& head_;
+  std::string*& body_;
+  std::size_t fields_ = 0;
+  bool in_body_ = false;
+};
+
+}  // namespace
+
+struct Reader::Parser {
+  explicit Parser(Head& head) : state(std::in_place_index<0>, head, body) {}
+
+  template <class Call>
+  auto with(Call call) {
+    return std::visit(call, state);
+  }
+
+  std::string* body = nullptr;
+  std::variant<Callbacks<true>, Callbacks<false>> state;
+};
+
+Reader::Reader(io::Socket& socket, Kind kind)
+    : socket_(socket), kind_(kind), parser_(std::make_unique<Parser>(head_)) {}
+Reader::~Reader() = default;
+
+io::Task<bool> Reader::fill() {
+  // A buffer that the last read filled is too small, for a head or for a fast body.
+  if (end_ == buffer_.size()) buffer_.resize(std::clamp(4 * buffer_.size(), kFirstBufferBytes, kMaxBufferBytes));
+  if (begin_ != 0) {
+    std::memmove(buffer_.data(), buffer_.data() + begin_, end_ - begin_);
+    end_ -= std::exchange(begin_, 0);
+  }
+  if (end_ == buffer_.size()) co_return false;
+  const std::size_t bytes = co_await socket_.read_some(std::span(buffer_).subspan(end_));
+  end_ += bytes;
+  received_any_ = received_any_ || bytes != 0;
+  co_return bytes != 0;
+}
+
+Fault Reader::fill_failure() const { return socket_.fault() == Fault::none ? Fault::too_large : socket_.fault(); }
+
+Fault Reader::parse() {
+  return parser_->with([this](auto& parser) {
+    const bool in_head = !parser.is_header_done();
+    while (has_buffered() && !(in_head ? parser.is_header_done() : parser.is_done())) {
+      beast::error_code error;
+      begin_ += parser.put(boost::asio::const_buffer(buffer_.data() + begin_, end_ - begin_), error);
+      if (error == beast::http::error::need_more) break;
+      if (error) return error == beast::http::error::header_limit ? Fault::too_large : Fault::malformed;
+    }
+    return Fault::none;
+  });
+}
+
+io::Task<Fault> Reader::read_head() {
+  if (kind_ == Kind::requests) {
+    parser_->state.emplace<0>(head_, parser_->body);
+  } else {
+    parser_->state.emplace<1>(head_, parser_->body);
+  }
+  head_.headers.clear();
+  remaining_.reset();
+  received_any_ = has_buffered();
+  for (;;) {
+    if (const Fault fault = parse(); fault != Fault::none) co_return fault;
+    if (parser_->with([](auto& parser) { return parser.is_header_done(); })) break;
+    const bool filled = co_await fill();
+    if (!filled) co_return fill_failure();
+  }
+  parser_->with([this](auto& parser) {
+    head_.keep_alive = parser.keep_alive();
+    head_.content_length.reset();
+    if (parser.is_done()) {
+      head_.content_length = 0;
+    } else if (parser.content_length()) {
+      head_.content_length = *parser.content_length();
+    }
+  });
+  remaining_ = head_.content_length;
+  co_return Fault::none;
+}
+
+bool Reader::done() const {
+  return remaining_ ? *remaining_ == 0 : parser_->with([](auto& parser) { return parser.is_done(); });
+}
+
+Fault Reader::take_body(std::string& out) {
+  if (!remaining_) {
+    parser_->body = &out;
+    return parse();
+  }
+  const std::size_t bytes = std::min<std::uint64_t>(*remaining_, end_ - begin_);
+  out.append(buffer_.data() + begin_, bytes);
+  begin_ += bytes;
+  *remaining_ -= bytes;
+  return Fault::none;
+}
+
+io::Task<Fault> Reader::read_some(std::string& out) {
+  const std::size_t before = out.size();
+  for (;;) {
+    if (const Fault fault = take_body(out); fault != Fault::none) co_return fault;
+    if (out.size() != before || done()) co_return Fault::none;
+    const bool filled = co_await fill();
+    if (filled) continue;
+    if (socket_.fault() != Fault::closed || !parser_->with([](auto& parser) { return parser.need_eof(); }) ||
+        remaining_ || parser_->with([](auto& parser) { return parser.chunked(); })) {
+      co_return fill_failure();
+    }
+    remaining_ = 0;  // This body ends where the connection does.
+  }
+}
+
+io::Task<Fault> Reader::read_all(std::string& out, std::size_t limit) {
+  if (remaining_.value_or(0) > limit) co_return Fault::too_large;
+  out.reserve(out.size() + std::min<std::uint64_t>(remaining_.value_or(0), kFirstBodyBytes) + kParserPadding);
+  if (const Fault fault = take_body(out); fault != Fault::none) co_return fault;
+
+  // With a known length the bytes go straight to their place.
+  std::size_t filled = out.size();
+  while (remaining_.value_or(0) != 0) {
+    if (filled == out.size()) {
+      const std::size_t more = std::min<std::uint64_t>(*remaining_, std::max(filled, kFirstBodyBytes));
+      out.reserve(filled + more + kParserPadding);
+      out.resize(filled + more);
+    }
+    const std::size_t bytes = co_await socket_.read_some(std::span(out).subspan(filled));
+    if (bytes == 0) co_return fill_failure();
+    filled += bytes;
+    *remaining_ -= bytes;
+  }
+  while (!done() && out.size() <= limit) {
+    const Fault fault = co_await read_some(out);
+    if (fault != Fault::none) co_return fault;
+  }
+  out.reserve(out.size() + kParserPadding);
+  co_return out.size() > limit ? Fault::too_large : Fault::none;
+}
+
+}  // namespace kvroute::http

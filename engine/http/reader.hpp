@@ -1,0 +1,58 @@
+#pragma once
+
+#include <memory>
+
+#include "engine/http/message.hpp"
+#include "engine/io/socket.hpp"
+
+namespace kvroute::http {
+
+inline constexpr std::size_t kMaxHeadBytes = 65536;
+inline constexpr std::size_t kMaxHeaderFields = 256;
+
+// Reads HTTP/1 messages from a socket, one after another.
+class Reader {
+ public:
+  enum class Kind { requests, responses };
+
+  Reader(io::Socket& socket, Kind kind);
+  ~Reader();
+
+  // Starts the next message.
+  io::Task<io::Fault> read_head();
+  const Head& head() const { return head_; }
+
+  // Appends the part of the body that has already arrived, which may be nothing.
+  io::Fault take_body(std::string& out);
+  // Waits for more of the body, and appends it.
+  io::Task<io::Fault> read_some(std::string& out);
+  // Appends the rest of the body. `out` is left with room for a parser's padding.
+  io::Task<io::Fault> read_all(std::string& out, std::size_t limit);
+  // Whether the message has been read to its end.
+  bool done() const;
+
+  // Reads into the buffer without parsing. False on a fault, or if the buffer is full.
+  io::Task<bool> fill();
+  bool has_buffered() const { return begin_ != end_; }
+  void discard_buffered() { begin_ = end_ = 0; }
+  // Whether any byte has come since read_head() was last called.
+  bool received_any() const { return received_any_; }
+
+ private:
+  struct Parser;
+
+  io::Fault parse();
+  io::Fault fill_failure() const;
+
+  io::Socket& socket_;
+  Kind kind_;
+  std::unique_ptr<Parser> parser_;
+  Head head_;
+  std::vector<char> buffer_;
+  std::size_t begin_ = 0;
+  std::size_t end_ = 0;
+  std::optional<std::uint64_t> remaining_;  // Of a body of known length, which bypasses the parser.
+  bool received_any_ = false;
+};
+
+}  // namespace kvroute::http

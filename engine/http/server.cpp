@@ -1,0 +1,215 @@
+#include "engine/http/server.hpp"
+
+#include <fmt/format.h>
+
+#include <array>
+
+#include "engine/base/log.hpp"
+#include "registry/text.hpp"
+
+namespace kvroute::http {
+namespace {
+
+using io::Fault;
+using namespace std::chrono_literals;
+
+constexpr Duration kHeadTimeout = 75s;  // Idle time included; above the 60 s after which most balancers give up.
+constexpr Duration kBodyTimeout = 300s;
+constexpr Duration kSendTimeout = 300s;
+constexpr Duration kLingerTimeout = 5s;
+
+// Counts a request for as long as it lives.
+class Counted {
+ public:
+  explicit Counted(std::atomic<std::size_t>& count) : count_(count) { ++count_; }
+  Counted(const Counted&) = delete;
+  Counted& operator=(const Counted&) = delete;
+  ~Counted() { --count_; }
+
+ private:
+  std::atomic<std::size_t>& count_;
+};
+
+}  // namespace
+
+void Exchange::begin(unsigned status, std::string_view reason, std::string_view header_lines,
+                     std::optional<std::uint64_t> content_length) {
+  pending_.reserve(header_lines.size() + 128);
+  pending_.assign("HTTP/1.1 ").append(fmt::format_int(status).c_str()).append(" ").append(reason).append("\r\n");
+  pending_.append(header_lines);
+  chunked_ = !content_length && head.http11;
+  if (content_length) {
+    if (status != 204 && status != 304)
+      add_header(pending_, "Content-Length", fmt::format_int(*content_length).c_str());
+  } else if (chunked_) {
+    add_header(pending_, "Transfer-Encoding", "chunked");
+  } else {
+    keep_alive_ = false;
+  }
+  if (!keep_alive_ || !head.http11) add_header(pending_, "Connection", keep_alive_ ? "keep-alive" : "close");
+  pending_.append("\r\n");
+}
+
+io::Task<bool> Exchange::send(std::string_view data, bool last) {
+  std::string_view tail;
+  if (head.method == "HEAD") {
+    data = {};
+  } else if (chunked_ && !data.empty()) {
+    fmt::format_to(std::back_inserter(pending_), "{:x}\r\n", data.size());
+    tail = last ? "\r\n0\r\n\r\n" : "\r\n";
+  } else if (chunked_ && last) {
+    tail = "0\r\n\r\n";
+  }
+  std::array<std::string_view, 3> parts = {pending_, data, tail};
+  const bool sent = co_await socket_.write(parts, kSendTimeout);
+  pending_.clear();
+  finished_ = sent && last;
+  co_return sent;
+}
+
+io::Task<> Exchange::reply(Response response) {
+  add_header(response.headers, "Content-Type", response.content_type);
+  begin(response.status, reason_phrase(response.status), response.headers, response.body.size());
+  co_await send(response.body, true);
+}
+
+class Server::Connection {
+ public:
+  Connection(Server& server, std::size_t thread, io::Listener::Accepted accepted)
+      : server_(server),
+        thread_(thread),
+        loop_(*server.loops_[thread]),
+        peer_(std::move(accepted.peer)),
+        socket_(loop_) {
+    socket_.adopt(accepted.descriptor, accepted.ipv6);
+  }
+
+  io::Task<> run() {
+    for (bool open = true; open;) open = co_await serve_one();
+  }
+
+ private:
+  // Resumes when the watcher has ended.
+  struct WatcherEnd {
+    Connection& connection;
+    bool await_ready() const { return !connection.watching_; }
+    void await_suspend(std::coroutine_handle<> waiter) { connection.awaiting_watcher_ = waiter; }
+    static void await_resume() {}
+  };
+
+  io::Task<bool> serve_one() {
+    socket_.expire_at(io::now() + kHeadTimeout);
+    const Fault fault = co_await reader_.read_head();
+    if (fault != Fault::none) {
+      if (fault == Fault::malformed) co_await refuse(400, "The request is not valid HTTP/1.1.");
+      if (fault == Fault::too_large) co_await refuse(431, "The headers are over 64 KiB, or more than 256.");
+      co_return false;
+    }
+    const bool reusable = co_await answer();
+
+    // On a quiet connection, the watcher's read is also the read of the next request.
+    socket_.expire_at(io::now() + kHeadTimeout);
+    if (watching_ && (!reusable || reader_.has_buffered())) socket_.stop_reading();
+    WatcherEnd watcher_end{*this};
+    co_await watcher_end;
+    co_return reusable;
+  }
+
+  io::Task<bool> answer() {
+    const Counted counted(server_.in_flight_);
+    Exchange exchange(loop_, thread_, socket_, reader_.head(), peer_);
+    const bool complete = co_await read_body(exchange.body);
+    if (!complete) co_return false;
+    if (server_.draining_) exchange.close_after_reply();
+
+    socket_.expire_at(kNever);
+    current_ = &exchange;
+    loop_.spawn(watch());
+    try {
+      co_await server_.service_.handle(exchange);
+    } catch (const std::exception& error) {
+      log::at(log::Level::error, "internal error at {}: {}", exchange.head.path(), error.what());
+    }
+    current_ = nullptr;
+    co_return exchange.reusable() && !server_.draining_;
+  }
+
+  io::Task<bool> read_body(std::string& body) {
+    const Head& head = reader_.head();
+    const std::size_t limit = server_.service_.max_body_bytes();
+    socket_.expire_at(io::now() + kBodyTimeout);
+    if (head.content_length == 0 && head.headers.find("transfer-encoding")) {
+      co_await refuse(400, "The only Transfer-Encoding that is supported is chunked.");
+      co_return false;
+    }
+    if (head.content_length.value_or(0) <= limit && head.http11 &&
+        equals_ignoring_case(head.headers.find("expect").value_or(""), "100-continue")) {
+      std::array<std::string_view, 1> proceed = {"HTTP/1.1 100 Continue\r\n\r\n"};
+      co_await socket_.write(proceed, kSendTimeout);
+    }
+    const Fault fault = co_await reader_.read_all(body, limit);
+    if (fault == Fault::malformed) co_await refuse(400, "The body's chunked encoding is not valid.");
+    if (fault == Fault::too_large) co_await refuse(413, fmt::format("The body is over the limit of {} bytes.", limit));
+    co_return fault == Fault::none;
+  }
+
+  // Answers, then reads on for a while: closing with unread bytes would reset the connection and lose the answer.
+  io::Task<> refuse(unsigned status, std::string message) {
+    const Head unknown;
+    Exchange exchange(loop_, thread_, socket_, unknown, peer_);
+    co_await exchange.reply(server_.service_.refusal(status, message));
+    socket_.finish_writing();
+    socket_.expire_at(io::now() + kLingerTimeout);
+    for (bool more = true; more;) {
+      reader_.discard_buffered();
+      more = co_await reader_.fill();
+    }
+  }
+
+  // Reads while a request is being answered, which is how a hang-up is noticed. Pipelined bytes wait in the buffer.
+  io::Task<> watch() {
+    watching_ = true;
+    for (bool more = true; more && current_ != nullptr;) more = co_await reader_.fill();
+    if (current_ != nullptr && socket_.fault() != Fault::none) current_->cancel.request();
+    watching_ = false;
+    // The connection may be gone once this returns.
+    if (awaiting_watcher_) std::exchange(awaiting_watcher_, nullptr).resume();
+  }
+
+  Server& server_;
+  std::size_t thread_;
+  io::Loop& loop_;
+  std::string peer_;
+  io::Socket socket_;
+  Reader reader_{socket_, Reader::Kind::requests};
+  Exchange* current_ = nullptr;
+  bool watching_ = false;
+  std::coroutine_handle<> awaiting_watcher_;
+};
+
+Server::Server(std::vector<io::Loop*> loops, const Url& address, Service& service)
+    : loops_(std::move(loops)), listener_(*loops_.front(), address), service_(service) {}
+
+void Server::start() {
+  loops_.front()->post([this] { loops_.front()->spawn(accept()); });
+}
+
+void Server::drain() {
+  draining_ = true;
+  loops_.front()->post([this] { listener_.close(); });
+}
+
+io::Task<> Server::accept() {
+  for (std::size_t thread = 0;; thread = (thread + 1) % loops_.size()) {
+    const io::Listener::Accepted accepted = co_await listener_.accept();
+    if (accepted.descriptor < 0) co_return;
+    loops_[thread]->post([this, thread, accepted] { loops_[thread]->spawn(serve(thread, accepted)); });
+  }
+}
+
+io::Task<> Server::serve(std::size_t thread, io::Listener::Accepted accepted) {
+  Connection connection(*this, thread, std::move(accepted));
+  co_await connection.run();
+}
+
+}  // namespace kvroute::http

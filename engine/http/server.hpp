@@ -1,0 +1,77 @@
+#pragma once
+
+#include <atomic>
+
+#include "engine/http/reader.hpp"
+
+namespace kvroute::http {
+
+// One request, read whole, and the way to answer it.
+class Exchange {
+ public:
+  Exchange(io::Loop& on, std::size_t thread_index, io::Socket& socket, const Head& request, std::string_view from)
+      : loop(on), thread(thread_index), head(request), peer(from), socket_(socket), keep_alive_(request.keep_alive) {}
+
+  io::Task<> reply(Response response);
+
+  // Starts a response whose body follows through send(). Nothing is written until then.
+  void begin(unsigned status, std::string_view reason, std::string_view header_lines,
+             std::optional<std::uint64_t> content_length);
+  // Waits while the client is slow. False if it has gone. A response that never gets its `last` is cut off, so that
+  // the client can tell.
+  io::Task<bool> send(std::string_view data, bool last);
+
+  void close_after_reply() { keep_alive_ = false; }
+  bool reusable() const { return finished_ && keep_alive_; }
+
+  io::Loop& loop;
+  const std::size_t thread;  // Which of the server's loops this is.
+  const Head& head;
+  const std::string_view peer;  // The client's IP address.
+  std::string body;
+  io::Cancel cancel;  // Requested when the client hangs up.
+
+ private:
+  io::Socket& socket_;
+  std::string pending_;
+  bool keep_alive_;
+  bool chunked_ = false;
+  bool finished_ = false;
+};
+
+// What a port does. Called on any of the server's loops.
+class Service {
+ public:
+  virtual ~Service() = default;
+  virtual io::Task<> handle(Exchange& exchange) = 0;
+  // The answer to a request that could not be read, in the port's own error shape.
+  virtual Response refusal(unsigned status, std::string_view message) const = 0;
+  virtual std::size_t max_body_bytes() const = 0;
+};
+
+// Accepts on the first loop, and deals connections out to all of them. It must outlive their threads.
+class Server {
+ public:
+  // Binds at once; connections wait until start().
+  Server(std::vector<io::Loop*> loops, const Url& address, Service& service);
+
+  Url address() const { return listener_.address(); }
+  void start();
+  // Accepts no more, and closes each connection after its current request.
+  void drain();
+  std::size_t requests_in_flight() const { return in_flight_; }
+
+ private:
+  class Connection;
+
+  io::Task<> accept();
+  io::Task<> serve(std::size_t thread, io::Listener::Accepted accepted);
+
+  std::vector<io::Loop*> loops_;
+  io::Listener listener_;
+  Service& service_;
+  std::atomic<bool> draining_ = false;
+  std::atomic<std::size_t> in_flight_ = 0;
+};
+
+}  // namespace kvroute::http

@@ -1,0 +1,86 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "engine/io/task.hpp"
+#include "registry/time.hpp"
+
+namespace kvroute::io {
+
+inline Time now() { return std::chrono::steady_clock::now(); }
+
+// One thread's event loop. Only post() and stop() may be called from another thread.
+class Loop {
+ public:
+  struct Impl;
+
+  Loop();
+  ~Loop();
+
+  // Returns after stop(), once every task has ended.
+  void run();
+  // Makes every wait on this loop, now and later, end in failure, so that its tasks unwind.
+  void stop();
+  void post(std::function<void()> work);
+
+  // Runs `task` up to its first wait, and owns it from then on. An exception that leaves it is logged.
+  void spawn(Task<> task);
+  bool stopping() const;
+  // False if the loop is stopping.
+  Task<bool> sleep_until(Time when);
+
+  Impl& impl() { return *impl_; }
+
+ private:
+  std::unique_ptr<Impl> impl_;
+};
+
+// Wakes one waiting task of the same loop. A notice that comes before the wait is kept.
+class Signal {
+ public:
+  explicit Signal(Loop& loop);
+  ~Signal();
+
+  void notify();
+  // Takes the notice. False if `deadline` came first, or the loop is stopping.
+  Task<bool> wait(Time deadline = kNever);
+
+ private:
+  struct Impl;
+  std::unique_ptr<Impl> impl_;
+};
+
+// Tells whatever a request is waiting for that nobody wants the answer any more.
+class Cancel {
+ public:
+  // Calls `hook` if the request is cancelled during the scope's life, or was before. Scopes do not overlap.
+  class [[nodiscard]] Scope {
+   public:
+    Scope(Cancel* cancel, std::function<void()> hook) : cancel_(cancel) {
+      if (cancel_ == nullptr) return;
+      cancel_->hook_ = std::move(hook);
+      if (cancel_->requested_) cancel_->hook_();
+    }
+    Scope(const Scope&) = delete;
+    Scope& operator=(const Scope&) = delete;
+    ~Scope() {
+      if (cancel_ != nullptr) cancel_->hook_ = nullptr;
+    }
+
+   private:
+    Cancel* cancel_;
+  };
+
+  void request() {
+    requested_ = true;
+    if (hook_) hook_();
+  }
+  bool requested() const { return requested_; }
+
+ private:
+  bool requested_ = false;
+  std::function<void()> hook_;
+};
+
+}  // namespace kvroute::io

@@ -1,0 +1,229 @@
+#include "engine/io/socket.hpp"
+
+#include "engine/io/loop_impl.hpp"
+
+#include <array>
+#include <boost/asio/ip/tcp.hpp>
+
+#include "engine/base/log.hpp"
+
+namespace kvroute::io {
+
+using asio::ip::tcp;
+using TcpSocket = asio::basic_stream_socket<tcp, Executor>;
+
+std::string_view describe(Fault fault) {
+  constexpr std::array kTexts = {"worked",        "could not be reached",   "closed the connection",   "timed out",
+                                 "was cancelled", "sent a malformed reply", "sent more than the limit"};
+  return kTexts.at(static_cast<std::size_t>(fault));
+}
+
+struct Socket::Impl final : Interruptible, std::enable_shared_from_this<Impl> {
+  explicit Impl(Loop& owner) : loop(owner), socket(owner.impl().context), timer(owner.impl().context) {
+    owner.impl().waitables.push_back(*this);
+    if (owner.stopping()) fault = Fault::cancelled;
+  }
+
+  void interrupt() override { close(Fault::cancelled); }
+
+  void close(Fault why) {
+    if (fault == Fault::none) fault = why;
+    ErrorCode ignored;
+    std::ignore = socket.close(ignored);
+    timer.cancel();
+    if (resolving != nullptr) resolving->notify();
+  }
+
+  // The timer only ever moves earlier. When it fires ahead of a deadline that has moved on, it is set again.
+  void arm() {
+    armed_for = deadline;
+    timer.expires_at(deadline);
+    timer.async_wait([self = shared_from_this()](const ErrorCode& error) {
+      if (error || self->fault != Fault::none) return;
+      self->armed_for = kNever;
+      if (self->deadline <= now()) {
+        self->close(Fault::timeout);
+      } else if (self->deadline != kNever) {
+        self->arm();
+      }
+    });
+  }
+
+  void tune() {
+    ErrorCode ignored;
+    std::ignore = socket.set_option(tcp::no_delay(true), ignored);
+  }
+
+  Task<std::vector<tcp::endpoint>> resolve(const Url& url) {
+    ErrorCode error;
+    const asio::ip::address literal = asio::ip::make_address(url.host, error);
+    if (!error) co_return std::vector<tcp::endpoint>(1, tcp::endpoint(literal, url.port));
+
+    // getaddrinfo cannot be interrupted, so the look-up may outlive this wait.
+    const auto found = std::make_shared<std::vector<tcp::endpoint>>();
+    const auto done = std::make_shared<Signal>(loop);
+    tcp::resolver resolver(loop.impl().context);
+    resolver.async_resolve(url.host, std::to_string(url.port), tcp::resolver::numeric_service,
+                           [found, done](const ErrorCode&, const tcp::resolver::results_type& results) {
+                             found->assign(results.begin(), results.end());
+                             done->notify();
+                           });
+    resolving = done.get();
+    co_await done->wait();
+    resolving = nullptr;
+    co_return *found;
+  }
+
+  Loop& loop;
+  TcpSocket socket;
+  Timer timer;
+  Time deadline = kNever;
+  Time armed_for = kNever;
+  Signal* resolving = nullptr;
+  Fault fault = Fault::none;
+};
+
+Socket::Socket(Loop& loop) : impl_(std::make_shared<Impl>(loop)) {}
+Socket::~Socket() { impl_->close(Fault::closed); }
+
+void Socket::adopt(int descriptor, bool ipv6) {
+  ErrorCode error;
+  std::ignore = impl_->socket.assign(ipv6 ? tcp::v6() : tcp::v4(), descriptor, error);
+  if (error) ::close(descriptor);
+  if (error || impl_->fault != Fault::none) close(Fault::closed);
+  impl_->tune();
+}
+
+Task<bool> Socket::connect(const Url& url) {
+  const std::vector<tcp::endpoint> endpoints = co_await impl_->resolve(url);
+  for (const tcp::endpoint& endpoint : endpoints) {
+    if (impl_->fault != Fault::none) break;
+    Completion connected([&](auto handler) { impl_->socket.async_connect(endpoint, std::move(handler)); });
+    ErrorCode error = co_await connected;
+    if (!error && impl_->fault == Fault::none) {
+      impl_->tune();
+      co_return true;
+    }
+    std::ignore = impl_->socket.close(error);
+  }
+  close(Fault::unreachable);
+  co_return false;
+}
+
+bool Socket::Read::await_ready() const { return socket_.fault != Fault::none; }
+
+void Socket::Read::await_suspend(std::coroutine_handle<> waiter) {
+  socket_.socket.async_read_some(asio::buffer(space_.data(), space_.size()),
+                                 [this, waiter](const ErrorCode& error, std::size_t bytes) {
+                                   if (error && error != asio::error::operation_aborted) socket_.close(Fault::closed);
+                                   bytes_ = bytes;
+                                   waiter.resume();
+                                 });
+}
+
+void Socket::stop_reading() {
+  ErrorCode ignored;
+  std::ignore = impl_->socket.cancel(ignored);
+}
+
+Task<bool> Socket::write(std::span<std::string_view> parts, Duration patience) {
+  while (impl_->fault == Fault::none) {
+    while (!parts.empty() && parts.front().empty()) parts = parts.subspan(1);
+    if (parts.empty()) co_return true;
+
+    // Sent directly, since nearly every write fits the socket's buffer and needs no trip through the loop.
+    std::array<iovec, 4> vectors{};
+    msghdr message{};
+    message.msg_iov = vectors.data();
+    message.msg_iovlen = std::min(parts.size(), vectors.size());
+    for (std::size_t i = 0; i < message.msg_iovlen; ++i)
+      vectors[i] = {const_cast<char*>(parts[i].data()), parts[i].size()};
+    const ssize_t sent = ::sendmsg(impl_->socket.native_handle(), &message, MSG_NOSIGNAL | MSG_DONTWAIT);
+    if (sent < 0 && errno != EAGAIN && errno != EINTR) break;
+
+    auto left = static_cast<std::size_t>(std::max<ssize_t>(sent, 0));
+    for (std::string_view& part : parts) {
+      const std::size_t taken = std::min(left, part.size());
+      part.remove_prefix(taken);
+      left -= taken;
+    }
+    if (sent > 0) continue;
+    const Time deadline = impl_->deadline;
+    expire_at(std::min(deadline, now() + patience));
+    Completion writable([this](auto handler) { impl_->socket.async_wait(TcpSocket::wait_write, std::move(handler)); });
+    co_await writable;
+    expire_at(deadline);
+  }
+  co_return false;
+}
+
+void Socket::finish_writing() {
+  ErrorCode ignored;
+  std::ignore = impl_->socket.shutdown(TcpSocket::shutdown_send, ignored);
+}
+
+void Socket::expire_at(Time deadline) {
+  impl_->deadline = deadline;
+  if (deadline < impl_->armed_for && impl_->fault == Fault::none) impl_->arm();
+}
+
+void Socket::close(Fault why) { impl_->close(why); }
+Fault Socket::fault() const { return impl_->fault; }
+
+struct Listener::Impl final : Interruptible {
+  explicit Impl(Loop& owner) : loop(owner), acceptor(owner.impl().context) { owner.impl().waitables.push_back(*this); }
+  void interrupt() override {
+    ErrorCode ignored;
+    std::ignore = acceptor.close(ignored);
+  }
+
+  Loop& loop;
+  asio::basic_socket_acceptor<tcp, Executor> acceptor;
+  Url address;
+};
+
+Listener::Listener(Loop& loop, const Url& address) : impl_(std::make_unique<Impl>(loop)) {
+  try {
+    tcp::resolver resolver(loop.impl().context);
+    const auto found = resolver.resolve(address.host, std::to_string(address.port), tcp::resolver::numeric_service);
+    const auto ipv4 =
+        std::find_if(found.begin(), found.end(), [](const auto& e) { return e.endpoint().address().is_v4(); });
+    impl_->acceptor = asio::basic_socket_acceptor<tcp, Executor>(
+        loop.impl().context, (ipv4 != found.end() ? ipv4 : found.begin())->endpoint());
+    impl_->acceptor.non_blocking(true);
+    const tcp::endpoint bound = impl_->acceptor.local_endpoint();
+    impl_->address = {bound.address().to_string(), bound.port()};
+  } catch (const boost::system::system_error& error) {
+    throw std::runtime_error(fmt::format("cannot listen on {}: {}", address.authority(), error.code().message()));
+  }
+}
+
+Listener::~Listener() = default;
+Url Listener::address() const { return impl_->address; }
+void Listener::close() { impl_->interrupt(); }
+
+Task<Listener::Accepted> Listener::accept() {
+  bool warned = false;
+  while (impl_->acceptor.is_open()) {
+    tcp::endpoint peer;
+    auto size = static_cast<socklen_t>(peer.capacity());
+    const int descriptor = ::accept4(impl_->acceptor.native_handle(), peer.data(), &size, SOCK_CLOEXEC);
+    if (descriptor >= 0) {
+      asio::ip::address address = peer.address();
+      const bool ipv6 = address.is_v6();
+      if (ipv6 && address.to_v6().is_v4_mapped()) address = make_address_v4(asio::ip::v4_mapped, address.to_v6());
+      co_return Accepted{descriptor, ipv6, address.to_string()};
+    }
+    if (errno == EMFILE || errno == ENFILE || errno == ENOBUFS || errno == ENOMEM) {
+      if (!std::exchange(warned, true)) log::warn("out of file descriptors or memory; new connections must wait");
+      co_await impl_->loop.sleep_until(now() + std::chrono::milliseconds(50));
+    } else if (errno == EAGAIN) {
+      Completion pending(
+          [this](auto handler) { impl_->acceptor.async_wait(TcpSocket::wait_read, std::move(handler)); });
+      co_await pending;
+    }
+  }
+  co_return Accepted{};
+}
+
+}  // namespace kvroute::io

@@ -1,0 +1,86 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "engine/io/loop.hpp"
+#include "registry/url.hpp"
+
+namespace kvroute::io {
+
+enum class Fault { none, unreachable, closed, timeout, cancelled, malformed, too_large };
+
+// For messages: "timed out" and the like.
+std::string_view describe(Fault fault);
+
+// A TCP connection on one loop. One read and one write may wait at a time.
+class Socket {
+ public:
+  struct Impl;
+
+  class [[nodiscard]] Read {
+   public:
+    Read(Impl& socket, std::span<char> space) : socket_(socket), space_(space) {}
+    bool await_ready() const;
+    void await_suspend(std::coroutine_handle<> waiter);
+    std::size_t await_resume() const { return bytes_; }
+
+   private:
+    Impl& socket_;
+    std::span<char> space_;
+    std::size_t bytes_ = 0;
+  };
+
+  explicit Socket(Loop& loop);
+  Socket(const Socket&) = delete;
+  Socket& operator=(const Socket&) = delete;
+  ~Socket();
+
+  // Takes over a descriptor from Listener::accept.
+  void adopt(int descriptor, bool ipv6);
+  Task<bool> connect(const Url& url);
+
+  // The bytes read. 0 means a fault, or stop_reading().
+  Read read_some(std::span<char> space) { return {*impl_, space}; }
+  // Ends the waiting read, and leaves the connection open. No write may be waiting.
+  void stop_reading();
+  // Sends the parts in one call where it can. A failure leaves what the peer sent readable. Each part that the peer
+  // takes gives it `patience` for the next.
+  Task<bool> write(std::span<std::string_view> parts, Duration patience);
+  void finish_writing();
+
+  // Closes the socket with Fault::timeout at `deadline`. Cheap enough to call before every read.
+  void expire_at(Time deadline);
+  void close(Fault why);
+  // Why it closed.
+  Fault fault() const;
+
+ private:
+  std::shared_ptr<Impl> impl_;
+};
+
+class Listener {
+ public:
+  struct Accepted {
+    int descriptor = -1;  // Negative once the listener is closed.
+    bool ipv6 = false;
+    std::string peer;  // Its IP address.
+  };
+
+  // Throws std::runtime_error if the address cannot be bound.
+  Listener(Loop& loop, const Url& address);
+  ~Listener();
+
+  // With the port that was bound.
+  Url address() const;
+  // Waits out a shortage of descriptors.
+  Task<Accepted> accept();
+  void close();
+
+ private:
+  struct Impl;
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace kvroute::io

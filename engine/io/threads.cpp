@@ -1,0 +1,104 @@
+#include "engine/io/threads.hpp"
+
+#include <pthread.h>
+#include <sys/resource.h>
+
+#include <csignal>
+
+namespace kvroute::io {
+namespace {
+
+sigset_t stop_signals() {
+  sigset_t signals;
+  sigemptyset(&signals);
+  sigaddset(&signals, SIGINT);
+  sigaddset(&signals, SIGTERM);
+  return signals;
+}
+
+}  // namespace
+
+LoopThreads::LoopThreads(std::size_t count) : loops_(count) {
+  for (Loop& loop : loops_) pointers_.push_back(&loop);
+}
+
+void LoopThreads::start(const std::string& name) {
+  for (Loop& loop : loops_) {
+    threads_.emplace_back([&loop, name] {
+      pthread_setname_np(pthread_self(), name.c_str());
+      loop.run();
+    });
+  }
+}
+
+void LoopThreads::stop() {
+  if (threads_.empty()) return;
+  for (Loop& loop : loops_) loop.stop();
+  for (std::thread& thread : threads_) thread.join();
+  threads_.clear();
+}
+
+WorkPool::WorkPool(std::size_t threads, Priority priority) {
+  for (std::size_t i = 0; i < threads; ++i) threads_.emplace_back([this, priority] { serve(priority); });
+}
+
+WorkPool::~WorkPool() {
+  {
+    const std::scoped_lock lock(mutex_);
+    closing_ = true;
+  }
+  wake_.notify_all();
+  for (std::thread& thread : threads_) thread.join();
+}
+
+void WorkPool::Job::await_suspend(std::coroutine_handle<> waiter) {
+  waiter_ = waiter;
+  const std::scoped_lock lock(pool_.mutex_);
+  pool_.jobs_.push_back(this);
+  pool_.wake_.notify_one();
+}
+
+void WorkPool::serve(Priority priority) {
+  pthread_setname_np(pthread_self(), priority == Priority::normal ? "kvr-work" : "kvr-background");
+  if (priority == Priority::background) {
+    // Gives way at once to any other thread that wakes, which a nice value would not.
+    const sched_param none{};
+    pthread_setschedparam(pthread_self(), SCHED_IDLE, &none);
+  }
+  for (;;) {
+    std::unique_lock lock(mutex_);
+    wake_.wait(lock, [this] { return closing_ || !jobs_.empty(); });
+    if (jobs_.empty()) return;
+    Job& job = *jobs_.front();
+    jobs_.pop_front();
+    lock.unlock();
+    try {
+      job.work_();
+    } catch (...) {
+      job.error_ = std::current_exception();
+    }
+    job.loop_.post([waiter = job.waiter_] { waiter.resume(); });
+  }
+}
+
+void take_over_signals() {
+  const sigset_t signals = stop_signals();
+  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+  std::signal(SIGPIPE, SIG_IGN);
+}
+
+bool wait_for_stop_signal(Duration patience) {
+  const sigset_t signals = stop_signals();
+  const auto seconds = std::chrono::floor<std::chrono::seconds>(patience);
+  const timespec wait{seconds.count(), (patience - seconds).count()};
+  return sigtimedwait(&signals, nullptr, &wait) > 0;
+}
+
+void raise_file_limit() {
+  rlimit limit{};
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+}  // namespace kvroute::io

@@ -1,0 +1,78 @@
+#pragma once
+
+#include <condition_variable>
+#include <deque>
+#include <mutex>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "engine/io/loop.hpp"
+
+namespace kvroute::io {
+
+// Loops, each with a thread of its own from start() to stop().
+class LoopThreads {
+ public:
+  explicit LoopThreads(std::size_t count);
+  ~LoopThreads() { stop(); }
+
+  void start(const std::string& name);
+  // Returns when every task has unwound.
+  void stop();
+  const std::vector<Loop*>& loops() const { return pointers_; }
+
+ private:
+  std::deque<Loop> loops_;
+  std::vector<Loop*> pointers_;
+  std::vector<std::thread> threads_;
+};
+
+// Threads for work that would hold up a loop. Each job has a task waiting for it, which bounds the queue. The pool
+// must be destroyed after its loops have stopped, and before they are destroyed.
+class WorkPool {
+ public:
+  enum class Priority { normal, background };
+
+  class [[nodiscard]] Job {
+   public:
+    Job(WorkPool& pool, Loop& loop, const std::function<void()>& work) : pool_(pool), loop_(loop), work_(work) {}
+    static bool await_ready() { return false; }
+    void await_suspend(std::coroutine_handle<> waiter);
+    void await_resume() const {
+      if (error_) std::rethrow_exception(error_);
+    }
+
+   private:
+    friend class WorkPool;
+    WorkPool& pool_;
+    Loop& loop_;
+    const std::function<void()>& work_;
+    std::coroutine_handle<> waiter_;
+    std::exception_ptr error_;
+  };
+
+  WorkPool(std::size_t threads, Priority priority);
+  ~WorkPool();
+
+  // Runs `work` on the pool, and goes on in `loop`, with its exception if it threw.
+  Job run(Loop& loop, const std::function<void()>& work) { return {*this, loop, work}; }
+
+ private:
+  void serve(Priority priority);
+
+  std::mutex mutex_;
+  std::condition_variable wake_;
+  std::deque<Job*> jobs_;
+  bool closing_ = false;
+  std::vector<std::thread> threads_;
+};
+
+// Keeps SIGINT and SIGTERM for wait_for_stop_signal, and ignores SIGPIPE. Call it before any thread starts.
+void take_over_signals();
+// False if `patience` ran out first.
+bool wait_for_stop_signal(Duration patience = std::chrono::hours(24));
+// Raises the limit on open files as far as this user may.
+void raise_file_limit();
+
+}  // namespace kvroute::io

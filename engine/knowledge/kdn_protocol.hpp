@@ -1,0 +1,48 @@
+// The bodies that a KDN takes and sends. No message quotes a reply, so the index cannot reach a log.
+#pragma once
+
+#include <functional>
+#include <span>
+#include <stdexcept>
+
+#include "registry/knowledge_index.hpp"
+
+namespace kvroute {
+
+inline constexpr std::string_view kSnapshotRoute = "/knowledge/snapshot";
+inline constexpr std::string_view kTextRoute = "/knowledge/search/text";
+
+// Completes "the KDN ...".
+class KdnError : public std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+std::string snapshot_request(std::size_t limit, std::size_t offset);
+
+struct SnapshotItem {
+  const KnowledgeId& id;
+  KnowledgeItem item;
+};
+
+struct SnapshotPage {
+  std::size_t count = 0;    // Skipped ones included.
+  std::size_t skipped = 0;  // Without a usable id, or with a field of the wrong type.
+  bool last = false;
+};
+
+// Passes each good item to `take`. Throws KdnError.
+SnapshotPage read_snapshot_page(const std::string& body, std::size_t limit,
+                                const std::function<void(const SnapshotItem&)>& take);
+
+std::string text_request(std::span<const std::string> ids, std::span<const std::string_view> fields);
+
+struct FetchedText {
+  KnowledgeId id;
+  std::string content;  // Trimmed.
+  bool kv_ready = false;
+};
+
+// Throws KdnError.
+std::vector<FetchedText> read_texts(const std::string& body);
+
+}  // namespace kvroute

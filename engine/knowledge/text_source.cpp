@@ -1,0 +1,114 @@
+#include "engine/knowledge/text_source.hpp"
+
+#include <array>
+
+#include "engine/knowledge/kdn_protocol.hpp"
+
+namespace kvroute {
+namespace {
+
+// Ids are opaque, so a text can change while its record in the index does not.
+constexpr Duration kTrustedFor = std::chrono::minutes(5);
+constexpr std::array<std::string_view, 3> kFields = {"content", "length", "kv_ready"};
+
+}  // namespace
+
+std::size_t KnowledgeTexts::missing() const {
+  return static_cast<std::size_t>(std::ranges::count_if(items, [](const Item& item) { return !item.text; }));
+}
+
+std::size_t KnowledgeTexts::bytes() const {
+  std::size_t total = 0;
+  for (const Item& item : items) total += item.text ? item.text->size() + 1 : 0;
+  return total;
+}
+
+std::string KnowledgeTexts::context() const {
+  std::string out;
+  out.reserve(bytes());
+  for (const bool ready : {true, false}) {
+    for (const Item& item : items) {
+      if (item.text && !item.text->empty() && item.kv_ready == ready)
+        out.append(out.empty() ? "" : "\n").append(*item.text);
+    }
+  }
+  return out;
+}
+
+TextSource::TextSource(SharedRouter& router, const KnowledgeConfig& config, std::size_t max_reply_bytes)
+    : router_(router), timeout_(config.timeout), max_reply_bytes_(max_reply_bytes), cache_(config.cache_bytes) {}
+
+io::Task<KnowledgeTexts> TextSource::fetch(http::Client& client, const Request& request, KnowledgePlan plan,
+                                           io::Cancel& cancel) {
+  KnowledgeTexts texts = co_await fetch_from(client, request, std::move(plan), cancel);
+  if (texts.failure.empty() || texts.missing() == 0 || cancel.requested()) co_return texts;
+
+  KnowledgePlan other =
+      router_.with([&](Router& router, Time now) { return router.other_kdn(request, texts.plan.handle, now); });
+  if (!other.kdn) co_return texts;
+  KnowledgeTexts second = co_await fetch_from(client, request, std::move(other), cancel);
+  co_return second.missing() < texts.missing() ? std::move(second) : std::move(texts);
+}
+
+io::Task<KnowledgeTexts> TextSource::fetch_from(http::Client& client, const Request& request, KnowledgePlan plan,
+                                                io::Cancel& cancel) {
+  KnowledgeTexts texts{.plan = std::move(plan), .items = std::vector<KnowledgeTexts::Item>(request.knowledge.size())};
+  if (!texts.plan.kdn) co_return texts;
+  const std::vector<std::string> wanted = fill_from_cache(request, texts);
+  if (wanted.empty()) co_return texts;
+
+  const std::string body = text_request(wanted, kFields);
+  const http::Call call{.url = &texts.plan.kdn->url,
+                        .target = kTextRoute,
+                        .headers = http::kJsonContentType,
+                        .body = body,
+                        .deadline = io::now() + timeout_,
+                        .cancel = &cancel};
+  const http::Fetched reply = co_await client.fetch(call, max_reply_bytes_);
+  if (reply.fault == io::Fault::cancelled) co_return texts;
+  try {
+    if (!reply.ok()) throw KdnError(reply.problem());
+    fill_from_reply(reply.body, request, texts);
+  } catch (const KdnError& error) {
+    texts.failure = fmt::format("KDN {} {}", texts.plan.kdn->id, error.what());
+    log::warn("cannot fetch knowledge text: {}", texts.failure);
+  }
+  if (reply.silent() || !texts.plan.answering) {
+    router_.update(texts.plan.handle, [&](Kdn& kdn) { kdn.reachable = !reply.silent(); });
+  }
+  co_return texts;
+}
+
+// Returns the ids to ask for. An old text is filled in all the same, to stand if the KDN fails.
+std::vector<std::string> TextSource::fill_from_cache(const Request& request, KnowledgeTexts& texts) {
+  std::vector<std::string> wanted;
+  const Time now = io::now();
+  for (std::size_t i = 0; i < texts.items.size(); ++i) {
+    const KnowledgeItem& item = texts.plan.items[i];
+    const TextCache::Hit hit = item.present ? cache_.find(texts.plan.handle, item) : TextCache::Hit{};
+    texts.items[i] = {hit.text, item.kv_ready};
+    // A KDN in trouble is asked only for what it is known to have and we lack.
+    const bool ask =
+        hit.text ? texts.plan.answering && now - hit.stored_at > kTrustedFor : item.present || texts.plan.answering;
+    if (ask) wanted.push_back(request.knowledge[i].text);
+  }
+  std::ranges::sort(wanted);
+  wanted.erase(std::unique(wanted.begin(), wanted.end()), wanted.end());
+  return wanted;
+}
+
+void TextSource::fill_from_reply(const std::string& body, const Request& request, KnowledgeTexts& texts) {
+  std::unordered_map<std::string, KnowledgeTexts::Item> by_id;
+  for (FetchedText& each : read_texts(body)) {
+    by_id[each.id.text] = {std::make_shared<const std::string>(std::move(each.content)), each.kv_ready};
+  }
+  for (std::size_t i = 0; i < texts.items.size(); ++i) {
+    const auto found = by_id.find(request.knowledge[i].text);
+    if (found == by_id.end()) continue;
+    const KnowledgeItem& item = texts.plan.items[i];
+    texts.items[i] = {found->second.text, item.present ? item.kv_ready : found->second.kv_ready};
+    if (item.present) cache_.put(texts.plan.handle, item, found->second.text, io::now());
+  }
+}
+
+}  // namespace kvroute

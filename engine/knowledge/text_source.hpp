@@ -1,0 +1,47 @@
+#pragma once
+
+#include "engine/config/config.hpp"
+#include "engine/http/client.hpp"
+#include "engine/knowledge/text_cache.hpp"
+#include "engine/runtime/shared_router.hpp"
+
+namespace kvroute {
+
+// The texts of a request's knowledge, as far as they could be had.
+struct KnowledgeTexts {
+  struct Item {
+    TextCache::Text text;  // Null if missing.
+    bool kv_ready = false;
+  };
+
+  KnowledgePlan plan;       // Of the KDN that they came from.
+  std::vector<Item> items;  // One per id of the request.
+  std::string failure;      // Why that KDN gave nothing, if so.
+
+  std::size_t missing() const;
+  std::size_t bytes() const;
+  // The texts joined by line feeds, KV-ready ones first. Stored KV matches only this exact layout.
+  std::string context() const;
+};
+
+// Gets knowledge text through a cache that all threads share.
+class TextSource {
+ public:
+  TextSource(SharedRouter& router, const KnowledgeConfig& config, std::size_t max_reply_bytes);
+
+  // From the planned KDN, or from the next best if that one fails.
+  io::Task<KnowledgeTexts> fetch(http::Client& client, const Request& request, KnowledgePlan plan, io::Cancel& cancel);
+
+ private:
+  io::Task<KnowledgeTexts> fetch_from(http::Client& client, const Request& request, KnowledgePlan plan,
+                                      io::Cancel& cancel);
+  std::vector<std::string> fill_from_cache(const Request& request, KnowledgeTexts& texts);
+  void fill_from_reply(const std::string& body, const Request& request, KnowledgeTexts& texts);
+
+  SharedRouter& router_;
+  Duration timeout_;
+  std::size_t max_reply_bytes_;
+  TextCache cache_;
+};
+
+}  // namespace kvroute

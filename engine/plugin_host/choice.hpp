@@ -1,0 +1,13 @@
+#pragma once
+
+#include <string>
+
+namespace kvroute {
+
+// A strategy as an operator names it.
+struct StrategyChoice {
+  std::string name = "least_inflight";
+  std::string config_json = "{}";
+};
+
+}  // namespace kvroute

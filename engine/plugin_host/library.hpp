@@ -1,0 +1,34 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "kvroute/strategy.h"
+
+namespace kvroute {
+
+// A loaded plugin file whose descriptor has been checked. The code stays mapped for as long as this lives.
+class Library {
+ public:
+  // Loads a private copy, so that the file may be overwritten afterwards. Throws InputError.
+  explicit Library(const std::string& path);
+  ~Library();
+
+  const std::string& path() const { return path_; }
+  // Padded to this host's size: the calls that an older plugin lacks are null.
+  const kvr_strategy& descriptor() const { return descriptor_; }
+  const std::vector<kvr_param>& parameters() const { return parameters_; }
+
+ private:
+  struct Image;
+
+  void read_descriptor();
+
+  std::string path_;
+  std::unique_ptr<Image> image_;
+  kvr_strategy descriptor_{};
+  std::vector<kvr_param> parameters_;
+};
+
+}  // namespace kvroute

@@ -1,0 +1,117 @@
+#include "engine/plugin_host/strategy.hpp"
+
+#include "engine/base/input_error.hpp"
+#include "engine/plugin_host/parameters.hpp"
+#include "registry/hash.hpp"
+#include "registry/text.hpp"
+
+namespace kvroute {
+namespace {
+
+constexpr std::size_t kMaxWrittenBytes = 16 << 20;
+
+kvr_writer writer_to(std::string& out) {
+  return {&out, [](void* sink, kvr_str text) noexcept {
+            auto& string = *static_cast<std::string*>(sink);
+            if (text.data != nullptr) string.append(text.data, std::min(text.size, kMaxWrittenBytes - string.size()));
+          }};
+}
+
+bool is_valid(const kvr_decision& decision, const kvr_candidates& candidates) {
+  if (decision.kdn != KVR_NONE && decision.kdn >= candidates.kdn_count) return false;
+  return decision.action == KVR_REJECT || (decision.action == KVR_PLACE && decision.worker < candidates.worker_count);
+}
+
+}  // namespace
+
+Strategy::Strategy(StrategyChoice choice, std::unique_ptr<Library> library, const HostServices& services)
+    : choice_(std::move(choice)),
+      library_(std::move(library)),
+      calls_(library_->descriptor()),
+      log_(services.log),
+      host_(services.queries),
+      seed_(services.seed) {
+  host_.struct_size = sizeof host_;
+  host_.abi_minor = KVR_ABI_MINOR;
+  host_.host_data = this;
+  host_.now_s = [](const kvr_host* host) noexcept {
+    return to_seconds(static_cast<Strategy*>(host->host_data)->now_.time_since_epoch());
+  };
+  host_.random = [](const kvr_host* host) noexcept {
+    auto& self = *static_cast<Strategy*>(host->host_data);
+    return mix(self.seed_, self.draws_++);
+  };
+  host_.log = [](const kvr_host* host, std::uint32_t level, kvr_str message) noexcept {
+    const auto& self = *static_cast<Strategy*>(host->host_data);
+    if (!self.log_ || message.data == nullptr) return;
+    self.log_(static_cast<log::Level>(std::min(level, KVR_LOG_WARN)),
+              (self.choice_.name + ": ").append(message.data, message.size));
+  };
+
+  const ParameterValues values = check_parameters(*library_, choice_.config_json);
+  std::vector<kvr_str> texts;
+  texts.reserve(values.texts.size());
+  for (const std::string& text : values.texts) texts.push_back({text.data(), text.size()});
+  const kvr_config config{.struct_size = sizeof config,
+                          .json = {choice_.config_json.data(), choice_.config_json.size()},
+                          .numbers = values.numbers.data(),
+                          .texts = texts.data()};
+  std::string reason;
+  const kvr_writer error = writer_to(reason);
+  try {
+    if (calls_.create(&config, &host_, &error, &self_) == KVR_OK) return;
+  } catch (...) {
+    reason = "it threw an exception";
+  }
+  throw InputError("it refused to start: " + (reason.empty() ? "no reason given" : printable(reason, 1024)));
+}
+
+Strategy::~Strategy() { notify(calls_.destroy); }
+
+template <class Function, class... Args>
+void Strategy::notify(Function* function, Args... args) noexcept {
+  try {
+    if (function != nullptr) function(self_, args...);
+  } catch (...) {
+    if (log_) log_(log::Level::warn, choice_.name + ": a call threw an exception");
+  }
+}
+
+std::optional<kvr_decision> Strategy::select(const kvr_candidates& candidates, kvr_context* context, Time now) {
+  now_ = now;
+  kvr_decision decision{.struct_size = sizeof decision, .action = KVR_PLACE, .worker = KVR_NONE, .kdn = KVR_NONE};
+  try {
+    if (calls_.select(self_, &candidates, context, &decision) != KVR_OK) return std::nullopt;
+  } catch (...) {
+    return std::nullopt;
+  }
+  return is_valid(decision, candidates) ? std::optional(decision) : std::nullopt;
+}
+
+void Strategy::placed(const kvr_candidates& candidates, kvr_context* context, const kvr_placement& placement,
+                      Time now) {
+  now_ = now;
+  notify(calls_.placed, &candidates, context, &placement);
+}
+
+void Strategy::first_token(const kvr_progress& progress, Time now) {
+  now_ = now;
+  notify(calls_.first_token, &progress);
+}
+
+void Strategy::done(const kvr_progress& progress, Time now) {
+  now_ = now;
+  notify(calls_.done, &progress);
+}
+
+void Strategy::node_joined(std::uint32_t kind, const kvr_node& node) { notify(calls_.node_joined, kind, &node); }
+void Strategy::node_left(std::uint32_t kind, const kvr_node& node) { notify(calls_.node_left, kind, &node); }
+
+std::string Strategy::debug_json() {
+  std::string json;
+  const kvr_writer out = writer_to(json);
+  notify(calls_.debug_json, &out);
+  return json;
+}
+
+}  // namespace kvroute

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+
+#include "engine/base/log.hpp"
+#include "engine/plugin_host/choice.hpp"
+#include "engine/plugin_host/library.hpp"
+#include "registry/time.hpp"
+
+namespace kvroute {
+
+using LogSink = std::function<void(log::Level, std::string_view)>;
+
+struct HostServices {
+  kvr_host queries{};  // With the questions about a request filled in.
+  std::uint64_t seed = 1;
+  LogSink log;  // Empty to drop the lines.
+};
+
+// One instance of a plugin. The caller keeps its calls from overlapping. No exception from the plugin gets out.
+class Strategy {
+ public:
+  // Throws InputError if the config is refused.
+  Strategy(StrategyChoice choice, std::unique_ptr<Library> library, const HostServices& services);
+  Strategy(const Strategy&) = delete;
+  Strategy& operator=(const Strategy&) = delete;
+  ~Strategy();
+
+  const StrategyChoice& choice() const { return choice_; }
+
+  // Nothing if the plugin failed, or its answer is not one that the host can act on.
+  std::optional<kvr_decision> select(const kvr_candidates& candidates, kvr_context* context, Time now);
+  void placed(const kvr_candidates& candidates, kvr_context* context, const kvr_placement& placement, Time now);
+  void first_token(const kvr_progress& progress, Time now);
+  void done(const kvr_progress& progress, Time now);
+  void node_joined(std::uint32_t kind, const kvr_node& node);
+  void node_left(std::uint32_t kind, const kvr_node& node);
+  // What the plugin wrote, unchecked; empty if it has no such call.
+  std::string debug_json();
+
+ private:
+  template <class Function, class... Args>
+  void notify(Function* function, Args... args) noexcept;
+
+  StrategyChoice choice_;
+  std::unique_ptr<Library> library_;
+  const kvr_strategy& calls_;
+  LogSink log_;
+  kvr_host host_;
+  std::uint64_t seed_;
+  std::uint64_t draws_ = 0;
+  Time now_;
+  void* self_ = nullptr;
+};
+
+}  // namespace kvroute

@@ -1,0 +1,137 @@
+#include "engine/routing/context.hpp"
+
+#include <tuple>
+
+namespace kvroute {
+namespace {
+
+Context& self(kvr_context* context) { return *static_cast<Context*>(context); }
+kvr_str str(std::string_view text) { return {text.data(), text.size()}; }
+std::string_view view(kvr_str text) { return {text.data, text.size}; }
+
+Link link_between(const Kdn& kdn, const Worker& worker) {
+  const Links& links = worker.spec->links;
+  auto found = links.find(kdn.spec->id);
+  if (found == links.end()) found = links.find(kdn.address);
+  return found == links.end() ? Link{} : found->second;
+}
+
+// The index below `count` with the lowest rank; among equals, the first from `turn` on.
+template <class Rank>
+std::uint32_t lowest(std::uint32_t count, std::uint64_t turn, Rank rank) {
+  std::uint32_t best = KVR_NONE;
+  for (std::uint32_t step = 0; step < count; ++step) {
+    const auto index = static_cast<std::uint32_t>((turn + step) % count);
+    if (best == KVR_NONE || rank(index) < rank(best)) best = index;
+  }
+  return best;
+}
+
+template <class View>
+void point_at(const std::vector<View>& views, std::vector<const View*>& pointers) {
+  pointers.clear();
+  for (const View& each : views) pointers.push_back(&each);
+}
+
+}  // namespace
+
+kvr_host Context::queries() {
+  kvr_host host{};
+  host.request = [](kvr_context* context) noexcept { return self(context).request_view(); };
+  host.header = [](kvr_context* context, kvr_str name) noexcept {
+    const auto& header = self(context).request_->header;
+    const std::optional<std::string_view> value = header ? header(view(name)) : std::nullopt;
+    return value ? str(*value) : kvr_str{};
+  };
+  host.label = [](kvr_context* context, std::uint32_t worker, kvr_str name) noexcept {
+    if (worker >= self(context).workers_.size()) return kvr_str{};
+    const auto& labels = self(context).workers_[worker]->spec->labels;
+    const auto found = labels.find(view(name));
+    return found == labels.end() ? kvr_str{} : str(found->second);
+  };
+  host.knowledge = [](kvr_context* context) noexcept { return &self(context).knowledge_.knowledge(); };
+  host.coverage = [](kvr_context* context) noexcept { return &self(context).knowledge_.coverage(); };
+  host.pairs = [](kvr_context* context, std::uint32_t kdn) noexcept { return self(context).pairs(kdn); };
+  return host;
+}
+
+ModelMatch Context::load(const Request& request, const Registry& registry, std::uint64_t placements, Time now) {
+  request_ = &request;
+  const ModelMatch match = registry.candidates(request.model, request.failed_workers, now, workers_);
+  knowledge_.load(request.knowledge, registry.kdns().all(), now);
+  build_views(placements);
+  request_view_.struct_size = 0;
+  if (pairs_.size() < kdn_views_.size()) pairs_.resize(kdn_views_.size());
+  for (Pairs& each : pairs_) each.view.struct_size = 0;
+  return match;
+}
+
+void Context::build_views(std::uint64_t placements) {
+  worker_views_.clear();
+  for (const Worker* worker : workers_) {
+    worker_views_.push_back({.struct_size = sizeof(kvr_worker),
+                             .inflight = worker->inflight(),
+                             .node = node_view(*worker),
+                             .capacity = worker->capacity(),
+                             .qps_1m = worker->reported.qps_1m,
+                             .gpu_util = worker->reported.gpu_util});
+  }
+  kdn_views_.clear();
+  for (const Kdn* kdn : knowledge_.kdns()) {
+    const KdnLoad& load = kdn->reported;
+    kdn_views_.push_back({sizeof(kvr_kdn), load.overloaded ? 1U : 0U, node_view(*kdn), load.items,
+                          load.pending_transfers, load.active_transfers, load.qps_1m, load.network_queue_ms});
+  }
+  point_at(worker_views_, worker_pointers_);
+  point_at(kdn_views_, kdn_pointers_);
+  candidates_ = {.struct_size = sizeof candidates_,
+                 .worker_count = static_cast<std::uint32_t>(worker_views_.size()),
+                 .kdn_count = static_cast<std::uint32_t>(kdn_views_.size()),
+                 .workers = worker_pointers_.data(),
+                 .kdns = kdn_pointers_.data(),
+                 .placements = placements};
+}
+
+const kvr_request* Context::request_view() {
+  if (request_view_.struct_size != 0) return &request_view_;
+  const ModelName name =
+      workers_.empty() ? ModelName{request_->model, {}} : model_name(*workers_.front(), request_->model);
+  request_view_ = {.struct_size = sizeof request_view_,
+                   .streamed = request_->streamed ? 1U : 0U,
+                   .attempt = static_cast<std::uint32_t>(request_->failed_workers.size()),
+                   .max_tokens = request_->max_tokens,
+                   .model = name.base.empty() ? kvr_str{} : str(name.base),
+                   .adapter = str(name.adapter)};
+  return &request_view_;
+}
+
+const kvr_pairs* Context::pairs(std::uint32_t kdn) {
+  if (kdn >= candidates_.kdn_count) return nullptr;
+  Pairs& pairs = pairs_[kdn];
+  if (pairs.view.struct_size != 0) return &pairs.view;
+  pairs.bandwidth_mbps.clear();
+  pairs.latency_ms.clear();
+  for (const Worker* worker : workers_) {
+    const Link link = link_between(*knowledge_.kdns()[kdn], *worker);
+    pairs.bandwidth_mbps.push_back(link.bandwidth_mbps);
+    pairs.latency_ms.push_back(link.latency_ms);
+  }
+  pairs.view = {.struct_size = sizeof pairs.view,
+                .bandwidth_mbps = pairs.bandwidth_mbps.data(),
+                .latency_ms = pairs.latency_ms.data()};
+  return &pairs.view;
+}
+
+std::uint32_t Context::least_inflight() const {
+  return lowest(candidates_.worker_count, candidates_.placements,
+                [&](std::uint32_t i) { return worker_views_[i].inflight; });
+}
+
+std::uint32_t Context::best_kdn() {
+  const kvr_coverage& coverage = knowledge_.coverage();
+  return lowest(candidates_.kdn_count, candidates_.placements, [&](std::uint32_t k) {
+    return std::tuple(coverage.missing[k], -static_cast<std::int64_t>(coverage.kv_length[k]), kdn_views_[k].overloaded);
+  });
+}
+
+}  // namespace kvroute

@@ -1,0 +1,57 @@
+#pragma once
+
+#include "engine/routing/knowledge_view.hpp"
+#include "registry/registry.hpp"
+
+// The ABI's opaque handle: a Context, seen from C.
+struct kvr_context {};
+
+namespace kvroute {
+
+template <class Node>
+kvr_node node_view(const Node& node) {
+  return {node.handle.slot, node.handle.generation, {node.spec->id.data(), node.spec->id.size()}};
+}
+
+// One request as a strategy sees it: the candidates, and the answers to its questions, each computed on first use.
+// Reused from one decision to the next, so that a decision allocates nothing here.
+class Context : public kvr_context {
+ public:
+  // The question half of the host's table.
+  static kvr_host queries();
+
+  // `request` and `registry` must stay as they are while this decision lasts.
+  ModelMatch load(const Request& request, const Registry& registry, std::uint64_t placements, Time now);
+
+  const kvr_candidates& candidates() const { return candidates_; }
+  const std::vector<Worker*>& workers() const { return workers_; }
+  const KnowledgeView& knowledge() const { return knowledge_; }
+
+  // The host's own choices: the fewest in flight; the best text coverage, then the most KV. Ties take turns.
+  std::uint32_t least_inflight() const;
+  std::uint32_t best_kdn();
+
+ private:
+  struct Pairs {
+    kvr_pairs view{};  // Its struct_size is 0 until it is asked for.
+    std::vector<double> bandwidth_mbps, latency_ms;
+  };
+
+  void build_views(std::uint64_t placements);
+  const kvr_request* request_view();
+  const kvr_pairs* pairs(std::uint32_t kdn);
+
+  const Request* request_ = nullptr;
+  std::vector<Worker*> workers_;
+  KnowledgeView knowledge_;
+
+  kvr_candidates candidates_{};
+  std::vector<kvr_worker> worker_views_;
+  std::vector<const kvr_worker*> worker_pointers_;
+  std::vector<kvr_kdn> kdn_views_;
+  std::vector<const kvr_kdn*> kdn_pointers_;
+  kvr_request request_view_{};
+  std::vector<Pairs> pairs_;  // By candidate KDN.
+};
+
+}  // namespace kvroute

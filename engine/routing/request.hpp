@@ -1,0 +1,51 @@
+// What goes into the routing core, and what comes out.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <variant>
+
+#include "registry/nodes.hpp"
+
+namespace kvroute {
+
+inline constexpr std::size_t kMaxKnowledgeIds = 1024;
+
+struct Request {
+  std::string model;
+  bool streamed = false;
+  std::uint32_t max_tokens = 0;
+  std::vector<KnowledgeId> knowledge;
+  std::function<std::optional<std::string_view>(std::string_view name)> header;  // May be empty.
+  std::vector<WorkerHandle> failed_workers;
+};
+
+// The KDN chosen for a request, and what it has of the request's knowledge.
+struct KnowledgePlan {
+  KdnHandle handle;
+  std::shared_ptr<const KdnSpec> kdn;  // Null if there is none.
+  bool answering = false;              // Its last refresh worked, so it is worth asking for ids not yet indexed.
+  std::vector<KnowledgeItem> items;    // One per id of the request; not `present` where the index lacks it.
+};
+
+using BookingId = std::uint64_t;
+
+struct Placement {
+  BookingId booking = 0;
+  WorkerHandle handle;
+  std::shared_ptr<const WorkerSpec> worker;
+  KnowledgePlan knowledge;
+};
+
+struct Refusal {
+  enum class Reason { no_worker, unknown_model, model_required, rejected };
+  Reason reason = Reason::no_worker;
+  std::vector<std::string> models;  // On offer, where the model is at fault.
+};
+
+using Routed = std::variant<Placement, Refusal>;
+
+// The values are the ABI's KVR_OUTCOME_ ones.
+enum class Outcome : std::uint32_t { ok = 1, refused = 2, failed = 3, cancelled = 4 };
+
+}  // namespace kvroute

@@ -1,0 +1,122 @@
+#include "engine/routing/router.hpp"
+
+#include <cassert>
+#include <utility>
+
+namespace kvroute {
+namespace {
+
+constexpr std::uint32_t kFaultsBeforeQuarantine = 10;
+constexpr std::chrono::seconds kQuarantine(30);
+
+}  // namespace
+
+Router::Router(const Catalog& catalog, RouterSettings settings)
+    : settings_(std::move(settings)),
+      strategy_(catalog.create(settings_.strategy, {Context::queries(), settings_.seed, settings_.log})) {}
+
+template <class Node>
+Node& Router::put_node(NodeTable<Node>& table, std::uint32_t kind, typename Node::Spec spec) {
+  const bool is_new = table.find(spec.id) == nullptr;
+  Node& node = registry_.put(std::move(spec));
+  if (is_new) strategy_->node_joined(kind, node_view(node));
+  return node;
+}
+
+template <class Node>
+void Router::remove_node(NodeTable<Node>& table, std::uint32_t kind, Handle<Node> handle) {
+  Node* node = table.find(handle);
+  if (node == nullptr) return;
+  strategy_->node_left(kind, node_view(*node));
+  table.remove(*node);
+}
+
+Worker& Router::put(WorkerSpec spec) { return put_node(registry_.workers(), KVR_NODE_WORKER, std::move(spec)); }
+Kdn& Router::put(KdnSpec spec) { return put_node(registry_.kdns(), KVR_NODE_KDN, std::move(spec)); }
+void Router::remove(WorkerHandle handle) { remove_node(registry_.workers(), KVR_NODE_WORKER, handle); }
+void Router::remove(KdnHandle handle) { remove_node(registry_.kdns(), KVR_NODE_KDN, handle); }
+
+Routed Router::route(const Request& request, Time now) {
+  const ModelMatch match = context_.load(request, registry_, placements_, now);
+  if (match != ModelMatch::found) return refusal(match, now);
+  const kvr_decision decision = decide(now);
+  if (decision.action == KVR_REJECT) return Refusal{Refusal::Reason::rejected};
+  return book(decision, now);
+}
+
+Refusal Router::refusal(ModelMatch match, Time now) const {
+  if (match == ModelMatch::no_worker) return {Refusal::Reason::no_worker};
+  Refusal refusal{match == ModelMatch::unknown ? Refusal::Reason::unknown_model : Refusal::Reason::model_required};
+  for (const Model* model : registry_.models(now)) refusal.models.push_back(model->id);
+  return refusal;
+}
+
+kvr_decision Router::decide(Time now) {
+  if (!quarantined(now)) {
+    if (const auto decision = strategy_->select(context_.candidates(), &context_, now)) {
+      faults_in_a_row_ = 0;
+      return *decision;
+    }
+    ++faults_;
+    if (++faults_in_a_row_ >= kFaultsBeforeQuarantine) quarantined_until_ = now + kQuarantine;
+    // The count doubles between lines, so that a plugin that fails often cannot flood the log.
+    if (settings_.log && (quarantined(now) || (faults_ & (faults_ - 1)) == 0)) {
+      settings_.log(log::Level::warn,
+                    fmt::format("strategy {} failed or gave an invalid answer (fault {}); using the least in flight {}",
+                                strategy_->choice().name, faults_, quarantined(now) ? "for 30 s" : "for this request"));
+    }
+  }
+  return {.action = KVR_PLACE, .worker = context_.least_inflight(), .kdn = KVR_NONE};
+}
+
+Placement Router::book(const kvr_decision& decision, Time now) {
+  Worker& worker = *context_.workers()[decision.worker];
+  const kvr_placement placed{.struct_size = sizeof placed,
+                             .worker = decision.worker,
+                             .kdn = decision.kdn != KVR_NONE ? decision.kdn : context_.best_kdn(),
+                             .id = ++placements_,
+                             .word = decision.word};
+  strategy_->placed(context_.candidates(), &context_, placed, now);
+
+  Placement placement{placed.id, worker.handle, worker.spec, context_.knowledge().plan(placed.kdn)};
+  bookings_.emplace(placed.id, Booking{worker.handle, worker.spec, decision.word, now});
+  ++worker.booked;
+  return placement;
+}
+
+kvr_progress Router::progress(BookingId id, const Booking& booking, std::uint32_t outcome, Time now) {
+  return {
+      .struct_size = sizeof(kvr_progress),
+      .outcome = outcome,
+      .placement_id = id,
+      .word = booking.word,
+      .worker = {booking.worker.slot, booking.worker.generation, {booking.spec->id.data(), booking.spec->id.size()}},
+      .elapsed_s = to_seconds(now - booking.placed_at)};
+}
+
+void Router::first_token(BookingId id, Time now) {
+  Booking& booking = bookings_.at(id);
+  if (std::exchange(booking.started, true)) return;
+  strategy_->first_token(progress(id, booking, KVR_OUTCOME_RUNNING, now), now);
+}
+
+void Router::finish(BookingId id, Outcome outcome, Time now) {
+  const auto entry = bookings_.extract(id);
+  assert(!entry.empty());
+  const Booking& booking = entry.mapped();
+  if (Worker* worker = find(booking.worker)) --worker->booked;
+  strategy_->done(progress(id, booking, static_cast<std::uint32_t>(outcome), now), now);
+}
+
+KnowledgePlan Router::other_kdn(const Request& request, KdnHandle failed, Time now) {
+  std::vector<Kdn*> others = registry_.kdns().all();
+  std::erase_if(others, [&](const Kdn* kdn) { return kdn->handle == failed || !kdn->reachable; });
+  KnowledgeView view;
+  view.load(request.knowledge, others, now);
+  const std::span missing(view.coverage().missing, view.kdns().size());
+  const auto best = std::ranges::min_element(missing);
+  if (best == missing.end() || *best == request.knowledge.size()) return {};
+  return view.plan(static_cast<std::uint32_t>(best - missing.begin()));
+}
+
+}  // namespace kvroute

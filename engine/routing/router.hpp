@@ -1,0 +1,81 @@
+#pragma once
+
+#include <unordered_map>
+
+#include "engine/plugin_host/catalog.hpp"
+#include "engine/routing/context.hpp"
+
+namespace kvroute {
+
+struct RouterSettings {
+  StrategyChoice strategy;
+  std::uint64_t seed = 1;
+  LogSink log;  // Empty to drop the lines.
+};
+
+// The routing core: filters, asks the strategy, checks its answer and books the request. Once made, it does no I/O,
+// reads no clock and takes no lock, so the server, the tests and a simulator all drive the same code.
+class Router {
+ public:
+  // Throws InputError if the strategy cannot be loaded.
+  Router(const Catalog& catalog, RouterSettings settings);
+
+  // Adds a node, or gives the one with this id its new spec.
+  Worker& put(WorkerSpec spec);
+  Kdn& put(KdnSpec spec);
+  // Requests in flight on a removed worker end as usual.
+  void remove(WorkerHandle handle);
+  void remove(KdnHandle handle);
+  // For reading, and for a node's load, health, lease and index. Nodes come and go through the calls above.
+  const Registry& registry() const { return registry_; }
+  Worker* find(WorkerHandle handle) { return registry_.workers().find(handle); }
+  Kdn* find(KdnHandle handle) { return registry_.kdns().find(handle); }
+
+  // A Placement holds a booking, which must be finished.
+  Routed route(const Request& request, Time now);
+  void first_token(BookingId id, Time now);
+  void finish(BookingId id, Outcome outcome, Time now);
+  std::size_t bookings() const { return bookings_.size(); }
+  // Whether a balancer should send requests here. After drain() it should not, though they are still routed.
+  bool ready(Time now) const { return !draining_ && registry_.ready(now); }
+  void drain() { draining_ = true; }
+
+  // Where else to get a request's knowledge, once `failed` has let it down.
+  KnowledgePlan other_kdn(const Request& request, KdnHandle failed, Time now);
+
+  Strategy& strategy() { return *strategy_; }
+  std::uint64_t strategy_faults() const { return faults_; }
+  bool quarantined(Time now) const { return now < quarantined_until_; }
+
+ private:
+  struct Booking {
+    WorkerHandle worker;
+    std::shared_ptr<const WorkerSpec> spec;
+    std::uint64_t word = 0;
+    Time placed_at;
+    bool started = false;
+  };
+
+  template <class Node>
+  Node& put_node(NodeTable<Node>& table, std::uint32_t kind, typename Node::Spec spec);
+  template <class Node>
+  void remove_node(NodeTable<Node>& table, std::uint32_t kind, Handle<Node> handle);
+
+  Refusal refusal(ModelMatch match, Time now) const;
+  kvr_decision decide(Time now);
+  Placement book(const kvr_decision& decision, Time now);
+  static kvr_progress progress(BookingId id, const Booking& booking, std::uint32_t outcome, Time now);
+
+  RouterSettings settings_;
+  Registry registry_;
+  std::unique_ptr<Strategy> strategy_;
+  Context context_;
+  std::unordered_map<BookingId, Booking> bookings_;
+  std::uint64_t placements_ = 0;
+  std::uint64_t faults_ = 0;
+  std::uint32_t faults_in_a_row_ = 0;
+  Time quarantined_until_;
+  bool draining_ = false;
+};
+
+}  // namespace kvroute

@@ -1,0 +1,3 @@
+kvroute_module(runtime
+  SOURCES shared_router.cpp
+  PUBLIC kvr_routing kvr_io)
