@@ -1,0 +1,6 @@
+foreach(folder workload model report live cli)
+  add_subdirectory(${folder})
+endforeach()
+if(KVROUTE_TESTS)
+  add_subdirectory(micro)
+endif()

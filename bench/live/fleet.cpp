@@ -1,0 +1,29 @@
+#include "bench/live/fleet.hpp"
+
+#include <fmt/core.h>
+
+#include <nlohmann/json.hpp>
+
+namespace kvroute::bench {
+
+Fleet::Fleet(const FleetSettings& settings, const Workload& workload) {
+  io::Loop& loop = *thread_.loops().front();
+  Json config = {{"workers", Json::array()}, {"kdns", Json::array()}};
+  for (std::size_t i = 0; i < settings.workers; ++i) {
+    const std::string url = serve(workers_.emplace_back(loop, settings.costs, settings.cache_tokens));
+    config["workers"].push_back({{"id", fmt::format("worker-{}", i)}, {"url", url}});
+  }
+  for (std::size_t i = 0; i < kKdnCount && !workload.documents.empty(); ++i) {
+    config["kdns"].push_back({{"id", fmt::format("kdn-{}", i)}, {"url", serve(kdns_.emplace_back(workload, i))}});
+  }
+  config_ = to_text(config);
+  thread_.start("fleet");
+}
+
+std::string Fleet::serve(http::Service& service) {
+  http::Server& server = servers_.emplace_back(thread_.loops(), Url{"127.0.0.1", 0}, service);
+  server.start();
+  return server.address().text();
+}
+
+}  // namespace kvroute::bench

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <deque>
+
+#include "bench/live/kdn_service.hpp"
+#include "bench/live/worker_service.hpp"
+#include "engine/io/threads.hpp"
+
+namespace kvroute::bench {
+
+struct FleetSettings {
+  std::size_t workers = 8;
+  std::size_t cache_tokens = 400'000;
+  Costs costs;
+};
+
+// Simulated workers, and KDNs if the workload has documents, on free loopback ports for as long as this lives.
+class Fleet {
+ public:
+  Fleet(const FleetSettings& settings, const Workload& workload);
+  ~Fleet() { thread_.stop(); }
+
+  // The config of a router for this fleet.
+  const std::string& router_config() const { return config_; }
+
+ private:
+  std::string serve(http::Service& service);
+
+  io::LoopThreads thread_{1};
+  std::deque<WorkerService> workers_;
+  std::deque<KdnService> kdns_;
+  std::deque<http::Server> servers_;
+  std::string config_;
+};
+
+}  // namespace kvroute::bench

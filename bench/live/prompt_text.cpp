@@ -1,0 +1,49 @@
+#include "bench/live/prompt_text.hpp"
+
+#include <algorithm>
+
+#include "registry/hash.hpp"
+
+namespace kvroute::bench {
+namespace {
+
+constexpr std::string_view kWords =
+    " the and for are but not you all any can had her was one our out day get has him his how man new now old see two "
+    "way who"
+    " boy did";
+constexpr std::uint64_t kDocumentSalt = 0xD0C;
+
+void append_block(std::string& out, std::uint64_t block, std::uint32_t tokens) {
+  for (std::uint32_t i = 0; i < tokens; ++i) {
+    out.append(kWords.substr(mix(block, i) % (kWords.size() / kBytesPerToken) * kBytesPerToken, kBytesPerToken));
+  }
+}
+
+}  // namespace
+
+std::string prompt_text(const TraceRequest& request) {
+  std::string text;
+  std::uint32_t left = request.input_tokens;
+  for (const std::uint64_t block : request.blocks) {
+    const std::uint32_t tokens = std::min(left, kBlockTokens);
+    append_block(text, mix(block, 0), tokens);
+    left -= tokens;
+  }
+  return text;
+}
+
+std::string document_text(const Workload& workload, std::uint32_t document) {
+  std::string text;
+  append_block(text, mix(kDocumentSalt, document), workload.documents[document].tokens);
+  return text.substr(1);
+}
+
+std::vector<std::uint64_t> blocks_of_text(std::string_view text) {
+  std::vector<std::uint64_t> blocks;
+  for (std::size_t at = 0; at < text.size(); at += kBlockTokens * kBytesPerToken) {
+    blocks.push_back(hash64(text.substr(at, kBlockTokens * kBytesPerToken), blocks.empty() ? 0 : blocks.back()));
+  }
+  return blocks;
+}
+
+}  // namespace kvroute::bench

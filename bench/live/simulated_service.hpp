@@ -1,0 +1,17 @@
+#pragma once
+
+#include "engine/http/server.hpp"
+#include "fingerprint/json.hpp"
+
+namespace kvroute::bench {
+
+// What simulated workers and KDNs have in common.
+class SimulatedService : public http::Service {
+ public:
+  http::Response refusal(unsigned status, std::string_view message) const override {
+    return {status, R"({"error":{"message":)" + json_string(message) + "}}"};
+  }
+  std::size_t max_body_bytes() const override { return 256 << 20; }
+};
+
+}  // namespace kvroute::bench

@@ -1,0 +1,146 @@
+#include "bench/live/worker_service.hpp"
+
+#include <fmt/core.h>
+
+#include <nlohmann/json.hpp>
+
+#include "bench/live/prompt_text.hpp"
+
+namespace kvroute::bench {
+namespace {
+
+constexpr std::uint32_t kDefaultOutputTokens = 16;
+constexpr std::uint64_t kMaxOutputTokens = 1'000'000;
+constexpr std::string_view kToken = " token";
+
+std::string text_of(const Json& value) { return value.is_string() ? value.get<std::string>() : to_text(value); }
+
+// The messages' contents, a line feed between them.
+std::string prompt_of(const Json& body, bool chat) {
+  if (!chat) return text_of(member(body, "prompt"));
+  std::string text;
+  for (const Json& message : member(body, "messages"))
+    text.append(text.empty() ? "" : "\n").append(text_of(member(message, "content")));
+  return text;
+}
+
+}  // namespace
+
+struct WorkerService::Ask {
+  bool chat;
+  bool streamed;
+  bool wants_usage;
+  Job job;
+
+  std::string reply(std::string_view choices_and_usage) const {
+    const std::string_view object = chat ? (streamed ? "chat.completion.chunk" : "chat.completion") : "text_completion";
+    const std::string json = fmt::format(R"({{"id":"sim-{}","object":"{}","created":0,"model":"{}",{}}})", job.id,
+                                         object, kSimulatedModel, choices_and_usage);
+    return streamed ? "data: " + json + "\n\n" : json;
+  }
+  std::string choices(std::string_view text, bool last) const {
+    const std::string content =
+        chat ? fmt::format(R"("{}":{{"role":"assistant","content":"{}"}})", streamed ? "delta" : "message", text)
+             : fmt::format(R"("text":"{}")", text);
+    return fmt::format(R"("choices":[{{"index":0,{},"finish_reason":{}}}])", content, last ? R"("length")" : "null");
+  }
+  std::string usage(std::uint32_t cached) const {
+    return fmt::format(
+        R"("usage":{{"prompt_tokens":{},"completion_tokens":{},"total_tokens":{},"prompt_tokens_details":{{"cached_tokens":{}}}}})",
+        job.input_tokens, job.output_tokens, job.input_tokens + job.output_tokens, cached);
+  }
+};
+
+struct WorkerService::Progress {
+  explicit Progress(io::Loop& loop) : changed(loop) {}
+
+  io::Signal changed;
+  std::vector<std::uint64_t> blocks;
+  std::uint32_t tokens = 0;
+  std::uint32_t cached = 0;
+  bool abandoned = false;
+};
+
+WorkerService::WorkerService(io::Loop& loop, Costs costs, std::size_t cache_tokens)
+    : loop_(loop), cache_(cache_tokens / kBlockTokens), model_(costs, cache_) {}
+
+io::Task<> WorkerService::handle(http::Exchange& exchange) {
+  const std::string_view path = exchange.head.path();
+  if (path == "/v1/chat/completions" || path == "/v1/completions") return complete(exchange, path != "/v1/completions");
+  if (path == "/v1/models") {
+    return exchange.reply(
+        {200, fmt::format(R"({{"object":"list","data":[{{"id":"{}","object":"model"}}]}})", kSimulatedModel)});
+  }
+  return exchange.reply(path == "/health" ? http::Response{200, "{}"} : refusal(404, "no such route"));
+}
+
+io::Task<> WorkerService::complete(http::Exchange& exchange, bool chat) {
+  const auto progress = std::make_shared<Progress>(loop_);
+  Ask ask{.chat = chat};
+  {
+    const Json body = try_parse_json(exchange.body);
+    const std::string text = prompt_of(body, chat);
+    const Json& max_tokens = member(body, "max_tokens");
+    progress->blocks = blocks_of_text(text);
+    ask.streamed = member(body, "stream") == true;
+    ask.wants_usage = member(member(body, "stream_options"), "include_usage") == true;
+    ask.job.id = ++next_id_;
+    ask.job.input_tokens = std::max<std::size_t>((text.size() + kBytesPerToken - 1) / kBytesPerToken, 1);
+    ask.job.output_tokens = max_tokens.is_number_unsigned() ? std::clamp<std::uint64_t>(max_tokens, 1, kMaxOutputTokens)
+                                                            : kDefaultOutputTokens;
+    ask.job.blocks = progress->blocks;
+  }
+  jobs_[ask.job.id] = progress;
+  model_.add(ask.job);
+  if (!std::exchange(stepping_, true)) loop_.spawn(run_steps());
+
+  const io::Cancel::Scope scope(&exchange.cancel, [&] { progress->changed.notify(); });
+  co_await stream(exchange, ask, *progress);
+  progress->abandoned = true;
+}
+
+io::Task<> WorkerService::stream(http::Exchange& exchange, const Ask& ask, Progress& progress) {
+  if (ask.streamed) exchange.begin(200, "OK", "Content-Type: text/event-stream\r\n", std::nullopt);
+  std::string out;
+  for (std::uint32_t sent = 0; sent < ask.job.output_tokens;) {
+    const bool notified = co_await progress.changed.wait();
+    if (!notified || exchange.cancel.requested()) co_return;
+    for (; sent < progress.tokens; ++sent) {
+      out += ask.streamed ? ask.reply(ask.choices(kToken, sent + 1 == ask.job.output_tokens)) : std::string(kToken);
+    }
+    if (!ask.streamed || sent == ask.job.output_tokens) continue;
+    co_await exchange.send(out, false);
+    out.clear();
+  }
+  if (ask.streamed) {
+    if (ask.wants_usage) out += ask.reply(R"("choices":[],)" + ask.usage(progress.cached));
+    co_await exchange.send(out.append("data: [DONE]\n\n"), true);
+  } else {
+    http::Response response{200, ask.reply(ask.choices(out, true) + "," + ask.usage(progress.cached))};
+    co_await exchange.reply(std::move(response));
+  }
+}
+
+io::Task<> WorkerService::run_steps() {
+  // Each step is timed from the end of the last, so that late timers do not add up.
+  for (Time step_end = io::now(); model_.has_work();) {
+    step_end += from_seconds(model_.begin_step());
+    const bool running = co_await loop_.sleep_until(step_end);
+    if (!running) break;
+    const WorkerModel::StepResult& result = model_.end_step();
+    for (const auto& [id, progress] : jobs_) progress->tokens += progress->tokens != 0 ? 1 : 0;
+    for (const WorkerModel::Started& started : result.first_tokens) {
+      jobs_.at(started.id)->tokens = 1;
+      jobs_.at(started.id)->cached = started.cached_tokens;
+    }
+    for (const auto& [id, progress] : jobs_) {
+      if (progress->tokens != 0) progress->changed.notify();
+      if (progress->abandoned) model_.cancel(id);
+    }
+    for (const std::uint64_t id : result.finished) jobs_.erase(id);
+    std::erase_if(jobs_, [](const auto& job) { return job.second->abandoned; });
+  }
+  stepping_ = false;
+}
+
+}  // namespace kvroute::bench

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <unordered_map>
+
+#include "bench/live/simulated_service.hpp"
+#include "bench/model/worker_model.hpp"
+
+namespace kvroute::bench {
+
+inline constexpr std::string_view kSimulatedModel = "simulated";
+
+// An OpenAI-compatible server that runs a WorkerModel on the real clock.
+class WorkerService final : public SimulatedService {
+ public:
+  WorkerService(io::Loop& loop, Costs costs, std::size_t cache_tokens);
+  io::Task<> handle(http::Exchange& exchange) override;
+
+ private:
+  struct Ask;
+  struct Progress;
+
+  io::Task<> complete(http::Exchange& exchange, bool chat);
+  io::Task<> stream(http::Exchange& exchange, const Ask& ask, Progress& progress);
+  io::Task<> run_steps();
+
+  io::Loop& loop_;
+  BlockCache cache_;
+  WorkerModel model_;
+  std::unordered_map<std::uint64_t, std::shared_ptr<Progress>> jobs_;
+  std::uint64_t next_id_ = 0;
+  bool stepping_ = false;
+};
+
+}  // namespace kvroute::bench

@@ -1,0 +1,86 @@
+#pragma once
+
+#include <deque>
+#include <map>
+#include <vector>
+
+#include "bench/model/block_cache.hpp"
+
+namespace kvroute::bench {
+
+// The defaults stand for an 8B model in bf16 on one H100. They are derived on paper, in docs/benchmarks.md.
+struct Costs {
+  double step_s = 6e-3;       // Reading the weights, once a step.
+  double token_s = 30e-6;     // Per prompt token.
+  double attention_s = 1e-9;  // Per pair of a prompt token and one before it.
+  double decode_s = 30e-6;    // Per decoding request and step.
+  double context_s = 50e-9;   // Per token that a decoding request has behind it, each step.
+  std::uint32_t chunk_tokens = 2048;
+
+  // The prefill of prompt positions [from, to).
+  double work_s(double from, double to) const {
+    return token_s * (to - from) + attention_s * (to * to - from * from) / 2;
+  }
+  Costs slowed(double factor) const {
+    return {step_s * factor,   token_s * factor,   attention_s * factor,
+            decode_s * factor, context_s * factor, chunk_tokens};
+  }
+};
+
+struct Job {
+  std::uint64_t id = 0;
+  std::uint32_t input_tokens = 0;
+  std::uint32_t output_tokens = 0;
+  std::span<const std::uint64_t> blocks;  // Must last until the job ends.
+  std::uint32_t loaded_tokens = 0;        // Leading tokens whose KV came from a KDN.
+};
+
+// An engine with continuous batching, chunked prefill and a prefix cache. It has no clock: it says how long each step
+// takes, and its driver, simulated or live, lets that time pass.
+class WorkerModel {
+ public:
+  struct Started {
+    std::uint64_t id;
+    std::uint32_t cached_tokens;
+  };
+  struct StepResult {
+    std::vector<Started> first_tokens;
+    std::vector<std::uint64_t> finished;
+  };
+
+  WorkerModel(Costs costs, BlockCache& cache) : costs_(costs), cache_(&cache) {}
+
+  void add(const Job& job) { waiting_.push_back({job}); }
+  // Only between steps.
+  void cancel(std::uint64_t id);
+  bool has_work() const { return !waiting_.empty() || !decoding_.empty(); }
+  // Prompt tokens that it has yet to look at or compute.
+  std::uint64_t waiting_tokens() const;
+
+  // Schedules a step, and returns its length in seconds.
+  double begin_step();
+  // The result lasts until the next call.
+  const StepResult& end_step();
+
+ private:
+  struct Waiting {
+    Job job;
+    bool scheduled = false;
+    std::uint32_t cached = 0;
+    std::uint32_t position = 0;
+  };
+  struct Decoding {
+    std::uint64_t id;
+    std::uint64_t final_context;
+  };
+
+  Costs costs_;
+  BlockCache* cache_;
+  std::deque<Waiting> waiting_;
+  std::multimap<std::uint64_t, Decoding> decoding_;  // By the step at whose end it finishes.
+  std::uint64_t context_tokens_ = 0;                 // Of all decoding jobs.
+  std::uint64_t steps_ = 0;
+  StepResult result_;
+};
+
+}  // namespace kvroute::bench

@@ -1,0 +1,3 @@
+kvroute_module(report
+  SOURCES summary.cpp table.cpp
+  PUBLIC kvr_base)

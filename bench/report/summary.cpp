@@ -1,0 +1,61 @@
+#include "bench/report/summary.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+namespace kvroute::bench {
+namespace {
+
+constexpr std::uint32_t kMinTokensForGoal = 20;
+
+double percentile(const std::vector<double>& sorted, std::size_t per_mille) {
+  return sorted[std::max<std::size_t>((sorted.size() * per_mille + 999) / 1000, 1) - 1];
+}
+
+Distribution distribution(std::vector<double>& values) {
+  if (values.empty()) return {};
+  std::ranges::sort(values);
+  return {std::accumulate(values.begin(), values.end(), 0.0) / static_cast<double>(values.size()),
+          percentile(values, 500), percentile(values, 900), percentile(values, 990), values.back()};
+}
+
+}  // namespace
+
+Summary summarize(std::string strategy, std::span<const Sample> samples, std::size_t workers, Goal goal) {
+  samples = samples.subspan(samples.size() / 5);
+  Summary summary{.strategy = std::move(strategy), .requests = samples.size()};
+  std::vector<double> ttft_ms;
+  std::vector<double> tpot_ms;
+  std::vector<double> computed(workers);
+  double input = 0, cached = 0, decode_s = 0, decoded = 0, good = 0;
+  bool cache_reported = false;
+  for (const Sample& sample : samples) {
+    if (!sample.served) {
+      ++summary.failed;
+      continue;
+    }
+    const double wait_s = sample.first_token_s - sample.arrival_s;
+    const double stream_s = sample.finish_s - sample.first_token_s;
+    const std::uint32_t later_tokens = std::max(sample.output_tokens, 1U) - 1;
+    ttft_ms.push_back(1000 * wait_s);
+    if (later_tokens != 0) tpot_ms.push_back(1000 * stream_s / later_tokens);
+    decode_s += stream_s;
+    decoded += later_tokens;
+    input += sample.input_tokens;
+    cached += sample.cached_tokens.value_or(0);
+    cache_reported = cache_reported || sample.cached_tokens;
+    if (sample.worker) computed[*sample.worker] += sample.input_tokens - sample.cached_tokens.value_or(0);
+    if (wait_s <= goal.ttft_s && stream_s <= goal.token_s * std::max(later_tokens, kMinTokensForGoal)) ++good;
+  }
+  summary.ttft_ms = distribution(ttft_ms);
+  summary.tpot_ms = distribution(tpot_ms);
+  if (decoded > 0) summary.tpot_ms.mean = 1000 * decode_s / decoded;
+  if (cache_reported && input > 0) summary.hit_rate = cached / input;
+  if (!samples.empty()) summary.goodput = good / static_cast<double>(samples.size());
+  if (const double total = std::accumulate(computed.begin(), computed.end(), 0.0); total > 0) {
+    summary.imbalance = std::ranges::max(computed) * static_cast<double>(workers) / total;
+  }
+  return summary;
+}
+
+}  // namespace kvroute::bench

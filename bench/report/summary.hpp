@@ -1,0 +1,47 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+namespace kvroute::bench {
+
+// What happened to one request.
+struct Sample {
+  bool served = false;
+  double arrival_s = 0;
+  double first_token_s = 0;
+  double finish_s = 0;
+  std::uint32_t input_tokens = 0;
+  std::uint32_t output_tokens = 0;
+  std::optional<std::uint32_t> cached_tokens;
+  std::optional<std::uint32_t> worker;
+};
+
+// Percentiles are by nearest rank.
+struct Distribution {
+  double mean = 0, p50 = 0, p90 = 0, p99 = 0, max = 0;
+};
+
+struct Goal {
+  double ttft_s = 3;
+  double token_s = 0.1;
+};
+
+struct Summary {
+  std::string strategy;
+  std::size_t requests = 0;  // Measured ones; the first fifth is warm-up.
+  std::size_t failed = 0;
+  std::optional<double> hit_rate;
+  double goodput = 0;
+  Distribution ttft_ms;
+  Distribution tpot_ms;             // The mean is over tokens, and the rest over requests.
+  std::optional<double> imbalance;  // The busiest worker's computed prompt tokens, over the mean.
+};
+
+// `samples` are in order of arrival.
+Summary summarize(std::string strategy, std::span<const Sample> samples, std::size_t workers, Goal goal = {});
+
+}  // namespace kvroute::bench

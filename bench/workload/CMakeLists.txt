@@ -1,0 +1,3 @@
+kvroute_module(workload
+  SOURCES generators.cpp workload.cpp
+  PUBLIC kvr_base)

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "bench/workload/workload.hpp"
+
+namespace kvroute::bench {
+
+// A built-in workload; docs/benchmarks.md describes each. `requests` of 0 gives its usual length. Throws InputError.
+Workload generate_workload(const std::string& name, std::uint64_t seed, std::size_t requests = 0);
+
+}  // namespace kvroute::bench

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace kvroute::bench {
+
+inline constexpr std::uint32_t kBlockTokens = 512;
+inline constexpr std::size_t kKdnCount = 2;
+
+constexpr std::uint32_t blocks_in(std::uint64_t tokens) {
+  return static_cast<std::uint32_t>((tokens + kBlockTokens - 1) / kBlockTokens);
+}
+
+struct TraceRequest {
+  double at_s = 0;
+  std::uint32_t input_tokens = 0;  // Without its documents.
+  std::uint32_t output_tokens = 0;
+  std::vector<std::uint64_t> blocks;     // Equal ids mean an equal prefix up to and including that block.
+  std::vector<std::uint32_t> documents;  // Knowledge, which goes in front of the prompt.
+  std::uint64_t session = 0;             // 0 if it has none.
+};
+
+struct Document {
+  enum class Stored : std::uint8_t { absent, text, kv };
+
+  std::uint32_t tokens = 0;  // Whole blocks.
+  Stored at[kKdnCount] = {};
+};
+
+struct Workload {
+  std::string name;
+  std::vector<TraceRequest> requests;  // By time.
+  std::vector<Document> documents;
+
+  // With its documents.
+  std::uint32_t prompt_tokens(const TraceRequest& request) const;
+};
+
+std::string document_id(std::uint32_t document);
+
+}  // namespace kvroute::bench

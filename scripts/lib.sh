@@ -1,0 +1,40 @@
+# shellcheck shell=bash
+# What the scripts share. Source it; it moves to the top of the checkout.
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+export KVROUTE_CACHE=${KVROUTE_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/kvroute}
+
+say() { printf '%s\n' "$*" >&2; }
+
+installed() { [[ $(dpkg-query -W -f='${db:Status-Status}' "$1" 2>/dev/null) == installed ]]; }
+
+# Installs the Debian packages that are missing, or says which they are and fails.
+need_packages() {
+  if ! command -v dpkg-query >/dev/null; then
+    say "This is not Debian or Ubuntu. Going on, in the hope that you have the likes of: $*"
+    return
+  fi
+  local package missing=() as_root=()
+  for package in "$@"; do installed "$package" || missing+=("$package"); done
+  ((${#missing[@]})) || return 0
+  ((EUID == 0)) || as_root=(sudo)
+  say "Installing ${missing[*]}"
+  if ! { "${as_root[@]}" apt-get update -qq || true; } >&2 ||
+    ! "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+      apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2; then
+    say "Could not install the packages. As root, run:"
+    say "  apt-get update && apt-get install ${missing[*]}"
+    return 1
+  fi
+}
+
+# Debian 12's default Boost is 1.74, so there we ask for 1.81 by name.
+boost_package() {
+  if grep -qs '^VERSION_CODENAME=bookworm' /etc/os-release; then echo libboost1.81-dev; else echo libboost-dev; fi
+}
+
+# A compiler needs up to 1 GB, so small machines get fewer jobs than cores.
+build_jobs() {
+  awk -v cores="$(nproc)" '/^MemTotal/ { n = int($2 / 1000000); print (n < 1 ? 1 : n < cores ? n : cores) }' /proc/meminfo
+}
