@@ -1,0 +1,118 @@
+"""Runs the built programs, and talks to them."""
+
+import http.client
+import json
+import os
+import re
+import signal
+import socket
+import subprocess
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = ROOT / os.environ.get("KVROUTE_BUILD", "build")
+KVROUTE = BUILD / "bin/kvroute"
+BENCH = BUILD / "bin/kvroute-bench"
+FIXTURES = BUILD / "lib/fixtures"
+PATIENCE_S = 60
+
+
+def wait_until(condition):
+    """Returns the first true value of `condition`."""
+    deadline = time.monotonic() + PATIENCE_S
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.005)
+    return value
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def run(*arguments, stdin="", env=None, timeout=PATIENCE_S):
+    return subprocess.run([str(each) for each in arguments], input=stdin, capture_output=True, text=True,
+                          timeout=timeout, env={**os.environ, **(env or {})})
+
+
+class Reply:
+    def __init__(self, response):
+        self.status = response.status
+        self.headers = response.headers
+        self.body = response.read()
+
+    @property
+    def json(self):
+        return json.loads(self.body)
+
+
+def begin(port, method, path, body=None, headers=None):
+    """Sends a request, and returns its connection."""
+    connection = http.client.HTTPConnection("127.0.0.1", port, timeout=PATIENCE_S)
+    data = json.dumps(body).encode() if isinstance(body, (dict, list)) else body
+    connection.request(method, path, data, {"Content-Type": "application/json", **(headers or {})})
+    return connection
+
+
+def call(port, method, path, body=None, headers=None):
+    connection = begin(port, method, path, body, headers)
+    try:
+        return Reply(connection.getresponse())
+    finally:
+        connection.close()
+
+
+def chat_body(content="hi", **fields):
+    return {"model": "m", "messages": [{"role": "user", "content": content}], **fields}
+
+
+class Router:
+    def __init__(self, folder, config, flags=(), env=None):
+        folder.mkdir()
+        (folder / "config.json").write_text(json.dumps(config))
+        self.log_file = folder / "log"
+        with self.log_file.open("w") as log:
+            self.process = subprocess.Popen(
+                [KVROUTE, "serve", "--config", folder / "config.json", "--listen", "127.0.0.1:0", "--control",
+                 "127.0.0.1:0", "--plugin-dir", FIXTURES, *flags], stderr=log, env={**os.environ, **(env or {})})
+        ports = wait_until(self._ports)
+        self.port, self.control_port = int(ports[1]), int(ports[2])
+        self.url = f"http://127.0.0.1:{self.port}"
+
+    def _ports(self):
+        assert self.process.poll() is None, self.log
+        return re.search(r"serving on \S+:(\d+), control on \S+:(\d+),", self.log)
+
+    @property
+    def log(self):
+        return self.log_file.read_text()
+
+    def post(self, path, body, headers=None):
+        return call(self.port, "POST", path, body, headers)
+
+    def chat(self, content="hi", headers=None, **fields):
+        return self.post("/v1/chat/completions", chat_body(content, **fields), headers)
+
+    def control(self, path, body=None, headers=None):
+        return call(self.control_port, "GET" if body is None else "POST", path, body, headers)
+
+    def workers(self):
+        return {worker["id"]: worker for worker in self.control("/v1/workers").json["workers"]}
+
+    def kdns(self):
+        return {kdn["id"]: kdn for kdn in self.control("/v1/kdns").json["kdns"]}
+
+    def inflight(self):
+        return sum(worker["inflight"] for worker in self.workers().values())
+
+    def stop(self):
+        """A clean exit also shows that no sanitizer had anything to say."""
+        self.process.send_signal(signal.SIGTERM)
+        try:
+            assert self.process.wait(PATIENCE_S) == 0, self.log
+        finally:
+            self.process.kill()
+        assert "internal error" not in self.log

@@ -1,0 +1,129 @@
+"""Workers and KDNs that a test can watch and break."""
+
+import json
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from harness import PATIENCE_S
+
+
+class Exchange(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def serve(self):
+        self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        self.server.dispatch(self)
+
+    do_GET = do_POST = serve
+
+    def log_message(self, *_):
+        pass
+
+    def reply(self, body, status=200, headers=()):
+        data = body if isinstance(body, bytes) else json.dumps(body).encode()
+        self.send_response(status)
+        for name, value in [*headers, ("Content-Type", "application/json"), ("Content-Length", len(data))]:
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(data)
+
+    def begin_stream(self):
+        self.send_response(200)
+        self.send_header("Content-Type", "text/event-stream")
+        self.send_header("Transfer-Encoding", "chunked")
+        self.end_headers()
+
+    def chunk(self, data):
+        self.wfile.write(b"%x\r\n%s\r\n" % (len(data), data))
+
+    def hang(self):
+        """Answers nothing more until the router closes the connection."""
+        self.close_connection = True
+        self.connection.settimeout(PATIENCE_S)
+        if self.connection.recv(1) == b"":
+            self.server.hung_up.set()
+
+
+class Received:
+    def __init__(self, exchange):
+        self.path, self.headers, self.body = exchange.path, exchange.headers, exchange.body
+        self.client = exchange.client_address
+
+    @property
+    def json(self):
+        return json.loads(self.body)
+
+
+class Mock(ThreadingHTTPServer):
+    """`routes` maps a path to a function of the exchange, which replies itself or returns a JSON body."""
+
+    daemon_threads = True
+    request_queue_size = 256
+
+    def __init__(self, port=0):
+        super().__init__(("127.0.0.1", port), Exchange)
+        self.routes = {}
+        self.received = []
+        self.hung_up = threading.Event()
+        self.port = self.server_address[1]
+        self.url = f"http://127.0.0.1:{self.port}"
+        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+
+    def dispatch(self, exchange):
+        if exchange.command == "POST":
+            self.received.append(Received(exchange))
+        route = self.routes.get(exchange.path.split("?")[0])
+        if route is None:
+            exchange.reply({"detail": "Not Found"}, 404)
+        elif (body := route(exchange)) is not None:
+            exchange.reply(body)
+
+    def calls(self, path):
+        return [each for each in self.received if each.path == path]
+
+    def handle_error(self, request, client_address):
+        if not isinstance(sys.exc_info()[1], OSError):
+            super().handle_error(request, client_address)
+
+    def stop(self):
+        self.shutdown()
+        self.server_close()
+
+
+class Worker(Mock):
+    def __init__(self, models=("m",), port=0):
+        super().__init__(port)
+        self.models = models
+        if models is not None:
+            self.routes["/v1/models"] = lambda _: {"data": [{"id": name, "object": "model"} for name in self.models]}
+        self.answer(lambda _: {"choices": []})
+
+    def answer(self, function):
+        self.routes["/v1/chat/completions"] = self.routes["/v1/completions"] = function
+
+
+class Kdn(Mock):
+    """`items` maps an id to its fields; `content` is the only one needed."""
+
+    def __init__(self, items, port=0):
+        super().__init__(port)
+        self.items = items
+        self.routes = {"/knowledge/snapshot": self.snapshot, "/knowledge/search/text": self.search}
+
+    def fields(self, kid, wanted):
+        item = {"kid": kid, "length": len(self.items[kid]["content"]), "kv_ready": 0, **self.items[kid]}
+        return {name: item[name] for name in wanted if name in item}
+
+    def snapshot(self, exchange):
+        ask = json.loads(exchange.body)
+        page = list(self.items)[ask["offset"]:ask["offset"] + ask["limit"]]
+        return {"items": [self.fields(kid, ask["need_fields"]) for kid in page], "count": len(page),
+                "limit": ask["limit"], "offset": ask["offset"]}
+
+    def search(self, exchange):
+        ask = json.loads(exchange.body)
+        ids = ask["knowledge_ids"]
+        return {"items": [{"id": kid, **self.fields(kid, ask["need_fields"])} for kid in ids if kid in self.items],
+                "miss": [kid for kid in ids if kid not in self.items]}

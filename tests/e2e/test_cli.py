@@ -1,0 +1,66 @@
+import os
+import re
+import signal
+import subprocess
+
+import pytest
+
+from harness import BUILD, KVROUTE, PATIENCE_S, ROOT, run, wait_until
+
+PLUGINS = sorted((BUILD / "lib/kvroute").glob("*.so"))
+
+
+def test_each_plugin_exports_one_symbol_and_is_listed():
+    listing = run(KVROUTE, "plugin", "list").stdout
+    assert "affinity_decay = 0.9" in listing
+    for plugin in PLUGINS:
+        assert run("nm", "-D", "--defined-only", "--format=just-symbols", plugin).stdout == "kvr_strategy_entry\n"
+        assert f"{plugin.stem}: " in listing
+
+
+@pytest.mark.parametrize("text, status, message", [
+    ('\ufeff{"threads": 2}\r\n', 0, "ok"),
+    ("", 0, "ok"),
+    ("workers: [{url: a, api_key_env: NOT_SET_ANYWHERE}]", 0, "NOT_SET_ANYWHERE is not set"),
+    ("thread: 2", 2, 'standard input: thread: unknown key; did you mean "threads"?'),
+    ("strategy: {name: cacheroute, config: {affinity_decay: 7}}", 2, "affinity_decay"),
+    ("plugin_dirs: [/no/such/folder]", 2, "does not exist"),
+])
+def test_config_check(text, status, message):
+    result = run(KVROUTE, "config", "check", "-", stdin=text)
+    assert result.returncode == status and message in result.stdout + result.stderr
+
+
+def test_the_documented_config_is_valid():
+    example = re.search(r"```yaml\n(.*?)```", (ROOT / "docs/configuration.md").read_text(), re.S)[1]
+    assert run(KVROUTE, "config", "check", "-", stdin=example).returncode == 0
+
+
+def test_serve_says_why_it_cannot_start(worker):
+    for flags, status, message in [
+        (["--strategy", "nope"], 2, "available strategies: cacheroute,"),
+        (["--config", "/no/such.yaml"], 2, "/no/such.yaml: cannot read it"),
+        (["--threads", "many"], 2, "--threads: must be a whole number"),
+        (["--frobnicate"], 2, "--frobnicate"),
+        (["--listen", f"127.0.0.1:{worker.port}", "--control", "0"], 1, "Address already in use"),
+    ]:
+        result = run(KVROUTE, "serve", *flags)
+        assert result.returncode == status and message in result.stderr
+
+
+@pytest.mark.skipif(BUILD.name != "build", reason="the demo is timed for an optimised build")
+def test_the_demo_compares_stays_up_and_leaves_nothing(tmp_path, cleanup):
+    output = tmp_path / "output"
+    with output.open("w") as file:
+        demo = subprocess.Popen([ROOT / "scripts/demo"], stdout=file, start_new_session=True)
+    cleanup.callback(demo.terminate)
+    wait_until(lambda: "/v1/workers" in output.read_text() or demo.poll() is not None)
+    text = output.read_text()
+    hit_rates = {plugin.stem: float(re.search(rf"^{plugin.stem} +(\S+)", text, re.M)[1]) for plugin in PLUGINS}
+    assert hit_rates["cacheroute"] > hit_rates["round_robin"] + 0.2
+    assert "data: [DONE]" in run("sh", "-c", re.search(r"curl .*", text)[0]).stdout
+
+    os.killpg(demo.pid, signal.SIGINT)
+    demo.wait(PATIENCE_S)
+    with pytest.raises(ProcessLookupError):
+        os.killpg(demo.pid, 0)

@@ -1,0 +1,51 @@
+"""Real llama.cpp servers and the official OpenAI client."""
+
+import random
+
+import pytest
+
+from harness import wait_until
+from mocks import Kdn
+
+
+def client_for(router):
+    import openai
+    return openai.OpenAI(base_url=router.url + "/v1", api_key="unused", max_retries=0)
+
+
+def test_cacheroute_gets_more_cached_tokens_than_round_robin(serve, start, llama):
+    words = random.Random(1)
+    kdn = start(Kdn({f"doc{i}": {"content": "".join(words.choices("abcdefgh ", k=500))} for i in range(6)}))
+    questions = [(f"doc{words.randrange(6)}", f"Question {n}?") for n in range(36)]
+
+    def hit_rate(strategy):
+        router = serve(strategy=strategy, workers=[llama() for _ in range(3)], kdns=[kdn.url])
+        wait_until(lambda: all(each["items"] for each in router.kdns().values()))
+        cached = total = 0
+        for document, question in questions:
+            chunks = list(client_for(router).chat.completions.create(
+                model="tiny", messages=[{"role": "user", "content": question}], max_tokens=4, temperature=0,
+                stream=True, stream_options={"include_usage": True}, extra_body={"knowledge_ids": [document]}))
+            assert len("".join(each.choices[0].delta.content or "" for each in chunks if each.choices)) == 4
+            cached += chunks[-1].usage.prompt_tokens_details.cached_tokens
+            total += chunks[-1].usage.prompt_tokens
+        assert total > 500 * len(questions) and router.inflight() == 0
+        return cached / total
+
+    rates = {strategy: hit_rate(strategy) for strategy in ("round_robin", "cacheroute")}
+    print(rates)
+    assert rates["cacheroute"] > rates["round_robin"] + 0.2
+
+
+def test_the_client_lists_models_completes_and_understands_errors(serve, llama):
+    router = serve("--worker", llama() + "/v1/")
+    wait_until(lambda: all(each["models"] for each in router.workers().values()))
+    client = client_for(router)
+    assert [model.id for model in client.models.list()] == ["tiny"]
+    assert client.completions.create(model="tiny", prompt="Hello", max_tokens=3).usage.completion_tokens == 3
+
+    import openai
+    with pytest.raises(openai.NotFoundError, match="On offer: tiny"):
+        client.completions.create(model="other", prompt="Hello")
+    with pytest.raises(openai.BadRequestError, match="exceed"):
+        client.completions.create(model="tiny", prompt="x" * 5000, stream=True)

@@ -1,0 +1,60 @@
+// A routing core with the real loader, and short ways to fill it.
+#pragma once
+
+#include "engine/routing/router.hpp"
+#include "support.hpp"
+
+namespace kvroute {
+
+inline constexpr Time kStart{std::chrono::hours(1)};
+
+struct StoredItem {
+  std::string id;
+  std::uint32_t length = 100;
+  bool kv_ready = true;
+};
+
+class TestFleet : public Router {
+ public:
+  explicit TestFleet(const std::string& strategy, const std::string& config = "{}", RouterSettings settings = {})
+      : Router(Catalog({fixture_folder()}), with_strategy(std::move(settings), {strategy, config})) {}
+
+  Worker& worker(const std::string& id, std::vector<std::string> models = {}) {
+    return put(WorkerSpec{.id = id, .models = std::move(models)});
+  }
+
+  Kdn& kdn(KdnSpec spec, const std::vector<StoredItem>& items) {
+    auto index = std::make_shared<KnowledgeIndex>();
+    for (const StoredItem& item : items)
+      index->put({.key = KnowledgeId(item.id).key, .length = item.length, .kv_ready = item.kv_ready});
+    Kdn& added = put(std::move(spec));
+    added.index = index;
+    added.stale = false;
+    return added;
+  }
+
+  Placement place(const Request& request = {}, Time now = kStart) { return std::get<Placement>(route(request, now)); }
+
+  // Places a request and finishes it.
+  Placement serve(const Request& request = {}, Time now = kStart) {
+    Placement placement = place(request, now);
+    finish(placement.booking, Outcome::ok, now);
+    return placement;
+  }
+
+  Json debug() { return parse_json(strategy().debug_json()); }
+
+ private:
+  static RouterSettings with_strategy(RouterSettings settings, StrategyChoice choice) {
+    settings.strategy = std::move(choice);
+    return settings;
+  }
+};
+
+inline Request asking_for(const std::vector<std::string>& ids) {
+  Request request;
+  for (const std::string& id : ids) request.knowledge.emplace_back(id);
+  return request;
+}
+
+}  // namespace kvroute
