@@ -31,6 +31,9 @@ Json try_parse_json(std::string_view text);
 // The member `key`, or null if it is absent or `value` is no object.
 const Json& member(const Json& value, std::string_view key);
 
+// The object `base` with the members of `patch` over it, in linear time.
+Json merged(Json base, const Json& patch);
+
 // From an optional minus sign and decimal digits without leading zeros.
 Json integer_from_digits(std::string_view digits);
 // The reverse; nothing for any value that is not an integer.

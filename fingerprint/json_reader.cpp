@@ -159,6 +159,20 @@ const Json& member(const Json& value, std::string_view key) {
   return absent;
 }
 
+Json merged(Json base, const Json& patch) {
+  auto& members = base.get_ref<Json::object_t&>();
+  std::unordered_map<std::string, std::ptrdiff_t> positions;
+  for (const auto& each : members) positions.emplace(each.first, positions.size());
+  for (const auto& [key, value] : patch.get_ref<const Json::object_t&>()) {
+    if (const auto found = positions.find(key); found != positions.end()) {
+      (members.begin() + found->second)->second = value;
+    } else {
+      members.emplace_back(key, value);
+    }
+  }
+  return base;
+}
+
 Json integer_from_digits(std::string_view digits) {
   std::int64_t small = 0;
   if (std::from_chars(digits.begin(), digits.end(), small).ec == std::errc()) return small;

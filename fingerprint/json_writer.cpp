@@ -24,6 +24,8 @@ std::size_t sequence_length(std::string_view text) {
   return length;
 }
 
+bool is_plain(char c) { return static_cast<signed char>(c) >= 0x20 && c != '"' && c != '\\'; }
+
 // fmt's shortest form changes to an exponent at the same sizes as Python's repr: under 1e-4 and from 1e16.
 std::string spell(double value) {
   if (!std::isfinite(value)) return "null";
@@ -96,8 +98,10 @@ void append_escaped(std::string& out, std::string_view text) {
       const std::size_t length = sequence_length(text.substr(i));
       out += length == 0 ? "\xEF\xBF\xBD" : text.substr(i, length);
       i += length == 0 ? 0 : length - 1;
-    } else if (byte >= 0x20 && byte != '"' && byte != '\\') {
-      out += text[i];
+    } else if (is_plain(text[i])) {
+      const std::size_t start = i;
+      while (i + 1 < text.size() && is_plain(text[i + 1])) ++i;
+      out.append(text.substr(start, i + 1 - start));
     } else if (const auto special = kSpecial.find(text[i]); special != std::string_view::npos) {
       out.append(1, '\\').append(1, kLetters[special]);
     } else {

@@ -1,4 +1,4 @@
-#include "registry/text.hpp"
+#include "fingerprint/text.hpp"
 
 #include <algorithm>
 #include <array>
