@@ -2,8 +2,8 @@
 
 #include <utility>
 
+#include "fingerprint/text.hpp"
 #include "registry/hash.hpp"
-#include "registry/text.hpp"
 
 namespace kvroute {
 
@@ -37,6 +37,15 @@ bool KnowledgeIndex::put(KnowledgeItem item) {
   slot.present = true;
   size_ += is_new ? 1 : 0;
   return is_new;
+}
+
+std::uint16_t KnowledgeIndex::origin_for(std::string_view fingerprint) {
+  std::string key = printable(ascii_lower(trim(fingerprint)), 128);
+  if (key.empty()) return 0;
+  if (origins_.size() >= UINT16_MAX - 1 && !origin_numbers_.contains(key)) key = "one of too many fingerprints";
+  const auto [entry, is_new] = origin_numbers_.try_emplace(key, origins_.size() + 1);
+  if (is_new) origins_.emplace_back(key);
+  return entry->second;
 }
 
 const KnowledgeItem* KnowledgeIndex::find(KnowledgeKey key) const {

@@ -3,7 +3,10 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <unordered_map>
 #include <vector>
+
+#include "registry/kv_identity.hpp"
 
 namespace kvroute {
 
@@ -29,6 +32,7 @@ struct KnowledgeItem {
   KnowledgeKey key;
   std::uint32_t length = 0;  // Code points.
   std::uint32_t stamp = 0;   // Changes when the KDN's record of the item does.
+  std::uint16_t origin = 0;  // From KnowledgeIndex::origin_for; 0 if its KV was made under the KDN's capabilities.
   bool kv_ready = false;
   bool present = false;  // False in an empty slot.
 };
@@ -40,6 +44,10 @@ class KnowledgeIndex {
   bool put(KnowledgeItem item);
   // Makes room for `count` items.
   void reserve(std::size_t count);
+
+  // Numbers an item's own fingerprint. Past 65,534 different ones, the rest share one that matches no worker.
+  std::uint16_t origin_for(std::string_view fingerprint);
+  const KvIdentity& origin(std::uint16_t number) const { return origins_[number - 1]; }
 
   const KnowledgeItem* find(KnowledgeKey key) const;
   // Starts loading the memory that find(key) will read, so that several look-ups wait for memory together.
@@ -63,6 +71,8 @@ class KnowledgeIndex {
 
   std::vector<KnowledgeItem> slots_;  // Linear probing, at most two thirds full.
   std::size_t size_ = 0;
+  std::vector<KvIdentity> origins_;
+  std::unordered_map<std::string, std::uint16_t> origin_numbers_;
 };
 
 }  // namespace kvroute

@@ -59,6 +59,8 @@ struct WorkerSpec {
   std::string api_key;
   std::map<std::string, std::string, std::less<>> labels;
   Links links;
+  KvIdentity identity;
+  std::uint16_t control_port = 0;  // Where it is asked to load KV; 0 if it cannot be.
 };
 
 struct WorkerLoad {
@@ -77,6 +79,14 @@ struct Worker {
   std::vector<Model> models;  // Empty while unknown.
   WorkerLoad reported;
   std::uint32_t booked = 0;
+  bool contradicted = false;       // Its heartbeat names another fingerprint than its spec has.
+  std::uint32_t silent_loads = 0;  // Calls to load KV that got no answer, in a row.
+  Time loads_paused_until;
+
+  const KvIdentity& identity() const { return contradicted ? KvIdentity::contradicted() : spec->identity; }
+  bool loads_kv(Time now) const {
+    return spec->kind == WorkerKind::proxy || (spec->control_port != 0 && now >= loads_paused_until);
+  }
 
   std::uint32_t inflight() const {
     return static_cast<std::uint32_t>(std::clamp<std::int64_t>(reported.inflight, booked, INT32_MAX));
@@ -89,6 +99,7 @@ struct Worker {
 struct KdnSpec {
   std::string id;
   Url url;
+  KvIdentity identity;
 };
 
 struct KdnLoad {
@@ -109,8 +120,18 @@ struct Kdn {
   Time expires_at = kNever;
   KdnLoad reported;
   std::shared_ptr<const KnowledgeIndex> index = std::make_shared<KnowledgeIndex>();  // The last good one.
-  bool stale = true;      // Its last refresh failed, or none has ended yet.
-  bool reachable = true;  // False once a call hung or found nobody, until one works.
+  bool stale = true;                // Its last refresh failed, or none has ended yet.
+  bool reachable = true;            // False while it does not answer calls for text.
+  std::uint32_t text_failures = 0;  // In a row.
+  bool contradicted = false;
+
+  const KvIdentity& identity() const { return contradicted ? KvIdentity::contradicted() : spec->identity; }
+  // Under what one of its items' KV was made. An item's hash stands for capabilities only if they are the KDN's own.
+  const KvIdentity& origin_of(const KnowledgeItem& item) const {
+    if (item.origin == 0) return identity();
+    const KvIdentity& own = index->origin(item.origin);
+    return own.fingerprint() == spec->identity.fingerprint() ? spec->identity : own;
+  }
 };
 
 using WorkerHandle = Handle<Worker>;

@@ -52,6 +52,7 @@ void add_commands(CLI::App& app, Options& options, int& status) {
       *app.add_subcommand("fleet", "Serve simulated workers and KDNs, and print a router config for them");
   fleet.add_option("--workers", options.fleet.workers, "How many")->check(CLI::Range(1, 4096));
   fleet.add_option("--cache-tokens", options.fleet.cache_tokens, "Each worker's prefix cache");
+  fleet.add_option("--incompatible-workers", options.fleet.incompatible_workers, "How many have another KV dtype");
   fleet.callback([&] { status = run_fleet(options); });
 
   CLI::App& live = *app.add_subcommand("replay", "Play a workload against a live OpenAI-compatible address");

@@ -4,26 +4,35 @@
 
 #include <nlohmann/json.hpp>
 
+#include "bench/model/capabilities.hpp"
+
 namespace kvroute::bench {
 
 Fleet::Fleet(const FleetSettings& settings, const Workload& workload) {
   io::Loop& loop = *thread_.loops().front();
   Json config = {{"workers", Json::array()}, {"kdns", Json::array()}};
   for (std::size_t i = 0; i < settings.workers; ++i) {
-    const std::string url = serve(workers_.emplace_back(loop, settings.costs, settings.cache_tokens));
-    config["workers"].push_back({{"id", fmt::format("worker-{}", i)}, {"url", url}});
+    const Url url =
+        serve(workers_.emplace_back(loop, settings.costs, settings.cache_tokens, workload, settings.bandwidth_mbps));
+    config["workers"].push_back(
+        {{"id", fmt::format("worker-{}", i)},
+         {"url", url.text()},
+         {"control_port", url.port},
+         {"capabilities", parse_json(simulated_capabilities(i + settings.incompatible_workers >= settings.workers))}});
   }
   for (std::size_t i = 0; i < kKdnCount && !workload.documents.empty(); ++i) {
-    config["kdns"].push_back({{"id", fmt::format("kdn-{}", i)}, {"url", serve(kdns_.emplace_back(workload, i))}});
+    config["kdns"].push_back({{"id", fmt::format("kdn-{}", i)},
+                              {"url", serve(kdns_.emplace_back(workload, i)).text()},
+                              {"capabilities", parse_json(simulated_capabilities(false))}});
   }
   config_ = to_text(config);
   thread_.start("fleet");
 }
 
-std::string Fleet::serve(http::Service& service) {
+Url Fleet::serve(http::Service& service) {
   http::Server& server = servers_.emplace_back(thread_.loops(), Url{"127.0.0.1", 0}, service);
   server.start();
-  return server.address().text();
+  return server.address();
 }
 
 }  // namespace kvroute::bench

@@ -12,6 +12,8 @@ struct FleetSettings {
   std::size_t workers = 8;
   std::size_t cache_tokens = 400'000;
   Costs costs;
+  double bandwidth_mbps = 100'000;       // From a KDN.
+  std::size_t incompatible_workers = 0;  // The last ones, whose KV has another dtype.
 };
 
 // Simulated workers, and KDNs if the workload has documents, on free loopback ports for as long as this lives.
@@ -24,7 +26,7 @@ class Fleet {
   const std::string& router_config() const { return config_; }
 
  private:
-  std::string serve(http::Service& service);
+  Url serve(http::Service& service);
 
   io::LoopThreads thread_{1};
   std::deque<WorkerService> workers_;

@@ -8,7 +8,7 @@
 #include "engine/http/client.hpp"
 #include "engine/io/threads.hpp"
 #include "fingerprint/json.hpp"
-#include "registry/text.hpp"
+#include "fingerprint/text.hpp"
 
 namespace kvroute::bench {
 namespace {

@@ -61,17 +61,40 @@ struct WorkerService::Progress {
   bool abandoned = false;
 };
 
-WorkerService::WorkerService(io::Loop& loop, Costs costs, std::size_t cache_tokens)
-    : loop_(loop), cache_(cache_tokens / kBlockTokens), model_(costs, cache_) {}
+WorkerService::WorkerService(io::Loop& loop, Costs costs, std::size_t cache_tokens, const Workload& workload,
+                             double bandwidth_mbps)
+    : loop_(loop),
+      workload_(workload),
+      bandwidth_mbps_(bandwidth_mbps),
+      cache_(cache_tokens / kBlockTokens),
+      model_(costs, cache_) {}
 
 io::Task<> WorkerService::handle(http::Exchange& exchange) {
   const std::string_view path = exchange.head.path();
   if (path == "/v1/chat/completions" || path == "/v1/completions") return complete(exchange, path != "/v1/completions");
+  if (path == "/v1/kv/inject_ready") return load_kv(exchange);
   if (path == "/v1/models") {
     return exchange.reply(
         {200, fmt::format(R"({{"object":"list","data":[{{"id":"{}","object":"model"}}]}})", kSimulatedModel)});
   }
   return exchange.reply(path == "/health" ? http::Response{200, "{}"} : refusal(404, "no such route"));
+}
+
+// Puts the documents' blocks in the cache, after the time that those it lacks take to arrive.
+io::Task<> WorkerService::load_kv(http::Exchange& exchange) {
+  const Json body = try_parse_json(exchange.body);
+  std::string context;
+  for (const Json& id : member(body, "knowledge_ids")) {
+    for (std::uint32_t document = 0; document < workload_.documents.size(); ++document) {
+      if (id == document_id(document)) context.append(document_text(workload_, document)).append("\n");
+    }
+  }
+  const std::vector<std::uint64_t> blocks = blocks_of_text(context);
+  const auto tokens = static_cast<double>((blocks.size() - cache_.match(blocks)) * kBlockTokens);
+  co_await loop_.sleep_until(io::now() + from_seconds(tokens * kKvBitsPerToken / (bandwidth_mbps_ * 1e6)));
+  cache_.use(blocks);
+  http::Response done{200, R"({"ok":true})"};
+  co_await exchange.reply(std::move(done));
 }
 
 io::Task<> WorkerService::complete(http::Exchange& exchange, bool chat) {

@@ -4,6 +4,7 @@
 
 #include "bench/live/simulated_service.hpp"
 #include "bench/model/worker_model.hpp"
+#include "bench/workload/workload.hpp"
 
 namespace kvroute::bench {
 
@@ -12,7 +13,8 @@ inline constexpr std::string_view kSimulatedModel = "simulated";
 // An OpenAI-compatible server that runs a WorkerModel on the real clock.
 class WorkerService final : public SimulatedService {
  public:
-  WorkerService(io::Loop& loop, Costs costs, std::size_t cache_tokens);
+  // It loads KV for the documents of `workload`, over a link of `bandwidth_mbps`.
+  WorkerService(io::Loop& loop, Costs costs, std::size_t cache_tokens, const Workload& workload, double bandwidth_mbps);
   io::Task<> handle(http::Exchange& exchange) override;
 
  private:
@@ -22,8 +24,11 @@ class WorkerService final : public SimulatedService {
   io::Task<> complete(http::Exchange& exchange, bool chat);
   io::Task<> stream(http::Exchange& exchange, const Ask& ask, Progress& progress);
   io::Task<> run_steps();
+  io::Task<> load_kv(http::Exchange& exchange);
 
   io::Loop& loop_;
+  const Workload& workload_;
+  double bandwidth_mbps_;
   BlockCache cache_;
   WorkerModel model_;
   std::unordered_map<std::uint64_t, std::shared_ptr<Progress>> jobs_;

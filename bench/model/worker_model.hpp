@@ -27,6 +27,8 @@ struct Costs {
   }
 };
 
+inline constexpr double kKvBitsPerToken = 128 * 1024 * 8;
+
 struct Job {
   std::uint64_t id = 0;
   std::uint32_t input_tokens = 0;

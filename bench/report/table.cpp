@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include "registry/text.hpp"
+#include "fingerprint/text.hpp"
 
 namespace kvroute::bench {
 

@@ -7,7 +7,7 @@
 #include "bench/workload/random.hpp"
 #include "engine/base/input_error.hpp"
 #include "engine/base/suggest.hpp"
-#include "registry/text.hpp"
+#include "fingerprint/text.hpp"
 
 namespace kvroute::bench {
 namespace {

@@ -6,7 +6,7 @@
 #include <array>
 #include <atomic>
 
-#include "registry/text.hpp"
+#include "fingerprint/text.hpp"
 
 namespace kvroute::log {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "registry/text.hpp"
+#include "fingerprint/text.hpp"
 
 namespace kvroute {
 namespace {

@@ -9,6 +9,16 @@ int serve(const Flags& flags);
 int check_config(const Flags& flags);
 int list_plugins(const Flags& flags);
 
+struct CapabilityFlags {
+  std::string file, other_file;
+  std::string probe_url, api_key_env;
+  bool canonical = false;
+  bool json = false;
+};
+
+int print_fingerprint(const CapabilityFlags& flags);
+int print_compatibility(const CapabilityFlags& flags);
+
 // Loads the config's strategy with its parameters, and drops it again. Throws InputError, naming the file.
 void check_strategy(const Config& config);
 

@@ -36,6 +36,23 @@ void add_config(CLI::App& app, Flags& flags, int& status) {
   check.callback([&] { status = check_config(flags); });
 }
 
+void add_capability_commands(CLI::App& app, CapabilityFlags& flags, int& status) {
+  CLI::App& print = *app.add_subcommand("fingerprint", "Print a capability file's fingerprint, or draft such a file");
+  CLI::Option* file = print.add_option("FILE", flags.file, "JSON or YAML, or - for standard input");
+  print.add_flag("--canonical", flags.canonical, "Print the bytes that are hashed")->needs(file);
+  CLI::Option* probe =
+      print.add_option("--probe", flags.probe_url, "Draft a file from a live vLLM, SGLang or llama.cpp server");
+  probe->type_name("URL")->excludes(file);
+  print.add_option("--api-key-env", flags.api_key_env, "The environment variable with that server's key")->needs(probe);
+  print.callback([&] { status = print_fingerprint(flags); });
+
+  CLI::App& compat = *app.add_subcommand("compat", "Compare two capability files; exits 0 only if they are compatible");
+  compat.add_option("LEFT", flags.file, "A capability file")->required();
+  compat.add_option("RIGHT", flags.other_file, "Another")->required();
+  compat.add_flag("--json", flags.json, "Print JSON in place of a table");
+  compat.callback([&] { status = print_compatibility(flags); });
+}
+
 void add_plugin(CLI::App& app, Flags& flags, int& status) {
   CLI::App& list = *app.add_subcommand("plugin", "Work with strategies")
                         ->require_subcommand(1)
@@ -50,11 +67,13 @@ void add_plugin(CLI::App& app, Flags& flags, int& status) {
 int main(int argc, char** argv) {
   using namespace kvroute;
   Flags flags;
+  CapabilityFlags capability_flags;
   return run_program("kvroute", "Routes each LLM request to where its KV cache already is.", argc, argv,
                      [&](CLI::App& app, int& status) {
                        app.require_subcommand(1);
                        add_serve(app, flags, status);
                        add_config(app, flags, status);
+                       add_capability_commands(app, capability_flags, status);
                        add_plugin(app, flags, status);
                      });
 }

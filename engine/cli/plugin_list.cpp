@@ -1,7 +1,7 @@
 #include "engine/base/input_error.hpp"
 #include "engine/cli/commands.hpp"
 #include "engine/plugin_host/catalog.hpp"
-#include "registry/text.hpp"
+#include "fingerprint/text.hpp"
 
 namespace kvroute {
 namespace {

@@ -5,8 +5,16 @@
 #include <CLI/CLI.hpp>
 
 #include "engine/base/input_error.hpp"
+#include "fingerprint/text.hpp"
 
 namespace kvroute {
+
+std::string key_from_environment(const std::string& variable) {
+  if (variable.empty()) return "";
+  const char* value = std::getenv(variable.c_str());
+  if (value == nullptr || trim(value).empty()) throw InputError("--api-key-env: that environment variable is not set");
+  return printable(trim(value), 8192);
+}
 
 int run_program(const std::string& name, const std::string& description, int argc, char** argv,
                 const std::function<void(CLI::App& app, int& status)>& define) {

@@ -7,9 +7,10 @@
 
 #include "engine/base/files.hpp"
 #include "engine/base/input_error.hpp"
+#include "engine/base/suggest.hpp"
 #include "engine/config/document.hpp"
 #include "engine/config/sections.hpp"
-#include "registry/text.hpp"
+#include "fingerprint/text.hpp"
 
 namespace kvroute {
 namespace {
@@ -32,6 +33,7 @@ void read_knowledge(const Setting& setting, KnowledgeConfig& knowledge) {
   setting.object([&](Keys& keys) {
     keys["refresh_s"].seconds(knowledge.refresh);
     keys["timeout_s"].seconds(knowledge.timeout);
+    if (keys["inject_timeout_s"].given()) keys["inject_timeout_s"].seconds(knowledge.inject_timeout.emplace());
     keys["page_size"].integer(knowledge.page_size, 1, 1'000'000);
     keys["max_items"].integer(knowledge.max_items, 1, 1'000'000'000);
     keys["cache_bytes"].integer(knowledge.cache_bytes, 0, 1ULL << 40U);
@@ -49,16 +51,50 @@ void read_timeouts(const Setting& setting, Timeouts& timeouts) {
   });
 }
 
+void read_control(const Setting& setting, ConfigReader& reader) {
+  ControlConfig& control = reader.config.control;
+  setting.object([&](Keys& keys) {
+    keys["listen"].listen_address(control.listen);
+    if (keys["token_env"].given()) control.token = reader.secret(keys["token_env"]);
+    for (const Setting& entry : keys["allow_from"].list()) read_network(entry, control.allow_from);
+  });
+}
+
+void read_ignored_path(const Setting& setting, std::string& path) {
+  setting.text(path);
+  path = ascii_lower(path);
+  if (std::ranges::any_of(kComparedPaths, [&](std::string_view compared) { return covers(path, compared); })) return;
+  setting.fail("is not a compared path; " + suggest(path, {kComparedPaths.begin(), kComparedPaths.end()}));
+}
+
+void read_gate(const Setting& setting, GatePolicy& gate) {
+  setting.object([&](Keys& keys) {
+    keys["on_unknown"].either(gate.deny_unknown, "deny", "allow");
+    for (const Setting& entry : keys["ignore"].list()) read_ignored_path(entry, gate.ignore.emplace_back());
+  });
+}
+
+void read_registry(const Setting& setting, ConfigReader& reader) {
+  RegistryConfig& registry = reader.config.registry;
+  setting.object([&](Keys& keys) {
+    keys["ttl_s"].seconds(registry.ttl);
+    keys["keep_expired_s"].seconds(registry.keep_expired);
+    keys["max_expired"].integer(registry.max_expired, 0, kMaxWorkers);
+  });
+}
+
 void read_root(Keys& keys, ConfigReader& reader) {
   Config& config = reader.config;
   keys["listen"].listen_address(config.listen);
-  keys["control"].object([&](Keys& control) { control["listen"].listen_address(config.control.listen); });
+  read_control(keys["control"], reader);
   keys["threads"].integer(config.threads, 1, kMaxThreads);
   read_strategy(keys["strategy"], config.strategy);
   keys["plugin_dirs"].texts(config.plugin_dirs);
   for (std::string& folder : config.plugin_dirs) folder = reader.beside_file(folder);
   read_workers(keys["workers"], reader);
   read_kdns(keys["kdns"], reader);
+  read_gate(keys["gate"], config.gate);
+  read_registry(keys["registry"], reader);
   read_knowledge(keys["knowledge"], config.knowledge);
   keys["health"].object([&](Keys& health) { health["interval_s"].seconds(config.health_interval); });
   read_timeouts(keys["timeouts"], config.timeouts);
@@ -76,18 +112,28 @@ std::string ConfigReader::secret(const Setting& variable) {
   std::string name;
   variable.text(name);
   if (name.empty()) return "";
-  // Never echoed: people paste the key itself here.
+  // People paste the key itself here, so only what looks like a variable's name is echoed.
   if (name.find_first_not_of("ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_") != std::string::npos) {
     variable.fail("must be the name of an environment variable that holds the key, not the key itself");
   }
   const auto found = environment.find(name);
   const std::string value(found == environment.end() ? "" : trim(found->second));
-  if (value != printable(value, value.size())) variable.fail(fmt::format("{} holds a control character", name));
+  if (std::ranges::any_of(name, [](char c) { return c >= 'a' && c <= 'z'; })) name = "that it names";
+  if (value != printable(value, value.size()))
+    variable.fail(fmt::format("the variable {} holds a control character", name));
   if (value.empty()) {
     config.unset_variables.push_back(
         fmt::format("{}: {}: the environment variable {} is not set; export it", config.source, variable.path(), name));
   }
   return value;
+}
+
+void read_network(const Setting& setting, std::vector<Network>& networks) {
+  std::string text;
+  setting.text(text);
+  const std::optional<Network> network = Network::parse(text);
+  if (!network) setting.fail("must be an IP address, or a range such as 10.0.0.0/8");
+  networks.push_back(*network);
 }
 
 void read_log_level(const Setting& setting, log::Level& level) {

@@ -2,7 +2,9 @@
 #pragma once
 
 #include "engine/base/log.hpp"
+#include "engine/config/network.hpp"
 #include "engine/plugin_host/choice.hpp"
+#include "engine/routing/gate.hpp"
 #include "fingerprint/json.hpp"
 #include "registry/nodes.hpp"
 
@@ -12,11 +14,20 @@ inline constexpr std::size_t kMaxThreads = 256;
 
 struct ControlConfig {
   Url listen{"127.0.0.1", 7002};
+  std::optional<std::string> token;
+  std::vector<Network> allow_from;
+};
+
+struct RegistryConfig {
+  Duration ttl = std::chrono::seconds(30);
+  Duration keep_expired = std::chrono::hours(24);
+  std::size_t max_expired = 1024;
 };
 
 struct KnowledgeConfig {
   Duration refresh = std::chrono::seconds(30);
   Duration timeout = std::chrono::seconds(5);
+  std::optional<Duration> inject_timeout;  // `timeout` unless given.
   std::size_t page_size = 50'000;
   std::size_t max_items = 10'000'000;
   std::size_t cache_bytes = 256 << 20;
@@ -40,6 +51,8 @@ struct Config {
   std::vector<std::string> plugin_dirs;
   std::vector<WorkerSpec> workers;
   std::vector<KdnSpec> kdns;
+  GatePolicy gate;
+  RegistryConfig registry;
   KnowledgeConfig knowledge;
   Duration health_interval = std::chrono::seconds(2);
   Timeouts timeouts;

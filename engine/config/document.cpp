@@ -8,7 +8,7 @@
 
 #include "engine/base/files.hpp"
 #include "engine/base/input_error.hpp"
-#include "registry/text.hpp"
+#include "fingerprint/text.hpp"
 
 namespace kvroute {
 namespace {

@@ -1,8 +1,10 @@
 // The workers and KDNs of a config.
 #include <set>
 
+#include "engine/base/input_error.hpp"
+#include "engine/config/capability_file.hpp"
 #include "engine/config/sections.hpp"
-#include "registry/text.hpp"
+#include "fingerprint/text.hpp"
 
 namespace kvroute {
 namespace {
@@ -33,6 +35,19 @@ void read_nodes(const Setting& setting, std::size_t limit, std::vector<Spec>& sp
   }
 }
 
+// Inline, or the path of a file.
+CapabilitiesPtr read_capabilities(const Setting& setting, const ConfigReader& reader) {
+  if (!setting.given()) return nullptr;
+  if (!setting.is_text()) return checked_capabilities(setting.json(), setting.path());
+  std::string path;
+  setting.text(path);
+  try {
+    return read_capability_file(reader.beside_file(path));
+  } catch (const InputError& error) {
+    setting.fail(error.what());
+  }
+}
+
 void read_links(const Setting& setting, Links& links) {
   for (const auto& entry : setting.map()) {
     Link& link = links[entry.first];
@@ -52,11 +67,15 @@ void read_workers(const Setting& setting, ConfigReader& reader) {
     worker.api_key = reader.secret(keys["api_key_env"]);
     for (const auto& [name, value] : keys["labels"].map()) value.text(worker.labels[name]);
     read_links(keys["kdn_links"], worker.links);
+    worker.identity = KvIdentity(read_capabilities(keys["capabilities"], reader));
+    keys["control_port"].integer(worker.control_port, 1, UINT16_MAX);
   });
 }
 
 void read_kdns(const Setting& setting, ConfigReader& reader) {
-  read_nodes(setting, kMaxKdns, reader.config.kdns, [](Keys&, KdnSpec&) {});
+  read_nodes(setting, kMaxKdns, reader.config.kdns, [&](Keys& keys, KdnSpec& kdn) {
+    kdn.identity = KvIdentity(read_capabilities(keys["capabilities"], reader));
+  });
 }
 
 }  // namespace kvroute

@@ -2,8 +2,9 @@
 
 #include <nlohmann/json.hpp>
 
+#include "engine/base/input_error.hpp"
 #include "engine/config/sections.hpp"
-#include "registry/text.hpp"
+#include "fingerprint/text.hpp"
 
 namespace kvroute {
 namespace {
@@ -63,6 +64,16 @@ Config resolve_config(const Flags& flags, const Environment& environment) {
   for (const std::string& url : flags.workers) {
     const Json value = url;
     add_worker(Setting(value, "--worker"), config);
+  }
+  if (config.listen == config.control.listen && config.listen.port != 0) {
+    throw InputError(
+        fmt::format("listen and control.listen are both {}; give each its own port", config.listen.authority()));
+  }
+  if (!is_loopback_host(config.control.listen.host) && !config.control.token && config.control.allow_from.empty()) {
+    throw InputError(
+        fmt::format("the control port {} is not on loopback, and whoever can register there receives prompts; "
+                    "set control.token_env or control.allow_from",
+                    config.control.listen.authority()));
   }
   return config;
 }

@@ -18,6 +18,7 @@ struct ConfigReader {
 
 void read_workers(const Setting& setting, ConfigReader& reader);
 void read_kdns(const Setting& setting, ConfigReader& reader);
+void read_network(const Setting& setting, std::vector<Network>& networks);
 void read_log_level(const Setting& setting, log::Level& level);
 
 // The id of a node that was given none.

@@ -1,5 +1,7 @@
 #include "engine/control_plane/control_plane.hpp"
 
+#include "engine/control_plane/access.hpp"
+
 namespace kvroute {
 
 http::Response json_response(const Json& body, unsigned status) { return {status, to_text(body)}; }
@@ -9,16 +11,22 @@ http::Response detail_response(unsigned status, std::string_view message) {
 }
 
 void ControlPlane::add(std::string_view method, std::string_view path, Handler handler) {
-  routes_.push_back({method, path, std::move(handler)});
+  routes_.push_back({method, std::string(path), std::move(handler)});
 }
 
 io::Task<> ControlPlane::handle(http::Exchange& exchange) {
-  http::Response response = co_await dispatch(exchange);
+  http::Response response;
+  try {
+    response = co_await dispatch(exchange);
+  } catch (Answer& answer) {
+    response = std::move(answer.response);
+  }
   co_await exchange.reply(std::move(response));
 }
 
 io::Task<http::Response> ControlPlane::dispatch(http::Exchange& exchange) {
   const http::Head& head = exchange.head;
+  if (std::optional<http::Response> refused = check_access(rules_, head, exchange.peer)) co_return *std::move(refused);
   const std::string_view method = head.method == "HEAD" ? std::string_view("GET") : head.method;
   std::string allowed;
   for (const Route& route : routes_) {

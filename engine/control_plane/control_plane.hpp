@@ -2,6 +2,7 @@
 
 #include <functional>
 
+#include "engine/config/config.hpp"
 #include "engine/http/server.hpp"
 #include "fingerprint/json.hpp"
 
@@ -11,10 +12,17 @@ http::Response json_response(const Json& body, unsigned status = 200);
 // An error in CacheRoute's shape: {"detail": message}.
 http::Response detail_response(unsigned status, std::string_view message);
 
+// Thrown by a route to answer at once.
+struct Answer {
+  http::Response response;
+};
+
 // The control port: a table of routes, served by one loop. Each group of routes adds itself.
 class ControlPlane final : public http::Service {
  public:
   using Handler = std::function<http::Response(const http::Exchange&)>;
+
+  explicit ControlPlane(ControlConfig rules) : rules_(std::move(rules)) {}
 
   void add(std::string_view method, std::string_view path, Handler handler);
 
@@ -29,12 +37,13 @@ class ControlPlane final : public http::Service {
 
   struct Route {
     std::string_view method;
-    std::string_view path;
+    std::string path;
     Handler handler;
   };
 
   io::Task<http::Response> dispatch(http::Exchange& exchange);
 
+  ControlConfig rules_;
   std::vector<Route> routes_;
 };
 

@@ -8,6 +8,8 @@ namespace {
 
 constexpr std::size_t kSampleSize = 10;
 
+Json fingerprint_of(const KvIdentity& identity) { return identity.known() ? Json(identity.fingerprint()) : Json(); }
+
 Json describe(const Worker& worker, Time now) {
   constexpr std::array kKinds = {"configured", "instance", "proxy"};
   const WorkerSpec& spec = *worker.spec;
@@ -19,7 +21,7 @@ Json describe(const Worker& worker, Time now) {
           {"healthy", worker.healthy && now <= worker.expires_at},
           {"inflight", worker.inflight()},
           {"capacity", worker.capacity()},
-          {"capability_fingerprint", nullptr},
+          {"capability_fingerprint", fingerprint_of(spec.identity)},
           {"models", std::move(models)},
           {"labels", spec.labels}};
 }
@@ -29,7 +31,8 @@ Json describe(const Kdn& kdn, Time now) {
           {"url", kdn.spec->url.text()},
           {"healthy", kdn.reachable && now <= kdn.expires_at},
           {"items", kdn.index->size()},
-          {"stale", kdn.stale}};
+          {"stale", kdn.stale},
+          {"capability_fingerprint", fingerprint_of(kdn.spec->identity)}};
 }
 
 // Copies the nodes under the lock, and describes them outside it.
@@ -70,7 +73,14 @@ http::Response strategy_state(SharedRouter& shared) {
 
 }  // namespace
 
-void add_status_routes(ControlPlane& plane, SharedRouter& router) {
+void add_status_routes(ControlPlane& plane, SharedRouter& router, const Counters& counters) {
+  plane.add("GET", "/v1/stats", [&](const http::Exchange&) {
+    const GateCounts gate = router.with([](const Router& core, Time) { return core.gate_counts(); });
+    return json_response(
+        {{"gate",
+          {{"compatible", gate.compatible}, {"allowed_unknown", gate.allowed_unknown}, {"denied", gate.denied}}},
+         {"kv_loads", {{"total", counters.kv_loads.load()}, {"failed", counters.kv_loads_failed.load()}}}});
+  });
   plane.add("GET", "/healthz", [](const http::Exchange&) { return json_response({{"ok", true}}); });
   plane.add("GET", "/readyz", [&router](const http::Exchange&) {
     const bool ready = router.with([](const Router& core, Time now) { return core.ready(now); });

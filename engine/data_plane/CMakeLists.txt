@@ -1,4 +1,3 @@
 kvroute_module(data_plane
-  SOURCES api_error.cpp data_plane.cpp forwarding.cpp relay.cpp request_json.cpp rewrite.cpp scan.cpp
-  PUBLIC kvr_knowledge
-  PRIVATE simdjson::simdjson)
+  SOURCES data_plane.cpp forwarding.cpp relay.cpp
+  PUBLIC kvr_knowledge kvr_request)

@@ -1,14 +1,12 @@
 #include "engine/data_plane/data_plane.hpp"
 
 #include "engine/base/random_hex.hpp"
-#include "registry/text.hpp"
+#include "fingerprint/text.hpp"
 
 namespace kvroute {
 namespace {
 
 constexpr std::size_t kMaxRequestIdBytes = 256;
-// Scanning a larger body takes over half a millisecond, which the loop's other streams would feel.
-constexpr std::size_t kScanInPlaceBytes = 1 << 20;
 
 std::optional<Endpoint> endpoint_at(std::string_view path) {
   if (path == "/v1/chat/completions") return Endpoint::chat;
@@ -23,8 +21,7 @@ std::string request_id(const http::Head& head) {
 
 }  // namespace
 
-DataPlane::DataPlane(const DataServices& services, const std::vector<io::Loop*>& loops, io::WorkPool& pool)
-    : services_(services), pool_(pool) {
+DataPlane::DataPlane(const DataServices& services, const std::vector<io::Loop*>& loops) : services_(services) {
   for (io::Loop* loop : loops) clients_.emplace_back(*loop, services.config.timeouts.connect);
 }
 
@@ -61,11 +58,9 @@ io::Task<std::variant<Scan, ApiError>> DataPlane::scan(http::Exchange& exchange,
   }
   std::string& body = exchange.body;
   body.erase(0, body.size() - without_bom(body).size());
-  if (body.size() <= kScanInPlaceBytes) co_return scan_body(body, endpoint);
-
   std::variant<Scan, ApiError> scanned;
   const std::function<void()> work = [&] { scanned = scan_body(body, endpoint); };
-  co_await pool_.run(exchange.loop, work);
+  co_await services_.pool.run_if_large(body.size(), exchange.loop, work);
   co_return scanned;
 }
 

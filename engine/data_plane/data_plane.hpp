@@ -3,14 +3,13 @@
 #include <deque>
 
 #include "engine/data_plane/forwarding.hpp"
-#include "engine/io/threads.hpp"
 
 namespace kvroute {
 
 // The data port: the routes that clients call.
 class DataPlane final : public http::Service {
  public:
-  DataPlane(const DataServices& services, const std::vector<io::Loop*>& loops, io::WorkPool& pool);
+  DataPlane(const DataServices& services, const std::vector<io::Loop*>& loops);
 
   io::Task<> handle(http::Exchange& exchange) override;
   http::Response refusal(unsigned status, std::string_view message) const override;
@@ -23,7 +22,7 @@ class DataPlane final : public http::Service {
   http::Response models();
 
   DataServices services_;
-  io::WorkPool& pool_;
+
   std::deque<http::Client> clients_;  // One per loop.
 };
 

@@ -1,7 +1,7 @@
 #include "engine/data_plane/forwarding.hpp"
 
 #include "engine/data_plane/relay.hpp"
-#include "engine/data_plane/rewrite.hpp"
+#include "engine/request/rewrite.hpp"
 
 namespace kvroute {
 namespace {
@@ -29,9 +29,7 @@ Forwarding::Forwarding(const DataServices& services, http::Client& client, http:
       endpoint_(endpoint),
       scan_(std::move(scan)),
       request_id_(std::move(request_id)) {
-  scan_.request.header = [&headers = exchange.head.headers](std::string_view name) {
-    return http::is_credential(name) ? std::nullopt : headers.find(name);
-  };
+  show_headers(scan_.request, exchange.head.headers);
   http::add_header(response_headers_, "x-request-id", request_id_);
 }
 
@@ -89,33 +87,38 @@ io::Task<Forwarding::Attempt> Forwarding::attempt(Placement& placement) {
 
 io::Task<std::optional<ApiError>> Forwarding::prepare(Placement& placement) {
   if (scan_.router_members.empty()) co_return std::nullopt;
-  const std::size_t max_bytes = 2 * services_.config.max_body_bytes;
-  const ApiError too_large{413, "too_large", fmt::format("With its knowledge the body is over {} bytes.", max_bytes),
-                           "knowledge_ids"};
-
-  std::string context;
-  if (!scan_.request.knowledge.empty()) {
-    if (!scan_.prompt_is_text) {
-      co_return ApiError{400, "invalid_prompt",
-                         "Knowledge goes in front of text: send 'messages' to the chat route, or a text 'prompt' to "
-                         "the completions route.",
-                         "knowledge_ids"};
-    }
-    const KnowledgeTexts texts =
-        co_await services_.texts.fetch(client_, scan_.request, std::move(placement.knowledge), exchange_.cancel);
-    if (texts.plan.kdn) {
-      http::add_header(response_headers_, "x-kvroute-kdn", texts.plan.kdn->id);
-      http::add_header(response_headers_, "x-kvroute-reuse", "text");
-    }
-    if (texts.missing() != 0) {
-      http::add_header(response_headers_, "x-kvroute-missing", std::to_string(texts.missing()));
-      if (services_.config.knowledge.missing_is_error) co_return missing_knowledge(texts);
-    }
-    if (texts.bytes() > max_bytes) co_return too_large;
-    context = texts.context();
+  const Request& request = scan_.request;
+  if (!request.knowledge.empty() && !scan_.prompt_is_text) {
+    co_return ApiError{400, "invalid_prompt",
+                       "Knowledge goes in front of text: send 'messages' to the chat route, or a text 'prompt' to the "
+                       "completions route.",
+                       "knowledge_ids"};
   }
-  new_body_ = rewrite_body(exchange_.body, scan_, endpoint_, context, max_bytes);
-  co_return new_body_ ? std::nullopt : std::optional(too_large);
+  KnowledgeTexts texts;
+  if (!request.knowledge.empty())
+    texts = co_await services_.texts.fetch(client_, request, placement.knowledge, exchange_.cancel);
+
+  std::optional<ApiError> problem;
+  const std::size_t max_bytes = 2 * services_.config.max_body_bytes;
+  const std::function<void()> rewrite = [&] {
+    new_body_ = texts.bytes() > max_bytes ? std::nullopt
+                                          : rewrite_body(exchange_.body, scan_, endpoint_, texts.context(), max_bytes);
+    if (!new_body_)
+      problem = {413, "too_large", fmt::format("With its knowledge the body is over {} bytes.", max_bytes),
+                 "knowledge_ids"};
+  };
+  if (texts.missing() != 0 && services_.config.knowledge.missing_is_error) problem = missing_knowledge(texts);
+  if (!problem) co_await services_.pool.run_if_large(exchange_.body.size() + texts.bytes(), exchange_.loop, rewrite);
+
+  bool loaded = false;
+  if (!problem && placement.load_kv && texts.reuses())
+    loaded = co_await services_.kv.load(client_, request, placement, exchange_.cancel);
+  if (texts.plan.kdn) {
+    http::add_header(response_headers_, "x-kvroute-kdn", texts.plan.kdn->id);
+    http::add_header(response_headers_, "x-kvroute-reuse", loaded ? "kv" : "text");
+  }
+  if (texts.missing() != 0) http::add_header(response_headers_, "x-kvroute-missing", std::to_string(texts.missing()));
+  co_return problem;
 }
 
 std::string Forwarding::upstream_headers(const WorkerSpec& worker) const {

@@ -1,8 +1,9 @@
 #pragma once
 
-#include "engine/data_plane/scan.hpp"
 #include "engine/http/server.hpp"
+#include "engine/knowledge/kv_loader.hpp"
 #include "engine/knowledge/text_source.hpp"
+#include "engine/request/scan.hpp"
 
 namespace kvroute {
 
@@ -11,6 +12,8 @@ struct DataServices {
   const Config& config;
   SharedRouter& router;
   TextSource& texts;
+  KvLoader& kv;
+  io::WorkPool& pool;
 };
 
 // The way of one scanned request: decide and book, prepare the body, call the worker, relay its reply.

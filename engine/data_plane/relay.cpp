@@ -1,6 +1,6 @@
 #include "engine/data_plane/relay.hpp"
 
-#include "registry/text.hpp"
+#include "fingerprint/text.hpp"
 
 namespace kvroute {
 namespace {

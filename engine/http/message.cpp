@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <boost/beast/http/status.hpp>
 
-#include "registry/text.hpp"
+#include "fingerprint/text.hpp"
 
 namespace kvroute::http {
 

@@ -5,7 +5,7 @@
 #include <array>
 
 #include "engine/base/log.hpp"
-#include "registry/text.hpp"
+#include "fingerprint/text.hpp"
 
 namespace kvroute::http {
 namespace {

@@ -60,11 +60,8 @@ void WorkPool::Job::await_suspend(std::coroutine_handle<> waiter) {
 
 void WorkPool::serve(Priority priority) {
   pthread_setname_np(pthread_self(), priority == Priority::normal ? "kvr-work" : "kvr-background");
-  if (priority == Priority::background) {
-    // Gives way at once to any other thread that wakes, which a nice value would not.
-    const sched_param none{};
-    pthread_setschedparam(pthread_self(), SCHED_IDLE, &none);
-  }
+  // On Linux this is the thread's own. It gives way to requests, and still gets a tenth of a busy core.
+  if (priority == Priority::background) setpriority(PRIO_PROCESS, 0, std::min(getpriority(PRIO_PROCESS, 0) + 10, 19));
   for (;;) {
     std::unique_lock lock(mutex_);
     wake_.wait(lock, [this] { return closing_ || !jobs_.empty(); });

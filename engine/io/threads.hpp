@@ -36,8 +36,12 @@ class WorkPool {
 
   class [[nodiscard]] Job {
    public:
-    Job(WorkPool& pool, Loop& loop, const std::function<void()>& work) : pool_(pool), loop_(loop), work_(work) {}
-    static bool await_ready() { return false; }
+    Job(WorkPool& pool, Loop& loop, const std::function<void()>& work, bool in_place)
+        : pool_(pool), loop_(loop), work_(work), in_place_(in_place) {}
+    bool await_ready() const {
+      if (in_place_) work_();
+      return in_place_;
+    }
     void await_suspend(std::coroutine_handle<> waiter);
     void await_resume() const {
       if (error_) std::rethrow_exception(error_);
@@ -48,6 +52,7 @@ class WorkPool {
     WorkPool& pool_;
     Loop& loop_;
     const std::function<void()>& work_;
+    bool in_place_;
     std::coroutine_handle<> waiter_;
     std::exception_ptr error_;
   };
@@ -56,7 +61,11 @@ class WorkPool {
   ~WorkPool();
 
   // Runs `work` on the pool, and goes on in `loop`, with its exception if it threw.
-  Job run(Loop& loop, const std::function<void()>& work) { return {*this, loop, work}; }
+  Job run(Loop& loop, const std::function<void()>& work) { return {*this, loop, work, false}; }
+  // The same, but work on up to 1 MiB is done in place: it takes under a millisecond, which other tasks can bear.
+  Job run_if_large(std::size_t bytes, Loop& loop, const std::function<void()>& work) {
+    return {*this, loop, work, bytes <= 1 << 20};
+  }
 
  private:
   void serve(Priority priority);

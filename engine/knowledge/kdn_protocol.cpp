@@ -6,8 +6,8 @@
 #include <optional>
 
 #include "fingerprint/json.hpp"
+#include "fingerprint/text.hpp"
 #include "registry/hash.hpp"
-#include "registry/text.hpp"
 
 namespace kvroute {
 namespace {
@@ -22,6 +22,8 @@ struct Items {
   Items(dom::parser& parser, const std::string& body) {
     if (parser.parse(body).get(root) != simdjson::SUCCESS) throw KdnError("sent a reply that is not whole JSON");
     if (root["items"].get(list) != simdjson::SUCCESS) throw KdnError("sent a reply without a list of items");
+    if (bool ok = true; root["ok"].get(ok) == simdjson::SUCCESS && !ok)
+      throw KdnError("sent a reply that says it is not ok");
   }
 };
 
@@ -44,12 +46,16 @@ bool read_snapshot_item(dom::element entry, const std::function<void(const Snaps
   dom::object fields;
   if (entry.get(fields) != simdjson::SUCCESS) return false;
   std::string_view raw_id;
+  std::string_view fingerprint;
   std::optional<double> length = 0;
   std::optional<double> kv_ready = 0;
   std::uint64_t stamp = 0;
   for (const auto [key, value] : fields) {
     if (key == "kid") {
       raw_id = text_in(value);
+    } else if (key == "capability_fingerprint") {
+      // One that cannot be read must not pass for one that is absent.
+      fingerprint = value.is_string() || value.is_null() ? text_in(value) : "unreadable";
     } else if (key == "length") {
       length = number_in(value);
     } else if (key == "kv_ready") {
@@ -63,7 +69,7 @@ bool read_snapshot_item(dom::element entry, const std::function<void(const Snaps
   if (id.text.empty()) return false;
   KnowledgeItem item{.key = id.key, .length = static_cast<std::uint32_t>(*length), .kv_ready = *kv_ready == 1};
   item.stamp = static_cast<std::uint32_t>(mix(mix(stamp, item.length), item.kv_ready ? 1 : 0));
-  take({id, item});
+  take({id, item, fingerprint});
   return true;
 }
 
@@ -76,9 +82,20 @@ std::string json_list(std::span<const Text> texts) {
 
 }  // namespace
 
+io::Task<http::Fetched> call_kdn(http::Client& client, const Url& kdn, std::string_view route, std::string body,
+                                 Duration timeout, io::Cancel& cancel, std::size_t max_reply_bytes) {
+  const http::Call call{.url = &kdn,
+                        .target = route,
+                        .headers = http::kJsonContentType,
+                        .body = body,
+                        .deadline = io::now() + timeout,
+                        .cancel = &cancel};
+  co_return co_await client.fetch(call, max_reply_bytes);
+}
+
 std::string snapshot_request(std::size_t limit, std::size_t offset) {
-  return fmt::format(R"({{"need_fields":["kid","length","kv_ready","embed_dim","kv_updated_at","kv_dumped_keys"],)"
-                     R"("limit":{},"offset":{}}})",
+  return fmt::format(R"({{"need_fields":["kid","length","kv_ready","embed_dim","kv_updated_at","kv_dumped_keys",)"
+                     R"("capability_fingerprint"],"limit":{},"offset":{}}})",
                      limit, offset);
 }
 

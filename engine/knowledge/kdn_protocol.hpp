@@ -5,6 +5,7 @@
 #include <span>
 #include <stdexcept>
 
+#include "engine/http/client.hpp"
 #include "registry/knowledge_index.hpp"
 
 namespace kvroute {
@@ -17,11 +18,16 @@ class KdnError : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+// Posts `body` to one of a KDN's routes.
+io::Task<http::Fetched> call_kdn(http::Client& client, const Url& kdn, std::string_view route, std::string body,
+                                 Duration timeout, io::Cancel& cancel, std::size_t max_reply_bytes = 512 << 20);
+
 std::string snapshot_request(std::size_t limit, std::size_t offset);
 
 struct SnapshotItem {
   const KnowledgeId& id;
   KnowledgeItem item;
+  std::string_view fingerprint;  // Under which its KV was made, if it says.
 };
 
 struct SnapshotPage {

@@ -1,16 +1,19 @@
 #include "engine/knowledge/refresher.hpp"
 
+#include <array>
+
 #include "engine/knowledge/kdn_protocol.hpp"
 
 namespace kvroute {
 namespace {
 
-constexpr std::size_t kMaxPageBytes = 512 << 20;
 constexpr std::size_t kMaxPages = 100'000;
-// A page up to this size is read in less time than a trip to another thread takes.
+// An index of one page up to this size is built in less time than a trip to another thread takes.
 constexpr std::size_t kSmallPageBytes = 128 << 10;
 // A KDN that was down, or not yet up, is tried again after this, then twice as long, up to the interval.
 constexpr Duration kFirstRetry = std::chrono::milliseconds(500);
+// How often to look whether requests have given up on a KDN.
+constexpr Duration kTick = std::chrono::milliseconds(250);
 
 }  // namespace
 
@@ -20,70 +23,65 @@ struct Refresher::Draft {
   std::size_t offset = 0;
   std::size_t skipped = 0;
   bool complete = false;
-  bool reachable = true;
+  bool silent = false;
 };
 
-Refresher::Refresher(SharedRouter& router, http::Client& client, io::WorkPool& pool, KnowledgeConfig config)
-    : router_(router), client_(client), pool_(pool), config_(std::move(config)) {}
-
-void Refresher::watch(KdnHandle handle) {
-  ++untried_;
-  client_.loop().spawn(keep_fresh(handle));
+void Refresher::watch(KdnHandle handle, bool again) {
+  if (Tasks::Shared task = tasks_.add(client_.loop(), handle, again))
+    client_.loop().spawn(keep_fresh(handle, std::move(task)));
 }
 
-io::Task<> Refresher::keep_fresh(KdnHandle handle) {
-  std::string last_error;
-  Duration retry = kFirstRetry;
-  for (bool first = true, running = true; running; first = false) {
-    std::optional<Kdn> kdn;
-    router_.update(handle, [&](const Kdn& current) { kdn = current; });
-    if (!kdn) co_return;
-
-    const std::string error = co_await refresh(*kdn);
-    if (first) --untried_;
-    if (client_.loop().stopping()) co_return;
-    if (error != last_error && !error.empty()) {
-      log::warn("KDN {} {}; keeping its last index of {} items", kdn->spec->id, error, kdn->index->size());
+io::Task<> Refresher::keep_fresh(KdnHandle handle, Tasks::Shared task) {
+  for (bool asked = true; !task->cancel.requested() && !client_.loop().stopping();) {
+    std::optional<Kdn> kdn;  // A copy, which also frees the old index here and not under the lock.
+    router_.update(handle, [&](const Kdn& current) {
+      if (io::now() <= current.expires_at) kdn = current;
+    });
+    if (kdn && (asked || io::now() >= task->due)) {
+      co_await refresh(*kdn, *task);
+    } else if (kdn && !kdn->reachable) {
+      co_await check_text_route(*kdn, task->cancel);
     }
-    last_error = error;
-    kdn.reset();  // Frees the old index here, not under the lock.
-    running = co_await client_.loop().sleep_until(io::now() +
-                                                  (error.empty() ? config_.refresh : std::min(retry, config_.refresh)));
-    retry = error.empty() ? kFirstRetry : std::min(2 * retry, config_.refresh);
+    task->tried = true;
+    const Time next = kdn ? std::min(task->due, io::now() + kTick) : io::now() + kTick;
+    kdn.reset();
+    asked = co_await task->wake.wait(next);
   }
 }
 
-io::Task<std::string> Refresher::refresh(const Kdn& kdn) {
+io::Task<> Refresher::refresh(const Kdn& kdn, Tasks::Task& task) {
   Draft draft{.expected = kdn.index->size()};
   std::string error;
   try {
-    co_await download(kdn, draft);
+    co_await download(kdn, draft, task.cancel);
   } catch (const std::exception& failure) {
     error = failure.what();
   }
+  if (task.cancel.requested() || client_.loop().stopping()) co_return;
   router_.update(kdn.handle, [&](Kdn& current) {
     current.stale = !error.empty();
-    current.reachable = draft.reachable;
     if (error.empty()) current.index = draft.index;
   });
-  if (error.empty() && (kdn.stale || draft.index->size() != kdn.index->size())) {
+  if (!error.empty() && error != task.error) {
+    log::warn("KDN {} {}; keeping its last index of {} items", kdn.spec->id, error, kdn.index->size());
+  } else if (error.empty() && (kdn.stale || draft.index->size() != kdn.index->size())) {
     log::info("KDN {} has {} items{}", kdn.spec->id, draft.index->size(),
               draft.skipped == 0 ? "" : fmt::format("; skipped {} without a usable id or length", draft.skipped));
   }
-  co_return error;
+  if (draft.silent || !kdn.reachable) co_await check_text_route(kdn, task.cancel);
+
+  task.retry = std::min(task.error.empty() ? kFirstRetry : 2 * task.retry, config_.refresh);
+  task.error = error;
+  task.due = io::now() + (error.empty() ? config_.refresh : task.retry);
 }
 
-io::Task<> Refresher::download(const Kdn& kdn, Draft& draft) {
+io::Task<> Refresher::download(const Kdn& kdn, Draft& draft, io::Cancel& cancel) {
   for (std::size_t pages = 0; !draft.complete; ++pages) {
     if (pages == kMaxPages) throw KdnError(fmt::format("sent more than {} pages", kMaxPages));
-    const std::string body = snapshot_request(config_.page_size, draft.offset);
-    const http::Call call{.url = &kdn.spec->url,
-                          .target = kSnapshotRoute,
-                          .headers = http::kJsonContentType,
-                          .body = body,
-                          .deadline = io::now() + config_.timeout};
-    const http::Fetched page = co_await client_.fetch(call, kMaxPageBytes);
-    draft.reachable = !page.silent();
+    const http::Fetched page =
+        co_await call_kdn(client_, kdn.spec->url, kSnapshotRoute, snapshot_request(config_.page_size, draft.offset),
+                          config_.timeout, cancel);
+    draft.silent = page.silent();
     if (!page.ok()) throw KdnError(page.problem());
 
     const std::function<void()> add = [&] { add_page(page.body, draft); };
@@ -100,16 +98,27 @@ void Refresher::add_page(const std::string& body, Draft& draft) const {
   KnowledgeIndex& index = *draft.index;
   if (body.size() > kSmallPageBytes) index.reserve(draft.expected);
   const std::size_t before = index.size();
-  const SnapshotPage page =
-      read_snapshot_page(body, config_.page_size, [&](const SnapshotItem& entry) { index.put(entry.item); });
+  const SnapshotPage page = read_snapshot_page(body, config_.page_size, [&](const SnapshotItem& entry) {
+    KnowledgeItem item = entry.item;
+    if (!entry.fingerprint.empty()) item.origin = index.origin_for(entry.fingerprint);
+    index.put(item);
+  });
   draft.offset += page.count;
   draft.skipped += page.skipped;
   draft.complete = page.last;
-  if (draft.offset > config_.max_items) {
+  if (draft.offset > config_.max_items)
     throw KdnError(fmt::format("has more than knowledge.max_items ({}) items", config_.max_items));
-  }
   if (!page.last && index.size() == before && page.skipped < page.count)
     throw KdnError("repeats its pages without end");
+}
+
+// Asks for no text at all, so that no request has to find out whether the KDN answers.
+io::Task<> Refresher::check_text_route(const Kdn& kdn, io::Cancel& cancel) {
+  static constexpr std::array<std::string_view, 1> kFields = {"length"};
+  const std::string body = text_request({}, kFields);
+  const http::Fetched reply = co_await call_kdn(client_, kdn.spec->url, kTextRoute, body, config_.timeout, cancel);
+  router_.update(kdn.handle,
+                 [&](Kdn& current) { current.reachable = reply.fault == io::Fault::none && reply.status < 500; });
 }
 
 }  // namespace kvroute

@@ -1,10 +1,9 @@
 #pragma once
 
-#include <map>
-
 #include "engine/config/config.hpp"
 #include "engine/http/client.hpp"
 #include "engine/io/threads.hpp"
+#include "engine/runtime/node_tasks.hpp"
 #include "engine/runtime/shared_router.hpp"
 
 namespace kvroute {
@@ -13,26 +12,35 @@ namespace kvroute {
 // its last good index, marked stale. For the loop of `client` alone.
 class Refresher {
  public:
-  Refresher(SharedRouter& router, http::Client& client, io::WorkPool& pool, KnowledgeConfig config);
+  Refresher(SharedRouter& router, http::Client& client, io::WorkPool& pool, const KnowledgeConfig& config)
+      : router_(router), client_(client), pool_(pool), config_(config) {}
 
-  // Refreshes now, and then at every interval until the KDN leaves the registry.
-  void watch(KdnHandle handle);
+  // Refreshes now and then at every interval. A KDN that is watched already is refreshed now only if `again`.
+  void watch(KdnHandle handle, bool again = false);
+  void forget(KdnHandle handle) { tasks_.forget(handle); }
   // Whether each watched KDN has been tried once.
-  bool settled() const { return untried_ == 0; }
+  bool settled() const { return tasks_.all_tried(); }
 
  private:
+  struct State {
+    std::string error;  // Of the last refresh.
+    Time due;
+    Duration retry{};
+  };
+  using Tasks = NodeTasks<Kdn, State>;
   struct Draft;
 
-  io::Task<> keep_fresh(KdnHandle handle);
-  io::Task<std::string> refresh(const Kdn& kdn);
-  io::Task<> download(const Kdn& kdn, Draft& draft);
+  io::Task<> keep_fresh(KdnHandle handle, Tasks::Shared task);
+  io::Task<> refresh(const Kdn& kdn, Tasks::Task& task);
+  io::Task<> download(const Kdn& kdn, Draft& draft, io::Cancel& cancel);
   void add_page(const std::string& body, Draft& draft) const;
+  io::Task<> check_text_route(const Kdn& kdn, io::Cancel& cancel);
 
   SharedRouter& router_;
   http::Client& client_;
   io::WorkPool& pool_;
-  KnowledgeConfig config_;
-  std::size_t untried_ = 0;
+  const KnowledgeConfig& config_;
+  Tasks tasks_;
 };
 
 }  // namespace kvroute

@@ -9,6 +9,7 @@ namespace {
 
 // Ids are opaque, so a text can change while its record in the index does not.
 constexpr Duration kTrustedFor = std::chrono::minutes(5);
+constexpr std::uint32_t kFailuresBeforeDown = 3;
 constexpr std::array<std::string_view, 3> kFields = {"content", "length", "kv_ready"};
 
 }  // namespace
@@ -23,25 +24,40 @@ std::size_t KnowledgeTexts::bytes() const {
   return total;
 }
 
+bool KnowledgeTexts::reuses() const {
+  for (std::size_t i = 0; i < items.size(); ++i) {
+    if (items[i].text && plan.reusable[i]) return true;
+  }
+  return false;
+}
+
 std::string KnowledgeTexts::context() const {
   std::string out;
   out.reserve(bytes());
-  for (const bool ready : {true, false}) {
-    for (const Item& item : items) {
-      if (item.text && !item.text->empty() && item.kv_ready == ready)
-        out.append(out.empty() ? "" : "\n").append(*item.text);
+  for (int group = 0; group < 3; ++group) {
+    for (std::size_t i = 0; i < items.size(); ++i) {
+      if (!items[i].text || items[i].text->empty() || group != (plan.reusable[i] ? 0 : (items[i].kv_ready ? 1 : 2)))
+        continue;
+      out.append(out.empty() ? "" : "\n").append(*items[i].text);
     }
   }
   return out;
 }
 
-TextSource::TextSource(SharedRouter& router, const KnowledgeConfig& config, std::size_t max_reply_bytes)
-    : router_(router), timeout_(config.timeout), max_reply_bytes_(max_reply_bytes), cache_(config.cache_bytes) {}
+TextSource::TextSource(SharedRouter& router, io::WorkPool& pool, const KnowledgeConfig& config,
+                       std::size_t max_reply_bytes)
+    : router_(router),
+      pool_(pool),
+      timeout_(config.timeout),
+      max_reply_bytes_(max_reply_bytes),
+      cache_(config.cache_bytes) {}
 
 io::Task<KnowledgeTexts> TextSource::fetch(http::Client& client, const Request& request, KnowledgePlan plan,
                                            io::Cancel& cancel) {
   KnowledgeTexts texts = co_await fetch_from(client, request, std::move(plan), cancel);
-  if (texts.failure.empty() || texts.missing() == 0 || cancel.requested()) co_return texts;
+  const auto unindexed = static_cast<std::size_t>(std::ranges::count(texts.plan.items, false, &KnowledgeItem::present));
+  if (!texts.plan.kdn || texts.missing() <= (texts.failure.empty() ? unindexed : 0) || cancel.requested())
+    co_return texts;
 
   KnowledgePlan other =
       router_.with([&](Router& router, Time now) { return router.other_kdn(request, texts.plan.handle, now); });
@@ -56,26 +72,28 @@ io::Task<KnowledgeTexts> TextSource::fetch_from(http::Client& client, const Requ
   if (!texts.plan.kdn) co_return texts;
   const std::vector<std::string> wanted = fill_from_cache(request, texts);
   if (wanted.empty()) co_return texts;
+  if (!texts.plan.reachable) {
+    texts.failure = fmt::format("KDN {} is not answering", texts.plan.kdn->id);
+    co_return texts;
+  }
 
-  const std::string body = text_request(wanted, kFields);
-  const http::Call call{.url = &texts.plan.kdn->url,
-                        .target = kTextRoute,
-                        .headers = http::kJsonContentType,
-                        .body = body,
-                        .deadline = io::now() + timeout_,
-                        .cancel = &cancel};
-  const http::Fetched reply = co_await client.fetch(call, max_reply_bytes_);
+  const http::Fetched reply = co_await call_kdn(client, texts.plan.kdn->url, kTextRoute, text_request(wanted, kFields),
+                                                timeout_, cancel, max_reply_bytes_);
   if (reply.fault == io::Fault::cancelled) co_return texts;
   try {
     if (!reply.ok()) throw KdnError(reply.problem());
-    fill_from_reply(reply.body, request, texts);
+    const std::function<void()> fill = [&] { fill_from_reply(reply.body, request, texts); };
+    co_await pool_.run_if_large(reply.body.size(), client.loop(), fill);
   } catch (const KdnError& error) {
     texts.failure = fmt::format("KDN {} {}", texts.plan.kdn->id, error.what());
     log::warn("cannot fetch knowledge text: {}", texts.failure);
   }
-  if (reply.silent() || !texts.plan.answering) {
-    router_.update(texts.plan.handle, [&](Kdn& kdn) { kdn.reachable = !reply.silent(); });
-  }
+  // A refusal or an oversized reply is this request's doing.
+  const bool kdn_at_fault = !texts.failure.empty() && reply.status / 100 != 4 && reply.fault != io::Fault::too_large;
+  router_.update(texts.plan.handle, [&](Kdn& kdn) {
+    kdn.text_failures = kdn_at_fault ? kdn.text_failures + 1 : 0;
+    if (reply.silent() || kdn.text_failures >= kFailuresBeforeDown) kdn.reachable = false;
+  });
   co_return texts;
 }
 

@@ -2,6 +2,7 @@
 
 #include "engine/config/config.hpp"
 #include "engine/http/client.hpp"
+#include "engine/io/threads.hpp"
 #include "engine/knowledge/text_cache.hpp"
 #include "engine/runtime/shared_router.hpp"
 
@@ -20,16 +21,20 @@ struct KnowledgeTexts {
 
   std::size_t missing() const;
   std::size_t bytes() const;
-  // The texts joined by line feeds, KV-ready ones first. Stored KV matches only this exact layout.
+  // Whether any text is here whose KV the gate has allowed.
+  bool reuses() const;
+  // The texts joined by line feeds, KV-ready ones first, and of those the ones that the worker may reuse.
+  // Stored KV matches only this exact layout.
   std::string context() const;
 };
 
 // Gets knowledge text through a cache that all threads share.
 class TextSource {
  public:
-  TextSource(SharedRouter& router, const KnowledgeConfig& config, std::size_t max_reply_bytes);
+  TextSource(SharedRouter& router, io::WorkPool& pool, const KnowledgeConfig& config, std::size_t max_reply_bytes);
 
-  // From the planned KDN, or from the next best if that one fails.
+  // From the planned KDN, or from the next best if that one fails or has lost a text. A KDN that has stopped
+  // answering is not called, so it delays no more requests; the refresher finds out when it is back.
   io::Task<KnowledgeTexts> fetch(http::Client& client, const Request& request, KnowledgePlan plan, io::Cancel& cancel);
 
  private:
@@ -39,6 +44,7 @@ class TextSource {
   void fill_from_reply(const std::string& body, const Request& request, KnowledgeTexts& texts);
 
   SharedRouter& router_;
+  io::WorkPool& pool_;
   Duration timeout_;
   std::size_t max_reply_bytes_;
   TextCache cache_;

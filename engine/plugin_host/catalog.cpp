@@ -7,7 +7,7 @@
 
 #include "engine/base/input_error.hpp"
 #include "engine/base/suggest.hpp"
-#include "registry/text.hpp"
+#include "fingerprint/text.hpp"
 
 namespace kvroute {
 

@@ -2,8 +2,8 @@
 
 #include "engine/base/input_error.hpp"
 #include "engine/plugin_host/parameters.hpp"
+#include "fingerprint/text.hpp"
 #include "registry/hash.hpp"
-#include "registry/text.hpp"
 
 namespace kvroute {
 namespace {
@@ -86,6 +86,13 @@ std::optional<kvr_decision> Strategy::select(const kvr_candidates& candidates, k
     return std::nullopt;
   }
   return is_valid(decision, candidates) ? std::optional(decision) : std::nullopt;
+}
+
+std::optional<kvr_decision> Strategy::rehearse(const kvr_candidates& candidates, kvr_context* context, Time now) {
+  const std::uint64_t draws = draws_;
+  const std::optional<kvr_decision> decision = select(candidates, context, now);
+  draws_ = draws;
+  return decision;
 }
 
 void Strategy::placed(const kvr_candidates& candidates, kvr_context* context, const kvr_placement& placement,

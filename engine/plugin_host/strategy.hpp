@@ -31,6 +31,8 @@ class Strategy {
 
   // Nothing if the plugin failed, or its answer is not one that the host can act on.
   std::optional<kvr_decision> select(const kvr_candidates& candidates, kvr_context* context, Time now);
+  // The same, but it uses up no randomness.
+  std::optional<kvr_decision> rehearse(const kvr_candidates& candidates, kvr_context* context, Time now);
   void placed(const kvr_candidates& candidates, kvr_context* context, const kvr_placement& placement, Time now);
   void first_token(const kvr_progress& progress, Time now);
   void done(const kvr_progress& progress, Time now);

@@ -1,3 +1,3 @@
 kvroute_module(probes
-  SOURCES prober.cpp
+  SOURCES capability_probe.cpp models.cpp prober.cpp prometheus.cpp
   PUBLIC kvr_http kvr_runtime)

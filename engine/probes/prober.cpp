@@ -2,7 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "fingerprint/json.hpp"
+#include "engine/probes/models.hpp"
 
 namespace kvroute {
 namespace {
@@ -14,61 +14,52 @@ constexpr std::size_t kMaxReplyBytes = 16 << 20;
 // A busy engine may be slow to answer once or twice. One that refuses connections, or says 503, is down at once.
 constexpr unsigned kMissesBeforeDown = 3;
 
-std::vector<Model> read_models(const std::string& body) {
-  std::vector<Model> models;
-  const Json reply = try_parse_json(body);
-  const Json& cards = member(reply, "data");
-  if (!cards.is_array()) return models;
-  for (const Json& card : cards) {
-    const Json& id = member(card, "id");
-    const Json& parent = member(card, "parent");
-    if (!id.is_string()) continue;
-    models.push_back({id.get<std::string>(), parent.is_string() ? parent.get<std::string>() : "", to_text(card)});
-  }
-  return models;
-}
-
 }  // namespace
 
-void Prober::watch(WorkerHandle handle) {
-  ++untried_;
-  client_.loop().spawn(keep_probing(handle));
+void Prober::watch(WorkerHandle handle, bool again) {
+  if (Tasks::Shared task = tasks_.add(client_.loop(), handle, again))
+    client_.loop().spawn(keep_probing(handle, std::move(task)));
 }
 
-io::Task<http::Fetched> Prober::get(const WorkerSpec& worker, std::string_view route) {
+io::Task<http::Fetched> Prober::get(const WorkerSpec& worker, std::string_view route, io::Cancel& cancel) {
   std::string headers;
   if (!worker.api_key.empty()) http::add_header(headers, "Authorization", "Bearer " + worker.api_key);
-  const http::Call call{
-      .url = &worker.url, .method = "GET", .target = route, .headers = headers, .deadline = io::now() + kProbeTimeout};
+  const http::Call call{.url = &worker.url,
+                        .method = "GET",
+                        .target = route,
+                        .headers = headers,
+                        .deadline = io::now() + kProbeTimeout,
+                        .cancel = &cancel};
   co_return co_await client_.fetch(call, kMaxReplyBytes);
 }
 
-io::Task<> Prober::keep_probing(WorkerHandle handle) {
-  unsigned misses = 0;
-  for (bool first = true, running = true; running; first = false) {
+io::Task<> Prober::keep_probing(WorkerHandle handle, Tasks::Shared task) {
+  while (!task->cancel.requested() && !client_.loop().stopping()) {
     std::shared_ptr<const WorkerSpec> spec;
-    router_.update(handle, [&](const Worker& worker) { spec = worker.spec; });
-    if (!spec) co_return;
-
-    const http::Fetched reply = co_await get(*spec, "/v1/models");
-    if (client_.loop().stopping()) co_return;
-    std::vector<Model> models = reply.ok() && spec->models.empty() ? read_models(reply.body) : std::vector<Model>();
-    if (!models.empty()) {
-      router_.update(handle, [&](Worker& worker) {
-        if (worker.spec->url == spec->url) worker.models.swap(models);
-      });
-    }
-    // A node that registered itself has no health route, and is judged by its heartbeats.
-    if (spec->kind == WorkerKind::configured) note_health(handle, *spec, reply, misses);
-    if (first) --untried_;
-    running = co_await client_.loop().sleep_until(io::now() +
-                                                  (misses == 0 ? interval_ : std::min(interval_, kIntervalWhileDown)));
+    router_.update(handle,
+                   [&](const Worker& worker) { spec = io::now() <= worker.expires_at ? worker.spec : nullptr; });
+    if (spec) co_await probe(handle, *spec, *task);
+    task->tried = true;
+    co_await task->wake.wait(io::now() + (task->misses == 0 ? interval_ : std::min(interval_, kIntervalWhileDown)));
   }
+}
+
+io::Task<> Prober::probe(WorkerHandle handle, const WorkerSpec& spec, Tasks::Task& task) {
+  const http::Fetched reply = co_await get(spec, "/v1/models", task.cancel);
+  if (reply.fault == io::Fault::cancelled) co_return;
+  if (reply.ok() && spec.models.empty()) {
+    std::vector<Model> models = read_models(try_parse_json(reply.body));
+    router_.update(handle, [&](Worker& worker) {
+      if (!models.empty() && worker.spec->url == spec.url) worker.models.swap(models);
+    });
+  }
+  // A node that registered itself has no health route, and is judged by its heartbeats.
+  if (spec.kind == WorkerKind::configured) note_health(handle, spec, reply, task.misses);
 }
 
 void Prober::note_health(WorkerHandle handle, const WorkerSpec& spec, const http::Fetched& reply, unsigned& misses) {
   const bool down = reply.fault == io::Fault::unreachable || (reply.status >= 502 && reply.status <= 504);
-  misses = down || reply.fault != io::Fault::none ? misses + 1 : 0;
+  misses = down || reply.fault != io::Fault::none || reply.status == 500 ? misses + 1 : 0;
   if (misses != 0 && misses < kMissesBeforeDown && !down) return;
   const bool healthy = misses == 0;
   bool changed = false;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "engine/http/client.hpp"
+#include "engine/runtime/node_tasks.hpp"
 #include "engine/runtime/shared_router.hpp"
 
 namespace kvroute {
@@ -12,20 +13,27 @@ class Prober {
   Prober(SharedRouter& router, http::Client& client, Duration interval)
       : router_(router), client_(client), interval_(interval) {}
 
-  // Probes now, and then until the worker leaves the registry.
-  void watch(WorkerHandle handle);
+  // Probes now and then at every interval. A worker that is watched already is probed now only if `again`.
+  void watch(WorkerHandle handle, bool again = false);
+  void forget(WorkerHandle handle) { tasks_.forget(handle); }
   // Whether each watched worker has been tried once.
-  bool settled() const { return untried_ == 0; }
+  bool settled() const { return tasks_.all_tried(); }
 
  private:
-  io::Task<> keep_probing(WorkerHandle handle);
-  io::Task<http::Fetched> get(const WorkerSpec& worker, std::string_view route);
+  struct State {
+    unsigned misses = 0;
+  };
+  using Tasks = NodeTasks<Worker, State>;
+
+  io::Task<> keep_probing(WorkerHandle handle, Tasks::Shared task);
+  io::Task<> probe(WorkerHandle handle, const WorkerSpec& spec, Tasks::Task& task);
+  io::Task<http::Fetched> get(const WorkerSpec& worker, std::string_view route, io::Cancel& cancel);
   void note_health(WorkerHandle handle, const WorkerSpec& spec, const http::Fetched& reply, unsigned& misses);
 
   SharedRouter& router_;
   http::Client& client_;
   Duration interval_;
-  std::size_t untried_ = 0;
+  Tasks tasks_;
 };
 
 }  // namespace kvroute

@@ -1,9 +1,9 @@
-#include "engine/data_plane/api_error.hpp"
+#include "engine/request/api_error.hpp"
 
 #include <fmt/core.h>
 
 #include "fingerprint/json.hpp"
-#include "registry/text.hpp"
+#include "fingerprint/text.hpp"
 
 namespace kvroute {
 

@@ -1,12 +1,8 @@
-#include "engine/data_plane/request_json.hpp"
+#include "engine/request/request_json.hpp"
 
 #include <fmt/core.h>
 
 #include <charconv>
-#include <cmath>
-#include <nlohmann/json.hpp>
-
-#include "fingerprint/json.hpp"
 
 namespace kvroute {
 namespace {
@@ -19,6 +15,13 @@ unsigned escaped_unit(std::string_view text) {
   unsigned unit = 0;
   if (text.size() < 6 || !text.starts_with("\\u")) return 0;
   return std::from_chars(text.data() + 2, text.data() + 6, unit, 16).ptr == text.data() + 6 ? unit : 0;
+}
+
+bool is_too_large(std::string_view number) {
+  if (number.find_first_not_of("0123456789") == std::string_view::npos) return number.size() > 18 && number[0] != '0';
+  double value = 0;
+  const auto [end, error] = std::from_chars(number.begin(), number.end(), value);
+  return error == std::errc::result_out_of_range && end == number.end();
 }
 
 // simdjson refuses two things that are valid JSON and that clients send: half of a surrogate pair, where a string was
@@ -39,9 +42,7 @@ std::string tamed(std::string body) {
       in_string = !in_string;
     } else if (!in_string && body[i] >= '0' && body[i] <= '9') {
       const std::string_view number = rest.substr(0, rest.find_first_not_of("0123456789.eE+-"));
-      const Json value =
-          number.size() > 18 || number.find_first_of("eE") != std::string_view::npos ? try_parse_json(number) : Json();
-      if (!value.is_null() && !value.is_discarded() && (!value.is_number_float() || std::isinf(value.get<double>()))) {
+      if (is_too_large(number)) {
         body.replace(i, number.size(), std::string("1e99").append(number.size() - 4, ' '));
       }
       i += number.size() - 1;

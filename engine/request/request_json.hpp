@@ -5,7 +5,7 @@
 
 #include <optional>
 
-#include "engine/data_plane/api_error.hpp"
+#include "engine/request/api_error.hpp"
 
 namespace kvroute {
 

@@ -1,5 +1,5 @@
 // The body is known to be valid JSON, so finding where a value ends takes no checks.
-#include "engine/data_plane/rewrite.hpp"
+#include "engine/request/rewrite.hpp"
 
 #include <utility>
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "engine/data_plane/scan.hpp"
+#include "engine/request/scan.hpp"
 
 namespace kvroute {
 

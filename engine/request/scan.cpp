@@ -1,9 +1,9 @@
-#include "engine/data_plane/scan.hpp"
+#include "engine/request/scan.hpp"
 
 #include <fmt/core.h>
 
-#include "engine/data_plane/request_json.hpp"
-#include "registry/text.hpp"
+#include "engine/request/request_json.hpp"
+#include "fingerprint/text.hpp"
 
 namespace kvroute {
 namespace {
@@ -59,7 +59,7 @@ Problem read_router_member(std::string_view key, dom::element value, Scan& scan)
   if (key == "knowledge_ids") return read_knowledge_ids(value, scan.request.knowledge);
   if (key == "RAG") return read_flag(value, "RAG", scan.wants_retrieval);
   if (value.is_array() || value.is_object()) return wrong_type("Injection_type", R"("kvcache" or "text")");
-  scan.wants_kv = !http::is_one_of(trim(text_of(value)), {"text", "prompt"});
+  scan.request.wants_kv = !http::is_one_of(trim(text_of(value)), {"text", "prompt"});
   return std::nullopt;
 }
 
@@ -100,6 +100,12 @@ std::variant<Scan, ApiError> scan_body(const std::string& body, Endpoint endpoin
     if (Problem problem = read_member(key, value, position++, endpoint, scan)) return *std::move(problem);
   }
   return scan;
+}
+
+void show_headers(Request& request, const http::Headers& headers) {
+  request.header = [&headers](std::string_view name) {
+    return http::is_credential(name) ? std::nullopt : headers.find(name);
+  };
 }
 
 }  // namespace kvroute

@@ -2,7 +2,7 @@
 
 #include <variant>
 
-#include "engine/data_plane/api_error.hpp"
+#include "engine/request/api_error.hpp"
 
 namespace kvroute {
 
@@ -12,7 +12,6 @@ enum class Endpoint { chat, completions };
 struct Scan {
   Request request;
   bool wants_retrieval = false;  // RAG
-  bool wants_kv = true;          // Injection_type
 
   // Top-level members, by their position in the body.
   std::vector<std::uint32_t> router_members;   // Ours; no OpenAI-compatible worker may see them.
@@ -21,5 +20,7 @@ struct Scan {
 };
 
 std::variant<Scan, ApiError> scan_body(const std::string& body, Endpoint endpoint);
+// Lets strategies read `headers`, credentials apart. They must outlive the request.
+void show_headers(Request& request, const http::Headers& headers);
 
 }  // namespace kvroute

@@ -57,6 +57,7 @@ kvr_host Context::queries() {
 
 ModelMatch Context::load(const Request& request, const Registry& registry, std::uint64_t placements, Time now) {
   request_ = &request;
+  now_ = now;
   const ModelMatch match = registry.candidates(request.model, request.failed_workers, now, workers_);
   knowledge_.load(request.knowledge, registry.kdns().all(), now);
   build_views(placements);
@@ -73,6 +74,7 @@ void Context::build_views(std::uint64_t placements) {
                              .inflight = worker->inflight(),
                              .node = node_view(*worker),
                              .capacity = worker->capacity(),
+                             .loads_kv = worker->loads_kv(now_) ? 1U : 0U,
                              .qps_1m = worker->reported.qps_1m,
                              .gpu_util = worker->reported.gpu_util});
   }
@@ -101,7 +103,8 @@ const kvr_request* Context::request_view() {
                    .attempt = static_cast<std::uint32_t>(request_->failed_workers.size()),
                    .max_tokens = request_->max_tokens,
                    .model = name.base.empty() ? kvr_str{} : str(name.base),
-                   .adapter = str(name.adapter)};
+                   .adapter = str(name.adapter),
+                   .wants_kv = request_->wants_kv ? 1U : 0U};
   return &request_view_;
 }
 
@@ -111,15 +114,47 @@ const kvr_pairs* Context::pairs(std::uint32_t kdn) {
   if (pairs.view.struct_size != 0) return &pairs.view;
   pairs.bandwidth_mbps.clear();
   pairs.latency_ms.clear();
-  for (const Worker* worker : workers_) {
-    const Link link = link_between(*knowledge_.kdns()[kdn], *worker);
+  pairs.verdict.clear();
+  pairs.kv_length.clear();
+  Pairing pairing;
+  for (std::uint32_t i = 0; i < workers_.size(); ++i) {
+    // Most fleets have one or two fingerprints.
+    if (i == 0 || workers_[i]->identity().key() != workers_[i - 1]->identity().key()) pairing = pair(kdn, i);
+    pairs.verdict.push_back(static_cast<std::uint8_t>(pairing.ruling->verdict));
+    pairs.kv_length.push_back(pairing.kv_length);
+    const Link link = link_between(*knowledge_.kdns()[kdn], *workers_[i]);
     pairs.bandwidth_mbps.push_back(link.bandwidth_mbps);
     pairs.latency_ms.push_back(link.latency_ms);
   }
   pairs.view = {.struct_size = sizeof pairs.view,
                 .bandwidth_mbps = pairs.bandwidth_mbps.data(),
-                .latency_ms = pairs.latency_ms.data()};
+                .latency_ms = pairs.latency_ms.data(),
+                .verdict = pairs.verdict.data(),
+                .kv_length = pairs.kv_length.data()};
   return &pairs.view;
+}
+
+Context::Pairing Context::pair(std::uint32_t kdn, std::uint32_t worker, KnowledgePlan* plan) {
+  const Kdn& store = *knowledge_.kdns()[kdn];
+  const Gate::Side reader{workers_[worker]->identity(), workers_[worker]->spec->id};
+  const std::span items = knowledge_.items(kdn);
+  Pairing pairing;
+  for (std::size_t i = 0; i < items.size(); ++i) {
+    if (items[i] == nullptr || !items[i]->kv_ready) continue;
+    const auto& ruling = gate_.rule({store.origin_of(*items[i]), store.spec->id}, reader, true);
+    if (pairing.ruling == nullptr || ruling->verdict > pairing.ruling->verdict)
+      pairing.ruling = (worst_ruling_ = ruling).get();
+    if (ruling->allowed) pairing.kv_length += items[i]->length;
+    if (plan != nullptr) plan->reusable[i] = ruling->allowed;
+  }
+  const bool has_kv = pairing.ruling != nullptr;
+  if (!has_kv) pairing.ruling = gate_.rule({store.identity(), store.spec->id}, reader, false).get();
+  if (plan != nullptr) {
+    plan->denied = has_kv && !pairing.ruling->allowed;
+    plan->kdn_identity = store.identity().key();
+    plan->worker_identity = reader.identity.key();
+  }
+  return pairing;
 }
 
 std::uint32_t Context::least_inflight() const {
@@ -127,10 +162,11 @@ std::uint32_t Context::least_inflight() const {
                 [&](std::uint32_t i) { return worker_views_[i].inflight; });
 }
 
-std::uint32_t Context::best_kdn() {
+std::uint32_t Context::best_kdn(std::uint32_t worker) {
   const kvr_coverage& coverage = knowledge_.coverage();
   return lowest(candidates_.kdn_count, candidates_.placements, [&](std::uint32_t k) {
-    return std::tuple(coverage.missing[k], -static_cast<std::int64_t>(coverage.kv_length[k]), kdn_views_[k].overloaded);
+    const std::uint64_t usable = coverage.kv_length[k] == 0 ? 0 : pair(k, worker).kv_length;
+    return std::tuple(coverage.missing[k], -static_cast<std::int64_t>(usable), kdn_views_[k].overloaded);
   });
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "engine/routing/gate.hpp"
 #include "engine/routing/knowledge_view.hpp"
 #include "registry/registry.hpp"
 
@@ -17,6 +18,14 @@ kvr_node node_view(const Node& node) {
 // Reused from one decision to the next, so that a decision allocates nothing here.
 class Context : public kvr_context {
  public:
+  // What the gate says of one KDN and one worker, for this request.
+  struct Pairing {
+    const Ruling* ruling = nullptr;  // The worst; it lasts until the next pairing.
+    std::uint64_t kv_length = 0;     // What may be reused.
+  };
+
+  explicit Context(Gate& gate) : gate_(gate) {}
+
   // The question half of the host's table.
   static kvr_host queries();
 
@@ -27,21 +36,30 @@ class Context : public kvr_context {
   const std::vector<Worker*>& workers() const { return workers_; }
   const KnowledgeView& knowledge() const { return knowledge_; }
 
-  // The host's own choices: the fewest in flight; the best text coverage, then the most KV. Ties take turns.
+  // The host's own choices: the fewest in flight; the best text coverage, then the most KV that the worker can use.
+  // Ties take turns.
   std::uint32_t least_inflight() const;
-  std::uint32_t best_kdn();
+  std::uint32_t best_kdn(std::uint32_t worker);
+
+  // From the host's own records, never from anything that a plugin could have written to. Marks `plan`, if given.
+  Pairing pair(std::uint32_t kdn, std::uint32_t worker, KnowledgePlan* plan = nullptr);
 
  private:
   struct Pairs {
     kvr_pairs view{};  // Its struct_size is 0 until it is asked for.
     std::vector<double> bandwidth_mbps, latency_ms;
+    std::vector<std::uint8_t> verdict;
+    std::vector<std::uint64_t> kv_length;
   };
 
   void build_views(std::uint64_t placements);
   const kvr_request* request_view();
   const kvr_pairs* pairs(std::uint32_t kdn);
 
+  Gate& gate_;
+  std::shared_ptr<const Ruling> worst_ruling_;
   const Request* request_ = nullptr;
+  Time now_;
   std::vector<Worker*> workers_;
   KnowledgeView knowledge_;
 

@@ -70,9 +70,12 @@ const kvr_knowledge& KnowledgeView::knowledge() {
 
 KnowledgePlan KnowledgeView::plan(std::uint32_t kdn) const {
   if (kdn == KVR_NONE) return {};
-  KnowledgePlan plan{
-      .handle = kdns_[kdn]->handle, .kdn = kdns_[kdn]->spec, .answering = !kdns_[kdn]->stale && kdns_[kdn]->reachable};
+  KnowledgePlan plan{.handle = kdns_[kdn]->handle,
+                     .kdn = kdns_[kdn]->spec,
+                     .reachable = kdns_[kdn]->reachable,
+                     .answering = !kdns_[kdn]->stale && kdns_[kdn]->reachable};
   plan.items.reserve(ids_.size());
+  plan.reusable.resize(ids_.size());
   for (const KnowledgeItem* item : items(kdn)) plan.items.push_back(item != nullptr ? *item : KnowledgeItem{});
   return plan;
 }

@@ -21,6 +21,7 @@ class KnowledgeView {
   const kvr_coverage& coverage() const { return coverage_; }
   const kvr_knowledge& knowledge();
 
+  // With nothing reusable, until the gate has spoken.
   KnowledgePlan plan(std::uint32_t kdn) const;
 
  private:

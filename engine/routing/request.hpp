@@ -5,6 +5,7 @@
 #include <optional>
 #include <variant>
 
+#include "fingerprint/compare.hpp"
 #include "registry/nodes.hpp"
 
 namespace kvroute {
@@ -16,6 +17,7 @@ struct Request {
   bool streamed = false;
   std::uint32_t max_tokens = 0;
   std::vector<KnowledgeId> knowledge;
+  bool wants_kv = true;
   std::function<std::optional<std::string_view>(std::string_view name)> header;  // May be empty.
   std::vector<WorkerHandle> failed_workers;
 };
@@ -24,8 +26,17 @@ struct Request {
 struct KnowledgePlan {
   KdnHandle handle;
   std::shared_ptr<const KdnSpec> kdn;  // Null if there is none.
-  bool answering = false;              // Its last refresh worked, so it is worth asking for ids not yet indexed.
-  std::vector<KnowledgeItem> items;    // One per id of the request; not `present` where the index lacks it.
+  bool reachable = false;
+  bool answering = false;            // Its last refresh worked, so it is worth asking for ids not yet indexed.
+  std::vector<KnowledgeItem> items;  // One per id of the request; not `present` where the index lacks it.
+
+  // The gate's word on the worker that was chosen with it.
+  Compatibility verdict = Compatibility::unknown;
+  std::vector<bool> reusable;                           // One per id: its stored KV may be loaded.
+  bool denied = false;                                  // Some stored KV may not.
+  std::uint64_t kdn_identity = 0, worker_identity = 0;  // What the gate went by.
+
+  bool reuses() const { return std::ranges::find(reusable, true) != reusable.end(); }
 };
 
 using BookingId = std::uint64_t;
@@ -35,6 +46,7 @@ struct Placement {
   WorkerHandle handle;
   std::shared_ptr<const WorkerSpec> worker;
   KnowledgePlan knowledge;
+  bool load_kv = false;  // The client wants it, the gate allows some, and the worker can be asked.
 };
 
 struct Refusal {

@@ -41,7 +41,24 @@ Routed Router::route(const Request& request, Time now) {
   if (match != ModelMatch::found) return refusal(match, now);
   const kvr_decision decision = decide(now);
   if (decision.action == KVR_REJECT) return Refusal{Refusal::Reason::rejected};
-  return book(decision, now);
+  return book(request, decision, now);
+}
+
+std::variant<Explanation, Refusal> Router::explain(const Request& request, Time now) {
+  const ModelMatch match = context_.load(request, registry_, placements_, now);
+  if (match != ModelMatch::found) return refusal(match, now);
+  Explanation explanation = explain_offers(context_);
+  kvr_decision decision = fallback();
+  if (!quarantined(now)) decision = strategy_->rehearse(context_.candidates(), &context_, now).value_or(decision);
+  if (decision.action == KVR_PLACE) explanation.choice = settle(request, decision, now);
+  return explanation;
+}
+
+bool Router::gate_holds(const Placement& placement) const {
+  const Worker* worker = registry_.workers().find(placement.handle);
+  const Kdn* kdn = registry_.kdns().find(placement.knowledge.handle);
+  return worker != nullptr && worker->identity().key() == placement.knowledge.worker_identity && kdn != nullptr &&
+         kdn->identity().key() == placement.knowledge.kdn_identity;
 }
 
 Refusal Router::refusal(ModelMatch match, Time now) const {
@@ -66,19 +83,40 @@ kvr_decision Router::decide(Time now) {
                                 strategy_->choice().name, faults_, quarantined(now) ? "for 30 s" : "for this request"));
     }
   }
-  return {.action = KVR_PLACE, .worker = context_.least_inflight(), .kdn = KVR_NONE};
+  return fallback();
 }
 
-Placement Router::book(const kvr_decision& decision, Time now) {
+Placement Router::settle(const Request& request, kvr_decision& decision, Time now) {
+  const Worker& worker = *context_.workers()[decision.worker];
+  if (decision.kdn == KVR_NONE) decision.kdn = context_.best_kdn(decision.worker);
+  Placement placement{
+      .handle = worker.handle, .worker = worker.spec, .knowledge = context_.knowledge().plan(decision.kdn)};
+  if (decision.kdn == KVR_NONE) return placement;
+
+  KnowledgePlan& plan = placement.knowledge;
+  plan.verdict = context_.pair(decision.kdn, decision.worker, &plan).ruling->verdict;
+  // A Proxy loads all of a request's KV or none of it.
+  placement.load_kv = request.wants_kv && plan.reuses() && worker.loads_kv(now) &&
+                      !(plan.denied && worker.spec->kind == WorkerKind::proxy);
+  return placement;
+}
+
+Placement Router::book(const Request& request, kvr_decision decision, Time now) {
   Worker& worker = *context_.workers()[decision.worker];
+  Placement placement = settle(request, decision, now);
+  if (const KnowledgePlan& plan = placement.knowledge; request.wants_kv && (plan.denied || plan.reuses())) {
+    ++(plan.denied
+           ? gate_counts_.denied
+           : (plan.verdict == Compatibility::compatible ? gate_counts_.compatible : gate_counts_.allowed_unknown));
+  }
   const kvr_placement placed{.struct_size = sizeof placed,
                              .worker = decision.worker,
-                             .kdn = decision.kdn != KVR_NONE ? decision.kdn : context_.best_kdn(),
+                             .kdn = decision.kdn,
                              .id = ++placements_,
                              .word = decision.word};
   strategy_->placed(context_.candidates(), &context_, placed, now);
 
-  Placement placement{placed.id, worker.handle, worker.spec, context_.knowledge().plan(placed.kdn)};
+  placement.booking = placed.id;
   bookings_.emplace(placed.id, Booking{worker.handle, worker.spec, decision.word, now});
   ++worker.booked;
   return placement;

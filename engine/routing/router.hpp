@@ -3,7 +3,7 @@
 #include <unordered_map>
 
 #include "engine/plugin_host/catalog.hpp"
-#include "engine/routing/context.hpp"
+#include "engine/routing/explain.hpp"
 
 namespace kvroute {
 
@@ -11,6 +11,14 @@ struct RouterSettings {
   StrategyChoice strategy;
   std::uint64_t seed = 1;
   LogSink log;  // Empty to drop the lines.
+  GatePolicy gate;
+};
+
+// Requests whose client wanted stored KV that the chosen KDN had, by what the gate said.
+struct GateCounts {
+  std::uint64_t compatible = 0;
+  std::uint64_t allowed_unknown = 0;
+  std::uint64_t denied = 0;
 };
 
 // The routing core: filters, asks the strategy, checks its answer and books the request. Once made, it does no I/O,
@@ -40,6 +48,13 @@ class Router {
   bool ready(Time now) const { return !draining_ && registry_.ready(now); }
   void drain() { draining_ = true; }
 
+  // Changes nothing.
+  std::variant<Explanation, Refusal> explain(const Request& request, Time now);
+  // Whether both nodes of a placement are still what the gate took them for.
+  bool gate_holds(const Placement& placement) const;
+  const GateCounts& gate_counts() const { return gate_counts_; }
+  Gate& gate() { return gate_; }
+
   // Where else to get a request's knowledge, once `failed` has let it down.
   KnowledgePlan other_kdn(const Request& request, KdnHandle failed, Time now);
 
@@ -63,13 +78,18 @@ class Router {
 
   Refusal refusal(ModelMatch match, Time now) const;
   kvr_decision decide(Time now);
-  Placement book(const kvr_decision& decision, Time now);
+  kvr_decision fallback() const { return {.action = KVR_PLACE, .worker = context_.least_inflight(), .kdn = KVR_NONE}; }
+  // Fills in what the strategy left to the host, and applies the gate.
+  Placement settle(const Request& request, kvr_decision& decision, Time now);
+  Placement book(const Request& request, kvr_decision decision, Time now);
   static kvr_progress progress(BookingId id, const Booking& booking, std::uint32_t outcome, Time now);
 
   RouterSettings settings_;
   Registry registry_;
   std::unique_ptr<Strategy> strategy_;
-  Context context_;
+  Gate gate_{settings_.gate, settings_.log};
+  GateCounts gate_counts_;
+  Context context_{gate_};
   std::unordered_map<BookingId, Booking> bookings_;
   std::uint64_t placements_ = 0;
   std::uint64_t faults_ = 0;

@@ -3,6 +3,8 @@
 #include <future>
 #include <random>
 
+#include "engine/control_plane/gate_routes.hpp"
+#include "engine/control_plane/node_routes.hpp"
 #include "engine/control_plane/status_routes.hpp"
 #include "engine/data_plane/data_plane.hpp"
 #include "engine/knowledge/refresher.hpp"
@@ -18,14 +20,19 @@ constexpr Duration kWarmUp = 1s;
 constexpr std::size_t kPoolThreads = 2;
 
 RouterSettings router_settings(const Config& config) {
-  return {.strategy = config.strategy, .seed = std::random_device()(), .log = log::write};
+  return {.strategy = config.strategy, .seed = std::random_device()(), .log = log::write, .gate = config.gate};
 }
 
 }  // namespace
 
 // In order of dependency. The threads stop first, in the destructor, so that no task outlives what it uses.
 struct Server::Parts {
-  explicit Parts(Config settings) : config(std::move(settings)) { add_status_routes(control_plane, router); }
+  explicit Parts(Config settings) : config(std::move(settings)) {
+    add_status_routes(control_plane, router, counters);
+    add_gate_routes(control_plane, router);
+    add_instance_routes(control_plane, directory);
+    add_kdn_routes(control_plane, directory);
+  }
   ~Parts() {
     data_threads.stop();
     control_thread.stop();
@@ -38,6 +45,7 @@ struct Server::Parts {
     for (const KdnSpec& spec : config.kdns) {
       refresher.watch(router.with([&](Router& core, Time) { return core.put(spec).handle; }));
     }
+    control_loop.spawn(directory.sweep(control_loop));
     const Time deadline = io::now() + kWarmUp;
     while (!(prober.settled() && refresher.settled()) && io::now() < deadline) {
       co_await control_loop.sleep_until(io::now() + 2ms);
@@ -60,10 +68,14 @@ struct Server::Parts {
   http::Client control_client{control_loop, config.timeouts.connect};
   Prober prober{router, control_client, config.health_interval};
   Refresher refresher{router, control_client, background_pool, config.knowledge};
-  TextSource texts{router, config.knowledge, std::max<std::size_t>(config.max_body_bytes, 64 << 20)};
+  TextSource texts{router, request_pool, config.knowledge, std::max<std::size_t>(config.max_body_bytes, 64 << 20)};
 
-  ControlPlane control_plane;
-  DataPlane data_plane{{config, router, texts}, data_threads.loops(), request_pool};
+  Counters counters;
+  KvLoader kv{router, counters, config.knowledge.inject_timeout.value_or(config.knowledge.timeout)};
+  Directory directory{config.registry, router, prober, refresher};
+
+  ControlPlane control_plane{config.control};
+  DataPlane data_plane{{config, router, texts, kv, request_pool}, data_threads.loops()};
   http::Server data_server{data_threads.loops(), config.listen, data_plane};
   http::Server control_server{control_thread.loops(), config.control.listen, control_plane};
 };

@@ -2,6 +2,8 @@
 //
 // The KDN: has all the text, is not overloaded, has the most KV. The worker: is linked to that KDN, is within a window
 // of the lightest load, has seen this knowledge most, then has the best link and the least load; ties take turns.
+// One step is ours: KV counts only where the gate lets a worker use it, and such workers are preferred. Where no node
+// has capabilities, that changes nothing.
 // The order of each floating-point operation is part of the policy, since comparisons are exact.
 //
 // O(ids × (KDNs + affinity entries) + workers) per pick, whatever the size of the index. It knows knowledge ids and
@@ -72,6 +74,10 @@ class CacheRoute {
     if (kept_.size() < connectable) word |= kLoadFiltered;
     if (gpu_window_ > 0) keep_lowest([&](std::uint32_t i) { return context.worker(i).gpu_util; }, gpu_window_);
 
+    // After the load window, or the first worker of a rolling upgrade would get every request.
+    if (pairs != nullptr && context.request().wants_kv != 0) {
+      keep_lowest([&](std::uint32_t i) { return -static_cast<double>(pairs->kv_length[i]); });
+    }
     if (keep_lowest([&](std::uint32_t i) { return -affinity(context.worker(i)).score(knowledge); }) < 0) {
       word |= kAffinityHit;
     }
@@ -123,8 +129,10 @@ class CacheRoute {
            reached(kdn.network_queue_ms, queue_ms_threshold_);
   }
 
+  // The most KV of this KDN that any candidate may use.
   static std::uint64_t kv_cover(const kvr::Context& context, std::uint32_t kdn) {
-    return context.coverage().kv_length[kdn];
+    if (context.worker_count() == 0 || context.coverage().kv_length[kdn] == 0) return context.coverage().kv_length[kdn];
+    return std::ranges::max(std::span(context.pairs(kdn)->kv_length, context.worker_count()));
   }
 
   std::uint32_t choose_kdn(const kvr::Context& context) const {

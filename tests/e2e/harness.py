@@ -105,6 +105,17 @@ class Router:
     def kdns(self):
         return {kdn["id"]: kdn for kdn in self.control("/v1/kdns").json["kdns"]}
 
+    def register(self, kind, name, mock, **fields):
+        body = {f"{kind}_id": name, "host": "127.0.0.1", "port": mock.port, "meta": {"control_port": mock.port}}
+        return self.control(f"/v1/{kind}/register", {**body, **fields})
+
+    def beat(self, kind, name, **fields):
+        return self.control(f"/v1/{kind}/heartbeat", {f"{kind}_id": name, **fields})
+
+    def await_indexes(self):
+        wait_until(lambda: not any(kdn["stale"] for kdn in self.kdns().values()))
+        return self
+
     def inflight(self):
         return sum(worker["inflight"] for worker in self.workers().values())
 

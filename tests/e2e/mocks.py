@@ -7,6 +7,19 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from harness import PATIENCE_S
 
+INJECT = "/v1/kv/inject_ready"
+
+CAPABILITIES = {
+    "model": {"identifier": "m", "revision": "1"}, "tokenizer": {"identifier": "t", "revision": "1"},
+    "kv_cache": {"layout": "paged", "schema_version": "1", "dtype": "bf16", "block_size": 16},
+    "parallelism": {"tensor_parallel_size": 1, "pipeline_parallel_size": 1, "data_parallel_size": 1},
+    "runtime": {"vllm_version": "1", "lmcache_version": "1"},
+}
+
+
+def differing(section, **fields):
+    return {**CAPABILITIES, section: {**CAPABILITIES[section], **fields}}
+
 
 class Exchange(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
@@ -99,6 +112,7 @@ class Worker(Mock):
         if models is not None:
             self.routes["/v1/models"] = lambda _: {"data": [{"id": name, "object": "model"} for name in self.models]}
         self.answer(lambda _: {"choices": []})
+        self.routes[INJECT] = lambda _: {"ok": True}
 
     def answer(self, function):
         self.routes["/v1/chat/completions"] = self.routes["/v1/completions"] = function

@@ -22,6 +22,12 @@ def test_each_plugin_exports_one_symbol_and_is_listed():
     ('\ufeff{"threads": 2}\r\n', 0, "ok"),
     ("", 0, "ok"),
     ("workers: [{url: a, api_key_env: NOT_SET_ANYWHERE}]", 0, "NOT_SET_ANYWHERE is not set"),
+    ("workers: [{url: a, api_key_env: hf_pastedKey}]", 0, "the environment variable that it names is not set"),
+    ("workers: [a/v1/chat/completions]", 2, "without the route"),
+    ("listen: 7002", 2, "give each its own port"),
+    ("control: {listen: '0.0.0.0:7002'}", 2, "set control.token_env or control.allow_from"),
+    ("gate: {ignore: [runtime.vlm_version]}", 2, 'did you mean "runtime.vllm_version"?'),
+    ("kdns: [{url: a, capabilities: {kv_cache: {block_size: 0}}}]", 2, "kdns[0].capabilities: kv_cache.block_size"),
     ("thread: 2", 2, 'standard input: thread: unknown key; did you mean "threads"?'),
     ("strategy: {name: cacheroute, config: {affinity_decay: 7}}", 2, "affinity_decay"),
     ("plugin_dirs: [/no/such/folder]", 2, "does not exist"),
@@ -58,7 +64,9 @@ def test_the_demo_compares_stays_up_and_leaves_nothing(tmp_path, cleanup):
     text = output.read_text()
     hit_rates = {plugin.stem: float(re.search(rf"^{plugin.stem} +(\S+)", text, re.M)[1]) for plugin in PLUGINS}
     assert hit_rates["cacheroute"] > hit_rates["round_robin"] + 0.2
-    assert "data: [DONE]" in run("sh", "-c", re.search(r"curl .*", text)[0]).stdout
+    assert 'kv_cache.dtype differs ("bfloat16" against "fp8")' in text
+    answer = run("sh", "-c", re.search(r"curl .*", text)[0]).stdout
+    assert "data: [DONE]" in answer and "x-kvroute-reuse: kv" in answer
 
     os.killpg(demo.pid, signal.SIGINT)
     demo.wait(PATIENCE_S)

@@ -164,6 +164,14 @@ def test_a_request_goes_elsewhere_when_its_worker_has_just_died(serve, worker):
     assert [router.chat().status for _ in range(4)] == [200] * 4
 
 
+def test_a_worker_whose_probes_get_500_is_avoided(serve, start, worker):
+    broken = start(Worker())
+    broken.routes["/v1/models"] = lambda exchange: exchange.reply({}, 500)
+    router = serve(workers=[{"id": "broken", "url": broken.url}, worker.url], health={"interval_s": 0.01})
+    wait_until(lambda: not router.workers()["broken"]["healthy"])
+    assert [router.chat().status for _ in range(4)] == [200] * 4 and not broken.received
+
+
 def test_a_silent_worker_is_504(serve, worker):
     worker.answer(Exchange.hang)
     router = serve(workers=[worker.url], timeouts={"first_byte_s": 0.05, "reply_s": 0.05})

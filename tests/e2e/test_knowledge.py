@@ -15,8 +15,7 @@ def indexed(serve, worker):
     def started(*kdns, strategy="cacheroute", **knowledge):
         router = serve(workers=[worker.url], strategy=strategy, knowledge=knowledge,
                        kdns=[{"id": f"k{i}", "url": kdn.url} for i, kdn in enumerate(kdns)])
-        wait_until(lambda: not any(kdn["stale"] for kdn in router.kdns().values()))
-        return router
+        return router.await_indexes()
     return started
 
 
@@ -108,4 +107,18 @@ def test_text_comes_from_another_kdn_when_the_chosen_one_fails(indexed, start):
     for _ in range(3):
         reply = router.chat(knowledge_ids=["ready"])
         assert (reply.headers["x-kvroute-kdn"], reply.headers["x-kvroute-missing"]) == ("k1", None)
-    assert len(first.calls(TEXT)) == 1
+    assert len([each for each in first.calls(TEXT) if each.json["knowledge_ids"]]) == 1
+
+    first.routes[TEXT] = first.search
+    wait_until(lambda: router.chat(knowledge_ids=["ready"]).headers["x-kvroute-kdn"] == "k0")
+    first.items = {}
+    assert router.chat(knowledge_ids=["ready"]).headers["x-kvroute-kdn"] == "k1"
+
+
+@pytest.mark.parametrize("fault, tries", [(Exchange.hang, 1), (lambda e: e.reply({}, 500), 3)])
+def test_the_only_kdn_is_left_alone_while_its_texts_fail(indexed, start, fault, tries):
+    kdn = start(Kdn(DOCS))
+    router = indexed(kdn, timeout_s=0.5, refresh_s=0.02)
+    kdn.routes[TEXT] = fault
+    assert [router.chat(knowledge_ids=["ready"]).headers["x-kvroute-missing"] for _ in range(8)] == ["1"] * 8
+    assert len([each for each in kdn.calls(TEXT) if each.json["knowledge_ids"]]) == tries

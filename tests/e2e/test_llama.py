@@ -1,10 +1,11 @@
 """Real llama.cpp servers and the official OpenAI client."""
 
+import json
 import random
 
 import pytest
 
-from harness import wait_until
+from harness import KVROUTE, run, wait_until
 from mocks import Kdn
 
 
@@ -49,3 +50,9 @@ def test_the_client_lists_models_completes_and_understands_errors(serve, llama):
         client.completions.create(model="other", prompt="Hello")
     with pytest.raises(openai.BadRequestError, match="exceed"):
         client.completions.create(model="tiny", prompt="x" * 5000, stream=True)
+
+
+def test_the_probe_reads_llama_cpp(llama):
+    result = run(KVROUTE, "fingerprint", "--probe", llama())
+    assert json.loads(result.stdout) == {"schema_version": "1", "model": {"identifier": "tiny"}}
+    assert "llama.cpp" in result.stderr and "kv_cache.dtype" in result.stderr

@@ -1,4 +1,4 @@
-#include "engine/data_plane/rewrite.hpp"
+#include "engine/request/rewrite.hpp"
 #include "support.hpp"
 
 namespace kvroute {

@@ -31,7 +31,7 @@ Json decide(TestFleet& fleet, const Request& request) {
     return {placement.knowledge.kdn ? Json(placement.knowledge.kdn->id) : Json(), placement.worker->id};
   }
   EXPECT_TRUE(std::holds_alternative<Refusal>(fleet.route(request, kStart)));
-  Context context;
+  Context context(fleet.gate());
   context.load(request, fleet.registry(), 0, kStart);
   const kvr_decision decision = fleet.strategy().select(context.candidates(), &context, kStart).value();
   EXPECT_EQ(decision.action, KVR_REJECT);

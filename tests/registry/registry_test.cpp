@@ -1,5 +1,5 @@
+#include "fingerprint/text.hpp"
 #include "registry/knowledge_index.hpp"
-#include "registry/text.hpp"
 #include "registry/url.hpp"
 #include "support.hpp"
 

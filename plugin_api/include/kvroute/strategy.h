@@ -62,9 +62,9 @@ typedef struct kvr_worker {
   uint32_t inflight; /* The larger of what it last reported and what the host has booked. */
   kvr_node node;
   uint32_t capacity; /* Requests that it runs at once. 0 only for a CacheRoute Proxy that states none. */
-  uint32_t reserved;
-  double qps_1m;   /* As reported, else 0. */
-  double gpu_util; /* As reported, else 0. */
+  uint32_t loads_kv; /* 1 if it can be asked to load stored KV. */
+  double qps_1m;     /* As reported, else 0. */
+  double gpu_util;   /* As reported, else 0. */
 } kvr_worker;
 
 /* A server of knowledge text and its precomputed KV cache. The load is as reported, else 0. */
@@ -103,6 +103,7 @@ typedef struct kvr_request {
   uint32_t max_tokens; /* 0 if unknown. */
   kvr_str model;       /* Without the adapter. */
   kvr_str adapter;
+  uint32_t wants_kv; /* 0 if the client asked for its knowledge as text. */
 } kvr_request;
 
 /* The knowledge that the request names, in its order, repeats included. Each array has `count` entries. */
@@ -123,12 +124,20 @@ typedef struct kvr_coverage {
   const uint64_t* kv_length;   /* Of those, the ones with stored KV. */
 } kvr_coverage;
 
+/* Whether a worker can read KV that was made elsewhere. The host enforces this, whatever a strategy chooses: where
+ * the gate denies reuse, the request is served with its knowledge as text. */
+#define KVR_GATE_COMPATIBLE 0u
+#define KVR_GATE_UNKNOWN 1u /* Allowed or denied, as the operator says. */
+#define KVR_GATE_INCOMPATIBLE 2u
+
 /* One KDN, paired with each worker. Each array has one entry per candidate worker. */
 typedef struct kvr_pairs {
   uint32_t struct_size;
   uint32_t reserved;
   const double* bandwidth_mbps; /* NaN if unknown. */
   const double* latency_ms;     /* NaN if unknown. */
+  const uint8_t* verdict;    /* The worst over the KV that this request could load; with none, that of the two nodes. */
+  const uint64_t* kv_length; /* Code points of the request's knowledge whose KV the gate lets this worker use. */
 } kvr_pairs;
 
 #define KVR_LOG_DEBUG 0u
@@ -166,7 +175,7 @@ typedef struct kvr_decision {
   uint32_t struct_size;
   uint32_t action;
   uint32_t worker;
-  uint32_t kdn;  /* KVR_NONE leaves it to the host: the best text coverage, then the most KV. */
+  uint32_t kdn;  /* KVR_NONE leaves it to the host: the best text coverage, then the most usable KV. */
   uint64_t word; /* Yours; it comes back in this placement's events. */
 } kvr_decision;
 

@@ -1,0 +1,137 @@
+#include "engine/control_plane/directory.hpp"
+
+#include "engine/control_plane/control_plane.hpp"
+
+namespace kvroute {
+namespace {
+
+// Heartbeats merge into `meta`, which would otherwise grow without end.
+constexpr std::size_t kMaxRecordBytes = 1 << 20;
+
+double unix_now() { return to_seconds(std::chrono::system_clock::now().time_since_epoch()); }
+
+}  // namespace
+
+const Registration* Directory::find(NodeKind kind, const std::string& id) const {
+  const auto found = nodes_.find({kind, id});
+  return found == nodes_.end() ? nullptr : &found->second;
+}
+
+std::vector<const Registration*> Directory::list(NodeKind kind, bool include_dead) const {
+  std::vector<const Registration*> found;
+  const Time now = io::now();
+  for (const auto& [key, node] : nodes_) {
+    if (node.kind == kind && (include_dead || now <= node.expires_at)) found.push_back(&node);
+  }
+  std::ranges::sort(found, {}, &Registration::serial);
+  return found;
+}
+
+std::uint32_t Directory::inflight(const Registration& node) const {
+  return router_.with(
+      [&](const Router& router, Time) { return router.registry().workers().find(node.id)->inflight(); });
+}
+
+Duration Directory::ttl(NodeKind /*kind*/) const { return config_.ttl; }
+
+void Directory::admit(const Registration& node) {
+  const bool is_kdn = node.kind == NodeKind::kdn;
+  const auto [taken, full] = router_.with([&](const Router& router, Time) {
+    const auto state = [&](const auto& table, std::size_t limit) {
+      return std::pair(table.find(node.id) != nullptr, table.all().size() >= limit);
+    };
+    return is_kdn ? state(router.registry().kdns(), kMaxKdns) : state(router.registry().workers(), kMaxWorkers);
+  });
+  if (taken) {
+    throw Answer{detail_response(
+        409, fmt::format("the id \"{}\" belongs to a node in the config, or to a node of another kind", node.id))};
+  }
+  if (full)
+    throw Answer{
+        detail_response(429, fmt::format("the limit of {} such nodes is reached", is_kdn ? kMaxKdns : kMaxWorkers))};
+}
+
+void Directory::put(Registration node, Event event) {
+  if (to_text(node.fields).size() + to_text(node.reports).size() > kMaxRecordBytes) {
+    throw Answer{detail_response(413, "a node's record may not be over 1 MiB")};
+  }
+  const Registration* known = find(node.kind, node.id);
+  if (known == nullptr) admit(node);
+  node.serial = known != nullptr ? known->serial : ++serial_;
+  if (known != nullptr) node.registered_at = known->registered_at;
+  if (event != Event::changed) {
+    node.last_seen_at = unix_now();
+    node.expires_at = io::now() + ttl(node.kind);
+    if (known == nullptr) node.registered_at = node.last_seen_at;
+  }
+  if (event == Event::registered)
+    log::info("{} {} registered at {}", name_of(node.kind), node.id, node.url().authority());
+  const Key key{node.kind, node.id};
+  publish(nodes_.insert_or_assign(key, std::move(node)).first->second, event);
+}
+
+void Directory::publish(const Registration& node, Event event) {
+  const auto put = [&](auto spec, auto load, auto also) {
+    return router_.with([&](Router& router, Time) {
+      auto& entry = router.put(std::move(spec));
+      entry.reported = load;
+      entry.expires_at = node.expires_at;
+      entry.contradicted = node.contradicted;
+      also(entry);
+      return entry.handle;
+    });
+  };
+  if (node.kind == NodeKind::kdn) {
+    const KdnHandle handle = put(node.kdn_spec(), node.kdn_load(), [](Kdn&) {});
+    refresher_.watch(handle, event == Event::registered);
+    return;
+  }
+  const WorkerHandle handle = put(node.worker_spec(), node.worker_load(), [&](Worker& worker) {
+    if (event != Event::changed) worker.healthy = true;
+    if (event != Event::registered) return;
+    // It has restarted, perhaps with other models.
+    worker.models.clear();
+    worker.silent_loads = 0;
+    worker.loads_paused_until = {};
+  });
+  if (node.kind == NodeKind::instance) prober_.watch(handle, event == Event::registered);
+}
+
+bool Directory::remove(NodeKind kind, const std::string& id) {
+  if (nodes_.erase({kind, id}) == 0) return false;
+  if (kind == NodeKind::kdn) {
+    // The copy frees the index outside the lock.
+    const Kdn gone = router_.with([&](Router& router, Time) {
+      Kdn kdn = *router.registry().kdns().find(id);
+      router.remove(kdn.handle);
+      return kdn;
+    });
+    refresher_.forget(gone.handle);
+  } else {
+    prober_.forget(router_.with([&](Router& router, Time) {
+      const WorkerHandle handle = router.registry().workers().find(id)->handle;
+      router.remove(handle);
+      return handle;
+    }));
+  }
+  log::info("{} {} left", name_of(kind), id);
+  return true;
+}
+
+io::Task<> Directory::sweep(io::Loop& loop) {
+  const Duration interval = std::min<Duration>(config_.keep_expired, std::chrono::seconds(1));
+  for (bool running = true; running; running = co_await loop.sleep_until(io::now() + interval)) {
+    const Time now = io::now();
+    std::vector<std::pair<Time, Key>> expired;
+    for (const auto& [key, node] : nodes_) {
+      if (now > node.expires_at) expired.emplace_back(node.expires_at, key);
+    }
+    std::ranges::sort(expired, std::greater());
+    for (std::size_t newer = 0; newer < expired.size(); ++newer) {
+      const auto& [since, key] = expired[newer];
+      if (newer >= config_.max_expired || now - since > config_.keep_expired) remove(key.first, key.second);
+    }
+  }
+}
+
+}  // namespace kvroute

@@ -1,0 +1,44 @@
+#pragma once
+
+#include "engine/control_plane/registration.hpp"
+#include "engine/knowledge/refresher.hpp"
+#include "engine/probes/prober.hpp"
+
+namespace kvroute {
+
+// The nodes that registered themselves, and their leases. It keeps the registry in step. For the control loop alone.
+class Directory {
+ public:
+  Directory(const RegistryConfig& config, SharedRouter& router, Prober& prober, Refresher& refresher)
+      : config_(config), router_(router), prober_(prober), refresher_(refresher) {}
+
+  // Frees expired nodes, until the loop stops.
+  io::Task<> sweep(io::Loop& loop);
+
+  const Registration* find(NodeKind kind, const std::string& id) const;
+  // In order of first registration.
+  std::vector<const Registration*> list(NodeKind kind, bool include_dead) const;
+  // Requests booked on a worker, or those that it reports if more.
+  std::uint32_t inflight(const Registration& node) const;
+  Duration ttl(NodeKind kind) const;
+
+  enum class Event { registered, seen, changed };  // The first two renew the lease.
+  // Adds or replaces a node. Throws an Answer if its id is another node's, or there is no room.
+  void put(Registration node, Event event);
+  bool remove(NodeKind kind, const std::string& id);
+
+ private:
+  using Key = std::pair<NodeKind, std::string>;
+
+  void admit(const Registration& node);
+  void publish(const Registration& node, Event event);
+
+  const RegistryConfig& config_;
+  SharedRouter& router_;
+  Prober& prober_;
+  Refresher& refresher_;
+  std::map<Key, Registration> nodes_;
+  std::uint64_t serial_ = 0;
+};
+
+}  // namespace kvroute

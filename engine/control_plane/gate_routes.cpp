@@ -1,0 +1,104 @@
+#include "engine/control_plane/gate_routes.hpp"
+
+#include "engine/control_plane/fields.hpp"
+#include "engine/request/scan.hpp"
+#include "fingerprint/text.hpp"
+
+namespace kvroute {
+namespace {
+
+// A KDN and a worker may share an id. KV goes from left to right, so the left looks among KDNs first.
+CapabilitiesPtr capabilities_of(SharedRouter& shared, const std::string& id, bool kdn_first) {
+  const std::optional<CapabilitiesPtr> found =
+      shared.with([&](const Router& router, Time) -> std::optional<CapabilitiesPtr> {
+        const Kdn* kdn = router.registry().kdns().find(id);
+        const Worker* worker = router.registry().workers().find(id);
+        if (kdn != nullptr && (kdn_first || worker == nullptr)) return kdn->spec->identity.capabilities();
+        if (worker != nullptr) return worker->spec->identity.capabilities();
+        return std::nullopt;
+      });
+  if (!found) throw Answer{detail_response(404, fmt::format("there is no node \"{}\"", printable(id)))};
+  return *found;
+}
+
+http::Response compatibility(SharedRouter& router, const std::string& body) {
+  constexpr std::array<std::array<const char*, 2>, 2> kKeys = {{{"left", "left_id"}, {"right", "right_id"}}};
+  Fields fields(body);
+  bool any_null = false;
+  for (const auto& [key, id] : kKeys) {
+    fields.string(id, nullptr);
+    const bool by_id = !member(fields.body(), id).is_null();
+    const bool inlined = !member(fields.body(), key).is_null();
+    if (by_id ? inlined : !fields.body().contains(key))
+      fields.fail({key}, fmt::format("or {} is required, and not both", id));
+    any_null = any_null || (!by_id && !inlined);
+  }
+  const Json ids = fields.check();
+  std::array<CapabilitiesPtr, 2> sides;
+  for (std::size_t i = 0; i < sides.size() && !any_null; ++i) {
+    const Json& id = ids[kKeys[i][1]];
+    sides[i] = id.is_null() ? fields.capabilities(kKeys[i][0]) : capabilities_of(router, id, i == 0);
+  }
+  fields.check();
+  return json_response(compare(sides[0], sides[1]).json());
+}
+
+Json describe(const Explanation& explanation, bool names_knowledge) {
+  Json workers = Json::array();
+  for (const auto& [spec, view] : explanation.workers) {
+    workers.push_back(
+        {{"id", spec->id}, {"inflight", view.inflight}, {"capacity", view.capacity}, {"loads_kv", view.loads_kv != 0}});
+  }
+  Json kdns = Json::array();
+  Json pairs = Json::array();
+  for (const Explanation::KdnOffer& kdn : explanation.kdns) {
+    kdns.push_back({{"id", kdn.spec->id},
+                    {"missing", kdn.missing},
+                    {"text_length", kdn.text_length},
+                    {"kv_length", kdn.kv_length}});
+    for (std::size_t w = 0; w < kdn.pairs.size(); ++w) {
+      const Explanation::PairOffer& pair = kdn.pairs[w];
+      pairs.push_back({{"kdn", kdn.spec->id},
+                       {"worker", explanation.workers[w].spec->id},
+                       {"verdict", name_of(pair.verdict)},
+                       {"allowed", pair.allowed},
+                       {"kv_length", pair.kv_length},
+                       {"reason", pair.reason},
+                       {"mismatches", pair.comparison.json()["mismatches"]}});
+    }
+  }
+  Json decision;
+  if (const std::optional<Placement>& choice = explanation.choice) {
+    const bool has_kdn = names_knowledge && choice->knowledge.kdn;
+    decision = {{"worker", choice->worker->id},
+                {"kdn", has_kdn ? Json(choice->knowledge.kdn->id) : Json()},
+                {"reuse", has_kdn ? Json(choice->load_kv ? "kv" : "text") : Json()}};
+  }
+  return {
+      {"decision", decision}, {"workers", std::move(workers)}, {"kdns", std::move(kdns)}, {"pairs", std::move(pairs)}};
+}
+
+http::Response explain(SharedRouter& shared, const http::Exchange& exchange) {
+  const std::string body(without_bom(exchange.body));
+  std::variant<Scan, ApiError> scanned = scan_body(body, Endpoint::chat);
+  if (const auto* chat = std::get_if<Scan>(&scanned); chat != nullptr && !chat->prompt_member) {
+    scanned = scan_body(body, Endpoint::completions);
+  }
+  if (const auto* error = std::get_if<ApiError>(&scanned)) return error->response();
+
+  Request& request = std::get<Scan>(scanned).request;
+  show_headers(request, exchange.head.headers);
+  const auto result = shared.with([&](Router& router, Time now) { return router.explain(request, now); });
+  if (const auto* refusal = std::get_if<Refusal>(&result)) return error_for(*refusal, request.model).response();
+  return json_response(describe(std::get<Explanation>(result), !request.knowledge.empty()));
+}
+
+}  // namespace
+
+void add_gate_routes(ControlPlane& plane, SharedRouter& router) {
+  plane.add("POST", "/v1/compatibility",
+            [&router](const http::Exchange& exchange) { return compatibility(router, exchange.body); });
+  plane.add("POST", "/v1/explain", [&router](const http::Exchange& exchange) { return explain(router, exchange); });
+}
+
+}  // namespace kvroute

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "engine/control_plane/control_plane.hpp"
+#include "engine/runtime/shared_router.hpp"
+
+namespace kvroute {
+
+// The routes that give reasons: /v1/compatibility and /v1/explain.
+void add_gate_routes(ControlPlane& plane, SharedRouter& router);
+
+}  // namespace kvroute

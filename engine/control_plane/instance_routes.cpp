@@ -1,0 +1,81 @@
+#include "engine/control_plane/node_routes.hpp"
+
+#include "fingerprint/text.hpp"
+
+namespace kvroute {
+namespace {
+
+constexpr NodeKind kKind = NodeKind::instance;
+
+constexpr std::array kGauges = {"cpu_util",
+                                "memory_used_mb",
+                                "memory_total_mb",
+                                "memory_free_mb",
+                                "memory_free_ratio",
+                                "gpu_util_avg",
+                                "gpu_util_current",
+                                "gpu_util_max",
+                                "gpu_sample_count",
+                                "gpu_sample_age_ms",
+                                "gpu_sample_source",
+                                "gpu_sample_quality",
+                                "gpu_sample_window_ms",
+                                "gpu_mem_used_mb",
+                                "gpu_mem_total_mb",
+                                "network_rx_mbps",
+                                "network_tx_mbps",
+                                "admission_state",
+                                "resource_ts_ms",
+                                "resource_reported_at",
+                                "resource_report_monotonic_ms",
+                                "resource_report_wall_time_ms",
+                                "reported_instance_id"};
+
+http::Response register_instance(Directory& directory, const std::string& body) {
+  Fields fields(body);
+  fields.id("instance_id", nullptr).address().strings("endpoints").strings("tags").number("weight", 1.0).object("meta");
+  if (!control_port_in(member(fields.values(), "meta")))
+    fields.fail({"meta", "control_port"}, "must be a port from 1 to 65535");
+  const CapabilitiesPtr capabilities = fields.capabilities("capabilities");
+  Json& values = fields.check();
+  if (values["instance_id"].is_null() || values["instance_id"].get_ref<const std::string&>().empty()) {
+    values["instance_id"] =
+        fmt::format("hp_{}:{}", printable(values["host"].get<std::string>()), to_text(values["port"]));
+  }
+
+  Registration node = new_registration(directory, kKind, values, capabilities);
+  if (const Registration* known = directory.find(kKind, node.id)) {
+    for (const char* key : {"endpoints", "tags"}) {
+      if (node.fields[key].empty()) node.fields[key] = known->fields[key];
+    }
+    node.fields["meta"] = merged(known->fields["meta"], node.fields["meta"]);
+  }
+  directory.put(node, Directory::Event::registered);
+  return json_response(register_reply(directory, kKind, node.id));
+}
+
+void describe(const Directory& directory, const Registration& node, Json& entry) {
+  entry["load"] = {
+      {"inflight", directory.inflight(node)}, {"qps_1m", node.report("qps_1m")}, {"gpu_util", node.report("gpu_util")}};
+  const Json reported = node.report("resource");
+  Json& resource = entry["resource"];
+  for (const char* gauge : kGauges) resource[gauge] = member(reported, gauge);
+  resource["raw_resource"] = node.report("raw_resource", Json::object());
+}
+
+}  // namespace
+
+void add_instance_routes(ControlPlane& plane, Directory& directory) {
+  plane.add("POST", "/v1/instance/register",
+            [&directory](const http::Exchange& exchange) { return register_instance(directory, exchange.body); });
+  plane.add("POST", "/v1/instance/heartbeat", [&directory](const http::Exchange& exchange) {
+    Fields fields(exchange.body);
+    // Its own count of requests is checked and then ignored, as the original does: ours is exact.
+    fields.string("instance_id").integer("inflight", nullptr).number("qps_1m", nullptr).number("gpu_util", nullptr);
+    return heartbeat(directory, kKind, fields, {"qps_1m", "gpu_util"});
+  });
+  add_unregister_and_list(plane, directory, kKind, "/v1/instance",
+                          [&directory](const Registration& node, Json& entry) { describe(directory, node, entry); });
+}
+
+}  // namespace kvroute

@@ -1,0 +1,34 @@
+// The routes by which nodes register, beat and leave.
+#pragma once
+
+#include "engine/control_plane/directory.hpp"
+#include "engine/control_plane/fields.hpp"
+
+namespace kvroute {
+
+void add_instance_routes(ControlPlane& plane, Directory& directory);
+void add_kdn_routes(ControlPlane& plane, Directory& directory);
+
+// A KDN's load, by its names on the wire.
+Json load_json(const KdnLoad& load);
+
+// What the three kinds share.
+
+// A node from the checked `values` of its register call. What it has reported before stays.
+Registration new_registration(const Directory& directory, NodeKind kind, Json values, CapabilitiesPtr capabilities);
+Json register_reply(const Directory& directory, NodeKind kind, const std::string& id);
+
+// Applies a heartbeat whose load fields `fields` has read. Each that is not null updates alone. `amend` may change the
+// node further.
+http::Response heartbeat(Directory& directory, NodeKind kind, Fields& fields,
+                         std::initializer_list<const char*> load_keys,
+                         const std::function<void(Registration&, const Json& values)>& amend = {});
+
+// Adds the unregister and list routes under `prefix`. `describe` adds a node's own fields to its list entry.
+void add_unregister_and_list(ControlPlane& plane, Directory& directory, NodeKind kind, std::string_view prefix,
+                             std::function<void(const Registration&, Json& entry)> describe);
+
+// Seconds as a node expects them: an integer, where they are whole.
+Json seconds_json(Duration duration);
+
+}  // namespace kvroute

@@ -1,0 +1,4 @@
+kvroute_module(request
+  SOURCES api_error.cpp request_json.cpp rewrite.cpp scan.cpp
+  PUBLIC kvr_http kvr_routing
+  PRIVATE simdjson::simdjson)

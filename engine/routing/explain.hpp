@@ -1,0 +1,35 @@
+#pragma once
+
+#include "engine/routing/context.hpp"
+
+namespace kvroute {
+
+// What each candidate offers one request, and what the strategy would do with it now.
+struct Explanation {
+  struct WorkerOffer {
+    std::shared_ptr<const WorkerSpec> spec;
+    kvr_worker view;
+  };
+  struct PairOffer {
+    Compatibility verdict;
+    bool allowed;
+    std::string reason;
+    Comparison comparison;
+    std::uint64_t kv_length;
+  };
+  struct KdnOffer {
+    std::shared_ptr<const KdnSpec> spec;
+    std::uint32_t missing;
+    std::uint64_t text_length, kv_length;
+    std::vector<PairOffer> pairs;  // One per worker.
+  };
+
+  std::vector<WorkerOffer> workers;
+  std::vector<KdnOffer> kdns;
+  std::optional<Placement> choice;  // Without a booking.
+};
+
+// The offers of a loaded context.
+Explanation explain_offers(Context& context);
+
+}  // namespace kvroute
