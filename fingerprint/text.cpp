@@ -68,12 +68,16 @@ std::string listed(const std::vector<std::string>& words, std::size_t limit) {
   return out;
 }
 
+std::string_view first_bytes(std::string_view utf8, std::size_t limit) {
+  std::size_t end = std::min(utf8.size(), limit);
+  while (end > 0 && end < utf8.size() && continues_character(utf8[end])) --end;
+  return utf8.substr(0, end);
+}
+
 std::string printable(std::string_view text, std::size_t limit) {
-  std::size_t end = std::min(text.size(), limit);
-  while (end > 0 && end < text.size() && continues_character(text[end])) --end;
-  std::string out(text.substr(0, end));
+  std::string out(first_bytes(text, limit));
   std::ranges::replace_if(out, [](char c) { return static_cast<unsigned char>(c) < 0x20 || c == 0x7F; }, '?');
-  return end < text.size() ? out + "..." : out;
+  return out.size() < text.size() ? out + "..." : out;
 }
 
 std::optional<double> parse_number(std::string_view text) {

@@ -14,6 +14,8 @@ std::string ascii_lower(std::string_view text);
 bool equals_ignoring_case(std::string_view a, std::string_view b);
 std::string_view without_bom(std::string_view text);
 std::size_t code_points(std::string_view utf8);
+// At most `limit` bytes, cut between characters.
+std::string_view first_bytes(std::string_view utf8, std::size_t limit);
 // The trimmed, non-empty pieces of `text`.
 std::vector<std::string_view> split(std::string_view text, char separator);
 // At most `limit` of `words`, with commas, and a count of the rest.

@@ -18,6 +18,10 @@ struct [[gnu::packed, gnu::aligned(4)]] KnowledgeKey {
   std::uint64_t low = 0;
   std::uint32_t high = 0;
   bool operator==(const KnowledgeKey& other) const { return low == other.low && high == other.high; }
+
+  struct Hash {
+    std::size_t operator()(const KnowledgeKey& key) const { return key.low; }
+  };
 };
 
 // An id, trimmed and lower-cased, with its key.
@@ -47,6 +51,7 @@ class KnowledgeIndex {
 
   // Numbers an item's own fingerprint. Past 65,534 different ones, the rest share one that matches no worker.
   std::uint16_t origin_for(std::string_view fingerprint);
+  bool has_origins() const { return !origins_.empty(); }
   const KvIdentity& origin(std::uint16_t number) const { return origins_[number - 1]; }
 
   const KnowledgeItem* find(KnowledgeKey key) const;

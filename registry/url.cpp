@@ -73,7 +73,8 @@ Url parse_url(std::string_view text) {
   const std::size_t slash = std::min(text.find('/'), text.size());
   std::string_view path = without_slashes(text.substr(slash));
   if (path.ends_with("/v1") || path.ends_with("/V1")) path = without_slashes(path.substr(0, path.size() - 3));
-  if (path.ends_with("/completions")) throw UrlError("give the server's base URL, without the route");
+  if (path.ends_with("/completions") || path.ends_with("/v1/embeddings"))
+    throw UrlError("give the server's base URL, without the route");
   if (path.size() > kMaxPathBytes ||
       std::ranges::any_of(path, [](unsigned char c) { return c <= ' ' || c >= 0x7F || c == '?' || c == '#'; })) {
     throw UrlError("the path must be plain ASCII of at most 1024 bytes, without spaces, a query or a fragment");

@@ -1,6 +1,8 @@
 #include "engine/base/files.hpp"
 
 #include <fmt/core.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include <array>
 #include <cstdio>
@@ -40,6 +42,19 @@ std::string read_file(const std::string& path, std::size_t max_bytes) {
   }
   if (std::ferror(file.get()) != 0) cannot_read(path);
   return content;
+}
+
+void replace_file(const std::string& path, std::string_view content) {
+  const std::string draft = path + ".tmp";
+  const std::unique_ptr<std::FILE, Close> file(std::fopen(draft.c_str(), "wbe"));
+  if (!file || fchmod(fileno(file.get()), S_IRUSR | S_IWUSR) != 0 ||
+      std::fwrite(content.data(), 1, content.size(), file.get()) != content.size() || std::fflush(file.get()) != 0 ||
+      fsync(fileno(file.get())) != 0 || std::rename(draft.c_str(), path.c_str()) != 0) {
+    throw std::runtime_error(fmt::format("{}: cannot write it: {}", path, std::generic_category().message(errno)));
+  }
+  // The new name lasts only once the folder is on the disk too.
+  const std::unique_ptr<std::FILE, Close> folder(std::fopen((path.substr(0, path.rfind('/') + 1) + ".").c_str(), "re"));
+  if (folder) fsync(fileno(folder.get()));
 }
 
 std::string read_text_file(const std::string& path, std::size_t max_bytes) {

@@ -16,7 +16,9 @@ void check_strategy(const Config& config) {
 int check_config(const Flags& flags) {
   const Config config = resolve_config(flags, process_environment());
   check_strategy(config);
-  for (const std::string& problem : config.unset_variables) fmt::print(stderr, "kvroute: warning: {}\n", problem);
+  for (const auto* problems : {&config.unset_variables, &config.warnings}) {
+    for (const std::string& problem : *problems) fmt::print(stderr, "kvroute: warning: {}\n", problem);
+  }
   fmt::print("ok: strategy {}, {} workers, {} KDNs\n", config.strategy.name, config.workers.size(), config.kdns.size());
   return 0;
 }

@@ -24,6 +24,13 @@ void add_serve(CLI::App& app, Flags& flags, int& status) {
   command.add_option("--control", flags.control, "The control port (127.0.0.1:7002)")->type_name("HOST:PORT");
   command.add_option("--threads", flags.threads, "I/O threads (2)")->type_name("N");
   command.add_option("--log-level", flags.log_level, "debug, info, warn, error or off (info)")->type_name("LEVEL");
+  command.add_option("--allow-from", flags.allow_from, "Who may call the control port; may be repeated")
+      ->type_name("RANGE");
+  for (CacheRouteFlag& flag : flags.cacheroute_parameters) {
+    command.add_option(flag.name, flag.value, std::string("Sets ") + flag.parameter)
+        ->type_name("N")
+        ->group("For the cacheroute strategy");
+  }
   command.callback([&] { status = serve(flags); });
 }
 

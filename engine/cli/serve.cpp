@@ -12,6 +12,7 @@ int serve(const Flags& flags) {
   if (!config.unset_variables.empty()) throw InputError(config.unset_variables.front());
   check_strategy(config);
   log::set_level(config.log_level);
+  for (const std::string& warning : config.warnings) log::warn("{}", warning);
 
   Server server(config);
   // Whatever the log level, since scripts read the ports from this line.

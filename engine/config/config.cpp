@@ -29,8 +29,26 @@ void read_strategy(const Setting& setting, StrategyChoice& choice) {
   });
 }
 
-void read_knowledge(const Setting& setting, KnowledgeConfig& knowledge) {
+void read_embeddings(const Setting& setting, ConfigReader& reader) {
+  if (!setting.given()) return;
+  EmbeddingsConfig& embeddings = reader.config.knowledge.embeddings.emplace();
   setting.object([&](Keys& keys) {
+    keys["url"].url(embeddings.url);
+    keys["model"].text(embeddings.model);
+    embeddings.api_key = reader.secret(keys["api_key_env"]);
+    keys["max_bytes"].integer(embeddings.max_bytes, 1, 1 << 20);
+  });
+  if (embeddings.url.host.empty()) setting.fail(R"(has no url; add one, such as "url": "http://127.0.0.1:8100")");
+}
+
+void read_knowledge(const Setting& setting, ConfigReader& reader) {
+  KnowledgeConfig& knowledge = reader.config.knowledge;
+  setting.object([&](Keys& keys) {
+    read_embeddings(keys["embeddings"], reader);
+    keys["top_k"].integer(knowledge.top_k, 1, 256);
+    keys["min_score"].number(knowledge.min_score, -1, 1);
+    keys["min_ratio"].number(knowledge.min_ratio, 0, 1);
+    if (keys["search_breadth"].given()) keys["search_breadth"].integer(knowledge.search_breadth.emplace(), 1, 100'000);
     keys["refresh_s"].seconds(knowledge.refresh);
     keys["timeout_s"].seconds(knowledge.timeout);
     if (keys["inject_timeout_s"].given()) keys["inject_timeout_s"].seconds(knowledge.inject_timeout.emplace());
@@ -55,6 +73,8 @@ void read_control(const Setting& setting, ConfigReader& reader) {
   ControlConfig& control = reader.config.control;
   setting.object([&](Keys& keys) {
     keys["listen"].listen_address(control.listen);
+    control.listen_given = keys["listen"].given();
+    keys["debug_on_data_port"].flag(control.debug_on_data_port);
     if (keys["token_env"].given()) control.token = reader.secret(keys["token_env"]);
     for (const Setting& entry : keys["allow_from"].list()) read_network(entry, control.allow_from);
   });
@@ -78,6 +98,10 @@ void read_registry(const Setting& setting, ConfigReader& reader) {
   RegistryConfig& registry = reader.config.registry;
   setting.object([&](Keys& keys) {
     keys["ttl_s"].seconds(registry.ttl);
+    keys["state_file"].text(registry.state_file);
+    if (!registry.state_file.empty()) registry.state_file = reader.beside_file(registry.state_file);
+    keys["forward_client_keys"].flag(registry.forward_client_keys);
+    read_attachments(keys["nodes"], reader);
     keys["keep_expired_s"].seconds(registry.keep_expired);
     keys["max_expired"].integer(registry.max_expired, 0, kMaxWorkers);
   });
@@ -95,7 +119,9 @@ void read_root(Keys& keys, ConfigReader& reader) {
   read_kdns(keys["kdns"], reader);
   read_gate(keys["gate"], config.gate);
   read_registry(keys["registry"], reader);
-  read_knowledge(keys["knowledge"], config.knowledge);
+  keys["proxies"].object(
+      [&](Keys& proxies) { proxies["history"].either(config.proxies.keep_history, "flatten", "drop"); });
+  read_knowledge(keys["knowledge"], reader);
   keys["health"].object([&](Keys& health) { health["interval_s"].seconds(config.health_interval); });
   read_timeouts(keys["timeouts"], config.timeouts);
   keys["limits"].object([&](Keys& limits) { limits["max_body_bytes"].integer(config.max_body_bytes, 1, 1U << 30U); });

@@ -16,12 +16,38 @@ struct ControlConfig {
   Url listen{"127.0.0.1", 7002};
   std::optional<std::string> token;
   std::vector<Network> allow_from;
+  bool listen_given = false;
+  bool debug_on_data_port = false;
+};
+
+// What the operator knows of a node that registers itself.
+struct Attachment {
+  CapabilitiesPtr capabilities;  // Used if it sends none.
+  std::string api_key;
 };
 
 struct RegistryConfig {
   Duration ttl = std::chrono::seconds(30);
+  std::optional<Duration> proxy_ttl, kdn_ttl;  // `ttl` unless given.
+  std::optional<Duration> heartbeat;           // The interval that Proxies and KDNs are told to keep.
+  std::string state_file;
+  bool forward_client_keys = false;
+  std::map<std::string, Attachment> nodes;  // By id.
   Duration keep_expired = std::chrono::hours(24);
   std::size_t max_expired = 1024;
+};
+
+struct ProxyConfig {
+  bool keep_history = true;
+  std::string runtime_profile = "legacy";
+  double trace_sample_rate = 0;
+};
+
+struct EmbeddingsConfig {
+  Url url;
+  std::string model;
+  std::string api_key;
+  std::size_t max_bytes = 2000;  // Of the question. Most embedders take 512 tokens, and some refuse more.
 };
 
 struct KnowledgeConfig {
@@ -32,6 +58,11 @@ struct KnowledgeConfig {
   std::size_t max_items = 10'000'000;
   std::size_t cache_bytes = 256 << 20;
   bool missing_is_error = false;
+  std::optional<EmbeddingsConfig> embeddings;
+  std::size_t top_k = 1;
+  double min_score = 0.25;
+  double min_ratio = 0.75;
+  std::optional<std::size_t> search_breadth;
 };
 
 struct Timeouts {
@@ -53,6 +84,7 @@ struct Config {
   std::vector<KdnSpec> kdns;
   GatePolicy gate;
   RegistryConfig registry;
+  ProxyConfig proxies;
   KnowledgeConfig knowledge;
   Duration health_interval = std::chrono::seconds(2);
   Timeouts timeouts;
@@ -60,6 +92,7 @@ struct Config {
   log::Level log_level = log::Level::info;
   // Problems with this machine's environment, not with the file. They stop `serve`, and not `config check`.
   std::vector<std::string> unset_variables;
+  std::vector<std::string> warnings;
 };
 
 using Environment = std::map<std::string, std::string, std::less<>>;

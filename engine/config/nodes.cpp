@@ -72,6 +72,16 @@ void read_workers(const Setting& setting, ConfigReader& reader) {
   });
 }
 
+void read_attachments(const Setting& setting, ConfigReader& reader) {
+  for (const auto& entry : setting.map()) {
+    Attachment& attachment = reader.config.registry.nodes[entry.first];
+    entry.second.object([&](Keys& keys) {
+      attachment.capabilities = read_capabilities(keys["capabilities"], reader);
+      attachment.api_key = reader.secret(keys["api_key_env"]);
+    });
+  }
+}
+
 void read_kdns(const Setting& setting, ConfigReader& reader) {
   read_nodes(setting, kMaxKdns, reader.config.kdns, [&](Keys& keys, KdnSpec& kdn) {
     kdn.identity = KvIdentity(read_capabilities(keys["capabilities"], reader));

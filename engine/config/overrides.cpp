@@ -3,25 +3,12 @@
 #include <nlohmann/json.hpp>
 
 #include "engine/base/input_error.hpp"
+#include "engine/config/cacheroute_environment.hpp"
 #include "engine/config/sections.hpp"
 #include "fingerprint/text.hpp"
 
 namespace kvroute {
 namespace {
-
-// Passes `text` to `read` as a setting called `name`, unless it is blank.
-template <class Read>
-void apply(std::string_view name, std::string_view text, Read read) {
-  if (trim(text).empty()) return;
-  const Json value = text;
-  read(Setting(value, std::string(name)));
-}
-
-// The file's parameters belong to the file's strategy.
-void choose_strategy(std::string_view name, StrategyChoice& choice) {
-  name = trim(name);
-  if (!name.empty() && !equals_ignoring_case(name, choice.name)) choice = {std::string(name)};
-}
 
 void add_worker(const Setting& setting, Config& config) {
   WorkerSpec worker;
@@ -34,47 +21,76 @@ void add_worker(const Setting& setting, Config& config) {
   config.workers.push_back(std::move(worker));
 }
 
+void settle_control_port(const Flags& flags, Config& config) {
+  ControlConfig& control = config.control;
+  if (!flags.allow_from.empty()) control.allow_from.clear();
+  for (const std::string& range : flags.allow_from) {
+    apply_text("--allow-from", range, [&](const Setting& s) { read_network(s, control.allow_from); });
+  }
+  // CacheRoute's nodes expect the port on every address, and naming their network says that they are elsewhere.
+  if (equals_ignoring_case(config.strategy.name, "cacheroute") && !control.listen_given &&
+      !std::ranges::all_of(control.allow_from, &Network::is_loopback)) {
+    control.listen.host = "0.0.0.0";
+  }
+  if (config.listen == control.listen && config.listen.port != 0) {
+    throw InputError(
+        fmt::format("listen and control.listen are both {}; give each its own port", config.listen.authority()));
+  }
+  if (!is_loopback_host(control.listen.host) && !control.token && control.allow_from.empty()) {
+    throw InputError(
+        fmt::format("the control port {} is not on loopback, and whoever can register there receives prompts; "
+                    "set control.token_env or control.allow_from",
+                    control.listen.authority()));
+  }
+}
+
 }  // namespace
 
+void apply_text(std::string_view name, std::string_view text, const std::function<void(const Setting&)>& read) {
+  if (trim(text).empty()) return;
+  const Json value = text;
+  read(Setting(value, std::string(name)));
+}
+
+std::string_view variable(const Environment& environment, std::string_view name) {
+  const auto found = environment.find(name);
+  return found == environment.end() ? std::string_view() : trim(found->second);
+}
+
 Config resolve_config(const Flags& flags, const Environment& environment) {
-  const auto variable = [&](std::string_view name) {
-    const auto found = environment.find(name);
-    return found == environment.end() ? std::string_view() : trim(found->second);
-  };
-  const auto layer = [&](std::string_view name, std::string_view flag, std::string_view value, auto read) {
-    value.empty() ? apply(name, variable(name), read) : apply(flag, value, read);
+  const auto layer = [&](std::string_view name, std::string_view flag, std::string_view value,
+                         const std::function<void(const Setting&)>& read) {
+    value.empty() ? apply_text(name, variable(environment, name), read) : apply_text(flag, value, read);
   };
 
-  const std::string path(flags.config.empty() ? variable("KVROUTE_CONFIG") : flags.config);
+  const std::string path(flags.config.empty() ? variable(environment, "KVROUTE_CONFIG") : flags.config);
   Config config = path.empty() ? Config() : read_config(path, environment);
+  apply_cacheroute_environment(environment, config);
 
   layer("KVROUTE_LISTEN", "--listen", flags.listen, [&](const Setting& s) { s.listen_address(config.listen); });
-  layer("KVROUTE_CONTROL", "--control", flags.control,
-        [&](const Setting& s) { s.listen_address(config.control.listen); });
+  layer("KVROUTE_CONTROL", "--control", flags.control, [&](const Setting& s) {
+    s.listen_address(config.control.listen);
+    config.control.listen_given = true;
+  });
   layer("KVROUTE_THREADS", "--threads", flags.threads,
         [&](const Setting& s) { s.integer(config.threads, 1, kMaxThreads); });
   layer("KVROUTE_LOG_LEVEL", "--log-level", flags.log_level,
         [&](const Setting& s) { read_log_level(s, config.log_level); });
 
   std::string_view strategy = flags.cacheroute ? std::string_view("cacheroute") : flags.strategy;
-  if (strategy.empty()) strategy = variable("KVROUTE_STRATEGY");
-  choose_strategy(strategy, config.strategy);
+  if (strategy.empty()) strategy = variable(environment, "KVROUTE_STRATEGY");
+  if (strategy.empty()) strategy = variable(environment, "SCHEDULER_STRATEGY");
+  // The file's parameters belong to the file's strategy.
+  if (strategy = trim(strategy); !strategy.empty() && !equals_ignoring_case(strategy, config.strategy.name))
+    config.strategy = {std::string(strategy)};
+  apply_cacheroute_parameters(environment, flags, config);
 
   config.plugin_dirs.insert(config.plugin_dirs.begin(), flags.plugin_dirs.begin(), flags.plugin_dirs.end());
   for (const std::string& url : flags.workers) {
     const Json value = url;
     add_worker(Setting(value, "--worker"), config);
   }
-  if (config.listen == config.control.listen && config.listen.port != 0) {
-    throw InputError(
-        fmt::format("listen and control.listen are both {}; give each its own port", config.listen.authority()));
-  }
-  if (!is_loopback_host(config.control.listen.host) && !config.control.token && config.control.allow_from.empty()) {
-    throw InputError(
-        fmt::format("the control port {} is not on loopback, and whoever can register there receives prompts; "
-                    "set control.token_env or control.allow_from",
-                    config.control.listen.authority()));
-  }
+  settle_control_port(flags, config);
   return config;
 }
 

@@ -4,6 +4,12 @@
 
 namespace kvroute {
 
+struct CacheRouteFlag {
+  const char* name;
+  const char* parameter;
+  std::string value;
+};
+
 // The flags of `kvroute serve`, as typed. Empty where not given.
 struct Flags {
   std::string config;
@@ -15,6 +21,12 @@ struct Flags {
   std::string control;
   std::string threads;
   std::string log_level;
+  std::vector<std::string> allow_from;
+  std::vector<CacheRouteFlag> cacheroute_parameters = {{"--kdn-pending-overload-th", "kdn_pending_overload_th"},
+                                                       {"--kdn-active-overload-th", "kdn_active_overload_th"},
+                                                       {"--kdn-queue-ms-overload-th", "kdn_queue_ms_overload_th"},
+                                                       {"--proxy-load-ratio-delta", "proxy_load_ratio_delta"},
+                                                       {"--cacheroute-log-decision", "log_decision"}};
 };
 
 // The file, then the environment over it, then the flags over both. Throws InputError.

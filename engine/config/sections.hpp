@@ -18,8 +18,15 @@ struct ConfigReader {
 
 void read_workers(const Setting& setting, ConfigReader& reader);
 void read_kdns(const Setting& setting, ConfigReader& reader);
+void read_attachments(const Setting& setting, ConfigReader& reader);
 void read_network(const Setting& setting, std::vector<Network>& networks);
 void read_log_level(const Setting& setting, log::Level& level);
+
+// Passes `text` to `read` as a setting called `name`, unless it is blank.
+void apply_text(std::string_view name, std::string_view text, const std::function<void(const Setting&)>& read);
+
+// Trimmed; empty if it is not set.
+std::string_view variable(const Environment& environment, std::string_view name);
 
 // The id of a node that was given none.
 inline std::string default_id(const Url& url) { return url.authority() + url.path; }

@@ -40,6 +40,10 @@ std::optional<http::Response> check_access(const ControlConfig& rules, const htt
       std::ranges::none_of(rules.allow_from, [&](const Network& n) { return n.contains(peer); })) {
     return detail_response(403, fmt::format("{} is not in control.allow_from", peer));
   }
+  // Only the data port can bring such a caller, and it must not open what the control port keeps to this machine.
+  if (!rules.token && rules.allow_from.empty() && !is_loopback_host(peer)) {
+    return detail_response(403, "set control.token_env or control.allow_from to call this from another host");
+  }
   if (rules.token && !has_token(head, *rules.token)) {
     http::Response response = detail_response(401, "send the control token as Authorization: Bearer TOKEN");
     http::add_header(response.headers, "WWW-Authenticate", "Bearer");

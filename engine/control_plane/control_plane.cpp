@@ -14,30 +14,56 @@ void ControlPlane::add(std::string_view method, std::string_view path, Handler h
   routes_.push_back({method, std::string(path), std::move(handler)});
 }
 
+void ControlPlane::add_waiting(std::string_view method, std::string_view path, WaitingHandler handler) {
+  routes_.push_back({method, std::string(path), nullptr, std::move(handler)});
+}
+
 io::Task<> ControlPlane::handle(http::Exchange& exchange) {
-  http::Response response;
-  try {
-    response = co_await dispatch(exchange);
-  } catch (Answer& answer) {
-    response = std::move(answer.response);
-  }
+  http::Response response = co_await answer(exchange);
+  if (exchange.head.method == "POST") co_await commit_();
   co_await exchange.reply(std::move(response));
 }
 
-io::Task<http::Response> ControlPlane::dispatch(http::Exchange& exchange) {
+io::Task<> ControlPlane::handle_guest(http::Exchange& exchange) {
+  http::Response response;
+  const io::Task<> visit = io::run_on(loop_, exchange.loop, answer_into(exchange, response));
+  co_await visit;
+  co_await exchange.reply(std::move(response));
+}
+
+io::Task<> ControlPlane::answer_into(const http::Exchange& exchange, http::Response& response) {
+  response = co_await answer(exchange);
+}
+
+io::Task<http::Response> ControlPlane::answer(const http::Exchange& exchange) {
+  try {
+    const Route& route = route_for(exchange);
+    if (route.handler) co_return route.handler(exchange);
+    co_return co_await route.waiting_handler(exchange);
+  } catch (Answer& thrown) {
+    co_return std::move(thrown.response);
+  } catch (const std::exception& error) {
+    log::at(log::Level::error, "internal error at {}: {}", exchange.head.path(), error.what());
+    co_return detail_response(500, "internal error");
+  }
+}
+
+const ControlPlane::Route& ControlPlane::route_for(const http::Exchange& exchange) const {
   const http::Head& head = exchange.head;
-  if (std::optional<http::Response> refused = check_access(rules_, head, exchange.peer)) co_return *std::move(refused);
+  if (std::optional<http::Response> refused = check_access(rules_, head, exchange.peer))
+    throw Answer{*std::move(refused)};
+  if (exchange.body.size() > kMaxBodyBytes) throw Answer{detail_response(413, "the body is over 4 MiB")};
   const std::string_view method = head.method == "HEAD" ? std::string_view("GET") : head.method;
   std::string allowed;
   for (const Route& route : routes_) {
     if (route.path != head.path()) continue;
-    if (route.method == method) co_return route.handler(exchange);
+    if (route.method == method) return route;
     allowed.append(allowed.empty() ? "" : ", ").append(route.method);
   }
-  if (allowed.empty()) co_return detail_response(404, "Not Found");
+  if (allowed.empty()) throw Answer{detail_response(404, "Not Found")};
   http::Response response = detail_response(405, "Method Not Allowed");
   http::add_header(response.headers, "Allow", allowed);
-  co_return response;
+  throw Answer{std::move(response)};
 }
 
 }  // namespace kvroute

@@ -21,12 +21,18 @@ struct Answer {
 class ControlPlane final : public http::Service {
  public:
   using Handler = std::function<http::Response(const http::Exchange&)>;
+  using WaitingHandler = std::function<io::Task<http::Response>(const http::Exchange&)>;
 
-  explicit ControlPlane(ControlConfig rules) : rules_(std::move(rules)) {}
+  // `commit` runs before the reply to any POST, so that what a node was told is on the disk.
+  ControlPlane(io::Loop& loop, ControlConfig rules, std::function<io::Task<>()> commit)
+      : loop_(loop), rules_(std::move(rules)), commit_(std::move(commit)) {}
 
   void add(std::string_view method, std::string_view path, Handler handler);
+  void add_waiting(std::string_view method, std::string_view path, WaitingHandler handler);
 
   io::Task<> handle(http::Exchange& exchange) override;
+  // Answers a request that came to another port, on another loop, under this port's rules.
+  io::Task<> handle_guest(http::Exchange& exchange);
   http::Response refusal(unsigned status, std::string_view message) const override {
     return detail_response(status, message);
   }
@@ -38,12 +44,17 @@ class ControlPlane final : public http::Service {
   struct Route {
     std::string_view method;
     std::string path;
-    Handler handler;
+    Handler handler;  // One of the two is set.
+    WaitingHandler waiting_handler;
   };
 
-  io::Task<http::Response> dispatch(http::Exchange& exchange);
+  io::Task<http::Response> answer(const http::Exchange& exchange);
+  io::Task<> answer_into(const http::Exchange& exchange, http::Response& response);
+  const Route& route_for(const http::Exchange& exchange) const;
 
+  io::Loop& loop_;
   ControlConfig rules_;
+  std::function<io::Task<>()> commit_;
   std::vector<Route> routes_;
 };
 

@@ -8,8 +8,6 @@ namespace {
 // Heartbeats merge into `meta`, which would otherwise grow without end.
 constexpr std::size_t kMaxRecordBytes = 1 << 20;
 
-double unix_now() { return to_seconds(std::chrono::system_clock::now().time_since_epoch()); }
-
 }  // namespace
 
 const Registration* Directory::find(NodeKind kind, const std::string& id) const {
@@ -32,7 +30,10 @@ std::uint32_t Directory::inflight(const Registration& node) const {
       [&](const Router& router, Time) { return router.registry().workers().find(node.id)->inflight(); });
 }
 
-Duration Directory::ttl(NodeKind /*kind*/) const { return config_.ttl; }
+Duration Directory::ttl(NodeKind kind) const {
+  if (kind == NodeKind::instance) return config_.ttl;
+  return (kind == NodeKind::proxy ? config_.proxy_ttl : config_.kdn_ttl).value_or(config_.ttl);
+}
 
 void Directory::admit(const Registration& node) {
   const bool is_kdn = node.kind == NodeKind::kdn;
@@ -59,21 +60,30 @@ void Directory::put(Registration node, Event event) {
   if (known == nullptr) admit(node);
   node.serial = known != nullptr ? known->serial : ++serial_;
   if (known != nullptr) node.registered_at = known->registered_at;
-  if (event != Event::changed) {
-    node.last_seen_at = unix_now();
+  const bool is_back = event == Event::registered || (event == Event::seen && io::now() > node.expires_at);
+  if (event == Event::restored) {
+    node.expires_at = io::now() - Duration(1);
+    node.kept_until = io::now() + ttl(node.kind);
+  } else if (event != Event::changed) {
+    node.last_seen_at = io::unix_seconds();
     node.expires_at = io::now() + ttl(node.kind);
     if (known == nullptr) node.registered_at = node.last_seen_at;
   }
   if (event == Event::registered)
     log::info("{} {} registered at {}", name_of(node.kind), node.id, node.url().authority());
+  node.durable = node.durable_text();
+  if (known == nullptr || known->durable != node.durable) ++revision_;
   const Key key{node.kind, node.id};
-  publish(nodes_.insert_or_assign(key, std::move(node)).first->second, event);
+  publish(nodes_.insert_or_assign(key, std::move(node)).first->second, event, is_back);
 }
 
-void Directory::publish(const Registration& node, Event event) {
-  const auto put = [&](auto spec, auto load, auto also) {
+void Directory::publish(const Registration& node, Event event, bool is_back) {
+  const auto attached = config_.nodes.find(node.id);
+  const Attachment attachment = attached == config_.nodes.end() ? Attachment() : attached->second;
+  const auto put = [&](auto declared, auto load, auto also) {
+    if (!declared.identity.known()) declared.identity = KvIdentity(attachment.capabilities);
     return router_.with([&](Router& router, Time) {
-      auto& entry = router.put(std::move(spec));
+      auto& entry = router.put(std::move(declared));
       entry.reported = load;
       entry.expires_at = node.expires_at;
       entry.contradicted = node.contradicted;
@@ -83,10 +93,12 @@ void Directory::publish(const Registration& node, Event event) {
   };
   if (node.kind == NodeKind::kdn) {
     const KdnHandle handle = put(node.kdn_spec(), node.kdn_load(), [](Kdn&) {});
-    refresher_.watch(handle, event == Event::registered);
+    refresher_.watch(handle, is_back);
     return;
   }
-  const WorkerHandle handle = put(node.worker_spec(), node.worker_load(), [&](Worker& worker) {
+  WorkerSpec spec = node.worker_spec();
+  spec.api_key = attachment.api_key;
+  const WorkerHandle handle = put(std::move(spec), node.worker_load(), [&](Worker& worker) {
     if (event != Event::changed) worker.healthy = true;
     if (event != Event::registered) return;
     // It has restarted, perhaps with other models.
@@ -94,11 +106,12 @@ void Directory::publish(const Registration& node, Event event) {
     worker.silent_loads = 0;
     worker.loads_paused_until = {};
   });
-  if (node.kind == NodeKind::instance) prober_.watch(handle, event == Event::registered);
+  if (node.kind == NodeKind::instance) prober_.watch(handle, is_back);
 }
 
 bool Directory::remove(NodeKind kind, const std::string& id) {
   if (nodes_.erase({kind, id}) == 0) return false;
+  ++revision_;
   if (kind == NodeKind::kdn) {
     // The copy frees the index outside the lock.
     const Kdn gone = router_.with([&](Router& router, Time) {
@@ -124,7 +137,7 @@ io::Task<> Directory::sweep(io::Loop& loop) {
     const Time now = io::now();
     std::vector<std::pair<Time, Key>> expired;
     for (const auto& [key, node] : nodes_) {
-      if (now > node.expires_at) expired.emplace_back(node.expires_at, key);
+      if (now > node.expires_at && now > node.kept_until) expired.emplace_back(node.expires_at, key);
     }
     std::ranges::sort(expired, std::greater());
     for (std::size_t newer = 0; newer < expired.size(); ++newer) {

@@ -22,7 +22,11 @@ class Directory {
   std::uint32_t inflight(const Registration& node) const;
   Duration ttl(NodeKind kind) const;
 
-  enum class Event { registered, seen, changed };  // The first two renew the lease.
+  std::optional<Duration> heartbeat_interval() const { return config_.heartbeat; }
+  // Rises with each change to what must outlast a restart.
+  std::uint64_t revision() const { return revision_; }
+
+  enum class Event { registered, seen, changed, restored };  // The first two renew the lease.
   // Adds or replaces a node. Throws an Answer if its id is another node's, or there is no room.
   void put(Registration node, Event event);
   bool remove(NodeKind kind, const std::string& id);
@@ -31,7 +35,7 @@ class Directory {
   using Key = std::pair<NodeKind, std::string>;
 
   void admit(const Registration& node);
-  void publish(const Registration& node, Event event);
+  void publish(const Registration& node, Event event, bool is_back);
 
   const RegistryConfig& config_;
   SharedRouter& router_;
@@ -39,6 +43,7 @@ class Directory {
   Refresher& refresher_;
   std::map<Key, Registration> nodes_;
   std::uint64_t serial_ = 0;
+  std::uint64_t revision_ = 0;
 };
 
 }  // namespace kvroute

@@ -38,7 +38,7 @@ http::Response register_instance(Directory& directory, const std::string& body) 
     fields.fail({"meta", "control_port"}, "must be a port from 1 to 65535");
   const CapabilitiesPtr capabilities = fields.capabilities("capabilities");
   Json& values = fields.check();
-  if (values["instance_id"].is_null() || values["instance_id"].get_ref<const std::string&>().empty()) {
+  if (is_blank(values["instance_id"])) {
     values["instance_id"] =
         fmt::format("hp_{}:{}", printable(values["host"].get<std::string>()), to_text(values["port"]));
   }

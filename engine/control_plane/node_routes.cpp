@@ -42,9 +42,13 @@ Registration new_registration(const Directory& directory, NodeKind kind, Json va
 Json register_reply(const Directory& directory, NodeKind kind, const std::string& id) {
   using std::chrono::seconds;
   const Duration ttl = directory.ttl(kind);
-  const seconds interval =
+  const Duration interval =
       std::clamp(std::chrono::floor<seconds>(ttl / 3), seconds(1), seconds(kind == NodeKind::instance ? 10 : 5));
-  Json reply = {{id_key(kind), id}, {"heartbeat_interval_s", interval.count()}, {"ttl_s", seconds_json(ttl)}};
+  Json reply = {
+      {id_key(kind), id},
+      {"heartbeat_interval_s",
+       seconds_json(kind == NodeKind::instance ? interval : directory.heartbeat_interval().value_or(interval))},
+      {"ttl_s", seconds_json(ttl)}};
   const CapabilitiesPtr& capabilities = directory.find(kind, id)->capabilities;
   if (kind == NodeKind::instance || capabilities) reply["capability_fingerprint"] = fingerprint_json(capabilities);
   return reply;
@@ -84,6 +88,12 @@ http::Response heartbeat(Directory& directory, NodeKind kind, Fields& fields,
   return json_response({{"ok", true}});
 }
 
+std::vector<const Registration*> listed_nodes(const Directory& directory, NodeKind kind, bool include_dead) {
+  std::vector<const Registration*> nodes = directory.list(kind, include_dead);
+  if (kind == NodeKind::proxy) std::ranges::sort(nodes, std::greater(), &Registration::expires_at);
+  return nodes;
+}
+
 void add_unregister_and_list(ControlPlane& plane, Directory& directory, NodeKind kind, std::string_view prefix,
                              std::function<void(const Registration&, Json& entry)> describe) {
   plane.add("POST", fmt::format("{}/unregister", prefix), [&directory, kind](const http::Exchange& exchange) {
@@ -92,9 +102,8 @@ void add_unregister_and_list(ControlPlane& plane, Directory& directory, NodeKind
   });
   plane.add("GET", fmt::format("{}/list", prefix),
             [&directory, kind, describe = std::move(describe)](const http::Exchange& exchange) {
-              std::vector<const Registration*> nodes =
-                  directory.list(kind, query_flag(exchange.head, "include_dead", false));
-              if (kind == NodeKind::proxy) std::ranges::sort(nodes, std::greater(), &Registration::expires_at);
+              const std::vector<const Registration*> nodes =
+                  listed_nodes(directory, kind, query_flag(exchange.head, "include_dead", false));
               Json entries = Json::array();
               for (const Registration* node : nodes) describe(*node, entries.emplace_back(list_entry(*node)));
               return json_response(entries);

@@ -8,6 +8,12 @@ namespace kvroute {
 
 void add_instance_routes(ControlPlane& plane, Directory& directory);
 void add_kdn_routes(ControlPlane& plane, Directory& directory);
+void add_proxy_routes(ControlPlane& plane, Directory& directory);
+// What instances report beside their heartbeats: resources and links.
+void add_report_routes(ControlPlane& plane, Directory& directory);
+
+// A Proxy's capacity and load, by their names on the wire.
+Json proxy_figures(const Directory& directory, const Registration& proxy);
 
 // A KDN's load, by its names on the wire.
 Json load_json(const KdnLoad& load);
@@ -27,6 +33,12 @@ http::Response heartbeat(Directory& directory, NodeKind kind, Fields& fields,
 // Adds the unregister and list routes under `prefix`. `describe` adds a node's own fields to its list entry.
 void add_unregister_and_list(ControlPlane& plane, Directory& directory, NodeKind kind, std::string_view prefix,
                              std::function<void(const Registration&, Json& entry)> describe);
+
+// In the original's order: Proxies by when they were last seen, and the rest by when they first registered.
+std::vector<const Registration*> listed_nodes(const Directory& directory, NodeKind kind, bool include_dead);
+
+// Null, or an empty string.
+inline bool is_blank(const Json& value) { return value.is_null() || value.get_ref<const std::string&>().empty(); }
 
 // Seconds as a node expects them: an integer, where they are whole.
 Json seconds_json(Duration duration);

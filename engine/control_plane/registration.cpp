@@ -56,6 +56,16 @@ Json Registration::report(std::string_view key, const Json& otherwise) const {
   return value.is_null() ? otherwise : value;
 }
 
+std::string Registration::durable_text() const {
+  return to_text({{"kind", name_of(kind)},
+                  {"id", id},
+                  {"fields", fields},
+                  {"capabilities", capabilities ? capabilities->spelled_out() : Json()},
+                  {"contradicted", contradicted},
+                  {"links", report("links")},
+                  {"registered_at", registered_at}});
+}
+
 WorkerSpec Registration::worker_spec() const {
   const Json& meta = member(fields, "meta");
   WorkerSpec spec{

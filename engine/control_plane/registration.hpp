@@ -24,11 +24,16 @@ struct Registration {
   double registered_at = 0;  // Unix seconds, as is last_seen_at.
   double last_seen_at = 0;
   Time expires_at;
+  Time kept_until;           // A restored node is not freed before it has had the time to beat.
+  std::string durable;       // The last durable_text().
   std::uint64_t serial = 0;  // The order of first registration.
 
   Url url() const;
   // The value reported under `key`, or `otherwise`.
   Json report(std::string_view key, const Json& otherwise = nullptr) const;
+
+  // What must outlast a restart, as JSON. Load does not.
+  std::string durable_text() const;
 
   // As the registry wants it.
   WorkerSpec worker_spec() const;

@@ -76,8 +76,13 @@ http::Response strategy_state(SharedRouter& shared) {
 void add_status_routes(ControlPlane& plane, SharedRouter& router, const Counters& counters) {
   plane.add("GET", "/v1/stats", [&](const http::Exchange&) {
     const GateCounts gate = router.with([](const Router& core, Time) { return core.gate_counts(); });
+    Json retrievals;
+    for (std::size_t i = 0; i < kRetrievalNames.size(); ++i)
+      retrievals[kRetrievalNames[i]] = counters.retrievals[i].load();
     return json_response(
-        {{"gate",
+        {{"requests", counters.requests.load()},
+         {"retrieval", retrievals},
+         {"gate",
           {{"compatible", gate.compatible}, {"allowed_unknown", gate.allowed_unknown}, {"denied", gate.denied}}},
          {"kv_loads", {{"total", counters.kv_loads.load()}, {"failed", counters.kv_loads_failed.load()}}}});
   });

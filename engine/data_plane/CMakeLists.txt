@@ -1,3 +1,4 @@
 kvroute_module(data_plane
-  SOURCES data_plane.cpp forwarding.cpp relay.cpp
-  PUBLIC kvr_knowledge kvr_request)
+  SOURCES data_plane.cpp envelope.cpp forwarding.cpp prepare.cpp relay.cpp
+  PUBLIC kvr_knowledge kvr_request
+  PRIVATE OpenSSL::Crypto)

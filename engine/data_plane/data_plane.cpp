@@ -1,6 +1,7 @@
 #include "engine/data_plane/data_plane.hpp"
 
 #include "engine/base/random_hex.hpp"
+#include "engine/data_plane/forwarding.hpp"
 #include "fingerprint/text.hpp"
 
 namespace kvroute {
@@ -21,7 +22,8 @@ std::string request_id(const http::Head& head) {
 
 }  // namespace
 
-DataPlane::DataPlane(const DataServices& services, const std::vector<io::Loop*>& loops) : services_(services) {
+DataPlane::DataPlane(const DataServices& services, const std::vector<io::Loop*>& loops, Guest guest)
+    : services_(services), guest_(std::move(guest)) {
   for (io::Loop* loop : loops) clients_.emplace_back(*loop, services.config.timeouts.connect);
 }
 
@@ -32,24 +34,28 @@ http::Response DataPlane::refusal(unsigned status, std::string_view message) con
 io::Task<> DataPlane::handle(http::Exchange& exchange) {
   const std::optional<Endpoint> endpoint = endpoint_at(exchange.head.path());
   if (endpoint && exchange.head.method == "POST") return infer(exchange, *endpoint);
+  if (guest_ && (exchange.head.path().starts_with("/debug/") || exchange.head.path().starts_with("/admin/")))
+    return guest_(exchange);
   return exchange.reply(answer_locally(exchange.head));
 }
 
 io::Task<> DataPlane::infer(http::Exchange& exchange, Endpoint endpoint) {
   std::variant<Scan, ApiError> scanned = co_await scan(exchange, endpoint);
-  http::Response response;
   if (const auto* error = std::get_if<ApiError>(&scanned)) {
-    response = error->response();
+    http::Response response = error->response();
     http::add_header(response.headers, "x-request-id", request_id(exchange.head));
-  } else {
-    Forwarding forwarding(services_, clients_[exchange.thread], exchange, endpoint, std::get<Scan>(std::move(scanned)),
-                          request_id(exchange.head));
-    const std::optional<ApiError> failure = co_await forwarding.run();
-    if (!failure) co_return;
-    response = failure->response();
-    response.headers = forwarding.response_headers();
+    co_await exchange.reply(std::move(response));
+    co_return;
   }
-  co_await exchange.reply(std::move(response));
+  ClientCall call{services_,
+                  clients_[exchange.thread],
+                  exchange,
+                  endpoint,
+                  std::get<Scan>(std::move(scanned)),
+                  request_id(exchange.head),
+                  ++services_.counters.requests};
+  Forwarding forwarding(call);
+  co_await forwarding.run();
 }
 
 io::Task<std::variant<Scan, ApiError>> DataPlane::scan(http::Exchange& exchange, Endpoint endpoint) {

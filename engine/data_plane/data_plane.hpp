@@ -2,14 +2,18 @@
 
 #include <deque>
 
-#include "engine/data_plane/forwarding.hpp"
+#include "engine/data_plane/client_call.hpp"
 
 namespace kvroute {
 
 // The data port: the routes that clients call.
 class DataPlane final : public http::Service {
  public:
-  DataPlane(const DataServices& services, const std::vector<io::Loop*>& loops);
+  // Answers for /debug/ and /admin/ on this port.
+  using Guest = std::function<io::Task<>(http::Exchange&)>;
+
+  // `guest` may be empty.
+  DataPlane(const DataServices& services, const std::vector<io::Loop*>& loops, Guest guest);
 
   io::Task<> handle(http::Exchange& exchange) override;
   http::Response refusal(unsigned status, std::string_view message) const override;
@@ -22,6 +26,7 @@ class DataPlane final : public http::Service {
   http::Response models();
 
   DataServices services_;
+  Guest guest_;
 
   std::deque<http::Client> clients_;  // One per loop.
 };

@@ -53,6 +53,15 @@ Task<bool> Loop::sleep_until(Time when) {
   co_return !stopping();
 }
 
+Task<> run_on(Loop& there, Loop& here, Task<> task) {
+  const auto visit = [](const Task<>& work, Loop& home, std::function<void(ErrorCode)> done) -> Task<> {
+    co_await work;
+    home.post([done] { done({}); });
+  };
+  Completion back([&](const auto& done) { there.post([&, done] { there.spawn(visit(task, here, done)); }); });
+  co_await back;
+}
+
 struct Signal::Impl final : Interruptible {
   explicit Impl(Loop& owner) : loop(owner), timer(owner.impl().context) { owner.impl().waitables.push_back(*this); }
   void interrupt() override { timer.cancel(); }

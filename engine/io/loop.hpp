@@ -10,6 +10,9 @@ namespace kvroute::io {
 
 inline Time now() { return std::chrono::steady_clock::now(); }
 
+// The wall clock, for people and for other programs.
+inline double unix_seconds() { return to_seconds(std::chrono::system_clock::now().time_since_epoch()); }
+
 // One thread's event loop. Only post() and stop() may be called from another thread.
 class Loop {
  public:
@@ -35,6 +38,10 @@ class Loop {
  private:
   std::unique_ptr<Impl> impl_;
 };
+
+// Runs `task`, which must not throw, on the loop `there`, while the caller waits on its own loop `here`. That one must
+// be the first to stop.
+Task<> run_on(Loop& there, Loop& here, Task<> task);
 
 // Wakes one waiting task of the same loop. A notice that comes before the wait is kept.
 class Signal {

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 #include <simdjson.h>
 
+#include <cmath>
 #include <optional>
 
 #include "fingerprint/json.hpp"
@@ -136,6 +137,24 @@ std::vector<FetchedText> read_texts(const std::string& body) {
                      entry["kv_ready"].get(kv_ready) == simdjson::SUCCESS && number_in(kv_ready) == 1});
   }
   return texts;
+}
+
+std::vector<FetchedVector> read_embeddings(const std::string& body) {
+  dom::parser parser;
+  const Items items(parser, body);
+  std::vector<FetchedVector> vectors;
+  for (const dom::element entry : items.list) {
+    std::string_view id;
+    dom::array numbers;
+    if (entry["id"].get(id) != simdjson::SUCCESS) continue;
+    std::vector<float>& values = vectors.emplace_back(FetchedVector{KnowledgeId(id)}).values;
+    if (entry["embedding"].get(numbers) != simdjson::SUCCESS) continue;
+    for (const dom::element number : numbers)
+      values.push_back(static_cast<float>(std::clamp(number_in(number).value_or(NAN), -1e30, 1e30)));
+    if (std::uint64_t stated = 0; entry["embed_dim"].get(stated) == simdjson::SUCCESS && stated != values.size())
+      values.clear();
+  }
+  return vectors;
 }
 
 }  // namespace kvroute

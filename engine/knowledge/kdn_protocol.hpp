@@ -51,4 +51,12 @@ struct FetchedText {
 // Throws KdnError.
 std::vector<FetchedText> read_texts(const std::string& body);
 
+struct FetchedVector {
+  KnowledgeId id;
+  std::vector<float> values;  // Empty if it has none, or none that agrees with its `embed_dim`.
+};
+
+// Throws KdnError.
+std::vector<FetchedVector> read_embeddings(const std::string& body);
+
 }  // namespace kvroute

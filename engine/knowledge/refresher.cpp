@@ -24,6 +24,9 @@ struct Refresher::Draft {
   std::size_t skipped = 0;
   bool complete = false;
   bool silent = false;
+  std::set<std::string> sample;
+  const VectorSync::Fetched* fetched = nullptr;  // Null if vectors are not wanted.
+  std::vector<std::string> vectors_due;
 };
 
 void Refresher::watch(KdnHandle handle, bool again) {
@@ -37,42 +40,81 @@ io::Task<> Refresher::keep_fresh(KdnHandle handle, Tasks::Shared task) {
     router_.update(handle, [&](const Kdn& current) {
       if (io::now() <= current.expires_at) kdn = current;
     });
+    const Waiters waiters = std::exchange(task->waiters, {});
     if (kdn && (asked || io::now() >= task->due)) {
       co_await refresh(*kdn, *task);
     } else if (kdn && !kdn->reachable) {
       co_await check_text_route(*kdn, task->cancel);
     }
     task->tried = true;
+    for (const auto& waiter : waiters) waiter->notify();
     const Time next = kdn ? std::min(task->due, io::now() + kTick) : io::now() + kTick;
     kdn.reset();
     asked = co_await task->wake.wait(next);
   }
+  for (const auto& waiter : task->waiters) waiter->notify();
+  const KnowledgeIndex nothing;
+  if (vectors_ != nullptr && !client_.loop().stopping())
+    co_await vectors_->drop_missing(handle, nothing, task->fetched);
+}
+
+io::Task<> Refresher::refresh_now(std::vector<KdnHandle> handles) {
+  Waiters waiters;
+  for (const KdnHandle handle : handles) {
+    const Tasks::Shared task = tasks_.find(handle);
+    if (!task) continue;
+    task->waiters.push_back(waiters.emplace_back(std::make_shared<io::Signal>(client_.loop())));
+    task->wake.notify();
+  }
+  for (const auto& waiter : waiters) co_await waiter->wait();
+}
+
+RefreshStatus Refresher::status(KdnHandle handle) const {
+  const Tasks::Shared task = tasks_.find(handle);
+  return task ? task->status : RefreshStatus{"has left"};
 }
 
 io::Task<> Refresher::refresh(const Kdn& kdn, Tasks::Task& task) {
-  Draft draft{.expected = kdn.index->size()};
+  Draft draft{.expected = kdn.index->size(), .fetched = vectors_ != nullptr ? &task.fetched : nullptr};
   std::string error;
+  bool published = false;
   try {
     co_await download(kdn, draft, task.cancel);
+    publish(kdn, draft, task.status);
+    published = true;
+    if (vectors_ != nullptr) {
+      co_await vectors_->drop_missing(kdn.handle, *draft.index, task.fetched);
+      co_await vectors_->fetch(kdn, *draft.index, draft.vectors_due, task.fetched, task.cancel);
+    }
   } catch (const std::exception& failure) {
     error = failure.what();
   }
   if (task.cancel.requested() || client_.loop().stopping()) co_return;
-  router_.update(kdn.handle, [&](Kdn& current) {
-    current.stale = !error.empty();
-    if (error.empty()) current.index = draft.index;
-  });
-  if (!error.empty() && error != task.error) {
-    log::warn("KDN {} {}; keeping its last index of {} items", kdn.spec->id, error, kdn.index->size());
-  } else if (error.empty() && (kdn.stale || draft.index->size() != kdn.index->size())) {
-    log::info("KDN {} has {} items{}", kdn.spec->id, draft.index->size(),
-              draft.skipped == 0 ? "" : fmt::format("; skipped {} without a usable id or length", draft.skipped));
+  if (!published) router_.update(kdn.handle, [](Kdn& current) { current.stale = true; });
+  if (!error.empty() && error != task.status.error) {
+    log::warn("KDN {} {}{}", kdn.spec->id, error,
+              published ? "" : fmt::format("; keeping its last index of {} items", kdn.index->size()));
   }
   if (draft.silent || !kdn.reachable) co_await check_text_route(kdn, task.cancel);
 
-  task.retry = std::min(task.error.empty() ? kFirstRetry : 2 * task.retry, config_.refresh);
-  task.error = error;
+  task.retry = std::min(task.status.error.empty() ? kFirstRetry : 2 * task.retry, config_.refresh);
+  task.status.error = error;
+  task.status.tried_at = io::unix_seconds();
   task.due = io::now() + (error.empty() ? config_.refresh : task.retry);
+}
+
+void Refresher::publish(const Kdn& kdn, Draft& draft, RefreshStatus& status) {
+  router_.update(kdn.handle, [&](Kdn& current) {
+    current.stale = false;
+    current.index = draft.index;
+  });
+  status.published_at = io::unix_seconds();
+  status.skipped = draft.skipped;
+  status.sample = std::move(draft.sample);
+  if (kdn.stale || draft.index->size() != kdn.index->size()) {
+    log::info("KDN {} has {} items{}", kdn.spec->id, draft.index->size(),
+              draft.skipped == 0 ? "" : fmt::format("; skipped {} without a usable id or length", draft.skipped));
+  }
 }
 
 io::Task<> Refresher::download(const Kdn& kdn, Draft& draft, io::Cancel& cancel) {
@@ -102,6 +144,10 @@ void Refresher::add_page(const std::string& body, Draft& draft) const {
     KnowledgeItem item = entry.item;
     if (!entry.fingerprint.empty()) item.origin = index.origin_for(entry.fingerprint);
     index.put(item);
+    if (draft.fetched != nullptr && VectorSync::is_due(*draft.fetched, item))
+      draft.vectors_due.push_back(entry.id.text);
+    if (draft.sample.size() < kSampleSize || entry.id.text < *draft.sample.rbegin()) draft.sample.insert(entry.id.text);
+    if (draft.sample.size() > kSampleSize) draft.sample.erase(std::prev(draft.sample.end()));
   });
   draft.offset += page.count;
   draft.skipped += page.skipped;

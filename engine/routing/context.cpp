@@ -148,9 +148,20 @@ Context::Pairing Context::pair(std::uint32_t kdn, std::uint32_t worker, Knowledg
     if (plan != nullptr) plan->reusable[i] = ruling->allowed;
   }
   const bool has_kv = pairing.ruling != nullptr;
-  if (!has_kv) pairing.ruling = gate_.rule({store.identity(), store.spec->id}, reader, false).get();
+  if (!has_kv) pairing.ruling = (worst_ruling_ = gate_.rule({store.identity(), store.spec->id}, reader, false)).get();
   if (plan != nullptr) {
     plan->denied = has_kv && !pairing.ruling->allowed;
+    const auto allows = [&](const KvIdentity& origin) {
+      return gate_.rule({origin, store.spec->id}, reader, false)->allowed;
+    };
+    if (workers_[worker]->spec->kind == WorkerKind::proxy) {
+      // An item that is not indexed yet may turn out to have a fingerprint of its own, if others do.
+      plan->safe_by_id =
+          items.empty() ? allows(store.identity()) : std::ranges::all_of(items, [&](const KnowledgeItem* item) {
+            return item != nullptr ? allows(store.origin_of(*item))
+                                   : !store.index->has_origins() && allows(store.identity());
+          });
+    }
     plan->kdn_identity = store.identity().key();
     plan->worker_identity = reader.identity.key();
   }

@@ -32,8 +32,11 @@ struct KnowledgePlan {
 
   // The gate's word on the worker that was chosen with it.
   Compatibility verdict = Compatibility::unknown;
-  std::vector<bool> reusable;                           // One per id: its stored KV may be loaded.
-  bool denied = false;                                  // Some stored KV may not.
+  std::vector<bool> reusable;  // One per id: its stored KV may be loaded.
+  bool denied = false;         // Some stored KV may not.
+  // For a Proxy, which fetches by id: whatever KV the KDN has for these ids may be loaded, even KV that it has made
+  // since its index was read.
+  bool safe_by_id = true;
   std::uint64_t kdn_identity = 0, worker_identity = 0;  // What the gate went by.
 
   bool reuses() const { return std::ranges::find(reusable, true) != reusable.end(); }

@@ -95,9 +95,8 @@ Placement Router::settle(const Request& request, kvr_decision& decision, Time no
 
   KnowledgePlan& plan = placement.knowledge;
   plan.verdict = context_.pair(decision.kdn, decision.worker, &plan).ruling->verdict;
-  // A Proxy loads all of a request's KV or none of it.
-  placement.load_kv = request.wants_kv && plan.reuses() && worker.loads_kv(now) &&
-                      !(plan.denied && worker.spec->kind == WorkerKind::proxy);
+
+  placement.load_kv = request.wants_kv && plan.reuses() && worker.loads_kv(now) && plan.safe_by_id;
   return placement;
 }
 

@@ -1,14 +1,24 @@
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <cstdint>
+#include <string_view>
 
 namespace kvroute {
 
+// How the retrieval for one request ended.
+enum class Retrieval { ok, no_match, no_embedder, no_question, no_vectors, embedder_failed, wrong_dimension };
+inline constexpr std::array<std::string_view, 7> kRetrievalNames = {
+    "ok", "no_match", "no_embedder", "no_question", "no_vectors", "embedder_failed", "wrong_dimension"};
+inline std::string_view name_of(Retrieval outcome) { return kRetrievalNames.at(static_cast<std::size_t>(outcome)); }
+
 // What happened outside the routing core, since start-up.
 struct Counters {
+  std::atomic<std::uint64_t> requests = 0;  // With a body that could be scanned.
   std::atomic<std::uint64_t> kv_loads = 0;
   std::atomic<std::uint64_t> kv_loads_failed = 0;
+  std::array<std::atomic<std::uint64_t>, kRetrievalNames.size()> retrievals{};
 };
 
 }  // namespace kvroute

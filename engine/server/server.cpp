@@ -4,23 +4,29 @@
 #include <random>
 
 #include "engine/control_plane/gate_routes.hpp"
+#include "engine/control_plane/knowledge_routes.hpp"
 #include "engine/control_plane/node_routes.hpp"
+#include "engine/control_plane/state_file.hpp"
 #include "engine/control_plane/status_routes.hpp"
 #include "engine/data_plane/data_plane.hpp"
-#include "engine/knowledge/refresher.hpp"
-#include "engine/probes/prober.hpp"
 
 namespace kvroute {
 namespace {
 
 using namespace std::chrono_literals;
+using Priority = io::WorkPool::Priority;
 
 // How long the first requests wait for the workers' models and the KDNs' indexes. A node that hangs costs no more.
 constexpr Duration kWarmUp = 1s;
-constexpr std::size_t kPoolThreads = 2;
 
 RouterSettings router_settings(const Config& config) {
   return {.strategy = config.strategy, .seed = std::random_device()(), .log = log::write, .gate = config.gate};
+}
+
+SearchSettings search_settings(const KnowledgeConfig& config) {
+  SearchSettings settings;
+  settings.breadth = config.search_breadth.value_or(settings.breadth);
+  return settings;
 }
 
 }  // namespace
@@ -30,52 +36,67 @@ struct Server::Parts {
   explicit Parts(Config settings) : config(std::move(settings)) {
     add_status_routes(control_plane, router, counters);
     add_gate_routes(control_plane, router);
-    add_instance_routes(control_plane, directory);
-    add_kdn_routes(control_plane, directory);
+    for (const auto add : {add_instance_routes, add_proxy_routes, add_kdn_routes, add_report_routes})
+      add(control_plane, directory);
+    knowledge_routes.add_to(control_plane);
   }
   ~Parts() {
     data_threads.stop();
     control_thread.stop();
   }
 
+  DataPlane::Guest debug_routes() {
+    if (!config.control.debug_on_data_port) return nullptr;
+    return [this](http::Exchange& exchange) { return control_plane.handle_guest(exchange); };
+  }
+
   io::Task<> start(std::promise<void> started) {
-    for (const WorkerSpec& spec : config.workers) {
+    for (const WorkerSpec& spec : config.workers)
       prober.watch(router.with([&](Router& core, Time) { return core.put(spec).handle; }));
-    }
-    for (const KdnSpec& spec : config.kdns) {
+    for (const KdnSpec& spec : config.kdns)
       refresher.watch(router.with([&](Router& core, Time) { return core.put(spec).handle; }));
-    }
+    state_file.restore();
     control_loop.spawn(directory.sweep(control_loop));
     const Time deadline = io::now() + kWarmUp;
-    while (!(prober.settled() && refresher.settled()) && io::now() < deadline) {
+    while (!(prober.settled() && refresher.settled()) && io::now() < deadline)
       co_await control_loop.sleep_until(io::now() + 2ms);
-    }
     data_server.start();
     control_server.start();
     started.set_value();
   }
 
   const Config config;
+  const KnowledgeConfig& knowledge = config.knowledge;
   const Catalog catalog{config.plugin_dirs};
   SharedRouter router{catalog, router_settings(config)};
+  Counters counters;
+  VectorStore vectors{search_settings(knowledge)};
 
   io::LoopThreads data_threads{config.threads};
   io::LoopThreads control_thread{1};
   io::Loop& control_loop = *control_thread.loops().front();
-  io::WorkPool request_pool{kPoolThreads, io::WorkPool::Priority::normal};
-  io::WorkPool background_pool{kPoolThreads, io::WorkPool::Priority::background};
+  io::WorkPool request_pool{std::max<std::size_t>(config.threads, 2), Priority::normal};
+  io::WorkPool background_pool{2, Priority::background};
+  io::WorkPool vector_writer{1, Priority::background};
+  io::WorkPool file_writer{1, Priority::normal};
 
   http::Client control_client{control_loop, config.timeouts.connect};
   Prober prober{router, control_client, config.health_interval};
-  Refresher refresher{router, control_client, background_pool, config.knowledge};
-  TextSource texts{router, request_pool, config.knowledge, std::max<std::size_t>(config.max_body_bytes, 64 << 20)};
-
-  Counters counters;
-  KvLoader kv{router, counters, config.knowledge.inject_timeout.value_or(config.knowledge.timeout)};
+  VectorSync vector_sync{vectors, control_client, vector_writer, knowledge.timeout};
+  Refresher refresher{router, control_client, background_pool, knowledge,
+                      knowledge.embeddings ? &vector_sync : nullptr};
   Directory directory{config.registry, router, prober, refresher};
+  StateFile state_file{config.registry.state_file, directory, control_loop, file_writer};
+  KnowledgeRoutes knowledge_routes{router,         directory,       refresher,        vectors,
+                                   control_client, background_pool, knowledge.timeout};
+  ControlPlane control_plane{control_loop, config.control, [this] { return state_file.commit(); }};
 
-  ControlPlane control_plane{config.control};
-  DataPlane data_plane{{config, router, texts, kv, request_pool}, data_threads.loops()};
+  TextSource texts{router, request_pool, knowledge, std::max<std::size_t>(config.max_body_bytes, 64 << 20)};
+  KvLoader kv{router, counters, knowledge.inject_timeout.value_or(knowledge.timeout)};
+  Retriever retriever{router, vectors, request_pool, knowledge, counters};
+  DataPlane data_plane{
+      {config, router, texts, kv, retriever, request_pool, counters}, data_threads.loops(), debug_routes()};
+
   http::Server data_server{data_threads.loops(), config.listen, data_plane};
   http::Server control_server{control_thread.loops(), config.control.listen, control_plane};
 };

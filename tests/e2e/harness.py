@@ -71,6 +71,7 @@ def chat_body(content="hi", **fields):
 
 class Router:
     def __init__(self, folder, config, flags=(), env=None):
+        self.crashed = False
         folder.mkdir()
         (folder / "config.json").write_text(json.dumps(config))
         self.log_file = folder / "log"
@@ -119,8 +120,15 @@ class Router:
     def inflight(self):
         return sum(worker["inflight"] for worker in self.workers().values())
 
+    def crash(self):
+        self.crashed = True
+        self.process.kill()
+        self.process.wait()
+
     def stop(self):
         """A clean exit also shows that no sanitizer had anything to say."""
+        if self.crashed:
+            return
         self.process.send_signal(signal.SIGTERM)
         try:
             assert self.process.wait(PATIENCE_S) == 0, self.log

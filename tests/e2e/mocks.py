@@ -1,6 +1,9 @@
 """Workers and KDNs that a test can watch and break."""
 
+import hashlib
 import json
+import math
+import re
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -34,10 +37,10 @@ class Exchange(BaseHTTPRequestHandler):
     def log_message(self, *_):
         pass
 
-    def reply(self, body, status=200, headers=()):
+    def reply(self, body, status=200, headers=(), content_type="application/json"):
         data = body if isinstance(body, bytes) else json.dumps(body).encode()
         self.send_response(status)
-        for name, value in [*headers, ("Content-Type", "application/json"), ("Content-Length", len(data))]:
+        for name, value in [*headers, ("Content-Type", content_type), ("Content-Length", len(data))]:
             self.send_header(name, value)
         self.end_headers()
         self.wfile.write(data)
@@ -141,3 +144,22 @@ class Kdn(Mock):
         ids = ask["knowledge_ids"]
         return {"items": [{"id": kid, **self.fields(kid, ask["need_fields"])} for kid in ids if kid in self.items],
                 "miss": [kid for kid in ids if kid not in self.items]}
+
+
+def embed(text):
+    """A stand-in for a model: a hashed bag of words, in 32 dimensions."""
+    vector = [0.0] * 32
+    for word in re.findall("[a-z0-9]+", text.lower()):
+        digest = hashlib.sha256(word.encode()).digest()
+        vector[int.from_bytes(digest[:4], "big") % 32] += -1 if digest[4] % 2 else 1
+    return [value / (math.hypot(*vector) or 1) for value in vector]
+
+
+def embedded(text, **fields):
+    return {"content": text, "embedding": embed(text), "embed_dim": 32, **fields}
+
+
+class Embedder(Mock):
+    def __init__(self):
+        super().__init__()
+        self.routes["/v1/embeddings"] = lambda e: {"data": [{"embedding": embed(json.loads(e.body)["input"])}]}

@@ -77,7 +77,8 @@ def test_the_policy_changes_the_decision_and_not_the_comparison(gated, worker, g
 def test_an_items_own_fingerprint_beats_its_kdns(gated, worker):
     router = gated({**DOCS, "own": {"content": "Own.", "kv_ready": 1, "capability_fingerprint": fingerprint(FP8)},
                     "odd": {"content": "Odd.", "kv_ready": 1, "capability_fingerprint": 7}})
-    for capabilities, loaded, text in [(CAPABILITIES, "doc", "Stored.\nOdd.\nOwn."), (FP8, "own", "Own.\nOdd.\nStored.")]:
+    for capabilities, loaded, text in [(CAPABILITIES, "doc", "Stored.\nOdd.\nOwn."),
+                                       (FP8, "own", "Own.\nOdd.\nStored.")]:
         router.register("instance", "w", worker, capabilities=capabilities)
         assert reuse(router, "odd", "own", "doc") == "kv"
         assert worker.calls(INJECT)[-1].json["knowledge_ids"] == [loaded]

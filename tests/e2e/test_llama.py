@@ -56,3 +56,18 @@ def test_the_probe_reads_llama_cpp(llama):
     result = run(KVROUTE, "fingerprint", "--probe", llama())
     assert json.loads(result.stdout) == {"schema_version": "1", "model": {"identifier": "tiny"}}
     assert "llama.cpp" in result.stderr and "kv_cache.dtype" in result.stderr
+
+
+def test_retrieval_with_real_embeddings(serve, start, llama, worker):
+    """The model's weights are random, so only near copies of a text are near it."""
+    url = llama("--embeddings", "--pooling", "mean")
+    import openai
+    texts = ["Otters hold hands while they sleep.", "BASALT FORMS WHEN LAVA COOLS QUICKLY", "3.14159 26535 89793 23846"]
+    vectors = openai.OpenAI(base_url=url + "/v1", api_key="unused").embeddings.create(model="tiny", input=texts).data
+    kdns = [start(Kdn({f"t{each.index}": {"content": texts[each.index], "embedding": each.embedding}}))
+            for each in vectors]
+    router = serve(workers=[worker.url], kdns=[kdn.url for kdn in kdns], knowledge={"embeddings": {"url": url}})
+    assert router.control("/admin/refresh_knowledge", {}).json["entries"] == 3
+    for text in texts:
+        assert router.chat(text[:-4] + "?", RAG=True).headers["x-kvroute-retrieval"] == "ok"
+        assert worker.received[-1].json["messages"][0]["content"] == text

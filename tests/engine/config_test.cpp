@@ -49,6 +49,30 @@ TEST(Config, an_error_names_the_file_the_key_and_the_fix) {
   EXPECT_THAT(input_error([] { parsed("{\n  \"threads\": 1,\n}", "c.json"); }), HasSubstr("c.json: line 3, column 1"));
 }
 
+TEST(Config, takes_cacheroutes_variables_and_flags) {
+  const Environment environment = {{"SCHEDULER_STRATEGY", " CacheRoute "},
+                                   {"SCHEDULER_CP_PORT", "7777"},
+                                   {"SCHEDULER_KDN_TTL_S", "9"},
+                                   {"SCHEDULER_KDN_REFRESH_INTERVAL_S", "1"},
+                                   {"SCHEDULER_CACHEROUTE_AFFINITY_TOPK", "3"},
+                                   {"SCHEDULER_CACHEROUTE_LOG_DECISION", ""},
+                                   {"SCHEDULER_CACHEROUTE_KDN_PENDING_OVERLOAD_TH", "1"},
+                                   {"SCHEDULER_MODEL_PATH", "x"},
+                                   {"SCHEDULER_CACHEROUTE_TYPO", "1"}};
+  Flags flags{.allow_from = {"10.0.0.0/8"}};
+  flags.cacheroute_parameters[0].value = "2";
+  const Config config = resolve_config(flags, environment);
+  EXPECT_EQ(config.strategy.config_json, R"({"affinity_topk":3.0,"kdn_pending_overload_th":2.0,"log_decision":0.0})");
+  EXPECT_EQ(config.control.listen.authority(), "0.0.0.0:7777");
+  EXPECT_EQ(config.registry.kdn_ttl, std::chrono::seconds(9));
+  EXPECT_EQ(config.knowledge.refresh, std::chrono::seconds(5));
+  EXPECT_THAT(config.warnings,
+              ElementsAre(testing::EndsWith("ignored: SCHEDULER_CACHEROUTE_TYPO, SCHEDULER_MODEL_PATH")));
+  EXPECT_EQ(resolve_config({}, environment).control.listen.host, "127.0.0.1");
+  EXPECT_THAT(input_error([] { resolve_config({}, {{"SCHEDULER_CP_HOST", "0.0.0.0"}}); }),
+              HasSubstr("control.allow_from"));
+}
+
 TEST(Config, flags_beat_the_environment) {
   const Environment environment = {
       {"KVROUTE_THREADS", "3"}, {"KVROUTE_STRATEGY", "round_robin"}, {"KVROUTE_LISTEN", "a:1"}};

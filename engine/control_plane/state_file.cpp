@@ -1,0 +1,112 @@
+#include "engine/control_plane/state_file.hpp"
+
+#include <filesystem>
+
+#include "engine/base/files.hpp"
+#include "engine/base/input_error.hpp"
+#include "engine/config/capability_file.hpp"
+#include "engine/config/document.hpp"
+#include "engine/control_plane/control_plane.hpp"
+#include "fingerprint/text.hpp"
+
+namespace kvroute {
+namespace {
+
+constexpr int kVersion = 1;
+constexpr std::size_t kMaxFileBytes = 1U << 30U;
+constexpr std::array kKinds = {NodeKind::instance, NodeKind::proxy, NodeKind::kdn};
+
+Registration read_node(const Json& entry) {
+  const auto* kind = std::ranges::find_if(kKinds, [&](NodeKind each) { return entry.at("kind") == name_of(each); });
+  if (kind == kKinds.end()) throw InputError("its kind is unknown");
+  Registration node{.kind = *kind, .id = entry.at("id"), .fields = entry.at("fields")};
+  if (node.id != printable(node.id, kMaxNodeIdBytes) || !node.fields.at("meta").is_object())
+    throw InputError("its id or meta is wrong");
+  if (const Json& links = member(entry, "links"); links.is_object()) node.reports["links"] = links;
+  if (const Json& stated = member(entry, "capabilities"); !stated.is_null())
+    node.capabilities = checked_capabilities(stated, "capabilities");
+  node.contradicted = entry.at("contradicted");
+  node.last_seen_at = node.registered_at = entry.at("registered_at");
+  // Whatever is wrong with its fields shows here, not later.
+  node.kind == NodeKind::kdn ? void(node.kdn_spec()) : void(node.worker_spec());
+  return node;
+}
+
+std::vector<Registration> read_nodes(const std::string& path, const std::string& text) {
+  const Json document = parse_document(text, path, RepeatedKeys::last_wins);
+  std::vector<Registration> nodes;
+  if (document.is_null()) return nodes;
+  if (member(document, "version") != kVersion || !member(document, "nodes").is_array()) {
+    throw InputError(fmt::format("{}: it is not a state file of version {}", path, kVersion));
+  }
+  for (const Json& entry : document["nodes"]) {
+    try {
+      nodes.push_back(read_node(entry));
+    } catch (const std::exception& error) {
+      throw InputError(fmt::format("{}: nodes[{}]: {}", path, nodes.size(), error.what()));
+    }
+  }
+  return nodes;
+}
+
+std::string file_text(const Directory& directory) {
+  std::string nodes;
+  for (const NodeKind kind : kKinds) {
+    for (const Registration* node : directory.list(kind, true))
+      nodes.append(nodes.empty() ? "\n" : ",\n").append(node->durable);
+  }
+  return fmt::format("{{\"version\":{},\"nodes\":[{}\n]}}\n", kVersion, nodes);
+}
+
+}  // namespace
+
+StateFile::StateFile(std::string path, Directory& directory, io::Loop& loop, io::WorkPool& pool)
+    : path_(std::move(path)), directory_(directory), loop_(loop), pool_(pool) {
+  if (path_.empty()) return;
+  try {
+    const std::string text =
+        std::filesystem::exists(path_) ? read_text_file(path_, kMaxFileBytes) : file_text(directory);
+    read_ = read_nodes(path_, text);
+    replace_file(path_, text);
+  } catch (const std::runtime_error& error) {
+    throw InputError(fmt::format("registry.state_file: {}; mend it, move it away or name another", error.what()));
+  }
+}
+
+void StateFile::restore() {
+  for (Registration& node : std::exchange(read_, {})) {
+    try {
+      directory_.put(std::move(node), Directory::Event::restored);
+    } catch (const Answer& refused) {
+      log::warn("a node in {} was not restored: {}", path_, refused.response.body);
+    }
+  }
+}
+
+io::Task<> StateFile::commit() {
+  const std::uint64_t wanted = directory_.revision();
+  while (writing_ && written_ < wanted && !loop_.stopping()) {
+    io::Signal ended(loop_);
+    waiters_.push_back(&ended);
+    co_await ended.wait();
+    std::erase(waiters_, &ended);
+  }
+  if (path_.empty() || written_ >= wanted || writing_) co_return;
+
+  writing_ = true;
+  const std::uint64_t revision = directory_.revision();
+  const std::string text = file_text(directory_);
+  const std::function<void()> write = [&] { replace_file(path_, text); };
+  try {
+    co_await pool_.run(loop_, write);
+    written_ = revision;
+    failing_ = false;
+  } catch (const std::exception& error) {
+    // Nodes go on being served, and the next call tries again.
+    if (!std::exchange(failing_, true)) log::at(log::Level::error, "a restart would lose nodes: {}", error.what());
+  }
+  writing_ = false;
+  for (io::Signal* waiter : waiters_) waiter->notify();
+}
+
+}  // namespace kvroute

@@ -1,0 +1,32 @@
+// What a CacheRoute Proxy takes in place of the client's request.
+#pragma once
+
+#include <span>
+
+#include "engine/config/config.hpp"
+#include "engine/request/plain_request.hpp"
+
+namespace kvroute {
+
+struct Envelope {
+  std::uint64_t serial = 0;  // Counts requests from 1.
+  const Request& request;
+  const PlainRequest& plain;
+  const WorkerSpec& proxy;
+  std::string_view client_address;
+  std::string_view client_path;
+
+  std::string prompt;
+  const KdnSpec* kdn = nullptr;
+  bool as_kv = false;
+  bool inject = false;
+  std::span<const KnowledgeId> knowledge;
+  std::uint64_t knowledge_length = 0;
+  std::size_t top_k = 1;
+
+  std::string_view route() const { return plain.is_chat ? "/v1/chat/completions" : "/v1/completions"; }
+  std::string body() const;
+  std::string headers(const ProxyConfig& config) const;
+};
+
+}  // namespace kvroute

@@ -1,0 +1,40 @@
+#pragma once
+
+#include "engine/config/config.hpp"
+#include "engine/http/client.hpp"
+#include "engine/io/threads.hpp"
+#include "engine/runtime/counters.hpp"
+#include "engine/runtime/shared_router.hpp"
+#include "engine/vectors/vector_store.hpp"
+
+namespace kvroute {
+
+// Finds the knowledge that is nearest to a question. Thread-safe.
+class Retriever {
+ public:
+  Retriever(SharedRouter& router, const VectorStore& store, io::WorkPool& pool, const KnowledgeConfig& config,
+            Counters& counters)
+      : router_(router), store_(store), pool_(pool), config_(config), counters_(counters) {}
+
+  // Adds the hits to `ids`. A failure adds nothing, and is counted and logged.
+  io::Task<Retrieval> retrieve(http::Client& client, std::string_view question, std::vector<KnowledgeId>& ids,
+                               io::Cancel& cancel);
+
+ private:
+  struct Found {
+    Retrieval outcome;
+    std::string detail;
+    std::vector<VectorStore::Hit> hits;
+  };
+
+  io::Task<Found> find(http::Client& client, std::string_view question, io::Cancel& cancel);
+  Found search(const std::string& embedder_reply) const;
+
+  SharedRouter& router_;
+  const VectorStore& store_;
+  io::WorkPool& pool_;
+  const KnowledgeConfig& config_;
+  Counters& counters_;
+};
+
+}  // namespace kvroute
