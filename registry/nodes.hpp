@@ -6,9 +6,12 @@
 #include <limits>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
+#include "registry/backlog.hpp"
+#include "registry/cost_model.hpp"
 #include "registry/knowledge_index.hpp"
 #include "registry/time.hpp"
 #include "registry/url.hpp"
@@ -21,6 +24,7 @@ inline constexpr std::size_t kMaxKdns = 1024;
 
 // With cacheroute's default load window of 0.1, affinity can put a worker three requests ahead of the lightest.
 inline constexpr std::uint32_t kDefaultCapacity = 32;
+inline constexpr std::uint64_t kDefaultCacheTokens = 400'000;
 
 // A node for as long as it stays. A slot is reused with a higher generation, so an old handle finds nothing.
 template <class Node>
@@ -61,6 +65,8 @@ struct WorkerSpec {
   Links links;
   KvIdentity identity;
   std::uint16_t control_port = 0;  // Where it is asked to load KV; 0 if it cannot be.
+  std::uint64_t cache_tokens = 0;  // 0 if unstated.
+  std::optional<CostModel> costs;
 };
 
 struct WorkerLoad {
@@ -82,6 +88,10 @@ struct Worker {
   bool contradicted = false;       // Its heartbeat names another fingerprint than its spec has.
   std::uint32_t silent_loads = 0;  // Calls to load KV that got no answer, in a row.
   Time loads_paused_until;
+  Backlog backlog;
+
+  std::uint64_t cache_tokens() const { return spec->cache_tokens != 0 ? spec->cache_tokens : kDefaultCacheTokens; }
+  CostModel costs() const { return spec->costs.value_or(CostModel()); }
 
   const KvIdentity& identity() const { return contradicted ? KvIdentity::contradicted() : spec->identity; }
   bool loads_kv(Time now) const {

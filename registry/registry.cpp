@@ -29,10 +29,17 @@ Node& put_spec(NodeTable<Node>& table, typename Node::Spec spec) {
 Worker& Registry::put(WorkerSpec spec) {
   const Worker* known = workers_.find(spec.id);
   const bool moved = known != nullptr && known->spec->url != spec.url;
+  const bool starts_empty = known == nullptr || moved || known->spec->identity.key() != spec.identity.key();
   Worker& worker = put_spec(workers_, std::move(spec));
+  if (starts_empty) prefixes_.reset(worker);
   if (moved || !worker.spec->models.empty()) worker.models.clear();
   for (const std::string& id : worker.spec->models) worker.models.push_back({id});
   return worker;
+}
+
+void Registry::remove(Worker& worker) {
+  prefixes_.forget(worker);
+  workers_.remove(worker);
 }
 
 Kdn& Registry::put(KdnSpec spec) {

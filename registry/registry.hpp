@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "registry/node_table.hpp"
+#include "registry/prefix_index.hpp"
 
 namespace kvroute {
 
@@ -27,9 +28,12 @@ class Registry {
   // Adds a node, or gives the one with this id its new spec.
   Worker& put(WorkerSpec spec);
   Kdn& put(KdnSpec spec);
+  void remove(Worker& worker);
+  void remove(Kdn& kdn) { kdns_.remove(kdn); }
 
-  NodeTable<Worker>& workers() { return workers_; }
-  NodeTable<Kdn>& kdns() { return kdns_; }
+  PrefixIndex& prefixes() { return prefixes_; }
+  const PrefixIndex& prefixes() const { return prefixes_; }
+
   const NodeTable<Worker>& workers() const { return workers_; }
   const NodeTable<Kdn>& kdns() const { return kdns_; }
 
@@ -46,6 +50,7 @@ class Registry {
  private:
   NodeTable<Worker> workers_;
   NodeTable<Kdn> kdns_;
+  PrefixIndex prefixes_;
 };
 
 // An adapter is a model that `worker` lists with a parent, or is written base:adapter.

@@ -122,6 +122,8 @@ void read_root(Keys& keys, ConfigReader& reader) {
   keys["proxies"].object(
       [&](Keys& proxies) { proxies["history"].either(config.proxies.keep_history, "flatten", "drop"); });
   read_knowledge(keys["knowledge"], reader);
+  keys["prefix"].object([&](Keys& prefix) { prefix["block_bytes"].integer(config.block_bytes, 16, 65536); });
+  keys["headers"].object([&](Keys& headers) { headers["session"].text(config.session_header); });
   keys["health"].object([&](Keys& health) { health["interval_s"].seconds(config.health_interval); });
   read_timeouts(keys["timeouts"], config.timeouts);
   keys["limits"].object([&](Keys& limits) { limits["max_body_bytes"].integer(config.max_body_bytes, 1, 1U << 30U); });

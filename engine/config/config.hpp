@@ -86,6 +86,8 @@ struct Config {
   RegistryConfig registry;
   ProxyConfig proxies;
   KnowledgeConfig knowledge;
+  std::uint32_t block_bytes = 256;
+  std::string session_header = "x-session-id";
   Duration health_interval = std::chrono::seconds(2);
   Timeouts timeouts;
   std::size_t max_body_bytes = 64 << 20;

@@ -48,6 +48,21 @@ CapabilitiesPtr read_capabilities(const Setting& setting, const ConfigReader& re
   }
 }
 
+void read_costs(const Setting& setting, CostModel& costs) {
+  setting.object([&](Keys& keys) {
+    const auto read = [&](const char* key, double& seconds, double unit) {
+      if (!keys[key].given()) return;
+      keys[key].number(seconds, 0, 1e6);
+      seconds *= unit;
+    };
+    read("step_ms", costs.step_s, 1e-3);
+    read("token_us", costs.token_s, 1e-6);
+    read("attention_ns", costs.attention_s, 1e-9);
+    read("context_ns", costs.context_s, 1e-9);
+    keys["chunk_tokens"].integer(costs.chunk_tokens, 1, 1'000'000);
+  });
+}
+
 void read_links(const Setting& setting, Links& links) {
   for (const auto& entry : setting.map()) {
     Link& link = links[entry.first];
@@ -68,6 +83,8 @@ void read_workers(const Setting& setting, ConfigReader& reader) {
     for (const auto& [name, value] : keys["labels"].map()) value.text(worker.labels[name]);
     read_links(keys["kdn_links"], worker.links);
     worker.identity = KvIdentity(read_capabilities(keys["capabilities"], reader));
+    keys["cache_tokens"].integer(worker.cache_tokens, 1, 1'000'000'000);
+    if (keys["costs"].given()) read_costs(keys["costs"], worker.costs.emplace());
     keys["control_port"].integer(worker.control_port, 1, UINT16_MAX);
   });
 }

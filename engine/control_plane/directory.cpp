@@ -106,6 +106,8 @@ void Directory::publish(const Registration& node, Event event, bool is_back) {
     worker.silent_loads = 0;
     worker.loads_paused_until = {};
   });
+  if (event == Event::registered)
+    router_.with([&](Router& router, Time) { router.forget_prefixes(*router.find(handle)); });
   if (node.kind == NodeKind::instance) prober_.watch(handle, is_back);
 }
 

@@ -45,9 +45,15 @@ http::Response compatibility(SharedRouter& router, const std::string& body) {
 
 Json describe(const Explanation& explanation, bool names_knowledge) {
   Json workers = Json::array();
-  for (const auto& [spec, view] : explanation.workers) {
-    workers.push_back(
-        {{"id", spec->id}, {"inflight", view.inflight}, {"capacity", view.capacity}, {"loads_kv", view.loads_kv != 0}});
+  for (const auto& [spec, view, cached_tokens, prefill_s] : explanation.workers) {
+    workers.push_back({{"id", spec->id},
+                       {"inflight", view.inflight},
+                       {"capacity", view.capacity},
+                       {"loads_kv", view.loads_kv != 0},
+                       {"waiting", view.waiting},
+                       {"backlog_ms", 1000 * view.backlog_s},
+                       {"cached_tokens", cached_tokens},
+                       {"prefill_ms", 1000 * prefill_s}});
   }
   Json kdns = Json::array();
   Json pairs = Json::array();
@@ -78,16 +84,13 @@ Json describe(const Explanation& explanation, bool names_knowledge) {
       {"decision", decision}, {"workers", std::move(workers)}, {"kdns", std::move(kdns)}, {"pairs", std::move(pairs)}};
 }
 
-http::Response explain(SharedRouter& shared, const http::Exchange& exchange) {
+http::Response explain(SharedRouter& shared, const Config& config, const http::Exchange& exchange) {
   const std::string body(without_bom(exchange.body));
-  std::variant<Scan, ApiError> scanned = scan_body(body, Endpoint::chat);
-  if (const auto* chat = std::get_if<Scan>(&scanned); chat != nullptr && !chat->prompt_member) {
-    scanned = scan_body(body, Endpoint::completions);
-  }
+  std::variant<Scan, ApiError> scanned = scan_body(body, Endpoint::chat, config.block_bytes);
   if (const auto* error = std::get_if<ApiError>(&scanned)) return error->response();
 
   Request& request = std::get<Scan>(scanned).request;
-  show_headers(request, exchange.head.headers);
+  show_headers(request, exchange.head.headers, config.session_header);
   const auto result = shared.with([&](Router& router, Time now) { return router.explain(request, now); });
   if (const auto* refusal = std::get_if<Refusal>(&result)) return error_for(*refusal, request.model).response();
   return json_response(describe(std::get<Explanation>(result), !request.knowledge.empty()));
@@ -95,10 +98,10 @@ http::Response explain(SharedRouter& shared, const http::Exchange& exchange) {
 
 }  // namespace
 
-void add_gate_routes(ControlPlane& plane, SharedRouter& router) {
+void add_gate_routes(ControlPlane& plane, SharedRouter& router, const Config& config) {
   plane.add("POST", "/v1/compatibility",
             [&router](const http::Exchange& exchange) { return compatibility(router, exchange.body); });
-  plane.add("POST", "/v1/explain", [&router](const http::Exchange& exchange) { return explain(router, exchange); });
+  plane.add("POST", "/v1/explain", [&](const http::Exchange& exchange) { return explain(router, config, exchange); });
 }
 
 }  // namespace kvroute

@@ -6,6 +6,6 @@
 namespace kvroute {
 
 // The routes that give reasons: /v1/compatibility and /v1/explain.
-void add_gate_routes(ControlPlane& plane, SharedRouter& router);
+void add_gate_routes(ControlPlane& plane, SharedRouter& router, const Config& config);
 
 }  // namespace kvroute

@@ -65,7 +65,7 @@ io::Task<std::variant<Scan, ApiError>> DataPlane::scan(http::Exchange& exchange,
   std::string& body = exchange.body;
   body.erase(0, body.size() - without_bom(body).size());
   std::variant<Scan, ApiError> scanned;
-  const std::function<void()> work = [&] { scanned = scan_body(body, endpoint); };
+  const std::function<void()> work = [&] { scanned = scan_body(body, endpoint, services_.config.block_bytes); };
   co_await services_.pool.run_if_large(body.size(), exchange.loop, work);
   co_return scanned;
 }

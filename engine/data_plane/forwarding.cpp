@@ -14,7 +14,7 @@ constexpr std::size_t kMaxAttempts = 3;
 }  // namespace
 
 io::Task<> Forwarding::run() {
-  show_headers(call_.scan.request, call_.exchange.head.headers);
+  show_headers(call_.scan.request, call_.exchange.head.headers, call_.services.config.session_header);
   http::add_header(notes_, "x-request-id", call_.request_id);
   if (call_.scan.wants_retrieval) co_await retrieve();
   if (call_.exchange.cancel.requested()) co_return;
@@ -86,6 +86,7 @@ io::Task<Forwarding::Attempt> Forwarding::attempt(const Placement& placement) {
   // There is no second attempt from here on, and a stream may last for minutes.
   std::string().swap(exchange.body);
   prepared.body.reset();
+  call_.scan.request.prompt = {};
   Relay relay{exchange, reply, lease, worker, notes_, prepared.streamed, timeouts.idle};
   co_await relay.run();
   co_return Attempt{};

@@ -36,8 +36,7 @@ std::string KnowledgeTexts::context() const {
   out.reserve(bytes());
   for (int group = 0; group < 3; ++group) {
     for (std::size_t i = 0; i < items.size(); ++i) {
-      if (!items[i].text || items[i].text->empty() || group != (plan.reusable[i] ? 0 : (items[i].kv_ready ? 1 : 2)))
-        continue;
+      if (!items[i].text || items[i].text->empty() || group != plan.layout_group(i, items[i].kv_ready)) continue;
       out.append(out.empty() ? "" : "\n").append(*items[i].text);
     }
   }

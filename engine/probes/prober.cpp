@@ -63,7 +63,11 @@ void Prober::note_health(WorkerHandle handle, const WorkerSpec& spec, const http
   if (misses != 0 && misses < kMissesBeforeDown && !down) return;
   const bool healthy = misses == 0;
   bool changed = false;
-  router_.update(handle, [&](Worker& worker) { changed = std::exchange(worker.healthy, healthy) != healthy; });
+  router_.with([&](Router& router, Time) {
+    Worker* worker = router.find(handle);
+    changed = worker != nullptr && std::exchange(worker->healthy, healthy) != healthy;
+    if (changed && healthy) router.forget_prefixes(*worker);
+  });
   if (changed && healthy) log::info("worker {} is up", spec.id);
   if (changed && !healthy) log::warn("worker {} is down: {} {}", spec.id, spec.url.text(), reply.problem());
 }

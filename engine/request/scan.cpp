@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include "engine/request/request_json.hpp"
+#include "engine/request/prompt_hash.hpp"
 #include "fingerprint/text.hpp"
 
 namespace kvroute {
@@ -91,18 +91,28 @@ Problem read_member(std::string_view key, dom::element value, std::uint32_t posi
 
 }  // namespace
 
-std::variant<Scan, ApiError> scan_body(const std::string& body, Endpoint endpoint) {
+std::variant<Scan, ApiError> scan_body(const std::string& body, Endpoint endpoint, std::uint32_t block_bytes) {
   const RequestJson json(body);
   if (json.error()) return *json.error();
   Scan scan;
+  PromptParts parts;
   std::uint32_t position = 0;
   for (const auto [key, value] : json.root()) {
     if (Problem problem = read_member(key, value, position++, endpoint, scan)) return *std::move(problem);
+    if (key == "messages") parts.messages = value;
+    if (key == "prompt") parts.prompt = value;
+    if (key == "tools") parts.tools = value;
+    // Engines keep caches apart by these too; the last two are SGLang's.
+    if ((key == "cache_salt" || key == "lora_path" || key == "extra_key") && !text_of(value).empty())
+      parts.seed += hash64(text_of(value), hash64(key));
   }
+  parts.seed = hash64(scan.request.model, parts.seed);
+  scan.request.prompt = hash_prompt(parts, block_bytes);
   return scan;
 }
 
-void show_headers(Request& request, const http::Headers& headers) {
+void show_headers(Request& request, const http::Headers& headers, std::string_view session_header) {
+  request.session = headers.find(session_header).value_or("");
   request.header = [&headers](std::string_view name) {
     return http::is_credential(name) ? std::nullopt : headers.find(name);
   };

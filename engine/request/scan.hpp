@@ -19,8 +19,9 @@ struct Scan {
   bool prompt_is_text = false;                 // So knowledge can go in front of it.
 };
 
-std::variant<Scan, ApiError> scan_body(const std::string& body, Endpoint endpoint);
+std::variant<Scan, ApiError> scan_body(const std::string& body, Endpoint endpoint,
+                                       std::uint32_t block_bytes = Prompt().block_size);
 // Lets strategies read `headers`, credentials apart. They must outlive the request.
-void show_headers(Request& request, const http::Headers& headers);
+void show_headers(Request& request, const http::Headers& headers, std::string_view session_header);
 
 }  // namespace kvroute

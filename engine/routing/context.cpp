@@ -1,6 +1,7 @@
 #include "engine/routing/context.hpp"
 
 #include <tuple>
+#include <utility>
 
 namespace kvroute {
 namespace {
@@ -52,12 +53,17 @@ kvr_host Context::queries() {
   host.knowledge = [](kvr_context* context) noexcept { return &self(context).knowledge_.knowledge(); };
   host.coverage = [](kvr_context* context) noexcept { return &self(context).knowledge_.coverage(); };
   host.pairs = [](kvr_context* context, std::uint32_t kdn) noexcept { return self(context).pairs(kdn); };
+  host.blocks = [](kvr_context* context) noexcept { return self(context).blocks(); };
+  host.prefix = [](kvr_context* context) noexcept { return self(context).prefix(); };
   return host;
 }
 
 ModelMatch Context::load(const Request& request, const Registry& registry, std::uint64_t placements, Time now) {
   request_ = &request;
   now_ = now;
+  registry_ = &registry;
+  has_prompt_ = false;
+  prefix_view_.struct_size = 0;
   const ModelMatch match = registry.candidates(request.model, request.failed_workers, now, workers_);
   knowledge_.load(request.knowledge, registry.kdns().all(), now);
   build_views(placements);
@@ -70,13 +76,21 @@ ModelMatch Context::load(const Request& request, const Registry& registry, std::
 void Context::build_views(std::uint64_t placements) {
   worker_views_.clear();
   for (const Worker* worker : workers_) {
+    const PrefixIndex::Use use = registry_->prefixes().use(*worker);
     worker_views_.push_back({.struct_size = sizeof(kvr_worker),
                              .inflight = worker->inflight(),
                              .node = node_view(*worker),
                              .capacity = worker->capacity(),
                              .loads_kv = worker->loads_kv(now_) ? 1U : 0U,
                              .qps_1m = worker->reported.qps_1m,
-                             .gpu_util = worker->reported.gpu_util});
+                             .gpu_util = worker->reported.gpu_util,
+                             .waiting = worker->backlog.count(),
+                             .active_blocks = use.active_blocks,
+                             .active_tokens = use.active_tokens,
+                             .cache_tokens = worker->cache_tokens(),
+                             .queued_tokens = worker->backlog.tokens(),
+                             .queued_s = worker->backlog.booked_s(),
+                             .backlog_s = worker->backlog.remaining_s(now_)});
   }
   kdn_views_.clear();
   for (const Kdn* kdn : knowledge_.kdns()) {
@@ -104,8 +118,48 @@ const kvr_request* Context::request_view() {
                    .max_tokens = request_->max_tokens,
                    .model = name.base.empty() ? kvr_str{} : str(name.base),
                    .adapter = str(name.adapter),
-                   .wants_kv = request_->wants_kv ? 1U : 0U};
+                   .wants_kv = request_->wants_kv ? 1U : 0U,
+                   .prompt_tokens = prompt().chain().tokens,
+                   .session = request_->session.empty() ? kvr_str{} : str(request_->session)};
   return &request_view_;
+}
+
+// Until a KDN is chosen, the knowledge is taken to come from the one with the most text, then the most KV.
+const PromptView& Context::prompt() {
+  if (std::exchange(has_prompt_, true)) return prompt_;
+  const kvr_coverage& coverage = knowledge_.coverage();
+  const std::uint32_t kdn =
+      request_->knowledge.empty() ? KVR_NONE : lowest(candidates_.kdn_count, 0, [&](std::uint32_t k) {
+        return std::pair(coverage.missing[k], -static_cast<std::int64_t>(coverage.kv_length[k]));
+      });
+  prompt_.load(request_->prompt, knowledge_.plan(kdn), kDefaultBytesPerToken);
+  return prompt_;
+}
+
+const kvr_blocks* Context::blocks() {
+  const BlockChain& chain = prompt().chain();
+  blocks_view_ = {sizeof blocks_view_, static_cast<std::uint32_t>(chain.blocks.size()), chain.blocks.data(),
+                  chain.block_tokens};
+  return &blocks_view_;
+}
+
+const kvr_prefix* Context::prefix() {
+  if (prefix_view_.struct_size != 0) return &prefix_view_;
+  const BlockChain& chain = prompt().chain();
+  registry_->prefixes().cached_tokens(chain, workers_, cached_tokens_);
+  work_s_.clear();
+  prefill_s_.clear();
+  for (std::size_t i = 0; i < workers_.size(); ++i) {
+    const CostModel costs = workers_[i]->costs();
+    work_s_.push_back(costs.work_s(cached_tokens_[i], chain.tokens));
+    prefill_s_.push_back(
+        costs.prefill_s(cached_tokens_[i], chain.tokens, static_cast<double>(worker_views_[i].active_tokens)));
+  }
+  prefix_view_ = {.struct_size = sizeof prefix_view_,
+                  .cached_tokens = cached_tokens_.data(),
+                  .work_s = work_s_.data(),
+                  .prefill_s = prefill_s_.data()};
+  return &prefix_view_;
 }
 
 const kvr_pairs* Context::pairs(std::uint32_t kdn) {

@@ -2,6 +2,7 @@
 
 #include "engine/routing/gate.hpp"
 #include "engine/routing/knowledge_view.hpp"
+#include "engine/routing/prompt_view.hpp"
 #include "registry/registry.hpp"
 
 // The ABI's opaque handle: a Context, seen from C.
@@ -36,6 +37,8 @@ class Context : public kvr_context {
   const std::vector<Worker*>& workers() const { return workers_; }
   const KnowledgeView& knowledge() const { return knowledge_; }
 
+  const kvr_prefix* prefix();
+
   // The host's own choices: the fewest in flight; the best text coverage, then the most KV that the worker can use.
   // Ties take turns.
   std::uint32_t least_inflight() const;
@@ -55,13 +58,18 @@ class Context : public kvr_context {
   void build_views(std::uint64_t placements);
   const kvr_request* request_view();
   const kvr_pairs* pairs(std::uint32_t kdn);
+  const PromptView& prompt();
+  const kvr_blocks* blocks();
 
   Gate& gate_;
   std::shared_ptr<const Ruling> worst_ruling_;
   const Request* request_ = nullptr;
   Time now_;
   std::vector<Worker*> workers_;
+  const Registry* registry_ = nullptr;
   KnowledgeView knowledge_;
+  PromptView prompt_;
+  bool has_prompt_ = false;
 
   kvr_candidates candidates_{};
   std::vector<kvr_worker> worker_views_;
@@ -69,6 +77,10 @@ class Context : public kvr_context {
   std::vector<kvr_kdn> kdn_views_;
   std::vector<const kvr_kdn*> kdn_pointers_;
   kvr_request request_view_{};
+  kvr_blocks blocks_view_{};
+  kvr_prefix prefix_view_{};
+  std::vector<std::uint32_t> cached_tokens_;
+  std::vector<double> work_s_, prefill_s_;
   std::vector<Pairs> pairs_;  // By candidate KDN.
 };
 

@@ -7,7 +7,8 @@ Explanation explain_offers(Context& context) {
   const kvr_coverage& coverage = context.knowledge().coverage();
   Explanation explanation;
   for (std::uint32_t w = 0; w < candidates.worker_count; ++w) {
-    explanation.workers.push_back({context.workers()[w]->spec, *candidates.workers[w]});
+    explanation.workers.push_back({context.workers()[w]->spec, *candidates.workers[w],
+                                   context.prefix()->cached_tokens[w], context.prefix()->prefill_s[w]});
   }
   for (std::uint32_t k = 0; k < candidates.kdn_count; ++k) {
     Explanation::KdnOffer offer{context.knowledge().kdns()[k]->spec, coverage.missing[k], coverage.text_length[k],

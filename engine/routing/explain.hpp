@@ -9,6 +9,8 @@ struct Explanation {
   struct WorkerOffer {
     std::shared_ptr<const WorkerSpec> spec;
     kvr_worker view;
+    std::uint32_t cached_tokens;
+    double prefill_s;
   };
   struct PairOffer {
     Compatibility verdict;

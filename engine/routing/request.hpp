@@ -11,9 +11,24 @@
 namespace kvroute {
 
 inline constexpr std::size_t kMaxKnowledgeIds = 1024;
+// Two million tokens at the default block size. The rest of a longer prompt counts, and is never a hit.
+inline constexpr std::size_t kMaxPromptBlocks = 32768;
+inline constexpr double kDefaultBytesPerToken = 4;
+
+// A prompt's decoded content, hashed into chained blocks. Its sizes, and the lengths of its knowledge, are in bytes
+// unless `in_tokens`.
+struct Prompt {
+  std::uint64_t seed = 0;  // Of the chain: the model, the adapter and the salt.
+  std::vector<std::uint64_t> blocks;
+  std::uint64_t size = 0;
+  std::uint32_t block_size = 256;
+  bool in_tokens = false;
+};
 
 struct Request {
   std::string model;
+  Prompt prompt;
+  std::string session;
   bool streamed = false;
   std::uint32_t max_tokens = 0;
   std::vector<KnowledgeId> knowledge;
@@ -39,6 +54,18 @@ struct KnowledgePlan {
   bool safe_by_id = true;
   std::uint64_t kdn_identity = 0, worker_identity = 0;  // What the gate went by.
 
+  // The positions of the items that the KDN has, in the order in which their texts go in front of the prompt.
+  std::vector<std::size_t> layout() const {
+    std::vector<std::size_t> order;
+    for (int group = 0; group < 3; ++group) {
+      for (std::size_t i = 0; i < items.size(); ++i) {
+        if (items[i].present && group == layout_group(i, items[i].kv_ready)) order.push_back(i);
+      }
+    }
+    return order;
+  }
+  // KV that may be reused comes first, then other stored KV, then plain text.
+  int layout_group(std::size_t i, bool kv_ready) const { return reusable[i] ? 0 : (kv_ready ? 1 : 2); }
   bool reuses() const { return std::ranges::find(reusable, true) != reusable.end(); }
 };
 

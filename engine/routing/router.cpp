@@ -8,6 +8,7 @@ namespace {
 
 constexpr std::uint32_t kFaultsBeforeQuarantine = 10;
 constexpr std::chrono::seconds kQuarantine(30);
+constexpr double kLongestGuessS = 3600;
 
 }  // namespace
 
@@ -16,7 +17,7 @@ Router::Router(const Catalog& catalog, RouterSettings settings)
       strategy_(catalog.create(settings_.strategy, {Context::queries(), settings_.seed, settings_.log})) {}
 
 template <class Node>
-Node& Router::put_node(NodeTable<Node>& table, std::uint32_t kind, typename Node::Spec spec) {
+Node& Router::put_node(const NodeTable<Node>& table, std::uint32_t kind, typename Node::Spec spec) {
   const bool is_new = table.find(spec.id) == nullptr;
   Node& node = registry_.put(std::move(spec));
   if (is_new) strategy_->node_joined(kind, node_view(node));
@@ -24,11 +25,11 @@ Node& Router::put_node(NodeTable<Node>& table, std::uint32_t kind, typename Node
 }
 
 template <class Node>
-void Router::remove_node(NodeTable<Node>& table, std::uint32_t kind, Handle<Node> handle) {
+void Router::remove_node(const NodeTable<Node>& table, std::uint32_t kind, Handle<Node> handle) {
   Node* node = table.find(handle);
   if (node == nullptr) return;
   strategy_->node_left(kind, node_view(*node));
-  table.remove(*node);
+  registry_.remove(*node);
 }
 
 Worker& Router::put(WorkerSpec spec) { return put_node(registry_.workers(), KVR_NODE_WORKER, std::move(spec)); }
@@ -37,6 +38,7 @@ void Router::remove(WorkerHandle handle) { remove_node(registry_.workers(), KVR_
 void Router::remove(KdnHandle handle) { remove_node(registry_.kdns(), KVR_NODE_KDN, handle); }
 
 Routed Router::route(const Request& request, Time now) {
+  release_guessed_prefills(now);
   const ModelMatch match = context_.load(request, registry_, placements_, now);
   if (match != ModelMatch::found) return refusal(match, now);
   const kvr_decision decision = decide(now);
@@ -45,6 +47,7 @@ Routed Router::route(const Request& request, Time now) {
 }
 
 std::variant<Explanation, Refusal> Router::explain(const Request& request, Time now) {
+  release_guessed_prefills(now);
   const ModelMatch match = context_.load(request, registry_, placements_, now);
   if (match != ModelMatch::found) return refusal(match, now);
   Explanation explanation = explain_offers(context_);
@@ -116,9 +119,43 @@ Placement Router::book(const Request& request, kvr_decision decision, Time now) 
   strategy_->placed(context_.candidates(), &context_, placed, now);
 
   placement.booking = placed.id;
-  bookings_.emplace(placed.id, Booking{worker.handle, worker.spec, decision.word, now});
+  Booking& booking =
+      bookings_.emplace(placed.id, Booking{worker.handle, worker.spec, decision.word, now}).first->second;
   ++worker.booked;
+  book_prefill(request, placement, worker, booking, now);
   return placement;
+}
+
+void Router::book_prefill(const Request& request, const Placement& placement, Worker& worker, Booking& booking,
+                          Time now) {
+  const KnowledgePlan& plan = placement.knowledge;
+  booked_prompt_.load(request.prompt, plan, kDefaultBytesPerToken);
+  const BlockChain& prompt = booked_prompt_.chain();
+  PrefixIndex& prefixes = registry_.prefixes();
+  std::uint64_t loaded = 0;
+  for (std::size_t i = 0; placement.load_kv && i < plan.items.size(); ++i)
+    loaded += plan.reusable[i] ? plan.items[i].length : 0;
+  const std::uint32_t held =
+      std::max(prefixes.cached_tokens(prompt, worker), std::min(booked_prompt_.tokens_of(loaded), prompt.tokens - 1));
+  const double seconds =
+      worker.costs().prefill_s(held, prompt.tokens, static_cast<double>(prefixes.use(worker).active_tokens));
+  worker.backlog.add({placement.booking, prompt.tokens - held, seconds}, now);
+  booking.claim = prefixes.admit(prompt, worker);
+  if (request.streamed) return;
+  booking.guessed_start = now + from_seconds(std::min(worker.backlog.remaining_s(now), kLongestGuessS));
+  guessed_starts_.emplace(booking.guessed_start, placement.booking);
+}
+
+void Router::end_prefill(BookingId id, Booking& booking, Time now) {
+  guessed_starts_.erase({booking.guessed_start, id});
+  if (Worker* worker = find(booking.worker)) worker->backlog.remove(id, now);
+}
+
+void Router::release_guessed_prefills(Time now) {
+  while (!guessed_starts_.empty() && guessed_starts_.begin()->first <= now) {
+    const auto [when, id] = *guessed_starts_.begin();
+    end_prefill(id, bookings_.at(id), when);
+  }
 }
 
 kvr_progress Router::progress(BookingId id, const Booking& booking, std::uint32_t outcome, Time now) {
@@ -134,13 +171,17 @@ kvr_progress Router::progress(BookingId id, const Booking& booking, std::uint32_
 void Router::first_token(BookingId id, Time now) {
   Booking& booking = bookings_.at(id);
   if (std::exchange(booking.started, true)) return;
+  end_prefill(id, booking, now);
+  booking.claim.hold.evicted = {};
   strategy_->first_token(progress(id, booking, KVR_OUTCOME_RUNNING, now), now);
 }
 
 void Router::finish(BookingId id, Outcome outcome, Time now) {
-  const auto entry = bookings_.extract(id);
+  auto entry = bookings_.extract(id);
   assert(!entry.empty());
-  const Booking& booking = entry.mapped();
+  Booking& booking = entry.mapped();
+  if (!booking.started) end_prefill(id, booking, now);
+  PrefixIndex::release(booking.claim, booking.started || outcome == Outcome::ok);
   if (Worker* worker = find(booking.worker)) --worker->booked;
   strategy_->done(progress(id, booking, static_cast<std::uint32_t>(outcome), now), now);
 }

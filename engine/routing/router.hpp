@@ -1,5 +1,6 @@
 #pragma once
 
+#include <set>
 #include <unordered_map>
 
 #include "engine/plugin_host/catalog.hpp"
@@ -39,6 +40,9 @@ class Router {
   Worker* find(WorkerHandle handle) { return registry_.workers().find(handle); }
   Kdn* find(KdnHandle handle) { return registry_.kdns().find(handle); }
 
+  // The worker has restarted, or may have, so nothing counts as cached there.
+  void forget_prefixes(const Worker& worker) { registry_.prefixes().reset(worker); }
+
   // A Placement holds a booking, which must be finished.
   Routed route(const Request& request, Time now);
   void first_token(BookingId id, Time now);
@@ -69,12 +73,14 @@ class Router {
     std::uint64_t word = 0;
     Time placed_at;
     bool started = false;
+    PrefixIndex::Claim claim;
+    Time guessed_start = kNever;  // When its prefill should be over, if it is not streamed.
   };
 
   template <class Node>
-  Node& put_node(NodeTable<Node>& table, std::uint32_t kind, typename Node::Spec spec);
+  Node& put_node(const NodeTable<Node>& table, std::uint32_t kind, typename Node::Spec spec);
   template <class Node>
-  void remove_node(NodeTable<Node>& table, std::uint32_t kind, Handle<Node> handle);
+  void remove_node(const NodeTable<Node>& table, std::uint32_t kind, Handle<Node> handle);
 
   Refusal refusal(ModelMatch match, Time now) const;
   kvr_decision decide(Time now);
@@ -82,6 +88,9 @@ class Router {
   // Fills in what the strategy left to the host, and applies the gate.
   Placement settle(const Request& request, kvr_decision& decision, Time now);
   Placement book(const Request& request, kvr_decision decision, Time now);
+  void book_prefill(const Request& request, const Placement& placement, Worker& worker, Booking& booking, Time now);
+  void end_prefill(BookingId id, Booking& booking, Time now);
+  void release_guessed_prefills(Time now);
   static kvr_progress progress(BookingId id, const Booking& booking, std::uint32_t outcome, Time now);
 
   RouterSettings settings_;
@@ -91,6 +100,8 @@ class Router {
   GateCounts gate_counts_;
   Context context_{gate_};
   std::unordered_map<BookingId, Booking> bookings_;
+  std::set<std::pair<Time, BookingId>> guessed_starts_;
+  PromptView booked_prompt_;  // Scratch.
   std::uint64_t placements_ = 0;
   std::uint64_t faults_ = 0;
   std::uint32_t faults_in_a_row_ = 0;

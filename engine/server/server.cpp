@@ -35,7 +35,7 @@ SearchSettings search_settings(const KnowledgeConfig& config) {
 struct Server::Parts {
   explicit Parts(Config settings) : config(std::move(settings)) {
     add_status_routes(control_plane, router, counters);
-    add_gate_routes(control_plane, router);
+    add_gate_routes(control_plane, router, config);
     for (const auto add : {add_instance_routes, add_proxy_routes, add_kdn_routes, add_report_routes})
       add(control_plane, directory);
     knowledge_routes.add_to(control_plane);

@@ -27,7 +27,7 @@ TEST(PluginHost, names_the_cause_and_lists_the_strategies) {
   };
   for (const auto& [name, config, cause] : cases) {
     EXPECT_THAT(load_error(name, config),
-                testing::AllOf(HasSubstr(cause), HasSubstr("available strategies: cacheroute,")));
+                testing::AllOf(HasSubstr(cause), HasSubstr("available strategies: cache_aware, cacheroute,")));
   }
 }
 

@@ -44,6 +44,12 @@ class Context {
   std::optional<std::string_view> label(std::uint32_t index, std::string_view name) const {
     return known(host_->label(handle_, index, str(name)));
   }
+  const kvr_blocks& blocks() const { return *host_->blocks(handle_); }
+  const kvr_prefix& prefix() const { return *host_->prefix(handle_); }
+  // The prompt tokens that a worker would have to compute.
+  std::uint32_t uncached_tokens(std::uint32_t index) const {
+    return request().prompt_tokens - prefix().cached_tokens[index];
+  }
   const kvr_knowledge& knowledge() const { return *host_->knowledge(handle_); }
   const kvr_coverage& coverage() const { return *host_->coverage(handle_); }
   // Null if `index` is not a candidate KDN.

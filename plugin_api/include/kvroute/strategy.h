@@ -65,6 +65,15 @@ typedef struct kvr_worker {
   uint32_t loads_kv; /* 1 if it can be asked to load stored KV. */
   double qps_1m;     /* As reported, else 0. */
   double gpu_util;   /* As reported, else 0. */
+  /* The host's own view, booked as it places requests. A reply that is not streamed shows no first token, so it stops
+   * waiting on an estimate. */
+  uint32_t waiting;       /* Requests that have not given their first token. */
+  uint32_t active_blocks; /* Distinct prompt blocks that the requests in flight hold. */
+  uint64_t active_tokens; /* Their tokens. */
+  uint64_t cache_tokens;  /* The size of its prefix cache. */
+  uint64_t queued_tokens; /* The uncached prompt tokens of the waiting requests. */
+  double queued_s;        /* Their predicted prefill time. */
+  double backlog_s;       /* What is probably left of that. */
 } kvr_worker;
 
 /* A server of knowledge text and its precomputed KV cache. The load is as reported, else 0. */
@@ -103,8 +112,27 @@ typedef struct kvr_request {
   uint32_t max_tokens; /* 0 if unknown. */
   kvr_str model;       /* Without the adapter. */
   kvr_str adapter;
-  uint32_t wants_kv; /* 0 if the client asked for its knowledge as text. */
+  uint32_t wants_kv;      /* 0 if the client asked for its knowledge as text. */
+  uint32_t prompt_tokens; /* Knowledge included. An estimate unless the prompt is token ids; at least 1. */
+  kvr_str session;
 } kvr_request;
+
+/* The prompt as a chain of opaque hashes: two prompts have a block in common only if they agree up to its end. */
+typedef struct kvr_blocks {
+  uint32_t struct_size;
+  uint32_t count;
+  const uint64_t* hashes;
+  uint32_t block_tokens;
+} kvr_blocks;
+
+/* What this prompt would cost on each worker. Each array has one entry per candidate worker. */
+typedef struct kvr_prefix {
+  uint32_t struct_size;
+  uint32_t reserved;
+  const uint32_t* cached_tokens; /* Leading tokens that it probably holds; fewer than `prompt_tokens`. */
+  const double* work_s;          /* To compute the rest. */
+  const double* prefill_s;       /* The same, with its share of the steps that it would run in. */
+} kvr_prefix;
 
 /* The knowledge that the request names, in its order, repeats included. Each array has `count` entries. */
 typedef struct kvr_knowledge {
@@ -163,6 +191,8 @@ struct kvr_host {
   const kvr_knowledge* (*knowledge)(kvr_context* context);
   const kvr_coverage* (*coverage)(kvr_context* context);
   const kvr_pairs* (*pairs)(kvr_context* context, uint32_t kdn);
+  const kvr_blocks* (*blocks)(kvr_context* context);
+  const kvr_prefix* (*prefix)(kvr_context* context);
 };
 
 /* ---- Decisions and events ---- */

@@ -61,6 +61,22 @@ class Parameters {
   std::vector<kvr_param> declared_;
 };
 
+// State for each worker, by slot. Call `joined` from node_joined.
+template <class T>
+class PerWorker {
+ public:
+  void joined(std::uint32_t kind, const kvr_node& node, T initial = {}) {
+    if (kind != KVR_NODE_WORKER) return;
+    if (node.slot >= values_.size()) values_.resize(node.slot + 1);
+    values_[node.slot] = std::move(initial);
+  }
+  T& operator[](const kvr_worker& worker) { return values_[worker.node.slot]; }
+  const T& operator[](const kvr_worker& worker) const { return values_[worker.node.slot]; }
+
+ private:
+  std::vector<T> values_;
+};
+
 // `text` as a JSON string, for `debug_json`.
 inline std::string quoted(std::string_view text) {
   std::string out = "\"";

@@ -1,0 +1,157 @@
+#include "engine/request/prompt_hash.hpp"
+
+#include <bit>
+
+namespace kvroute {
+namespace {
+
+namespace dom = simdjson::dom;
+
+// An image or a sound costs about this many bytes' worth of tokens, whatever the size of its file.
+constexpr std::size_t kMediaBytes = 576 * 4;
+// A byte that UTF-8 lacks, so no text can pass for structure.
+constexpr std::string_view kBreak = "\xFF";
+
+template <class T>
+std::string_view bytes_of(const T& value) {
+  return {reinterpret_cast<const char*>(&value), sizeof value};
+}
+
+std::vector<dom::key_value_pair> sorted_members(dom::object object) {
+  std::vector<dom::key_value_pair> members;
+  for (const dom::key_value_pair member : object) members.push_back(member);
+  std::stable_sort(members.begin(), members.end(), [](const auto& a, const auto& b) { return a.key < b.key; });
+  return members;
+}
+
+class Hasher {
+ public:
+  Hasher(std::uint64_t seed, std::uint32_t block_bytes)
+      : prompt_{.seed = seed, .block_size = block_bytes}, chain_(seed) {}
+
+  // A partial last block is a block too.
+  Prompt finish() {
+    if (!partial_.empty()) end_block(partial_);
+    return std::move(prompt_);
+  }
+
+  void write(std::string_view bytes) {
+    prompt_.size += bytes.size();
+    while (!bytes.empty()) {
+      const std::string_view piece = bytes.substr(0, prompt_.block_size - partial_.size());
+      bytes.remove_prefix(piece.size());
+      if (piece.size() == prompt_.block_size) {
+        end_block(piece);
+      } else if (partial_.append(piece).size() == prompt_.block_size) {
+        end_block(partial_);
+        partial_.clear();
+      }
+    }
+  }
+
+  void write_value(dom::element value) {
+    if (value.is_object()) {
+      write("{");
+      for (const dom::key_value_pair& member : sorted_members(value.get_object().value_unsafe())) write_member(member);
+    } else if (dom::array items; value.get(items) == simdjson::SUCCESS) {
+      write("[");
+      for (const dom::element item : items) write_value(item);
+    } else if (double number = 0; value.get(number) == simdjson::SUCCESS) {
+      write(bytes_of(number));
+    } else {
+      write(value.is_string() ? text_of(value) : std::string_view(simdjson::minify(value)));
+    }
+    write(kBreak);
+  }
+
+  // Its role, its content, then the rest by key. A null member is an absent one.
+  void write_message(dom::element message) {
+    dom::object members;
+    if (message.get(members) != simdjson::SUCCESS) return write_value(message);
+    std::optional<dom::element> role, content;
+    bool has_more = false;
+    for (const auto [key, value] : members) {
+      if (key == "role") role = value;
+      if (key == "content") content = value;
+      has_more = has_more || (key != "role" && key != "content");
+    }
+    if (role) write_value(*role);
+    if (content) write_content(*content);
+    write(kBreak);
+    if (!has_more) return;
+    for (const dom::key_value_pair& member : sorted_members(members)) {
+      if (member.key != "role" && member.key != "content" && !member.value.is_null()) write_member(member);
+    }
+  }
+
+  // Returns whether it was token ids.
+  bool write_prompt(dom::element prompt) {
+    if (std::uint64_t id = 0; prompt.get(id) == simdjson::SUCCESS) {
+      write(bytes_of(static_cast<std::uint32_t>(id)));
+      return true;
+    }
+    dom::array items;
+    if (prompt.get(items) != simdjson::SUCCESS) {
+      write(text_of(prompt));
+      return false;
+    }
+    bool is_tokens = false;
+    for (const dom::element item : items) is_tokens = write_prompt(item);
+    return is_tokens;
+  }
+
+ private:
+  void end_block(std::string_view bytes) {
+    chain_ = hash64(bytes, chain_);
+    if (prompt_.blocks.size() < kMaxPromptBlocks) prompt_.blocks.push_back(chain_);
+  }
+
+  void write_member(const dom::key_value_pair& member) {
+    write(member.key);
+    write(kBreak);
+    write_value(member.value);
+  }
+
+  // A string and a list with that one text part are the same content.
+  void write_content(dom::element content) {
+    dom::array parts;
+    if (content.get(parts) != simdjson::SUCCESS)
+      return content.is_string() || content.is_null() ? write(text_of(content)) : write_value(content);
+    for (const dom::element part : parts) {
+      if (std::string_view text; part.get(text) == simdjson::SUCCESS || part["text"].get(text) == simdjson::SUCCESS) {
+        write(text);
+        continue;
+      }
+      Hasher media(0, prompt_.block_size);
+      media.write_value(part);
+      const std::uint64_t digest = hash64(media.partial_, media.chain_);
+      for (std::size_t written = 0; written < kMediaBytes; written += sizeof digest) write(bytes_of(digest));
+    }
+  }
+
+  Prompt prompt_;
+  std::uint64_t chain_;
+  std::string partial_;
+};
+
+}  // namespace
+
+Prompt hash_prompt(const PromptParts& parts, std::uint32_t block_bytes) {
+  Hasher hasher(parts.seed, block_bytes);
+  // Chat templates put the tools ahead of the conversation.
+  if (dom::array tools; parts.tools && parts.tools->get(tools) == simdjson::SUCCESS) {
+    for (const dom::element tool : tools) hasher.write_value(tool);
+  }
+  if (dom::array messages; parts.messages && parts.messages->get(messages) == simdjson::SUCCESS) {
+    for (const dom::element message : messages) hasher.write_message(message);
+  }
+  const bool is_tokens = parts.prompt && hasher.write_prompt(*parts.prompt);
+  Prompt prompt = hasher.finish();
+  if (!is_tokens) return prompt;
+  prompt.in_tokens = true;
+  prompt.size /= sizeof(std::uint32_t);
+  prompt.block_size /= sizeof(std::uint32_t);
+  return prompt;
+}
+
+}  // namespace kvroute

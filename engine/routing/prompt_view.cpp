@@ -1,0 +1,34 @@
+#include "engine/routing/prompt_view.hpp"
+
+#include <cmath>
+
+namespace kvroute {
+
+std::uint32_t PromptView::tokens_of(std::uint64_t size) const {
+  return static_cast<std::uint32_t>(
+      std::min<double>(std::round(static_cast<double>(size) / size_per_token_), INT32_MAX));
+}
+
+void PromptView::load(const Prompt& prompt, const KnowledgePlan& plan, double bytes_per_token) {
+  size_per_token_ = prompt.in_tokens ? 1 : bytes_per_token;
+  chain_.blocks = prompt.blocks;
+
+  // The text is not here yet, but an id with its length stands for it. A block is known by the items up to its end.
+  std::uint64_t size = 0;
+  std::uint64_t items = prompt.seed;
+  blocks_.clear();
+  for (const std::size_t i : plan.layout()) {
+    items = mix(mix(items, plan.items[i].key.low), plan.items[i].length);
+    size += plan.items[i].length;
+    while (blocks_.size() < std::min<std::uint64_t>(size / prompt.block_size, kMaxPromptBlocks))
+      blocks_.push_back(mix(items, blocks_.size()));
+  }
+  if (size != 0) {
+    for (const std::uint64_t block : prompt.blocks) blocks_.push_back(mix(items, block));
+    chain_.blocks = blocks_;
+  }
+  chain_.block_tokens = std::max(tokens_of(prompt.block_size), 1U);
+  chain_.tokens = std::max(tokens_of(size + prompt.size), 1U);
+}
+
+}  // namespace kvroute

@@ -1,0 +1,24 @@
+#pragma once
+
+#include "engine/routing/request.hpp"
+#include "registry/prefix_index.hpp"
+
+namespace kvroute {
+
+// The prompt that a worker would get: a request's own, behind whatever knowledge a plan puts in front of it.
+class PromptView {
+ public:
+  // `prompt` must outlast the view.
+  void load(const Prompt& prompt, const KnowledgePlan& plan, double bytes_per_token);
+
+  const BlockChain& chain() const { return chain_; }
+  // A length of knowledge, in tokens.
+  std::uint32_t tokens_of(std::uint64_t size) const;
+
+ private:
+  double size_per_token_ = 1;
+  BlockChain chain_;
+  std::vector<std::uint64_t> blocks_;
+};
+
+}  // namespace kvroute
