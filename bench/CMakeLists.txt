@@ -1,4 +1,4 @@
-foreach(folder workload model report live cli)
+foreach(folder workload model report sim live cli)
   add_subdirectory(${folder})
 endforeach()
 if(KVROUTE_TESTS)

@@ -2,78 +2,108 @@
 
 #include <CLI/CLI.hpp>
 
-#include "bench/live/fleet.hpp"
-#include "bench/live/replay.hpp"
-#include "bench/report/table.hpp"
-#include "bench/workload/generators.hpp"
-#include "engine/base/input_error.hpp"
+#include "bench/sim/setting.hpp"
+#include "commands.hpp"
 #include "engine/cli/run.hpp"
 
 namespace kvroute::bench {
 namespace {
 
-struct Options {
-  std::string workload;
-  std::uint64_t seed = 1;
-  std::size_t requests = 0;
-  std::string url;
-  std::string label = "live";
-  FleetSettings fleet;
-  ReplaySettings replay;
+struct AllFlags {
+  InputFlags input;
+  OutputFlags output;
+  CompareFlags compare;
+  ReplayFlags replay;
+  FleetFlags fleet;
 };
 
-int run_fleet(const Options& options) {
-  io::take_over_signals();
-  const Workload workload = generate_workload(options.workload, options.seed);
-  const Fleet fleet(options.fleet, workload);
-  fmt::print("{}\n", fleet.router_config());
-  std::fflush(stdout);
-  while (!io::wait_for_stop_signal()) {
-  }
-  return 0;
+CLI::Option* add_workload(CLI::App& command, InputFlags& input) {
+  command.add_option("--seed", input.seed, "Of the workload and the strategies (1)");
+  return command.add_option("--workload", input.workload, "chat (the default), agents, hot_prefix, rag or demo")
+      ->type_name("NAME");
 }
 
-int run_replay(Options options) {
-  try {
-    options.replay.url = parse_url(options.url);
-  } catch (const UrlError& error) {
-    throw InputError(fmt::format("--url: {}", error.what()));
-  }
-  const Replayed result = replay(generate_workload(options.workload, options.seed, options.requests), options.replay);
-  const Summary summary = summarize(options.label, result.samples, result.workers);
-  fmt::print("{}", summary_table({&summary, 1}));
-  if (result.first_error.empty()) return 0;
-  fmt::print(stderr, "kvroute-bench: some requests failed; the first: {}\n", result.first_error);
-  return 1;
+void add_input_and_output(CLI::App& command, AllFlags& flags) {
+  CLI::Option* workload = add_workload(command, flags.input);
+  CLI::Option* trace = command.add_option("--trace", flags.input.trace, "A trace in Mooncake's format, or -")
+                           ->type_name("FILE")
+                           ->excludes(workload);
+  command.add_option("--block-tokens", flags.input.block_tokens, "The tokens in each of its blocks (512)")
+      ->check(CLI::Range(1, 1'000'000))
+      ->needs(trace);
+  command.add_option("--requests", flags.input.requests, "How many to generate, or to take from the trace")
+      ->check(CLI::Range(1, 10'000'000));
+  command.add_option("--json", flags.output.json, "Write the figures here, or to - for standard output")
+      ->type_name("FILE");
+  command.add_option("--html", flags.output.html, "Write a report with charts here")->type_name("FILE");
 }
 
-void add_commands(CLI::App& app, Options& options, int& status) {
-  CLI::App& fleet =
-      *app.add_subcommand("fleet", "Serve simulated workers and KDNs, and print a router config for them");
-  fleet.add_option("--workers", options.fleet.workers, "How many")->check(CLI::Range(1, 4096));
-  fleet.add_option("--cache-tokens", options.fleet.cache_tokens, "Each worker's prefix cache");
-  fleet.add_option("--incompatible-workers", options.fleet.incompatible_workers, "How many have another KV dtype");
-  fleet.callback([&] { status = run_fleet(options); });
-
-  CLI::App& live = *app.add_subcommand("replay", "Play a workload against a live OpenAI-compatible address");
-  live.add_option("--url", options.url, "Where to send it")->required();
-  live.add_option("--label", options.label, "The row's name");
-  live.add_option("--requests", options.requests, "How many to send")->check(CLI::Range(1, 10'000'000));
-  live.add_flag("--knowledge-as-text", options.replay.knowledge_as_text, "Ask for no stored KV");
-  live.callback([&] { status = run_replay(options); });
-
-  for (CLI::App* command : {&fleet, &live}) {
-    command->add_option("--workload", options.workload, "A built-in workload")->required();
-    command->add_option("--seed", options.seed, "The workload's seed");
+void add_compare(CLI::App& app, AllFlags& all, int& status) {
+  CLI::App& command = *app.add_subcommand("compare", "Compare strategies on a simulated cluster");
+  CompareFlags& flags = all.compare;
+  add_input_and_output(command, all);
+  command.add_option("--strategies", flags.strategies, "Which to compare (all)")->type_name("A,B");
+  command.add_option("--set", flags.parameters, "A strategy's parameter; several values make a sweep")
+      ->type_name("STRATEGY.NAME=A,B");
+  command.add_option("--plugin-dir", flags.plugin_dirs, "A folder of strategies, searched first")->type_name("DIR");
+  command.add_flag("--capacity", flags.capacity, "Also find the highest load with a goodput of 0.9");
+  command.add_option("--repeats", flags.repeats, "Average this many nearby loads (1)")->check(CLI::Range(1, 100));
+  command.add_flag("--no-usage", flags.no_usage, "The same as --usage 0");
+  command.add_flag("--no-bounds", flags.no_bounds, "Leave out the pooled and infinite references");
+  command.add_flag("--timing", all.output.timing, "Put decision times in the JSON, which then differs from run to run");
+  command.add_option("--threads", flags.threads, "Runs at once (all cores)")->check(CLI::Range(1, 1024));
+  for (const Knob& knob : knobs()) {
+    command
+        .add_option(fmt::format("--{}", knob.name), flags.knobs[knob.name],
+                    fmt::format("{} ({:.10g})", knob.help, Setting().*knob.value))
+        ->type_name("N")
+        ->group("The cluster; several values, such as 8,16, make a sweep");
   }
+  command.callback([&] { status = compare(all.input, flags, all.output); });
+}
+
+void add_replay(CLI::App& app, AllFlags& all, int& status) {
+  CLI::App& command = *app.add_subcommand("replay", "Play a workload against a live OpenAI-compatible address");
+  ReplayFlags& flags = all.replay;
+  command.add_option("--url", flags.url, "Where to send it")->required();
+  add_input_and_output(command, all);
+  command.add_option("--load", flags.load, "Multiplies the arrival rate (1)")->check(CLI::Range(0.01, 1e6));
+  command.add_option("--model", flags.model, "The model to ask for (the first that is listed)");
+  command.add_option("--api-key-env", flags.api_key_env, "The environment variable with the server's key");
+  command.add_option("--timeout", flags.timeout_s, "Seconds for each request (600)")->check(CLI::Range(0.001, 1e6));
+  command.add_option("--label", flags.label, "The row's name");
+  command.add_flag("--knowledge-as-text", flags.knowledge_as_text, "Ask for no stored KV");
+  command.callback([&] { status = replay(all.input, flags, all.output); });
+}
+
+void add_fleet(CLI::App& app, AllFlags& all, int& status) {
+  CLI::App& command = *app.add_subcommand(
+      "fleet", "Serve simulated workers and a workload's KDNs, and print a router's config for them");
+  FleetFlags& flags = all.fleet;
+  add_workload(command, all.input);
+  command.add_option("--workers", flags.workers, "How many (8)")->check(CLI::Range(1, 4096));
+  command.add_option("--cache-tokens", flags.cache_tokens, "Each worker's prefix cache (400000)")
+      ->check(CLI::Range(0, 1'000'000'000));
+  command.add_option("--incompatible-workers", flags.incompatible_workers, "How many have another KV dtype (0)");
+  command.add_option("--speed", flags.speed, "Run this many times faster than the model (1)")
+      ->check(CLI::Range(0.01, 1000.0));
+  command.callback([&] { status = serve_fleet(all.input, flags); });
 }
 
 }  // namespace
 }  // namespace kvroute::bench
 
 int main(int argc, char** argv) {
-  kvroute::bench::Options options;
-  return kvroute::run_program(
-      "kvroute-bench", "Measures routing strategies.", argc, argv,
-      [&](CLI::App& app, int& status) { kvroute::bench::add_commands(*app.require_subcommand(1), options, status); });
+  using namespace kvroute::bench;
+  AllFlags flags;
+  return kvroute::run_program("kvroute-bench", "Measures routing strategies. With no command, it is compare.", argc,
+                              argv, [&](CLI::App& app, int& status) {
+                                add_compare(app, flags, status);
+                                add_replay(app, flags, status);
+                                add_fleet(app, flags, status);
+                                app.require_subcommand(0, 1)->callback([&] {
+                                  if (app.get_subcommands().empty())
+                                    status = compare(flags.input, flags.compare, flags.output);
+                                });
+                              });
 }

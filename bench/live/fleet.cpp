@@ -10,6 +10,7 @@ namespace kvroute::bench {
 
 Fleet::Fleet(const FleetSettings& settings, const Workload& workload) {
   io::Loop& loop = *thread_.loops().front();
+  const CostModel& costs = settings.costs;
   Json config = {{"workers", Json::array()}, {"kdns", Json::array()}};
   for (std::size_t i = 0; i < settings.workers; ++i) {
     const Url url =
@@ -18,6 +19,12 @@ Fleet::Fleet(const FleetSettings& settings, const Workload& workload) {
         {{"id", fmt::format("worker-{}", i)},
          {"url", url.text()},
          {"control_port", url.port},
+         {"cache_tokens", std::max<std::size_t>(settings.cache_tokens, 1)},
+         {"costs",
+          {{"step_ms", costs.step_s * 1e3},
+           {"token_us", costs.token_s * 1e6},
+           {"attention_ns", costs.attention_s * 1e9},
+           {"context_ns", costs.context_s * 1e9}}},
          {"capabilities", parse_json(simulated_capabilities(i + settings.incompatible_workers >= settings.workers))}});
   }
   for (std::size_t i = 0; i < kKdnCount && !workload.documents.empty(); ++i) {

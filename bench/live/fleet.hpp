@@ -11,7 +11,7 @@ namespace kvroute::bench {
 struct FleetSettings {
   std::size_t workers = 8;
   std::size_t cache_tokens = 400'000;
-  Costs costs;
+  CostModel costs;
   double bandwidth_mbps = 100'000;       // From a KDN.
   std::size_t incompatible_workers = 0;  // The last ones, whose KV has another dtype.
 };

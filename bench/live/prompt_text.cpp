@@ -21,11 +21,11 @@ void append_block(std::string& out, std::uint64_t block, std::uint32_t tokens) {
 
 }  // namespace
 
-std::string prompt_text(const TraceRequest& request) {
+std::string prompt_text(const TraceRequest& request, std::uint32_t block_tokens) {
   std::string text;
   std::uint32_t left = request.input_tokens;
   for (const std::uint64_t block : request.blocks) {
-    const std::uint32_t tokens = std::min(left, kBlockTokens);
+    const std::uint32_t tokens = std::min(left, block_tokens);
     append_block(text, mix(block, 0), tokens);
     left -= tokens;
   }

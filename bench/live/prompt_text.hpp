@@ -12,7 +12,7 @@ namespace kvroute::bench {
 inline constexpr std::size_t kBytesPerToken = 4;
 
 // Equal blocks give equal text.
-std::string prompt_text(const TraceRequest& request);
+std::string prompt_text(const TraceRequest& request, std::uint32_t block_tokens);
 // One byte short of its tokens, which the line feed that follows it makes up.
 std::string document_text(const Workload& workload, std::uint32_t document);
 // The chained block ids that a simulated worker sees in `text`.

@@ -79,7 +79,8 @@ class Player {
     }
     return fmt::format(R"({{"model":{},"messages":[{{"role":"user","content":"{}"}}],"max_tokens":{},"temperature":0,)"
                        R"("stream":true,"stream_options":{{"include_usage":true}}{}}})",
-                       json_string(model_), prompt_text(request), request.output_tokens, knowledge);
+                       json_string(model_), prompt_text(request, workload_.block_tokens), request.output_tokens,
+                       knowledge);
   }
 
   io::Task<> send(std::size_t index) {

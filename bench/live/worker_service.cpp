@@ -61,12 +61,12 @@ struct WorkerService::Progress {
   bool abandoned = false;
 };
 
-WorkerService::WorkerService(io::Loop& loop, Costs costs, std::size_t cache_tokens, const Workload& workload,
+WorkerService::WorkerService(io::Loop& loop, CostModel costs, std::size_t cache_tokens, const Workload& workload,
                              double bandwidth_mbps)
     : loop_(loop),
       workload_(workload),
       bandwidth_mbps_(bandwidth_mbps),
-      cache_(cache_tokens / kBlockTokens),
+      cache_(cache_tokens / kBlockTokens, kBlockTokens),
       model_(costs, cache_) {}
 
 io::Task<> WorkerService::handle(http::Exchange& exchange) {
@@ -90,7 +90,7 @@ io::Task<> WorkerService::load_kv(http::Exchange& exchange) {
     }
   }
   const std::vector<std::uint64_t> blocks = blocks_of_text(context);
-  const auto tokens = static_cast<double>((blocks.size() - cache_.match(blocks)) * kBlockTokens);
+  const auto tokens = static_cast<double>(blocks.size() * kBlockTokens - cache_.held_tokens(blocks));
   co_await loop_.sleep_until(io::now() + from_seconds(tokens * kKvBitsPerToken / (bandwidth_mbps_ * 1e6)));
   cache_.use(blocks);
   http::Response done{200, R"({"ok":true})"};

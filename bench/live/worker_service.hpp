@@ -14,7 +14,8 @@ inline constexpr std::string_view kSimulatedModel = "simulated";
 class WorkerService final : public SimulatedService {
  public:
   // It loads KV for the documents of `workload`, over a link of `bandwidth_mbps`.
-  WorkerService(io::Loop& loop, Costs costs, std::size_t cache_tokens, const Workload& workload, double bandwidth_mbps);
+  WorkerService(io::Loop& loop, CostModel costs, std::size_t cache_tokens, const Workload& workload,
+                double bandwidth_mbps);
   io::Task<> handle(http::Exchange& exchange) override;
 
  private:

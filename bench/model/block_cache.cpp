@@ -2,10 +2,10 @@
 
 namespace kvroute::bench {
 
-std::size_t BlockCache::match(std::span<const std::uint64_t> blocks) const {
+std::uint64_t BlockCache::held_tokens(std::span<const std::uint64_t> blocks) const {
   std::size_t count = 0;
   while (count < blocks.size() && entries_.contains(blocks[count])) ++count;
-  return count;
+  return count * block_tokens_;
 }
 
 void BlockCache::use(std::span<const std::uint64_t> blocks) {

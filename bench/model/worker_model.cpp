@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "bench/workload/workload.hpp"
-
 namespace kvroute::bench {
 
 void WorkerModel::cancel(std::uint64_t id) {
@@ -14,12 +12,6 @@ void WorkerModel::cancel(std::uint64_t id) {
   decoding_.erase(found);
 }
 
-std::uint64_t WorkerModel::waiting_tokens() const {
-  std::uint64_t tokens = 0;
-  for (const Waiting& each : waiting_) tokens += each.job.input_tokens - each.position;
-  return tokens;
-}
-
 double WorkerModel::begin_step() {
   double seconds = costs_.step_s + costs_.decode_s * static_cast<double>(decoding_.size()) +
                    costs_.context_s * static_cast<double>(context_tokens_);
@@ -27,7 +19,7 @@ double WorkerModel::begin_step() {
   for (auto next = waiting_.begin(); next != waiting_.end() && room != 0; ++next) {
     const Job& job = next->job;
     if (!next->scheduled) {
-      const std::uint64_t held = std::max<std::uint64_t>(cache_->match(job.blocks) * kBlockTokens, job.loaded_tokens);
+      const std::uint64_t held = std::max<std::uint64_t>(cache_->held_tokens(job.blocks), job.loaded_tokens);
       next->scheduled = true;
       next->position = next->cached = static_cast<std::uint32_t>(std::min<std::uint64_t>(held, job.input_tokens - 1));
       cache_->use(job.blocks);

@@ -5,27 +5,9 @@
 #include <vector>
 
 #include "bench/model/block_cache.hpp"
+#include "registry/cost_model.hpp"
 
 namespace kvroute::bench {
-
-// The defaults stand for an 8B model in bf16 on one H100. They are derived on paper, in docs/benchmarks.md.
-struct Costs {
-  double step_s = 6e-3;       // Reading the weights, once a step.
-  double token_s = 30e-6;     // Per prompt token.
-  double attention_s = 1e-9;  // Per pair of a prompt token and one before it.
-  double decode_s = 30e-6;    // Per decoding request and step.
-  double context_s = 50e-9;   // Per token that a decoding request has behind it, each step.
-  std::uint32_t chunk_tokens = 2048;
-
-  // The prefill of prompt positions [from, to).
-  double work_s(double from, double to) const {
-    return token_s * (to - from) + attention_s * (to * to - from * from) / 2;
-  }
-  Costs slowed(double factor) const {
-    return {step_s * factor,   token_s * factor,   attention_s * factor,
-            decode_s * factor, context_s * factor, chunk_tokens};
-  }
-};
 
 inline constexpr double kKvBitsPerToken = 128 * 1024 * 8;
 
@@ -50,14 +32,12 @@ class WorkerModel {
     std::vector<std::uint64_t> finished;
   };
 
-  WorkerModel(Costs costs, BlockCache& cache) : costs_(costs), cache_(&cache) {}
+  WorkerModel(CostModel costs, BlockCache& cache) : costs_(costs), cache_(&cache) {}
 
   void add(const Job& job) { waiting_.push_back({job}); }
   // Only between steps.
   void cancel(std::uint64_t id);
   bool has_work() const { return !waiting_.empty() || !decoding_.empty(); }
-  // Prompt tokens that it has yet to look at or compute.
-  std::uint64_t waiting_tokens() const;
 
   // Schedules a step, and returns its length in seconds.
   double begin_step();
@@ -76,7 +56,7 @@ class WorkerModel {
     std::uint64_t final_context;
   };
 
-  Costs costs_;
+  CostModel costs_;
   BlockCache* cache_;
   std::deque<Waiting> waiting_;
   std::multimap<std::uint64_t, Decoding> decoding_;  // By the step at whose end it finishes.

@@ -1,3 +1,3 @@
 kvroute_module(report
-  SOURCES summary.cpp table.cpp
+  SOURCES chart.cpp html.cpp json.cpp summary.cpp table.cpp
   PUBLIC kvr_base)

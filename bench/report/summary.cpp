@@ -1,6 +1,7 @@
 #include "bench/report/summary.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 namespace kvroute::bench {
@@ -20,6 +21,30 @@ Distribution distribution(std::vector<double>& values) {
 }
 
 }  // namespace
+
+Summary average(std::span<const Summary> runs) {
+  Summary mean = runs.front();
+  const auto mean_of = [&](auto figure) {
+    double sum = 0;
+    for (const Summary& run : runs) sum += static_cast<double>(figure(run));
+    return sum / static_cast<double>(runs.size());
+  };
+  for (const auto times : {&Summary::ttft_ms, &Summary::tpot_ms}) {
+    for (const auto figure : {&Distribution::mean, &Distribution::p50, &Distribution::p90, &Distribution::p99}) {
+      mean.*times.*figure = mean_of([&](const Summary& run) { return run.*times.*figure; });
+    }
+    for (const Summary& run : runs) (mean.*times).max = std::max((mean.*times).max, (run.*times).max);
+  }
+  for (const auto figure : {&Summary::hit_rate, &Summary::imbalance, &Summary::decision_us}) {
+    if (mean.*figure) mean.*figure = mean_of([&](const Summary& run) { return (run.*figure).value_or(0); });
+  }
+  for (std::size_t i = 0; i < mean.ttft_curve_ms.size(); ++i)
+    mean.ttft_curve_ms[i] = mean_of([&](const Summary& run) { return run.ttft_curve_ms[i]; });
+  mean.goodput = mean_of([](const Summary& run) { return run.goodput; });
+  mean.failed = std::lround(mean_of([](const Summary& run) { return run.failed; }));
+  mean.reuses_denied = std::lround(mean_of([](const Summary& run) { return run.reuses_denied; }));
+  return mean;
+}
 
 Summary summarize(std::string strategy, std::span<const Sample> samples, std::size_t workers, Goal goal) {
   samples = samples.subspan(samples.size() / 5);
@@ -49,6 +74,8 @@ Summary summarize(std::string strategy, std::span<const Sample> samples, std::si
   }
   summary.ttft_ms = distribution(ttft_ms);
   summary.tpot_ms = distribution(tpot_ms);
+  for (const std::size_t per_mille : kCurvePerMille)
+    summary.ttft_curve_ms.push_back(ttft_ms.empty() ? 0 : percentile(ttft_ms, per_mille));
   if (decoded > 0) summary.tpot_ms.mean = 1000 * decode_s / decoded;
   if (cache_reported && input > 0) summary.hit_rate = cached / input;
   if (!samples.empty()) summary.goodput = good / static_cast<double>(samples.size());

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <span>
@@ -37,9 +38,21 @@ struct Summary {
   std::optional<double> hit_rate;
   double goodput = 0;
   Distribution ttft_ms;
-  Distribution tpot_ms;             // The mean is over tokens, and the rest over requests.
-  std::optional<double> imbalance;  // The busiest worker's computed prompt tokens, over the mean.
+  Distribution tpot_ms;               // The mean is over tokens, and the rest over requests.
+  std::optional<double> imbalance;    // The busiest worker's computed prompt tokens, over the mean.
+  std::vector<double> ttft_curve_ms;  // At kCurvePerMille.
+  std::uint64_t reuses_denied = 0;
+  std::uint64_t strategy_faults = 0;  // Errors and invalid answers, for which the host fell back.
+  std::optional<double> decision_us;  // Real time in the routing core, per request.
+  std::optional<double> capacity;
 };
+
+// Finer towards the tail, where strategies differ most.
+inline constexpr std::array<std::size_t, 17> kCurvePerMille = {10,  100, 200, 300, 400, 500, 600, 700, 800,
+                                                               850, 900, 950, 970, 980, 990, 995, 999};
+
+// The mean of several runs of one strategy, but the largest of their maxima.
+Summary average(std::span<const Summary> runs);
 
 // `samples` are in order of arrival.
 Summary summarize(std::string strategy, std::span<const Sample> samples, std::size_t workers, Goal goal = {});

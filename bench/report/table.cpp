@@ -1,18 +1,74 @@
-#include "bench/report/table.hpp"
-
 #include <fmt/core.h>
 
+#include <algorithm>
+
+#include "bench/report/report.hpp"
 #include "fingerprint/text.hpp"
 
 namespace kvroute::bench {
+namespace {
 
-std::string summary_table(std::span<const Summary> summaries) {
-  std::string out = fmt::format("{:<18} {:>8} {:>12} {:>9} {:>9} {:>7}\n", "strategy", "hit rate", "TTFT mean ms",
-                                "p50", "p99", "failed");
-  for (const Summary& row : summaries) {
-    out += fmt::format("{:<18} {:>8} {:>12.1f} {:>9.1f} {:>9.1f} {:>7}\n", printable(row.strategy),
-                       row.hit_rate ? fmt::format("{:.3f}", *row.hit_rate) : "-", row.ttft_ms.mean, row.ttft_ms.p50,
-                       row.ttft_ms.p99, row.failed);
+std::string fixed(std::optional<double> value, int digits) {
+  return value ? fmt::format("{:.{}f}", *value, digits) : "-";
+}
+std::string millis(double value) { return fixed(value, value < 100 ? 1 : 0); }
+
+struct Column {
+  const char* heading;
+  std::string (*cell)(const Summary&);
+};
+
+constexpr auto kColumns = std::to_array<Column>({
+    {"strategy", [](const Summary& s) { return printable(s.strategy); }},
+    {"hit rate", [](const Summary& s) { return fixed(s.hit_rate, 3); }},
+    {"TTFT mean ms", [](const Summary& s) { return millis(s.ttft_ms.mean); }},
+    {"p50", [](const Summary& s) { return millis(s.ttft_ms.p50); }},
+    {"p90", [](const Summary& s) { return millis(s.ttft_ms.p90); }},
+    {"p99", [](const Summary& s) { return millis(s.ttft_ms.p99); }},
+    {"max", [](const Summary& s) { return millis(s.ttft_ms.max); }},
+    {"TPOT ms", [](const Summary& s) { return millis(s.tpot_ms.mean); }},
+    {"goodput", [](const Summary& s) { return fixed(s.goodput, 3); }},
+    {"imbalance", [](const Summary& s) { return fixed(s.imbalance, 2); }},
+    {"decide us", [](const Summary& s) { return fixed(s.decision_us, 1); }},
+    {"capacity", [](const Summary& s) { return fixed(s.capacity, 2); }},
+    {"denied", [](const Summary& s) { return s.reuses_denied == 0 ? "-" : std::to_string(s.reuses_denied); }},
+    {"faults", [](const Summary& s) { return s.strategy_faults == 0 ? "-" : std::to_string(s.strategy_faults); }},
+    {"failed", [](const Summary& s) { return s.failed == 0 ? "-" : std::to_string(s.failed); }},
+});
+
+}  // namespace
+
+std::vector<std::vector<std::string>> table_cells(const Comparison& comparison) {
+  std::vector<Summary> rows = comparison.results;
+  std::stable_sort(rows.begin(), rows.end(),
+                   [](const Summary& a, const Summary& b) { return a.ttft_ms.mean < b.ttft_ms.mean; });
+  for (const Summary& bound : comparison.bounds) rows.emplace_back(bound).strategy = "(" + bound.strategy + ")";
+
+  std::vector<std::vector<std::string>> cells(rows.size() + 1);
+  for (const Column& column : kColumns) {
+    if (std::ranges::all_of(rows, [&](const Summary& row) { return column.cell(row) == "-"; })) continue;
+    cells[0].emplace_back(column.heading);
+    for (std::size_t i = 0; i < rows.size(); ++i) cells[i + 1].push_back(column.cell(rows[i]));
+  }
+  return cells;
+}
+
+std::string report_text(const Report& report) {
+  std::string out;
+  for (const Comparison& comparison : report.comparisons) {
+    const std::vector<std::vector<std::string>> cells = table_cells(comparison);
+    // Wide enough that tables of one row each line up with one another.
+    std::vector<std::size_t> widths(cells[0].size(), 6);
+    widths[0] = 16;
+    for (const auto& row : cells) {
+      for (std::size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
+    }
+    out.append(out.empty() ? "" : "\n").append(printable(comparison.title, 1024)).append("\n\n");
+    for (const auto& row : cells) {
+      out += fmt::format("{:<{}}", row[0], widths[0]);
+      for (std::size_t i = 1; i < row.size(); ++i) out += fmt::format("  {:>{}}", row[i], widths[i]);
+      out += '\n';
+    }
   }
   return out;
 }

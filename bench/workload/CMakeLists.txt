@@ -1,3 +1,4 @@
 kvroute_module(workload
-  SOURCES generators.cpp workload.cpp
-  PUBLIC kvr_base)
+  SOURCES generators.cpp trace_file.cpp workload.cpp
+  PUBLIC kvr_base
+  PRIVATE simdjson::simdjson)

@@ -4,7 +4,7 @@
 
 namespace kvroute::bench {
 
-// A built-in workload; docs/benchmarks.md describes each. `requests` of 0 gives its usual length. Throws InputError.
+// A built-in workload; docs/harness.md describes each. `requests` of 0 gives its usual length. Throws InputError.
 Workload generate_workload(const std::string& name, std::uint64_t seed, std::size_t requests = 0);
 
 }  // namespace kvroute::bench

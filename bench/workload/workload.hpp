@@ -33,6 +33,7 @@ struct Workload {
   std::string name;
   std::vector<TraceRequest> requests;  // By time.
   std::vector<Document> documents;
+  std::uint32_t block_tokens = kBlockTokens;
 
   // With its documents.
   std::uint32_t prompt_tokens(const TraceRequest& request) const;

@@ -6,7 +6,7 @@ namespace kvroute::bench {
 namespace {
 
 TEST(WorkerModel, prefills_in_chunks_then_decodes_and_reuses_the_prefix) {
-  BlockCache cache(5);
+  BlockCache cache(5, 512);
   WorkerModel model({}, cache);
   const std::vector<std::uint64_t> blocks = {1, 2, 3, 4, 5, 6};
   model.add({1, 3000, 2, blocks});

@@ -44,7 +44,7 @@ def test_the_documented_config_is_valid():
 
 def test_serve_says_why_it_cannot_start(worker):
     for flags, status, message in [
-        (["--strategy", "nope"], 2, "available strategies: cacheroute,"),
+        (["--strategy", "nope"], 2, "available strategies: cache_aware, cacheroute,"),
         (["--config", "/no/such.yaml"], 2, "/no/such.yaml: cannot read it"),
         (["--threads", "many"], 2, "--threads: must be a whole number"),
         (["--frobnicate"], 2, "--frobnicate"),

@@ -1,0 +1,68 @@
+// The commands of the kvroute-bench program. Each returns its exit status, or throws.
+#pragma once
+
+#include <map>
+
+#include "bench/report/report.hpp"
+#include "bench/workload/workload.hpp"
+
+namespace kvroute::bench {
+
+struct InputFlags {
+  std::string trace;
+  std::string workload;
+  std::uint64_t seed = 1;
+  std::size_t requests = 0;
+  std::uint32_t block_tokens = kBlockTokens;
+
+  // With neither a trace nor a workload, it is `chat`.
+  Workload load() const;
+};
+
+struct OutputFlags {
+  std::string json;
+  std::string html;
+  bool timing = false;
+
+  // Throws InputError if a file cannot be made, so that no long run is lost to a typo.
+  void check() const;
+  void write(const Report& report) const;
+};
+
+// Draws a bar on standard error, if that is a terminal.
+void show_progress(std::size_t done, std::size_t total);
+
+struct CompareFlags {
+  std::vector<std::string> strategies;
+  std::vector<std::string> parameters;       // strategy.name=a,b
+  std::map<std::string, std::string> knobs;  // Each a number, or several with commas.
+  std::vector<std::string> plugin_dirs;
+  bool capacity = false;
+  bool no_usage = false;
+  bool no_bounds = false;
+  std::size_t repeats = 1;
+  std::size_t threads = 0;
+};
+
+struct ReplayFlags {
+  std::string url;
+  std::string model;
+  std::string api_key_env;
+  std::string label = "live";
+  double load = 1;
+  double timeout_s = 600;
+  bool knowledge_as_text = false;
+};
+
+struct FleetFlags {
+  std::size_t workers = 8;
+  std::size_t cache_tokens = 400'000;
+  std::size_t incompatible_workers = 0;
+  double speed = 1;
+};
+
+int compare(const InputFlags& input, const CompareFlags& flags, const OutputFlags& output);
+int replay(const InputFlags& input, const ReplayFlags& flags, const OutputFlags& output);
+int serve_fleet(const InputFlags& input, const FleetFlags& flags);
+
+}  // namespace kvroute::bench

@@ -1,0 +1,54 @@
+// What the commands read and write.
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <filesystem>
+#include <fstream>
+
+#include "bench/workload/generators.hpp"
+#include "bench/workload/trace_file.hpp"
+#include "commands.hpp"
+#include "engine/base/input_error.hpp"
+
+namespace kvroute::bench {
+namespace {
+
+void write_to(const std::string& path, const std::string& text) {
+  if (path == "-") return fmt::print("{}", text);
+  if (!(std::ofstream(path) << text << std::flush)) throw std::runtime_error(path + ": cannot write it");
+}
+
+}  // namespace
+
+Workload InputFlags::load() const {
+  if (trace.empty()) return generate_workload(workload.empty() ? "chat" : workload, seed, requests);
+  Workload read = read_trace(trace, block_tokens);
+  if (requests != 0 && requests < read.requests.size()) read.requests.resize(requests);
+  return read;
+}
+
+void OutputFlags::check() const {
+  for (const std::string& path : {json, html}) {
+    if (path.empty() || path == "-") continue;
+    const std::filesystem::path file = std::filesystem::absolute(path);
+    if (is_directory(file) || access((exists(file) ? file : file.parent_path()).c_str(), W_OK) != 0) {
+      throw InputError(path + ": cannot write it; does its folder exist?");
+    }
+  }
+}
+
+void OutputFlags::write(const Report& report) const {
+  fmt::print(json == "-" || html == "-" ? stderr : stdout, "{}", report_text(report));
+  if (!json.empty()) write_to(json, report_json(report, timing));
+  if (!html.empty()) write_to(html, report_html(report));
+}
+
+void show_progress(std::size_t done, std::size_t total) {
+  static const bool is_terminal = isatty(STDERR_FILENO) != 0;
+  constexpr std::size_t kWidth = 40;
+  if (!is_terminal) return;
+  if (done >= total) return fmt::print(stderr, "\r\x1B[K");
+  fmt::print(stderr, "\r[{:<{}}] {} of {}", std::string(kWidth * done / total, '#'), kWidth, done, total);
+}
+
+}  // namespace kvroute::bench

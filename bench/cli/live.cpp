@@ -1,0 +1,60 @@
+// The commands that use real sockets.
+#include <fmt/core.h>
+
+#include <nlohmann/json.hpp>
+
+#include "bench/live/fleet.hpp"
+#include "bench/live/replay.hpp"
+#include "commands.hpp"
+#include "engine/base/input_error.hpp"
+#include "engine/cli/run.hpp"
+
+namespace kvroute::bench {
+
+int serve_fleet(const InputFlags& input, const FleetFlags& flags) {
+  io::take_over_signals();
+  io::raise_file_limit();
+  const Workload workload = input.load();
+  FleetSettings settings{.workers = flags.workers,
+                         .cache_tokens = flags.cache_tokens,
+                         .costs = CostModel().slowed(1 / flags.speed),
+                         .incompatible_workers = flags.incompatible_workers};
+  settings.bandwidth_mbps *= flags.speed;
+  const Fleet fleet(settings, workload);
+  fmt::print("{}\n", fleet.router_config());
+  std::fflush(stdout);
+  while (!io::wait_for_stop_signal()) {
+  }
+  return 0;
+}
+
+int replay(const InputFlags& input, const ReplayFlags& flags, const OutputFlags& output) {
+  output.check();
+  const Workload workload = input.load();
+  ReplaySettings settings{.model = flags.model,
+                          .api_key = key_from_environment(flags.api_key_env),
+                          .load = flags.load,
+                          .timeout_s = flags.timeout_s,
+                          .knowledge_as_text = flags.knowledge_as_text,
+                          .progress = [&](std::size_t done) { show_progress(done, workload.requests.size()); }};
+  try {
+    settings.url = parse_url(flags.url);
+  } catch (const UrlError& error) {
+    throw InputError(fmt::format("--url: {}", error.what()));
+  }
+  const Replayed result = replay(workload, settings);
+
+  const Json setting = {{"workload", workload.name}, {"requests", workload.requests.size()},
+                        {"simulated", false},        {"seed", input.seed},
+                        {"load", flags.load},        {"url", settings.url.text()}};
+  output.write({false,
+                {{.title = fmt::format("Live: {}, {} requests, load {}, against {}", workload.name,
+                                       workload.requests.size(), flags.load, settings.url.text()),
+                  .setting_json = to_text(setting),
+                  .results = {summarize(flags.label, result.samples, result.workers)}}}});
+  if (result.first_error.empty()) return 0;
+  fmt::print(stderr, "kvroute-bench: some requests failed; the first: {}\n", result.first_error);
+  return 1;
+}
+
+}  // namespace kvroute::bench

@@ -1,0 +1,77 @@
+#include "bench/report/chart.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+
+namespace kvroute::bench {
+namespace {
+
+constexpr double kLeft = 56, kRight = 500, kTop = 34, kBottom = 280;
+constexpr double kSmallest = 0.1;
+
+// In decades, for a logarithmic axis of milliseconds.
+std::vector<Tick> y_ticks(const Chart& chart) {
+  if (!chart.logarithmic) return {{0, "0"}, {0.25, "0.25"}, {0.5, "0.5"}, {0.75, "0.75"}, {1, "1"}};
+  double low = 1e12;
+  double high = kSmallest;
+  for (const Series& series : chart.series) {
+    for (const auto& [x, y] : series.points) {
+      low = std::min(low, std::max(y, kSmallest));
+      high = std::max(high, y);
+    }
+  }
+  std::vector<Tick> ticks;
+  for (auto decade = static_cast<int>(std::floor(std::log10(std::min(low, high))));
+       ticks.size() < 2 || decade - 1 < std::log10(high); ++decade) {
+    ticks.push_back({static_cast<double>(decade), decade < 3 ? fmt::format("{:g} ms", std::pow(10, decade))
+                                                             : fmt::format("{:g} s", std::pow(10, decade - 3))});
+  }
+  return ticks;
+}
+
+double scaled(double value, const std::vector<Tick>& ticks, double from, double to) {
+  return from + (to - from) * (value - ticks.front().at) / (ticks.back().at - ticks.front().at);
+}
+
+}  // namespace
+
+std::string escape_html(std::string_view text) {
+  std::string out;
+  for (const char c : text) {
+    out +=
+        std::string_view("<>&\"'").find(c) == std::string_view::npos ? std::string(1, c) : fmt::format("&#{};", int{c});
+  }
+  return out;
+}
+
+std::string Chart::svg() const {
+  const std::vector<Tick> ys = y_ticks(*this);
+  std::string out = fmt::format(
+      R"(<svg viewBox="0 0 520 325" role="img" aria-label="{0}"><text class="title" x="{1}" y="18">{0}</text>)",
+      escape_html(title), kLeft);
+  for (const Tick& tick : ys) {
+    out += fmt::format(
+        R"(<path class="grid" d="M{0} {1:.1f}H{2}"/><text x="{3}" y="{1:.1f}" dy="4" text-anchor="end">{4}</text>)",
+        kLeft, scaled(tick.at, ys, kBottom, kTop), kRight, kLeft - 6, tick.label);
+  }
+  for (const Tick& tick : x_ticks) {
+    out += fmt::format(R"(<text x="{:.1f}" y="{}" text-anchor="middle">{}</text>)",
+                       scaled(tick.at, x_ticks, kLeft, kRight), kBottom + 18, tick.label);
+  }
+  out +=
+      fmt::format(R"(<text x="{}" y="318" text-anchor="middle">{}</text>)", (kLeft + kRight) / 2, escape_html(x_title));
+  for (const Series& line : series) {
+    std::string points;
+    for (const auto& [x, y] : line.points) {
+      points += fmt::format("{:.1f},{:.1f} ", scaled(x, x_ticks, kLeft, kRight),
+                            scaled(logarithmic ? std::log10(std::max(y, kSmallest)) : y, ys, kBottom, kTop));
+    }
+    out += fmt::format(R"(<polyline {} points="{}"><title>{}</title></polyline>)", line.style, points,
+                       escape_html(line.name));
+  }
+  return out + "</svg>\n";
+}
+
+}  // namespace kvroute::bench

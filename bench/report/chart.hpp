@@ -1,0 +1,32 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace kvroute::bench {
+
+struct Tick {
+  double at;
+  std::string label;
+};
+
+struct Series {
+  std::string name;
+  std::string style;  // SVG attributes for its line.
+  std::vector<std::pair<double, double>> points;
+};
+
+struct Chart {
+  std::string title;
+  std::string x_title;
+  std::vector<Tick> x_ticks;  // The first and the last are the axis's ends.
+  bool logarithmic = false;   // Of y, which otherwise runs from 0 to 1.
+  std::vector<Series> series;
+
+  std::string svg() const;
+};
+
+std::string escape_html(std::string_view text);
+
+}  // namespace kvroute::bench

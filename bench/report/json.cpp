@@ -1,0 +1,47 @@
+#include <nlohmann/json.hpp>
+
+#include "bench/report/report.hpp"
+
+namespace kvroute::bench {
+namespace {
+
+Json or_null(std::optional<double> value) { return value ? Json(*value) : Json(); }
+
+Json describe(const Distribution& times) {
+  return {{"mean", times.mean}, {"p50", times.p50}, {"p90", times.p90}, {"p99", times.p99}, {"max", times.max}};
+}
+
+Json describe(const Summary& summary, bool with_timing) {
+  Json out = {{"strategy", summary.strategy},
+              {"hit_rate", or_null(summary.hit_rate)},
+              {"goodput", summary.goodput},
+              {"ttft_ms", describe(summary.ttft_ms)},
+              {"tpot_ms", describe(summary.tpot_ms)},
+              {"imbalance", or_null(summary.imbalance)},
+              {"requests", summary.requests},
+              {"failed", summary.failed},
+              {"reuses_denied", summary.reuses_denied},
+              {"strategy_faults", summary.strategy_faults}};
+  if (summary.capacity) out["capacity"] = *summary.capacity;
+  if (with_timing && summary.decision_us) out["decision_us"] = *summary.decision_us;
+  return out;
+}
+
+Json describe(const Comparison& comparison, bool with_timing) {
+  Json out = {{"setting", parse_json(comparison.setting_json)}, {"bounds", Json::object()}, {"results", Json::array()}};
+  for (const Summary& bound : comparison.bounds) out["bounds"][bound.strategy] = describe(bound, with_timing);
+  for (const Summary& result : comparison.results) out["results"].push_back(describe(result, with_timing));
+  return out;
+}
+
+}  // namespace
+
+std::string report_json(const Report& report, bool with_timing) {
+  Json out = describe(report.comparisons.front(), with_timing);
+  if (report.comparisons.size() > 1) {
+    for (const Comparison& comparison : report.comparisons) out["sweep"].push_back(describe(comparison, with_timing));
+  }
+  return to_pretty_text(out) + "\n";
+}
+
+}  // namespace kvroute::bench

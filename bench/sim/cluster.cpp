@@ -1,0 +1,165 @@
+#include "bench/sim/cluster.hpp"
+
+#include "registry/hash.hpp"
+
+namespace kvroute::bench {
+
+Cluster::Cluster(const Workload& workload, const Setting& setting, Caches caches)
+    : workload_(workload), setting_(setting), flights_(workload.requests.size()), samples_(workload.requests.size()) {
+  std::uint64_t all_tokens = 0;
+  for (std::size_t i = 0; i < setting.worker_count(); ++i) all_tokens += setting.cache_of(i);
+  if (caches != Caches::own)
+    caches_.emplace_back(caches == Caches::pooled ? all_tokens / workload.block_tokens : SIZE_MAX,
+                         workload.block_tokens);
+  for (std::size_t i = 0; i < setting.worker_count(); ++i) {
+    if (caches == Caches::own) caches_.emplace_back(setting.cache_of(i) / workload.block_tokens, workload.block_tokens);
+    nodes_.push_back({WorkerModel(setting.costs_of(i), caches_.back()), &caches_.back()});
+  }
+  for (std::size_t i = 0; i < samples_.size(); ++i) samples_[i].arrival_s = workload.requests[i].at_s / setting.load;
+}
+
+std::uint64_t Cluster::schedule(double at_s, Event::Kind kind, std::size_t subject) {
+  events_.push({at_s, kind, ++serial_, subject});
+  return serial_;
+}
+
+void Cluster::run(Dispatcher& dispatcher) {
+  const std::size_t failing_at = setting_.fail_at > 0
+                                     ? static_cast<std::size_t>(setting_.fail_at * static_cast<double>(samples_.size()))
+                                     : SIZE_MAX;
+  for (std::size_t next = 0;;) {
+    const double arrival_s = next < samples_.size() ? samples_[next].arrival_s : HUGE_VAL;
+    const double wake_s = dispatcher.next_wake_s();
+    if (!events_.empty() && events_.top().at_s <= std::min(arrival_s, wake_s)) {
+      const Event event = events_.top();
+      events_.pop();
+      handle(event, dispatcher);
+    } else if (wake_s < arrival_s) {
+      dispatcher.settle(wake_s);
+    } else if (next < samples_.size()) {
+      if (next == failing_at) fail_worker(0, arrival_s, dispatcher);
+      dispatcher.arrive(next++, arrival_s);
+      dispatcher.settle(arrival_s);
+    } else {
+      return;
+    }
+  }
+}
+
+void Cluster::handle(const Event& event, Dispatcher& dispatcher) {
+  switch (event.kind) {
+    case Event::Kind::step_end:
+      if (!nodes_[event.subject].dead) end_step(event.subject, event.at_s, dispatcher);
+      break;
+    case Event::Kind::reach:
+      if (!nodes_[event.subject].stepping) begin_step(event.subject, event.at_s);
+      break;
+    case Event::Kind::transfer_start:
+      advance_link(flights_[event.subject].kdn, event.at_s, event.subject);
+      break;
+    case Event::Kind::transfer_end:
+      if (links_.at(event.subject).next_end == event.serial) advance_link(event.subject, event.at_s, std::nullopt);
+      break;
+  }
+}
+
+std::vector<std::uint64_t> Cluster::blocks_with(std::span<const std::uint32_t> documents,
+                                                const TraceRequest& request) const {
+  std::vector<std::uint64_t> blocks;
+  std::uint64_t chain = 0;
+  for (const std::uint32_t document : documents) {
+    for (std::uint32_t i = 0; i < workload_.documents[document].tokens / workload_.block_tokens; ++i)
+      blocks.push_back(chain = mix(chain, document));
+  }
+  for (const std::uint64_t block : request.blocks) blocks.push_back(mix(chain, block));
+  return blocks;
+}
+
+std::uint64_t Cluster::held_tokens(std::size_t request, std::size_t worker) const {
+  const TraceRequest& asked = workload_.requests[request];
+  return nodes_[worker].cache->held_tokens(asked.documents.empty() ? asked.blocks
+                                                                   : blocks_with(asked.documents, asked));
+}
+
+void Cluster::dispatch(std::size_t request, const Dispatch& where, double now) {
+  const TraceRequest& asked = workload_.requests[request];
+  Flight& flight = flights_[request];
+  flight.job = {request, asked.input_tokens, asked.output_tokens, asked.blocks};
+  if (!where.documents.empty()) flight.job.blocks = flight.blocks = blocks_with(where.documents, asked);
+  for (std::size_t i = 0; i < where.documents.size(); ++i) {
+    const std::uint32_t tokens = workload_.documents[where.documents[i]].tokens;
+    flight.job.input_tokens += tokens;
+    flight.job.loaded_tokens += i < where.loaded_documents ? tokens : 0;
+  }
+  flight.open = true;
+  Sample& sample = samples_[request];
+  sample.worker = where.worker;
+  sample.input_tokens = flight.job.input_tokens;
+  sample.output_tokens = asked.output_tokens;
+  if (where.loaded_documents == 0) return send(request, now);
+
+  const std::uint64_t held =
+      std::min<std::uint64_t>(nodes_[where.worker].cache->held_tokens(flight.job.blocks), flight.job.loaded_tokens);
+  flight.kdn = where.kdn;
+  flight.transfer_bits = static_cast<double>(flight.job.loaded_tokens - held) * kKvBitsPerToken;
+  schedule(now + setting_.kdn_latency_ms / 1e3, Event::Kind::transfer_start, request);
+}
+
+void Cluster::advance_link(std::size_t kdn, double now, std::optional<std::size_t> joining) {
+  Link& link = links_.at(kdn);
+  const double bits_per_s = setting_.bandwidth_mbps(kdn) * 1e6;
+  if (!link.transfers.empty())
+    link.served_bits += (now - link.updated_s) * bits_per_s / static_cast<double>(link.transfers.size());
+  link.updated_s = now;
+  if (joining) {
+    link.transfers.emplace(link.served_bits + flights_[*joining].transfer_bits, *joining);
+  } else {
+    send(link.transfers.extract(link.transfers.begin()).mapped(), now);
+  }
+  if (link.transfers.empty()) return;
+  const double left_bits = std::max(link.transfers.begin()->first - link.served_bits, 0.0);
+  link.next_end = schedule(now + left_bits * static_cast<double>(link.transfers.size()) / bits_per_s,
+                           Event::Kind::transfer_end, kdn);
+}
+
+void Cluster::send(std::size_t request, double now) {
+  const std::size_t worker = *samples_[request].worker;
+  if (nodes_[worker].dead) return;
+  nodes_[worker].inbox.emplace_back(now + setting_.lag_ms / 1e3, request);
+  schedule(nodes_[worker].inbox.back().first, Event::Kind::reach, worker);
+}
+
+void Cluster::begin_step(std::size_t worker, double now) {
+  Node& node = nodes_[worker];
+  for (; !node.inbox.empty() && node.inbox.front().first <= now; node.inbox.pop_front())
+    node.model.add(flights_[node.inbox.front().second].job);
+  node.stepping = !node.dead && node.model.has_work();
+  if (node.stepping) schedule(now + node.model.begin_step(), Event::Kind::step_end, worker);
+}
+
+void Cluster::end_step(std::size_t worker, double now, Dispatcher& dispatcher) {
+  const WorkerModel::StepResult& result = nodes_[worker].model.end_step();
+  for (const auto [request, cached_tokens] : result.first_tokens) {
+    samples_[request].first_token_s = now;
+    samples_[request].cached_tokens = cached_tokens;
+    dispatcher.first_token(request, now);
+  }
+  for (const std::size_t request : result.finished) {
+    samples_[request].finish_s = now;
+    samples_[request].served = true;
+    flights_[request] = {};
+    dispatcher.finish(request, now);
+  }
+  if (!result.first_tokens.empty() || !result.finished.empty()) dispatcher.settle(now);
+  begin_step(worker, now);
+}
+
+void Cluster::fail_worker(std::size_t worker, double now, Dispatcher& dispatcher) {
+  nodes_[worker].dead = true;
+  dispatcher.worker_failed(worker);
+  for (std::size_t request = 0; request < flights_.size(); ++request) {
+    if (flights_[request].open && samples_[request].worker == worker) dispatcher.finish(request, now);
+  }
+}
+
+}  // namespace kvroute::bench

@@ -1,0 +1,99 @@
+#pragma once
+
+#include <cmath>
+#include <queue>
+
+#include "bench/sim/setting.hpp"
+
+namespace kvroute::bench {
+
+// Whoever decides where requests go. It calls Cluster::dispatch, at once or later. Times are in seconds.
+class Dispatcher {
+ public:
+  virtual ~Dispatcher() = default;
+  virtual void arrive(std::size_t request, double now) = 0;
+  virtual void first_token(std::size_t request, double now) = 0;
+  virtual void finish(std::size_t request, double now) = 0;
+  virtual void worker_failed(std::size_t worker) = 0;
+  // After the events of one moment, and at next_wake_s().
+  virtual void settle(double now) = 0;
+  virtual double next_wake_s() const { return HUGE_VAL; }
+};
+
+// Where a request goes, and with what in front of it.
+struct Dispatch {
+  std::size_t worker = 0;
+  std::vector<std::uint32_t> documents;  // In their order in the prompt.
+  std::size_t loaded_documents = 0;      // The first ones, whose KV comes from `kdn`.
+  std::size_t kdn = 0;
+};
+
+// The discrete-event simulation of the workers and the KDNs' links. docs/harness.md has the model.
+class Cluster {
+ public:
+  enum class Caches { own, pooled, infinite };
+
+  Cluster(const Workload& workload, const Setting& setting, Caches caches);
+
+  // Every request runs to its end.
+  void run(Dispatcher& dispatcher);
+  void dispatch(std::size_t request, const Dispatch& where, double now);
+
+  const std::vector<Sample>& samples() const { return samples_; }
+  // What a worker's cache holds of a request with all its documents.
+  std::uint64_t held_tokens(std::size_t request, std::size_t worker) const;
+
+ private:
+  struct Event {
+    enum class Kind { step_end, transfer_end, transfer_start, reach };  // The order at equal times.
+    double at_s;
+    Kind kind;
+    std::uint64_t serial;
+    std::size_t subject;  // A worker, a KDN or a request.
+    bool operator>(const Event& other) const {
+      return std::tie(at_s, kind, serial) > std::tie(other.at_s, other.kind, other.serial);
+    }
+  };
+  struct Node {
+    WorkerModel model;
+    BlockCache* cache;
+    std::deque<std::pair<double, std::size_t>> inbox;  // Requests on their way, with when they reach it.
+    bool stepping = false;
+    bool dead = false;
+  };
+  // Transfers share the bandwidth equally, so each is known by how much a transfer will have got when it ends.
+  struct Link {
+    std::multimap<double, std::size_t> transfers;
+    double served_bits = 0;
+    double updated_s = 0;
+    std::uint64_t next_end = 0;  // The serial of the one event that still counts.
+  };
+  struct Flight {
+    Job job;
+    std::vector<std::uint64_t> blocks;  // If it has documents.
+    std::size_t kdn = 0;
+    double transfer_bits = 0;
+    bool open = false;
+  };
+
+  std::uint64_t schedule(double at_s, Event::Kind kind, std::size_t subject);
+  std::vector<std::uint64_t> blocks_with(std::span<const std::uint32_t> documents, const TraceRequest& request) const;
+  void handle(const Event& event, Dispatcher& dispatcher);
+  void send(std::size_t request, double now);
+  void begin_step(std::size_t worker, double now);
+  void end_step(std::size_t worker, double now, Dispatcher& dispatcher);
+  void advance_link(std::size_t kdn, double now, std::optional<std::size_t> joining);
+  void fail_worker(std::size_t worker, double now, Dispatcher& dispatcher);
+
+  const Workload& workload_;
+  const Setting& setting_;
+  std::deque<BlockCache> caches_;
+  std::vector<Node> nodes_;
+  std::array<Link, kKdnCount> links_;
+  std::vector<Flight> flights_;
+  std::vector<Sample> samples_;
+  std::priority_queue<Event, std::vector<Event>, std::greater<>> events_;
+  std::uint64_t serial_ = 0;
+};
+
+}  // namespace kvroute::bench

@@ -1,0 +1,29 @@
+#pragma once
+
+#include "bench/report/report.hpp"
+#include "bench/sim/runs.hpp"
+
+namespace kvroute::bench {
+
+struct Contender {
+  std::string label;
+  StrategyChoice strategy;
+};
+
+// Every contender in every setting.
+struct Experiment {
+  std::vector<Setting> settings;
+  std::vector<Contender> contenders;
+  std::uint64_t seed = 1;
+  std::size_t repeats = 1;  // Runs at nearby loads to average.
+  bool bounds = true;
+  bool capacity = false;
+  bool curves = false;
+  std::size_t threads = 1;
+  std::function<void(std::size_t done, std::size_t total)> progress;  // May be empty. Never two calls at once.
+};
+
+// The same figures for the same experiment, on any number of threads. Throws InputError.
+Report run_experiment(const Workload& workload, const Catalog& catalog, const Experiment& experiment);
+
+}  // namespace kvroute::bench

@@ -1,0 +1,133 @@
+#include "bench/model/capabilities.hpp"
+#include "bench/sim/runs.hpp"
+#include "engine/routing/router.hpp"
+#include "fingerprint/validation.hpp"
+
+namespace kvroute::bench {
+namespace {
+
+Time at(double seconds) { return Time(from_seconds(seconds)); }
+
+KvIdentity identity(bool incompatible) {
+  Validator validator;
+  return KvIdentity(Capabilities::read(parse_json(simulated_capabilities(incompatible)), validator));
+}
+
+// Plays the server's part between the cluster and the routing core.
+class RouterDriver final : public Dispatcher {
+ public:
+  RouterDriver(const Workload& workload, const Setting& setting, Cluster& cluster, Router& router)
+      : workload_(workload),
+        setting_(setting),
+        cluster_(cluster),
+        router_(router),
+        bookings_(workload.requests.size()) {
+    for (std::size_t kdn = 0; kdn < kKdnCount && !workload.documents.empty(); ++kdn) add_kdn(kdn);
+    for (std::size_t worker = 0; worker < setting.worker_count(); ++worker) add_worker(worker);
+  }
+
+  void arrive(std::size_t index, double now) override {
+    const TraceRequest& asked = workload_.requests[index];
+    Request request{.model = "simulated",
+                    .prompt = {.blocks = asked.blocks,
+                               .size = asked.input_tokens,
+                               .block_size = workload_.block_tokens,
+                               .in_tokens = true},
+                    .session = asked.session == 0 ? "" : std::to_string(asked.session),
+                    .streamed = is_streamed(index)};
+    for (const std::uint32_t document : asked.documents) request.knowledge.emplace_back(document_id(document));
+    const Routed routed = timed([&] { return router_.route(request, at(now)); });
+    if (const auto* placement = std::get_if<Placement>(&routed)) dispatch(index, *placement, now);
+  }
+
+  void first_token(std::size_t index, double now) override {
+    if (is_streamed(index)) router_.first_token(bookings_[index], at(now));
+  }
+
+  void finish(std::size_t index, double now) override {
+    router_.finish(bookings_[index], cluster_.samples()[index].served ? Outcome::ok : Outcome::failed, at(now));
+  }
+
+  void worker_failed(std::size_t worker) override { router_.remove(workers_[worker]); }
+  void settle(double /*now*/) override {}
+
+  double decision_us() const { return 1e6 * to_seconds(deciding_) / static_cast<double>(bookings_.size()); }
+
+ private:
+  bool is_streamed(std::size_t index) const {
+    return static_cast<double>(mix(0, index) % 1000) < 1000 * setting_.streamed_share;
+  }
+
+  template <class Work>
+  auto timed(Work work) -> decltype(work()) {
+    const auto start = std::chrono::steady_clock::now();
+    auto result = work();
+    deciding_ += std::chrono::steady_clock::now() - start;
+    return result;
+  }
+
+  void add_kdn(std::size_t number) {
+    auto index = std::make_shared<KnowledgeIndex>();
+    for (std::uint32_t i = 0; i < workload_.documents.size(); ++i) {
+      const Document& document = workload_.documents[i];
+      if (document.at[number] == Document::Stored::absent) continue;
+      index->put({.key = KnowledgeId(document_id(i)).key,
+                  .length = document.tokens,
+                  .kv_ready = document.at[number] == Document::Stored::kv});
+    }
+    Kdn& kdn = router_.put(KdnSpec{.id = fmt::format("kdn-{}", number), .identity = identity(false)});
+    kdn.index = index;
+    kdn.stale = false;
+  }
+
+  void add_worker(std::size_t number) {
+    WorkerSpec spec{.id = fmt::format("worker-{}", number),
+                    .models = {"simulated"},
+                    .identity = identity(setting_.is_incompatible(number)),
+                    .control_port = 1};
+    for (std::size_t kdn = 0; kdn < kKdnCount; ++kdn)
+      spec.links[fmt::format("kdn-{}", kdn)] = {setting_.bandwidth_mbps(kdn), setting_.kdn_latency_ms};
+    if (setting_.told_cache > 0)
+      spec.cache_tokens = std::max<std::uint64_t>(
+          std::llround(setting_.told_cache * static_cast<double>(setting_.cache_of(number))), 1);
+    if (setting_.told_cost > 0) spec.costs = setting_.costs_of(number).slowed(setting_.told_cost);
+    workers_.push_back(router_.put(std::move(spec)).handle);
+  }
+
+  // Nodes were added in order to an empty registry, so their slots are their numbers.
+  void dispatch(std::size_t index, const Placement& placement, double now) {
+    const KnowledgePlan& plan = placement.knowledge;
+    Dispatch where{.worker = placement.handle.slot, .kdn = plan.handle.slot};
+    for (const std::size_t position : plan.layout()) {
+      where.documents.push_back(workload_.requests[index].documents[position]);
+      where.loaded_documents += placement.load_kv && plan.reusable[position] ? 1 : 0;
+    }
+    bookings_[index] = placement.booking;
+    cluster_.dispatch(index, where, now);
+  }
+
+  const Workload& workload_;
+  const Setting& setting_;
+  Cluster& cluster_;
+  Router& router_;
+  std::vector<WorkerHandle> workers_;
+  std::vector<BookingId> bookings_;
+  Duration deciding_{};
+};
+
+}  // namespace
+
+Summary run_strategy(const Workload& workload, const Setting& setting, const Catalog& catalog,
+                     const StrategyChoice& strategy, std::uint64_t seed) {
+  Router router(catalog, {.strategy = strategy, .seed = seed});
+  Cluster cluster(workload, setting, Cluster::Caches::own);
+  RouterDriver driver(workload, setting, cluster, router);
+  cluster.run(driver);
+  Summary summary = summarize(cluster, setting);
+  summary.decision_us = driver.decision_us();
+  summary.reuses_denied = router.gate_counts().denied;
+  summary.strategy_faults = router.strategy_faults();
+  return summary;
+}
+
+}  // namespace kvroute::bench

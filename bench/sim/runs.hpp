@@ -1,0 +1,21 @@
+// One simulated run.
+#pragma once
+
+#include "bench/sim/cluster.hpp"
+#include "engine/plugin_host/catalog.hpp"
+
+namespace kvroute::bench {
+
+// Through the real routing core and a real plugin. Throws InputError if the strategy cannot be loaded.
+Summary run_strategy(const Workload& workload, const Setting& setting, const Catalog& catalog,
+                     const StrategyChoice& strategy, std::uint64_t seed);
+
+// With one cache and one queue for all workers, which no router can have.
+Summary run_pooled(const Workload& workload, const Setting& setting, Cluster::Caches caches);
+
+inline Summary summarize(const Cluster& cluster, const Setting& setting) {
+  return summarize("", cluster.samples(), setting.worker_count(),
+                   {setting.goal_ttft_ms / 1e3, setting.goal_token_ms / 1e3});
+}
+
+}  // namespace kvroute::bench

@@ -1,0 +1,54 @@
+#include "bench/sim/setting.hpp"
+
+#include <cmath>
+
+namespace kvroute::bench {
+
+CostModel Setting::costs_of(std::size_t worker) const {
+  const CostModel costs{step_ms / 1e3,   token_us / 1e6,   attention_ns / 1e9,
+                        decode_us / 1e6, context_ns / 1e9, static_cast<std::uint32_t>(chunk_tokens)};
+  return static_cast<double>(worker) < slow_workers ? costs.slowed(slow_factor) : costs;
+}
+
+std::uint64_t Setting::cache_of(std::size_t worker) const {
+  return static_cast<std::uint64_t>(cache_tokens * (static_cast<double>(worker) < small_workers ? small_factor : 1));
+}
+
+bool Setting::is_incompatible(std::size_t worker) const {
+  return static_cast<double>(worker) >= workers - std::floor(workers * incompatible_share);
+}
+
+std::span<const Knob> knobs() {
+  using S = Setting;
+  static constexpr auto kKnobs = std::to_array<Knob>({
+      {"workers", &S::workers, 1, 4096, true, "How many"},
+      {"cache-tokens", &S::cache_tokens, 0, 1e9, true, "Each worker's prefix cache"},
+      {"load", &S::load, 0.01, 1e6, false, "Multiplies the arrival rate"},
+      {"slow-workers", &S::slow_workers, 0, 4096, true, "How many are slower"},
+      {"slow-factor", &S::slow_factor, 0.01, 100, false, "By how much"},
+      {"small-workers", &S::small_workers, 0, 4096, true, "How many have a smaller cache"},
+      {"small-factor", &S::small_factor, 0, 100, false, "Its share of the others'"},
+      {"fail-at", &S::fail_at, 0, 1, false, "The first worker dies after this share of the requests; 0 for never"},
+      {"incompatible-share", &S::incompatible_share, 0, 1, false,
+       "Of the workers, those that cannot read the KDNs' KV"},
+      {"streamed-share", &S::streamed_share, 0, 1, false, "Of the requests, those whose first token the router sees"},
+      {"told-cache", &S::told_cache, 0, 100, false,
+       "The router is told this multiple of the cache size; 0 for nothing"},
+      {"told-cost", &S::told_cost, 0, 100, false, "Likewise, of the costs"},
+      {"usage", &S::usage, 0, 1, true, "0 if replies carry no usage"},
+      {"lag-ms", &S::lag_ms, 0, 1e4, false, "From the router to a worker"},
+      {"step-ms", &S::step_ms, 0.001, 1e4, false, "The fixed cost of a step"},
+      {"token-us", &S::token_us, 0, 1e5, false, "Per prompt token"},
+      {"attention-ns", &S::attention_ns, 0, 1e4, false, "Per pair of prompt tokens"},
+      {"decode-us", &S::decode_us, 0, 1e5, false, "Per decoding request and step"},
+      {"context-ns", &S::context_ns, 0, 1e5, false, "Per token behind a decoding request, each step"},
+      {"chunk-tokens", &S::chunk_tokens, 16, 1e6, true, "Prompt tokens in a step, at most"},
+      {"kdn-mbps", &S::kdn_mbps, 1, 1e9, false, "The first KDN's bandwidth; the second has half"},
+      {"kdn-latency-ms", &S::kdn_latency_ms, 0, 1e4, false, "Before each transfer"},
+      {"goal-ttft-ms", &S::goal_ttft_ms, 0, 1e9, false, "For goodput: the longest time to first token"},
+      {"goal-token-ms", &S::goal_token_ms, 0, 1e9, false, "For goodput: the longest mean time per token"},
+  });
+  return kKnobs;
+}
+
+}  // namespace kvroute::bench

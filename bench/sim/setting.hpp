@@ -1,0 +1,60 @@
+#pragma once
+
+#include <span>
+
+#include "bench/model/worker_model.hpp"
+#include "bench/report/summary.hpp"
+#include "bench/workload/workload.hpp"
+
+namespace kvroute::bench {
+
+// A simulated cluster, its load, and what its router is told. Each number is a flag, and can be swept.
+struct Setting {
+  double workers = 8;
+  double cache_tokens = 400'000;
+  double load = 1;
+
+  double slow_workers = 0;
+  double slow_factor = 2;
+  double small_workers = 0;
+  double small_factor = 0.25;
+  double fail_at = 0;
+  double incompatible_share = 0.25;
+  double streamed_share = 1;
+
+  double told_cache = 1;
+  double told_cost = 1;
+  double usage = 1;
+
+  double lag_ms = 5;
+  double step_ms = CostModel().step_s * 1e3;
+  double token_us = CostModel().token_s * 1e6;
+  double attention_ns = CostModel().attention_s * 1e9;
+  double decode_us = CostModel().decode_s * 1e6;
+  double context_ns = CostModel().context_s * 1e9;
+  double chunk_tokens = CostModel().chunk_tokens;
+  double kdn_mbps = 100'000;
+  double kdn_latency_ms = 1;
+  double goal_ttft_ms = Goal().ttft_s * 1e3;
+  double goal_token_ms = Goal().token_s * 1e3;
+
+  std::size_t worker_count() const { return static_cast<std::size_t>(workers); }
+  // The truth about one worker. The first ones are the slow and the small, and the last the incompatible.
+  CostModel costs_of(std::size_t worker) const;
+  std::uint64_t cache_of(std::size_t worker) const;
+  bool is_incompatible(std::size_t worker) const;
+  // Each KDN's link is half as wide as the one before.
+  double bandwidth_mbps(std::size_t kdn) const { return kdn_mbps / static_cast<double>(1U << kdn); }
+};
+
+struct Knob {
+  const char* name;  // The flag, without its dashes.
+  double Setting::* value;
+  double min, max;
+  bool whole;
+  const char* help;
+};
+
+std::span<const Knob> knobs();
+
+}  // namespace kvroute::bench

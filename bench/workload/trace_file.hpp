@@ -1,0 +1,11 @@
+#pragma once
+
+#include "bench/workload/workload.hpp"
+
+namespace kvroute::bench {
+
+// Reads a trace in Mooncake's format, one JSON object a line. Throws InputError with the line and the field.
+Workload read_trace(const std::string& path, std::uint32_t block_tokens);
+Workload parse_trace(std::string_view text, const std::string& name, std::uint32_t block_tokens);
+
+}  // namespace kvroute::bench

@@ -1,0 +1,41 @@
+#include "bench/workload/trace_file.hpp"
+
+#include "support.hpp"
+
+namespace kvroute::bench {
+namespace {
+
+std::string line(int timestamp, const std::string& rest = R"("input_length":600,"output_length":5,"hash_ids":[1,2])") {
+  return R"({"timestamp":)" + std::to_string(timestamp) + "," + rest + "}\r\n";
+}
+
+TEST(Trace, is_sorted_and_equal_times_are_spread) {
+  const Workload trace = parse_trace("\xEF\xBB\xBF" + line(3000) + "\r\n" + line(1000) + line(3000) +
+                                         line(1000, R"("x":{},"input_length":600.0,"output_length":0,"hash_ids":[1])"),
+                                     "t", 512);
+  std::vector<double> times;
+  times.reserve(trace.requests.size());
+  for (const TraceRequest& request : trace.requests) times.push_back(request.at_s);
+  EXPECT_THAT(times, ElementsAre(0, 1, 2, 2));
+  EXPECT_EQ(trace.requests[1].output_tokens, 1);
+  EXPECT_THAT(trace.requests[1].blocks,
+              ElementsAre(trace.requests[0].blocks[0], testing::Ne(trace.requests[0].blocks[1])));
+}
+
+TEST(Trace, an_error_names_the_line_and_the_field) {
+  const std::vector<std::pair<std::string, std::string>> cases = {
+      {"{", "t: line 3: it is not a whole JSON object"},
+      {line(-1), "t: line 3: timestamp must be"},
+      {line(1, R"("output_length":5,"hash_ids":[])"), "line 3: input_length is missing"},
+      {line(1, R"("input_length":1,"output_length":1.5,"hash_ids":[1])"),
+       "line 3: output_length must be a whole number"},
+      {line(1, R"("input_length":1,"output_length":1,"hash_ids":[null])"), "line 3: hash_ids[0] must be"},
+      {line(1, R"("input_length":64,"output_length":1,"hash_ids":[1,2,3,4])"), "is --block-tokens right?"},
+  };
+  for (const auto& each : cases)
+    EXPECT_THAT(input_error([&] { parse_trace(line(0) + "\n" + each.first, "t", 512); }), HasSubstr(each.second));
+  EXPECT_THAT(input_error([] { parse_trace("\n", "t", 512); }), HasSubstr("no requests"));
+}
+
+}  // namespace
+}  // namespace kvroute::bench

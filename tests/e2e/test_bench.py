@@ -1,0 +1,107 @@
+import itertools
+import json
+import os
+import random
+import shutil
+import subprocess
+
+import pytest
+
+from harness import BENCH, BUILD, FIXTURES, run
+from reference_simulator import simulate
+
+OPTIMISED = BUILD.name == "build"
+
+
+def compare(*flags, stdin=""):
+    result = run(BENCH, "compare", "--json", "-", *flags, stdin=stdin)
+    assert result.returncode == 0, result.stderr
+    return json.loads(result.stdout)
+
+
+def random_trace(seed, count, gap_ms):
+    """Each prompt goes on from a part of an earlier one."""
+    rng, ids, trace, now = random.Random(seed), itertools.count(), [], 0
+    for _ in range(count):
+        blocks = rng.choice(trace[-60:])["hash_ids"][:-1][:rng.randrange(2, 40)] if trace and rng.random() < 0.7 else []
+        blocks = blocks + [next(ids) for _ in range(rng.randrange(1, 12))]
+        trace.append({"timestamp": now, "input_length": 512 * len(blocks) - rng.randrange(512),
+                      "output_length": rng.randrange(1, 60), "hash_ids": blocks})
+        now += rng.expovariate(1 / gap_ms)
+    return trace
+
+
+@pytest.mark.parametrize("seed, workers, cache, gap_ms", [(1, 4, 51_200, 90), (2, 3, 256_000, 80), (3, 7, 20_480, 45)])
+def test_it_agrees_with_a_second_simulator(seed, workers, cache, gap_ms):
+    trace = random_trace(seed, 400, gap_ms)
+    report = compare("--trace", "-", "--workers", workers, "--cache-tokens", cache, "--no-bounds", "--strategies",
+                     "round_robin,least_inflight,cache_aware,weighted_score,kv_cost,lmetric,min_ttft",
+                     stdin="\n".join(map(json.dumps, trace)))
+    assert len(report["results"]) == 7
+    for result in report["results"]:
+        ours = {"hit_rate": result["hit_rate"], **{key: result[key]["mean"] for key in ("ttft_ms", "tpot_ms")}}
+        assert ours == pytest.approx(simulate(trace, result["strategy"], workers, cache), rel=1e-6), result["strategy"]
+
+
+def test_one_seed_gives_one_result_on_any_number_of_threads():
+    flags = ["--workload", "rag", "--requests", 300]
+    report = compare(*flags, "--threads", 1)
+    assert report == compare(*flags, "--threads", 4) != compare(*flags, "--seed", 2)
+    assert set(report["bounds"]) == {"pooled", "infinite"}
+    assert any(result["reuses_denied"] for result in report["results"])
+
+
+def test_sweeps_and_capacity():
+    report = compare("--requests", 600, "--strategies", "kv_cost", "--set", "kv_cost.overlap_weight=1,4",
+                     "--workers", "2,4", "--capacity", "--no-bounds", "--timing")
+    small, large = report["sweep"]
+    assert (small["setting"]["workers"], large["setting"]["workers"]) == (2, 4)
+    assert [each["strategy"] for each in small["results"]] == ["kv_cost overlap_weight=1", "kv_cost overlap_weight=4"]
+    capacity = large["results"][0]["capacity"]
+    assert 0 < small["results"][0]["capacity"] < capacity and large["results"][0]["decision_us"] > 0
+    [result] = compare("--requests", 600, "--strategies", "kv_cost", "--workers", 4, "--load", capacity)["results"]
+    assert result["goodput"] >= 0.9
+
+
+def test_a_plugin_of_ones_own_runs_and_its_faults_show():
+    [result] = compare("--requests", 50, "--plugin-dir", FIXTURES, "--strategies", "scripted", "--set",
+                       "scripted.status=1")["results"]
+    assert result["strategy_faults"] > 0 and result["failed"] == 0
+
+
+@pytest.mark.parametrize("flags, message", [
+    (["--strategies", "lmetrik"], 'did you mean "lmetric"'), (["--workload", "chats"], 'did you mean "chat"'),
+    (["--workers", "0"], "--workers: must be"), (["--cache-tokens", "400,000"], "without them"),
+    (["--set", "kv_cost.x=1"], 'unknown parameter "x"'), (["--html", "/no/such/report.html"], "cannot write"),
+    (["--trace", "-"], "standard input: line 1: timestamp is missing"),
+])
+def test_bad_usage_is_named(flags, message):
+    result = run(BENCH, "compare", *flags, stdin="{}")
+    assert result.returncode == 2 and message in result.stderr
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Debian's chromium")
+def test_the_report_renders_in_chromium_with_names_as_text(tmp_path):
+    trace = tmp_path / "<script>.jsonl"
+    trace.write_text("\n".join(map(json.dumps, random_trace(1, 100, 50))))
+    compare("--trace", trace, "--strategies", "lmetric,random", "--html", tmp_path / "report.html")
+    page = run("chromium", "--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync",
+               "--disable-background-networking", "--disable-component-update", f"--user-data-dir={tmp_path}/profile",
+               *(["--no-sandbox"] if os.geteuid() == 0 else []), "--dump-dom", tmp_path / "report.html").stdout
+    assert page.count('role="img"') == 4 and page.count("<title>lmetric</title>") == 4
+    assert "&lt;script&gt;.jsonl" in page and "<script" not in page and "http" not in page and "nan" not in page
+
+
+@pytest.mark.skipif(not OPTIMISED, reason="a live run keeps its schedule only in an optimised build")
+def test_a_live_replay_has_the_simulators_hit_rate(serve, cleanup):
+    cluster = ["--workers", "4", "--cache-tokens", "400000"]
+    fleet = subprocess.Popen([BENCH, "fleet", *cluster, "--speed", "4"], stdout=subprocess.PIPE)
+    cleanup.callback(fleet.communicate)
+    cleanup.callback(fleet.terminate)
+    router = serve(strategy="cache_aware", **json.loads(fleet.stdout.readline()))
+    workload = ["--workload", "agents", "--requests", 600]
+    replay = run(BENCH, "replay", "--url", router.url, *workload, "--load", 2, "--json", "-")
+    [live] = json.loads(replay.stdout)["results"]
+    [simulated] = compare(*workload, *cluster, "--load", 0.5, "--strategies", "cache_aware")["results"]
+    print(live["hit_rate"], simulated["hit_rate"])
+    assert live["failed"] == 0 and live["hit_rate"] == pytest.approx(simulated["hit_rate"], rel=0.05)
