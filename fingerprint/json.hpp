@@ -24,7 +24,8 @@ class JsonError : public std::runtime_error {
 enum class RepeatedKeys { last_wins, refuse };
 
 // Throws JsonError. Accepts a BOM, and NaN and Infinity as Python writes them.
-Json parse_json(std::string_view text, RepeatedKeys repeated = RepeatedKeys::last_wins);
+Json parse_json(std::string_view text, RepeatedKeys repeated = RepeatedKeys::last_wins,
+                std::size_t max_depth = kMaxJsonDepth);
 // The same, with a discarded value in place of the exception.
 Json try_parse_json(std::string_view text);
 

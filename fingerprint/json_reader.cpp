@@ -17,7 +17,7 @@ using WideJson =
 
 class Builder {
  public:
-  explicit Builder(RepeatedKeys repeated) : repeated_(repeated) {}
+  Builder(RepeatedKeys repeated, std::size_t max_depth) : repeated_(repeated), max_depth_(max_depth) {}
 
   Json take() { return std::move(root_); }
 
@@ -86,8 +86,8 @@ class Builder {
   };
 
   bool open(bool is_object) {
-    if (frames_.size() == kMaxJsonDepth) {
-      throw JsonError(fmt::format("nested deeper than {} levels", kMaxJsonDepth), std::string::npos);
+    if (frames_.size() == max_depth_) {
+      throw JsonError(fmt::format("nested deeper than {} levels", max_depth_), std::string::npos);
     }
     frames_.emplace_back().is_object = is_object;
     return true;
@@ -105,6 +105,7 @@ class Builder {
   }
 
   RepeatedKeys repeated_;
+  std::size_t max_depth_;
   std::vector<Frame> frames_;
   Json root_;
 };
@@ -130,14 +131,14 @@ std::string without_python_constants(std::string_view text) {
 
 }  // namespace
 
-Json parse_json(std::string_view text, RepeatedKeys repeated) {
+Json parse_json(std::string_view text, RepeatedKeys repeated, std::size_t max_depth) {
   if (const auto nul = text.find('\0'); nul != std::string_view::npos) throw JsonError("a NUL byte", nul);
   std::string respelled;
   if (text.find("NaN") != std::string_view::npos || text.find("Infinity") != std::string_view::npos) {
     respelled = without_python_constants(text);
     text = respelled;
   }
-  Builder builder(repeated);
+  Builder builder(repeated, max_depth);
   WideJson::sax_parse(text.begin(), text.end(), &builder);
   return builder.take();
 }

@@ -130,6 +130,7 @@ struct Kdn {
   Time expires_at = kNever;
   KdnLoad reported;
   std::shared_ptr<const KnowledgeIndex> index = std::make_shared<KnowledgeIndex>();  // The last good one.
+  bool indexed = false;                                                              // Some refresh has worked.
   bool stale = true;                // Its last refresh failed, or none has ended yet.
   bool reachable = true;            // False while it does not answer calls for text.
   std::uint32_t text_failures = 0;  // In a row.
@@ -138,7 +139,7 @@ struct Kdn {
   const KvIdentity& identity() const { return contradicted ? KvIdentity::contradicted() : spec->identity; }
   // Under what one of its items' KV was made. An item's hash stands for capabilities only if they are the KDN's own.
   const KvIdentity& origin_of(const KnowledgeItem& item) const {
-    if (item.origin == 0) return identity();
+    if (item.origin == 0 || contradicted) return identity();
     const KvIdentity& own = index->origin(item.origin);
     return own.fingerprint() == spec->identity.fingerprint() ? spec->identity : own;
   }

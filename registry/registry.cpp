@@ -43,7 +43,10 @@ void Registry::remove(Worker& worker) {
 }
 
 Kdn& Registry::put(KdnSpec spec) {
+  const Kdn* known = kdns_.find(spec.id);
+  const bool moved = known != nullptr && known->spec->url != spec.url;
   Kdn& kdn = put_spec(kdns_, std::move(spec));
+  if (moved) kdn = {.handle = kdn.handle, .spec = kdn.spec};  // Its index was of another store.
   kdn.address = "kdn://" + kdn.spec->url.authority();
   return kdn;
 }

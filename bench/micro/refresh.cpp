@@ -1,7 +1,7 @@
 // A whole router over four KDNs of a million items each: the cost of a refresh, and what requests feel of it.
 #include <benchmark/benchmark.h>
 #include <malloc.h>
-#include <sys/resource.h>
+#include <pthread.h>
 
 #include <nlohmann/json.hpp>
 
@@ -106,7 +106,10 @@ void knowledge_refresh(benchmark::State& state) {
   http::Server kdns({threads.loops()[1]}, any_port, nodes);
   worker.start();
   kdns.start();
-  threads.loops()[1]->post([] { setpriority(PRIO_PROCESS, 0, 19); });  // Real KDNs are on other machines.
+  threads.loops()[1]->post([] {
+    const sched_param none{};
+    pthread_setschedparam(pthread_self(), SCHED_IDLE, &none);  // Real KDNs are on other machines.
+  });
   threads.start("nodes");
   config.workers.push_back({.id = "w", .url = worker.address(), .models = {"m"}});
   for (std::size_t i = 0; i < kKdns; ++i) config.kdns.push_back({fmt::format("k{}", i), kdns.address()});

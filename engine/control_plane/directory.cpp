@@ -35,6 +35,27 @@ Duration Directory::ttl(NodeKind kind) const {
   return (kind == NodeKind::proxy ? config_.proxy_ttl : config_.kdn_ttl).value_or(config_.ttl);
 }
 
+CapabilitiesPtr Directory::capabilities_of(const Registration& node) const {
+  const auto attached = config_.nodes.find(node.id);
+  if (attached == config_.nodes.end() || !attached->second.capabilities) return node.capabilities;
+  return node.capabilities && node.capabilities->names_model() ? node.capabilities : attached->second.capabilities;
+}
+
+// The live nodes that claim the same address as `node` and another fingerprint. One process answers there.
+std::vector<Registration*> Directory::rivals_of(const Registration& node, Url Registration::* address) {
+  std::vector<Registration*> rivals;
+  const CapabilitiesPtr own = capabilities_of(node);
+  if (!own || (node.*address).port == 0) return rivals;
+  for (auto& [key, other] : nodes_) {
+    if ((other.*address).port != (node.*address).port || other.*address != node.*address ||
+        io::now() > other.expires_at)
+      continue;
+    if (const CapabilitiesPtr theirs = capabilities_of(other); theirs && theirs->fingerprint() != own->fingerprint())
+      rivals.push_back(&other);
+  }
+  return rivals;
+}
+
 void Directory::admit(const Registration& node) {
   const bool is_kdn = node.kind == NodeKind::kdn;
   const auto [taken, full] = router_.with([&](const Router& router, Time) {
@@ -74,14 +95,33 @@ void Directory::put(Registration node, Event event) {
   node.durable = node.durable_text();
   if (known == nullptr || known->durable != node.durable) ++revision_;
   const Key key{node.kind, node.id};
-  publish(nodes_.insert_or_assign(key, std::move(node)).first->second, event, is_back);
+  const std::uint16_t control_port =
+      node.kind == NodeKind::instance ? control_port_in(member(node.fields, "meta")).value_or(0) : 0;
+  node.address = node.url();
+  node.control_address = {node.address.host, control_port};
+  const Registration& stored = nodes_.insert_or_assign(key, std::move(node)).first->second;
+  publish(stored, event, is_back);
+
+  // A process that came back under a new id must not be vouched for by its old record.
+  for (Registration* replaced :
+       event == Event::registered ? rivals_of(stored, &Registration::address) : std::vector<Registration*>()) {
+    replaced->contradicted = true;
+    publish(*replaced, Event::changed, false);
+  }
+  for (const Registration* sharing : rivals_of(stored, &Registration::control_address)) {
+    if (event == Event::registered && sharing->address != stored.address) {
+      log::warn(
+          "instances {} and {} differ in capabilities and share the control port {}, so neither will load KV; set "
+          "meta.control_port",
+          stored.id, sharing->id, stored.control_address.authority());
+    }
+    publish(*sharing, Event::changed, false);
+  }
 }
 
 void Directory::publish(const Registration& node, Event event, bool is_back) {
-  const auto attached = config_.nodes.find(node.id);
-  const Attachment attachment = attached == config_.nodes.end() ? Attachment() : attached->second;
   const auto put = [&](auto declared, auto load, auto also) {
-    if (!declared.identity.known()) declared.identity = KvIdentity(attachment.capabilities);
+    declared.identity = KvIdentity(capabilities_of(node));
     return router_.with([&](Router& router, Time) {
       auto& entry = router.put(std::move(declared));
       entry.reported = load;
@@ -97,7 +137,12 @@ void Directory::publish(const Registration& node, Event event, bool is_back) {
     return;
   }
   WorkerSpec spec = node.worker_spec();
-  spec.api_key = attachment.api_key;
+  if (const auto attached = config_.nodes.find(node.id); attached != config_.nodes.end())
+    spec.api_key = attached->second.api_key;
+  // Where the port is shared, a call could reach the other one.
+  const std::vector<Registration*> sharing = rivals_of(node, &Registration::control_address);
+  if (std::ranges::all_of(sharing, [&](const Registration* other) { return other->address == node.address; }))
+    spec.control_port = node.control_address.port;
   const WorkerHandle handle = put(std::move(spec), node.worker_load(), [&](Worker& worker) {
     if (event != Event::changed) worker.healthy = true;
     if (event != Event::registered) return;

@@ -22,6 +22,8 @@ class Directory {
   std::uint32_t inflight(const Registration& node) const;
   Duration ttl(NodeKind kind) const;
 
+  // Its own, unless they name no model and the config attaches some.
+  CapabilitiesPtr capabilities_of(const Registration& node) const;
   std::optional<Duration> heartbeat_interval() const { return config_.heartbeat; }
   // Rises with each change to what must outlast a restart.
   std::uint64_t revision() const { return revision_; }
@@ -35,6 +37,7 @@ class Directory {
   using Key = std::pair<NodeKind, std::string>;
 
   void admit(const Registration& node);
+  std::vector<Registration*> rivals_of(const Registration& node, Url Registration::* address);
   void publish(const Registration& node, Event event, bool is_back);
 
   const RegistryConfig& config_;

@@ -16,6 +16,10 @@ std::vector<Kdn> live_kdns(SharedRouter& shared) {
   return live;
 }
 
+bool are_small(std::span<const Kdn> kdns) {
+  return std::ranges::all_of(kdns, [](const Kdn& kdn) { return kdn.index->size() < 100'000; });
+}
+
 // The record of the first KDN that has the item.
 const KnowledgeItem* find_in(std::span<const Kdn> kdns, KnowledgeKey key) {
   for (const Kdn& kdn : kdns) {
@@ -52,15 +56,10 @@ io::Task<http::Response> refresh(const KnowledgeRoutes& parts) {
   std::vector<KdnHandle> handles;
   handles.reserve(before.size());
   for (const Kdn& kdn : before) handles.push_back(kdn.handle);
-  co_await parts.refresher.refresh_now(handles);
+  const std::vector<RefreshStatus> statuses = co_await parts.refresher.refresh_now(handles);
 
   std::vector<Kdn> after = before;
-  std::vector<RefreshStatus> statuses;
-  statuses.reserve(after.size());
-  for (Kdn& kdn : after) {
-    parts.router.update(kdn.handle, [&](const Kdn& current) { kdn = current; });
-    statuses.push_back(parts.refresher.status(kdn.handle));
-  }
+  for (Kdn& kdn : after) parts.router.update(kdn.handle, [&](const Kdn& current) { kdn = current; });
   const auto failed = static_cast<std::size_t>(
       std::ranges::count_if(statuses, [](const RefreshStatus& s) { return !s.error.empty(); }));
   Json reply = {{"ok", failed == 0}};
@@ -74,7 +73,7 @@ io::Task<http::Response> refresh(const KnowledgeRoutes& parts) {
       reply["kdns"].push_back(std::move(result));
     }
   };
-  co_await parts.pool.run(parts.client.loop(), count);
+  co_await parts.bulk.run(count, are_small(after));
   co_return json_response(reply, failed == after.size() ? 500 : 200);
 }
 
@@ -118,7 +117,7 @@ io::Task<http::Response> status(const KnowledgeRoutes& parts) {
     for_each_in_union(kdns, [&](const KnowledgeItem&) { ++entries; });
     vectors = parts.vectors.size();
   };
-  co_await parts.pool.run(parts.client.loop(), count);
+  co_await parts.bulk.run(count, are_small(kdns));
 
   Json reply = {{"strategy", parts.router.with([](Router& router, Time) { return router.strategy().choice().name; })},
                 {"entries", entries},

@@ -12,7 +12,7 @@ struct KnowledgeRoutes {
   Refresher& refresher;
   const VectorStore& vectors;
   http::Client& client;
-  io::WorkPool& pool;
+  io::BulkWork& bulk;
   Duration timeout;
 
   void add_to(ControlPlane& plane) const;

@@ -68,10 +68,9 @@ http::Response heartbeat(Directory& directory, NodeKind kind, Fields& fields,
   Registration node = *known;
   const Json& reported = values["capability_fingerprint"];
   if (capabilities) node.capabilities = capabilities;
-  if (capabilities || !reported.is_null())
-    node.contradicted = !capabilities && reported != fingerprint_json(node.capabilities);
+  const Json stored = fingerprint_json(node.capabilities ? node.capabilities : directory.capabilities_of(node));
+  if (capabilities || !reported.is_null()) node.contradicted = !capabilities && reported != stored;
   if (node.contradicted && !reported.is_null()) {
-    const Json stored = fingerprint_json(node.capabilities);
     directory.put(std::move(node), Directory::Event::changed);
     return json_response(
         {{"ok", false},

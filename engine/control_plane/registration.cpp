@@ -68,8 +68,7 @@ std::string Registration::durable_text() const {
 
 WorkerSpec Registration::worker_spec() const {
   const Json& meta = member(fields, "meta");
-  WorkerSpec spec{
-      .id = id, .url = url(), .links = links_from(member(meta, "kdn_links")), .identity = KvIdentity(capabilities)};
+  WorkerSpec spec{.id = id, .url = url(), .links = links_from(member(meta, "kdn_links"))};
   if (kind == NodeKind::proxy) {
     spec.kind = WorkerKind::proxy;
     spec.capacity =
@@ -77,7 +76,7 @@ WorkerSpec Registration::worker_spec() const {
     return spec;
   }
   spec.kind = WorkerKind::instance;
-  spec.control_port = control_port_in(meta).value_or(0);
+
   for (const auto& [key, link] : links_from(member(reports, "links"))) spec.links[key] = link;
   return spec;
 }
@@ -86,7 +85,7 @@ WorkerLoad Registration::worker_load() const {
   return {report("inflight", 0), report("qps_1m", 0), report("gpu_util", 0)};
 }
 
-KdnSpec Registration::kdn_spec() const { return {id, url(), KvIdentity(capabilities)}; }
+KdnSpec Registration::kdn_spec() const { return {id, url()}; }
 
 KdnLoad Registration::kdn_load() const {
   return {report("items", 0),  report("pending_transfers", 0),    report("active_transfers", 0),

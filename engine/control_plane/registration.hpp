@@ -24,9 +24,10 @@ struct Registration {
   double registered_at = 0;  // Unix seconds, as is last_seen_at.
   double last_seen_at = 0;
   Time expires_at;
-  Time kept_until;           // A restored node is not freed before it has had the time to beat.
-  std::string durable;       // The last durable_text().
-  std::uint64_t serial = 0;  // The order of first registration.
+  Time kept_until;               // A restored node is not freed before it has had the time to beat.
+  Url address, control_address;  // Kept by the directory. The second is empty unless it is an instance.
+  std::string durable;           // The last durable_text().
+  std::uint64_t serial = 0;      // The order of first registration.
 
   Url url() const;
   // The value reported under `key`, or `otherwise`.
@@ -35,7 +36,7 @@ struct Registration {
   // What must outlast a restart, as JSON. Load does not.
   std::string durable_text() const;
 
-  // As the registry wants it.
+  // As the registry wants it, less what the directory adds: the identity, the key and the control port.
   WorkerSpec worker_spec() const;
   WorkerLoad worker_load() const;
   KdnSpec kdn_spec() const;

@@ -5,7 +5,7 @@
 #include "engine/base/files.hpp"
 #include "engine/base/input_error.hpp"
 #include "engine/config/capability_file.hpp"
-#include "engine/config/document.hpp"
+
 #include "engine/control_plane/control_plane.hpp"
 #include "fingerprint/text.hpp"
 
@@ -33,9 +33,15 @@ Registration read_node(const Json& entry) {
 }
 
 std::vector<Registration> read_nodes(const std::string& path, const std::string& text) {
-  const Json document = parse_document(text, path, RepeatedKeys::last_wins);
   std::vector<Registration> nodes;
-  if (document.is_null()) return nodes;
+  if (trim(text).empty()) return nodes;
+  Json document;
+  try {
+    // A node's values lie a few levels deeper here than in its requests.
+    document = parse_json(text, RepeatedKeys::last_wins, 2 * kMaxJsonDepth);
+  } catch (const JsonError& error) {
+    throw InputError(fmt::format("{}: invalid JSON: {}", path, error.what()));
+  }
   if (member(document, "version") != kVersion || !member(document, "nodes").is_array()) {
     throw InputError(fmt::format("{}: it is not a state file of version {}", path, kVersion));
   }

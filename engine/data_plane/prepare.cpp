@@ -99,7 +99,7 @@ io::Task<> add_knowledge(ClientCall& call, const Placement& placement, Envelope&
     envelope.knowledge = request.knowledge;
     for (const KnowledgeItem& item : plan.items) envelope.knowledge_length += item.length;
     const auto missing = static_cast<std::size_t>(std::ranges::count(plan.items, false, &KnowledgeItem::present));
-    note_knowledge(out.notes, envelope.kdn, placement.load_kv, missing);
+    note_knowledge(out.notes, envelope.kdn, envelope.as_kv && (placement.load_kv || missing != 0), missing);
     out.error = missing_error(config, missing, "");
     co_return;
   }
@@ -156,6 +156,14 @@ io::Task<Prepared> prepare(ClientCall& call, const Placement& placement) {
   Prepared prepared;
   if (worker.kind == WorkerKind::proxy) {
     co_await prepare_for_proxy(call, placement, prepared);
+    // A large body takes a while, and a node may have been replaced meanwhile.
+    if (!call.scan.request.knowledge.empty() && placement.knowledge.kdn && placement.knowledge.safe_by_id &&
+        !call.services.router.with([&](const Router& router, Time) { return router.gate_holds(placement); })) {
+      Placement as_text = placement;
+      as_text.knowledge.safe_by_id = false;
+      prepared = Prepared();
+      co_await prepare_for_proxy(call, as_text, prepared);
+    }
   } else {
     co_await prepare_for_server(call, placement, prepared);
   }

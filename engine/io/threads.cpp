@@ -60,7 +60,8 @@ void WorkPool::Job::await_suspend(std::coroutine_handle<> waiter) {
 
 void WorkPool::serve(Priority priority) {
   pthread_setname_np(pthread_self(), priority == Priority::normal ? "kvr-work" : "kvr-background");
-  // On Linux this is the thread's own. It gives way to requests, and still gets a tenth of a busy core.
+  // On Linux both are the thread's own.
+  if (const sched_param none{}; priority == Priority::idle) pthread_setschedparam(pthread_self(), SCHED_IDLE, &none);
   if (priority == Priority::background) setpriority(PRIO_PROCESS, 0, std::min(getpriority(PRIO_PROCESS, 0) + 10, 19));
   for (;;) {
     std::unique_lock lock(mutex_);
@@ -76,6 +77,14 @@ void WorkPool::serve(Priority priority) {
     }
     job.loop_.post([waiter = job.waiter_] { waiter.resume(); });
   }
+}
+
+Task<> BulkWork::run(const std::function<void()>& work, bool urgent) {
+  using namespace std::chrono_literals;
+  const Time start = now();
+  const bool idly = !urgent && start >= starved_until_;
+  co_await (idly ? idle_ : background_).run(loop_, work);
+  if (idly && now() - start > 1s) starved_until_ = now() + 10min;
 }
 
 void take_over_signals() {

@@ -32,7 +32,11 @@ class LoopThreads {
 // must be destroyed after its loops have stopped, and before they are destroyed.
 class WorkPool {
  public:
-  enum class Priority { normal, background };
+  enum class Priority {
+    normal,
+    background,  // Gets a tenth of a busy core, so a thread that wakes may wait a time slice for it.
+    idle,        // Gives way at once, and gets next to nothing of a busy core.
+  };
 
   class [[nodiscard]] Job {
    public:
@@ -75,6 +79,21 @@ class WorkPool {
   std::deque<Job*> jobs_;
   bool closing_ = false;
   std::vector<std::thread> threads_;
+};
+
+// Runs bulk work so that requests do not feel it, and yet so that it ends on a busy machine. For one loop.
+class BulkWork {
+ public:
+  explicit BulkWork(Loop& loop) : loop_(loop) {}
+
+  // At idle priority, unless it is `urgent` or such work has lately been starved.
+  Task<> run(const std::function<void()>& work, bool urgent);
+
+ private:
+  Loop& loop_;
+  WorkPool idle_{2, WorkPool::Priority::idle};
+  WorkPool background_{2, WorkPool::Priority::background};
+  Time starved_until_;
 };
 
 // Keeps SIGINT and SIGTERM for wait_for_stop_signal, and ignores SIGPIPE. Call it before any thread starts.

@@ -7,9 +7,12 @@
 namespace kvroute {
 namespace {
 
-constexpr std::size_t kMaxPages = 100'000;
+constexpr int kTimeoutsPerDownload = 120;
+constexpr int kTimeoutsPerWait = 12;
 // An index of one page up to this size is built in less time than a trip to another thread takes.
 constexpr std::size_t kSmallPageBytes = 128 << 10;
+// A smaller index is built too quickly to disturb anything.
+constexpr std::size_t kLargeIndex = 10'000;
 // A KDN that was down, or not yet up, is tried again after this, then twice as long, up to the interval.
 constexpr Duration kFirstRetry = std::chrono::milliseconds(500);
 // How often to look whether requests have given up on a KDN.
@@ -58,15 +61,25 @@ io::Task<> Refresher::keep_fresh(KdnHandle handle, Tasks::Shared task) {
     co_await vectors_->drop_missing(handle, nothing, task->fetched);
 }
 
-io::Task<> Refresher::refresh_now(std::vector<KdnHandle> handles) {
+io::Task<std::vector<RefreshStatus>> Refresher::refresh_now(std::vector<KdnHandle> handles) {
   Waiters waiters;
   for (const KdnHandle handle : handles) {
-    const Tasks::Shared task = tasks_.find(handle);
-    if (!task) continue;
-    task->waiters.push_back(waiters.emplace_back(std::make_shared<io::Signal>(client_.loop())));
-    task->wake.notify();
+    const auto& waiter = waiters.emplace_back(std::make_shared<io::Signal>(client_.loop()));
+    if (const Tasks::Shared task = tasks_.find(handle)) {
+      task->waiters.push_back(waiter);
+      task->wake.notify();
+    } else {
+      waiter->notify();
+    }
   }
-  for (const auto& waiter : waiters) co_await waiter->wait();
+  const Time deadline = io::now() + kTimeoutsPerWait * config_.timeout;
+  std::vector<RefreshStatus> statuses;
+  for (std::size_t i = 0; i < handles.size(); ++i) {
+    const bool ended = co_await waiters[i]->wait(deadline);
+    statuses.push_back(status(handles[i]));
+    if (!ended) statuses.back().error = "is still being refreshed";
+  }
+  co_return statuses;
 }
 
 RefreshStatus Refresher::status(KdnHandle handle) const {
@@ -105,6 +118,8 @@ io::Task<> Refresher::refresh(const Kdn& kdn, Tasks::Task& task) {
 
 void Refresher::publish(const Kdn& kdn, Draft& draft, RefreshStatus& status) {
   router_.update(kdn.handle, [&](Kdn& current) {
+    if (current.spec->url != kdn.spec->url) return;
+    current.indexed = true;
     current.stale = false;
     current.index = draft.index;
   });
@@ -118,8 +133,10 @@ void Refresher::publish(const Kdn& kdn, Draft& draft, RefreshStatus& status) {
 }
 
 io::Task<> Refresher::download(const Kdn& kdn, Draft& draft, io::Cancel& cancel) {
+  const Time deadline = io::now() + kTimeoutsPerDownload * std::min<Duration>(config_.timeout, std::chrono::hours(1));
   for (std::size_t pages = 0; !draft.complete; ++pages) {
-    if (pages == kMaxPages) throw KdnError(fmt::format("sent more than {} pages", kMaxPages));
+    if (io::now() > deadline)
+      throw KdnError(fmt::format("was still sending pages after {} times knowledge.timeout_s", kTimeoutsPerDownload));
     const http::Fetched page =
         co_await call_kdn(client_, kdn.spec->url, kSnapshotRoute, snapshot_request(config_.page_size, draft.offset),
                           config_.timeout, cancel);
@@ -130,7 +147,7 @@ io::Task<> Refresher::download(const Kdn& kdn, Draft& draft, io::Cancel& cancel)
     if (page.body.size() <= kSmallPageBytes && pages == 0) {
       add();
     } else {
-      co_await pool_.run(client_.loop(), add);
+      co_await bulk_.run(add, !kdn.indexed || draft.expected < kLargeIndex);
     }
   }
   if (draft.skipped != 0 && draft.index->size() == 0) throw KdnError("sent only items without a usable id or length");

@@ -23,9 +23,9 @@ class Refresher {
   static constexpr std::size_t kSampleSize = 10;
 
   // `vectors` is null if there is no retrieval.
-  Refresher(SharedRouter& router, http::Client& client, io::WorkPool& pool, const KnowledgeConfig& config,
+  Refresher(SharedRouter& router, http::Client& client, io::BulkWork& bulk, const KnowledgeConfig& config,
             VectorSync* vectors)
-      : router_(router), client_(client), pool_(pool), config_(config), vectors_(vectors) {}
+      : router_(router), client_(client), bulk_(bulk), config_(config), vectors_(vectors) {}
 
   // Refreshes now and then at every interval. A KDN that is watched already is refreshed now only if `again`.
   void watch(KdnHandle handle, bool again = false);
@@ -33,8 +33,8 @@ class Refresher {
   // Whether each watched KDN has been tried once.
   bool settled() const { return tasks_.all_tried(); }
 
-  // Ends when each of the KDNs has been through a refresh that began after this call.
-  io::Task<> refresh_now(std::vector<KdnHandle> handles);
+  // Ends when each of the KDNs has been through a refresh that began after this call, or after twelve time-outs.
+  io::Task<std::vector<RefreshStatus>> refresh_now(std::vector<KdnHandle> handles);
   RefreshStatus status(KdnHandle handle) const;
 
  private:
@@ -58,7 +58,7 @@ class Refresher {
 
   SharedRouter& router_;
   http::Client& client_;
-  io::WorkPool& pool_;
+  io::BulkWork& bulk_;
   const KnowledgeConfig& config_;
   VectorSync* vectors_;
   Tasks tasks_;

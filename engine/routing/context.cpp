@@ -192,28 +192,31 @@ Context::Pairing Context::pair(std::uint32_t kdn, std::uint32_t worker, Knowledg
   const Kdn& store = *knowledge_.kdns()[kdn];
   const Gate::Side reader{workers_[worker]->identity(), workers_[worker]->spec->id};
   const std::span items = knowledge_.items(kdn);
+  const auto objection =
+      Gate::adapter_objection(reader.identity, model_name(*workers_[worker], request_->model).adapter);
+  const auto rule = [&](const KvIdentity& origin, bool at_stake) -> const std::shared_ptr<const Ruling>& {
+    return objection ? objection : gate_.rule({origin, store.spec->id}, reader, at_stake);
+  };
   Pairing pairing;
   for (std::size_t i = 0; i < items.size(); ++i) {
     if (items[i] == nullptr || !items[i]->kv_ready) continue;
-    const auto& ruling = gate_.rule({store.origin_of(*items[i]), store.spec->id}, reader, true);
+    const auto& ruling = rule(store.origin_of(*items[i]), true);
     if (pairing.ruling == nullptr || ruling->verdict > pairing.ruling->verdict)
       pairing.ruling = (worst_ruling_ = ruling).get();
     if (ruling->allowed) pairing.kv_length += items[i]->length;
     if (plan != nullptr) plan->reusable[i] = ruling->allowed;
   }
   const bool has_kv = pairing.ruling != nullptr;
-  if (!has_kv) pairing.ruling = (worst_ruling_ = gate_.rule({store.identity(), store.spec->id}, reader, false)).get();
+  if (!has_kv) pairing.ruling = (worst_ruling_ = rule(store.identity(), false)).get();
   if (plan != nullptr) {
     plan->denied = has_kv && !pairing.ruling->allowed;
-    const auto allows = [&](const KvIdentity& origin) {
-      return gate_.rule({origin, store.spec->id}, reader, false)->allowed;
-    };
+    const auto allows = [&](const KvIdentity& origin) { return rule(origin, false)->allowed; };
     if (workers_[worker]->spec->kind == WorkerKind::proxy) {
-      // An item that is not indexed yet may turn out to have a fingerprint of its own, if others do.
+      // An item that is not indexed yet may turn out to have a fingerprint of its own, unless no other has.
+      const bool may_differ = reader.identity.known() && (!store.indexed || store.index->has_origins());
       plan->safe_by_id =
           items.empty() ? allows(store.identity()) : std::ranges::all_of(items, [&](const KnowledgeItem* item) {
-            return item != nullptr ? allows(store.origin_of(*item))
-                                   : !store.index->has_origins() && allows(store.identity());
+            return item != nullptr ? allows(store.origin_of(*item)) : !may_differ && allows(store.identity());
           });
     }
     plan->kdn_identity = store.identity().key();

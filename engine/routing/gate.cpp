@@ -1,6 +1,7 @@
 #include "engine/routing/gate.hpp"
 
 #include <algorithm>
+#include <nlohmann/json.hpp>
 
 #include "fingerprint/text.hpp"
 
@@ -29,6 +30,15 @@ std::string describe(const std::vector<Difference>& differences, Compatibility v
 
 bool covers(std::string_view ignored, std::string_view path) {
   return ignored == path || ignored == path.substr(0, path.find('.'));
+}
+
+std::shared_ptr<const Ruling> Gate::adapter_objection(const KvIdentity& reader, std::string_view adapter) {
+  if (adapter.empty() || !reader.capabilities()) return nullptr;
+  for (const Json& listed_adapter : member(reader.capabilities()->canonical(), "adapters")) {
+    if (member(listed_adapter, "identifier").get_ref<const std::string&>() == adapter) return nullptr;
+  }
+  return std::make_shared<const Ruling>(
+      Ruling{Compatibility::incompatible, false, "the request names an adapter that the capabilities do not list"});
 }
 
 Ruling Gate::judge_pair(const KvIdentity& maker, const KvIdentity& reader) const {

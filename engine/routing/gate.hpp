@@ -34,6 +34,10 @@ class Gate {
 
   Gate(GatePolicy policy, LogSink log) : policy_(std::move(policy)), log_(std::move(log)) {}
 
+  // KV that is sound for a base model is garbage under an adapter. A worker that states its capabilities must list
+  // the request's adapter there, or the comparison has said nothing about it. Null if that is no obstacle.
+  static std::shared_ptr<const Ruling> adapter_objection(const KvIdentity& reader, std::string_view adapter);
+
   // Computed once for each pair of fingerprints. Where KV is `at_stake` for the first time, a pair that is denied or
   // unknown is logged. The reference lasts until the next call.
   const std::shared_ptr<const Ruling>& rule(Side maker, Side reader, bool at_stake);

@@ -24,7 +24,7 @@ void PromptView::load(const Prompt& prompt, const KnowledgePlan& plan, double by
       blocks_.push_back(mix(items, blocks_.size()));
   }
   if (size != 0) {
-    for (const std::uint64_t block : prompt.blocks) blocks_.push_back(mix(items, block));
+    for (const std::uint64_t block : prompt.blocks) blocks_.push_back(mix(~items, block));
     chain_.blocks = blocks_;
   }
   chain_.block_tokens = std::max(tokens_of(prompt.block_size), 1U);

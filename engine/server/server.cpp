@@ -76,19 +76,17 @@ struct Server::Parts {
   io::LoopThreads control_thread{1};
   io::Loop& control_loop = *control_thread.loops().front();
   io::WorkPool request_pool{std::max<std::size_t>(config.threads, 2), Priority::normal};
-  io::WorkPool background_pool{2, Priority::background};
+  io::BulkWork bulk{control_loop};
   io::WorkPool vector_writer{1, Priority::background};
   io::WorkPool file_writer{1, Priority::normal};
 
   http::Client control_client{control_loop, config.timeouts.connect};
   Prober prober{router, control_client, config.health_interval};
   VectorSync vector_sync{vectors, control_client, vector_writer, knowledge.timeout};
-  Refresher refresher{router, control_client, background_pool, knowledge,
-                      knowledge.embeddings ? &vector_sync : nullptr};
+  Refresher refresher{router, control_client, bulk, knowledge, knowledge.embeddings ? &vector_sync : nullptr};
   Directory directory{config.registry, router, prober, refresher};
   StateFile state_file{config.registry.state_file, directory, control_loop, file_writer};
-  KnowledgeRoutes knowledge_routes{router,         directory,       refresher,        vectors,
-                                   control_client, background_pool, knowledge.timeout};
+  KnowledgeRoutes knowledge_routes{router, directory, refresher, vectors, control_client, bulk, knowledge.timeout};
   ControlPlane control_plane{control_loop, config.control, [this] { return state_file.commit(); }};
 
   TextSource texts{router, request_pool, knowledge, std::max<std::size_t>(config.max_body_bytes, 64 << 20)};

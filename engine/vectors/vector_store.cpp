@@ -7,20 +7,25 @@ namespace kvroute {
 void VectorStore::put(KdnHandle holder, const KnowledgeId& id, std::span<const float> vector) {
   const std::uint64_t digest = hash64({reinterpret_cast<const char*>(vector.data()), vector.size_bytes()});
   std::unique_lock lock(mutex_);
-  erase_except(holder, id.key, vector.size());
+  erase_except(holder, id.key, digest);
   Space& space = spaces_.try_emplace(vector.size(), vector.size(), settings_).first->second;
-  const auto [label, is_new] = space.labels.try_emplace(id.key, space.entries.size());
-  if (is_new && space.free_labels.empty()) {
-    space.entries.emplace_back();
-  } else if (is_new) {
-    label->second = space.free_labels.back();
-    space.free_labels.pop_back();
+  const auto [first, last] = space.labels.equal_range(id.key);
+  if (const auto same =
+          std::find_if(first, last, [&](const auto& each) { return space.entries[each.second].digest == digest; });
+      same != last) {
+    std::vector<KdnHandle>& holders = space.entries[same->second].holders;
+    if (std::ranges::find(holders, holder) == holders.end()) holders.push_back(holder);
+    return;
   }
-  Entry& entry = space.entries[label->second];
-  if (is_new || entry.digest != digest) space.index.put(label->second, vector);
-  entry.id = id.text;
-  entry.digest = digest;
-  if (std::ranges::find(entry.holders, holder) == entry.holders.end()) entry.holders.push_back(holder);
+  if (space.free_labels.empty()) {
+    space.free_labels.push_back(static_cast<std::uint32_t>(space.entries.size()));
+    space.entries.emplace_back();
+  }
+  const std::uint32_t label = space.free_labels.back();
+  space.free_labels.pop_back();
+  space.labels.emplace(id.key, label);
+  space.entries[label] = {id.text, digest, {holder}};
+  space.index.put(label, vector);
   lock.unlock();
 
   // No other thread changes anything, so this one may read without the lock.
@@ -32,19 +37,19 @@ void VectorStore::put(KdnHandle holder, const KnowledgeId& id, std::span<const f
 
 void VectorStore::erase(KdnHandle holder, KnowledgeKey key) {
   const std::unique_lock lock(mutex_);
-  erase_except(holder, key, 0);
+  erase_except(holder, key, std::nullopt);
 }
 
-void VectorStore::erase_except(KdnHandle holder, KnowledgeKey key, std::size_t kept_dimension) {
+void VectorStore::erase_except(KdnHandle holder, KnowledgeKey key, std::optional<std::uint64_t> kept_digest) {
   for (auto& [dimension, space] : spaces_) {
-    const auto label = dimension == kept_dimension ? space.labels.end() : space.labels.find(key);
-    if (label == space.labels.end()) continue;
-    std::vector<KdnHandle>& holders = space.entries[label->second].holders;
-    std::erase(holders, holder);
-    if (!holders.empty()) continue;
-    space.index.erase(label->second);
-    space.free_labels.push_back(label->second);
-    space.labels.erase(label);
+    for (auto [label, last] = space.labels.equal_range(key); label != last; ++label) {
+      Entry& entry = space.entries[label->second];
+      if (entry.digest == kept_digest || std::erase(entry.holders, holder) == 0 || !entry.holders.empty()) continue;
+      space.index.erase(label->second);
+      space.free_labels.push_back(label->second);
+      space.labels.erase(label);
+      break;
+    }
   }
   std::erase_if(spaces_, [](const auto& each) { return each.second.labels.empty(); });
 }
@@ -60,7 +65,8 @@ std::optional<std::vector<VectorStore::Hit>> VectorStore::search(std::span<const
     std::vector<Hit> hits;
     for (const auto [score, label] : space.index.search(query, asked)) {
       const Entry& entry = space.entries[label];
-      if (hits.size() < count && std::ranges::find_first_of(entry.holders, live) != entry.holders.end())
+      if (hits.size() < count && std::ranges::find(hits, entry.id, &Hit::id) == hits.end() &&
+          std::ranges::find_first_of(entry.holders, live) != entry.holders.end())
         hits.push_back({entry.id, score});
     }
     if (hits.size() == count || asked >= space.labels.size()) return hits;

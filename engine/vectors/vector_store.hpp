@@ -11,8 +11,8 @@ namespace kvroute {
 
 inline constexpr std::size_t kMaxVectorSize = 16384;
 
-// The union of all KDNs' vectors. An item that several hold is kept once. Vectors of different sizes are kept apart,
-// so a wrong one spoils no other. One thread may change it while any number search.
+// The union of all KDNs' vectors. A vector that several hold is kept once. Those that differ, in size or in value, are
+// kept apart, so a wrong one spoils no other. One thread may change it while any number search.
 class VectorStore {
  public:
   struct Hit {
@@ -46,10 +46,10 @@ class VectorStore {
     VectorIndex index;
     std::vector<Entry> entries;  // By label.
     std::vector<std::uint32_t> free_labels;
-    std::unordered_map<KnowledgeKey, std::uint32_t, KnowledgeKey::Hash> labels;
+    std::unordered_multimap<KnowledgeKey, std::uint32_t, KnowledgeKey::Hash> labels;
   };
 
-  void erase_except(KdnHandle holder, KnowledgeKey key, std::size_t kept_dimension);
+  void erase_except(KdnHandle holder, KnowledgeKey key, std::optional<std::uint64_t> kept_digest);
 
   SearchSettings settings_;
   mutable std::shared_mutex mutex_;

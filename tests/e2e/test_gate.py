@@ -139,6 +139,40 @@ def test_a_rolling_upgrade_fails_no_request_and_reuses_nothing_across_it(gated, 
     assert not any(each.calls(INJECT) for each in new) and router.inflight() == 0
 
 
+def test_an_old_record_does_not_vouch_for_a_new_process(gated, start, worker):
+    router = gated(strategy="round_robin")
+    router.register("instance", "old", worker, capabilities=CAPABILITIES)
+    router.register("instance", "new", worker, capabilities=FP8)
+    assert [reuse(router), reuse(router)] == ["text", "text"]
+
+    router = gated(strategy="round_robin")
+    router.register("instance", "a", start(Worker()), capabilities=CAPABILITIES, meta={"control_port": worker.port})
+    router.register("instance", "b", worker, capabilities=FP8)
+    assert [reuse(router), reuse(router)] == ["text", "text"] and not worker.calls(INJECT)
+    router.control("/v1/instance/unregister", {"instance_id": "b"})
+    router.beat("instance", "a")
+    assert reuse(router) == "kv"
+
+
+def test_a_contradicted_or_moved_kdn_vouches_for_none_of_its_items(serve, start, worker):
+    items = {"doc": {**DOCS["doc"], "capability_fingerprint": fingerprint(CAPABILITIES)}}
+    router, moved = serve(), start(Kdn(items))
+    router.register("instance", "w", worker, capabilities=CAPABILITIES)
+    router.register("kdn", "k", start(Kdn(items)), capabilities=CAPABILITIES)
+    assert reuse(router.await_indexes()) == "kv"
+    router.beat("kdn", "k", capability_fingerprint="sha256:00")
+    assert reuse(router) == "text"
+    moved.routes["/knowledge/snapshot"] = lambda exchange: exchange.reply({}, 503)
+    router.register("kdn", "k", moved, capabilities=FP8)
+    assert reuse(router) == "text"
+
+
+def test_a_base_models_kv_is_not_used_under_an_adapter(gated, worker):
+    router = gated(workers=[{"url": worker.url, "models": ["m"], "control_port": worker.port,
+                             "capabilities": CAPABILITIES}])
+    assert [reuse(router, model="m:lora"), reuse(router)] == ["text", "kv"]
+
+
 def test_explain_changes_nothing(serve, start):
     router = serve(strategy="round_robin", workers=[{"id": name, "url": start(Worker()).url} for name in "ab"])
     assert [router.control("/v1/explain", {"prompt": "x"}).json["decision"]["worker"] for _ in range(3)] == ["a"] * 3

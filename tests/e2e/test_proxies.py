@@ -77,6 +77,19 @@ def test_a_denied_proxy_gets_the_text_and_no_ids(serve, start):
     assert sent(bad, knowledge_ids=["plain"]) == ("text", [], "Plain.\nhi", "text")
 
 
+def test_attached_capabilities_hold_until_a_node_names_a_model_and_an_unread_index_is_unsafe(serve, start, proxy):
+    kdn = start(Kdn(DOCS))
+    kdn.routes["/knowledge/snapshot"] = lambda exchange: exchange.reply({}, 503)
+    router = serve(registry={"nodes": {"p": {"capabilities": CAPABILITIES}}}, kdns=[kdn.url])
+    router.register("proxy", "p", proxy)
+    attached = router.workers()["p"]["capability_fingerprint"]
+    assert router.beat("proxy", "p", capability_fingerprint=attached).json == {"ok": True}
+    router.register("proxy", "p", proxy, capabilities={})
+    assert router.workers()["p"]["capability_fingerprint"] == attached
+    router.chat(knowledge_ids=["doc"])
+    assert proxy.received[0].json["Service"]["Knowledge_List"] == []
+
+
 def test_round_robin_is_even_whatever_the_heartbeats_do(serve, proxy):
     router = serve(strategy="round_robin")
     for name in "ab":
@@ -122,7 +135,7 @@ def test_a_restart_loses_nobody(serve, start, proxy, worker, tmp_path):
     first.register("proxy", "p", proxy, max_capacity=8)
     first.register("proxy", "gone", proxy)
     stored = first.register("instance", "w", worker, capabilities=CAPABILITIES).json["capability_fingerprint"]
-    first.beat("proxy", "p", meta_patch={"zone": "a"})
+    first.beat("proxy", "p", meta_patch={"zone": "a", "deep": json.loads("[" * 126 + "]" * 126)})
     first.control("/v1/proxy/unregister", {"proxy_id": "gone"})
     first.crash()
 

@@ -76,6 +76,8 @@ def test_a_bad_item_or_kdn_spoils_only_itself_and_a_failed_fetch_is_repeated(rag
     router = rag(down, good, flaky)
     assert [(each["kdn_id"], each["ok"], each["entries"], each["skipped"]) for each in refresh(router)["kdns"]] == [
         ("k0", False, 0, 0), ("k1", True, 4, 1), ("k2", False, 1, 0)]
+    router.register("kdn", "rival", start(Kdn({"not hex!": {"content": OTTERS, "embedding": [1] + [0] * 31}})))
+    refresh(router)
     assert ask(router, worker, "otters sleep") == ("ok", OTTERS)
     flaky.routes[TEXT] = flaky.search
     refresh(router)
