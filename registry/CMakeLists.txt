@@ -1,4 +1,4 @@
 kvroute_module(registry
-  SOURCES backlog.cpp hash.cpp knowledge_index.cpp prefix_cache.cpp prefix_index.cpp registry.cpp url.cpp
+  SOURCES backlog.cpp estimates.cpp hash.cpp knowledge_index.cpp prefix_cache.cpp prefix_index.cpp registry.cpp url.cpp
   PUBLIC kvr_fingerprint
   PRIVATE ${XXHASH_LIBRARY})

@@ -3,26 +3,52 @@
 #include <algorithm>
 
 namespace kvroute {
+namespace {
+
+void add_to(Backlog::Sum& sum, const Backlog::Prefill& prefill) {
+  sum = {sum.count + 1, sum.tokens + prefill.tokens, sum.seconds + prefill.seconds};
+}
+
+void take_from(Backlog::Sum& sum, const Backlog::Prefill& prefill) {
+  sum = sum.count == 1 ? Backlog::Sum()
+                       : Backlog::Sum{sum.count - 1, sum.tokens - prefill.tokens, sum.seconds - prefill.seconds};
+}
+
+}  // namespace
 
 void Backlog::add(const Prefill& prefill, Time now) {
-  if (prefills_.empty()) oldest_since_ = now;
+  if (prefills_.empty()) {
+    oldest_since_ = now;
+    since_is_guessed_ = false;
+  }
   prefills_.push_back(prefill);
-  tokens_ += prefill.tokens;
-  booked_s_ += prefill.seconds;
+  add_to(all_, prefill);
+  if (prefill.streamed) add_to(streams_, prefill);
 }
 
-void Backlog::remove(std::uint64_t id, Time now) {
+std::optional<Duration> Backlog::remove(std::uint64_t id, Time now) {
   const auto found = std::ranges::lower_bound(prefills_, id, {}, &Prefill::id);
-  if (found == prefills_.end() || found->id != id) return;
-  if (found == prefills_.begin()) oldest_since_ = now;
-  tokens_ -= found->tokens;
-  booked_s_ = prefills_.size() == 1 ? 0 : booked_s_ - found->seconds;
+  if (found == prefills_.end() || found->id != id) return std::nullopt;
+  std::optional<Duration> taken;
+  if (found == prefills_.begin()) {
+    if (found->streamed && !since_is_guessed_) taken = now - oldest_since_;
+    oldest_since_ = std::max(now, oldest_since_);
+    since_is_guessed_ = !found->streamed;
+  }
+  take_from(all_, *found);
+  if (found->streamed) take_from(streams_, *found);
   prefills_.erase(found);
+  return taken;
 }
 
-double Backlog::remaining_s(Time now) const {
-  return prefills_.empty() ? 0
-                           : booked_s_ - std::min(to_seconds(now - oldest_since_), 0.95 * prefills_.front().seconds);
+double Backlog::done_s(Time now) const {
+  return prefills_.empty() ? 0 : std::min(to_seconds(now - oldest_since_), 0.95 * prefills_.front().seconds);
+}
+
+double Backlog::overdue_s(Time now) const {
+  return prefills_.empty() || !prefills_.front().streamed
+             ? 0
+             : std::max(to_seconds(now - oldest_since_) - prefills_.front().seconds, 0.0);
 }
 
 }  // namespace kvroute

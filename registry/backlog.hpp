@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <deque>
+#include <optional>
 
 #include "registry/time.hpp"
 
@@ -10,26 +11,34 @@ namespace kvroute {
 // The prefills booked on one worker that have not given their first token, oldest first.
 class Backlog {
  public:
+  struct Sum {
+    std::uint32_t count = 0;
+    std::uint64_t tokens = 0;  // Uncached.
+    double seconds = 0;        // Predicted.
+  };
   struct Prefill {
-    std::uint64_t id;
-    std::uint32_t tokens;  // Uncached.
-    double seconds;        // Predicted.
+    std::uint64_t id;  // Rises from one to the next.
+    std::uint32_t tokens;
+    double seconds;
+    bool streamed;
   };
 
   void add(const Prefill& prefill, Time now);
-  void remove(std::uint64_t id, Time now);
+  // Returns for how long it was the oldest, if that is known to be the time that it took.
+  std::optional<Duration> remove(std::uint64_t id, Time now);
 
-  std::uint32_t count() const { return static_cast<std::uint32_t>(prefills_.size()); }
-  std::uint64_t tokens() const { return tokens_; }
-  double booked_s() const { return booked_s_; }
-  // Less what the oldest has probably done by now. That one is never taken for finished until it says so.
-  double remaining_s(Time now) const;
+  const Sum& all() const { return all_; }
+  const Sum& streams() const { return streams_; }
+  // What the oldest has probably done by now. It is never taken for finished until it says so.
+  double done_s(Time now) const;
+  // How much longer than predicted the oldest has taken, if it is a stream.
+  double overdue_s(Time now) const;
 
  private:
   std::deque<Prefill> prefills_;
-  std::uint64_t tokens_ = 0;
-  double booked_s_ = 0;
+  Sum all_, streams_;
   Time oldest_since_;
+  bool since_is_guessed_ = false;
 };
 
 }  // namespace kvroute

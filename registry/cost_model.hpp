@@ -22,6 +22,10 @@ struct CostModel {
   double prefill_s(double from, double to, double active_tokens) const {
     return work_s(from, to) + (to - from) / chunk_tokens * (step_s + context_s * active_tokens);
   }
+  // A step in which `requests` decode, with `context_tokens` behind them in all.
+  double decode_step_s(double requests, double context_tokens) const {
+    return step_s + decode_s * requests + context_s * context_tokens;
+  }
   CostModel slowed(double factor) const {
     return {step_s * factor,   token_s * factor,   attention_s * factor,
             decode_s * factor, context_s * factor, chunk_tokens};

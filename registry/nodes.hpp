@@ -12,6 +12,7 @@
 
 #include "registry/backlog.hpp"
 #include "registry/cost_model.hpp"
+#include "registry/estimates.hpp"
 #include "registry/knowledge_index.hpp"
 #include "registry/time.hpp"
 #include "registry/url.hpp"
@@ -90,16 +91,34 @@ struct Worker {
   Time loads_paused_until;
   Backlog backlog;
 
-  std::uint64_t cache_tokens() const { return spec->cache_tokens != 0 ? spec->cache_tokens : kDefaultCacheTokens; }
-  CostModel costs() const { return spec->costs.value_or(CostModel()); }
+  // What its engine reports, and what we have learned.
+  std::uint64_t placements = 0;
+  std::uint64_t context_tokens = 0;  // The prompts in flight, summed: each is read in every step, shared or not.
+  std::uint64_t reported_cache_tokens = 0;
+  ForeignLoad foreign;
+  ResidentAdapters adapters;
+  CacheCorrection cache_correction;
+  CostCorrection cost_correction;
+
+  std::uint64_t stated_cache_tokens() const {
+    return spec->cache_tokens != 0 ? spec->cache_tokens
+                                   : (reported_cache_tokens != 0 ? reported_cache_tokens : kDefaultCacheTokens);
+  }
+  std::uint64_t cache_tokens() const {
+    return std::max<std::uint64_t>(
+        static_cast<std::uint64_t>(static_cast<double>(stated_cache_tokens()) * cache_correction.factor()), 1);
+  }
+  CostModel stated_costs() const { return spec->costs.value_or(CostModel()); }
+  CostModel costs() const { return stated_costs().slowed(cost_correction.factor()); }
 
   const KvIdentity& identity() const { return contradicted ? KvIdentity::contradicted() : spec->identity; }
   bool loads_kv(Time now) const {
     return spec->kind == WorkerKind::proxy || (spec->control_port != 0 && now >= loads_paused_until);
   }
 
-  std::uint32_t inflight() const {
-    return static_cast<std::uint32_t>(std::clamp<std::int64_t>(reported.inflight, booked, INT32_MAX));
+  std::uint32_t inflight(Time now = kNever) const {
+    return static_cast<std::uint32_t>(
+        std::clamp<std::int64_t>(reported.inflight, booked + foreign.at(now).requests, INT32_MAX));
   }
   std::uint32_t capacity() const {
     return spec->capacity == 0 && spec->kind != WorkerKind::proxy ? kDefaultCapacity : spec->capacity;

@@ -1,5 +1,6 @@
 #include "registry/prefix_cache.hpp"
 
+#include <algorithm>
 #include <utility>
 
 namespace kvroute {
@@ -16,6 +17,9 @@ std::uint32_t PrefixCache::find_or_add(std::uint64_t hash, std::uint32_t tokens)
     for (const std::uint32_t node : std::exchange(table_, std::vector<std::uint32_t>(2 * table_.size()))) {
       if (node != 0) table_[slot_of(nodes_[node].hash)] = node;
     }
+    // Two copies keep every tag where its hash now points.
+    evicted_tags_.resize(table_.size());
+    std::copy_n(evicted_tags_.begin(), table_.size() / 2, evicted_tags_.begin() + std::ssize(table_) / 2);
   }
   std::uint32_t& node = table_[slot_of(hash)];
   if (node != 0) return node;
@@ -64,6 +68,7 @@ void PrefixCache::evict(std::vector<Hold::Evicted>* evicted) {
     const std::uint32_t oldest = nodes_[0].newer;
     const Node& entry = nodes_[oldest];
     if (evicted != nullptr && entry.confirmed != 0) evicted->push_back({entry.hash, entry.tokens});
+    evicted_tags_[entry.hash & (evicted_tags_.size() - 1)] = tag_of(entry.hash);
     unlink(oldest);
     if (entry.holders == 0) free(oldest);
   }

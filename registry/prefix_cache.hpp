@@ -24,6 +24,12 @@ class PrefixCache {
 
   // How many leading blocks are cached, in O(log) look-ups.
   std::size_t match(std::span<const std::uint64_t> blocks) const;
+  // The requests in flight that have this block.
+  std::uint32_t holders(std::uint64_t hash) const { return nodes_[table_[slot_of(hash)]].holders; }
+  // Whether it had this block not long ago, as far as a small table of the evicted ones can tell.
+  bool has_evicted(std::uint64_t hash) const {
+    return evicted_tags_[hash & (evicted_tags_.size() - 1)] == tag_of(hash);
+  }
   void prefetch(std::uint64_t hash) const { __builtin_prefetch(&table_[hash & (table_.size() - 1)]); }
 
   // Enters a prompt at dispatch, so that the next request sees it. The hold must be released.
@@ -47,6 +53,7 @@ class PrefixCache {
     std::uint32_t confirmed : 1 = 0;  // Some request that had it was prefilled.
   };
 
+  static std::uint16_t tag_of(std::uint64_t hash) { return static_cast<std::uint16_t>(hash >> 48U) | 1U; }
   std::size_t slot_of(std::uint64_t hash) const;
   bool has(std::uint64_t hash) const { return nodes_[table_[slot_of(hash)]].cached != 0; }
   std::uint32_t find_or_add(std::uint64_t hash, std::uint32_t tokens);
@@ -62,6 +69,7 @@ class PrefixCache {
   std::vector<Node> nodes_ = std::vector<Node>(1);
   std::uint32_t first_free_ = 0;                                       // Free nodes are chained through `older`.
   std::vector<std::uint32_t> table_ = std::vector<std::uint32_t>(16);  // Linear probing, at most half full.
+  std::vector<std::uint16_t> evicted_tags_ = std::vector<std::uint16_t>(16);
 };
 
 }  // namespace kvroute

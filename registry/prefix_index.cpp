@@ -21,6 +21,16 @@ void PrefixIndex::cached_tokens(const BlockChain& prompt, std::span<Worker* cons
   for (const Worker* worker : workers) out.push_back(cached_tokens(prompt, *worker));
 }
 
+std::uint32_t PrefixIndex::sharers(const BlockChain& prompt, std::uint32_t tokens, const Worker& worker) const {
+  const std::size_t blocks = std::min<std::size_t>(tokens / prompt.block_tokens, prompt.blocks.size());
+  return blocks == 0 ? 0 : caches_[worker.handle.slot]->holders(prompt.blocks[blocks - 1]);
+}
+
+bool PrefixIndex::evicted_after(const BlockChain& prompt, std::uint32_t tokens, const Worker& worker) const {
+  const std::size_t block = tokens / prompt.block_tokens;
+  return block < prompt.blocks.size() && caches_[worker.handle.slot]->has_evicted(prompt.blocks[block]);
+}
+
 PrefixIndex::Claim PrefixIndex::admit(const BlockChain& prompt, const Worker& worker) {
   const std::shared_ptr<PrefixCache>& cache = caches_[worker.handle.slot];
   cache->set_capacity(worker.cache_tokens());

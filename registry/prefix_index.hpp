@@ -33,6 +33,11 @@ class PrefixIndex {
   std::uint32_t cached_tokens(const BlockChain& prompt, const Worker& worker) const;
   void cached_tokens(const BlockChain& prompt, std::span<Worker* const> workers, std::vector<std::uint32_t>& out) const;
 
+  // The worker's requests in flight that begin with the prompt's first `tokens`.
+  std::uint32_t sharers(const BlockChain& prompt, std::uint32_t tokens, const Worker& worker) const;
+  // Whether the worker was once sent the block that follows its first `tokens`, and we take it for evicted.
+  bool evicted_after(const BlockChain& prompt, std::uint32_t tokens, const Worker& worker) const;
+
   [[nodiscard]] Claim admit(const BlockChain& prompt, const Worker& worker);
   static void release(const Claim& claim, bool prefilled);
   Use use(const Worker& worker) const;

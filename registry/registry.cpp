@@ -95,6 +95,7 @@ bool Registry::ready(Time now) const {
 }
 
 ModelName model_name(const Worker& worker, std::string_view model) {
+  if (model.empty() && !worker.models.empty()) model = worker.models.front().id;
   if (const Model* listed = listed_model(worker, model)) {
     return listed->parent.empty() ? ModelName{model, {}} : ModelName{listed->parent, model};
   }

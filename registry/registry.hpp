@@ -31,6 +31,8 @@ class Registry {
   void remove(Worker& worker);
   void remove(Kdn& kdn) { kdns_.remove(kdn); }
 
+  TokenSizes& token_sizes() { return token_sizes_; }
+  const TokenSizes& token_sizes() const { return token_sizes_; }
   PrefixIndex& prefixes() { return prefixes_; }
   const PrefixIndex& prefixes() const { return prefixes_; }
 
@@ -51,6 +53,7 @@ class Registry {
   NodeTable<Worker> workers_;
   NodeTable<Kdn> kdns_;
   PrefixIndex prefixes_;
+  TokenSizes token_sizes_;
 };
 
 // An adapter is a model that `worker` lists with a parent, or is written base:adapter.

@@ -13,8 +13,7 @@ void WorkerModel::cancel(std::uint64_t id) {
 }
 
 double WorkerModel::begin_step() {
-  double seconds = costs_.step_s + costs_.decode_s * static_cast<double>(decoding_.size()) +
-                   costs_.context_s * static_cast<double>(context_tokens_);
+  double seconds = costs_.decode_step_s(static_cast<double>(decoding_.size()), static_cast<double>(context_tokens_));
   std::uint32_t room = costs_.chunk_tokens;
   for (auto next = waiting_.begin(); next != waiting_.end() && room != 0; ++next) {
     const Job& job = next->job;

@@ -21,23 +21,27 @@ class RouterDriver final : public Dispatcher {
         setting_(setting),
         cluster_(cluster),
         router_(router),
-        bookings_(workload.requests.size()) {
+        bookings_(workload.requests.size()),
+        requests_(workload.requests.size()) {
     for (std::size_t kdn = 0; kdn < kKdnCount && !workload.documents.empty(); ++kdn) add_kdn(kdn);
     for (std::size_t worker = 0; worker < setting.worker_count(); ++worker) add_worker(worker);
   }
 
   void arrive(std::size_t index, double now) override {
     const TraceRequest& asked = workload_.requests[index];
-    Request request{.model = "simulated",
-                    .prompt = {.blocks = asked.blocks,
-                               .size = asked.input_tokens,
-                               .block_size = workload_.block_tokens,
-                               .in_tokens = true},
-                    .session = asked.session == 0 ? "" : std::to_string(asked.session),
-                    .streamed = is_streamed(index)};
+    Request& request = requests_[index];
+    request = {.model = "simulated",
+               .prompt = {.blocks = asked.blocks,
+                          .size = asked.input_tokens,
+                          .block_size = workload_.block_tokens,
+                          .in_tokens = true},
+               .session = asked.session == 0 ? "" : std::to_string(asked.session),
+               .streamed = is_streamed(index)};
     for (const std::uint32_t document : asked.documents) request.knowledge.emplace_back(document_id(document));
-    const Routed routed = timed([&] { return router_.route(request, at(now)); });
-    if (const auto* placement = std::get_if<Placement>(&routed)) dispatch(index, *placement, now);
+    const OnRouted deliver = [this, index](Routed routed) {
+      if (auto* placement = std::get_if<Placement>(&routed)) placed_.emplace_back(index, std::move(*placement));
+    };
+    timed([&] { deliver(router_.route(request, at(now), deliver)); });
   }
 
   void first_token(std::size_t index, double now) override {
@@ -45,11 +49,21 @@ class RouterDriver final : public Dispatcher {
   }
 
   void finish(std::size_t index, double now) override {
-    router_.finish(bookings_[index], cluster_.samples()[index].served ? Outcome::ok : Outcome::failed, at(now));
+    const Sample& sample = cluster_.samples()[index];
+    router_.finish(bookings_[index], sample.served ? Outcome::ok : Outcome::failed, at(now),
+                   sample.served && setting_.usage != 0 ? Usage{sample.input_tokens, sample.cached_tokens} : Usage{});
   }
 
   void worker_failed(std::size_t worker) override { router_.remove(workers_[worker]); }
-  void settle(double /*now*/) override {}
+  void settle(double now) override {
+    timed([&] { router_.settle(std::max(at(now), now >= next_wake_s() ? router_.next_wake() : Time())); });
+    for (const auto& [index, placement] : placed_) dispatch(index, placement, now);
+    placed_.clear();
+  }
+
+  double next_wake_s() const override {
+    return router_.next_wake() == kNever ? HUGE_VAL : to_seconds(router_.next_wake().time_since_epoch());
+  }
 
   double decision_us() const { return 1e6 * to_seconds(deciding_) / static_cast<double>(bookings_.size()); }
 
@@ -59,11 +73,10 @@ class RouterDriver final : public Dispatcher {
   }
 
   template <class Work>
-  auto timed(Work work) -> decltype(work()) {
+  void timed(Work work) {
     const auto start = std::chrono::steady_clock::now();
-    auto result = work();
+    work();
     deciding_ += std::chrono::steady_clock::now() - start;
-    return result;
   }
 
   void add_kdn(std::size_t number) {
@@ -77,6 +90,7 @@ class RouterDriver final : public Dispatcher {
     }
     Kdn& kdn = router_.put(KdnSpec{.id = fmt::format("kdn-{}", number), .identity = identity(false)});
     kdn.index = index;
+    kdn.indexed = true;
     kdn.stale = false;
   }
 
@@ -103,6 +117,7 @@ class RouterDriver final : public Dispatcher {
       where.loaded_documents += placement.load_kv && plan.reusable[position] ? 1 : 0;
     }
     bookings_[index] = placement.booking;
+    requests_[index] = {};
     cluster_.dispatch(index, where, now);
   }
 
@@ -112,6 +127,8 @@ class RouterDriver final : public Dispatcher {
   Router& router_;
   std::vector<WorkerHandle> workers_;
   std::vector<BookingId> bookings_;
+  std::vector<Request> requests_;                          // Until each is placed.
+  std::vector<std::pair<std::size_t, Placement>> placed_;  // Since the last settle().
   Duration deciding_{};
 };
 
@@ -119,7 +136,7 @@ class RouterDriver final : public Dispatcher {
 
 Summary run_strategy(const Workload& workload, const Setting& setting, const Catalog& catalog,
                      const StrategyChoice& strategy, std::uint64_t seed) {
-  Router router(catalog, {.strategy = strategy, .seed = seed});
+  Router router(catalog, {.strategy = strategy, .seed = seed, .queue = {.max_wait = from_seconds(setting.max_wait_s)}});
   Cluster cluster(workload, setting, Cluster::Caches::own);
   RouterDriver driver(workload, setting, cluster, router);
   cluster.run(driver);

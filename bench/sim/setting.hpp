@@ -25,6 +25,7 @@ struct Setting {
   double told_cache = 1;
   double told_cost = 1;
   double usage = 1;
+  double max_wait_s = 10;
 
   double lag_ms = 5;
   double step_ms = CostModel().step_s * 1e3;

@@ -123,6 +123,16 @@ void read_root(Keys& keys, ConfigReader& reader) {
       [&](Keys& proxies) { proxies["history"].either(config.proxies.keep_history, "flatten", "drop"); });
   read_knowledge(keys["knowledge"], reader);
   keys["prefix"].object([&](Keys& prefix) { prefix["block_bytes"].integer(config.block_bytes, 16, 65536); });
+  keys["queue"].object([&](Keys& queue) {
+    queue["max_wait_s"].seconds(config.queue.max_wait);
+    queue["max_length"].integer(config.queue.max_length, 0, 1'000'000);
+  });
+  keys["estimates"].object([&](Keys& estimates) {
+    estimates["scrape_metrics"].flag(config.scrape_metrics);
+    estimates["include_usage"].flag(config.include_usage);
+    if (estimates["bytes_per_token"].given())
+      estimates["bytes_per_token"].number(config.bytes_per_token.emplace(), 0.5, 16);
+  });
   keys["headers"].object([&](Keys& headers) { headers["session"].text(config.session_header); });
   keys["health"].object([&](Keys& health) { health["interval_s"].seconds(config.health_interval); });
   read_timeouts(keys["timeouts"], config.timeouts);

@@ -4,7 +4,7 @@
 #include "engine/base/log.hpp"
 #include "engine/config/network.hpp"
 #include "engine/plugin_host/choice.hpp"
-#include "engine/routing/gate.hpp"
+#include "engine/routing/router.hpp"
 #include "fingerprint/json.hpp"
 #include "registry/nodes.hpp"
 
@@ -86,6 +86,10 @@ struct Config {
   RegistryConfig registry;
   ProxyConfig proxies;
   KnowledgeConfig knowledge;
+  QueueSettings queue;
+  bool scrape_metrics = true;
+  bool include_usage = false;
+  std::optional<double> bytes_per_token;
   std::uint32_t block_bytes = 256;
   std::string session_header = "x-session-id";
   Duration health_interval = std::chrono::seconds(2);

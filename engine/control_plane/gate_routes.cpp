@@ -78,7 +78,8 @@ Json describe(const Explanation& explanation, bool names_knowledge) {
     const bool has_kdn = names_knowledge && choice->knowledge.kdn;
     decision = {{"worker", choice->worker->id},
                 {"kdn", has_kdn ? Json(choice->knowledge.kdn->id) : Json()},
-                {"reuse", has_kdn ? Json(choice->load_kv ? "kv" : "text") : Json()}};
+                {"reuse", has_kdn ? Json(choice->load_kv ? "kv" : "text") : Json()},
+                {"would_wait", explanation.would_wait}};
   }
   return {
       {"decision", decision}, {"workers", std::move(workers)}, {"kdns", std::move(kdns)}, {"pairs", std::move(pairs)}};

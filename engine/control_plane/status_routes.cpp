@@ -10,7 +10,44 @@ constexpr std::size_t kSampleSize = 10;
 
 Json fingerprint_of(const KvIdentity& identity) { return identity.known() ? Json(identity.fingerprint()) : Json(); }
 
-Json describe(const Worker& worker, Time now) {
+// What a description needs beside the node, copied under the lock.
+struct Surroundings {
+  Time now;
+  std::optional<double> bytes_per_token;
+  TokenSizes token_sizes;
+};
+
+Json estimate(const Json& value, const char* source) { return {{"value", value}, {"source", source}}; }
+
+Json corrected(const Json& value, const char* source, double correction) {
+  Json out = estimate(value, correction == 1 ? source : "learned");
+  if (correction != 1) out.update({{"corrects", source}, {"by", correction}});
+  return out;
+}
+
+Json estimates_of(const Worker& worker, const Surroundings& around) {
+  const WorkerSpec& spec = *worker.spec;
+  const std::optional<double> learned = around.token_sizes.learned(model_name(worker, "").base);
+  const ForeignLoad foreign = worker.foreign.at(around.now);
+  const char* engine = around.now <= worker.foreign.fresh_until ? "engine" : "default";
+  return {{"cache_tokens",
+           corrected(worker.cache_tokens(),
+                     spec.cache_tokens != 0 ? "config" : (worker.reported_cache_tokens != 0 ? "engine" : "default"),
+                     worker.cache_correction.factor())},
+          {"prefill_token_us",
+           corrected(1e6 * worker.costs().token_s, spec.costs ? "config" : "default", worker.cost_correction.factor())},
+          {"bytes_per_token", around.bytes_per_token
+                                  ? estimate(*around.bytes_per_token, "config")
+                                  : estimate(learned.value_or(TokenSizes::kDefault), learned ? "learned" : "default")},
+          {"foreign_requests", estimate(foreign.requests, engine)},
+          {"foreign_waiting", estimate(foreign.waiting, engine)},
+          {"foreign_tokens", estimate(foreign.tokens, engine)},
+          {"resident_adapters",
+           estimate(worker.adapters.names(), around.now <= worker.foreign.fresh_until ? "engine" : "learned")}};
+}
+
+Json describe(const Worker& worker, const Surroundings& around) {
+  const Time now = around.now;
   constexpr std::array kKinds = {"configured", "instance", "proxy"};
   const WorkerSpec& spec = *worker.spec;
   Json models = Json::array();
@@ -19,17 +56,19 @@ Json describe(const Worker& worker, Time now) {
           {"url", spec.url.text()},
           {"kind", kKinds.at(static_cast<std::size_t>(spec.kind))},
           {"healthy", worker.healthy && now <= worker.expires_at},
-          {"inflight", worker.inflight()},
+          {"inflight", worker.inflight(now)},
+          {"waiting", worker.backlog.all().count},
           {"capacity", worker.capacity()},
           {"capability_fingerprint", fingerprint_of(spec.identity)},
           {"models", std::move(models)},
-          {"labels", spec.labels}};
+          {"labels", spec.labels},
+          {"estimates", estimates_of(worker, around)}};
 }
 
-Json describe(const Kdn& kdn, Time now) {
+Json describe(const Kdn& kdn, const Surroundings& around) {
   return {{"id", kdn.spec->id},
           {"url", kdn.spec->url.text()},
-          {"healthy", kdn.reachable && now <= kdn.expires_at},
+          {"healthy", kdn.reachable && around.now <= kdn.expires_at},
           {"items", kdn.index->size()},
           {"stale", kdn.stale},
           {"capability_fingerprint", fingerprint_of(kdn.spec->identity)}};
@@ -39,11 +78,12 @@ Json describe(const Kdn& kdn, Time now) {
 template <class Node>
 http::Response list(SharedRouter& shared, const char* key, const NodeTable<Node>& (Registry::*table)() const) {
   std::vector<Node> nodes;
-  shared.with([&](const Router& router, Time) {
+  const Surroundings around = shared.with([&](const Router& router, Time now) {
     for (const Node* node : (router.registry().*table)().all()) nodes.push_back(*node);
+    return Surroundings{now, router.settings().bytes_per_token, router.registry().token_sizes()};
   });
   Json described = Json::array();
-  for (const Node& node : nodes) described.push_back(describe(node, io::now()));
+  for (const Node& node : nodes) described.push_back(describe(node, around));
   return json_response({{key, std::move(described)}});
 }
 
@@ -81,6 +121,7 @@ void add_status_routes(ControlPlane& plane, SharedRouter& router, const Counters
       retrievals[kRetrievalNames[i]] = counters.retrievals[i].load();
     return json_response(
         {{"requests", counters.requests.load()},
+         {"held", router.with([](const Router& core, Time) { return core.held(); })},
          {"retrieval", retrievals},
          {"gate",
           {{"compatible", gate.compatible}, {"allowed_unknown", gate.allowed_unknown}, {"denied", gate.denied}}},

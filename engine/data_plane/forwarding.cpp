@@ -44,11 +44,12 @@ io::Task<std::optional<ApiError>> Forwarding::try_workers() {
   Request& request = call_.scan.request;
   Attempt last;
   do {
-    const Routed routed =
-        call_.services.router.with([&](Router& router, Time now) { return router.route(request, now); });
-    if (const auto* refusal = std::get_if<Refusal>(&routed))
+    const std::optional<Routed> routed =
+        co_await call_.services.router.route(request, call_.exchange.loop, call_.exchange.cancel);
+    if (!routed) co_return std::nullopt;
+    if (const auto* refusal = std::get_if<Refusal>(&*routed))
       co_return last.error.value_or(error_for(*refusal, request.model));
-    const auto& placement = std::get<Placement>(routed);
+    const auto& placement = std::get<Placement>(*routed);
     last = co_await attempt(placement);
     if (last.worth_retrying) request.failed_workers.push_back(placement.handle);
   } while (last.worth_retrying && request.failed_workers.size() < kMaxAttempts);

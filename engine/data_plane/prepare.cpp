@@ -46,7 +46,8 @@ io::Task<> prepare_for_server(ClientCall& call, const Placement& placement, Prep
   out.streamed = request.streamed;
   exchange.head.headers.forward(
       out.headers, gets_clients_key(*placement.worker, config) ? is_request_id : is_request_id_or_credential);
-  if (call.scan.router_members.empty()) co_return;
+  const bool asks_for_usage = config.include_usage && request.streamed && !call.scan.has_stream_options;
+  if (call.scan.router_members.empty() && !asks_for_usage) co_return;
   if (!request.knowledge.empty() && !call.scan.prompt_is_text) {
     out.error = {400, "invalid_prompt",
                  "Knowledge goes in front of text: send 'messages' to the chat route, or a text 'prompt' to the "
@@ -63,6 +64,7 @@ io::Task<> prepare_for_server(ClientCall& call, const Placement& placement, Prep
     if (texts.bytes() <= limit)
       out.body = rewrite_body(exchange.body, call.scan, call.endpoint, texts.context(), limit);
     if (!out.body) out.error = too_large(config);
+    if (out.body && asks_for_usage) ask_for_usage(*out.body);
   };
   out.error = missing_error(config, texts.missing(), texts.failure);
   if (!out.error)
@@ -91,7 +93,7 @@ io::Task<> add_knowledge(ClientCall& call, const Placement& placement, Envelope&
   const Request& request = call.scan.request;
   const KnowledgePlan& plan = placement.knowledge;
   envelope.kdn = plan.kdn.get();
-  envelope.as_kv = request.wants_kv && plan.safe_by_id;
+  envelope.as_kv = request.wants_kv && !placement.kv_declined && plan.safe_by_id;
   envelope.inject = call.scan.wants_retrieval || !request.knowledge.empty();
   if (request.knowledge.empty()) co_return;
 

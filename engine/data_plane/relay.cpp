@@ -1,5 +1,6 @@
 #include "engine/data_plane/relay.hpp"
 
+#include "engine/data_plane/usage_reader.hpp"
 #include "fingerprint/text.hpp"
 
 namespace kvroute {
@@ -16,12 +17,6 @@ Outcome outcome_of(unsigned status) {
   return status < 500 ? Outcome::refused : Outcome::failed;
 }
 
-// Clients stop reading here, ahead of the end of the HTTP message. JSON cannot hold a raw line break, so a model that
-// writes these words does not match.
-bool ends_event_stream(std::string_view piece) {
-  return piece.ends_with("data: [DONE]\n\n") || piece.ends_with("data: [DONE]\r\n\r\n");
-}
-
 }  // namespace
 
 io::Task<> Relay::run() {
@@ -36,6 +31,7 @@ io::Task<> Relay::run() {
   exchange.begin(head.status, head.reason, piece.append(router_headers), head.content_length);
   piece.clear();
 
+  UsageReader usage;
   Fault fault = reader.take_body(piece);
   for (bool started = false; fault == Fault::none;) {
     if (streamed && !piece.empty()) {
@@ -44,7 +40,8 @@ io::Task<> Relay::run() {
       if (outcome == Outcome::ok) lease.first_token();
     }
     const bool last = reader.done();
-    if (last || ends_event_stream(piece)) lease.finish(outcome);
+    usage.take(piece);
+    if (last || usage.at_end_of_events()) lease.finish(outcome, usage.usage());
     const bool sent = co_await exchange.send(piece, last);
     if (last || !sent) co_return;
     piece.clear();

@@ -6,7 +6,7 @@ namespace kvroute {
 
 // A strategy as an operator names it.
 struct StrategyChoice {
-  std::string name = "least_inflight";
+  std::string name = "least_delay";
   std::string config_json = "{}";
 };
 

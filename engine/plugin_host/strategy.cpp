@@ -1,5 +1,7 @@
 #include "engine/plugin_host/strategy.hpp"
 
+#include <cmath>
+
 #include "engine/base/input_error.hpp"
 #include "engine/plugin_host/parameters.hpp"
 #include "fingerprint/text.hpp"
@@ -19,6 +21,8 @@ kvr_writer writer_to(std::string& out) {
 
 bool is_valid(const kvr_decision& decision, const kvr_candidates& candidates) {
   if (decision.kdn != KVR_NONE && decision.kdn >= candidates.kdn_count) return false;
+  if (decision.action == KVR_DEFER)
+    return decision.worker < candidates.worker_count && std::isfinite(decision.priority);
   return decision.action == KVR_REJECT || (decision.action == KVR_PLACE && decision.worker < candidates.worker_count);
 }
 

@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "engine/probes/engine_metrics.hpp"
 #include "engine/probes/models.hpp"
 
 namespace kvroute {
@@ -13,6 +14,8 @@ constexpr Duration kIntervalWhileDown = std::chrono::milliseconds(500);
 constexpr std::size_t kMaxReplyBytes = 16 << 20;
 // A busy engine may be slow to answer once or twice. One that refuses connections, or says 503, is down at once.
 constexpr unsigned kMissesBeforeDown = 3;
+constexpr int kIntervalsFresh = 3;
+constexpr int kIntervalsWithoutMetrics = 15;
 
 }  // namespace
 
@@ -39,6 +42,7 @@ io::Task<> Prober::keep_probing(WorkerHandle handle, Tasks::Shared task) {
     router_.update(handle,
                    [&](const Worker& worker) { spec = io::now() <= worker.expires_at ? worker.spec : nullptr; });
     if (spec) co_await probe(handle, *spec, *task);
+    if (spec && scrapes_ && task->misses == 0 && io::now() >= task->next_scrape) co_await scrape(handle, *spec, *task);
     task->tried = true;
     co_await task->wake.wait(io::now() + (task->misses == 0 ? interval_ : std::min(interval_, kIntervalWhileDown)));
   }
@@ -55,6 +59,37 @@ io::Task<> Prober::probe(WorkerHandle handle, const WorkerSpec& spec, Tasks::Tas
   }
   // A node that registered itself has no health route, and is judged by its heartbeats.
   if (spec.kind == WorkerKind::configured) note_health(handle, spec, reply, task.misses);
+}
+
+io::Task<> Prober::scrape(WorkerHandle handle, const WorkerSpec& spec, Tasks::Task& task) {
+  // The reading may include any request that was ours at the start, or was placed before the end.
+  std::uint64_t ended_before = 0;
+  router_.update(handle, [&](const Worker& worker) { ended_before = worker.placements - worker.booked; });
+  const Time asked = io::now();
+  const http::Fetched reply = co_await get(spec, "/metrics", task.cancel);
+  const std::optional<EngineMetrics> metrics = reply.ok() ? read_engine_metrics(reply.body) : std::nullopt;
+  if (!metrics) {
+    task.next_scrape = io::now() + kIntervalsWithoutMetrics * interval_;
+    co_return;
+  }
+  router_.with([&](Router& router, Time) {
+    Worker* worker = router.find(handle);
+    if (worker == nullptr) return;
+    const std::uint64_t all = metrics->running + metrics->waiting;
+    ForeignLoad foreign{
+        .requests = static_cast<std::uint32_t>(all - std::min(all, worker->placements - ended_before)),
+        .fresh_until = asked + std::max<Duration>(kIntervalsFresh * interval_, std::chrono::seconds(1))};
+    foreign.waiting = std::min(foreign.requests, metrics->waiting);
+    const auto used = static_cast<std::uint64_t>(metrics->kv_use * static_cast<double>(metrics->cache_tokens));
+    if (foreign.requests != 0)
+      foreign.tokens = used - std::min(used, router.registry().prefixes().use(*worker).active_tokens);
+    worker->foreign = foreign;
+    // What was learned corrected another figure.
+    const std::uint64_t stated = worker->stated_cache_tokens();
+    worker->reported_cache_tokens = metrics->cache_tokens;
+    if (worker->stated_cache_tokens() != stated) worker->cache_correction = {};
+    if (metrics->adapter_slots != 0) worker->adapters.report(metrics->running_adapters, metrics->adapter_slots);
+  });
 }
 
 void Prober::note_health(WorkerHandle handle, const WorkerSpec& spec, const http::Fetched& reply, unsigned& misses) {

@@ -56,6 +56,8 @@ void append_with_prefix(std::string& out, std::string_view member, std::string_v
 
 }  // namespace
 
+void ask_for_usage(std::string& body) { body.insert(body.rfind('}'), R"(,"stream_options":{"include_usage":true})"); }
+
 std::optional<std::string> rewrite_body(std::string_view body, const Scan& scan, Endpoint endpoint,
                                         std::string_view context, std::size_t max_bytes) {
   std::size_t start = body.find('{') + 1;

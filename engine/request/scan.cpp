@@ -102,6 +102,7 @@ std::variant<Scan, ApiError> scan_body(const std::string& body, Endpoint endpoin
     if (key == "messages") parts.messages = value;
     if (key == "prompt") parts.prompt = value;
     if (key == "tools") parts.tools = value;
+    if (key == "stream_options") scan.has_stream_options = true;
     // Engines keep caches apart by these too; the last two are SGLang's.
     if ((key == "cache_salt" || key == "lora_path" || key == "extra_key") && !text_of(value).empty())
       parts.seed += hash64(text_of(value), hash64(key));

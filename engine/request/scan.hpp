@@ -11,6 +11,7 @@ enum class Endpoint { chat, completions };
 // What one pass over a client's body finds.
 struct Scan {
   Request request;
+  bool has_stream_options = false;
   bool wants_retrieval = false;  // RAG
 
   // Top-level members, by their position in the body.

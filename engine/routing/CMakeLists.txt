@@ -1,3 +1,4 @@
 kvroute_module(routing
-  SOURCES context.cpp explain.cpp gate.cpp knowledge_view.cpp prompt_view.cpp router.cpp
+  SOURCES context.cpp explain.cpp gate.cpp knowledge_view.cpp ledger.cpp prompt_view.cpp router.cpp router_queue.cpp
+          wait_queue.cpp
   PUBLIC kvr_plugin_host)

@@ -58,8 +58,10 @@ kvr_host Context::queries() {
   return host;
 }
 
-ModelMatch Context::load(const Request& request, const Registry& registry, std::uint64_t placements, Time now) {
+ModelMatch Context::load(const Request& request, const Registry& registry, std::uint64_t placements, Time now,
+                         Duration waited) {
   request_ = &request;
+  waited_ = waited;
   now_ = now;
   registry_ = &registry;
   has_prompt_ = false;
@@ -73,25 +75,42 @@ ModelMatch Context::load(const Request& request, const Registry& registry, std::
   return match;
 }
 
+kvr_worker Context::view_of(const Worker& worker) const {
+  const PrefixIndex::Use use = registry_->prefixes().use(worker);
+  const Backlog& backlog = worker.backlog;
+  const Tentative tentative = tentative_of(worker);
+  const ForeignLoad foreign = worker.foreign.at(now_);
+  const CostModel costs = worker.costs();
+  const double queued_s = backlog.all().seconds + tentative.all.seconds;
+  const double done_s = backlog.done_s(now_);
+  return {.struct_size = sizeof(kvr_worker),
+          .inflight = worker.inflight(now_) + tentative.all.count,
+          .node = node_view(worker),
+          .capacity = worker.capacity(),
+          .loads_kv = worker.loads_kv(now_) ? 1U : 0U,
+          .qps_1m = worker.reported.qps_1m,
+          .gpu_util = worker.reported.gpu_util,
+          .waiting = backlog.all().count + tentative.all.count,
+          .active_blocks = use.active_blocks,
+          .active_tokens = use.active_tokens,
+          .cache_tokens = worker.cache_tokens(),
+          .queued_tokens = backlog.all().tokens + tentative.all.tokens,
+          .queued_s = queued_s,
+          .backlog_s = queued_s - done_s,
+          .firm_tokens = backlog.streams().tokens + tentative.streams.tokens,
+          .firm_s = std::min(backlog.streams().seconds + tentative.streams.seconds, queued_s - done_s),
+          .overdue_s = backlog.overdue_s(now_),
+          .foreign_tokens = foreign.tokens,
+          .foreign_waiting = foreign.waiting,
+          .chunk_tokens = costs.chunk_tokens,
+          .slowness = std::max(costs.token_s / CostModel().token_s, 1e-3),
+          .step_s =
+              costs.decode_step_s(worker.inflight(now_), static_cast<double>(worker.context_tokens + foreign.tokens))};
+}
+
 void Context::build_views(std::uint64_t placements) {
   worker_views_.clear();
-  for (const Worker* worker : workers_) {
-    const PrefixIndex::Use use = registry_->prefixes().use(*worker);
-    worker_views_.push_back({.struct_size = sizeof(kvr_worker),
-                             .inflight = worker->inflight(),
-                             .node = node_view(*worker),
-                             .capacity = worker->capacity(),
-                             .loads_kv = worker->loads_kv(now_) ? 1U : 0U,
-                             .qps_1m = worker->reported.qps_1m,
-                             .gpu_util = worker->reported.gpu_util,
-                             .waiting = worker->backlog.count(),
-                             .active_blocks = use.active_blocks,
-                             .active_tokens = use.active_tokens,
-                             .cache_tokens = worker->cache_tokens(),
-                             .queued_tokens = worker->backlog.tokens(),
-                             .queued_s = worker->backlog.booked_s(),
-                             .backlog_s = worker->backlog.remaining_s(now_)});
-  }
+  for (const Worker* worker : workers_) worker_views_.push_back(view_of(*worker));
   kdn_views_.clear();
   for (const Kdn* kdn : knowledge_.kdns()) {
     const KdnLoad& load = kdn->reported;
@@ -110,8 +129,7 @@ void Context::build_views(std::uint64_t placements) {
 
 const kvr_request* Context::request_view() {
   if (request_view_.struct_size != 0) return &request_view_;
-  const ModelName name =
-      workers_.empty() ? ModelName{request_->model, {}} : model_name(*workers_.front(), request_->model);
+  const ModelName name = this->name();
   request_view_ = {.struct_size = sizeof request_view_,
                    .streamed = request_->streamed ? 1U : 0U,
                    .attempt = static_cast<std::uint32_t>(request_->failed_workers.size()),
@@ -120,7 +138,9 @@ const kvr_request* Context::request_view() {
                    .adapter = str(name.adapter),
                    .wants_kv = request_->wants_kv ? 1U : 0U,
                    .prompt_tokens = prompt().chain().tokens,
-                   .session = request_->session.empty() ? kvr_str{} : str(request_->session)};
+                   .session = request_->session.empty() ? kvr_str{} : str(request_->session),
+                   .waited_s = to_seconds(waited_),
+                   .tokens_per_unit = prompt().tokens_per_unit()};
   return &request_view_;
 }
 
@@ -132,8 +152,25 @@ const PromptView& Context::prompt() {
       request_->knowledge.empty() ? KVR_NONE : lowest(candidates_.kdn_count, 0, [&](std::uint32_t k) {
         return std::pair(coverage.missing[k], -static_cast<std::int64_t>(coverage.kv_length[k]));
       });
-  prompt_.load(request_->prompt, knowledge_.plan(kdn), kDefaultBytesPerToken);
+  prompt_.load(request_->prompt, knowledge_.plan(kdn), bytes_per_token());
   return prompt_;
+}
+
+double Context::bytes_per_token() const {
+  return bytes_per_token_ ? *bytes_per_token_
+                          : registry_->token_sizes().learned(name().base).value_or(TokenSizes::kDefault);
+}
+
+void Context::book_tentatively(std::uint32_t worker) {
+  const std::uint32_t slot = workers_[worker]->handle.slot;
+  if (slot >= tentative_.size()) tentative_.resize(slot + 1);
+  const kvr_prefix& offer = *prefix();
+  const auto add = [&](Backlog::Sum& sum) {
+    sum = {sum.count + 1, sum.tokens + prompt().chain().tokens - offer.cached_tokens[worker],
+           sum.seconds + offer.prefill_s[worker]};
+  };
+  add(tentative_[slot].all);
+  if (request_->streamed) add(tentative_[slot].streams);
 }
 
 const kvr_blocks* Context::blocks() {
@@ -149,16 +186,25 @@ const kvr_prefix* Context::prefix() {
   registry_->prefixes().cached_tokens(chain, workers_, cached_tokens_);
   work_s_.clear();
   prefill_s_.clear();
+  adapter_resident_.clear();
+  sharers_.clear();
+  const std::string_view adapter = name().adapter;
   for (std::size_t i = 0; i < workers_.size(); ++i) {
     const CostModel costs = workers_[i]->costs();
+    sharers_.push_back(registry_->prefixes().sharers(chain, cached_tokens_[i], *workers_[i]));
     work_s_.push_back(costs.work_s(cached_tokens_[i], chain.tokens));
     prefill_s_.push_back(
-        costs.prefill_s(cached_tokens_[i], chain.tokens, static_cast<double>(worker_views_[i].active_tokens)));
+        costs.prefill_s(cached_tokens_[i], chain.tokens,
+                        static_cast<double>(worker_views_[i].active_tokens + worker_views_[i].foreign_tokens)));
+    adapter_resident_.push_back(
+        static_cast<std::int8_t>(adapter.empty() ? -1 : static_cast<int>(workers_[i]->adapters.contains(adapter))));
   }
   prefix_view_ = {.struct_size = sizeof prefix_view_,
                   .cached_tokens = cached_tokens_.data(),
                   .work_s = work_s_.data(),
-                  .prefill_s = prefill_s_.data()};
+                  .prefill_s = prefill_s_.data(),
+                  .adapter_resident = adapter_resident_.data(),
+                  .sharers = sharers_.data()};
   return &prefix_view_;
 }
 

@@ -25,13 +25,22 @@ class Context : public kvr_context {
     std::uint64_t kv_length = 0;     // What may be reused.
   };
 
-  explicit Context(Gate& gate) : gate_(gate) {}
+  // `bytes_per_token` is the operator's figure, if there is one.
+  explicit Context(Gate& gate, std::optional<double> bytes_per_token = {})
+      : gate_(gate), bytes_per_token_(bytes_per_token) {}
 
   // The question half of the host's table.
   static kvr_host queries();
 
   // `request` and `registry` must stay as they are while this decision lasts.
-  ModelMatch load(const Request& request, const Registry& registry, std::uint64_t placements, Time now);
+  ModelMatch load(const Request& request, const Registry& registry, std::uint64_t placements, Time now,
+                  Duration waited = {});
+  double bytes_per_token() const;
+
+  // Shows this request as booked on `worker` to the ones loaded after it, until clear_tentative().
+  void book_tentatively(std::uint32_t worker);
+  bool has_tentative(const Worker& worker) const { return tentative_of(worker).all.count != 0; }
+  void clear_tentative() { tentative_.clear(); }
 
   const kvr_candidates& candidates() const { return candidates_; }
   const std::vector<Worker*>& workers() const { return workers_; }
@@ -55,6 +64,17 @@ class Context : public kvr_context {
     std::vector<std::uint64_t> kv_length;
   };
 
+  struct Tentative {
+    Backlog::Sum all, streams;
+  };
+
+  Tentative tentative_of(const Worker& worker) const {
+    return worker.handle.slot < tentative_.size() ? tentative_[worker.handle.slot] : Tentative();
+  }
+  ModelName name() const {
+    return workers_.empty() ? ModelName{request_->model, {}} : model_name(*workers_.front(), request_->model);
+  }
+  kvr_worker view_of(const Worker& worker) const;
   void build_views(std::uint64_t placements);
   const kvr_request* request_view();
   const kvr_pairs* pairs(std::uint32_t kdn);
@@ -62,6 +82,9 @@ class Context : public kvr_context {
   const kvr_blocks* blocks();
 
   Gate& gate_;
+  std::optional<double> bytes_per_token_;
+  std::vector<Tentative> tentative_;  // By slot.
+  Duration waited_{};
   std::shared_ptr<const Ruling> worst_ruling_;
   const Request* request_ = nullptr;
   Time now_;
@@ -79,8 +102,9 @@ class Context : public kvr_context {
   kvr_request request_view_{};
   kvr_blocks blocks_view_{};
   kvr_prefix prefix_view_{};
-  std::vector<std::uint32_t> cached_tokens_;
+  std::vector<std::uint32_t> cached_tokens_, sharers_;
   std::vector<double> work_s_, prefill_s_;
+  std::vector<std::int8_t> adapter_resident_;
   std::vector<Pairs> pairs_;  // By candidate KDN.
 };
 

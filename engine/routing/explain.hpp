@@ -29,6 +29,7 @@ struct Explanation {
   std::vector<WorkerOffer> workers;
   std::vector<KdnOffer> kdns;
   std::optional<Placement> choice;  // Without a booking.
+  bool would_wait = false;
 };
 
 // The offers of a loaded context.

@@ -28,7 +28,8 @@ void PromptView::load(const Prompt& prompt, const KnowledgePlan& plan, double by
     chain_.blocks = blocks_;
   }
   chain_.block_tokens = std::max(tokens_of(prompt.block_size), 1U);
-  chain_.tokens = std::max(tokens_of(size + prompt.size), 1U);
+  size_ = size + prompt.size;
+  chain_.tokens = std::max(tokens_of(size_), 1U);
 }
 
 }  // namespace kvroute

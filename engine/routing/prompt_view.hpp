@@ -12,11 +12,15 @@ class PromptView {
   void load(const Prompt& prompt, const KnowledgePlan& plan, double bytes_per_token);
 
   const BlockChain& chain() const { return chain_; }
+  // The whole prompt's, in the request's own unit.
+  std::uint64_t size() const { return size_; }
+  double tokens_per_unit() const { return 1 / size_per_token_; }
   // A length of knowledge, in tokens.
   std::uint32_t tokens_of(std::uint64_t size) const;
 
  private:
   double size_per_token_ = 1;
+  std::uint64_t size_ = 0;
   BlockChain chain_;
   std::vector<std::uint64_t> blocks_;
 };

@@ -13,7 +13,6 @@ namespace kvroute {
 inline constexpr std::size_t kMaxKnowledgeIds = 1024;
 // Two million tokens at the default block size. The rest of a longer prompt counts, and is never a hit.
 inline constexpr std::size_t kMaxPromptBlocks = 32768;
-inline constexpr double kDefaultBytesPerToken = 4;
 
 // A prompt's decoded content, hashed into chained blocks. Its sizes, and the lengths of its knowledge, are in bytes
 // unless `in_tokens`.
@@ -76,7 +75,8 @@ struct Placement {
   WorkerHandle handle;
   std::shared_ptr<const WorkerSpec> worker;
   KnowledgePlan knowledge;
-  bool load_kv = false;  // The client wants it, the gate allows some, and the worker can be asked.
+  bool kv_declined = false;  // By the client or the strategy.
+  bool load_kv = false;      // It is not declined, the gate allows some, and the worker can be asked.
 };
 
 struct Refusal {
@@ -85,7 +85,20 @@ struct Refusal {
   std::vector<std::string> models;  // On offer, where the model is at fault.
 };
 
-using Routed = std::variant<Placement, Refusal>;
+// The request waits in the router's queue.
+struct Held {
+  std::uint64_t ticket = 0;
+};
+
+using Routed = std::variant<Placement, Refusal, Held>;
+// Gets a held request's Placement or Refusal, from inside a call to the router. It must not call the router.
+using OnRouted = std::function<void(Routed)>;
+
+// What a worker said of a prompt. Many say nothing.
+struct Usage {
+  std::optional<std::uint32_t> prompt_tokens;
+  std::optional<std::uint32_t> cached_tokens;
+};
 
 // The values are the ABI's KVR_OUTCOME_ ones.
 enum class Outcome : std::uint32_t { ok = 1, refused = 2, failed = 3, cancelled = 4 };

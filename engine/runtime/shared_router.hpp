@@ -1,34 +1,54 @@
 #pragma once
 
+#include <condition_variable>
 #include <mutex>
+#include <thread>
 
 #include "engine/io/loop.hpp"
 #include "engine/routing/router.hpp"
 
 namespace kvroute {
 
-// The routing core behind its one lock, on the real clock.
+// The routing core behind its one lock, on the real clock, with a thread that wakes it when it asks.
 class SharedRouter {
  public:
-  SharedRouter(const Catalog& catalog, RouterSettings settings) : router_(catalog, std::move(settings)) {}
+  SharedRouter(const Catalog& catalog, RouterSettings settings);
+  ~SharedRouter();
 
   // Runs `work(router, now)` under the lock. Every request waits behind it: keep it short, and let no reference out.
   template <class Work>
   auto with(Work work) {
     const std::scoped_lock lock(mutex_);
-    return work(router_, io::now());
+    const Settling settling{*this, io::now()};
+    return work(router_, settling.now);
   }
 
   // Runs `change(node)` under the lock, if the node is still there.
   template <class Node, class Change>
   void update(Handle<Node> handle, Change change) {
-    const std::scoped_lock lock(mutex_);
-    if (Node* node = router_.find(handle)) change(*node);
+    with([&](Router& router, Time) {
+      if (Node* node = router.find(handle)) change(*node);
+    });
   }
 
+  // Routes a request, waiting in the queue if the strategy says so. Nothing if it was cancelled there.
+  io::Task<std::optional<Routed>> route(const Request& request, io::Loop& loop, io::Cancel& cancel);
+
  private:
+  struct Settling {
+    SharedRouter& owner;
+    Time now;
+    ~Settling();
+  };
+
+  void keep_time();
+
   std::mutex mutex_;
   Router router_;
+  std::condition_variable alarm_;
+  Time alarm_at_ = kNever;
+  bool closing_ = false;
+  std::thread timer_;
 };
 
 // A booking, given back exactly once, however the request ends.
@@ -41,7 +61,7 @@ class [[nodiscard]] Lease {
 
   // Only the first call of each counts.
   void first_token();
-  void finish(Outcome outcome);
+  void finish(Outcome outcome, const Usage& usage = {});
 
  private:
   SharedRouter* router_;  // Null once finished.

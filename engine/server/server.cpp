@@ -20,7 +20,12 @@ using Priority = io::WorkPool::Priority;
 constexpr Duration kWarmUp = 1s;
 
 RouterSettings router_settings(const Config& config) {
-  return {.strategy = config.strategy, .seed = std::random_device()(), .log = log::write, .gate = config.gate};
+  return {.strategy = config.strategy,
+          .seed = std::random_device()(),
+          .log = log::write,
+          .gate = config.gate,
+          .queue = config.queue,
+          .bytes_per_token = config.bytes_per_token};
 }
 
 SearchSettings search_settings(const KnowledgeConfig& config) {
@@ -81,7 +86,7 @@ struct Server::Parts {
   io::WorkPool file_writer{1, Priority::normal};
 
   http::Client control_client{control_loop, config.timeouts.connect};
-  Prober prober{router, control_client, config.health_interval};
+  Prober prober{router, control_client, config.health_interval, config.scrape_metrics};
   VectorSync vector_sync{vectors, control_client, vector_writer, knowledge.timeout};
   Refresher refresher{router, control_client, bulk, knowledge, knowledge.embeddings ? &vector_sync : nullptr};
   Directory directory{config.registry, router, prober, refresher};

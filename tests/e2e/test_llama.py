@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from harness import KVROUTE, run, wait_until
+from harness import BENCH, KVROUTE, run, wait_until
 from mocks import Kdn
 
 
@@ -71,3 +71,23 @@ def test_retrieval_with_real_embeddings(serve, start, llama, worker):
     for text in texts:
         assert router.chat(text[:-4] + "?", RAG=True).headers["x-kvroute-retrieval"] == "ok"
         assert worker.received[-1].json["messages"][0]["content"] == text
+
+
+def test_least_delay_finds_the_real_cache_with_nothing_configured(serve, llama):
+    """Six system prompts, of which each server can keep two. A trace's token is four of this model's."""
+    rng = random.Random(1)
+    trace = "\n".join(json.dumps({"timestamp": 300 * n, "input_length": 260, "output_length": 2,
+                                  "hash_ids": [rng.randrange(6), 100 + n]}) for n in range(60))
+
+    def replayed(strategy):
+        router = serve(strategy=strategy, workers=[llama() for _ in range(3)])
+        result = run(BENCH, "replay", "--url", router.url, "--trace", "-", "--block-tokens", 250, "--json", "-",
+                     stdin=trace)
+        assert result.returncode == 0, result.stderr
+        learned = next(iter(router.workers().values()))["estimates"]["bytes_per_token"]
+        assert learned["source"] == "learned" and learned["value"] == pytest.approx(1, abs=0.1)
+        return json.loads(result.stdout)["results"][0]["hit_rate"]
+
+    rates = {strategy: replayed(strategy) for strategy in ("round_robin", "least_delay")}
+    print(rates)
+    assert rates["least_delay"] > rates["round_robin"] + 0.2

@@ -51,6 +51,14 @@ class TestFleet : public Router {
   }
 };
 
+// A stream of `tokens` token ids. Equal `content` means an equal prefix.
+inline Request prompt_of(std::uint32_t tokens, std::uint64_t content) {
+  Request request{.prompt = {.size = tokens, .block_size = 512, .in_tokens = true}, .streamed = true};
+  while (request.prompt.blocks.size() * 512 < tokens)
+    request.prompt.blocks.push_back(mix(mix(0, content), request.prompt.blocks.size()));
+  return request;
+}
+
 inline Request asking_for(const std::vector<std::string>& ids) {
   Request request;
   for (const std::string& id : ids) request.knowledge.emplace_back(id);

@@ -18,6 +18,9 @@ struct Decision {
   std::uint32_t worker = KVR_NONE;
   std::uint32_t kdn = KVR_NONE;
   std::uint64_t word = 0;
+  double priority = 0;
+  double retry_s = 0;
+  std::uint32_t flags = 0;
 };
 
 // Sends the request to a worker, or rejects it if `worker` is KVR_NONE.

@@ -74,6 +74,18 @@ typedef struct kvr_worker {
   uint64_t queued_tokens; /* The uncached prompt tokens of the waiting requests. */
   double queued_s;        /* Their predicted prefill time. */
   double backlog_s;       /* What is probably left of that. */
+  /* The part of both that streams make up. Only their first tokens are seen, so hold a request back for no other. */
+  uint64_t firm_tokens;
+  double firm_s;
+  double overdue_s; /* How long its oldest stream has waited beyond the prediction. */
+
+  /* Traffic from elsewhere, by the engine's own metrics while they are fresh. `inflight` includes it. */
+  uint64_t foreign_tokens;  /* Of its KV cache. */
+  uint32_t foreign_waiting; /* Requests in its queue. */
+
+  uint32_t chunk_tokens; /* Prompt tokens that it takes in one step. */
+  double slowness;       /* Its cost of a prompt token, over that of the default model. */
+  double step_s; /* The predicted length of a step with no prefill, which is the time per token of all that it runs. */
 } kvr_worker;
 
 /* A server of knowledge text and its precomputed KV cache. The load is as reported, else 0. */
@@ -115,6 +127,8 @@ typedef struct kvr_request {
   uint32_t wants_kv;      /* 0 if the client asked for its knowledge as text. */
   uint32_t prompt_tokens; /* Knowledge included. An estimate unless the prompt is token ids; at least 1. */
   kvr_str session;
+  double waited_s;        /* In the host's queue. */
+  double tokens_per_unit; /* Turns a length of knowledge into tokens. */
 } kvr_request;
 
 /* The prompt as a chain of opaque hashes: two prompts have a block in common only if they agree up to its end. */
@@ -129,9 +143,11 @@ typedef struct kvr_blocks {
 typedef struct kvr_prefix {
   uint32_t struct_size;
   uint32_t reserved;
-  const uint32_t* cached_tokens; /* Leading tokens that it probably holds; fewer than `prompt_tokens`. */
-  const double* work_s;          /* To compute the rest. */
-  const double* prefill_s;       /* The same, with its share of the steps that it would run in. */
+  const uint32_t* cached_tokens;  /* Leading tokens that it probably holds; fewer than `prompt_tokens`. */
+  const double* work_s;           /* To compute the rest. */
+  const double* prefill_s;        /* The same, with its share of the steps that it would run in. */
+  const int8_t* adapter_resident; /* 1 or 0; -1 if unknown, or if the request names no adapter. */
+  const uint32_t* sharers;        /* Requests in flight there whose prompts begin with all of those cached tokens. */
 } kvr_prefix;
 
 /* The knowledge that the request names, in its order, repeats included. Each array has `count` entries. */
@@ -200,13 +216,23 @@ struct kvr_host {
 #define KVR_PLACE 0u
 #define KVR_REJECT 1u /* The client gets 503. */
 
-/* Arrives as {KVR_PLACE, KVR_NONE, KVR_NONE, 0}; set what you decide. */
+/* Wait in the host's queue for `worker`. The request is offered again when a booking is released or a node changes,
+ * and then sees the deferred requests ahead of it as if they were booked. After the operator's longest wait, or if
+ * the queue is full, it goes to `worker` all the same. */
+#define KVR_DEFER 2u
+
+#define KVR_AS_TEXT 1u /* Load no stored KV, even where the gate allows it. */
+
+/* Arrives as {KVR_PLACE, KVR_NONE, KVR_NONE}, and the rest 0; set what you decide. */
 typedef struct kvr_decision {
   uint32_t struct_size;
   uint32_t action;
   uint32_t worker;
-  uint32_t kdn;  /* KVR_NONE leaves it to the host: the best text coverage, then the most usable KV. */
-  uint64_t word; /* Yours; it comes back in this placement's events. */
+  uint32_t kdn;    /* KVR_NONE leaves it to the host: the best text coverage, then the most usable KV. */
+  uint64_t word;   /* Yours; it comes back in this placement's events. */
+  double priority; /* Of a deferred request; the lowest is offered first. */
+  double retry_s;  /* If above 0, it is offered again after this long at the latest. */
+  uint32_t flags;  /* KVR_AS_TEXT, or 0. */
 } kvr_decision;
 
 /* What the host did. It can differ from the decision; `word` is 0 if the host chose the worker itself. */

@@ -161,6 +161,9 @@ class Adapter {
       out->worker = decision.worker;
       out->kdn = decision.kdn;
       out->word = decision.word;
+      out->priority = decision.priority;
+      out->retry_s = decision.retry_s;
+      out->flags = decision.flags;
     });
   }
 

@@ -1,0 +1,84 @@
+#include "engine/probes/engine_metrics.hpp"
+
+#include <algorithm>
+#include <map>
+
+#include "engine/probes/prometheus.hpp"
+#include "fingerprint/text.hpp"
+
+namespace kvroute {
+namespace {
+
+constexpr double kMaxRequests = 1e6;
+constexpr double kMaxCacheTokens = 1e9;
+constexpr std::size_t kMaxAdapters = 256;
+
+std::vector<MetricSample> first_of(std::string_view text, std::initializer_list<std::string_view> names) {
+  for (const std::string_view name : names) {
+    if (std::vector<MetricSample> samples = find_samples(text, name); !samples.empty()) return samples;
+  }
+  return {};
+}
+
+// Data-parallel engines add up. Other ranks of one engine repeat its figure.
+template <class Figure>
+std::pair<double, std::size_t> sum_over_engines(const std::vector<MetricSample>& samples, Figure figure) {
+  std::map<std::string, double> engines;
+  for (const MetricSample& sample : samples) {
+    double& value = engines[sample.label("engine").value_or("") + "/" + sample.label("dp_rank").value_or("")];
+    value = std::max(value, figure(sample));
+  }
+  double sum = 0;
+  for (const auto& [engine, value] : engines) sum += value;
+  return {sum, engines.size()};
+}
+
+double value_of(const MetricSample& sample) { return sample.value; }
+double number_label(const MetricSample& sample, std::string_view name) {
+  return parse_number(sample.label(name).value_or("")).value_or(0);
+}
+
+double cache_tokens_of(const MetricSample& info) {
+  if (info.label("enable_prefix_caching") == "False") return 1;
+  return std::max(number_label(info, "block_size") * number_label(info, "num_gpu_blocks"),
+                  number_label(info, "page_size") * number_label(info, "num_pages"));
+}
+
+void read_adapters(std::string_view text, EngineMetrics& metrics) {
+  // Each series' value is the time at which it was the current one.
+  const std::vector<MetricSample> series = find_samples(text, "vllm:lora_requests_info");
+  if (series.empty()) return;
+  const MetricSample& newest = *std::ranges::max_element(series, {}, &MetricSample::value);
+  metrics.adapter_slots =
+      static_cast<std::size_t>(std::clamp<double>(number_label(newest, "max_lora"), 1, kMaxAdapters));
+  const std::string names = newest.label("running_lora_adapters").value_or("");
+  for (const std::string_view name : split(names, ',')) {
+    if (metrics.running_adapters.size() < kMaxAdapters) metrics.running_adapters.emplace_back(name);
+  }
+}
+
+}  // namespace
+
+std::optional<EngineMetrics> read_engine_metrics(std::string_view text) {
+  const auto running =
+      first_of(text, {"vllm:num_requests_running", "sglang:num_running_reqs", "llamacpp:requests_processing"});
+  const auto waiting =
+      first_of(text, {"vllm:num_requests_waiting", "sglang:num_queue_reqs", "llamacpp:requests_deferred"});
+  const auto configs = first_of(text, {"vllm:cache_config_info", "sglang:cache_config_info"});
+  EngineMetrics metrics;
+  read_adapters(text, metrics);
+  if (running.empty() && waiting.empty() && configs.empty() && metrics.adapter_slots == 0) return std::nullopt;
+
+  metrics.running = static_cast<std::uint32_t>(std::min(sum_over_engines(running, value_of).first, kMaxRequests));
+  metrics.waiting = static_cast<std::uint32_t>(std::min(sum_over_engines(waiting, value_of).first, kMaxRequests));
+  const auto [use, engines] = sum_over_engines(
+      first_of(text, {"vllm:kv_cache_usage_perc", "vllm:gpu_cache_usage_perc", "sglang:token_usage"}), value_of);
+  if (engines != 0) metrics.kv_use = std::min(use / static_cast<double>(engines), 1.0);
+  const double tokens = configs.empty()
+                            ? sum_over_engines(find_samples(text, "sglang:max_total_num_tokens"), value_of).first
+                            : sum_over_engines(configs, cache_tokens_of).first;
+  metrics.cache_tokens = static_cast<std::uint64_t>(std::min(tokens, kMaxCacheTokens));
+  return metrics;
+}
+
+}  // namespace kvroute

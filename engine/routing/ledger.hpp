@@ -1,0 +1,58 @@
+#pragma once
+
+#include <set>
+#include <unordered_map>
+
+#include "engine/routing/prompt_view.hpp"
+#include "registry/registry.hpp"
+
+namespace kvroute {
+
+// The requests in flight: what each has booked on its worker, and what is learned when it ends.
+class Ledger {
+ public:
+  struct Booking {
+    WorkerHandle worker;
+    std::shared_ptr<const WorkerSpec> spec;
+    std::uint64_t word = 0;
+    Time placed_at;
+    bool started = false;
+    PrefixIndex::Claim claim;
+    Time guessed_start = kNever;  // When its prefill should be over, if it is not streamed.
+
+    // What was predicted, to hold against what happens.
+    std::string model;
+    std::uint64_t bytes = 0;  // 0 if the prompt was token ids.
+    std::uint32_t tokens = 0;
+    std::uint32_t cached_tokens = 0;
+    std::uint64_t context_tokens = 0;  // Of the requests that were there before it.
+    bool loaded_kv = false;
+    bool rest_was_evicted = false;
+    double cache_factor = 1;
+    double used_cache_factor = 1;  // The one at which the cache would have been just full.
+    std::optional<Duration> prefill_took;
+  };
+
+  explicit Ledger(Registry& registry) : registry_(registry) {}
+
+  void book(const Request& request, const Placement& placement, double bytes_per_token, std::uint64_t word, Time now);
+  // Null if it had begun already.
+  const Booking* first_token(BookingId id, Time now);
+  Booking finish(BookingId id, Outcome outcome, const Usage& usage, Time now);
+  // A reply that is not streamed shows no first token, so its prefill ends when it is due to.
+  void release_guessed_prefills(Time now);
+
+  std::size_t size() const { return bookings_.size(); }
+
+ private:
+  void end_prefill(BookingId id, Booking& booking, Time now);
+  void learn(const Booking& booking, Worker& worker, const Usage& usage);
+  void learn_cache_size(const Booking& booking, Worker& worker, double cached_tokens);
+
+  Registry& registry_;
+  std::unordered_map<BookingId, Booking> bookings_;
+  std::set<std::pair<Time, BookingId>> guessed_starts_;
+  PromptView prompt_;  // Scratch.
+};
+
+}  // namespace kvroute

@@ -1,0 +1,134 @@
+// Sends each request where it, and the requests after it, will wait least.
+//
+// A worker's score is the time to this request's first token there: its backlog, plus the prefill of what it lacks, or
+// the loading of stored KV where that is quicker. Two things are added. Work that another worker would not have to do
+// has a price, which rises steeply as the fleet fills, since everyone behind pays for it; but a prefix that many
+// requests share is worth a second copy, so its cost is split among them. And a crowded worker makes every token slow.
+//
+// Engines serve prefills in order, so a short prompt sent behind a long one is stuck. While the best worker has enough
+// to fill its next step, the request waits in the router's queue, where the shortest goes first and age evens that out.
+//
+// O(workers × KDNs) per pick. docs/strategies.md says where it loses. The defaults were set with bench/headline.py and
+// the built-in workloads; halving or doubling one changes little.
+#include <algorithm>
+#include <cmath>
+
+#include "kv_links.hpp"
+#include "kvroute/strategy.hpp"
+
+namespace least_delay {
+namespace {
+
+class LeastDelay {
+ public:
+  void parameters(kvr::Parameters& p) {
+    p.number("idle_price", idle_price_, 0, 1e3, "What a second of avoidable work costs on an idle fleet, in seconds");
+    p.number("busy_price", busy_price_, 0, 1e3, "What it costs on top of that when every worker has a backlog");
+    p.number("spread", spread_, 0, 1e3, "How much each request that shares a prefix cheapens another copy of it");
+    p.number("step_weight", step_weight_, 0, 1e3, "How many of a worker's decode steps count");
+    p.number("inflight_ms", inflight_ms_, 0, 1e6, "What each request in flight on a worker costs");
+    p.number("open_ms", open_ms_, 0, 1e9, "Hold no request for a worker with less backlog than this");
+    p.number("ageing", ageing_, 0, 1e3, "A second in the queue counts as this many seconds less work");
+    p.number("adapter_load_ms", adapter_load_ms_, 0, 1e6, "What it costs to load an adapter that is not resident");
+    links_.parameters(p);
+  }
+
+  kvr::Decision select(const kvr::Context& context) {
+    if (context.worker_count() == 0) return kvr::place(KVR_NONE);
+    links_.plan(context, loads_);
+    const Outlook outlook = survey(context);
+    const std::uint32_t best = context.lowest([&](std::uint32_t i) { return score(context, outlook, i); });
+
+    kvr::Decision decision = kvr::place(best, loads_[best].kdn);
+    if (loads_[best].kdn == KVR_NONE) decision.flags = KVR_AS_TEXT;
+    if (const double spare_s = spare_backlog_s(context.worker(best)); spare_s > 0) {
+      decision.action = KVR_DEFER;
+      decision.priority = outlook.least_work_s * context.worker(best).slowness +
+                          ageing_ * (context.now_s() - context.request().waited_s);
+      decision.retry_s = spare_s;
+    }
+    return decision;
+  }
+
+  void placed(const kvr::Context& context, const kvr_placement& placement) {
+    usual_prefill_s_ += 0.02 * (context.prefix().prefill_s[placement.worker] - usual_prefill_s_);
+    links_.plan(context, loads_);
+    links_.book(context, loads_[placement.worker]);
+  }
+
+  void node_joined(std::uint32_t kind, const kvr_node& node) { links_.joined(kind, node); }
+
+ private:
+  // What is the same for every worker. Times are as on a worker of slowness 1.
+  struct Outlook {
+    double least_work_s = HUGE_VAL;
+    double avoidable_weight = 0;  // Beyond this request's own wait for that work; -1 would make it free.
+    double inflight_s = 0;
+  };
+
+  double work_s(const kvr::Context& context, std::uint32_t i) const {
+    return context.prefix().work_s[i] * (1 - loads_[i].saved_share);
+  }
+
+  Outlook survey(const kvr::Context& context) const {
+    constexpr double kSameWork = 1.001;
+    Outlook outlook;
+    double busy = 0;
+    double sharers = 0;  // The most on any worker that has the longest prefix.
+    for (std::uint32_t i = 0; i < context.worker_count(); ++i) {
+      const double work = work_s(context, i) / context.worker(i).slowness;
+      if (work * kSameWork < outlook.least_work_s) sharers = 0;
+      if (work < outlook.least_work_s * kSameWork) sharers = std::max<double>(sharers, context.prefix().sharers[i]);
+      outlook.least_work_s = std::min(outlook.least_work_s, work);
+      busy += context.worker(i).waiting != 0 ? 1 : 0;
+    }
+    const double price = idle_price_ + busy_price_ * std::pow(busy / context.worker_count(), 4);
+    outlook.avoidable_weight = (1 + price) / (1 + spread_ * std::max(sharers - 1, 0.0)) - 1;
+
+    // Where replies are not streamed, backlogs are guesses and nobody waits for a first token. So a request in flight
+    // outweighs a short prefill, and such traffic stays balanced on workers far slower than we think.
+    constexpr double kShortPrefillS = 0.04;
+    outlook.inflight_s = inflight_ms_ / 1e3 +
+                         (context.request().streamed != 0 ? 0 : 1.5 * std::min(outlook.least_work_s, kShortPrefillS));
+    return outlook;
+  }
+
+  double score(const kvr::Context& context, const Outlook& outlook, std::uint32_t i) const {
+    const kvr_worker& worker = context.worker(i);
+    const kvr_prefix& prefix = context.prefix();
+    const double wait_s = worker.backlog_s + worker.overdue_s + worker.foreign_waiting * usual_prefill_s_;
+    const double first_token_s =
+        std::max(wait_s, loads_[i].transfer_s) + prefix.prefill_s[i] * (1 - loads_[i].saved_share);
+    const double adapter_s = prefix.adapter_resident[i] == 0 ? adapter_load_ms_ / 1e3 : 0;
+    const double avoidable_s = work_s(context, i) - outlook.least_work_s * worker.slowness;
+    const double crowding_s = step_weight_ * worker.step_s + outlook.inflight_s * worker.slowness * worker.inflight;
+    return first_token_s + adapter_s + outlook.avoidable_weight * avoidable_s + crowding_s;
+  }
+
+  // How long the worker has more to do than it needs to fill its next step. Until then, holding costs it nothing.
+  double spare_backlog_s(const kvr_worker& worker) const {
+    // Far behind its predictions, it is waiting for something that we cannot see, and holding would not help.
+    if (worker.firm_tokens == 0 || worker.overdue_s > worker.queued_s + 1) return 0;
+    const double full_step_s = worker.queued_s * worker.chunk_tokens / static_cast<double>(worker.queued_tokens);
+    return worker.firm_s - std::max(open_ms_ / 1e3, full_step_s);
+  }
+
+  double idle_price_ = 0.5;
+  double busy_price_ = 6;
+  double spread_ = 0.6;
+  double step_weight_ = 4;
+  double inflight_ms_ = 1;
+  double open_ms_ = 30;
+  double ageing_ = 0.05;
+  double adapter_load_ms_ = 200;
+
+  double usual_prefill_s_ = 0.1;  // Stands for a request from elsewhere.
+  KvLinks links_;
+  std::vector<KvLoad> loads_;  // Scratch, by candidate worker.
+};
+
+}  // namespace
+}  // namespace least_delay
+
+KVR_STRATEGY(least_delay::LeastDelay, "least_delay",
+             "The lowest expected delay, with a queue that lets short prompts pass")

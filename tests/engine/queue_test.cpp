@@ -1,0 +1,119 @@
+#include "fleet.hpp"
+
+namespace kvroute {
+namespace {
+
+using namespace std::chrono_literals;
+
+// Routes requests that may wait, and notes the order in which they leave the queue.
+struct Line {
+  explicit Line(const std::string& strategy = "least_delay", const std::string& config = "{}", QueueSettings queue = {})
+      : fleet(strategy, config, {.queue = queue}) {}
+
+  Routed send(const std::string& name, Request request, Time now = kStart) {
+    Routed routed = fleet.route(requests.emplace_back(std::move(request)), now, [this, name](Routed late) {
+      left.push_back(name);
+      results.emplace(name, std::move(late));
+    });
+    fleet.settle(now);
+    return routed;
+  }
+  bool holds(const std::string& name, Request request, Time now = kStart) {
+    return std::holds_alternative<Held>(send(name, std::move(request), now));
+  }
+  void start(const Routed& routed, Time now) {
+    fleet.first_token(std::get<Placement>(routed).booking, now);
+    fleet.settle(now);
+  }
+
+  TestFleet fleet;
+  std::deque<Request> requests;
+  std::vector<std::string> left;
+  std::map<std::string, Routed> results;
+};
+
+TEST(Queue, a_short_prompt_passes_a_long_one) {
+  Line line;
+  line.fleet.worker("a");
+  const Routed first = line.send("first", prompt_of(30'000, 1));
+  EXPECT_TRUE(line.holds("long", prompt_of(30'000, 2)));
+  EXPECT_TRUE(line.holds("short", prompt_of(5000, 3)));
+  line.start(first, kStart + 1s);
+  EXPECT_THAT(line.left, ElementsAre("short"));
+}
+
+TEST(Queue, a_worker_gets_its_next_request_before_it_runs_dry) {
+  Line line;
+  line.fleet.worker("a");
+  for (std::uint64_t i = 0; i < 4; ++i) EXPECT_FALSE(line.holds("small", prompt_of(500, i)));
+  line.send("long", prompt_of(10'000, 8));
+  EXPECT_TRUE(line.holds("next", prompt_of(500, 9)));
+
+  Line single;
+  single.fleet.worker("a");
+  single.send("long", prompt_of(10'000, 1));
+  EXPECT_TRUE(single.holds("next", prompt_of(500, 2)));
+  const double prefill_s = CostModel().prefill_s(0, 10'000, 0);
+  EXPECT_NEAR(to_seconds(single.fleet.next_wake() - kStart), prefill_s * (1 - 0.2048), 1e-6);
+  single.fleet.settle(single.fleet.next_wake() + 1ms);
+  EXPECT_THAT(single.left, ElementsAre("next"));
+}
+
+TEST(Queue, nothing_waits_behind_a_guess) {
+  Line line;
+  line.fleet.worker("a");
+  Request unseen = prompt_of(100'000, 1);
+  unseen.streamed = false;
+  line.send("unseen", unseen);
+  EXPECT_FALSE(line.holds("next", prompt_of(500, 2)));
+}
+
+TEST(Queue, a_plugin_that_always_defers_delays_a_request_by_the_longest_wait_at_most) {
+  Line line("scripted", R"({"action":2})", {.max_wait = 2s, .max_length = 300});
+  line.fleet.worker("a");
+  const Held withdrawn = std::get<Held>(line.send("withdrawn", {}));
+  for (int i = 1; i < 300; ++i) EXPECT_TRUE(line.holds(std::to_string(i), {}));
+  EXPECT_FALSE(line.holds("over the limit", {}));
+  EXPECT_TRUE(line.fleet.withdraw(withdrawn));
+  line.fleet.settle(kStart + 1s);
+  EXPECT_TRUE(line.left.empty());
+  while (line.fleet.next_wake() == kStart + 2s) line.fleet.settle(kStart + 2s);
+  EXPECT_EQ(line.left.size(), 299);
+  EXPECT_EQ(line.fleet.bookings(), 300);
+  EXPECT_EQ(line.fleet.next_wake(), kNever);
+}
+
+TEST(Queue, follows_the_fleet) {
+  Line line;
+  const WorkerHandle a = line.fleet.worker("a").handle;
+  line.send("first", prompt_of(100'000, 1));
+  line.send("second", prompt_of(100'000, 2));
+  line.send("third", prompt_of(110'000, 3));
+  const WorkerHandle b = line.fleet.worker("b").handle;
+  line.fleet.settle(kStart);
+  EXPECT_EQ(std::get<Placement>(line.results.at("second")).worker->id, "b");
+  line.fleet.remove(a);
+  line.fleet.remove(b);
+  line.fleet.settle(kStart);
+  EXPECT_TRUE(std::holds_alternative<Refusal>(line.results.at("third")));
+}
+
+TEST(Queue, a_long_line_for_one_model_does_not_block_another) {
+  Line line;
+  line.fleet.worker("a", {"a"});
+  line.fleet.worker("b", {"b"});
+  const auto asking = [](const char* model, std::uint32_t tokens, std::uint64_t content) {
+    Request request = prompt_of(tokens, content);
+    request.model = model;
+    return request;
+  };
+  line.send("a", asking("a", 100'000, 0));
+  for (std::uint64_t i = 1; i < 100; ++i) line.send("a", asking("a", 1000, i));
+  const Routed blocking = line.send("b", asking("b", 100'000, 0));
+  EXPECT_TRUE(line.holds("last", asking("b", 50'000, 1)));
+  line.start(blocking, kStart + 1ms);
+  EXPECT_THAT(line.left, ElementsAre("last"));
+}
+
+}  // namespace
+}  // namespace kvroute

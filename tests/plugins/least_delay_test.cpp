@@ -1,0 +1,67 @@
+#include "bench/sim/runs.hpp"
+#include "bench/workload/generators.hpp"
+#include "fleet.hpp"
+
+namespace kvroute {
+namespace {
+
+using namespace std::chrono_literals;
+
+double mean_ttft(const std::string& workload, const std::string& strategy, const bench::Setting& setting) {
+  return run_strategy(bench::generate_workload(workload, 7, 3000), setting, Catalog({}), {strategy}, 1).ttft_ms.mean;
+}
+
+TEST(LeastDelay, beats_its_peers_on_unequal_workers_and_cacheroute_on_knowledge) {
+  const bench::Setting unequal{.load = 1.2, .slow_workers = 3};
+  const double ours = mean_ttft("chat", "least_delay", unequal);
+  for (const char* peer : {"cache_aware", "weighted_score", "lmetric", "min_ttft"})
+    EXPECT_LT(ours, mean_ttft("chat", peer, unequal)) << peer;
+  EXPECT_LT(mean_ttft("rag", "least_delay", {}), mean_ttft("rag", "cacheroute", {}));
+}
+
+TEST(LeastDelay, copies_a_hot_prefix_in_time) {
+  EXPECT_LT(mean_ttft("hot_prefix", "least_delay", {}), 1.15 * mean_ttft("hot_prefix", "cache_aware", {}));
+}
+
+TEST(LeastDelay, recovers_from_a_wrong_cache_size_or_cost) {
+  const double right = mean_ttft("chat", "least_delay", {.load = 1.3});
+  EXPECT_LT(mean_ttft("chat", "least_delay", {.load = 1.3, .told_cache = 0.5}), 1.1 * right);
+  EXPECT_LT(mean_ttft("chat", "least_delay", {.load = 1.3, .told_cache = 2}), 1.1 * right);
+  EXPECT_LT(mean_ttft("chat", "least_delay", {.load = 1.3, .told_cost = 0.33}), 1.1 * right);
+}
+
+TEST(LeastDelay, keeps_replies_that_are_not_streamed_balanced) {
+  TestFleet fleet("least_delay");
+  const Worker& a = fleet.worker("a");
+  fleet.worker("b").reported.inflight = 3;
+  for (std::uint64_t i = 0; i < 2; ++i) {
+    Request request = prompt_of(1000, i);
+    request.streamed = false;
+    fleet.place(request);
+  }
+  EXPECT_EQ(a.booked, 2);
+}
+
+TEST(LeastDelay, prefers_a_resident_adapter_and_shuns_fresh_foreign_load) {
+  TestFleet fleet("least_delay");
+  fleet.worker("a", {"m"});
+  Worker& b = fleet.worker("b", {"m"});
+  b.adapters.report({"sql"}, 2);
+  for (int i = 0; i < 2; ++i) EXPECT_EQ(fleet.serve({.model = "m:sql"}).worker->id, "b");
+  b.foreign = {.requests = 20, .waiting = 10, .fresh_until = kStart};
+  for (int i = 0; i < 2; ++i) EXPECT_EQ(fleet.serve({.model = "m"}).worker->id, "a");
+  fleet.place({.model = "m"});
+  EXPECT_EQ(fleet.serve({.model = "m"}, kStart + 1s).worker->id, "b");
+}
+
+TEST(LeastDelay, loads_kv_only_over_a_link_that_beats_a_prefill) {
+  for (const double mbps : {100'000.0, 1000.0}) {
+    TestFleet fleet("least_delay");
+    fleet.put(WorkerSpec{.id = "a", .links = {{"k", {mbps, 1}}}, .control_port = 1});
+    fleet.kdn({"k"}, {{"doc", 40'000}});
+    EXPECT_EQ(fleet.serve(asking_for({"doc"})).load_kv, mbps > 1000);
+  }
+}
+
+}  // namespace
+}  // namespace kvroute
