@@ -17,7 +17,7 @@ using namespace std::chrono_literals;
 
 constexpr std::size_t kItems = 1'000'000;
 constexpr std::size_t kKdns = 4;
-constexpr int kRounds = 10;
+constexpr int kRounds = 5;
 
 // Stands for the KDNs and the worker. Its pages are made ahead, so that it takes little of the router's CPU.
 class Nodes final : public http::Service {

@@ -54,7 +54,7 @@ struct KnowledgeConfig {
   Duration refresh = std::chrono::seconds(30);
   Duration timeout = std::chrono::seconds(5);
   std::optional<Duration> inject_timeout;  // `timeout` unless given.
-  std::size_t page_size = 20'000;
+  std::size_t page_size = 10'000;
   std::size_t max_items = 10'000'000;
   std::size_t cache_bytes = 256 << 20;
   bool missing_is_error = false;

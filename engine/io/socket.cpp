@@ -12,6 +12,9 @@ namespace kvroute::io {
 using asio::ip::tcp;
 using TcpSocket = asio::basic_stream_socket<tcp, Executor>;
 
+// The kernel may not give up the core in the middle of a copy.
+constexpr std::size_t kMaxBytesPerCall = 256 << 10;
+
 std::string_view describe(Fault fault) {
   constexpr std::array kTexts = {"worked",        "could not be reached",   "closed the connection",   "timed out",
                                  "was cancelled", "sent a malformed reply", "sent more than the limit"};
@@ -113,7 +116,7 @@ Task<bool> Socket::connect(const Url& url) {
 bool Socket::Read::await_ready() const { return socket_.fault != Fault::none; }
 
 void Socket::Read::await_suspend(std::coroutine_handle<> waiter) {
-  socket_.socket.async_read_some(asio::buffer(space_.data(), space_.size()),
+  socket_.socket.async_read_some(asio::buffer(space_.data(), std::min(space_.size(), kMaxBytesPerCall)),
                                  [this, waiter](const ErrorCode& error, std::size_t bytes) {
                                    if (error && error != asio::error::operation_aborted) socket_.close(Fault::closed);
                                    bytes_ = bytes;
@@ -135,9 +138,11 @@ Task<bool> Socket::write(std::span<std::string_view> parts, Duration patience) {
     std::array<iovec, 4> vectors{};
     msghdr message{};
     message.msg_iov = vectors.data();
-    message.msg_iovlen = std::min(parts.size(), vectors.size());
+    while (message.msg_iovlen < std::min(parts.size(), vectors.size()) &&
+           parts[message.msg_iovlen++].size() <= kMaxBytesPerCall) {
+    }
     for (std::size_t i = 0; i < message.msg_iovlen; ++i)
-      vectors[i] = {const_cast<char*>(parts[i].data()), parts[i].size()};
+      vectors[i] = {const_cast<char*>(parts[i].data()), std::min(parts[i].size(), kMaxBytesPerCall)};
     const ssize_t sent = ::sendmsg(impl_->socket.native_handle(), &message, MSG_NOSIGNAL | MSG_DONTWAIT);
     if (sent < 0 && errno != EAGAIN && errno != EINTR) break;
 

@@ -2,6 +2,8 @@
 
 #include <pthread.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include <csignal>
 
@@ -85,6 +87,18 @@ Task<> BulkWork::run(const std::function<void()>& work, bool urgent) {
   const bool idly = !urgent && start >= starved_until_;
   co_await (idly ? idle_ : background_).run(loop_, work);
   if (idly && now() - start > 1s) starved_until_ = now() + 10min;
+}
+
+void give_way_on_wakeups() {
+  // The kernel's sched_attr, which glibc lacks before 2.41. A thread with a shorter time slice may preempt.
+  struct {
+    std::uint32_t size, policy;
+    std::uint64_t flags;
+    std::int32_t nice;
+    std::uint32_t priority;
+    std::uint64_t slice_ns, deadline, period;
+  } attributes{sizeof attributes, SCHED_OTHER, 0, getpriority(PRIO_PROCESS, 0), 0, 20'000'000};
+  if (sched_getscheduler(0) == SCHED_OTHER) syscall(SYS_sched_setattr, 0, &attributes, 0);
 }
 
 void take_over_signals() {

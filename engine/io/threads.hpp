@@ -96,6 +96,10 @@ class BulkWork {
   Time starved_until_;
 };
 
+// Lets other threads interrupt this one as soon as they wake, and leaves its share of the processor as it is. Linux
+// heeds it from 6.12.
+void give_way_on_wakeups();
+
 // Keeps SIGINT and SIGTERM for wait_for_stop_signal, and ignores SIGPIPE. Call it before any thread starts.
 void take_over_signals();
 // False if `patience` ran out first.

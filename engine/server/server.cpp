@@ -56,6 +56,7 @@ struct Server::Parts {
   }
 
   io::Task<> start(std::promise<void> started) {
+    io::give_way_on_wakeups();  // It reads snapshots by the megabyte.
     for (const WorkerSpec& spec : config.workers)
       prober.watch(router.with([&](Router& core, Time) { return core.put(spec).handle; }));
     for (const KdnSpec& spec : config.kdns)

@@ -1,9 +1,10 @@
 // Sends each request where it, and the requests after it, will wait least.
 //
 // A worker's score is the time to this request's first token there: its backlog, plus the prefill of what it lacks, or
-// the loading of stored KV where that is quicker. Two things are added. Work that another worker would not have to do
+// the loading of stored KV where that is quicker. Three things are added. Work that another worker would not have to do
 // has a price, which rises steeply as the fleet fills, since everyone behind pays for it; but a prefix that many
-// requests share is worth a second copy, so its cost is split among them. And a crowded worker makes every token slow.
+// requests share is worth a second copy, so its cost is split among them. A crowded worker makes every token slow.
+// And new content pushes old content out, so it goes where the cache has lately been given least.
 //
 // Engines serve prefills in order, so a short prompt sent behind a long one is stuck. While the best worker has enough
 // to fill its next step, the request waits in the router's queue, where the shortest goes first and age evens that out.
@@ -25,6 +26,9 @@ class LeastDelay {
     p.number("idle_price", idle_price_, 0, 1e3, "What a second of avoidable work costs on an idle fleet, in seconds");
     p.number("busy_price", busy_price_, 0, 1e3, "What it costs on top of that when every worker has a backlog");
     p.number("spread", spread_, 0, 1e3, "How much each request that shares a prefix cheapens another copy of it");
+
+    p.number("churn_weight", churn_weight_, 0, 1e3,
+             "How much it shuns a cache that has lately been given more than its share");
     p.number("step_weight", step_weight_, 0, 1e3, "How many of a worker's decode steps count");
     p.number("inflight_ms", inflight_ms_, 0, 1e6, "What each request in flight on a worker costs");
     p.number("open_ms", open_ms_, 0, 1e9, "Hold no request for a worker with less backlog than this");
@@ -54,9 +58,19 @@ class LeastDelay {
     usual_prefill_s_ += 0.02 * (context.prefix().prefill_s[placement.worker] - usual_prefill_s_);
     links_.plan(context, loads_);
     links_.book(context, loads_[placement.worker]);
+    // Tokens are forgotten as fast as the fleet's caches turn over.
+    double all_cache = 0;
+    for (const kvr_worker* worker : context.workers()) all_cache += static_cast<double>(worker->cache_tokens);
+    const double added = context.uncached_tokens(placement.worker);
+    const double kept = std::exp(-added / all_cache);
+    for (const kvr_worker* worker : context.workers()) new_tokens_[*worker] *= kept;
+    new_tokens_[context.worker(placement.worker)] += added;
   }
 
-  void node_joined(std::uint32_t kind, const kvr_node& node) { links_.joined(kind, node); }
+  void node_joined(std::uint32_t kind, const kvr_node& node) {
+    links_.joined(kind, node);
+    new_tokens_.joined(kind, node);
+  }
 
  private:
   // What is the same for every worker. Times are as on a worker of slowness 1.
@@ -64,22 +78,32 @@ class LeastDelay {
     double least_work_s = HUGE_VAL;
     double avoidable_weight = 0;  // Beyond this request's own wait for that work; -1 would make it free.
     double inflight_s = 0;
+
+    double mean_churn = 1e-12;
   };
 
   double work_s(const kvr::Context& context, std::uint32_t i) const {
     return context.prefix().work_s[i] * (1 - loads_[i].saved_share);
   }
 
+  double churn(const kvr_worker& worker) const {
+    return new_tokens_[worker] / static_cast<double>(worker.cache_tokens);
+  }
+
   Outlook survey(const kvr::Context& context) const {
     constexpr double kSameWork = 1.001;
     Outlook outlook;
     double busy = 0;
+    double mean_inflight = 0;
     double sharers = 0;  // The most on any worker that has the longest prefix.
     for (std::uint32_t i = 0; i < context.worker_count(); ++i) {
       const double work = work_s(context, i) / context.worker(i).slowness;
       if (work * kSameWork < outlook.least_work_s) sharers = 0;
       if (work < outlook.least_work_s * kSameWork) sharers = std::max<double>(sharers, context.prefix().sharers[i]);
       outlook.least_work_s = std::min(outlook.least_work_s, work);
+
+      outlook.mean_churn += churn(context.worker(i)) / context.worker_count();
+      mean_inflight += static_cast<double>(context.worker(i).inflight) / context.worker_count();
       busy += context.worker(i).waiting != 0 ? 1 : 0;
     }
     const double price = idle_price_ + busy_price_ * std::pow(busy / context.worker_count(), 4);
@@ -87,9 +111,13 @@ class LeastDelay {
 
     // Where replies are not streamed, backlogs are guesses and nobody waits for a first token. So a request in flight
     // outweighs a short prefill, and such traffic stays balanced on workers far slower than we think.
+    // In a large batch, one more matters less.
     constexpr double kShortPrefillS = 0.04;
-    outlook.inflight_s = inflight_ms_ / 1e3 +
-                         (context.request().streamed != 0 ? 0 : 1.5 * std::min(outlook.least_work_s, kShortPrefillS));
+    constexpr double kFewInFlight = 3;
+    outlook.inflight_s = inflight_ms_ / 1e3 + (context.request().streamed != 0
+                                                   ? 0
+                                                   : 1.5 * std::min(outlook.least_work_s, kShortPrefillS) *
+                                                         kFewInFlight / std::max(mean_inflight, kFewInFlight));
     return outlook;
   }
 
@@ -101,8 +129,10 @@ class LeastDelay {
         std::max(wait_s, loads_[i].transfer_s) + prefix.prefill_s[i] * (1 - loads_[i].saved_share);
     const double adapter_s = prefix.adapter_resident[i] == 0 ? adapter_load_ms_ / 1e3 : 0;
     const double avoidable_s = work_s(context, i) - outlook.least_work_s * worker.slowness;
+    const double eviction_s =
+        churn_weight_ * outlook.least_work_s * worker.slowness * std::min(churn(worker) / outlook.mean_churn, 2.0);
     const double crowding_s = step_weight_ * worker.step_s + outlook.inflight_s * worker.slowness * worker.inflight;
-    return first_token_s + adapter_s + outlook.avoidable_weight * avoidable_s + crowding_s;
+    return first_token_s + adapter_s + outlook.avoidable_weight * avoidable_s + crowding_s + eviction_s;
   }
 
   // How long the worker has more to do than it needs to fill its next step. Until then, holding costs it nothing.
@@ -116,13 +146,15 @@ class LeastDelay {
   double idle_price_ = 0.5;
   double busy_price_ = 6;
   double spread_ = 0.6;
+  double churn_weight_ = 1;
   double step_weight_ = 4;
   double inflight_ms_ = 1;
   double open_ms_ = 30;
   double ageing_ = 0.05;
   double adapter_load_ms_ = 200;
 
-  double usual_prefill_s_ = 0.1;  // Stands for a request from elsewhere.
+  double usual_prefill_s_ = 0.1;       // Stands for a request from elsewhere.
+  kvr::PerWorker<double> new_tokens_;  // Lately put into its cache.
   KvLinks links_;
   std::vector<KvLoad> loads_;  // Scratch, by candidate worker.
 };

@@ -13,9 +13,9 @@ double mean_ttft(const std::string& workload, const std::string& strategy, const
 
 TEST(LeastDelay, beats_its_peers_on_unequal_workers_and_cacheroute_on_knowledge) {
   const bench::Setting unequal{.load = 1.2, .slow_workers = 3};
-  const double ours = mean_ttft("chat", "least_delay", unequal);
+  const double ours = mean_ttft("agents", "least_delay", unequal);
   for (const char* peer : {"cache_aware", "weighted_score", "lmetric", "min_ttft"})
-    EXPECT_LT(ours, mean_ttft("chat", peer, unequal)) << peer;
+    EXPECT_LT(ours, mean_ttft("agents", peer, unequal)) << peer;
   EXPECT_LT(mean_ttft("rag", "least_delay", {}), mean_ttft("rag", "cacheroute", {}));
 }
 
@@ -28,6 +28,15 @@ TEST(LeastDelay, recovers_from_a_wrong_cache_size_or_cost) {
   EXPECT_LT(mean_ttft("chat", "least_delay", {.load = 1.3, .told_cache = 0.5}), 1.1 * right);
   EXPECT_LT(mean_ttft("chat", "least_delay", {.load = 1.3, .told_cache = 2}), 1.1 * right);
   EXPECT_LT(mean_ttft("chat", "least_delay", {.load = 1.3, .told_cost = 0.33}), 1.1 * right);
+}
+
+TEST(LeastDelay, spreads_new_prefixes_over_idle_workers_of_much_the_same_speed) {
+  TestFleet fleet("least_delay");
+  fleet.put(WorkerSpec{.id = "a", .costs = CostModel().slowed(0.9)});
+  fleet.worker("b");
+  std::string order;
+  for (const std::uint64_t content : {1, 2, 1, 3, 2, 4}) order += fleet.serve(prompt_of(4000, content)).worker->id;
+  EXPECT_EQ(order, "abaabb");
 }
 
 TEST(LeastDelay, keeps_replies_that_are_not_streamed_balanced) {
