@@ -16,7 +16,8 @@ std::optional<double> FadingRatio::value() const {
 void CostCorrection::observe(double observed_s, double predicted_s) {
   // One stall must not pass for a slow worker.
   ratio_.add(std::min(observed_s, 10 * factor_ * predicted_s), predicted_s);
-  const double ratio = ratio_.value().value_or(1);
+  has_news_ = true;
+  const double ratio = ratio_.value().value_or(factor_);
   // Closer than this, the samples' noise would do more harm than the error.
   factor_ = ratio > 0.75 && ratio < 1.33 ? 1 : std::clamp(ratio, 0.02, 200.0);
 }

@@ -7,6 +7,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "registry/time.hpp"
@@ -30,10 +31,18 @@ class FadingRatio {
 class CostCorrection {
  public:
   void observe(double observed_s, double predicted_s);
+  // Whether there has been a sample since the last call.
+  bool take_news() { return std::exchange(has_news_, false); }
+  // Forgets its samples, and goes by `factor` until it has new ones.
+  void start_over(double factor) {
+    ratio_ = {};
+    factor_ = factor;
+  }
   double factor() const { return factor_; }
 
  private:
   FadingRatio ratio_;
+  bool has_news_ = false;
   double factor_ = 1;
 };
 

@@ -26,6 +26,8 @@ class PrefixCache {
   std::size_t match(std::span<const std::uint64_t> blocks) const;
   // The requests in flight that have this block.
   std::uint32_t holders(std::uint64_t hash) const { return nodes_[table_[slot_of(hash)]].holders; }
+  // Whether a request with this block has been served to its end.
+  bool confirmed(std::uint64_t hash) const { return nodes_[table_[slot_of(hash)]].confirmed != 0; }
   // Whether it had this block not long ago, as far as a small table of the evicted ones can tell.
   bool has_evicted(std::uint64_t hash) const {
     return evicted_tags_[hash & (evicted_tags_.size() - 1)] == tag_of(hash);

@@ -26,6 +26,11 @@ std::uint32_t PrefixIndex::sharers(const BlockChain& prompt, std::uint32_t token
   return blocks == 0 ? 0 : caches_[worker.handle.slot]->holders(prompt.blocks[blocks - 1]);
 }
 
+bool PrefixIndex::confirmed(const BlockChain& prompt, std::uint32_t tokens, const Worker& worker) const {
+  const std::size_t blocks = std::min<std::size_t>(tokens / prompt.block_tokens, prompt.blocks.size());
+  return blocks != 0 && caches_[worker.handle.slot]->confirmed(prompt.blocks[blocks - 1]);
+}
+
 bool PrefixIndex::evicted_after(const BlockChain& prompt, std::uint32_t tokens, const Worker& worker) const {
   const std::size_t block = tokens / prompt.block_tokens;
   return block < prompt.blocks.size() && caches_[worker.handle.slot]->has_evicted(prompt.blocks[block]);

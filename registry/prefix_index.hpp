@@ -35,6 +35,8 @@ class PrefixIndex {
 
   // The worker's requests in flight that begin with the prompt's first `tokens`.
   std::uint32_t sharers(const BlockChain& prompt, std::uint32_t tokens, const Worker& worker) const;
+  // Whether the worker is known to have computed those tokens. It may miss a prefix that is still being prefilled.
+  bool confirmed(const BlockChain& prompt, std::uint32_t tokens, const Worker& worker) const;
   // Whether the worker was once sent the block that follows its first `tokens`, and we take it for evicted.
   bool evicted_after(const BlockChain& prompt, std::uint32_t tokens, const Worker& worker) const;
 

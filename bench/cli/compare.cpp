@@ -42,6 +42,10 @@ std::vector<Setting> settings_of(const CompareFlags& flags) {
       setting.*knob.value = value;
     });
   }
+  for (const Setting& setting : settings) {
+    if (std::max(setting.slow_workers, setting.small_workers) > setting.workers)
+      throw InputError("--slow-workers and --small-workers cannot be more than --workers");
+  }
   return settings;
 }
 

@@ -22,7 +22,9 @@ Json describe(const Summary& summary, bool with_timing) {
               {"failed", summary.failed},
               {"reuses_denied", summary.reuses_denied},
               {"strategy_faults", summary.strategy_faults}};
+  if (!summary.served_any()) out["ttft_ms"] = out["tpot_ms"] = nullptr;
   if (summary.capacity) out["capacity"] = *summary.capacity;
+  if (summary.capacity_is_floor) out["capacity_is_floor"] = true;
   if (with_timing && summary.decision_us) out["decision_us"] = *summary.decision_us;
   return out;
 }

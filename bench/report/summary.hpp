@@ -45,6 +45,9 @@ struct Summary {
   std::uint64_t strategy_faults = 0;  // Errors and invalid answers, for which the host fell back.
   std::optional<double> decision_us;  // Real time in the routing core, per request.
   std::optional<double> capacity;
+  bool capacity_is_floor = false;  // Every load that was tried met the goal.
+
+  bool served_any() const { return failed < requests; }
 };
 
 // Finer towards the tail, where strategies differ most.

@@ -11,7 +11,8 @@ namespace {
 std::string fixed(std::optional<double> value, int digits) {
   return value ? fmt::format("{:.{}f}", *value, digits) : "-";
 }
-std::string millis(double value) { return fixed(value, value < 100 ? 1 : 0); }
+// A time of 0 means that nothing was timed.
+std::string millis(double value) { return value == 0 ? "-" : fixed(value, value < 100 ? 1 : 0); }
 
 struct Column {
   const char* heading;
@@ -30,7 +31,7 @@ constexpr auto kColumns = std::to_array<Column>({
     {"goodput", [](const Summary& s) { return fixed(s.goodput, 3); }},
     {"imbalance", [](const Summary& s) { return fixed(s.imbalance, 2); }},
     {"decide us", [](const Summary& s) { return fixed(s.decision_us, 1); }},
-    {"capacity", [](const Summary& s) { return fixed(s.capacity, 2); }},
+    {"capacity", [](const Summary& s) { return (s.capacity_is_floor ? ">" : "") + fixed(s.capacity, 2); }},
     {"denied", [](const Summary& s) { return s.reuses_denied == 0 ? "-" : std::to_string(s.reuses_denied); }},
     {"faults", [](const Summary& s) { return s.strategy_faults == 0 ? "-" : std::to_string(s.strategy_faults); }},
     {"failed", [](const Summary& s) { return s.failed == 0 ? "-" : std::to_string(s.failed); }},
@@ -40,8 +41,9 @@ constexpr auto kColumns = std::to_array<Column>({
 
 std::vector<std::vector<std::string>> table_cells(const Comparison& comparison) {
   std::vector<Summary> rows = comparison.results;
-  std::stable_sort(rows.begin(), rows.end(),
-                   [](const Summary& a, const Summary& b) { return a.ttft_ms.mean < b.ttft_ms.mean; });
+  std::stable_sort(rows.begin(), rows.end(), [](const Summary& a, const Summary& b) {
+    return std::pair(!a.served_any(), a.ttft_ms.mean) < std::pair(!b.served_any(), b.ttft_ms.mean);
+  });
   for (const Summary& bound : comparison.bounds) rows.emplace_back(bound).strategy = "(" + bound.strategy + ")";
 
   std::vector<std::vector<std::string>> cells(rows.size() + 1);

@@ -57,7 +57,7 @@ class Jobs {
       }
       out = average(runs);
       out.strategy = label;
-      if (with_capacity) out.capacity = capacity(run, setting);
+      if (with_capacity) find_capacity(run, setting, out);
     });
   }
 
@@ -80,7 +80,7 @@ class Jobs {
   }
 
   // The highest load that meets the goal, between a sixteenth and twice the number of workers; 0 if none does.
-  double capacity(const Run& run, const Setting& setting) {
+  void find_capacity(const Run& run, const Setting& setting, Summary& out) {
     const double lowest = setting.workers / 16;
     double low = lowest;
     double high = 2 * setting.workers;
@@ -88,7 +88,8 @@ class Jobs {
       const double middle = std::sqrt(low * high);
       (counted(run, at_load(setting, middle)).goodput >= kGoodputAtCapacity ? low : high) = middle;
     }
-    return low > lowest || run(at_load(setting, lowest)).goodput >= kGoodputAtCapacity ? low : 0;
+    out.capacity_is_floor = high == 2 * setting.workers;
+    out.capacity = low > lowest || run(at_load(setting, lowest)).goodput >= kGoodputAtCapacity ? low : 0;
   }
 
   const Experiment& experiment_;

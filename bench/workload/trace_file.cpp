@@ -45,6 +45,8 @@ double number(dom::object line, std::string_view key, double max, bool whole) {
 std::optional<std::uint64_t> id_of(dom::element value) {
   if (std::uint64_t id = 0; value.get(id) == simdjson::SUCCESS) return id;
   if (std::int64_t id = 0; value.get(id) == simdjson::SUCCESS) return static_cast<std::uint64_t>(id);
+  if (double id = 0; value.get(id) == simdjson::SUCCESS && id == std::floor(id) && id >= 0 && id < 0x1p53)
+    return static_cast<std::uint64_t>(id);
   if (std::string_view id; value.get(id) == simdjson::SUCCESS) return hash64(id);
   return std::nullopt;
 }

@@ -1,4 +1,4 @@
 kvroute_module(data_plane
-  SOURCES data_plane.cpp envelope.cpp forwarding.cpp prepare.cpp relay.cpp usage_reader.cpp
+  SOURCES data_plane.cpp envelope.cpp forwarding.cpp prepare.cpp relay.cpp stream_opening.cpp usage_reader.cpp
   PUBLIC kvr_knowledge kvr_request
   PRIVATE OpenSSL::Crypto)

@@ -1,5 +1,6 @@
 #include "engine/data_plane/relay.hpp"
 
+#include "engine/data_plane/stream_opening.hpp"
 #include "engine/data_plane/usage_reader.hpp"
 #include "fingerprint/text.hpp"
 
@@ -25,19 +26,22 @@ io::Task<> Relay::run() {
   const io::Cancel::Scope scope(&exchange.cancel, [&upstream] { upstream.close(Fault::cancelled); });
 
   const http::Head& head = reader.head();
-  const Outcome outcome = outcome_of(head.status);
+  Outcome outcome = outcome_of(head.status);
   std::string piece;
   head.headers.forward(piece, is_routers_header);
   exchange.begin(head.status, head.reason, piece.append(router_headers), head.content_length);
   piece.clear();
 
+  StreamOpening opening;
   UsageReader usage;
   Fault fault = reader.take_body(piece);
   for (bool started = false; fault == Fault::none;) {
     if (streamed && !piece.empty()) {
       started = true;
       upstream.expire_at(kNever);  // The time that the client takes is not the worker's.
-      if (outcome == Outcome::ok) lease.first_token();
+      const StreamOpening::Kind opened = outcome == Outcome::ok ? opening.take(piece) : StreamOpening::Kind::not_yet;
+      if (opened == StreamOpening::Kind::token) lease.first_token();
+      if (opened == StreamOpening::Kind::error) outcome = Outcome::failed;
     }
     const bool last = reader.done();
     usage.take(piece);

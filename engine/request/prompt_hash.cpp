@@ -122,6 +122,7 @@ class Hasher {
         write(text);
         continue;
       }
+      prompt_.has_media = true;
       Hasher media(0, prompt_.block_size);
       media.write_value(part);
       const std::uint64_t digest = hash64(media.partial_, media.chain_);

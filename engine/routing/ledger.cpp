@@ -13,6 +13,7 @@ constexpr std::uint64_t kFewestBytesToLearnFrom = 512;
 // Beside its prefill, a first token waits for the network and for the step that is under way.
 constexpr double kNetworkS = 0.005;
 constexpr double kStepsWaited = 1.5;
+constexpr std::size_t kSamplesPerWorkerAndReview = 32;
 
 }  // namespace
 
@@ -33,13 +34,14 @@ void Ledger::book(const Request& request, const Placement& placement, double byt
       .word = word,
       .placed_at = now,
       .model = std::string(name.base),
-      .bytes = request.prompt.in_tokens ? 0 : prompt_.size(),
+      .bytes = request.prompt.in_tokens || request.prompt.has_media ? 0 : prompt_.size(),
       .tokens = chain.tokens,
       .cached_tokens = prefixes.cached_tokens(chain, worker),
       .context_tokens = worker.context_tokens,
       .loaded_kv = placement.load_kv,
       .cache_factor = worker.cache_correction.factor(),
       .used_cache_factor = static_cast<double>(use.cached_tokens) / static_cast<double>(worker.stated_cache_tokens())};
+  booking.hit_was_confirmed = prefixes.confirmed(chain, booking.cached_tokens, worker);
   booking.rest_was_evicted = prefixes.evicted_after(chain, booking.cached_tokens, worker);
   booking.claim = prefixes.admit(chain, worker);
 
@@ -116,15 +118,35 @@ void Ledger::learn(const Booking& booking, Worker& worker, const Usage& usage) {
   worker.cost_correction.observe(
       to_seconds(*booking.prefill_took),
       costs.prefill_s(cached, booking.tokens, context) + kNetworkS + kStepsWaited * costs.decode_step_s(0, context));
+  if (++cost_samples_ >= kSamplesPerWorkerAndReview * registry_.workers().all().size()) retry_shunned_workers();
+}
+
+// A worker that looks slow gets no requests, and so no chance to show that it was only warming up.
+void Ledger::retry_shunned_workers() {
+  cost_samples_ = 0;
+  std::vector<double> factors;
+  std::vector<Worker*> shunned;
+  for (Worker* worker : registry_.workers().all()) {
+    worker->cost_correction.take_news() ? factors.push_back(worker->cost_correction.factor())
+                                        : shunned.push_back(worker);
+  }
+  std::ranges::sort(factors);
+  const double usual = factors.at(factors.size() / 2);
+  for (Worker* worker : shunned) {
+    if (worker->cost_correction.factor() > usual) worker->cost_correction.start_over(usual);
+  }
 }
 
 void Ledger::learn_cache_size(const Booking& booking, Worker& worker, double cached_tokens) {
   // Less than this is block edges, the chat template, or an answer that the engine has cached too.
   const double error = cached_tokens - booking.cached_tokens;
-  if (std::fabs(error) < std::max(0.2 * booking.tokens, 256.0) || (error > 0 && !booking.rest_was_evicted)) return;
-  const double change =
-      error > 0 ? worker.cache_correction.was_too_small(booking.cache_factor)
-                : worker.cache_correction.was_too_large(std::min(booking.cache_factor, booking.used_cache_factor));
+  if (std::fabs(error) < std::max(0.2 * booking.tokens, 256.0) ||
+      !(error > 0 ? booking.rest_was_evicted : booking.hit_was_confirmed))
+    return;
+  // A miss in a cache that is far from full says that it is far smaller, but one stray miss must not settle that.
+  const double held = std::clamp(booking.used_cache_factor, booking.cache_factor / 2, booking.cache_factor);
+  const double change = error > 0 ? worker.cache_correction.was_too_small(booking.cache_factor)
+                                  : worker.cache_correction.was_too_large(held);
   if (change == 1) return;
   // Workers that were described alike are probably wrong alike, and evidence is scarce.
   const double shared = std::sqrt(std::clamp(change, 0.8, 1.25));

@@ -22,11 +22,12 @@ class Ledger {
 
     // What was predicted, to hold against what happens.
     std::string model;
-    std::uint64_t bytes = 0;  // 0 if the prompt was token ids.
+    std::uint64_t bytes = 0;  // 0 unless the prompt was all text.
     std::uint32_t tokens = 0;
     std::uint32_t cached_tokens = 0;
     std::uint64_t context_tokens = 0;  // Of the requests that were there before it.
     bool loaded_kv = false;
+    bool hit_was_confirmed = false;
     bool rest_was_evicted = false;
     double cache_factor = 1;
     double used_cache_factor = 1;  // The one at which the cache would have been just full.
@@ -49,7 +50,10 @@ class Ledger {
   void learn(const Booking& booking, Worker& worker, const Usage& usage);
   void learn_cache_size(const Booking& booking, Worker& worker, double cached_tokens);
 
+  void retry_shunned_workers();
+
   Registry& registry_;
+  std::size_t cost_samples_ = 0;  // Since shunned workers were last looked for.
   std::unordered_map<BookingId, Booking> bookings_;
   std::set<std::pair<Time, BookingId>> guessed_starts_;
   PromptView prompt_;  // Scratch.

@@ -22,6 +22,7 @@ struct Prompt {
   std::uint64_t size = 0;
   std::uint32_t block_size = 256;
   bool in_tokens = false;
+  bool has_media = false;  // Whose tokens are a guess.
 };
 
 struct Request {

@@ -14,6 +14,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "failures.hpp"
 #include "kv_links.hpp"
 #include "kvroute/strategy.hpp"
 
@@ -41,14 +42,16 @@ class LeastDelay {
     if (context.worker_count() == 0) return kvr::place(KVR_NONE);
     links_.plan(context, loads_);
     const Outlook outlook = survey(context);
-    const std::uint32_t best = context.lowest([&](std::uint32_t i) { return score(context, outlook, i); });
+    const double now_s = context.now_s();
+    const std::uint32_t best = context.lowest(
+        [&](std::uint32_t i) { return score(context, outlook, i) + failures_[context.worker(i)].delay_s(now_s); });
 
     kvr::Decision decision = kvr::place(best, loads_[best].kdn);
     if (loads_[best].kdn == KVR_NONE) decision.flags = KVR_AS_TEXT;
     if (const double spare_s = spare_backlog_s(context.worker(best)); spare_s > 0) {
       decision.action = KVR_DEFER;
-      decision.priority = outlook.least_work_s * context.worker(best).slowness +
-                          ageing_ * (context.now_s() - context.request().waited_s);
+      decision.priority =
+          outlook.least_work_s * context.worker(best).slowness + ageing_ * (now_s - context.request().waited_s);
       decision.retry_s = spare_s;
     }
     return decision;
@@ -70,6 +73,12 @@ class LeastDelay {
   void node_joined(std::uint32_t kind, const kvr_node& node) {
     links_.joined(kind, node);
     new_tokens_.joined(kind, node);
+    failures_.joined(kind, node);
+  }
+
+  void done(const kvr_progress& progress) {
+    if (progress.outcome != KVR_OUTCOME_OK && progress.outcome != KVR_OUTCOME_FAILED) return;
+    if (Failures* failures = failures_.find(progress.worker)) failures->note(progress.outcome == KVR_OUTCOME_FAILED);
   }
 
  private:
@@ -155,6 +164,7 @@ class LeastDelay {
 
   double usual_prefill_s_ = 0.1;       // Stands for a request from elsewhere.
   kvr::PerWorker<double> new_tokens_;  // Lately put into its cache.
+  kvr::PerWorker<Failures> failures_;
   KvLinks links_;
   std::vector<KvLoad> loads_;  // Scratch, by candidate worker.
 };

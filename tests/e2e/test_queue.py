@@ -51,6 +51,15 @@ def test_a_hang_up_or_a_stop_takes_a_request_out_of_the_queue(serve, worker):
     assert not worker.received
 
 
+def test_an_error_event_earns_no_cache_credit(serve, worker):
+    router = serve(workers=[worker.url])
+    for stream, credited in [(b'data: {"error": {}}\n\ndata: [DONE]\n\n', False), (b": wait\n\ndata: {}\n\n", True)]:
+        worker.answer(lambda exchange: exchange.reply(stream, content_type="text/event-stream"))
+        assert router.chat("x" * 4000, stream=True).body == stream
+        [offer] = router.control("/v1/explain", chat_body("x" * 4000)).json["workers"]
+        assert bool(offer["cached_tokens"]) == credited
+
+
 def test_metrics_give_the_cache_size_and_foreign_load_until_they_age(serve, start):
     busy, idle = start(Worker()), start(Worker())
     busy.routes["/metrics"] = idle.routes["/metrics"] = lambda _: (

@@ -1,3 +1,4 @@
+#include "engine/data_plane/stream_opening.hpp"
 #include "engine/data_plane/usage_reader.hpp"
 #include "engine/probes/engine_metrics.hpp"
 #include "fleet.hpp"
@@ -93,6 +94,40 @@ TEST_F(Learning, prefill_cost_follows_streams) {
 TEST_F(Learning, an_answer_that_the_engine_cached_does_not_grow_the_cache) {
   for (std::uint64_t i = 0; i < 50; ++i) serve(prompt_of(10'000, i), 400ms, {10'000, 9000});
   EXPECT_EQ(worker.cache_tokens(), 100'000);
+}
+
+TEST_F(Learning, twins_in_flight_teach_nothing_and_one_miss_settles_nothing) {
+  const BookingId first = fleet.place(prompt_of(2000, 1)).booking;
+  serve(prompt_of(2000, 1), 80ms, {2000, 0});
+  fleet.finish(first, Outcome::ok, now);
+  EXPECT_EQ(worker.cache_tokens(), 100'000);
+  serve(prompt_of(2000, 1), 80ms, {2000, 0});
+  EXPECT_THAT(worker.cache_tokens(), testing::AllOf(testing::Gt(40'000), testing::Lt(100'000)));
+}
+
+TEST_F(Learning, a_shunned_worker_gets_another_chance) {
+  Worker& shunned = fleet.worker("b");
+  shunned.healthy = false;
+  shunned.cost_correction.start_over(10);
+  for (std::uint64_t i = 0; i < 64; ++i) serve(prompt_of(10'000, i), 400ms, {});
+  EXPECT_EQ(shunned.cost_correction.factor(), 1);
+}
+
+TEST_F(Learning, images_teach_nothing_of_the_token_size) {
+  for (int i = 0; i < 5; ++i) serve({.prompt = {.size = 2400, .has_media = true}}, 1s, {.prompt_tokens = 6000});
+  EXPECT_FALSE(fleet.registry().token_sizes().learned(""));
+}
+
+TEST(StreamOpening, comments_are_no_token_and_an_error_event_is_a_failure) {
+  using enum StreamOpening::Kind;
+  const auto opening_of = [](std::string_view stream) {
+    StreamOpening opening;
+    for (const char c : stream) opening.take({&c, 1});
+    return opening.take("");
+  };
+  EXPECT_EQ(opening_of(": keep-alive, at some length and more\n\n: again\r\n"), not_yet);
+  EXPECT_EQ(opening_of(": keep-alive\n\ndata: {\"id\":\"x\"}\n"), token);
+  EXPECT_EQ(opening_of(": keep-alive\n\ndata: {\"error\": {}}\n\ndata: [DONE]\n\n"), error);
 }
 
 TEST_F(Learning, estimates_stay_in_range_whatever_a_worker_says) {

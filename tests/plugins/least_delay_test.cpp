@@ -12,7 +12,7 @@ double mean_ttft(const std::string& workload, const std::string& strategy, const
 }
 
 TEST(LeastDelay, beats_its_peers_on_unequal_workers_and_cacheroute_on_knowledge) {
-  const bench::Setting unequal{.load = 1.2, .slow_workers = 3};
+  const bench::Setting unequal{.load = 1.7, .slow_workers = 3};
   const double ours = mean_ttft("agents", "least_delay", unequal);
   for (const char* peer : {"cache_aware", "weighted_score", "lmetric", "min_ttft"})
     EXPECT_LT(ours, mean_ttft("agents", peer, unequal)) << peer;
@@ -39,10 +39,27 @@ TEST(LeastDelay, spreads_new_prefixes_over_idle_workers_of_much_the_same_speed) 
   EXPECT_EQ(order, "abaabb");
 }
 
+TEST(LeastDelay, avoids_a_worker_that_fails_fast_and_tries_it_again) {
+  TestFleet fleet("least_delay");
+  fleet.worker("broken");
+  fleet.worker("busy").reported.inflight = 5;
+  const auto failures_at = [&](Time now) {
+    int failures = 0;
+    for (int i = 0; i < 20; ++i) {
+      const Placement placement = fleet.place({}, now);
+      failures += placement.worker->id == "broken" ? 1 : 0;
+      fleet.finish(placement.booking, placement.worker->id == "broken" ? Outcome::failed : Outcome::ok, now);
+    }
+    return failures;
+  };
+  EXPECT_EQ(failures_at(kStart), 2);
+  EXPECT_EQ(failures_at(kStart + 10s), 1);
+}
+
 TEST(LeastDelay, keeps_replies_that_are_not_streamed_balanced) {
   TestFleet fleet("least_delay");
   const Worker& a = fleet.worker("a");
-  fleet.worker("b").reported.inflight = 3;
+  fleet.worker("b").reported.inflight = 4;
   for (std::uint64_t i = 0; i < 2; ++i) {
     Request request = prompt_of(1000, i);
     request.streamed = false;

@@ -68,13 +68,17 @@ class PerWorker {
   void joined(std::uint32_t kind, const kvr_node& node, T initial = {}) {
     if (kind != KVR_NODE_WORKER) return;
     if (node.slot >= values_.size()) values_.resize(node.slot + 1);
-    values_[node.slot] = std::move(initial);
+    values_[node.slot] = {node.generation, std::move(initial)};
   }
-  T& operator[](const kvr_worker& worker) { return values_[worker.node.slot]; }
-  const T& operator[](const kvr_worker& worker) const { return values_[worker.node.slot]; }
+  T& operator[](const kvr_worker& worker) { return values_[worker.node.slot].second; }
+  const T& operator[](const kvr_worker& worker) const { return values_[worker.node.slot].second; }
+  // For the worker of a kvr_progress. Null if another has taken its slot since.
+  T* find(const kvr_node& node) {
+    return values_[node.slot].first == node.generation ? &values_[node.slot].second : nullptr;
+  }
 
  private:
-  std::vector<T> values_;
+  std::vector<std::pair<std::uint32_t, T>> values_;
 };
 
 // `text` as a JSON string, for `debug_json`.
