@@ -21,7 +21,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 CACHE = Path(os.environ.get("KVROUTE_CACHE") or Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"),
                                                      "kvroute"))
-CLIENTS, REQUESTS, ROUNDS = 9, 54, 3
+CLIENTS, REQUESTS, ROUNDS = 9, 54, 5
 
 
 @contextlib.contextmanager

@@ -31,8 +31,11 @@ class FadingRatio {
 class CostCorrection {
  public:
   void observe(double observed_s, double predicted_s);
+  // Whether it goes by samples of its own.
+  bool is_own() const { return ratio_.value().has_value(); }
   // Whether there has been a sample since the last call.
   bool take_news() { return std::exchange(has_news_, false); }
+  void assume(double factor) { factor_ = is_own() ? factor_ : factor; }
   // Forgets its samples, and goes by `factor` until it has new ones.
   void start_over(double factor) {
     ratio_ = {};

@@ -115,9 +115,14 @@ void Ledger::learn(const Booking& booking, Worker& worker, const Usage& usage) {
   if (!booking.started || !booking.prefill_took) return;
   const CostModel costs = worker.stated_costs();
   const auto context = static_cast<double>(booking.context_tokens);
+  const bool had_its_own = worker.cost_correction.is_own();
   worker.cost_correction.observe(
       to_seconds(*booking.prefill_took),
       costs.prefill_s(cached, booking.tokens, context) + kNetworkS + kStepsWaited * costs.decode_step_s(0, context));
+  // Otherwise the workers that have not been measured yet would look many times faster, or slower, than this one.
+  if (!had_its_own && worker.cost_correction.is_own()) {
+    for (Worker* other : registry_.workers().all()) other->cost_correction.assume(worker.cost_correction.factor());
+  }
   if (++cost_samples_ >= kSamplesPerWorkerAndReview * registry_.workers().all().size()) retry_shunned_workers();
 }
 

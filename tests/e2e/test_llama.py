@@ -90,4 +90,4 @@ def test_least_delay_finds_the_real_cache_with_nothing_configured(serve, llama):
 
     rates = {strategy: replayed(strategy) for strategy in ("round_robin", "least_delay")}
     print(rates)
-    assert rates["least_delay"] > rates["round_robin"] + 0.2
+    assert rates["least_delay"] > rates["round_robin"] + 0.25

@@ -105,6 +105,14 @@ TEST_F(Learning, twins_in_flight_teach_nothing_and_one_miss_settles_nothing) {
   EXPECT_THAT(worker.cache_tokens(), testing::AllOf(testing::Gt(40'000), testing::Lt(100'000)));
 }
 
+TEST_F(Learning, a_worker_not_yet_measured_is_taken_to_be_like_one_that_is) {
+  Worker& unmeasured = fleet.worker("b");
+  unmeasured.healthy = false;
+  for (std::uint64_t i = 0; i < 3; ++i) serve(prompt_of(10'000, i), 2s, {});
+  EXPECT_GT(worker.cost_correction.factor(), 4);
+  EXPECT_EQ(unmeasured.cost_correction.factor(), worker.cost_correction.factor());
+}
+
 TEST_F(Learning, a_shunned_worker_gets_another_chance) {
   Worker& shunned = fleet.worker("b");
   shunned.healthy = false;
