@@ -8,6 +8,7 @@
 
 #include <boost/dll/shared_library.hpp>
 #include <cstring>
+#include <mutex>
 
 #include "engine/base/files.hpp"
 #include "engine/base/input_error.hpp"
@@ -38,6 +39,10 @@ void check_whole(const std::string& bytes) {
   if (!whole) throw InputError("the file is cut short; is it still being written?");
 }
 
+// One plugin may be mapped where another has just been. The loader orders that with a lock of its own, which
+// ThreadSanitizer cannot see.
+std::mutex loading;
+
 // Reads a struct that may be shorter or longer than ours.
 template <class Struct>
 Struct padded(const Struct* theirs) {
@@ -60,6 +65,7 @@ struct Library::Image {
       if (written < 0) throw InputError("cannot copy it: " + std::generic_category().message(errno));
       bytes.remove_prefix(static_cast<std::size_t>(written));
     }
+    const std::scoped_lock lock(loading);
     try {
       library.load(name, boost::dll::load_mode::rtld_now | boost::dll::load_mode::rtld_local);
     } catch (const std::system_error& error) {
@@ -74,6 +80,7 @@ struct Library::Image {
   }
 
   ~Image() {
+    const std::scoped_lock lock(loading);
     library.unload();
     // The loader knows a library by its name. While one stays mapped, that name must not go to another file.
     if (void* still_mapped = dlopen(name.c_str(), RTLD_LAZY | RTLD_NOLOAD)) {
