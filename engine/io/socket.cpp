@@ -138,8 +138,9 @@ Task<bool> Socket::write(std::span<std::string_view> parts, Duration patience) {
     std::array<iovec, 4> vectors{};
     msghdr message{};
     message.msg_iov = vectors.data();
-    while (message.msg_iovlen < std::min(parts.size(), vectors.size()) &&
-           parts[message.msg_iovlen++].size() <= kMaxBytesPerCall) {
+    for (const std::string_view part : parts.first(std::min(parts.size(), vectors.size()))) {
+      ++message.msg_iovlen;
+      if (part.size() > kMaxBytesPerCall) break;  // Nothing may follow a part that is cut.
     }
     for (std::size_t i = 0; i < message.msg_iovlen; ++i)
       vectors[i] = {const_cast<char*>(parts[i].data()), std::min(parts[i].size(), kMaxBytesPerCall)};
