@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from harness import BENCH, KVROUTE, run, wait_until
+from harness import KVROUTE, run, wait_until
 from mocks import Kdn
 
 
@@ -73,21 +73,17 @@ def test_retrieval_with_real_embeddings(serve, start, llama, worker):
         assert worker.received[-1].json["messages"][0]["content"] == text
 
 
-def test_least_delay_finds_the_real_cache_with_nothing_configured(serve, llama):
-    """Six system prompts, of which each server can keep two. A trace's token is four of this model's."""
+def test_least_delay_keeps_prefixes_cached_with_nothing_configured(serve, llama):
+    """Six system prompts, of which each server can keep two. One request at a time, so timing plays no part."""
     rng = random.Random(1)
-    trace = "\n".join(json.dumps({"timestamp": 300 * n, "input_length": 260, "output_length": 2,
-                                  "hash_ids": [rng.randrange(6), 100 + n]}) for n in range(60))
-
-    def replayed(strategy):
-        router = serve(strategy=strategy, workers=[llama() for _ in range(3)])
-        result = run(BENCH, "replay", "--url", router.url, "--trace", "-", "--block-tokens", 250, "--json", "-",
-                     stdin=trace)
-        assert result.returncode == 0, result.stderr
-        learned = next(iter(router.workers().values()))["estimates"]["bytes_per_token"]
-        assert learned["source"] == "learned" and learned["value"] == pytest.approx(1, abs=0.1)
-        return json.loads(result.stdout)["results"][0]["hit_rate"]
-
-    rates = {strategy: replayed(strategy) for strategy in ("round_robin", "least_delay")}
-    print(rates)
-    assert rates["least_delay"] > rates["round_robin"] + 0.25
+    systems = ["".join(rng.choices("abcdefgh ", k=600)) for _ in range(6)]
+    router = serve(workers=[llama() for _ in range(3)], estimates={"scrape_metrics": False})
+    cached = total = 0
+    for n in range(60):
+        messages = [{"role": "system", "content": rng.choice(systems)}, {"role": "user", "content": f"{n}?"}]
+        usage = router.chat(model="tiny", messages=messages, max_tokens=1).json["usage"]
+        cached += usage["prompt_tokens_details"]["cached_tokens"]
+        total += usage["prompt_tokens"]
+    assert cached / total > 0.8
+    learned = next(iter(router.workers().values()))["estimates"]["bytes_per_token"]
+    assert learned["source"] == "learned" and learned["value"] == pytest.approx(1, abs=0.1)
