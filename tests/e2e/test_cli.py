@@ -66,7 +66,7 @@ def test_the_demo_compares_stays_up_and_leaves_nothing(tmp_path, cleanup):
     assert hit_rates["cacheroute"] > hit_rates["round_robin"] + 0.2
     assert 'kv_cache.dtype differs ("bfloat16" against "fp8")' in text
     answer = run("sh", "-c", re.search(r"curl .*", text)[0]).stdout
-    assert "data: [DONE]" in answer and "x-kvroute-reuse: kv" in answer
+    assert "data: [DONE]" in answer and "x-kvroute-kdn: kdn-" in answer
 
     os.killpg(demo.pid, signal.SIGINT)
     demo.wait(PATIENCE_S)
