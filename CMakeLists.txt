@@ -1,5 +1,14 @@
+cmake_minimum_required(VERSION 3.21)
+project(kvroute VERSION 0.1.0 DESCRIPTION "Routes each LLM request to where its KV cache already is" LANGUAGES NONE)
+
+# Inside another project, as by FetchContent, this is the plugin SDK alone.
+if(NOT PROJECT_IS_TOP_LEVEL)
+  add_subdirectory(plugin_api)
+  return()
+endif()
+
 cmake_minimum_required(VERSION 3.25)
-project(kvroute VERSION 0.1.0 LANGUAGES C CXX)
+enable_language(C CXX)
 
 option(KVROUTE_TESTS "Build the tests and the microbenchmarks" OFF)
 option(KVROUTE_WERROR "Treat warnings as errors" OFF)
@@ -15,6 +24,7 @@ add_subdirectory(fingerprint)
 add_subdirectory(registry)
 add_subdirectory(engine)
 add_subdirectory(bench)
+include(cmake/Install.cmake)
 if(KVROUTE_TESTS)
   enable_testing()
   add_subdirectory(tests)

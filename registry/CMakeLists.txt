@@ -1,4 +1,5 @@
 kvroute_module(registry
   SOURCES backlog.cpp estimates.cpp hash.cpp knowledge_index.cpp prefix_cache.cpp prefix_index.cpp registry.cpp url.cpp
+          vitals.cpp
   PUBLIC kvr_fingerprint
   PRIVATE ${XXHASH_LIBRARY})

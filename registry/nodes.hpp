@@ -16,6 +16,7 @@
 #include "registry/knowledge_index.hpp"
 #include "registry/time.hpp"
 #include "registry/url.hpp"
+#include "registry/vitals.hpp"
 
 namespace kvroute {
 
@@ -68,6 +69,7 @@ struct WorkerSpec {
   std::uint16_t control_port = 0;  // Where it is asked to load KV; 0 if it cannot be.
   std::uint64_t cache_tokens = 0;  // 0 if unstated.
   std::optional<CostModel> costs;
+  std::string pool;  // Empty, or unknown, for the first.
 };
 
 struct WorkerLoad {
@@ -82,7 +84,10 @@ struct Worker {
   Handle<Worker> handle;
   std::shared_ptr<const WorkerSpec> spec;
   Time expires_at = kNever;
-  bool healthy = true;
+  bool healthy = true;     // By its health check, and by whether it can be reached.
+  bool draining = false;   // It gets no new requests.
+  std::uint32_t pool = 0;  // The pool's position in the router.
+  Vitals vitals;
   std::vector<Model> models;  // Empty while unknown.
   WorkerLoad reported;
   std::uint32_t booked = 0;
@@ -100,6 +105,7 @@ struct Worker {
   CacheCorrection cache_correction;
   CostCorrection cost_correction;
 
+  bool usable(Time now) const { return healthy && !draining && now <= expires_at && vitals.usable(now); }
   std::uint64_t stated_cache_tokens() const {
     return spec->cache_tokens != 0 ? spec->cache_tokens
                                    : (reported_cache_tokens != 0 ? reported_cache_tokens : kDefaultCacheTokens);
@@ -150,6 +156,7 @@ struct Kdn {
   KdnLoad reported;
   std::shared_ptr<const KnowledgeIndex> index = std::make_shared<KnowledgeIndex>();  // The last good one.
   bool indexed = false;                                                              // Some refresh has worked.
+  Time indexed_at;                                                                   // When the last one did.
   bool stale = true;                // Its last refresh failed, or none has ended yet.
   bool reachable = true;            // False while it does not answer calls for text.
   std::uint32_t text_failures = 0;  // In a row.

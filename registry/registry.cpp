@@ -29,10 +29,11 @@ Node& put_spec(NodeTable<Node>& table, typename Node::Spec spec) {
 Worker& Registry::put(WorkerSpec spec) {
   const Worker* known = workers_.find(spec.id);
   const bool moved = known != nullptr && known->spec->url != spec.url;
+  const bool had_fixed_models = known != nullptr && !known->spec->models.empty();
   const bool starts_empty = known == nullptr || moved || known->spec->identity.key() != spec.identity.key();
   Worker& worker = put_spec(workers_, std::move(spec));
   if (starts_empty) prefixes_.reset(worker);
-  if (moved || !worker.spec->models.empty()) worker.models.clear();
+  if (moved || had_fixed_models || !worker.spec->models.empty()) worker.models.clear();
   for (const std::string& id : worker.spec->models) worker.models.push_back({id});
   return worker;
 }
@@ -66,13 +67,17 @@ ModelMatch Registry::candidates(std::string_view model, std::span<const WorkerHa
     const bool listed = lists(*worker, model);
     known = known || listed;
     if (!listed && !model.empty() && !worker->models.empty()) continue;
-    if (!live || std::ranges::find(avoid, worker->handle) != avoid.end()) continue;
-    (worker->healthy ? out : unhealthy).push_back(worker);
+    if (!live || worker->draining || std::ranges::find(avoid, worker->handle) != avoid.end()) continue;
+    (worker->usable(now) ? out : unhealthy).push_back(worker);
   }
   if (!out.empty()) return ModelMatch::found;
 
   // A silent worker whose list is unknown must not turn every misspelt model into a 502.
-  if (any_healthy && !model.empty()) std::erase_if(unhealthy, [](const Worker* w) { return w->models.empty(); });
+  if (any_healthy && !model.empty())
+    std::erase_if(unhealthy, [](const Worker* w) { return !w->healthy && w->models.empty(); });
+  // Of the stand-ins, those that pass their health check are the better bet.
+  if (std::ranges::any_of(unhealthy, &Worker::healthy))
+    std::erase_if(unhealthy, [](const Worker* w) { return !w->healthy; });
   out = std::move(unhealthy);
   if (!out.empty()) return ModelMatch::found;
   return known || models(now).empty() ? ModelMatch::no_worker : ModelMatch::unknown;
@@ -91,7 +96,8 @@ std::vector<const Model*> Registry::models(Time now) const {
 }
 
 bool Registry::ready(Time now) const {
-  return std::ranges::any_of(workers_.all(), [&](const Worker* w) { return w->healthy && now <= w->expires_at; });
+  return std::ranges::any_of(workers_.all(),
+                             [&](const Worker* w) { return w->healthy && !w->draining && now <= w->expires_at; });
 }
 
 ModelName model_name(const Worker& worker, std::string_view model) {

@@ -39,8 +39,8 @@ class Registry {
   const NodeTable<Worker>& workers() const { return workers_; }
   const NodeTable<Kdn>& kdns() const { return kdns_; }
 
-  // Fills `out` with the live workers that may serve `model`, less those in `avoid`. Unhealthy ones stand in when no
-  // other is left, since a request that might work is better than one that is refused.
+  // Fills `out` with the live, undrained workers that may serve `model`, less those in `avoid`. Unhealthy and ejected
+  // ones stand in when no other is left, since a request that might work is better than one that is refused.
   ModelMatch candidates(std::string_view model, std::span<const WorkerHandle> avoid, Time now,
                         std::vector<Worker*>& out) const;
 

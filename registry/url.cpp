@@ -33,7 +33,8 @@ std::pair<std::string_view, std::optional<std::uint16_t>> split_authority(std::s
 std::string_view without_scheme(std::string_view text) {
   const std::size_t end = text.find("://");
   if (end == std::string_view::npos) return text;
-  if (!equals_ignoring_case(text.substr(0, end), "http")) throw UrlError("only http:// is supported");
+  if (!equals_ignoring_case(text.substr(0, end), "http") && !equals_ignoring_case(text.substr(0, end), "https"))
+    throw UrlError("only http:// and https:// are supported");
   return text.substr(end + 3);
 }
 
@@ -48,7 +49,7 @@ std::string Url::authority() const {
   return (host.find(':') == std::string::npos ? host : "[" + host + "]") + ":" + std::to_string(port);
 }
 
-std::string Url::text() const { return "http://" + authority() + path; }
+std::string Url::text() const { return (tls ? "https://" : "http://") + authority() + path; }
 
 std::string parse_host(std::string_view text) {
   text = trim(text);
@@ -68,6 +69,7 @@ std::string parse_host(std::string_view text) {
 }
 
 Url parse_url(std::string_view text) {
+  const bool tls = equals_ignoring_case(trim(text).substr(0, 8), "https://");
   text = without_scheme(trim(text));
   if (text.find('@') != std::string_view::npos) throw UrlError("a URL cannot hold credentials; use api_key_env");
   const std::size_t slash = std::min(text.find('/'), text.size());
@@ -84,10 +86,12 @@ Url parse_url(std::string_view text) {
   if (!host.empty() && host.find_first_not_of("0123456789") == std::string_view::npos) {
     throw UrlError("the host is missing");
   }
-  return {parse_host(host), port.value_or(80), std::string(path)};
+  return {parse_host(host), port.value_or(tls ? 443 : 80), std::string(path), tls};
 }
 
 Url parse_listen_address(std::string_view text) {
+  if (equals_ignoring_case(trim(text).substr(0, 8), "https://"))
+    throw UrlError("TLS is switched on by tls.cert_file, not by a scheme");
   text = without_slashes(without_scheme(trim(text)));
   if (!text.empty() && text.find_first_not_of("0123456789") == std::string_view::npos) {
     return {"127.0.0.1", parse_port(text)};

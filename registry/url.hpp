@@ -13,6 +13,8 @@ struct Url {
   std::uint16_t port = 0;
   std::string path;  // Put before every route. Empty, or from '/' with no '/' at its end.
 
+  bool tls = false;
+
   std::string authority() const;  // host:port
   std::string text() const;       // http://host:port/path
   bool operator==(const Url&) const = default;

@@ -38,3 +38,12 @@ boost_package() {
 build_jobs() {
   awk -v cores="$(nproc)" '/^MemTotal/ { n = int($2 / 1000000); print (n < 1 ? 1 : n < cores ? n : cores) }' /proc/meminfo
 }
+
+# Puts a package's programs on the PATH without installing it, which would start its daemon.
+unpack_package() {
+  local package=$1 program=$2 tools=$KVROUTE_CACHE/tools
+  export PATH=$PATH:$tools/usr/bin
+  if command -v "$program" >/dev/null; then return; fi
+  mkdir -p "$tools"
+  (cd "$tools" && apt-get download -qq "$package" && dpkg-deb -x "$package"_*.deb . && rm "$package"_*.deb) >&2
+}

@@ -116,7 +116,7 @@ void knowledge_refresh(benchmark::State& state) {
 
   while (state.KeepRunning()) {
     const double heap_before = heap_bytes();
-    const Server router(config);
+    const Server router(config, [&] { return config; });
     Driver driver{router};
     driver.loop.spawn(driver.run());
     driver.loop.run();

@@ -136,14 +136,14 @@ class RouterDriver final : public Dispatcher {
 
 Summary run_strategy(const Workload& workload, const Setting& setting, const Catalog& catalog,
                      const StrategyChoice& strategy, std::uint64_t seed) {
-  Router router(catalog, {.strategy = strategy, .seed = seed, .queue = {.max_wait = from_seconds(setting.max_wait_s)}});
+  Router router(catalog, {.strategy = strategy, .seed = seed, .queue = {from_seconds(setting.max_wait_s), SIZE_MAX}});
   Cluster cluster(workload, setting, Cluster::Caches::own);
   RouterDriver driver(workload, setting, cluster, router);
   cluster.run(driver);
   Summary summary = summarize(cluster, setting);
   summary.decision_us = driver.decision_us();
   summary.reuses_denied = router.gate_counts().denied;
-  summary.strategy_faults = router.strategy_faults();
+  summary.strategy_faults = router.first_pool().faults();
   return summary;
 }
 

@@ -6,6 +6,7 @@
 
 #include <array>
 #include <cstdio>
+#include <filesystem>
 #include <memory>
 #include <system_error>
 
@@ -28,6 +29,11 @@ struct Close {
 }  // namespace
 
 std::string file_label(const std::string& path) { return path == "-" ? "standard input" : path; }
+
+std::string install_prefix() {
+  std::error_code ignored;
+  return std::filesystem::read_symlink("/proc/self/exe", ignored).parent_path().parent_path();
+}
 
 std::string read_file(const std::string& path, std::size_t max_bytes) {
   const std::unique_ptr<std::FILE, Close> file(path == "-" ? stdin : std::fopen(path.c_str(), "rbe"));

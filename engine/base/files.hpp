@@ -11,6 +11,9 @@ std::string read_file(const std::string& path, std::size_t max_bytes);
 std::string read_text_file(const std::string& path, std::size_t max_bytes);
 // Replaces the file at once, or not at all, even across a crash. Only its owner may read it. Throws std::runtime_error.
 void replace_file(const std::string& path, std::string_view content);
+// The folder that holds this program's bin, lib and share, in the build tree and wherever it is installed.
+std::string install_prefix();
+
 // How messages name `path`.
 std::string file_label(const std::string& path);
 

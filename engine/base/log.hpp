@@ -11,6 +11,13 @@ enum class Level { debug, info, warn, error, off };
 
 void set_level(Level level);
 bool enabled(Level level);
+// One JSON object a line, with `time`, `level` and `message`, in place of text.
+void set_json(bool json);
+
+// An event with fields of its own, whatever the level. `fields` are the members of a JSON object, without its braces.
+void event(std::string_view name, std::string_view fields);
+// Writes a line at once, ahead of the queue and whatever the level: for what must be seen before the process ends.
+void write_now(Level level, std::string_view message);
 // Never waits for the terminal: if it falls 8,192 lines behind, the oldest are dropped. Control characters are
 // replaced, so that users' text cannot forge a line.
 void write(Level level, std::string_view message);

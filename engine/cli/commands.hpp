@@ -9,6 +9,16 @@ int serve(const Flags& flags);
 int check_config(const Flags& flags);
 int list_plugins(const Flags& flags);
 
+struct PluginFlags {
+  std::string path;
+  std::string language = "cpp";
+  std::string config = "{}";
+  double timeout_s = 5;
+};
+
+int new_plugin(const PluginFlags& flags);
+int check_plugin(const PluginFlags& flags);
+
 struct CapabilityFlags {
   std::string file, other_file;
   std::string probe_url, api_key_env;
@@ -19,7 +29,8 @@ struct CapabilityFlags {
 int print_fingerprint(const CapabilityFlags& flags);
 int print_compatibility(const CapabilityFlags& flags);
 
-// Loads the config's strategy with its parameters, and drops it again. Throws InputError, naming the file.
-void check_strategy(const Config& config);
+// Loads each pool's strategy with its parameters, and the certificates, and drops them again. Throws InputError, naming
+// the file.
+void check_loadable(const Config& config);
 
 }  // namespace kvroute

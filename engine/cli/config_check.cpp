@@ -1,12 +1,16 @@
 #include "engine/base/input_error.hpp"
 #include "engine/cli/commands.hpp"
+#include "engine/io/tls.hpp"
 #include "engine/routing/router.hpp"
 
 namespace kvroute {
 
-void check_strategy(const Config& config) {
+void check_loadable(const Config& config) {
   try {
-    const Router router(Catalog(config.plugin_dirs), {.strategy = config.strategy});
+    const Router router(Catalog(config.plugin_dirs), config.router_settings());
+    const TlsConfig& tls = config.tls;
+    if (!tls.cert_file.empty() || !tls.ca_file.empty())
+      io::Tls(io::Tls::Role::server, {tls.cert_file, tls.key_file, tls.ca_file}).reload();
   } catch (const InputError& error) {
     if (config.source.empty()) throw;
     throw InputError(fmt::format("{}: {}", config.source, error.what()));
@@ -15,7 +19,7 @@ void check_strategy(const Config& config) {
 
 int check_config(const Flags& flags) {
   const Config config = resolve_config(flags, process_environment());
-  check_strategy(config);
+  check_loadable(config);
   for (const auto* problems : {&config.unset_variables, &config.warnings}) {
     for (const std::string& problem : *problems) fmt::print(stderr, "kvroute: warning: {}\n", problem);
   }

@@ -2,6 +2,7 @@
 
 #include "engine/cli/commands.hpp"
 #include "engine/cli/run.hpp"
+#include "engine/plugin_tools/child.hpp"
 
 namespace kvroute {
 namespace {
@@ -24,6 +25,11 @@ void add_serve(CLI::App& app, Flags& flags, int& status) {
   command.add_option("--control", flags.control, "The control port (127.0.0.1:7002)")->type_name("HOST:PORT");
   command.add_option("--threads", flags.threads, "I/O threads (2)")->type_name("N");
   command.add_option("--log-level", flags.log_level, "debug, info, warn, error or off (info)")->type_name("LEVEL");
+  command.add_option("--log-format", flags.log_format, "text or json (text)")->type_name("FORMAT");
+  command.add_flag("--access-log", flags.access_log, "Log a line for each request");
+  command.add_flag("--watch", flags.watch, "Reload when the config file changes");
+  command.add_option("--record", flags.record, "Append the traffic to a trace for kvroute-bench; no text is kept")
+      ->type_name("FILE");
   command.add_option("--allow-from", flags.allow_from, "Who may call the control port; may be repeated")
       ->type_name("RANGE");
   for (CacheRouteFlag& flag : flags.cacheroute_parameters) {
@@ -60,12 +66,23 @@ void add_capability_commands(CLI::App& app, CapabilityFlags& flags, int& status)
   compat.callback([&] { status = print_compatibility(flags); });
 }
 
-void add_plugin(CLI::App& app, Flags& flags, int& status) {
-  CLI::App& list = *app.add_subcommand("plugin", "Work with strategies")
-                        ->require_subcommand(1)
-                        ->add_subcommand("list", "Show the strategies and their parameters");
+void add_plugin(CLI::App& app, Flags& flags, PluginFlags& plugin, int& status) {
+  CLI::App& group = *app.add_subcommand("plugin", "Work with strategies")->require_subcommand(1);
+  CLI::App& list = *group.add_subcommand("list", "Show the strategies and their parameters");
   add_plugin_dirs(list, flags);
   list.callback([&] { status = list_plugins(flags); });
+
+  CLI::App& make = *group.add_subcommand("new", "Make a folder with a working strategy");
+  make.add_option("NAME", plugin.path, "The strategy, and its folder")->required();
+  make.add_option("--lang", plugin.language, "c, cpp or rust (cpp)")->type_name("LANGUAGE");
+  make.callback([&] { status = new_plugin(plugin); });
+
+  CLI::App& check = *group.add_subcommand("check", "Run the conformance suite on a plugin, in a child process");
+  check.add_option("FILE", plugin.path, "The shared object")->required();
+  check.add_option("--config", plugin.config, "Its parameters ({})")->type_name("JSON");
+  check.add_option("--timeout", plugin.timeout_s, "The seconds after which a call has hung (5)")
+      ->check(CLI::Range(0.01, 3600.0));
+  check.callback([&] { status = check_plugin(plugin); });
 }
 
 }  // namespace
@@ -73,14 +90,16 @@ void add_plugin(CLI::App& app, Flags& flags, int& status) {
 
 int main(int argc, char** argv) {
   using namespace kvroute;
+  if (argc == 2 && argv[1] == kChildArgument) run_as_child();
   Flags flags;
   CapabilityFlags capability_flags;
+  PluginFlags plugin_flags;
   return run_program("kvroute", "Routes each LLM request to where its KV cache already is.", argc, argv,
                      [&](CLI::App& app, int& status) {
                        app.require_subcommand(1);
                        add_serve(app, flags, status);
                        add_config(app, flags, status);
                        add_capability_commands(app, capability_flags, status);
-                       add_plugin(app, flags, status);
+                       add_plugin(app, flags, plugin_flags, status);
                      });
 }

@@ -1,35 +1,63 @@
 #include "engine/base/input_error.hpp"
 #include "engine/cli/commands.hpp"
+#include "engine/fleet/reloader.hpp"
 #include "engine/io/threads.hpp"
 #include "engine/server/server.hpp"
 
 namespace kvroute {
+namespace {
+
+// Whatever the log level, since scripts read the ports from this line.
+void announce(const Server& server, const Config& config) {
+  const std::string line =
+      fmt::format("serving on {}, control on {}, strategy {}, {} workers, {} KDNs", server.data_address().text(),
+                  server.control_address().text(), config.router_settings().pools.front().strategy.name,
+                  config.workers.size(), config.kdns.size());
+  config.log.json ? log::write_now(log::Level::info, line) : fmt::print(stderr, "kvroute: {}\n", line);
+}
+
+// A second signal cuts it short.
+void stop_gently(Server& server) {
+  const auto waits_until = [](Time deadline) {
+    return io::now() < deadline && !io::wait_for_stop_signal(std::chrono::milliseconds(10), [] {});
+  };
+  const Timeouts timeouts = server.timeouts();
+  server.announce_stop();
+  const Time closing = io::now() + timeouts.shutdown_delay;
+  while (waits_until(closing)) {
+  }
+  if (io::now() < closing) return;
+  server.drain();
+  if (const std::size_t count = server.requests_in_flight(); count != 0)
+    log::info("stopping after {} requests in flight; signal again to stop at once", count);
+  const Time deadline = io::now() + timeouts.drain;
+  while (server.requests_in_flight() != 0 && waits_until(deadline)) {
+  }
+}
+
+}  // namespace
 
 int serve(const Flags& flags) {
   io::take_over_signals();
   io::raise_file_limit();
-  const Config config = resolve_config(flags, process_environment());
+  const Environment environment = process_environment();
+  const std::string path = config_path(flags, environment);
+  const std::string content = flags.watch && path != "-" ? watched_content(path) : "";
+  const Config config = resolve_config(flags, environment);
   if (!config.unset_variables.empty()) throw InputError(config.unset_variables.front());
-  check_strategy(config);
-  log::set_level(config.log_level);
+  check_loadable(config);
+  apply_log_config(config.log);
   for (const std::string& warning : config.warnings) log::warn("{}", warning);
 
-  Server server(config);
-  // Whatever the log level, since scripts read the ports from this line.
-  fmt::print(stderr, "kvroute: serving on {}, control on {}, strategy {}, {} workers, {} KDNs\n",
-             server.data_address().text(), server.control_address().text(), config.strategy.name, config.workers.size(),
-             config.kdns.size());
-  while (!io::wait_for_stop_signal()) {
-  }
+  // A pipe can be read only once.
+  const bool can_read_again = path != "-" && !path.starts_with("/dev/");
+  Server server(config, [&] { return can_read_again ? resolve_config(flags, environment) : config; });
+  if (config.watch) server.watch(path, content);
+  announce(server, config);
 
-  server.drain();
-  if (const std::size_t count = server.requests_in_flight(); count != 0) {
-    log::info("stopping after {} requests in flight; signal again to stop at once", count);
+  while (!io::wait_for_stop_signal(std::chrono::hours(24), [&] { server.reload(); })) {
   }
-  const Time deadline = io::now() + config.timeouts.drain;
-  while (server.requests_in_flight() != 0 && io::now() < deadline &&
-         !io::wait_for_stop_signal(std::chrono::milliseconds(10))) {
-  }
+  stop_gently(server);
   return 0;
 }
 

@@ -9,6 +9,7 @@
 #include "engine/base/input_error.hpp"
 #include "engine/base/suggest.hpp"
 #include "engine/config/document.hpp"
+#include "engine/config/live_config.hpp"
 #include "engine/config/sections.hpp"
 #include "fingerprint/text.hpp"
 
@@ -16,18 +17,6 @@ namespace kvroute {
 namespace {
 
 using Keys = Setting::Keys;
-
-void read_strategy(const Setting& setting, StrategyChoice& choice) {
-  if (setting.is_text()) {
-    setting.text(choice.name);
-    return;
-  }
-  setting.object([&](Keys& keys) {
-    keys["name"].text(choice.name);
-    if (const Setting parameters = keys["config"]; !parameters.map().empty())
-      choice.config_json = to_text(parameters.json());
-  });
-}
 
 void read_embeddings(const Setting& setting, ConfigReader& reader) {
   if (!setting.given()) return;
@@ -59,13 +48,15 @@ void read_knowledge(const Setting& setting, ConfigReader& reader) {
   });
 }
 
-void read_timeouts(const Setting& setting, Timeouts& timeouts) {
+void read_health(const Setting& setting, Config& config) {
   setting.object([&](Keys& keys) {
-    keys["connect_s"].seconds(timeouts.connect);
-    keys["first_byte_s"].seconds(timeouts.first_byte);
-    keys["idle_s"].seconds(timeouts.idle);
-    keys["reply_s"].seconds(timeouts.reply);
-    keys["drain_s"].seconds(timeouts.drain);
+    keys["interval_s"].seconds(config.probes.interval);
+    keys["timeout_s"].seconds(config.probes.timeout);
+    keys["path"].route(config.probes.path);
+    keys["eject_after"].integer(config.health.eject_after, 0, 1'000'000);
+    keys["ejection_s"].seconds(config.health.ejection);
+    keys["stall_s"].seconds(config.health.stall);
+    keys["slow_start_s"].seconds_or_zero(config.health.slow_start);
   });
 }
 
@@ -77,6 +68,7 @@ void read_control(const Setting& setting, ConfigReader& reader) {
     keys["debug_on_data_port"].flag(control.debug_on_data_port);
     if (keys["token_env"].given()) control.token = reader.secret(keys["token_env"]);
     for (const Setting& entry : keys["allow_from"].list()) read_network(entry, control.allow_from);
+    keys["hosts"].texts(control.hosts);
   });
 }
 
@@ -115,6 +107,11 @@ void read_root(Keys& keys, ConfigReader& reader) {
   read_strategy(keys["strategy"], config.strategy);
   keys["plugin_dirs"].texts(config.plugin_dirs);
   for (std::string& folder : config.plugin_dirs) folder = reader.beside_file(folder);
+  keys["plugins"].object([&](Keys& plugins) {
+    plugins["watchdog_s"].seconds(config.plugins.watchdog);
+    plugins["slow_s"].seconds(config.plugins.slow);
+  });
+  read_pools(keys["pools"], reader);
   read_workers(keys["workers"], reader);
   read_kdns(keys["kdns"], reader);
   read_gate(keys["gate"], config.gate);
@@ -128,22 +125,51 @@ void read_root(Keys& keys, ConfigReader& reader) {
     queue["max_length"].integer(config.queue.max_length, 0, 1'000'000);
   });
   keys["estimates"].object([&](Keys& estimates) {
-    estimates["scrape_metrics"].flag(config.scrape_metrics);
+    estimates["scrape_metrics"].flag(config.probes.scrape_metrics);
     estimates["include_usage"].flag(config.include_usage);
     if (estimates["bytes_per_token"].given())
       estimates["bytes_per_token"].number(config.bytes_per_token.emplace(), 0.5, 16);
   });
-  keys["headers"].object([&](Keys& headers) { headers["session"].text(config.session_header); });
-  keys["health"].object([&](Keys& health) { health["interval_s"].seconds(config.health_interval); });
-  read_timeouts(keys["timeouts"], config.timeouts);
-  keys["limits"].object([&](Keys& limits) { limits["max_body_bytes"].integer(config.max_body_bytes, 1, 1U << 30U); });
-  keys["log"].object([&](Keys& log) { read_log_level(log["level"], config.log_level); });
+  read_health(keys["health"], config);
+  read_traffic(keys, reader);
+  keys["log"].object([&](Keys& log) {
+    read_log_level(log["level"], config.log.level);
+    log["format"].either(config.log.json, "json", "text");
+    log["access"].flag(config.log.access);
+  });
 }
 
 }  // namespace
 
 std::string ConfigReader::beside_file(const std::string& relative) const {
   return (std::filesystem::path(path).parent_path() / relative).lexically_normal();
+}
+
+void ConfigReader::file(const Setting& setting, std::string& out) const {
+  if (!setting.given()) return;
+  setting.text(out);
+  out = beside_file(out);
+}
+
+const PoolConfig& Config::pool_for(std::string_view pool) const {
+  const auto has_workers = [](const PoolConfig& each) { return each.spec.workers_of.empty(); };
+  const auto named =
+      std::ranges::find_if(pools, [&](const PoolConfig& p) { return has_workers(p) && p.spec.name == pool; });
+  return named != pools.end() ? *named : *std::ranges::find_if(pools, has_workers);
+}
+
+RouterSettings Config::router_settings() const {
+  RouterSettings settings{.gate = gate,
+                          .queue = queue,
+                          .bytes_per_token = bytes_per_token,
+                          .health = health,
+                          .tenants = tenants,
+                          .slow_decision = plugins.slow};
+  for (const PoolConfig& pool : pools) {
+    settings.pools.push_back(pool.spec);
+    if (!pool.has_own_strategy) settings.pools.back().strategy = strategy;
+  }
+  return settings;
 }
 
 std::string ConfigReader::secret(const Setting& variable) {
@@ -198,6 +224,8 @@ Environment process_environment() {
 Config config_from(const Json& document, const std::string& path, const Environment& environment) {
   ConfigReader reader{path, environment};
   reader.config.source = file_label(path);
+  reader.config.is_blank = document.is_null();
+  reader.config.fixed_keys = fixed_keys_of(document);
   try {
     Setting(document, "").object([&](Keys& keys) { read_root(keys, reader); });
   } catch (const InputError& error) {

@@ -16,6 +16,7 @@ struct ControlConfig {
   Url listen{"127.0.0.1", 7002};
   std::optional<std::string> token;
   std::vector<Network> allow_from;
+  std::vector<std::string> hosts;  // Names that it may be called by, beside localhost and addresses.
   bool listen_given = false;
   bool debug_on_data_port = false;
 };
@@ -24,6 +25,13 @@ struct ControlConfig {
 struct Attachment {
   CapabilitiesPtr capabilities;  // Used if it sends none.
   std::string api_key;
+  std::string pool;
+};
+
+struct PoolConfig {
+  PoolSpec spec;
+  bool has_own_strategy = false;
+  WorkerSpec worker_defaults;  // With the pool's name and labels.
 };
 
 struct RegistryConfig {
@@ -71,6 +79,51 @@ struct Timeouts {
   Duration idle = std::chrono::seconds(300);
   Duration reply = std::chrono::seconds(1800);
   Duration drain = std::chrono::seconds(120);
+  Duration shutdown_delay{};
+  Duration request = std::chrono::seconds(120);
+  Duration keep_alive = std::chrono::seconds(75);  // Above the 60 s after which most balancers give up.
+  Duration send = std::chrono::seconds(300);
+};
+
+struct Limits {
+  std::size_t max_body_bytes = 64 << 20;
+  std::size_t max_buffered_bytes = 1 << 30;
+  std::size_t max_connections = 20'000;
+};
+
+struct ProbeConfig {
+  Duration interval = std::chrono::seconds(2);
+  Duration timeout = std::chrono::seconds(5);
+  std::string path = "/health";
+  bool scrape_metrics = true;
+};
+
+struct RetryConfig {
+  std::size_t max_attempts = 4;
+  double budget = 0.2;  // Retries for each request.
+  double min_per_s = 10;
+};
+
+struct HeaderNames {
+  std::string session = "x-session-id";
+  std::string tenant = "x-tenant-id";
+  std::string priority = "x-priority";
+};
+
+struct TlsConfig {
+  std::string cert_file, key_file;  // Of the data port.
+  std::string ca_file;              // For the servers that we call; empty for the system's.
+};
+
+struct LogConfig {
+  log::Level level = log::Level::info;
+  bool json = false;
+  bool access = false;
+};
+
+struct PluginConfig {
+  Duration watchdog = std::chrono::seconds(5);
+  Duration slow = RouterSettings().slow_decision;
 };
 
 struct Config {
@@ -80,6 +133,8 @@ struct Config {
   std::size_t threads = 2;
   StrategyChoice strategy;
   std::vector<std::string> plugin_dirs;
+  PluginConfig plugins;
+  std::vector<PoolConfig> pools = std::vector<PoolConfig>(1);
   std::vector<WorkerSpec> workers;
   std::vector<KdnSpec> kdns;
   GatePolicy gate;
@@ -87,18 +142,35 @@ struct Config {
   ProxyConfig proxies;
   KnowledgeConfig knowledge;
   QueueSettings queue;
-  bool scrape_metrics = true;
+  TenantSettings tenants;
   bool include_usage = false;
   std::optional<double> bytes_per_token;
   std::uint32_t block_bytes = 256;
-  std::string session_header = "x-session-id";
-  Duration health_interval = std::chrono::seconds(2);
+  HeaderNames headers;
+  std::vector<std::string> routes;  // Beside the built-in ones.
+  ProbeConfig probes;
+  HealthPolicy health;
+  RetryConfig retries;
   Timeouts timeouts;
-  std::size_t max_body_bytes = 64 << 20;
-  log::Level log_level = log::Level::info;
+  Limits limits;
+  std::optional<std::vector<std::string>> client_keys;  // Nothing if anyone may call.
+  TlsConfig tls;
+  LogConfig log;
+
+  std::string record_file;
+  bool watch = false;
+
+  bool is_blank = true;  // The file has no keys, or there is none.
+  // What the file says for each key that only a restart can change, as JSON.
+  std::map<std::string_view, std::string> fixed_keys;
   // Problems with this machine's environment, not with the file. They stop `serve`, and not `config check`.
   std::vector<std::string> unset_variables;
   std::vector<std::string> warnings;
+
+  // The pool of a worker that names `pool`: the first with workers of its own, if no such pool has that name.
+  const PoolConfig& pool_for(std::string_view pool) const;
+  // Without the seed, the log, the stopwatch and the monitor.
+  RouterSettings router_settings() const;
 };
 
 using Environment = std::map<std::string, std::string, std::less<>>;
@@ -107,5 +179,9 @@ Environment process_environment();
 // Both throw InputError with the file, the key and the fix. Relative paths count from the file's folder.
 Config read_config(const std::string& path, const Environment& environment);
 Config config_from(const Json& document, const std::string& path, const Environment& environment);
+
+// A worker as the config would list it, sent by a caller of the API. It can name no file and no variable. Throws
+// InputError.
+WorkerSpec worker_from(const Json& entry, const Config& config);
 
 }  // namespace kvroute

@@ -1,4 +1,5 @@
 // The workers and KDNs of a config.
+#include <nlohmann/json.hpp>
 #include <set>
 
 #include "engine/base/input_error.hpp"
@@ -11,26 +12,31 @@ namespace {
 
 using Keys = Setting::Keys;
 
-// Each entry is a URL, or an object with one and whatever `read_rest` asks for.
+// An entry is a URL, or an object with one and whatever `read_rest` asks for.
 template <class Spec, class ReadRest>
-void read_nodes(const Setting& setting, std::size_t limit, std::vector<Spec>& specs, ReadRest read_rest) {
+Spec read_node(const Setting& entry, Spec spec, ReadRest read_rest) {
+  if (entry.is_text()) {
+    entry.url(spec.url);
+  } else {
+    entry.object([&](Keys& keys) {
+      read_rest(keys, spec);
+      keys["id"].text(spec.id);
+      keys["url"].url(spec.url);
+    });
+  }
+  if (spec.url.host.empty()) entry.fail(R"(has no url; add one, such as "url": "http://127.0.0.1:8000")");
+  if (spec.id.empty()) spec.id = default_id(spec.url);
+  if (spec.id != printable(spec.id, kMaxNodeIdBytes)) entry.fail("its id must be one line of at most 256 bytes");
+  return spec;
+}
+
+template <class Spec, class Read>
+void read_nodes(const Setting& setting, std::size_t limit, std::vector<Spec>& specs, Read read) {
   const std::vector<Setting> entries = setting.list();
   if (entries.size() > limit) setting.fail(fmt::format("has more than the limit of {} entries", limit));
   std::set<std::string> ids;
   for (const Setting& entry : entries) {
-    Spec& spec = specs.emplace_back();
-    if (entry.is_text()) {
-      entry.url(spec.url);
-    } else {
-      entry.object([&](Keys& keys) {
-        keys["id"].text(spec.id);
-        keys["url"].url(spec.url);
-        read_rest(keys, spec);
-      });
-    }
-    if (spec.url.host.empty()) entry.fail(R"(has no url; add one, such as "url": "http://127.0.0.1:8000")");
-    if (spec.id.empty()) spec.id = default_id(spec.url);
-    if (spec.id != printable(spec.id, kMaxNodeIdBytes)) entry.fail("its id must be one line of at most 256 bytes");
+    const Spec& spec = specs.emplace_back(read(entry));
     if (!ids.insert(spec.id).second) entry.fail(fmt::format("the id \"{}\" is used twice; give each its own", spec.id));
   }
 }
@@ -73,20 +79,43 @@ void read_links(const Setting& setting, Links& links) {
   }
 }
 
+WorkerSpec read_worker(const Setting& entry, const Config& config, ConfigReader& reader) {
+  return read_node(entry, config.pool_for("").worker_defaults, [&](Keys& keys, WorkerSpec& worker) {
+    std::string pool;
+    read_pool_name(keys["pool"], config, pool);
+    worker = config.pool_for(pool).worker_defaults;
+    read_worker_traits(keys, reader, worker);
+  });
+}
+
 }  // namespace
 
+void read_worker_traits(Keys& keys, ConfigReader& reader, WorkerSpec& worker) {
+  keys["models"].texts(worker.models);
+  keys["capacity"].integer(worker.capacity, 0, 1'000'000);
+  if (keys["api_key_env"].given()) worker.api_key = reader.secret(keys["api_key_env"]);
+  for (const auto& [name, value] : keys["labels"].map()) value.text(worker.labels[name]);
+  read_links(keys["kdn_links"], worker.links);
+  if (keys["capabilities"].given()) worker.identity = KvIdentity(read_capabilities(keys["capabilities"], reader));
+  keys["cache_tokens"].integer(worker.cache_tokens, 1, 1'000'000'000);
+  if (keys["costs"].given()) read_costs(keys["costs"], worker.costs ? *worker.costs : worker.costs.emplace());
+  keys["control_port"].integer(worker.control_port, 1, UINT16_MAX);
+}
+
 void read_workers(const Setting& setting, ConfigReader& reader) {
-  read_nodes(setting, kMaxWorkers, reader.config.workers, [&](Keys& keys, WorkerSpec& worker) {
-    keys["models"].texts(worker.models);
-    keys["capacity"].integer(worker.capacity, 0, 1'000'000);
-    worker.api_key = reader.secret(keys["api_key_env"]);
-    for (const auto& [name, value] : keys["labels"].map()) value.text(worker.labels[name]);
-    read_links(keys["kdn_links"], worker.links);
-    worker.identity = KvIdentity(read_capabilities(keys["capabilities"], reader));
-    keys["cache_tokens"].integer(worker.cache_tokens, 1, 1'000'000'000);
-    if (keys["costs"].given()) read_costs(keys["costs"], worker.costs.emplace());
-    keys["control_port"].integer(worker.control_port, 1, UINT16_MAX);
-  });
+  read_nodes(setting, kMaxWorkers, reader.config.workers,
+             [&](const Setting& entry) { return read_worker(entry, reader.config, reader); });
+}
+
+WorkerSpec worker_from(const Json& entry, const Config& config) {
+  // Either would let a caller read what is on this machine.
+  if (!member(entry, "api_key_env").is_null())
+    throw InputError("api_key_env: cannot be set by the API; put it in the pool's worker_defaults");
+  if (member(entry, "capabilities").is_string()) throw InputError("capabilities: must be inline, not a path");
+  const std::string no_file;
+  const Environment no_variables;
+  ConfigReader reader{no_file, no_variables};
+  return read_worker(Setting(entry, ""), config, reader);
 }
 
 void read_attachments(const Setting& setting, ConfigReader& reader) {
@@ -95,13 +124,16 @@ void read_attachments(const Setting& setting, ConfigReader& reader) {
     entry.second.object([&](Keys& keys) {
       attachment.capabilities = read_capabilities(keys["capabilities"], reader);
       attachment.api_key = reader.secret(keys["api_key_env"]);
+      read_pool_name(keys["pool"], reader.config, attachment.pool);
     });
   }
 }
 
 void read_kdns(const Setting& setting, ConfigReader& reader) {
-  read_nodes(setting, kMaxKdns, reader.config.kdns, [&](Keys& keys, KdnSpec& kdn) {
-    kdn.identity = KvIdentity(read_capabilities(keys["capabilities"], reader));
+  read_nodes(setting, kMaxKdns, reader.config.kdns, [&](const Setting& entry) {
+    return read_node(entry, KdnSpec(), [&](Keys& keys, KdnSpec& kdn) {
+      kdn.identity = KvIdentity(read_capabilities(keys["capabilities"], reader));
+    });
   });
 }
 

@@ -11,7 +11,7 @@ namespace kvroute {
 namespace {
 
 void add_worker(const Setting& setting, Config& config) {
-  WorkerSpec worker;
+  WorkerSpec worker = config.pool_for("").worker_defaults;
   setting.url(worker.url);
   worker.id = default_id(worker.url);
   if (std::ranges::find(config.workers, worker.url, &WorkerSpec::url) != config.workers.end()) return;
@@ -57,13 +57,18 @@ std::string_view variable(const Environment& environment, std::string_view name)
   return found == environment.end() ? std::string_view() : trim(found->second);
 }
 
+std::string config_path(const Flags& flags, const Environment& environment) {
+  return std::string(flags.config.empty() ? variable(environment, "KVROUTE_CONFIG") : flags.config);
+}
+
 Config resolve_config(const Flags& flags, const Environment& environment) {
   const auto layer = [&](std::string_view name, std::string_view flag, std::string_view value,
                          const std::function<void(const Setting&)>& read) {
     value.empty() ? apply_text(name, variable(environment, name), read) : apply_text(flag, value, read);
   };
 
-  const std::string path(flags.config.empty() ? variable(environment, "KVROUTE_CONFIG") : flags.config);
+  const std::string path = config_path(flags, environment);
+  if (flags.watch && (path.empty() || path == "-")) throw InputError("--watch needs a file; add --config FILE");
   Config config = path.empty() ? Config() : read_config(path, environment);
   apply_cacheroute_environment(environment, config);
 
@@ -75,7 +80,12 @@ Config resolve_config(const Flags& flags, const Environment& environment) {
   layer("KVROUTE_THREADS", "--threads", flags.threads,
         [&](const Setting& s) { s.integer(config.threads, 1, kMaxThreads); });
   layer("KVROUTE_LOG_LEVEL", "--log-level", flags.log_level,
-        [&](const Setting& s) { read_log_level(s, config.log_level); });
+        [&](const Setting& s) { read_log_level(s, config.log.level); });
+  layer("KVROUTE_LOG_FORMAT", "--log-format", flags.log_format,
+        [&](const Setting& s) { s.either(config.log.json, "json", "text"); });
+  config.log.access = config.log.access || flags.access_log;
+  config.watch = flags.watch;
+  config.record_file = flags.record;
 
   std::string_view strategy = flags.cacheroute ? std::string_view("cacheroute") : flags.strategy;
   if (strategy.empty()) strategy = variable(environment, "KVROUTE_STRATEGY");

@@ -21,6 +21,10 @@ struct Flags {
   std::string control;
   std::string threads;
   std::string log_level;
+  std::string log_format;
+  bool access_log = false;
+  bool watch = false;
+  std::string record;
   std::vector<std::string> allow_from;
   std::vector<CacheRouteFlag> cacheroute_parameters = {{"--kdn-pending-overload-th", "kdn_pending_overload_th"},
                                                        {"--kdn-active-overload-th", "kdn_active_overload_th"},
@@ -28,6 +32,9 @@ struct Flags {
                                                        {"--proxy-load-ratio-delta", "proxy_load_ratio_delta"},
                                                        {"--cacheroute-log-decision", "log_decision"}};
 };
+
+// Empty if there is none.
+std::string config_path(const Flags& flags, const Environment& environment);
 
 // The file, then the environment over it, then the flags over both. Throws InputError.
 Config resolve_config(const Flags& flags, const Environment& environment);

@@ -14,8 +14,20 @@ struct ConfigReader {
   std::string beside_file(const std::string& relative) const;
   // The value of the environment variable that `variable` names.
   std::string secret(const Setting& variable);
+  // The path that `setting` names, if it names one.
+  void file(const Setting& setting, std::string& out) const;
 };
 
+void read_strategy(const Setting& setting, StrategyChoice& choice);
+// Before the workers, which take their defaults from them.
+void read_pools(const Setting& setting, ConfigReader& reader);
+void read_tls(const Setting& setting, const ConfigReader& reader, TlsConfig& tls);
+// The sections about clients and their requests: auth, tls, headers, routes, tenants, retries, timeouts and limits.
+void read_traffic(Setting::Keys& keys, ConfigReader& reader);
+// The name of a pool that has workers of its own.
+void read_pool_name(const Setting& setting, const Config& config, std::string& name);
+// What a worker and a pool's worker_defaults both may say. A key that is absent leaves `worker` as it is.
+void read_worker_traits(Setting::Keys& keys, ConfigReader& reader, WorkerSpec& worker);
 void read_workers(const Setting& setting, ConfigReader& reader);
 void read_kdns(const Setting& setting, ConfigReader& reader);
 void read_attachments(const Setting& setting, ConfigReader& reader);

@@ -66,6 +66,23 @@ void Setting::seconds(Duration& out) const {
   out = from_seconds(value);
 }
 
+void Setting::seconds_or_zero(Duration& out) const {
+  if (as_number(*value_) == 0) {
+    out = {};
+  } else {
+    seconds(out);
+  }
+}
+
+void Setting::route(std::string& out) const {
+  if (!given()) return;
+  text(out);
+  if (!out.starts_with('/') || out.size() > 1024 ||
+      std::ranges::any_of(out, [](unsigned char c) { return c <= ' ' || c >= 0x7F || c == '?' || c == '#'; }))
+    expected("a path such as /v1/classify");
+  while (out.size() > 1 && out.ends_with('/')) out.pop_back();
+}
+
 std::uint64_t Setting::whole_number(std::uint64_t min, std::uint64_t max) const {
   const double value = as_number(*value_);
   if (!(value >= static_cast<double>(min) && value <= static_cast<double>(max)) || value != std::floor(value)) {

@@ -27,8 +27,11 @@ class Setting {
   void flag(bool& out) const;
   void number(double& out, double min, double max) const;
   void seconds(Duration& out) const;
+  void seconds_or_zero(Duration& out) const;
   void url(Url& out) const;
   void listen_address(Url& out) const;
+  // The path of a route, from its '/', and without one at its end.
+  void route(std::string& out) const;
   void texts(std::vector<std::string>& out) const;
   // Sets `out` to whether the value is `yes` rather than `no`, in any letter case.
   void either(bool& out, std::string_view yes, std::string_view no) const;

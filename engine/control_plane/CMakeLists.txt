@@ -1,6 +1,14 @@
 kvroute_module(control_plane
-  SOURCES access.cpp control_plane.cpp directory.cpp fields.cpp gate_routes.cpp instance_routes.cpp kdn_routes.cpp
-          knowledge_routes.cpp node_routes.cpp proxy_routes.cpp registration.cpp report_routes.cpp state_file.cpp
-          status_routes.cpp
-  PUBLIC kvr_knowledge kvr_probes kvr_request
+  SOURCES access.cpp control_plane.cpp dashboard_routes.cpp directory.cpp fields.cpp fleet_routes.cpp gate_routes.cpp
+    instance_routes.cpp kdn_routes.cpp knowledge_routes.cpp node_routes.cpp proxy_routes.cpp registration.cpp
+    report_routes.cpp state_file.cpp status_routes.cpp strategy_routes.cpp
+  PUBLIC kvr_fleet kvr_request kvr_telemetry
   PRIVATE OpenSSL::Crypto)
+
+# The dashboard's files become string literals.
+foreach(file index.html style.css app.js)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS dashboard/${file})
+  file(READ dashboard/${file} content)
+  file(CONFIGURE OUTPUT embedded/${file}.inc CONTENT "R\"embedded(@content@)embedded\"" @ONLY)
+endforeach()
+target_include_directories(kvr_control_plane PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

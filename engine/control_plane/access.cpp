@@ -1,6 +1,7 @@
 #include "engine/control_plane/access.hpp"
 
 #include <openssl/crypto.h>
+#include <openssl/evp.h>
 
 #include "engine/control_plane/control_plane.hpp"
 #include "fingerprint/text.hpp"
@@ -8,34 +9,52 @@
 namespace kvroute {
 namespace {
 
-// Any page that an operator has open can make their browser post to this port.
-bool from_foreign_page(const ControlConfig& rules, const http::Head& head) {
-  const std::optional<std::string_view> origin = head.headers.find("origin");
-  if (!origin) return false;
-  const std::string host = ascii_lower(head.headers.find("host").value_or(""));
-  if (!http::is_one_of(*origin, {"http://" + host, "https://" + host})) return true;
-  if (rules.token) return false;
-  // A page can point its own name at this address, so a name proves nothing.
+// A page can point its own name at this address, so a name proves nothing unless the operator has listed it.
+bool is_foreign_host(const ControlConfig& rules, const std::string& host) {
   try {
     const std::string name = parse_url(host).host;
-    return name != "localhost" && !Network::parse(name);
+    return name != "localhost" && !Network::parse(name) &&
+           std::ranges::none_of(rules.hosts, [&](const std::string& own) { return equals_ignoring_case(own, name); });
   } catch (const UrlError&) {
     return true;
   }
 }
 
+// Any page that an operator has open can make their browser post to this port.
+bool from_foreign_page(const ControlConfig& rules, const http::Head& head, const std::string& host) {
+  const std::optional<std::string_view> origin = head.headers.find("origin");
+  if (!origin) return false;
+  return !http::is_one_of(*origin, {"http://" + host, "https://" + host}) ||
+         (!rules.token && is_foreign_host(rules, host));
+}
+
+// What a browser sends once it has asked its user.
+std::string basic_password(const http::Headers& headers) {
+  const std::string_view header = headers.find("authorization").value_or("");
+  if (!equals_ignoring_case(header.substr(0, 6), "basic ")) return "";
+  const std::string_view coded = trim(header.substr(6));
+  std::string plain(coded.size() + 1, '\0');
+  if (EVP_DecodeBlock(reinterpret_cast<unsigned char*>(plain.data()),
+                      reinterpret_cast<const unsigned char*>(coded.data()), static_cast<int>(coded.size())) < 0)
+    return "";
+  plain.resize(plain.find('\0'));
+  return plain.substr(plain.find(':') + 1);
+}
+
 bool has_token(const http::Head& head, const std::string& token) {
-  const std::string_view header = head.headers.find("authorization").value_or("");
-  if (!equals_ignoring_case(header.substr(0, 7), "bearer ")) return false;
-  const std::string_view given = trim(header.substr(7));
+  std::string given(http::bearer_token(head.headers));
+  if (given.empty()) given = basic_password(head.headers);
   return !token.empty() && given.size() == token.size() && CRYPTO_memcmp(given.data(), token.data(), token.size()) == 0;
 }
 
 }  // namespace
 
 std::optional<http::Response> check_access(const ControlConfig& rules, const http::Head& head, std::string_view peer) {
-  if (from_foreign_page(rules, head)) return detail_response(403, "requests from another web origin are refused");
-  if (head.path() == "/healthz" || head.path() == "/readyz") return std::nullopt;
+  const std::string host = ascii_lower(head.headers.find("host").value_or(""));
+  if (from_foreign_page(rules, head, host)) return detail_response(403, "requests from another web origin are refused");
+  if (is_loopback_host(rules.listen.host) && is_loopback_host(peer) && !host.empty() && is_foreign_host(rules, host))
+    return detail_response(403, "this port is on loopback; call it localhost, or add the name to control.hosts");
+  if (head.path() == "/healthz" || head.path() == "/readyz" || head.path() == "/metrics") return std::nullopt;
   if (!rules.allow_from.empty() &&
       std::ranges::none_of(rules.allow_from, [&](const Network& n) { return n.contains(peer); })) {
     return detail_response(403, fmt::format("{} is not in control.allow_from", peer));
@@ -46,7 +65,8 @@ std::optional<http::Response> check_access(const ControlConfig& rules, const htt
   }
   if (rules.token && !has_token(head, *rules.token)) {
     http::Response response = detail_response(401, "send the control token as Authorization: Bearer TOKEN");
-    http::add_header(response.headers, "WWW-Authenticate", "Bearer");
+    http::add_header(response.headers, "WWW-Authenticate",
+                     head.path() == "/" ? R"(Basic realm="kvroute: the token is the password")" : "Bearer");
     return response;
   }
   return std::nullopt;

@@ -56,7 +56,8 @@ const ControlPlane::Route& ControlPlane::route_for(const http::Exchange& exchang
   const std::string_view method = head.method == "HEAD" ? std::string_view("GET") : head.method;
   std::string allowed;
   for (const Route& route : routes_) {
-    if (route.path != head.path()) continue;
+    const bool is_folder = route.path.size() > 1 && route.path.ends_with('/');
+    if (is_folder ? !head.path().starts_with(route.path) : route.path != head.path()) continue;
     if (route.method == method) return route;
     allowed.append(allowed.empty() ? "" : ", ").append(route.method);
   }

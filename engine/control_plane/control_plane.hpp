@@ -27,6 +27,7 @@ class ControlPlane final : public http::Service {
   ControlPlane(io::Loop& loop, ControlConfig rules, std::function<io::Task<>()> commit)
       : loop_(loop), rules_(std::move(rules)), commit_(std::move(commit)) {}
 
+  // A `path` that ends in '/' stands for all below it, unless it is the root.
   void add(std::string_view method, std::string_view path, Handler handler);
   void add_waiting(std::string_view method, std::string_view path, WaitingHandler handler);
 

@@ -137,8 +137,10 @@ void Directory::publish(const Registration& node, Event event, bool is_back) {
     return;
   }
   WorkerSpec spec = node.worker_spec();
-  if (const auto attached = config_.nodes.find(node.id); attached != config_.nodes.end())
+  if (const auto attached = config_.nodes.find(node.id); attached != config_.nodes.end()) {
     spec.api_key = attached->second.api_key;
+    spec.pool = attached->second.pool;
+  }
   // Where the port is shared, a call could reach the other one.
   const std::vector<Registration*> sharing = rivals_of(node, &Registration::control_address);
   if (std::ranges::all_of(sharing, [&](const Registration* other) { return other->address == node.address; }))
@@ -152,7 +154,7 @@ void Directory::publish(const Registration& node, Event event, bool is_back) {
     worker.loads_paused_until = {};
   });
   if (event == Event::registered)
-    router_.with([&](Router& router, Time) { router.forget_prefixes(*router.find(handle)); });
+    router_.with([&](Router& router, Time now) { router.welcome(*router.find(handle), now); });
   if (node.kind == NodeKind::instance) prober_.watch(handle, is_back);
 }
 

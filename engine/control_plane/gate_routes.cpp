@@ -79,6 +79,7 @@ Json describe(const Explanation& explanation, bool names_knowledge) {
     decision = {{"worker", choice->worker->id},
                 {"kdn", has_kdn ? Json(choice->knowledge.kdn->id) : Json()},
                 {"reuse", has_kdn ? Json(choice->load_kv ? "kv" : "text") : Json()},
+                {"pool", choice->pool},
                 {"would_wait", explanation.would_wait}};
   }
   return {
@@ -91,7 +92,7 @@ http::Response explain(SharedRouter& shared, const Config& config, const http::E
   if (const auto* error = std::get_if<ApiError>(&scanned)) return error->response();
 
   Request& request = std::get<Scan>(scanned).request;
-  show_headers(request, exchange.head.headers, config.session_header);
+  show_headers(request, exchange.head.headers, config.headers.session);
   const auto result = shared.with([&](Router& router, Time now) { return router.explain(request, now); });
   if (const auto* refusal = std::get_if<Refusal>(&result)) return error_for(*refusal, request.model).response();
   return json_response(describe(std::get<Explanation>(result), !request.knowledge.empty()));
@@ -99,10 +100,11 @@ http::Response explain(SharedRouter& shared, const Config& config, const http::E
 
 }  // namespace
 
-void add_gate_routes(ControlPlane& plane, SharedRouter& router, const Config& config) {
+void add_gate_routes(ControlPlane& plane, SharedRouter& router, const LiveConfig& config) {
   plane.add("POST", "/v1/compatibility",
             [&router](const http::Exchange& exchange) { return compatibility(router, exchange.body); });
-  plane.add("POST", "/v1/explain", [&](const http::Exchange& exchange) { return explain(router, config, exchange); });
+  plane.add("POST", "/v1/explain",
+            [&](const http::Exchange& exchange) { return explain(router, *config.get(), exchange); });
 }
 
 }  // namespace kvroute

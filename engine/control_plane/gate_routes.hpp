@@ -1,11 +1,12 @@
 #pragma once
 
+#include "engine/config/live_config.hpp"
 #include "engine/control_plane/control_plane.hpp"
 #include "engine/runtime/shared_router.hpp"
 
 namespace kvroute {
 
 // The routes that give reasons: /v1/compatibility and /v1/explain.
-void add_gate_routes(ControlPlane& plane, SharedRouter& router, const Config& config);
+void add_gate_routes(ControlPlane& plane, SharedRouter& router, const LiveConfig& config);
 
 }  // namespace kvroute

@@ -119,12 +119,13 @@ io::Task<http::Response> status(const KnowledgeRoutes& parts) {
   };
   co_await parts.bulk.run(count, are_small(kdns));
 
-  Json reply = {{"strategy", parts.router.with([](Router& router, Time) { return router.strategy().choice().name; })},
-                {"entries", entries},
-                {"dim", vectors.vectors != 0 ? Json(vectors.dimension) : Json()},
-                {"faiss_total", vectors.vectors != 0 ? Json(vectors.vectors) : Json()},
-                {"kdn_base_url", nullptr},
-                {"kdn_alive", kdns.size()}};
+  Json reply = {
+      {"strategy", parts.router.with([](Router& router, Time) { return router.first_pool().spec.strategy.name; })},
+      {"entries", entries},
+      {"dim", vectors.vectors != 0 ? Json(vectors.dimension) : Json()},
+      {"faiss_total", vectors.vectors != 0 ? Json(vectors.vectors) : Json()},
+      {"kdn_base_url", nullptr},
+      {"kdn_alive", kdns.size()}};
   add_refresh_status(parts, kdns, reply);
   for (const char* key : {"kdn_alive_addrs", "kdns", "proxies"}) reply[key] = Json::array();
   for (const Kdn& kdn : kdns) {

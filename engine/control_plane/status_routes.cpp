@@ -3,6 +3,8 @@
 #include <array>
 #include <nlohmann/json.hpp>
 
+#include "engine/telemetry/metrics.hpp"
+
 namespace kvroute {
 namespace {
 
@@ -15,6 +17,7 @@ struct Surroundings {
   Time now;
   std::optional<double> bytes_per_token;
   TokenSizes token_sizes;
+  std::vector<std::string> pools;
 };
 
 Json estimate(const Json& value, const char* source) { return {{"value", value}, {"source", source}}; }
@@ -55,7 +58,11 @@ Json describe(const Worker& worker, const Surroundings& around) {
   return {{"id", spec.id},
           {"url", spec.url.text()},
           {"kind", kKinds.at(static_cast<std::size_t>(spec.kind))},
-          {"healthy", worker.healthy && now <= worker.expires_at},
+          {"healthy",
+           worker.healthy && now <= worker.expires_at && !worker.vitals.ejected(now) && !worker.vitals.stalled(now)},
+          {"state", state_of(worker, now)},
+          {"draining", worker.draining},
+          {"pool", around.pools.at(worker.pool)},
           {"inflight", worker.inflight(now)},
           {"waiting", worker.backlog.all().count},
           {"capacity", worker.capacity()},
@@ -80,7 +87,9 @@ http::Response list(SharedRouter& shared, const char* key, const NodeTable<Node>
   std::vector<Node> nodes;
   const Surroundings around = shared.with([&](const Router& router, Time now) {
     for (const Node* node : (router.registry().*table)().all()) nodes.push_back(*node);
-    return Surroundings{now, router.settings().bytes_per_token, router.registry().token_sizes()};
+    Surroundings found{now, router.settings().bytes_per_token, router.registry().token_sizes()};
+    for (const std::unique_ptr<Pool>& pool : router.pools().all()) found.pools.push_back(pool->spec.name);
+    return found;
   });
   Json described = Json::array();
   for (const Node& node : nodes) described.push_back(describe(node, around));
@@ -97,12 +106,13 @@ http::Response strategy_state(SharedRouter& shared) {
       const WorkerSpec& spec = *worker->spec;
       sample.push_back({{"proxy_id", spec.id}, {"host", spec.url.host}, {"port", spec.url.port}, {"is_alive", true}});
     }
-    state = {{"strategy", router.strategy().choice().name},
+    const Pool& pool = router.first_pool();
+    state = {{"strategy", pool.strategy()->choice().name},
              {"proxy_count", live},
              {"proxies_sample", std::move(sample)},
-             {"faults", router.strategy_faults()},
-             {"quarantined", router.quarantined(now)}};
-    return router.strategy().debug_json();
+             {"faults", pool.faults()},
+             {"quarantined", pool.quarantined(now)}};
+    return pool.strategy()->debug_json();
   });
   if (!debug.empty()) {
     Json parsed = try_parse_json(debug);
@@ -126,6 +136,10 @@ void add_status_routes(ControlPlane& plane, SharedRouter& router, const Counters
          {"gate",
           {{"compatible", gate.compatible}, {"allowed_unknown", gate.allowed_unknown}, {"denied", gate.denied}}},
          {"kv_loads", {{"total", counters.kv_loads.load()}, {"failed", counters.kv_loads_failed.load()}}}});
+  });
+  plane.add("GET", "/metrics", [&](const http::Exchange&) {
+    return http::Response{.body = metrics_text(Snapshot(router), counters),
+                          .content_type = "text/plain; version=0.0.4; charset=utf-8"};
   });
   plane.add("GET", "/healthz", [](const http::Exchange&) { return json_response({{"ok", true}}); });
   plane.add("GET", "/readyz", [&router](const http::Exchange&) {

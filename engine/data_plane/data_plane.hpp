@@ -13,20 +13,24 @@ class DataPlane final : public http::Service {
   using Guest = std::function<io::Task<>(http::Exchange&)>;
 
   // `guest` may be empty.
-  DataPlane(const DataServices& services, const std::vector<io::Loop*>& loops, Guest guest);
+  DataPlane(const DataServices& services, const std::vector<io::Loop*>& loops, io::Tls& upstream_tls, Guest guest);
 
   io::Task<> handle(http::Exchange& exchange) override;
   http::Response refusal(unsigned status, std::string_view message) const override;
-  std::size_t max_body_bytes() const override { return services_.config.max_body_bytes; }
+  std::size_t max_body_bytes() const override { return max_body_bytes_; }
+  std::optional<http::Response> screen(const http::Head& head) const override;
 
  private:
-  io::Task<> infer(http::Exchange& exchange, Endpoint endpoint);
-  io::Task<std::variant<Scan, ApiError>> scan(http::Exchange& exchange, Endpoint endpoint);
-  http::Response answer_locally(const http::Head& head);
+  bool is_for_guest(std::string_view path) const;
+  io::Task<> infer(http::Exchange& exchange, Endpoint endpoint, std::shared_ptr<const Config> config);
+  io::Task<std::variant<Scan, ApiError>> scan(http::Exchange& exchange, Endpoint endpoint, const Config& config);
+  http::Response answer_locally(const http::Head& head, bool is_inference);
   http::Response models();
 
   DataServices services_;
   Guest guest_;
+  DataMemory memory_;
+  std::size_t max_body_bytes_ = services_.config.get()->limits.max_body_bytes;
 
   std::deque<http::Client> clients_;  // One per loop.
 };

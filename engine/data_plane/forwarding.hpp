@@ -4,28 +4,46 @@
 
 namespace kvroute {
 
-// The way of one scanned request: retrieve, decide and book, prepare, call the worker, relay its reply.
+// The way of one scanned request: retrieve, decide and book, prepare, call the worker, relay its reply. Until the
+// client has had a byte, a failure leads to another worker.
 class Forwarding {
  public:
-  explicit Forwarding(ClientCall& call) : call_(call) {}
+  explicit Forwarding(ClientCall& call);
 
   // Answers the client, with the worker's reply or with an error.
   io::Task<> run();
+  io::Task<> refuse(http::Response response);
+
+  struct Summary {
+    std::shared_ptr<const WorkerSpec> worker;  // The last one tried.
+    std::string pool;
+    std::size_t attempts = 0;
+    bool whole = false;  // A worker's reply reached the client to its end.
+  };
+  const Summary& summary() const { return summary_; }
 
  private:
-  struct Attempt {
-    std::optional<ApiError> error;
-    bool worth_retrying = false;
+  enum class Next {
+    stop,
+    retry,
+    ask_a_peer,  // A 401 or 404 is the worker's fault only if another worker serves the request.
   };
 
   io::Task<> retrieve();
-  io::Task<std::optional<ApiError>> try_workers();
-  io::Task<Attempt> attempt(const Placement& placement);
-  Attempt failed(const Placement& placement, io::Fault fault);
+  io::Task<> try_workers();
+  bool may_go_on(Next next);
+  io::Task<Next> attempt(const Placement& placement);
+  io::Task<Next> keep_error(http::Client::Reply& reply, Lease& lease, const Placement& placement);
+  Next failed(const Placement& placement, Lease& lease, io::Fault fault);
+  Recorded to_record(const Placement& placement) const;
 
   ClientCall& call_;
-  std::string notes_;              // The router's response headers.
-  std::size_t lasting_notes_ = 0;  // The bytes of those that no attempt changes.
+  std::string notes_;                     // The router's response headers.
+  std::size_t lasting_notes_ = 0;         // The bytes of those that no attempt changes.
+  std::optional<http::Response> answer_;  // For the client, unless another attempt does better.
+  std::string answer_type_;               // Its content type, if it is a worker's.
+  std::vector<WorkerHandle> suspects_;    // They said 401 or 404.
+  Summary summary_;
 };
 
 }  // namespace kvroute

@@ -11,10 +11,11 @@ bool is_request_id(std::string_view name) { return http::is_one_of(name, {"x-req
 bool is_request_id_or_credential(std::string_view name) { return is_request_id(name) || http::is_credential(name); }
 
 bool gets_clients_key(const WorkerSpec& worker, const Config& config) {
-  return worker.api_key.empty() && (worker.kind == WorkerKind::configured || config.registry.forward_client_keys);
+  return worker.api_key.empty() && !config.client_keys &&
+         (worker.kind == WorkerKind::configured || config.registry.forward_client_keys);
 }
 
-std::size_t max_prepared_bytes(const Config& config) { return 2 * config.max_body_bytes; }
+std::size_t max_prepared_bytes(const Config& config) { return 2 * config.limits.max_body_bytes; }
 
 ApiError too_large(const Config& config) {
   return {413, "too_large", fmt::format("With its knowledge the body is over {} bytes.", max_prepared_bytes(config)),
@@ -39,14 +40,15 @@ void note_knowledge(std::string& notes, const KdnSpec* kdn, bool as_kv, std::siz
 
 // The client's own body, less the router's fields and with its knowledge in front.
 io::Task<> prepare_for_server(ClientCall& call, const Placement& placement, Prepared& out) {
-  const Config& config = call.services.config;
+  const Config& config = call.config;
   const Request& request = call.scan.request;
   http::Exchange& exchange = call.exchange;
   out.target = std::string(exchange.head.path()).append(exchange.head.query());
   out.streamed = request.streamed;
   exchange.head.headers.forward(
       out.headers, gets_clients_key(*placement.worker, config) ? is_request_id : is_request_id_or_credential);
-  const bool asks_for_usage = config.include_usage && request.streamed && !call.scan.has_stream_options;
+  const bool asks_for_usage =
+      config.include_usage && request.streamed && !request.needs_server && !call.scan.has_stream_options;
   if (call.scan.router_members.empty() && !asks_for_usage) co_return;
   if (!request.knowledge.empty() && !call.scan.prompt_is_text) {
     out.error = {400, "invalid_prompt",
@@ -89,7 +91,7 @@ std::optional<ApiError> unfit_for_proxy(const Request& request, const PlainReque
 // Names the knowledge for the Proxy to fetch. A Proxy may load KV even when told "text", so where the gate has
 // denied that, it gets the text in its prompt and no ids.
 io::Task<> add_knowledge(ClientCall& call, const Placement& placement, Envelope& envelope, Prepared& out) {
-  const Config& config = call.services.config;
+  const Config& config = call.config;
   const Request& request = call.scan.request;
   const KnowledgePlan& plan = placement.knowledge;
   envelope.kdn = plan.kdn.get();
@@ -116,7 +118,7 @@ io::Task<> add_knowledge(ClientCall& call, const Placement& placement, Envelope&
 }
 
 io::Task<> prepare_for_proxy(ClientCall& call, const Placement& placement, Prepared& out) {
-  const Config& config = call.services.config;
+  const Config& config = call.config;
   http::Exchange& exchange = call.exchange;
   PlainRequest plain;
   const std::function<void()> read = [&] { plain = read_plain_request(exchange.body); };

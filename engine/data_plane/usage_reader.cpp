@@ -31,12 +31,18 @@ void UsageReader::take(std::string_view piece) {
 }
 
 Usage UsageReader::usage() const {
-  const Usage stated{last_count(tail_, R"("prompt_tokens")"), last_count(tail_, R"("cached_tokens")")};
-  if (stated.prompt_tokens) return stated;
+  const auto count = [this](std::string_view key) { return last_count(tail_, key); };
+  if (const auto prompt = count(R"("prompt_tokens")"))
+    return {prompt, count(R"("cached_tokens")"), count(R"("completion_tokens")")};
+  // The Responses API counts cached tokens within the input, and the Messages API beside it.
+  if (const auto input = count(R"("input_tokens")")) {
+    const auto beside = count(R"("cache_read_input_tokens")");
+    return {*input + beside.value_or(0), beside ? beside : count(R"("cached_tokens")"), count(R"("output_tokens")")};
+  }
   // llama.cpp ends every stream with its timings, asked or not.
-  const auto computed = last_count(tail_, R"("prompt_n")");
-  const auto cached = last_count(tail_, R"("cache_n")");
-  return computed && cached ? Usage{*computed + *cached, cached} : Usage{};
+  const auto computed = count(R"("prompt_n")");
+  const auto cached = count(R"("cache_n")");
+  return computed && cached ? Usage{*computed + *cached, cached, count(R"("predicted_n")")} : Usage{};
 }
 
 // JSON cannot hold a raw line break, so a model that writes these words does not match.

@@ -11,6 +11,7 @@ class UsageReader {
   Usage usage() const;
   // Clients stop reading here, ahead of the end of the HTTP message.
   bool at_end_of_events() const;
+  bool between_events() const { return tail_.ends_with("\n\n") || tail_.ends_with("\r\n\r\n"); }
 
  private:
   std::string tail_;

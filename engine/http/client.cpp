@@ -44,17 +44,19 @@ Client::Reply::~Reply() {
   }
 }
 
-Client::Client(io::Loop& loop, Duration connect_timeout) : loop_(loop), connect_timeout_(connect_timeout) {}
+Client::Client(io::Loop& loop, Duration connect_timeout, io::Tls* tls)
+    : loop_(loop), connect_timeout_(connect_timeout), tls_(tls) {}
 Client::~Client() = default;
 
 io::Task<Client::Reply> Client::send(const Call& call) {
-  const std::string authority = call.url->authority();
+  std::string authority = call.url->authority();
   std::string head;
   head.reserve(call.headers.size() + call.target.size() + 128);
   head.append(call.method).append(" ").append(call.url->path).append(call.target).append(" HTTP/1.1\r\n");
   add_header(head, "Host", authority);
   if (call.method != "GET") add_header(head, "Content-Length", fmt::format_int(call.body.size()).c_str());
   head.append(call.headers).append("\r\n");
+  if (call.url->tls) authority += " tls";  // Never to be mistaken for a plain connection to the same port.
 
   if (std::unique_ptr<Connection> reused = take_idle(authority)) {
     const Fault fault = co_await attempt(*reused, call, head);
@@ -71,8 +73,8 @@ io::Task<Fault> Client::attempt(Connection& connection, const Call& call, std::s
   const io::Cancel::Scope scope(call.cancel, [&socket] { socket.close(Fault::cancelled); });
   if (!connection.connected) {
     socket.expire_at(std::min(call.deadline, io::now() + connect_timeout_));
-    connection.connected = co_await socket.connect(*call.url);
-    if (!connection.connected) co_return socket.fault() == Fault::cancelled ? Fault::cancelled : Fault::unreachable;
+    connection.connected = co_await socket.connect(*call.url, tls_);
+    if (!connection.connected) co_return socket.fault() == Fault::timeout ? Fault::unreachable : socket.fault();
   }
   socket.expire_at(call.deadline);
   std::array<std::string_view, 2> parts = {head, call.body};

@@ -27,7 +27,7 @@ struct Fetched {
 
   bool ok() const { return fault == io::Fault::none && status / 100 == 2; }
   // Whether the server hung or was not there, as opposed to answering badly.
-  bool silent() const { return fault == io::Fault::unreachable || fault == io::Fault::timeout; }
+  bool silent() const { return io::never_connected(fault) || fault == io::Fault::timeout; }
   // Completes "the server ...".
   std::string problem() const;
 };
@@ -44,7 +44,7 @@ class Client {
     Reply(Reply&&) noexcept;
     ~Reply();
 
-    // If not none, there is no head. Fault::unreachable means that nothing was sent.
+    // If not none, there is no head.
     io::Fault fault() const { return fault_; }
     Reader& reader();
     io::Socket& socket();
@@ -55,7 +55,8 @@ class Client {
     io::Fault fault_;
   };
 
-  Client(io::Loop& loop, Duration connect_timeout);
+  // `tls` is for https URLs; null trusts the system's authorities.
+  Client(io::Loop& loop, Duration connect_timeout, io::Tls* tls = nullptr);
   ~Client();
 
   // Ends when the reply's head has come.
@@ -71,6 +72,7 @@ class Client {
 
   io::Loop& loop_;
   Duration connect_timeout_;
+  io::Tls* tls_;
   std::map<std::string, std::vector<std::unique_ptr<Connection>>> idle_;  // By host:port, oldest first.
   bool sweeping_ = false;
 };

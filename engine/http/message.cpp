@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <boost/beast/http/status.hpp>
+#include <charconv>
 
 #include "fingerprint/text.hpp"
 
@@ -68,6 +69,23 @@ std::optional<std::string_view> Head::query_value(std::string_view key) const {
     if (pair.substr(0, equals) == key) last = pair.substr(std::min(equals + 1, pair.size()));
   }
   return last;
+}
+
+std::string percent_decoded(std::string_view text) {
+  std::string out;
+  for (std::size_t i = 0; i < text.size(); ++i) {
+    unsigned byte = 0;
+    const bool escaped = text[i] == '%' && i + 2 < text.size() &&
+                         std::from_chars(&text[i + 1], &text[i + 1] + 2, byte, 16).ptr == &text[i + 1] + 2;
+    out += escaped ? static_cast<char>(byte) : text[i];
+    if (escaped) i += 2;
+  }
+  return out;
+}
+
+std::string_view bearer_token(const Headers& headers) {
+  const std::string_view header = headers.find("authorization").value_or("");
+  return equals_ignoring_case(header.substr(0, 7), "bearer ") ? trim(header.substr(7)) : std::string_view();
 }
 
 std::string_view reason_phrase(unsigned status) {

@@ -65,5 +65,9 @@ struct Response {
 };
 
 std::string_view reason_phrase(unsigned status);
+// Undoes %XX.
+std::string percent_decoded(std::string_view text);
+// What follows "Bearer " in the Authorization header; empty if that is not there.
+std::string_view bearer_token(const Headers& headers);
 
 }  // namespace kvroute::http

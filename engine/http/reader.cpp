@@ -15,6 +15,7 @@ constexpr std::size_t kMaxBufferBytes = 2 * kMaxHeadBytes;
 constexpr std::size_t kParserPadding = 64;
 // A claimed length is not believed beyond this until the bytes come.
 constexpr std::size_t kFirstBodyBytes = 1 << 20;
+constexpr std::size_t kFirstTouchedBytes = 64 << 10;
 
 std::string_view view(beast::string_view text) { return {text.data(), text.size()}; }
 
@@ -169,7 +170,8 @@ io::Task<Fault> Reader::read_some(std::string& out) {
   }
 }
 
-io::Task<Fault> Reader::read_all(std::string& out, std::size_t limit) {
+io::Task<Fault> Reader::read_all(std::string& out, std::size_t limit, Allowance* allowance) {
+  const auto fits = [allowance](std::size_t bytes) { return allowance == nullptr || allowance->grow_to(bytes); };
   if (remaining_.value_or(0) > limit) co_return Fault::too_large;
   out.reserve(out.size() + std::min<std::uint64_t>(remaining_.value_or(0), kFirstBodyBytes) + kParserPadding);
   if (const Fault fault = take_body(out); fault != Fault::none) co_return fault;
@@ -177,8 +179,9 @@ io::Task<Fault> Reader::read_all(std::string& out, std::size_t limit) {
   // With a known length the bytes go straight to their place.
   std::size_t filled = out.size();
   while (remaining_.value_or(0) != 0) {
+    if (!fits(filled)) co_return Fault::no_room;
     if (filled == out.size()) {
-      const std::size_t more = std::min<std::uint64_t>(*remaining_, std::max(filled, kFirstBodyBytes));
+      const std::size_t more = std::min<std::uint64_t>(*remaining_, std::max(filled, kFirstTouchedBytes));
       out.reserve(filled + more + kParserPadding);
       out.resize(filled + more);
     }
@@ -188,11 +191,13 @@ io::Task<Fault> Reader::read_all(std::string& out, std::size_t limit) {
     *remaining_ -= bytes;
   }
   while (!done() && out.size() <= limit) {
+    if (!fits(out.size())) co_return Fault::no_room;
     const Fault fault = co_await read_some(out);
     if (fault != Fault::none) co_return fault;
   }
   out.reserve(out.size() + kParserPadding);
-  co_return out.size() > limit ? Fault::too_large : Fault::none;
+  if (out.size() > limit) co_return Fault::too_large;
+  co_return fits(out.size()) ? Fault::none : Fault::no_room;
 }
 
 }  // namespace kvroute::http

@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include "engine/http/allowance.hpp"
 #include "engine/http/message.hpp"
 #include "engine/io/socket.hpp"
 
@@ -27,7 +28,8 @@ class Reader {
   // Waits for more of the body, and appends it.
   io::Task<io::Fault> read_some(std::string& out);
   // Appends the rest of the body. `out` is left with room for a parser's padding.
-  io::Task<io::Fault> read_all(std::string& out, std::size_t limit);
+  // Bytes count against `allowance` as they come, so that a claimed length costs others nothing.
+  io::Task<io::Fault> read_all(std::string& out, std::size_t limit, Allowance* allowance = nullptr);
   // Whether the message has been read to its end.
   bool done() const;
 

@@ -13,27 +13,13 @@ namespace {
 using io::Fault;
 using namespace std::chrono_literals;
 
-constexpr Duration kHeadTimeout = 75s;  // Idle time included; above the 60 s after which most balancers give up.
-constexpr Duration kBodyTimeout = 300s;
-constexpr Duration kSendTimeout = 300s;
 constexpr Duration kLingerTimeout = 5s;
-
-// Counts a request for as long as it lives.
-class Counted {
- public:
-  explicit Counted(std::atomic<std::size_t>& count) : count_(count) { ++count_; }
-  Counted(const Counted&) = delete;
-  Counted& operator=(const Counted&) = delete;
-  ~Counted() { --count_; }
-
- private:
-  std::atomic<std::size_t>& count_;
-};
 
 }  // namespace
 
 void Exchange::begin(unsigned status, std::string_view reason, std::string_view header_lines,
                      std::optional<std::uint64_t> content_length) {
+  status_ = status;
   pending_.reserve(header_lines.size() + 128);
   pending_.assign("HTTP/1.1 ").append(fmt::format_int(status).c_str()).append(" ").append(reason).append("\r\n");
   pending_.append(header_lines);
@@ -61,7 +47,7 @@ io::Task<bool> Exchange::send(std::string_view data, bool last) {
     tail = "0\r\n\r\n";
   }
   std::array<std::string_view, 3> parts = {pending_, data, tail};
-  const bool sent = co_await socket_.write(parts, kSendTimeout);
+  const bool sent = co_await socket_.write(parts, send_timeout_);
   pending_.clear();
   finished_ = sent && last;
   co_return sent;
@@ -81,10 +67,19 @@ class Server::Connection {
         loop_(*server.loops_[thread]),
         peer_(std::move(accepted.peer)),
         socket_(loop_) {
-    socket_.adopt(accepted.descriptor, accepted.ipv6);
+    socket_.adopt(accepted.descriptor, accepted.ipv6, settings_.tls);
   }
 
   io::Task<> run() {
+    Allowance seat(server_.connections_, settings_.max_connections);
+    if (!seat.grow_to(1)) {
+      seat.release();
+      socket_.expire_at(io::now() + kLingerTimeout);
+      co_await reader_.read_head();  // Under TLS, this is also the handshake.
+      co_await refuse(503, "The router has as many connections as limits.max_connections allows.");
+      co_return;
+    }
+    socket_.expire_at(io::now() + std::min(settings_.request, settings_.keep_alive));
     for (bool open = true; open;) open = co_await serve_one();
   }
 
@@ -98,7 +93,11 @@ class Server::Connection {
   };
 
   io::Task<bool> serve_one() {
-    socket_.expire_at(io::now() + kHeadTimeout);
+    if (!reader_.has_buffered()) {
+      const bool begun = co_await reader_.fill();
+      if (!begun) co_return false;
+    }
+    socket_.expire_at(io::now() + settings_.request);
     const Fault fault = co_await reader_.read_head();
     if (fault != Fault::none) {
       if (fault == Fault::malformed) co_await refuse(400, "The request is not valid HTTP/1.1.");
@@ -108,7 +107,7 @@ class Server::Connection {
     const bool reusable = co_await answer();
 
     // On a quiet connection, the watcher's read is also the read of the next request.
-    socket_.expire_at(io::now() + kHeadTimeout);
+    socket_.expire_at(io::now() + settings_.keep_alive);
     if (watching_ && (!reusable || reader_.has_buffered())) socket_.stop_reading();
     WatcherEnd watcher_end{*this};
     co_await watcher_end;
@@ -116,9 +115,10 @@ class Server::Connection {
   }
 
   io::Task<bool> answer() {
-    const Counted counted(server_.in_flight_);
-    Exchange exchange(loop_, thread_, socket_, reader_.head(), peer_);
-    const bool complete = co_await read_body(exchange.body);
+    Allowance counted(server_.in_flight_, SIZE_MAX);
+    counted.grow_to(1);
+    Exchange exchange(loop_, thread_, socket_, reader_.head(), peer_, settings_, server_.buffered_bytes_);
+    const bool complete = co_await read_body(exchange);
     if (!complete) co_return false;
     if (server_.draining_) exchange.close_after_reply();
 
@@ -134,10 +134,13 @@ class Server::Connection {
     co_return exchange.reusable() && !server_.draining_;
   }
 
-  io::Task<bool> read_body(std::string& body) {
+  io::Task<bool> read_body(Exchange& exchange) {
     const Head& head = reader_.head();
     const std::size_t limit = server_.service_.max_body_bytes();
-    socket_.expire_at(io::now() + kBodyTimeout);
+    if (std::optional<Response> refused = server_.service_.screen(head)) {
+      co_await refuse(*std::move(refused));
+      co_return false;
+    }
     if (head.content_length == 0 && head.headers.find("transfer-encoding")) {
       co_await refuse(400, "The only Transfer-Encoding that is supported is chunked.");
       co_return false;
@@ -145,19 +148,28 @@ class Server::Connection {
     if (head.content_length.value_or(0) <= limit && head.http11 &&
         equals_ignoring_case(head.headers.find("expect").value_or(""), "100-continue")) {
       std::array<std::string_view, 1> proceed = {"HTTP/1.1 100 Continue\r\n\r\n"};
-      co_await socket_.write(proceed, kSendTimeout);
+      co_await socket_.write(proceed, settings_.send);
     }
-    const Fault fault = co_await reader_.read_all(body, limit);
+    const Fault fault = co_await reader_.read_all(exchange.body, limit, &exchange.allowance);
+    if (fault != Fault::none) exchange.drop_body();
+    if (fault == Fault::no_room)
+      co_await refuse(503, "The router holds as many bytes as limits.max_buffered_bytes allows.");
     if (fault == Fault::malformed) co_await refuse(400, "The body's chunked encoding is not valid.");
     if (fault == Fault::too_large) co_await refuse(413, fmt::format("The body is over the limit of {} bytes.", limit));
     co_return fault == Fault::none;
   }
 
+  io::Task<> refuse(unsigned status, std::string_view message) {
+    Response response = server_.service_.refusal(status, message);
+    if (status == 503) add_header(response.headers, "Retry-After", "1");
+    return refuse(std::move(response));
+  }
+
   // Answers, then reads on for a while: closing with unread bytes would reset the connection and lose the answer.
-  io::Task<> refuse(unsigned status, std::string message) {
+  io::Task<> refuse(Response response) {
     const Head unknown;
-    Exchange exchange(loop_, thread_, socket_, unknown, peer_);
-    co_await exchange.reply(server_.service_.refusal(status, message));
+    Exchange exchange(loop_, thread_, socket_, unknown, peer_, settings_, server_.buffered_bytes_);
+    co_await exchange.reply(std::move(response));
     socket_.finish_writing();
     socket_.expire_at(io::now() + kLingerTimeout);
     for (bool more = true; more;) {
@@ -177,6 +189,7 @@ class Server::Connection {
   }
 
   Server& server_;
+  const ServerSettings& settings_ = server_.settings_;
   std::size_t thread_;
   io::Loop& loop_;
   std::string peer_;
@@ -187,8 +200,8 @@ class Server::Connection {
   std::coroutine_handle<> awaiting_watcher_;
 };
 
-Server::Server(std::vector<io::Loop*> loops, const Url& address, Service& service)
-    : loops_(std::move(loops)), listener_(*loops_.front(), address), service_(service) {}
+Server::Server(std::vector<io::Loop*> loops, const Url& address, Service& service, ServerSettings settings)
+    : loops_(std::move(loops)), listener_(*loops_.front(), address), service_(service), settings_(settings) {}
 
 void Server::start() {
   loops_.front()->post([this] { loops_.front()->spawn(accept()); });

@@ -6,11 +6,28 @@
 
 namespace kvroute::http {
 
+struct ServerSettings {
+  std::size_t max_connections = SIZE_MAX;
+  std::size_t max_buffered_bytes = SIZE_MAX;       // Of all request bodies together.
+  Duration request = std::chrono::seconds(120);    // From a request's first byte to its last.
+  Duration keep_alive = std::chrono::seconds(75);  // Between requests.
+  Duration send = std::chrono::seconds(300);       // For a client that takes no bytes.
+  io::Tls* tls = nullptr;
+};
+
 // One request, read whole, and the way to answer it.
 class Exchange {
  public:
-  Exchange(io::Loop& on, std::size_t thread_index, io::Socket& socket, const Head& request, std::string_view from)
-      : loop(on), thread(thread_index), head(request), peer(from), socket_(socket), keep_alive_(request.keep_alive) {}
+  Exchange(io::Loop& on, std::size_t thread_index, io::Socket& socket, const Head& request, std::string_view from,
+           const ServerSettings& settings, std::atomic<std::size_t>& buffered_bytes)
+      : loop(on),
+        thread(thread_index),
+        head(request),
+        peer(from),
+        allowance(buffered_bytes, settings.max_buffered_bytes),
+        socket_(socket),
+        send_timeout_(settings.send),
+        keep_alive_(request.keep_alive) {}
 
   io::Task<> reply(Response response);
 
@@ -21,6 +38,13 @@ class Exchange {
   // the client can tell.
   io::Task<bool> send(std::string_view data, bool last);
 
+  // Frees the body, for a reply that may last for minutes.
+  void drop_body() {
+    std::string().swap(body);
+    allowance.release();
+  }
+  // Of the response; 0 until it has begun.
+  unsigned status() const { return status_; }
   void close_after_reply() { keep_alive_ = false; }
   bool reusable() const { return finished_ && keep_alive_; }
 
@@ -29,10 +53,13 @@ class Exchange {
   const Head& head;
   const std::string_view peer;  // The client's IP address.
   std::string body;
-  io::Cancel cancel;  // Requested when the client hangs up.
+  Allowance allowance;  // For the body.
+  io::Cancel cancel;    // Requested when the client hangs up.
 
  private:
   io::Socket& socket_;
+  Duration send_timeout_;
+  unsigned status_ = 0;
   std::string pending_;
   bool keep_alive_;
   bool chunked_ = false;
@@ -47,13 +74,15 @@ class Service {
   // The answer to a request that could not be read, in the port's own error shape.
   virtual Response refusal(unsigned status, std::string_view message) const = 0;
   virtual std::size_t max_body_bytes() const = 0;
+  // The answer to a request whose body is not worth reading, if it is one.
+  virtual std::optional<Response> screen(const Head& /*head*/) const { return std::nullopt; }
 };
 
 // Accepts on the first loop, and deals connections out to all of them. It must outlive their threads.
 class Server {
  public:
   // Binds at once; connections wait until start().
-  Server(std::vector<io::Loop*> loops, const Url& address, Service& service);
+  Server(std::vector<io::Loop*> loops, const Url& address, Service& service, ServerSettings settings = {});
 
   Url address() const { return listener_.address(); }
   void start();
@@ -70,6 +99,9 @@ class Server {
   std::vector<io::Loop*> loops_;
   io::Listener listener_;
   Service& service_;
+  ServerSettings settings_;
+  std::atomic<std::size_t> connections_ = 0;
+  std::atomic<std::size_t> buffered_bytes_ = 0;
   std::atomic<bool> draining_ = false;
   std::atomic<std::size_t> in_flight_ = 0;
 };

@@ -2,6 +2,9 @@
 
 #include "engine/io/loop_impl.hpp"
 
+#include <openssl/err.h>
+#include <openssl/ssl.h>
+
 #include <array>
 #include <boost/asio/ip/tcp.hpp>
 
@@ -16,8 +19,15 @@ using TcpSocket = asio::basic_stream_socket<tcp, Executor>;
 constexpr std::size_t kMaxBytesPerCall = 256 << 10;
 
 std::string_view describe(Fault fault) {
-  constexpr std::array kTexts = {"worked",        "could not be reached",   "closed the connection",   "timed out",
-                                 "was cancelled", "sent a malformed reply", "sent more than the limit"};
+  constexpr std::array kTexts = {"worked",
+                                 "could not be reached",
+                                 "closed the connection",
+                                 "timed out",
+                                 "was cancelled",
+                                 "sent a malformed reply",
+                                 "sent more than the limit",
+                                 "failed the TLS handshake (see its certificate, and tls.ca_file)",
+                                 "found no room"};
   return kTexts.at(static_cast<std::size_t>(fault));
 }
 
@@ -77,8 +87,77 @@ struct Socket::Impl final : Interruptible, std::enable_shared_from_this<Impl> {
     co_return *found;
   }
 
+  void begin_tls(Tls& tls, const std::string& host) {
+    ErrorCode ignored;
+    std::ignore = socket.native_non_blocking(true, ignored);
+    session = tls.session(socket.native_handle(), host);
+  }
+
+  // What a TLS call that gave `result` waits for. Nothing if it has failed.
+  std::optional<TcpSocket::wait_type> tls_wait(int result) const {
+    const int why = SSL_get_error(session.get(), result);
+    if (why == SSL_ERROR_WANT_READ) return TcpSocket::wait_read;
+    if (why == SSL_ERROR_WANT_WRITE) return TcpSocket::wait_write;
+    return std::nullopt;
+  }
+
+  Task<bool> shake_hands() {
+    while (fault == Fault::none) {
+      ERR_clear_error();
+      const int result = SSL_do_handshake(session.get());
+      if (result == 1) co_return true;
+      const auto wanted = tls_wait(result);
+      if (!wanted) break;
+      Completion ready([&](auto handler) { socket.async_wait(*wanted, std::move(handler)); });
+      co_await ready;
+    }
+    close(Fault::untrusted);
+    co_return false;
+  }
+
+  void read_tls(std::span<char> space, std::size_t& bytes, std::coroutine_handle<> waiter) {
+    ERR_clear_error();
+    const int result = SSL_read_ex(session.get(), space.data(), space.size(), &bytes);
+    const auto wanted = result == 1 ? std::nullopt : tls_wait(result);
+    if (!wanted) {
+      if (result != 1) close(Fault::closed);
+      loop.post([waiter] { waiter.resume(); });
+      return;
+    }
+    socket.async_wait(*wanted, [this, space, &bytes, waiter, stops_then = stops](const ErrorCode& error) {
+      error || fault != Fault::none || stops != stops_then ? waiter.resume() : read_tls(space, bytes, waiter);
+    });
+  }
+
+  // Both return the bytes taken, which are 0 if the peer is slow, or nothing on a failure.
+  std::optional<std::size_t> send_tls(std::string_view part) const {
+    std::size_t sent = 0;
+    ERR_clear_error();
+    const int result = SSL_write_ex(session.get(), part.data(), part.size(), &sent);
+    if (result != 1 && tls_wait(result) != TcpSocket::wait_write) return std::nullopt;
+    return sent;
+  }
+
+  // Sent directly, since nearly every write fits the socket's buffer and needs no trip through the loop.
+  std::optional<std::size_t> send_plain(std::span<std::string_view> parts) {
+    std::array<iovec, 4> vectors{};
+    msghdr message{};
+    message.msg_iov = vectors.data();
+    for (const std::string_view part : parts.first(std::min(parts.size(), vectors.size()))) {
+      ++message.msg_iovlen;
+      if (part.size() > kMaxBytesPerCall) break;  // Nothing may follow a part that is cut.
+    }
+    for (std::size_t i = 0; i < message.msg_iovlen; ++i)
+      vectors[i] = {const_cast<char*>(parts[i].data()), std::min(parts[i].size(), kMaxBytesPerCall)};
+    const ssize_t sent = ::sendmsg(socket.native_handle(), &message, MSG_NOSIGNAL | MSG_DONTWAIT);
+    if (sent < 0 && errno != EAGAIN && errno != EINTR) return std::nullopt;
+    return static_cast<std::size_t>(std::max<ssize_t>(sent, 0));
+  }
+
   Loop& loop;
   TcpSocket socket;
+  Tls::Session session{nullptr, nullptr};
+  std::uint32_t stops = 0;  // Calls of stop_reading().
   Timer timer;
   Time deadline = kNever;
   Time armed_for = kNever;
@@ -87,17 +166,21 @@ struct Socket::Impl final : Interruptible, std::enable_shared_from_this<Impl> {
 };
 
 Socket::Socket(Loop& loop) : impl_(std::make_shared<Impl>(loop)) {}
-Socket::~Socket() { impl_->close(Fault::closed); }
+Socket::~Socket() {
+  if (impl_->session) finish_writing();
+  impl_->close(Fault::closed);
+}
 
-void Socket::adopt(int descriptor, bool ipv6) {
+void Socket::adopt(int descriptor, bool ipv6, Tls* tls) {
   ErrorCode error;
   std::ignore = impl_->socket.assign(ipv6 ? tcp::v6() : tcp::v4(), descriptor, error);
   if (error) ::close(descriptor);
-  if (error || impl_->fault != Fault::none) close(Fault::closed);
+  if (error || impl_->fault != Fault::none) return close(Fault::closed);
   impl_->tune();
+  if (tls != nullptr) impl_->begin_tls(*tls, "");
 }
 
-Task<bool> Socket::connect(const Url& url) {
+Task<bool> Socket::connect(const Url& url, Tls* tls) {
   const std::vector<tcp::endpoint> endpoints = co_await impl_->resolve(url);
   for (const tcp::endpoint& endpoint : endpoints) {
     if (impl_->fault != Fault::none) break;
@@ -105,7 +188,9 @@ Task<bool> Socket::connect(const Url& url) {
     ErrorCode error = co_await connected;
     if (!error && impl_->fault == Fault::none) {
       impl_->tune();
-      co_return true;
+      if (!url.tls) co_return true;
+      impl_->begin_tls(tls != nullptr ? *tls : Tls::system_client(), url.host);
+      co_return co_await impl_->shake_hands();
     }
     std::ignore = impl_->socket.close(error);
   }
@@ -116,6 +201,7 @@ Task<bool> Socket::connect(const Url& url) {
 bool Socket::Read::await_ready() const { return socket_.fault != Fault::none; }
 
 void Socket::Read::await_suspend(std::coroutine_handle<> waiter) {
+  if (socket_.session) return socket_.read_tls(space_, bytes_, waiter);
   socket_.socket.async_read_some(asio::buffer(space_.data(), std::min(space_.size(), kMaxBytesPerCall)),
                                  [this, waiter](const ErrorCode& error, std::size_t bytes) {
                                    if (error && error != asio::error::operation_aborted) socket_.close(Fault::closed);
@@ -125,6 +211,7 @@ void Socket::Read::await_suspend(std::coroutine_handle<> waiter) {
 }
 
 void Socket::stop_reading() {
+  ++impl_->stops;
   ErrorCode ignored;
   std::ignore = impl_->socket.cancel(ignored);
 }
@@ -133,27 +220,15 @@ Task<bool> Socket::write(std::span<std::string_view> parts, Duration patience) {
   while (impl_->fault == Fault::none) {
     while (!parts.empty() && parts.front().empty()) parts = parts.subspan(1);
     if (parts.empty()) co_return true;
-
-    // Sent directly, since nearly every write fits the socket's buffer and needs no trip through the loop.
-    std::array<iovec, 4> vectors{};
-    msghdr message{};
-    message.msg_iov = vectors.data();
-    for (const std::string_view part : parts.first(std::min(parts.size(), vectors.size()))) {
-      ++message.msg_iovlen;
-      if (part.size() > kMaxBytesPerCall) break;  // Nothing may follow a part that is cut.
-    }
-    for (std::size_t i = 0; i < message.msg_iovlen; ++i)
-      vectors[i] = {const_cast<char*>(parts[i].data()), std::min(parts[i].size(), kMaxBytesPerCall)};
-    const ssize_t sent = ::sendmsg(impl_->socket.native_handle(), &message, MSG_NOSIGNAL | MSG_DONTWAIT);
-    if (sent < 0 && errno != EAGAIN && errno != EINTR) break;
-
-    auto left = static_cast<std::size_t>(std::max<ssize_t>(sent, 0));
+    const std::optional<std::size_t> sent = impl_->session ? impl_->send_tls(parts.front()) : impl_->send_plain(parts);
+    if (!sent) break;
+    std::size_t left = *sent;
     for (std::string_view& part : parts) {
       const std::size_t taken = std::min(left, part.size());
       part.remove_prefix(taken);
       left -= taken;
     }
-    if (sent > 0) continue;
+    if (*sent > 0) continue;
     const Time deadline = impl_->deadline;
     expire_at(std::min(deadline, now() + patience));
     Completion writable([this](auto handler) { impl_->socket.async_wait(TcpSocket::wait_write, std::move(handler)); });
@@ -164,6 +239,7 @@ Task<bool> Socket::write(std::span<std::string_view> parts, Duration patience) {
 }
 
 void Socket::finish_writing() {
+  if (impl_->session && impl_->fault == Fault::none) SSL_shutdown(impl_->session.get());
   ErrorCode ignored;
   std::ignore = impl_->socket.shutdown(TcpSocket::shutdown_send, ignored);
 }

@@ -5,16 +5,20 @@
 #include <string_view>
 
 #include "engine/io/loop.hpp"
+#include "engine/io/tls.hpp"
 #include "registry/url.hpp"
 
 namespace kvroute::io {
 
-enum class Fault { none, unreachable, closed, timeout, cancelled, malformed, too_large };
+enum class Fault { none, unreachable, closed, timeout, cancelled, malformed, too_large, untrusted, no_room };
+
+// Whether there never was a connection to send a request on.
+inline bool never_connected(Fault fault) { return fault == Fault::unreachable || fault == Fault::untrusted; }
 
 // For messages: "timed out" and the like.
 std::string_view describe(Fault fault);
 
-// A TCP connection on one loop. One read and one write may wait at a time.
+// A TCP connection on one loop, with TLS or without. One read and one write may wait at a time.
 class Socket {
  public:
   struct Impl;
@@ -38,8 +42,9 @@ class Socket {
   ~Socket();
 
   // Takes over a descriptor from Listener::accept.
-  void adopt(int descriptor, bool ipv6);
-  Task<bool> connect(const Url& url);
+  void adopt(int descriptor, bool ipv6, Tls* tls = nullptr);
+  // `tls` is for an https URL; null trusts the system's authorities.
+  Task<bool> connect(const Url& url, Tls* tls = nullptr);
 
   // The bytes read. 0 means a fault, or stop_reading().
   Read read_some(std::span<char> space) { return {*impl_, space}; }

@@ -15,6 +15,7 @@ sigset_t stop_signals() {
   sigemptyset(&signals);
   sigaddset(&signals, SIGINT);
   sigaddset(&signals, SIGTERM);
+  sigaddset(&signals, SIGHUP);
   return signals;
 }
 
@@ -107,11 +108,14 @@ void take_over_signals() {
   std::signal(SIGPIPE, SIG_IGN);
 }
 
-bool wait_for_stop_signal(Duration patience) {
+bool wait_for_stop_signal(Duration patience, const std::function<void()>& on_hangup) {
   const sigset_t signals = stop_signals();
   const auto seconds = std::chrono::floor<std::chrono::seconds>(patience);
   const timespec wait{seconds.count(), (patience - seconds).count()};
-  return sigtimedwait(&signals, nullptr, &wait) > 0;
+  const int signal = sigtimedwait(&signals, nullptr, &wait);
+  if (signal != SIGHUP || !on_hangup) return signal > 0;
+  on_hangup();
+  return false;
 }
 
 void raise_file_limit() {

@@ -100,10 +100,10 @@ class BulkWork {
 // heeds it from 6.12.
 void give_way_on_wakeups();
 
-// Keeps SIGINT and SIGTERM for wait_for_stop_signal, and ignores SIGPIPE. Call it before any thread starts.
+// Keeps SIGINT, SIGTERM and SIGHUP for wait_for_stop_signal, and ignores SIGPIPE. Call it before any thread starts.
 void take_over_signals();
-// False if `patience` ran out first.
-bool wait_for_stop_signal(Duration patience = std::chrono::hours(24));
+// False if `patience` ran out first, or SIGHUP came and went to `on_hangup`. Without that, SIGHUP stops too.
+bool wait_for_stop_signal(Duration patience = std::chrono::hours(24), const std::function<void()>& on_hangup = nullptr);
 // Raises the limit on open files as far as this user may.
 void raise_file_limit();
 

@@ -120,6 +120,7 @@ void Refresher::publish(const Kdn& kdn, Draft& draft, RefreshStatus& status) {
   router_.update(kdn.handle, [&](Kdn& current) {
     if (current.spec->url != kdn.spec->url) return;
     current.indexed = true;
+    current.indexed_at = io::now();
     current.stale = false;
     current.index = draft.index;
   });

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "engine/base/files.hpp"
 #include "engine/base/input_error.hpp"
 #include "engine/base/suggest.hpp"
 #include "fingerprint/text.hpp"
@@ -18,7 +19,7 @@ Catalog::Catalog(std::vector<std::string> folders) : folders_(std::move(folders)
   for (const std::string& folder : folders_) {
     if (!fs::is_directory(folder, error)) throw InputError(fmt::format("the plugin folder {} does not exist", folder));
   }
-  folders_.push_back(fs::read_symlink("/proc/self/exe", error).parent_path().parent_path() / "lib" / "kvroute");
+  folders_.push_back(install_prefix() + "/lib/kvroute");
 }
 
 std::map<std::string, std::string> Catalog::files() const {
@@ -26,37 +27,56 @@ std::map<std::string, std::string> Catalog::files() const {
   for (const std::string& folder : folders_) {
     std::error_code error;
     for (const fs::directory_entry& entry : fs::directory_iterator(folder, error)) {
-      if (entry.path().extension() == ".so") found.try_emplace(entry.path().stem(), entry.path());
+      if (entry.path().extension() != ".so") continue;
+      // Cargo calls its output libNAME.so, and leaves a libNAME.d beside it.
+      const std::string stem = entry.path().stem();
+      const bool from_cargo = stem.starts_with("lib") && fs::exists(fs::path(entry).replace_extension(".d"), error);
+      found.try_emplace(stem.substr(from_cargo ? 3 : 0), entry.path());
     }
   }
   return found;
 }
 
-std::unique_ptr<Strategy> Catalog::create(const StrategyChoice& choice, const HostServices& services) const {
-  const std::map<std::string, std::string> known = files();
+std::vector<std::string> Catalog::names() const {
   std::vector<std::string> names;
-  names.reserve(known.size());
-  for (const auto& [name, path] : known) names.push_back(name);
+  for (const auto& [name, path] : files()) names.push_back(name);
+  return names;
+}
 
-  const std::string_view wanted = trim(choice.name);
-  auto found = known.find(std::string(wanted));
-  if (found == known.end()) {
+void Catalog::fail(std::string_view name, std::string_view problem) const {
+  throw InputError(
+      fmt::format("strategy \"{}\": {}\navailable strategies: {}", printable(name), problem, listed(names())));
+}
+
+PluginFile Catalog::read(StrategyChoice& choice) const {
+  const std::map<std::string, std::string> known = files();
+  const std::string wanted(trim(choice.name));
+  auto found = known.find(wanted);
+  if (found == known.end())
     found = std::ranges::find_if(known, [&](const auto& file) { return equals_ignoring_case(file.first, wanted); });
+  choice.name = found != known.end() ? found->first : wanted;
+  if (found == known.end()) found = known.find("lib" + wanted);
+  if (found == known.end()) {
+    if (wanted.find('/') != std::string::npos || wanted.ends_with(".so"))
+      fail(wanted, "give the name alone, without .so, and its folder with --plugin-dir or plugin_dirs");
+    const std::string hint = suggest(wanted, names());
+    fail(wanted, fmt::format("there is no file {}.so in {}{}", printable(wanted), listed(folders_),
+                             hint.ends_with('?') ? " (" + hint + ")" : ""));
   }
   try {
-    if (found != known.end()) {
-      return std::make_unique<Strategy>(StrategyChoice{found->first, choice.config_json},
-                                        std::make_unique<Library>(found->second), services);
-    }
-    if (wanted.find('/') != std::string_view::npos || wanted.ends_with(".so")) {
-      throw InputError("give the name alone, without .so, and its folder with --plugin-dir or plugin_dirs");
-    }
-    const std::string hint = suggest(wanted, names);
-    throw InputError(fmt::format("there is no file {}.so in {}{}", printable(wanted), listed(folders_),
-                                 hint.ends_with('?') ? " (" + hint + ")" : ""));
+    return PluginFile::read(found->second);
   } catch (const InputError& error) {
-    throw InputError(
-        fmt::format("strategy \"{}\": {}\navailable strategies: {}", printable(wanted), error.what(), listed(names)));
+    fail(wanted, error.what());
+  }
+}
+
+std::unique_ptr<Strategy> Catalog::create(const StrategyChoice& choice, const HostServices& services) const {
+  StrategyChoice found = choice;
+  PluginFile file = read(found);
+  try {
+    return std::make_unique<Strategy>(found, std::make_unique<Library>(std::move(file)), services);
+  } catch (const InputError& error) {
+    fail(found.name, error.what());
   }
 }
 

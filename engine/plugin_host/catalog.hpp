@@ -14,10 +14,16 @@ class Catalog {
 
   // Name to path, of every file in the folders now.
   std::map<std::string, std::string> files() const;
-  // Loads the file afresh. Throws InputError with the cause and the strategies available.
+  // A fresh copy of the file for `choice`, whose name it respells as the file does. Throws InputError with the cause
+  // and the strategies available.
+  PluginFile read(StrategyChoice& choice) const;
+  // Reads the file, loads it and makes an instance. Throws likewise.
   std::unique_ptr<Strategy> create(const StrategyChoice& choice, const HostServices& services) const;
 
  private:
+  std::vector<std::string> names() const;
+  [[noreturn]] void fail(std::string_view name, std::string_view problem) const;
+
   std::vector<std::string> folders_;
 };
 

@@ -8,6 +8,8 @@ namespace kvroute {
 struct StrategyChoice {
   std::string name = "least_delay";
   std::string config_json = "{}";
+
+  bool operator==(const StrategyChoice&) const = default;
 };
 
 }  // namespace kvroute

@@ -1,43 +1,22 @@
 #include "engine/plugin_host/library.hpp"
 
 #include <dlfcn.h>
-#include <elf.h>
+
 #include <fmt/core.h>
-#include <sys/mman.h>
+
 #include <unistd.h>
 
 #include <boost/dll/shared_library.hpp>
 #include <cstring>
 #include <mutex>
 
-#include "engine/base/files.hpp"
 #include "engine/base/input_error.hpp"
 
 namespace kvroute {
 namespace {
 
-constexpr std::size_t kMaxPluginBytes = 512 << 20;
 constexpr std::uint32_t kMaxParameters = 256;
 constexpr const char* kEntrySymbol = "kvr_strategy_entry";
-
-// The loader maps whatever the headers promise, and a file that is only half written would kill us with SIGBUS.
-void check_whole(const std::string& bytes) {
-  Elf64_Ehdr header{};
-  if (bytes.size() < sizeof header || !bytes.starts_with(ELFMAG)) throw InputError("it is not a shared object");
-  std::memcpy(&header, bytes.data(), sizeof header);
-  const auto inside = [&](std::uint64_t offset, std::uint64_t size) {
-    return offset <= bytes.size() && size <= bytes.size() - offset;
-  };
-  if (header.e_ident[EI_CLASS] != ELFCLASS64) throw InputError("it is not a 64-bit shared object");
-  bool whole = inside(header.e_phoff, header.e_phnum * sizeof(Elf64_Phdr)) &&
-               inside(header.e_shoff, header.e_shnum * sizeof(Elf64_Shdr));
-  for (std::size_t i = 0; whole && i < header.e_phnum; ++i) {
-    Elf64_Phdr segment{};
-    std::memcpy(&segment, bytes.data() + header.e_phoff + i * sizeof segment, sizeof segment);
-    whole = inside(segment.p_offset, segment.p_filesz);
-  }
-  if (!whole) throw InputError("the file is cut short; is it still being written?");
-}
 
 // One plugin may be mapped where another has just been. The loader orders that with a lock of its own, which
 // ThreadSanitizer cannot see.
@@ -53,18 +32,14 @@ Struct padded(const Struct* theirs) {
 
 }  // namespace
 
-// The copy lives in anonymous memory, which needs no writable folder and leaves nothing behind.
 struct Library::Image {
-  int descriptor = memfd_create("kvroute-plugin", MFD_CLOEXEC);
-  std::string name = fmt::format("/proc/self/fd/{}", descriptor);
+  explicit Image(PluginFile copy) : file(std::move(copy)) {}
+
+  PluginFile file;
+  std::string name = fmt::format("/proc/self/fd/{}", file.descriptor());
   boost::dll::shared_library library;
 
-  void load(std::string_view bytes) {
-    while (!bytes.empty()) {
-      const ssize_t written = ::write(descriptor, bytes.data(), bytes.size());
-      if (written < 0) throw InputError("cannot copy it: " + std::generic_category().message(errno));
-      bytes.remove_prefix(static_cast<std::size_t>(written));
-    }
+  void load() {
     const std::scoped_lock lock(loading);
     try {
       library.load(name, boost::dll::load_mode::rtld_now | boost::dll::load_mode::rtld_local);
@@ -85,22 +60,21 @@ struct Library::Image {
     // The loader knows a library by its name. While one stays mapped, that name must not go to another file.
     if (void* still_mapped = dlopen(name.c_str(), RTLD_LAZY | RTLD_NOLOAD)) {
       dlclose(still_mapped);
-    } else if (descriptor >= 0) {
-      ::close(descriptor);
+      file.abandon();
     }
   }
 };
 
-Library::Library(const std::string& path) : path_(path), image_(std::make_unique<Image>()) {
-  const std::string bytes = read_file(path, kMaxPluginBytes);
+Library::Library(PluginFile file) : image_(std::make_unique<Image>(std::move(file))) {
   try {
-    check_whole(bytes);
-    image_->load(bytes);
+    image_->load();
     read_descriptor();
   } catch (const InputError& error) {
-    throw InputError(path + ": " + error.what());
+    throw InputError(image_->file.path() + ": " + error.what());
   }
 }
+
+const PluginFile& Library::file() const { return image_->file; }
 
 Library::~Library() = default;
 

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "engine/plugin_host/plugin_file.hpp"
 #include "kvroute/strategy.h"
 
 namespace kvroute {
@@ -11,11 +12,11 @@ namespace kvroute {
 // A loaded plugin file whose descriptor has been checked. The code stays mapped for as long as this lives.
 class Library {
  public:
-  // Loads a private copy, so that the file may be overwritten afterwards. Throws InputError.
-  explicit Library(const std::string& path);
+  // Throws InputError.
+  explicit Library(PluginFile file);
   ~Library();
 
-  const std::string& path() const { return path_; }
+  const PluginFile& file() const;
   // Padded to this host's size: the calls that an older plugin lacks are null.
   const kvr_strategy& descriptor() const { return descriptor_; }
   const std::vector<kvr_param>& parameters() const { return parameters_; }
@@ -25,7 +26,6 @@ class Library {
 
   void read_descriptor();
 
-  std::string path_;
   std::unique_ptr<Image> image_;
   kvr_strategy descriptor_{};
   std::vector<kvr_param> parameters_;

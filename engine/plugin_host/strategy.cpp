@@ -1,5 +1,6 @@
 #include "engine/plugin_host/strategy.hpp"
 
+#include <bit>
 #include <cmath>
 
 #include "engine/base/input_error.hpp"
@@ -19,11 +20,17 @@ kvr_writer writer_to(std::string& out) {
           }};
 }
 
-bool is_valid(const kvr_decision& decision, const kvr_candidates& candidates) {
-  if (decision.kdn != KVR_NONE && decision.kdn >= candidates.kdn_count) return false;
-  if (decision.action == KVR_DEFER)
-    return decision.worker < candidates.worker_count && std::isfinite(decision.priority);
-  return decision.action == KVR_REJECT || (decision.action == KVR_PLACE && decision.worker < candidates.worker_count);
+// Empty if the host can act on it.
+std::string flaw_of(const kvr_decision& decision, const kvr_candidates& candidates) {
+  if (decision.action > KVR_DEFER) return fmt::format("select gave the unknown action {}", decision.action);
+  if (decision.kdn != KVR_NONE && decision.kdn >= candidates.kdn_count)
+    return fmt::format("select chose KDN {} of {}", decision.kdn, candidates.kdn_count);
+  if (decision.action != KVR_REJECT && decision.worker >= candidates.worker_count)
+    return fmt::format("select chose worker {} of {}", static_cast<std::int32_t>(decision.worker),
+                       candidates.worker_count);
+  if (decision.action == KVR_DEFER && !std::isfinite(decision.priority))
+    return "select deferred with a priority that is not finite";
+  return {};
 }
 
 }  // namespace
@@ -34,7 +41,8 @@ Strategy::Strategy(StrategyChoice choice, std::unique_ptr<Library> library, cons
       calls_(library_->descriptor()),
       log_(services.log),
       host_(services.queries),
-      seed_(services.seed) {
+      seed_(services.seed),
+      watched_(services.monitor, choice_.name) {
   host_.struct_size = sizeof host_;
   host_.abi_minor = KVR_ABI_MINOR;
   host_.host_data = this;
@@ -70,26 +78,33 @@ Strategy::Strategy(StrategyChoice choice, std::unique_ptr<Library> library, cons
   throw InputError("it refused to start: " + (reason.empty() ? "no reason given" : printable(reason, 1024)));
 }
 
-Strategy::~Strategy() { notify(calls_.destroy); }
+Strategy::~Strategy() { notify("destroy", calls_.destroy); }
 
 template <class Function, class... Args>
-void Strategy::notify(Function* function, Args... args) noexcept {
+void Strategy::notify(const char* call, Function* function, Args... args) noexcept {
+  if (function == nullptr) return;
+  watched_.enter(call);
   try {
-    if (function != nullptr) function(self_, args...);
+    function(self_, args...);
   } catch (...) {
-    if (log_) log_(log::Level::warn, choice_.name + ": a call threw an exception");
+    if (std::has_single_bit(++exceptions_) && log_)
+      log_(log::Level::warn, fmt::format("{}: {} threw an exception", choice_.name, call));
   }
+  watched_.leave();
 }
 
 std::optional<kvr_decision> Strategy::select(const kvr_candidates& candidates, kvr_context* context, Time now) {
   now_ = now;
   kvr_decision decision{.struct_size = sizeof decision, .action = KVR_PLACE, .worker = KVR_NONE, .kdn = KVR_NONE};
+  watched_.enter("select");
   try {
-    if (calls_.select(self_, &candidates, context, &decision) != KVR_OK) return std::nullopt;
+    const bool ok = calls_.select(self_, &candidates, context, &decision) == KVR_OK;
+    last_fault_ = ok ? flaw_of(decision, candidates) : "select returned an error";
   } catch (...) {
-    return std::nullopt;
+    last_fault_ = "select threw an exception";
   }
-  return is_valid(decision, candidates) ? std::optional(decision) : std::nullopt;
+  watched_.leave();
+  return last_fault_.empty() ? std::optional(decision) : std::nullopt;
 }
 
 std::optional<kvr_decision> Strategy::rehearse(const kvr_candidates& candidates, kvr_context* context, Time now) {
@@ -102,26 +117,30 @@ std::optional<kvr_decision> Strategy::rehearse(const kvr_candidates& candidates,
 void Strategy::placed(const kvr_candidates& candidates, kvr_context* context, const kvr_placement& placement,
                       Time now) {
   now_ = now;
-  notify(calls_.placed, &candidates, context, &placement);
+  notify("placed", calls_.placed, &candidates, context, &placement);
 }
 
 void Strategy::first_token(const kvr_progress& progress, Time now) {
   now_ = now;
-  notify(calls_.first_token, &progress);
+  notify("first_token", calls_.first_token, &progress);
 }
 
 void Strategy::done(const kvr_progress& progress, Time now) {
   now_ = now;
-  notify(calls_.done, &progress);
+  notify("done", calls_.done, &progress);
 }
 
-void Strategy::node_joined(std::uint32_t kind, const kvr_node& node) { notify(calls_.node_joined, kind, &node); }
-void Strategy::node_left(std::uint32_t kind, const kvr_node& node) { notify(calls_.node_left, kind, &node); }
+void Strategy::node_joined(std::uint32_t kind, const kvr_node& node) {
+  notify("node_joined", calls_.node_joined, kind, &node);
+}
+void Strategy::node_left(std::uint32_t kind, const kvr_node& node) {
+  notify("node_left", calls_.node_left, kind, &node);
+}
 
 std::string Strategy::debug_json() {
   std::string json;
   const kvr_writer out = writer_to(json);
-  notify(calls_.debug_json, &out);
+  notify("debug_json", calls_.debug_json, &out);
   return json;
 }
 

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "engine/base/log.hpp"
+#include "engine/plugin_host/call_monitor.hpp"
 #include "engine/plugin_host/choice.hpp"
 #include "engine/plugin_host/library.hpp"
 #include "registry/time.hpp"
@@ -16,6 +17,7 @@ struct HostServices {
   kvr_host queries{};  // With the questions about a request filled in.
   std::uint64_t seed = 1;
   LogSink log;  // Empty to drop the lines.
+  CallMonitor* monitor = nullptr;
 };
 
 // One instance of a plugin. The caller keeps its calls from overlapping. No exception from the plugin gets out.
@@ -28,6 +30,11 @@ class Strategy {
   ~Strategy();
 
   const StrategyChoice& choice() const { return choice_; }
+  const Library& library() const { return *library_; }
+  // Why the last `select` gave nothing.
+  const std::string& last_fault() const { return last_fault_; }
+  // Calls other than `select` that let an exception out.
+  std::uint64_t exceptions() const { return exceptions_; }
 
   // Nothing if the plugin failed, or its answer is not one that the host can act on.
   std::optional<kvr_decision> select(const kvr_candidates& candidates, kvr_context* context, Time now);
@@ -43,7 +50,7 @@ class Strategy {
 
  private:
   template <class Function, class... Args>
-  void notify(Function* function, Args... args) noexcept;
+  void notify(const char* call, Function* function, Args... args) noexcept;
 
   StrategyChoice choice_;
   std::unique_ptr<Library> library_;
@@ -53,6 +60,9 @@ class Strategy {
   std::uint64_t seed_;
   std::uint64_t draws_ = 0;
   Time now_;
+  CallMonitor::Calls watched_;
+  std::string last_fault_;
+  std::uint64_t exceptions_ = 0;
   void* self_ = nullptr;
 };
 

@@ -4,18 +4,26 @@
 
 #include "engine/probes/engine_metrics.hpp"
 #include "engine/probes/models.hpp"
+#include "engine/probes/prometheus.hpp"
 
 namespace kvroute {
 namespace {
 
-constexpr Duration kProbeTimeout = std::chrono::seconds(5);
 // A worker that is down is asked more often, so that it serves as soon as it is back.
 constexpr Duration kIntervalWhileDown = std::chrono::milliseconds(500);
 constexpr std::size_t kMaxReplyBytes = 16 << 20;
 // A busy engine may be slow to answer once or twice. One that refuses connections, or says 503, is down at once.
 constexpr unsigned kMissesBeforeDown = 3;
 constexpr int kIntervalsFresh = 3;
-constexpr int kIntervalsWithoutMetrics = 15;
+constexpr int kIntervalsWithoutRoute = 15;
+
+double prompt_tokens_in(std::string_view metrics) {
+  double total = 0;
+  for (const char* name : {"vllm:prompt_tokens_total", "sglang:prompt_tokens_total", "llamacpp:prompt_tokens_total"}) {
+    for (const MetricSample& sample : find_samples(metrics, name)) total += sample.value;
+  }
+  return total;
+}
 
 }  // namespace
 
@@ -31,7 +39,7 @@ io::Task<http::Fetched> Prober::get(const WorkerSpec& worker, std::string_view r
                         .method = "GET",
                         .target = route,
                         .headers = headers,
-                        .deadline = io::now() + kProbeTimeout,
+                        .deadline = io::now() + config_.timeout,
                         .cancel = &cancel};
   co_return co_await client_.fetch(call, kMaxReplyBytes);
 }
@@ -42,9 +50,11 @@ io::Task<> Prober::keep_probing(WorkerHandle handle, Tasks::Shared task) {
     router_.update(handle,
                    [&](const Worker& worker) { spec = io::now() <= worker.expires_at ? worker.spec : nullptr; });
     if (spec) co_await probe(handle, *spec, *task);
-    if (spec && scrapes_ && task->misses == 0 && io::now() >= task->next_scrape) co_await scrape(handle, *spec, *task);
+    if (spec && config_.scrape_metrics && task->misses == 0 && io::now() >= task->next_scrape)
+      co_await scrape(handle, *spec, *task);
     task->tried = true;
-    co_await task->wake.wait(io::now() + (task->misses == 0 ? interval_ : std::min(interval_, kIntervalWhileDown)));
+    co_await task->wake.wait(io::now() +
+                             (task->misses == 0 ? config_.interval : std::min(config_.interval, kIntervalWhileDown)));
   }
 }
 
@@ -58,7 +68,15 @@ io::Task<> Prober::probe(WorkerHandle handle, const WorkerSpec& spec, Tasks::Tas
     });
   }
   // A node that registered itself has no health route, and is judged by its heartbeats.
-  if (spec.kind == WorkerKind::configured) note_health(handle, spec, reply, task.misses);
+  if (spec.kind != WorkerKind::configured) co_return;
+  if (reply.fault != io::Fault::none || reply.status >= 500 || io::now() < task.next_health_check) {
+    note_health(handle, spec, reply, task.misses);
+    co_return;
+  }
+  // vLLM lists its models even when its engine is dead.
+  const http::Fetched health = co_await get(spec, config_.path, task.cancel);
+  if (health.status == 404) task.next_health_check = io::now() + kIntervalsWithoutRoute * config_.interval;
+  if (health.fault != io::Fault::cancelled) note_health(handle, spec, health, task.misses);
 }
 
 io::Task<> Prober::scrape(WorkerHandle handle, const WorkerSpec& spec, Tasks::Task& task) {
@@ -69,16 +87,19 @@ io::Task<> Prober::scrape(WorkerHandle handle, const WorkerSpec& spec, Tasks::Ta
   const http::Fetched reply = co_await get(spec, "/metrics", task.cancel);
   const std::optional<EngineMetrics> metrics = reply.ok() ? read_engine_metrics(reply.body) : std::nullopt;
   if (!metrics) {
-    task.next_scrape = io::now() + kIntervalsWithoutMetrics * interval_;
+    task.next_scrape = io::now() + kIntervalsWithoutRoute * config_.interval;
     co_return;
   }
+  const double prompt_tokens = prompt_tokens_in(reply.body);
+  const bool restarted = prompt_tokens < std::exchange(task.prompt_tokens, prompt_tokens);
   router_.with([&](Router& router, Time) {
     Worker* worker = router.find(handle);
     if (worker == nullptr) return;
+    if (restarted) router.forget_prefixes(*worker);
     const std::uint64_t all = metrics->running + metrics->waiting;
     ForeignLoad foreign{
         .requests = static_cast<std::uint32_t>(all - std::min(all, worker->placements - ended_before)),
-        .fresh_until = asked + std::max<Duration>(kIntervalsFresh * interval_, std::chrono::seconds(1))};
+        .fresh_until = asked + std::max<Duration>(kIntervalsFresh * config_.interval, std::chrono::seconds(1))};
     foreign.waiting = std::min(foreign.requests, metrics->waiting);
     const auto used = static_cast<std::uint64_t>(metrics->kv_use * static_cast<double>(metrics->cache_tokens));
     if (foreign.requests != 0)
@@ -93,15 +114,15 @@ io::Task<> Prober::scrape(WorkerHandle handle, const WorkerSpec& spec, Tasks::Ta
 }
 
 void Prober::note_health(WorkerHandle handle, const WorkerSpec& spec, const http::Fetched& reply, unsigned& misses) {
-  const bool down = reply.fault == io::Fault::unreachable || (reply.status >= 502 && reply.status <= 504);
+  const bool down = io::never_connected(reply.fault) || (reply.status >= 502 && reply.status <= 504);
   misses = down || reply.fault != io::Fault::none || reply.status == 500 ? misses + 1 : 0;
   if (misses != 0 && misses < kMissesBeforeDown && !down) return;
   const bool healthy = misses == 0;
   bool changed = false;
-  router_.with([&](Router& router, Time) {
+  router_.with([&](Router& router, Time now) {
     Worker* worker = router.find(handle);
     changed = worker != nullptr && std::exchange(worker->healthy, healthy) != healthy;
-    if (changed && healthy) router.forget_prefixes(*worker);
+    if (changed && healthy) router.welcome(*worker, now);
   });
   if (changed && healthy) log::info("worker {} is up", spec.id);
   if (changed && !healthy) log::warn("worker {} is down: {} {}", spec.id, spec.url.text(), reply.problem());

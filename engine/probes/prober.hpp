@@ -1,17 +1,18 @@
 #pragma once
 
+#include "engine/config/config.hpp"
 #include "engine/http/client.hpp"
 #include "engine/runtime/node_tasks.hpp"
 #include "engine/runtime/shared_router.hpp"
 
 namespace kvroute {
 
-// Asks each worker for /v1/models at every interval, which tells its models and whether it is up, and for its
-// /metrics. For the loop of `client` alone.
+// Asks each worker for its models, its health and its metrics at every interval. One that has no health route is
+// judged by /v1/models. For the loop of `client` alone.
 class Prober {
  public:
-  Prober(SharedRouter& router, http::Client& client, Duration interval, bool scrapes)
-      : router_(router), client_(client), interval_(interval), scrapes_(scrapes) {}
+  Prober(SharedRouter& router, http::Client& client, ProbeConfig config)
+      : router_(router), client_(client), config_(std::move(config)) {}
 
   // Probes now and then at every interval. A worker that is watched already is probed now only if `again`.
   void watch(WorkerHandle handle, bool again = false);
@@ -23,6 +24,8 @@ class Prober {
   struct State {
     unsigned misses = 0;
     Time next_scrape;
+    Time next_health_check;    // Put off for a worker that has no such route.
+    double prompt_tokens = 0;  // Its engine's count, which only a restart lowers.
   };
   using Tasks = NodeTasks<Worker, State>;
 
@@ -34,8 +37,7 @@ class Prober {
 
   SharedRouter& router_;
   http::Client& client_;
-  Duration interval_;
-  bool scrapes_;
+  ProbeConfig config_;
   Tasks tasks_;
 };
 

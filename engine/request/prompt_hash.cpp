@@ -9,6 +9,8 @@ namespace dom = simdjson::dom;
 
 // An image or a sound costs about this many bytes' worth of tokens, whatever the size of its file.
 constexpr std::size_t kMediaBytes = 576 * 4;
+// Of a text prompt, which has no turns to tell a conversation by.
+constexpr std::size_t kOpeningBytes = 4096;
 // A byte that UTF-8 lacks, so no text can pass for structure.
 constexpr std::string_view kBreak = "\xFF";
 
@@ -28,6 +30,9 @@ class Hasher {
  public:
   Hasher(std::uint64_t seed, std::uint32_t block_bytes)
       : prompt_{.seed = seed, .block_size = block_bytes}, chain_(seed) {}
+
+  // Of all that has been written.
+  std::uint64_t digest() const { return hash64(partial_, chain_); }
 
   // A partial last block is a block too.
   Prompt finish() {
@@ -125,7 +130,7 @@ class Hasher {
       prompt_.has_media = true;
       Hasher media(0, prompt_.block_size);
       media.write_value(part);
-      const std::uint64_t digest = hash64(media.partial_, media.chain_);
+      const std::uint64_t digest = media.digest();
       for (std::size_t written = 0; written < kMediaBytes; written += sizeof digest) write(bytes_of(digest));
     }
   }
@@ -143,11 +148,20 @@ Prompt hash_prompt(const PromptParts& parts, std::uint32_t block_bytes) {
   if (dom::array tools; parts.tools && parts.tools->get(tools) == simdjson::SUCCESS) {
     for (const dom::element tool : tools) hasher.write_value(tool);
   }
+  if (parts.system) hasher.write_value(*parts.system);
+  std::optional<std::uint64_t> opening;
   if (dom::array messages; parts.messages && parts.messages->get(messages) == simdjson::SUCCESS) {
-    for (const dom::element message : messages) hasher.write_message(message);
+    for (const dom::element message : messages) {
+      hasher.write_message(message);
+      if (std::string_view role; !opening && message["role"].get(role) == simdjson::SUCCESS && role == "user")
+        opening = hasher.digest();
+    }
   }
   const bool is_tokens = parts.prompt && hasher.write_prompt(*parts.prompt);
   Prompt prompt = hasher.finish();
+  const std::size_t first_blocks =
+      std::min(prompt.blocks.size(), std::max<std::size_t>(kOpeningBytes / block_bytes, 1));
+  prompt.opening = opening.value_or(first_blocks == 0 ? parts.seed : prompt.blocks[first_blocks - 1]);
   if (!is_tokens) return prompt;
   prompt.in_tokens = true;
   prompt.size /= sizeof(std::uint32_t);

@@ -6,7 +6,7 @@ namespace kvroute {
 
 // The parts of a body that decide what an engine can reuse.
 struct PromptParts {
-  std::optional<simdjson::dom::element> messages, prompt, tools;
+  std::optional<simdjson::dom::element> system, messages, prompt, tools;
   std::uint64_t seed = 0;
 };
 

@@ -71,9 +71,11 @@ Problem read_member(std::string_view key, dom::element value, std::uint32_t posi
     scan.request.model = text_of(value);
   } else if (key == "stream") {
     return read_flag(value, "stream", scan.request.streamed);
-  } else if (key == "max_tokens" || key == "max_completion_tokens") {
+  } else if (key == "max_tokens" || key == "max_completion_tokens" || key == "max_output_tokens") {
     std::uint64_t count = 0;
     if (value.get(count) == simdjson::SUCCESS) scan.request.max_tokens = std::min<std::uint64_t>(count, UINT32_MAX);
+  } else if (key == "previous_response_id") {
+    scan.previous_response = text_of(value).substr(0, kMaxModelBytes);
   } else if (key == "messages" && endpoint == Endpoint::chat) {
     if (!value.is_array()) return wrong_type("messages", "a list");
     scan.prompt_member = position;
@@ -89,12 +91,23 @@ Problem read_member(std::string_view key, dom::element value, std::uint32_t posi
   return std::nullopt;
 }
 
+// The other routes' names for the parts of a prompt.
+void find_other_part(std::string_view key, dom::element value, Endpoint endpoint, PromptParts& parts) {
+  if (key == "system" || key == "instructions") parts.system = value;
+  if (key == "input" && endpoint == Endpoint::responses && value.is_array()) {
+    parts.messages = value;
+  } else if (key == "input" || key == "text" || key == "input_ids" || key == "query" || key == "text_1") {
+    if (!value.is_null()) parts.prompt = value;
+  }
+}
+
 }  // namespace
 
 std::variant<Scan, ApiError> scan_body(const std::string& body, Endpoint endpoint, std::uint32_t block_bytes) {
   const RequestJson json(body);
   if (json.error()) return *json.error();
   Scan scan;
+  scan.request.needs_server = endpoint != Endpoint::chat && endpoint != Endpoint::completions;
   PromptParts parts;
   std::uint32_t position = 0;
   for (const auto [key, value] : json.root()) {
@@ -102,6 +115,7 @@ std::variant<Scan, ApiError> scan_body(const std::string& body, Endpoint endpoin
     if (key == "messages") parts.messages = value;
     if (key == "prompt") parts.prompt = value;
     if (key == "tools") parts.tools = value;
+    if (scan.request.needs_server) find_other_part(key, value, endpoint, parts);
     if (key == "stream_options") scan.has_stream_options = true;
     // Engines keep caches apart by these too; the last two are SGLang's.
     if ((key == "cache_salt" || key == "lora_path" || key == "extra_key") && !text_of(value).empty())
@@ -109,6 +123,7 @@ std::variant<Scan, ApiError> scan_body(const std::string& body, Endpoint endpoin
   }
   parts.seed = hash64(scan.request.model, parts.seed);
   scan.request.prompt = hash_prompt(parts, block_bytes);
+  if (endpoint == Endpoint::tokenizer) scan.request.prompt = {.opening = scan.request.prompt.opening};
   return scan;
 }
 

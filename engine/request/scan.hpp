@@ -6,11 +6,19 @@
 
 namespace kvroute {
 
-enum class Endpoint { chat, completions };
+enum class Endpoint {
+  chat,
+  completions,
+  responses,
+  messages,
+  tokenizer,  // Leaves nothing in a cache.
+  other,      // Its prompt is under one of the usual keys, if it has one.
+};
 
 // What one pass over a client's body finds.
 struct Scan {
   Request request;
+  std::string previous_response;  // previous_response_id
   bool has_stream_options = false;
   bool wants_retrieval = false;  // RAG
 

@@ -58,21 +58,20 @@ kvr_host Context::queries() {
   return host;
 }
 
-ModelMatch Context::load(const Request& request, const Registry& registry, std::uint64_t placements, Time now,
-                         Duration waited) {
+void Context::load(const Request& request, const Registry& registry, std::span<Worker* const> workers,
+                   std::uint64_t placements, Time now, Duration waited) {
   request_ = &request;
   waited_ = waited;
   now_ = now;
   registry_ = &registry;
   has_prompt_ = false;
   prefix_view_.struct_size = 0;
-  const ModelMatch match = registry.candidates(request.model, request.failed_workers, now, workers_);
+  workers_ = workers;
   knowledge_.load(request.knowledge, registry.kdns().all(), now);
   build_views(placements);
   request_view_.struct_size = 0;
   if (pairs_.size() < kdn_views_.size()) pairs_.resize(kdn_views_.size());
   for (Pairs& each : pairs_) each.view.struct_size = 0;
-  return match;
 }
 
 kvr_worker Context::view_of(const Worker& worker) const {
@@ -140,7 +139,9 @@ const kvr_request* Context::request_view() {
                    .prompt_tokens = prompt().chain().tokens,
                    .session = request_->session.empty() ? kvr_str{} : str(request_->session),
                    .waited_s = to_seconds(waited_),
-                   .tokens_per_unit = prompt().tokens_per_unit()};
+                   .tokens_per_unit = prompt().tokens_per_unit(),
+                   .tenant = request_->tenant.empty() ? kvr_str{} : str(request_->tenant),
+                   .priority = request_->priority};
   return &request_view_;
 }
 

@@ -32,9 +32,9 @@ class Context : public kvr_context {
   // The question half of the host's table.
   static kvr_host queries();
 
-  // `request` and `registry` must stay as they are while this decision lasts.
-  ModelMatch load(const Request& request, const Registry& registry, std::uint64_t placements, Time now,
-                  Duration waited = {});
+  // `request`, `registry` and the candidate `workers` must stay as they are while this decision lasts.
+  void load(const Request& request, const Registry& registry, std::span<Worker* const> workers,
+            std::uint64_t placements, Time now, Duration waited = {});
   double bytes_per_token() const;
 
   // Shows this request as booked on `worker` to the ones loaded after it, until clear_tentative().
@@ -43,7 +43,7 @@ class Context : public kvr_context {
   void clear_tentative() { tentative_.clear(); }
 
   const kvr_candidates& candidates() const { return candidates_; }
-  const std::vector<Worker*>& workers() const { return workers_; }
+  std::span<Worker* const> workers() const { return workers_; }
   const KnowledgeView& knowledge() const { return knowledge_; }
 
   const kvr_prefix* prefix();
@@ -88,7 +88,7 @@ class Context : public kvr_context {
   std::shared_ptr<const Ruling> worst_ruling_;
   const Request* request_ = nullptr;
   Time now_;
-  std::vector<Worker*> workers_;
+  std::span<Worker* const> workers_;
   const Registry* registry_ = nullptr;
   KnowledgeView knowledge_;
   PromptView prompt_;

@@ -73,6 +73,9 @@ Ruling Gate::judge_pair(const KvIdentity& maker, const KvIdentity& reader) const
   } else {
     ruling.verdict = made_under ? judge(counted) : unknown;
     ruling.reason = describe(counted, ruling.verdict);
+    for (const Difference& each : counted) {
+      if (each.kind == Difference::Kind::conflict || ruling.verdict == unknown) ruling.fields.push_back(each.path);
+    }
   }
   ruling.allowed = ruling.verdict == compatible || (ruling.verdict == unknown && !policy_.deny_unknown);
   return ruling;

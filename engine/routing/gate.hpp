@@ -11,6 +11,8 @@ namespace kvroute {
 struct GatePolicy {
   bool deny_unknown = false;
   std::vector<std::string> ignore;  // Compared paths, or whole sections, that the operator declares harmless.
+
+  bool operator==(const GatePolicy&) const = default;
 };
 
 // Whether `ignored` is `path` or its section.
@@ -20,7 +22,8 @@ struct Ruling {
   Compatibility verdict = Compatibility::unknown;
   bool allowed = false;
   std::string reason;
-  Comparison comparison;  // Untouched by the policy.
+  Comparison comparison;                 // Untouched by the policy.
+  std::vector<std::string_view> fields;  // The compared paths that the verdict rests on.
 };
 
 // Decides whether KV made by one node may be read by another. It denies reuse, never service.

@@ -17,8 +17,7 @@ constexpr std::size_t kSamplesPerWorkerAndReview = 32;
 
 }  // namespace
 
-void Ledger::book(const Request& request, const Placement& placement, double bytes_per_token, std::uint64_t word,
-                  Time now) {
+Ledger::Booking& Ledger::book(const Request& request, const Placement& placement, double bytes_per_token, Time now) {
   Worker& worker = *registry_.workers().find(placement.handle);
   PrefixIndex& prefixes = registry_.prefixes();
   const KnowledgePlan& plan = placement.knowledge;
@@ -31,7 +30,7 @@ void Ledger::book(const Request& request, const Placement& placement, double byt
   booking = {
       .worker = worker.handle,
       .spec = worker.spec,
-      .word = word,
+
       .placed_at = now,
       .model = std::string(name.base),
       .bytes = request.prompt.in_tokens || request.prompt.has_media ? 0 : prompt_.size(),
@@ -55,10 +54,11 @@ void Ledger::book(const Request& request, const Placement& placement, double byt
   ++worker.placements;
   worker.context_tokens += chain.tokens;
   if (!name.adapter.empty()) worker.adapters.use(name.adapter);
-  if (request.streamed) return;
+  if (request.streamed) return booking;
   booking.guessed_start =
       now + from_seconds(std::min(worker.backlog.all().seconds - worker.backlog.done_s(now), kLongestGuessS));
   guessed_starts_.emplace(booking.guessed_start, placement.booking);
+  return booking;
 }
 
 void Ledger::end_prefill(BookingId id, Booking& booking, Time now) {

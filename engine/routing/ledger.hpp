@@ -3,7 +3,10 @@
 #include <set>
 #include <unordered_map>
 
+#include "engine/plugin_host/strategy.hpp"
+#include "engine/routing/figures.hpp"
 #include "engine/routing/prompt_view.hpp"
+#include "engine/routing/tenants.hpp"
 #include "registry/registry.hpp"
 
 namespace kvroute {
@@ -14,7 +17,13 @@ class Ledger {
   struct Booking {
     WorkerHandle worker;
     std::shared_ptr<const WorkerSpec> spec;
+    // Who is told of its progress. The router fills these in.
+    std::shared_ptr<Strategy> strategy;
     std::uint64_t word = 0;
+    std::shared_ptr<PoolFigures> figures;
+    Tenants::Seat seat;
+    Time arrived_at;
+
     Time placed_at;
     bool started = false;
     PrefixIndex::Claim claim;
@@ -36,7 +45,7 @@ class Ledger {
 
   explicit Ledger(Registry& registry) : registry_(registry) {}
 
-  void book(const Request& request, const Placement& placement, double bytes_per_token, std::uint64_t word, Time now);
+  Booking& book(const Request& request, const Placement& placement, double bytes_per_token, Time now);
   // Null if it had begun already.
   const Booking* first_token(BookingId id, Time now);
   Booking finish(BookingId id, Outcome outcome, const Usage& usage, Time now);

@@ -22,7 +22,8 @@ struct Prompt {
   std::uint64_t size = 0;
   std::uint32_t block_size = 256;
   bool in_tokens = false;
-  bool has_media = false;  // Whose tokens are a guess.
+  bool has_media = false;     // Whose tokens are a guess.
+  std::uint64_t opening = 0;  // A hash of the part that all turns of one conversation have, and no other has.
 };
 
 struct Request {
@@ -35,6 +36,11 @@ struct Request {
   bool wants_kv = true;
   std::function<std::optional<std::string_view>(std::string_view name)> header;  // May be empty.
   std::vector<WorkerHandle> failed_workers;
+  std::string tenant;
+  std::int32_t priority = 0;           // The lowest goes first.
+  std::optional<WorkerHandle> pinned;  // The worker that has its state, taken if it is a candidate.
+  bool needs_server = false;           // Its route is not one that a CacheRoute Proxy has.
+  Duration delay{};                    // Spent on it before this call to the router.
 };
 
 // The KDN chosen for a request, and what it has of the request's knowledge.
@@ -78,10 +84,11 @@ struct Placement {
   KnowledgePlan knowledge;
   bool kv_declined = false;  // By the client or the strategy.
   bool load_kv = false;      // It is not declined, the gate allows some, and the worker can be asked.
+  std::string pool;
 };
 
 struct Refusal {
-  enum class Reason { no_worker, unknown_model, model_required, rejected };
+  enum class Reason { no_worker, unknown_model, model_required, rejected, queue_full, tenant_full };
   Reason reason = Reason::no_worker;
   std::vector<std::string> models;  // On offer, where the model is at fault.
 };
@@ -99,6 +106,7 @@ using OnRouted = std::function<void(Routed)>;
 struct Usage {
   std::optional<std::uint32_t> prompt_tokens;
   std::optional<std::uint32_t> cached_tokens;
+  std::optional<std::uint32_t> output_tokens;
 };
 
 // The values are the ABI's KVR_OUTCOME_ ones.

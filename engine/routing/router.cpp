@@ -5,30 +5,64 @@
 namespace kvroute {
 namespace {
 
-constexpr std::uint32_t kFaultsBeforeQuarantine = 10;
-constexpr std::chrono::seconds kQuarantine(30);
+std::vector<PoolChange> load_pools(const Catalog& catalog, const RouterSettings& settings) {
+  std::vector<PoolChange> pools;
+  for (const PoolSpec& spec :
+       settings.pools.empty() ? std::vector<PoolSpec>{{.strategy = settings.strategy}} : settings.pools)
+    pools.push_back({spec, catalog.create(spec.strategy, host_services(settings))});
+  return pools;
+}
 
-kvr_progress progress(BookingId id, const Ledger::Booking& booking, std::uint32_t outcome, Time now) {
+kvr_progress progress(BookingId id, const Ledger::Booking& booking, std::uint32_t outcome, Time now,
+                      const Usage& usage = {}) {
   return {
       .struct_size = sizeof(kvr_progress),
       .outcome = outcome,
       .placement_id = id,
       .word = booking.word,
       .worker = {booking.worker.slot, booking.worker.generation, {booking.spec->id.data(), booking.spec->id.size()}},
-      .elapsed_s = to_seconds(now - booking.placed_at)};
+      .elapsed_s = to_seconds(now - booking.placed_at),
+      .prompt_tokens = usage.prompt_tokens.value_or(KVR_NONE),
+      .cached_tokens = usage.cached_tokens.value_or(KVR_NONE),
+      .output_tokens = usage.output_tokens.value_or(KVR_NONE)};
 }
 
 }  // namespace
 
-Router::Router(const Catalog& catalog, RouterSettings settings)
-    : settings_(std::move(settings)),
-      strategy_(catalog.create(settings_.strategy, {Context::queries(), settings_.seed, settings_.log})) {}
+Router::Router(const Catalog& catalog, const RouterSettings& settings)
+    : Router(settings, load_pools(catalog, settings)) {}
+
+Router::Router(RouterSettings settings, std::vector<PoolChange> pools) : settings_(std::move(settings)) {
+  set_pools(std::move(pools));
+}
+
+void Router::set_pools(std::vector<PoolChange> changes) {
+  pools_.set(std::move(changes), registry_);
+  changed_ = true;
+}
+
+void Router::swap_strategy(Pool& pool, std::shared_ptr<Strategy> strategy) {
+  pools_.swap_strategy(pool, std::move(strategy), registry_);
+  changed_ = true;
+}
+
+void Router::set_policies(const RouterSettings& settings) {
+  if (settings.gate != settings_.gate) gate_ = Gate(settings.gate, settings_.log);
+  settings_.gate = settings.gate;
+  settings_.queue = settings.queue;
+  settings_.health = settings.health;
+  settings_.tenants = settings.tenants;
+  settings_.slow_decision = settings.slow_decision;
+  changed_ = true;
+}
 
 template <class Node>
 Node& Router::put_node(const NodeTable<Node>& table, std::uint32_t kind, typename Node::Spec spec) {
   const bool is_new = table.find(spec.id) == nullptr;
   Node& node = registry_.put(std::move(spec));
-  if (is_new) strategy_->node_joined(kind, node_view(node));
+  for (const std::unique_ptr<Pool>& pool : pools_.all()) {
+    if (is_new) pool->strategy()->node_joined(kind, node_view(node));
+  }
   changed_ = true;
   return node;
 }
@@ -37,12 +71,16 @@ template <class Node>
 void Router::remove_node(const NodeTable<Node>& table, std::uint32_t kind, Handle<Node> handle) {
   Node* node = table.find(handle);
   if (node == nullptr) return;
-  strategy_->node_left(kind, node_view(*node));
+  for (const std::unique_ptr<Pool>& pool : pools_.all()) pool->strategy()->node_left(kind, node_view(*node));
   registry_.remove(*node);
   changed_ = true;
 }
 
-Worker& Router::put(WorkerSpec spec) { return put_node(registry_.workers(), KVR_NODE_WORKER, std::move(spec)); }
+Worker& Router::put(WorkerSpec spec) {
+  Worker& worker = put_node(registry_.workers(), KVR_NODE_WORKER, std::move(spec));
+  worker.pool = pools_.position_of(*worker.spec);
+  return worker;
+}
 Kdn& Router::put(KdnSpec spec) { return put_node(registry_.kdns(), KVR_NODE_KDN, std::move(spec)); }
 void Router::remove(WorkerHandle handle) { remove_node(registry_.workers(), KVR_NODE_WORKER, handle); }
 void Router::remove(KdnHandle handle) { remove_node(registry_.kdns(), KVR_NODE_KDN, handle); }
@@ -52,31 +90,60 @@ Worker* Router::find(WorkerHandle handle) {
   return registry_.workers().find(handle);
 }
 
-Routed Router::route(const Request& request, Time now, OnRouted on_routed) {
-  ledger_.release_guessed_prefills(now);
-  std::variant<Routed, Deferred> result =
-      offer(request, {}, on_routed && queue_.size() < settings_.queue.max_length, now);
-  if (auto* routed = std::get_if<Routed>(&result)) return std::move(*routed);
-  return hold(request, std::move(on_routed), std::get<Deferred>(result).decision, now);
+void Router::welcome(Worker& worker, Time now) {
+  forget_prefixes(worker);
+  worker.vitals.start(settings_.health, now);
+  changed_ = true;
 }
 
-std::variant<Routed, Router::Deferred> Router::offer(const Request& request, Duration waited, bool may_wait, Time now) {
-  const ModelMatch match = context_.load(request, registry_, placements_, now, waited);
+std::variant<Pool*, Refusal> Router::load(const Request& request, Duration waited, Time now) {
+  const ModelMatch match = registry_.candidates(request.model, request.failed_workers, now, candidates_);
   if (match != ModelMatch::found) return refusal(match, now);
-  const kvr_decision decision = decide(now);
-  if (decision.action == KVR_REJECT) return Refusal{Refusal::Reason::rejected};
-  if (decision.action == KVR_DEFER && may_wait) return Deferred{decision};
-  return book(request, decision, now);
+  if (request.needs_server) {
+    std::erase_if(candidates_, [](const Worker* worker) { return worker->spec->kind == WorkerKind::proxy; });
+    if (candidates_.empty()) return Refusal{Refusal::Reason::no_worker};
+  }
+  if (request.pinned) {
+    const auto pinned = std::ranges::find(candidates_, *request.pinned, &Worker::handle);
+    if (pinned != candidates_.end()) candidates_ = {*pinned};
+  }
+  Pool& pool = pools_.choose(request, candidates_);
+  outliers_.hold_back(candidates_, placements_, now);
+  context_.load(request, registry_, candidates_, placements_, now, waited);
+  return &pool;
+}
+
+std::variant<Routed, Router::Deferred> Router::offer(Entry& entry, bool may_wait, Time now) {
+  const Time started = settings_.stopwatch != nullptr ? settings_.stopwatch() : Time();
+  std::variant<Pool*, Refusal> loaded = load(*entry.request, now - entry.since, now);
+  if (auto* refused = std::get_if<Refusal>(&loaded)) return std::move(*refused);
+  Pool& pool = *std::get<Pool*>(loaded);
+  const kvr_decision decision = pool.decide(context_, now);
+
+  std::variant<Routed, Deferred> result = Deferred{&pool, decision};
+  if (decision.action == KVR_REJECT) {
+    result = Refusal{Refusal::Reason::rejected};
+  } else if (decision.action == KVR_PLACE || !may_wait) {
+    // An overloaded fleet keeps requests waiting too, but then there is something to wait for.
+    if (decision.action == KVR_DEFER && now > entry.since && candidates_[decision.worker]->backlog.streams().count == 0)
+      pool.note_needless_wait(entry.since, now);
+    result = book(entry, pool, decision, now);
+  }
+  const Duration took = settings_.stopwatch != nullptr ? settings_.stopwatch() - started : Duration();
+  pool.figures->decision.add(to_seconds(took));
+  if (took > settings_.slow_decision) pool.note_slow(took, now);
+  if (decision.action != KVR_DEFER) pool.note_sound(now);
+  return result;
 }
 
 std::variant<Explanation, Refusal> Router::explain(const Request& request, Time now) {
   ledger_.release_guessed_prefills(now);
-  const ModelMatch match = context_.load(request, registry_, placements_, now);
-  if (match != ModelMatch::found) return refusal(match, now);
+  std::variant<Pool*, Refusal> loaded = load(request, {}, now);
+  if (auto* refused = std::get_if<Refusal>(&loaded)) return std::move(*refused);
+  const Pool& pool = *std::get<Pool*>(loaded);
   Explanation explanation = explain_offers(context_);
-  kvr_decision decision = fallback();
-  if (!quarantined(now)) decision = strategy_->rehearse(context_.candidates(), &context_, now).value_or(decision);
-  if (decision.action != KVR_REJECT) explanation.choice = complete(request, decision, now);
+  kvr_decision decision = pool.rehearse(context_, now);
+  if (decision.action != KVR_REJECT) explanation.choice = complete(request, pool, decision, now);
   explanation.would_wait = decision.action == KVR_DEFER;
   return explanation;
 }
@@ -95,28 +162,13 @@ Refusal Router::refusal(ModelMatch match, Time now) const {
   return refusal;
 }
 
-kvr_decision Router::decide(Time now) {
-  if (quarantined(now)) return fallback();
-  if (const auto decision = strategy_->select(context_.candidates(), &context_, now)) {
-    faults_in_a_row_ = 0;
-    return *decision;
-  }
-  ++faults_;
-  if (++faults_in_a_row_ >= kFaultsBeforeQuarantine) quarantined_until_ = now + kQuarantine;
-  // The count doubles between lines, so that a plugin that fails often cannot flood the log.
-  if (settings_.log && (quarantined(now) || std::has_single_bit(faults_))) {
-    settings_.log(log::Level::warn,
-                  fmt::format("strategy {} failed or gave an invalid answer (fault {}); using the least in flight {}",
-                              strategy_->choice().name, faults_, quarantined(now) ? "for 30 s" : "for this request"));
-  }
-  return fallback();
-}
-
-Placement Router::complete(const Request& request, kvr_decision& decision, Time now) {
+Placement Router::complete(const Request& request, const Pool& pool, kvr_decision& decision, Time now) {
   const Worker& worker = *context_.workers()[decision.worker];
   if (decision.kdn == KVR_NONE) decision.kdn = context_.best_kdn(decision.worker);
-  Placement placement{
-      .handle = worker.handle, .worker = worker.spec, .knowledge = context_.knowledge().plan(decision.kdn)};
+  Placement placement{.handle = worker.handle,
+                      .worker = worker.spec,
+                      .knowledge = context_.knowledge().plan(decision.kdn),
+                      .pool = pool.spec.name};
   if (decision.kdn == KVR_NONE) return placement;
 
   KnowledgePlan& plan = placement.knowledge;
@@ -126,34 +178,103 @@ Placement Router::complete(const Request& request, kvr_decision& decision, Time 
   return placement;
 }
 
-Placement Router::book(const Request& request, kvr_decision decision, Time now) {
-  Placement placement = complete(request, decision, now);
-  if (const KnowledgePlan& plan = placement.knowledge; request.wants_kv && plan.denied) {
-    ++gate_counts_.denied;
-  } else if (request.wants_kv && plan.reuses()) {
-    ++(plan.verdict == Compatibility::compatible ? gate_counts_.compatible : gate_counts_.allowed_unknown);
+void Router::count_verdict(const KnowledgePlan& plan, const kvr_decision& decision) {
+  if (!plan.denied) {
+    if (plan.reuses())
+      ++(plan.verdict == Compatibility::compatible ? gate_counts_.compatible : gate_counts_.allowed_unknown);
+    return;
   }
+  ++gate_counts_.denied;
+  const std::vector<std::string_view>& fields = context_.pair(decision.kdn, decision.worker).ruling->fields;
+  for (const std::string_view field : fields) ++gate_counts_.denied_by_field[field];
+  if (fields.empty()) ++gate_counts_.denied_by_field["other"];
+}
+
+Placement Router::book(Entry& entry, Pool& pool, kvr_decision decision, Time now) {
+  const Request& request = *entry.request;
+  Placement placement = complete(request, pool, decision, now);
+  if (request.wants_kv) count_verdict(placement.knowledge, decision);
   placement.booking = ++placements_;
   const kvr_placement placed{.struct_size = sizeof placed,
                              .worker = decision.worker,
                              .kdn = decision.kdn,
                              .id = placement.booking,
                              .word = decision.word};
-  strategy_->placed(context_.candidates(), &context_, placed, now);
-  ledger_.book(request, placement, context_.bytes_per_token(), decision.word, now);
+  // An instance in quarantine is left alone, since it may be slow in every call.
+  const bool is_told = !pool.quarantined(now);
+  if (is_told) pool.strategy()->placed(context_.candidates(), &context_, placed, now);
+
+  Ledger::Booking& booking = ledger_.book(request, placement, context_.bytes_per_token(), now);
+  if (is_told) booking.strategy = pool.strategy();
+  booking.word = decision.word;
+  booking.figures = pool.figures;
+  booking.seat = std::move(entry.seat);
+  booking.seat.set_queued(false);
+  booking.arrived_at = entry.since - request.delay;
+  outliers_.asked(*candidates_[decision.worker], now);
+
+  PoolFigures& figures = *pool.figures;
+  ++figures.placed;
+  figures.prompt_tokens += booking.tokens;
+  figures.predicted_cached_tokens += booking.cached_tokens;
+  figures.queue_wait.add(to_seconds(now - entry.since));
+  recent_[placement.booking % recent_.size()] = {.id = placement.booking,
+                                                 .at = now,
+                                                 .pool = pool.spec.name,
+                                                 .worker = placement.worker,
+                                                 .kdn = request.knowledge.empty() ? nullptr : placement.knowledge.kdn,
+                                                 .load_kv = placement.load_kv,
+                                                 .tokens = booking.tokens,
+                                                 .cached_tokens = booking.cached_tokens,
+                                                 .attempt = static_cast<std::uint32_t>(request.failed_workers.size()),
+                                                 .waited = now - entry.since};
   return placement;
+}
+
+std::vector<Decided> Router::recent_decisions() const {
+  std::vector<Decided> recent;
+  std::ranges::copy_if(recent_, std::back_inserter(recent), [](const Decided& each) { return each.id != 0; });
+  std::ranges::sort(recent, std::greater(), &Decided::id);
+  return recent;
 }
 
 void Router::first_token(BookingId id, Time now) {
   changed_ = true;
-  if (const Ledger::Booking* booking = ledger_.first_token(id, now))
-    strategy_->first_token(progress(id, *booking, KVR_OUTCOME_RUNNING, now), now);
+  const Ledger::Booking* booking = ledger_.first_token(id, now);
+  if (booking == nullptr) return;
+  if (Worker* worker = registry_.workers().find(booking->worker))
+    outliers_.answered(*worker, now - booking->placed_at, now);
+  booking->figures->first_token.add(to_seconds(now - booking->arrived_at));
+  if (booking->strategy) booking->strategy->first_token(progress(id, *booking, KVR_OUTCOME_RUNNING, now), now);
 }
 
-void Router::finish(BookingId id, Outcome outcome, Time now, const Usage& usage) {
+void Router::finish(BookingId id, Outcome outcome, Time now, const Usage& usage, bool blamed) {
   changed_ = true;
-  const Ledger::Booking booking = ledger_.finish(id, outcome, usage, now);
-  strategy_->done(progress(id, booking, static_cast<std::uint32_t>(outcome), now), now);
+  Ledger::Booking booking = ledger_.finish(id, outcome, usage, now);
+  if (Worker* worker = registry_.workers().find(booking.worker)) {
+    if (!booking.started && (blamed || outcome == Outcome::cancelled)) {
+      outliers_.went_unanswered(*worker, now);
+    } else if (!booking.started) {
+      outliers_.answered(*worker, now - booking.placed_at, now);
+    }
+    if (outcome == Outcome::ok) worker->vitals.succeeded();
+    if (blamed) outliers_.blame(*worker, now);
+  }
+
+  PoolFigures& figures = *booking.figures;
+  ++figures.outcomes.at(static_cast<std::size_t>(outcome) - 1);
+  if (outcome == Outcome::ok) figures.duration.add(to_seconds(now - booking.arrived_at));
+  if (usage.prompt_tokens && usage.cached_tokens) {
+    figures.reported_prompt_tokens += *usage.prompt_tokens;
+    figures.reported_cached_tokens += std::min(*usage.cached_tokens, *usage.prompt_tokens);
+  }
+  if (!booking.strategy) return;
+  booking.strategy->done(progress(id, booking, static_cast<std::uint32_t>(outcome), now, usage), now);
+  pools_.release(std::move(booking.strategy));
+}
+
+void Router::blame(WorkerHandle handle, Time now) {
+  if (Worker* worker = find(handle)) outliers_.blame(*worker, now);
 }
 
 KnowledgePlan Router::other_kdn(const Request& request, KdnHandle failed, Time now) {

@@ -3,7 +3,8 @@
 #include "engine/plugin_host/catalog.hpp"
 #include "engine/routing/explain.hpp"
 #include "engine/routing/ledger.hpp"
-#include "engine/routing/wait_queue.hpp"
+#include "engine/routing/outliers.hpp"
+#include "engine/routing/pools.hpp"
 
 namespace kvroute {
 
@@ -13,27 +14,41 @@ struct QueueSettings {
 };
 
 struct RouterSettings {
-  StrategyChoice strategy;
+  StrategyChoice strategy;      // Of the one pool that there is if `pools` is empty.
+  std::vector<PoolSpec> pools;  // At least one has workers of its own.
   std::uint64_t seed = 1;
   LogSink log;  // Empty to drop the lines.
   GatePolicy gate;
   QueueSettings queue;
   std::optional<double> bytes_per_token;  // Learned, unless given.
+  HealthPolicy health;
+  TenantSettings tenants;
+  // Times decisions, for the figures and to catch a slow plugin. Without it, a run can be repeated exactly.
+  Time (*stopwatch)() = nullptr;
+  Duration slow_decision = std::chrono::milliseconds(25);
+  CallMonitor* monitor = nullptr;
 };
 
-// Requests whose client wanted stored KV that the chosen KDN had, by what the gate said.
-struct GateCounts {
-  std::uint64_t compatible = 0;
-  std::uint64_t allowed_unknown = 0;
-  std::uint64_t denied = 0;
-};
+// What a strategy instance for a router with these settings is made with.
+inline HostServices host_services(const RouterSettings& settings) {
+  return {Context::queries(), settings.seed, settings.log, settings.monitor};
+}
 
 // The routing core: filters, asks the strategy, checks its answer and books the request. Once made, it does no I/O,
 // reads no clock and takes no lock, so the server, the tests and the simulator all drive the same code.
 class Router {
  public:
-  // Throws InputError if the strategy cannot be loaded.
-  Router(const Catalog& catalog, RouterSettings settings);
+  static constexpr std::size_t kRecentDecisions = 32;
+
+  // Throws InputError if a strategy cannot be loaded.
+  Router(const Catalog& catalog, const RouterSettings& settings);
+
+  Router(RouterSettings settings, std::vector<PoolChange> pools);
+  // The index, the bookings and the queues carry over. A request in flight reports to the instance that placed it.
+  void set_pools(std::vector<PoolChange> changes);
+  void swap_strategy(Pool& pool, std::shared_ptr<Strategy> strategy);
+  // Takes the gate, queue, health and tenant settings, and the slow decision, from `settings`.
+  void set_policies(const RouterSettings& settings);
 
   // Adds a node, or gives the one with this id its new spec.
   Worker& put(WorkerSpec spec);
@@ -48,20 +63,26 @@ class Router {
   // The worker has restarted, or may have, so nothing counts as cached there.
   void forget_prefixes(const Worker& worker) { registry_.prefixes().reset(worker); }
 
+  // It is new to a running fleet, or back in it: it starts empty, with a clean record, and slowly.
+  void welcome(Worker& worker, Time now);
+
   // A Placement holds a booking, which must be finished. A request can be Held only if `on_routed` is given; it must
   // then stay as it is until that is called, or it is withdrawn.
   Routed route(const Request& request, Time now, OnRouted on_routed = nullptr);
   // False if it has been routed meanwhile.
-  bool withdraw(Held held) { return static_cast<bool>(queue_.remove(held.ticket)); }
+  bool withdraw(Held held);
   void first_token(BookingId id, Time now);
-  void finish(BookingId id, Outcome outcome, Time now, const Usage& usage = {});
+  // Only a failure that is `blamed` on the worker counts towards its ejection.
+  void finish(BookingId id, Outcome outcome, Time now, const Usage& usage = {}, bool blamed = false);
+  // For an answer that has since turned out to be the worker's fault.
+  void blame(WorkerHandle handle, Time now);
 
   // Offers the held requests again, if anything has changed. Call it after the calls above, and at next_wake().
   void settle(Time now);
   Time next_wake() const { return next_wake_; }
 
   std::size_t bookings() const { return ledger_.size(); }
-  std::size_t held() const { return queue_.size(); }
+  std::size_t held() const;
   // Whether a balancer should send requests here. After drain() it should not, though they are still routed.
   bool ready(Time now) const { return !draining_ && registry_.ready(now); }
   void drain() { draining_ = true; }
@@ -76,13 +97,17 @@ class Router {
   KnowledgePlan other_kdn(const Request& request, KdnHandle failed, Time now);
 
   const RouterSettings& settings() const { return settings_; }
-  Strategy& strategy() { return *strategy_; }
-  std::uint64_t strategy_faults() const { return faults_; }
-  bool quarantined(Time now) const { return now < quarantined_until_; }
+  Pools& pools() { return pools_; }
+  const Pools& pools() const { return pools_; }
+  Pool& first_pool() const { return *pools_.all().front(); }
+  // The latest placements, newest first.
+  std::vector<Decided> recent_decisions() const;
 
  private:
+  using Entry = WaitQueue::Entry;
   // A request that the strategy wants to wait. The context is still that request's.
   struct Deferred {
+    Pool* pool;
     kvr_decision decision;
   };
 
@@ -91,36 +116,41 @@ class Router {
   template <class Node>
   void remove_node(const NodeTable<Node>& table, std::uint32_t kind, Handle<Node> handle);
 
-  std::variant<Routed, Deferred> offer(const Request& request, Duration waited, bool may_wait, Time now);
+  // Finds the request's pool and loads the context with its candidates.
+  std::variant<Pool*, Refusal> load(const Request& request, Duration waited, Time now);
+  std::variant<Routed, Deferred> offer(Entry& entry, bool may_wait, Time now);
   Refusal refusal(ModelMatch match, Time now) const;
-  kvr_decision decide(Time now);
-  kvr_decision fallback() const { return {.action = KVR_PLACE, .worker = context_.least_inflight(), .kdn = KVR_NONE}; }
   // Fills in what the strategy left to the host, and applies the gate.
-  Placement complete(const Request& request, kvr_decision& decision, Time now);
-  Placement book(const Request& request, kvr_decision decision, Time now);
+  Placement complete(const Request& request, const Pool& pool, kvr_decision& decision, Time now);
+  Placement book(Entry& entry, Pool& pool, kvr_decision decision, Time now);
+  void count_verdict(const KnowledgePlan& plan, const kvr_decision& decision);
 
   // In router_queue.cpp.
-  Held hold(const Request& request, OnRouted on_routed, const kvr_decision& decision, Time now);
-  bool offer_again(WaitQueue::Entry& entry, bool may_wait, Time now);
+  std::optional<Routed> admit(Entry& entry, Time now);
+  std::optional<Routed> hold(Entry& entry, WaitQueue& queue);
+  bool offer_again(Pool& pool, Entry& entry, bool may_wait, Time now);
+  void settle_tenants(Time now);
+  void settle(Pool& pool, Time now);
   void wake_by(Time when) { next_wake_ = std::min(next_wake_, when); }
 
   RouterSettings settings_;
   Registry registry_;
-  std::unique_ptr<Strategy> strategy_;
+  Tenants tenants_;
+  Pools pools_{settings_.log};
+  Outliers outliers_{registry_, settings_.health, settings_.log};
   Gate gate_{settings_.gate, settings_.log};
   GateCounts gate_counts_;
+  std::vector<Worker*> candidates_;
   Context context_{gate_, settings_.bytes_per_token};
   Ledger ledger_{registry_};
   std::uint64_t placements_ = 0;
+  std::array<Decided, kRecentDecisions> recent_;  // By id, in a ring.
 
-  WaitQueue queue_;
+  WaitQueue over_limit_;  // Requests that wait for their tenant's turn.
+  std::uint64_t tickets_ = 0;
   bool changed_ = false;  // Since the held requests were last offered.
   std::uint64_t rounds_ = 0;
   Time next_wake_ = kNever;
-
-  std::uint64_t faults_ = 0;
-  std::uint32_t faults_in_a_row_ = 0;
-  Time quarantined_until_;
   bool draining_ = false;
 };
 

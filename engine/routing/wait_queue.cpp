@@ -1,50 +1,45 @@
 #include "engine/routing/wait_queue.hpp"
 
-#include <cmath>
-
 namespace kvroute {
 
-void WaitQueue::index(const Entry& entry) {
-  ranks_.emplace(entry.priority, entry.ticket);
-  by_worker_.emplace(entry.awaited_slot, Rank(entry.priority, entry.ticket));
+void WaitQueue::index(Entry& entry) {
+  by_rank_.emplace(entry.rank(), &entry);
+  by_awaited_.emplace(std::pair(entry.awaited, entry.rank()), &entry);
 }
 
 void WaitQueue::unindex(const Entry& entry) {
-  ranks_.erase({entry.priority, entry.ticket});
-  by_worker_.erase({entry.awaited_slot, {entry.priority, entry.ticket}});
+  by_rank_.erase(entry.rank());
+  by_awaited_.erase({entry.awaited, entry.rank()});
 }
 
-std::uint64_t WaitQueue::add(const Request& request, OnRouted on_routed, double priority, std::uint32_t awaited_slot,
-                             Time now) {
-  const std::uint64_t ticket = ++tickets_;
-  index(entries_.emplace(ticket, Entry{ticket, &request, std::move(on_routed), now, priority, awaited_slot})
-            .first->second);
-  return ticket;
+void WaitQueue::add(Entry entry) {
+  const std::uint64_t ticket = entry.ticket;
+  index(entries_.emplace(ticket, std::move(entry)).first->second);
 }
 
-void WaitQueue::update(Entry& entry, double priority, std::uint32_t awaited_slot) {
-  if (priority == entry.priority && awaited_slot == entry.awaited_slot) return;
+void WaitQueue::update(Entry& entry, double priority, std::uint64_t awaited) {
+  if (priority == entry.priority && awaited == entry.awaited) return;
   unindex(entry);
   entry.priority = priority;
-  entry.awaited_slot = awaited_slot;
+  entry.awaited = awaited;
   index(entry);
 }
 
-OnRouted WaitQueue::remove(std::uint64_t ticket) {
+std::optional<WaitQueue::Entry> WaitQueue::take(std::uint64_t ticket) {
   auto node = entries_.extract(ticket);
-  if (node.empty()) return nullptr;
+  if (node.empty()) return std::nullopt;
   unindex(node.mapped());
-  return std::move(node.mapped().on_routed);
+  return std::move(node.mapped());
 }
 
 WaitQueue::Entry* WaitQueue::first_after(const Rank& rank) {
-  const auto next = ranks_.upper_bound(rank);
-  return next == ranks_.end() ? nullptr : &entries_.at(next->second);
+  const auto next = by_rank_.upper_bound(rank);
+  return next == by_rank_.end() ? nullptr : next->second;
 }
 
-WaitQueue::Entry* WaitQueue::first_waiting_for(std::uint32_t slot) {
-  const auto next = by_worker_.lower_bound({slot, {-HUGE_VAL, 0}});
-  return next == by_worker_.end() || next->first != slot ? nullptr : &entries_.at(next->second.second);
+WaitQueue::Entry* WaitQueue::first_waiting_for(std::uint64_t awaited) {
+  const auto next = by_awaited_.lower_bound({awaited, kBeforeAll});
+  return next == by_awaited_.end() || next->first.first != awaited ? nullptr : next->second;
 }
 
 }  // namespace kvroute

@@ -1,47 +1,54 @@
 #pragma once
 
+#include <cmath>
 #include <map>
-#include <set>
+#include <tuple>
 
 #include "engine/routing/request.hpp"
+#include "engine/routing/tenants.hpp"
 
 namespace kvroute {
 
-// The requests that a strategy has deferred, by priority, by age and by the worker that each waits for.
+// Requests that wait: by rank, by age and by what each waits for.
 class WaitQueue {
  public:
+  // The client's priority, the strategy's, and the ticket.
+  using Rank = std::tuple<std::int32_t, double, std::uint64_t>;
+  static constexpr Rank kBeforeAll{INT32_MIN, -HUGE_VAL, 0};
+
   struct Entry {
-    std::uint64_t ticket;
-    const Request* request;
+    std::uint64_t ticket = 0;  // Rises with the time of arrival.
+    const Request* request = nullptr;
     OnRouted on_routed;
     Time since;
+    Tenants::Seat seat;
     double priority = 0;
-    std::uint32_t awaited_slot = 0;
+    std::uint64_t awaited = 0;     // A worker's slot, or a tenant's number.
     std::uint64_t offered_in = 0;  // The last round in which it was offered.
+
+    Rank rank() const { return {request->priority, priority, ticket}; }
   };
-  using Rank = std::pair<double, std::uint64_t>;
 
   bool empty() const { return entries_.empty(); }
   std::size_t size() const { return entries_.size(); }
 
-  std::uint64_t add(const Request& request, OnRouted on_routed, double priority, std::uint32_t awaited_slot, Time now);
-  void update(Entry& entry, double priority, std::uint32_t awaited_slot);
-  // Returns its callback, or an empty one if the ticket is not here.
-  OnRouted remove(std::uint64_t ticket);
+  void add(Entry entry);
+  void update(Entry& entry, double priority, std::uint64_t awaited);
+  // Nothing if the ticket is not here.
+  std::optional<Entry> take(std::uint64_t ticket);
 
   // Each is null if there is none.
   Entry* oldest() { return empty() ? nullptr : &entries_.begin()->second; }
   Entry* first_after(const Rank& rank);
-  Entry* first_waiting_for(std::uint32_t slot);
+  Entry* first_waiting_for(std::uint64_t awaited);
 
  private:
-  void index(const Entry& entry);
+  void index(Entry& entry);
   void unindex(const Entry& entry);
 
   std::map<std::uint64_t, Entry> entries_;
-  std::set<Rank> ranks_;
-  std::set<std::pair<std::uint32_t, Rank>> by_worker_;
-  std::uint64_t tickets_ = 0;
+  std::map<Rank, Entry*> by_rank_;
+  std::map<std::pair<std::uint64_t, Rank>, Entry*> by_awaited_;
 };
 
 }  // namespace kvroute

@@ -15,7 +15,13 @@ inline std::string_view name_of(Retrieval outcome) { return kRetrievalNames.at(s
 
 // What happened outside the routing core, since start-up.
 struct Counters {
-  std::atomic<std::uint64_t> requests = 0;  // With a body that could be scanned.
+  std::atomic<std::uint64_t> requests = 0;                  // With a body that could be scanned.
+  std::array<std::atomic<std::uint64_t>, 600> responses{};  // By status; 0 for a client that left before one.
+  std::atomic<std::uint64_t> retries = 0;
+  std::atomic<std::uint64_t> retries_over_budget = 0;
+  std::atomic<std::uint64_t> reloads = 0;
+  std::atomic<std::uint64_t> reloads_failed = 0;
+  std::atomic<std::uint64_t> records_dropped = 0;
   std::atomic<std::uint64_t> kv_loads = 0;
   std::atomic<std::uint64_t> kv_loads_failed = 0;
   std::array<std::atomic<std::uint64_t>, kRetrievalNames.size()> retrievals{};

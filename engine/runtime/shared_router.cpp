@@ -2,8 +2,8 @@
 
 namespace kvroute {
 
-SharedRouter::SharedRouter(const Catalog& catalog, RouterSettings settings)
-    : router_(catalog, std::move(settings)), timer_([this] { keep_time(); }) {}
+SharedRouter::SharedRouter(const Catalog& catalog, const RouterSettings& settings)
+    : router_(catalog, settings), timer_([this] { keep_time(); }) {}
 
 SharedRouter::~SharedRouter() {
   {
@@ -16,7 +16,7 @@ SharedRouter::~SharedRouter() {
 
 SharedRouter::Settling::~Settling() {
   owner.router_.settle(now);
-  if (owner.router_.next_wake() >= owner.alarm_at_) return;
+  if (owner.router_.next_wake() >= owner.alarm_at_ && !owner.router_.pools().has_retired()) return;
   owner.alarm_at_ = owner.router_.next_wake();
   owner.alarm_.notify_one();
 }
@@ -25,6 +25,12 @@ void SharedRouter::keep_time() {
   using namespace std::chrono_literals;
   std::unique_lock lock(mutex_);
   while (!closing_) {
+    if (auto retired = router_.pools().take_retired(); !retired.empty()) {
+      lock.unlock();
+      retired.clear();
+      lock.lock();
+      continue;
+    }
     router_.settle(io::now());
     alarm_at_ = router_.next_wake();
     alarm_.wait_until(lock, std::min(alarm_at_, io::now() + 1h));
@@ -60,9 +66,11 @@ void Lease::first_token() {
   router_->with([this](Router& router, Time now) { router.first_token(id_, now); });
 }
 
-void Lease::finish(Outcome outcome, const Usage& usage) {
+void Lease::finish(Outcome outcome, const Usage& usage, bool blamed) {
   if (router_ == nullptr) return;
-  std::exchange(router_, nullptr)->with([&](Router& router, Time now) { router.finish(id_, outcome, now, usage); });
+  std::exchange(router_, nullptr)->with([&](Router& router, Time now) {
+    router.finish(id_, outcome, now, usage, blamed);
+  });
 }
 
 }  // namespace kvroute

@@ -9,10 +9,11 @@
 
 namespace kvroute {
 
-// The routing core behind its one lock, on the real clock, with a thread that wakes it when it asks.
+// The routing core behind its one lock, on the real clock, with a thread that wakes it when it asks and destroys the
+// strategy instances that it has retired.
 class SharedRouter {
  public:
-  SharedRouter(const Catalog& catalog, RouterSettings settings);
+  SharedRouter(const Catalog& catalog, const RouterSettings& settings);
   ~SharedRouter();
 
   // Runs `work(router, now)` under the lock. Every request waits behind it: keep it short, and let no reference out.
@@ -61,7 +62,7 @@ class [[nodiscard]] Lease {
 
   // Only the first call of each counts.
   void first_token();
-  void finish(Outcome outcome, const Usage& usage = {});
+  void finish(Outcome outcome, const Usage& usage = {}, bool blamed = false);
 
  private:
   SharedRouter* router_;  // Null once finished.

@@ -3,30 +3,32 @@
 #include <future>
 #include <random>
 
+#include "engine/control_plane/dashboard_routes.hpp"
+#include "engine/control_plane/fleet_routes.hpp"
 #include "engine/control_plane/gate_routes.hpp"
 #include "engine/control_plane/knowledge_routes.hpp"
 #include "engine/control_plane/node_routes.hpp"
 #include "engine/control_plane/state_file.hpp"
 #include "engine/control_plane/status_routes.hpp"
+#include "engine/control_plane/strategy_routes.hpp"
 #include "engine/data_plane/data_plane.hpp"
+#include "engine/runtime/watchdog.hpp"
 
 namespace kvroute {
 namespace {
 
-using namespace std::chrono_literals;
 using Priority = io::WorkPool::Priority;
 
-// How long the first requests wait for the workers' models and the KDNs' indexes. A node that hangs costs no more.
-constexpr Duration kWarmUp = 1s;
-
-RouterSettings router_settings(const Config& config) {
-  return {.strategy = config.strategy,
-          .seed = std::random_device()(),
-          .log = log::write,
-          .gate = config.gate,
-          .queue = config.queue,
-          .bytes_per_token = config.bytes_per_token};
+RouterSettings router_settings(const Config& config, CallMonitor& monitor) {
+  RouterSettings settings = config.router_settings();
+  settings.seed = std::random_device()();
+  settings.log = log::write;
+  settings.stopwatch = io::now;
+  settings.monitor = &monitor;
+  return settings;
 }
+
+io::Task<> reload_unasked(Reloader& reloader) { co_await reloader.reload(); }
 
 SearchSettings search_settings(const KnowledgeConfig& config) {
   SearchSettings settings;
@@ -38,9 +40,13 @@ SearchSettings search_settings(const KnowledgeConfig& config) {
 
 // In order of dependency. The threads stop first, in the destructor, so that no task outlives what it uses.
 struct Server::Parts {
-  explicit Parts(Config settings) : config(std::move(settings)) {
+  Parts(Config settings, std::function<Config()> read) : config(std::move(settings)), read_again(std::move(read)) {
+    read_certificates();
+    add_strategy_routes(control_plane, router, reloader);
+    add_fleet_routes(control_plane, fleet, live);
+    add_dashboard_routes(control_plane, router);
     add_status_routes(control_plane, router, counters);
-    add_gate_routes(control_plane, router, config);
+    add_gate_routes(control_plane, router, live);
     for (const auto add : {add_instance_routes, add_proxy_routes, add_kdn_routes, add_report_routes})
       add(control_plane, directory);
     knowledge_routes.add_to(control_plane);
@@ -50,6 +56,23 @@ struct Server::Parts {
     control_thread.stop();
   }
 
+  void read_certificates() {
+    if (!config.tls.cert_file.empty()) own_tls.reload();
+    if (!config.tls.ca_file.empty()) upstream_tls.reload();
+  }
+
+  Config read_for_reload() {
+    Config fresh = read_again();
+    read_certificates();
+    return fresh;
+  }
+
+  http::ServerSettings data_settings() {
+    return {config.limits.max_connections, config.limits.max_buffered_bytes,
+            config.timeouts.request,       config.timeouts.keep_alive,
+            config.timeouts.send,          config.tls.cert_file.empty() ? nullptr : &own_tls};
+  }
+
   DataPlane::Guest debug_routes() {
     if (!config.control.debug_on_data_port) return nullptr;
     return [this](http::Exchange& exchange) { return control_plane.handle_guest(exchange); };
@@ -57,25 +80,27 @@ struct Server::Parts {
 
   io::Task<> start(std::promise<void> started) {
     io::give_way_on_wakeups();  // It reads snapshots by the megabyte.
-    for (const WorkerSpec& spec : config.workers)
-      prober.watch(router.with([&](Router& core, Time) { return core.put(spec).handle; }));
-    for (const KdnSpec& spec : config.kdns)
-      refresher.watch(router.with([&](Router& core, Time) { return core.put(spec).handle; }));
+    co_await fleet.apply(config);
     state_file.restore();
     control_loop.spawn(directory.sweep(control_loop));
-    const Time deadline = io::now() + kWarmUp;
-    while (!(prober.settled() && refresher.settled()) && io::now() < deadline)
-      co_await control_loop.sleep_until(io::now() + 2ms);
+    co_await fleet.first_probes();
     data_server.start();
     control_server.start();
     started.set_value();
   }
 
-  const Config config;
+  const Config config;  // As at start-up.
+  LiveConfig live{config};
+  std::function<Config()> read_again;
+  io::Tls own_tls{io::Tls::Role::server, {config.tls.cert_file, config.tls.key_file}};
+  io::Tls upstream_tls{io::Tls::Role::client, {.authority = config.tls.ca_file}};
+  Watchdog watchdog{config.plugins.watchdog};
   const KnowledgeConfig& knowledge = config.knowledge;
   const Catalog catalog{config.plugin_dirs};
-  SharedRouter router{catalog, router_settings(config)};
+  SharedRouter router{catalog, router_settings(config, watchdog.monitor())};
   Counters counters;
+  std::unique_ptr<Recorder> recorder =
+      config.record_file.empty() ? nullptr : std::make_unique<Recorder>(config.record_file, counters);
   VectorStore vectors{search_settings(knowledge)};
 
   io::LoopThreads data_threads{config.threads};
@@ -86,26 +111,36 @@ struct Server::Parts {
   io::WorkPool vector_writer{1, Priority::background};
   io::WorkPool file_writer{1, Priority::normal};
 
-  http::Client control_client{control_loop, config.timeouts.connect};
-  Prober prober{router, control_client, config.health_interval, config.scrape_metrics};
+  io::WorkPool loader{1, Priority::normal};
+
+  http::Client control_client{control_loop, config.timeouts.connect, &upstream_tls};
+  Prober prober{router, control_client, config.probes};
   VectorSync vector_sync{vectors, control_client, vector_writer, knowledge.timeout};
   Refresher refresher{router, control_client, bulk, knowledge, knowledge.embeddings ? &vector_sync : nullptr};
+  Fleet fleet{router, prober, refresher, control_loop};
+  Reloader reloader{live, [this] { return read_for_reload(); }, router, fleet, counters, control_loop, loader};
   Directory directory{config.registry, router, prober, refresher};
   StateFile state_file{config.registry.state_file, directory, control_loop, file_writer};
   KnowledgeRoutes knowledge_routes{router, directory, refresher, vectors, control_client, bulk, knowledge.timeout};
   ControlPlane control_plane{control_loop, config.control, [this] { return state_file.commit(); }};
 
-  TextSource texts{router, request_pool, knowledge, std::max<std::size_t>(config.max_body_bytes, 64 << 20)};
+  TextSource texts{router, request_pool, knowledge, std::max<std::size_t>(config.limits.max_body_bytes, 64 << 20)};
   KvLoader kv{router, counters, knowledge.inject_timeout.value_or(knowledge.timeout)};
   Retriever retriever{router, vectors, request_pool, knowledge, counters};
-  DataPlane data_plane{
-      {config, router, texts, kv, retriever, request_pool, counters}, data_threads.loops(), debug_routes()};
+  DataPlane data_plane{{live, router, texts, kv, retriever, request_pool, counters, recorder.get()},
+                       data_threads.loops(),
+                       upstream_tls,
+                       debug_routes()};
 
-  http::Server data_server{data_threads.loops(), config.listen, data_plane};
-  http::Server control_server{control_thread.loops(), config.control.listen, control_plane};
+  http::Server data_server{data_threads.loops(), config.listen, data_plane, data_settings()};
+  http::Server control_server{control_thread.loops(),
+                              config.control.listen,
+                              control_plane,
+                              {.max_connections = kMaxWorkers + 4096, .max_buffered_bytes = 256 << 20}};
 };
 
-Server::Server(Config config) : parts_(std::make_unique<Parts>(std::move(config))) {
+Server::Server(Config config, std::function<Config()> read_again)
+    : parts_(std::make_unique<Parts>(std::move(config), std::move(read_again))) {
   std::promise<void> started;
   const std::future<void> running = started.get_future();
   parts_->control_loop.post([&] { parts_->control_loop.spawn(parts_->start(std::move(started))); });
@@ -116,13 +151,30 @@ Server::Server(Config config) : parts_(std::make_unique<Parts>(std::move(config)
 
 Server::~Server() = default;
 
-Url Server::data_address() const { return parts_->data_server.address(); }
+Url Server::data_address() const {
+  Url address = parts_->data_server.address();
+  address.tls = !parts_->config.tls.cert_file.empty();
+  return address;
+}
 Url Server::control_address() const { return parts_->control_server.address(); }
 std::size_t Server::requests_in_flight() const { return parts_->data_server.requests_in_flight(); }
 
-void Server::drain() {
-  parts_->router.with([](Router& router, Time) { router.drain(); });
-  parts_->data_server.drain();
+void Server::reload() {
+  parts_->control_loop.post([&parts = *parts_] { parts.control_loop.spawn(reload_unasked(parts.reloader)); });
 }
+
+void Server::watch(std::string path, std::string content) {
+  parts_->control_loop.post([&parts = *parts_, path = std::move(path), content = std::move(content)] {
+    parts.control_loop.spawn(parts.reloader.watch(path, content));
+  });
+}
+
+void Server::announce_stop() {
+  parts_->router.with([](Router& router, Time) { router.drain(); });
+}
+
+void Server::drain() { parts_->data_server.drain(); }
+
+Timeouts Server::timeouts() const { return parts_->live.get()->timeouts; }
 
 }  // namespace kvroute

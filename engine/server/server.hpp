@@ -10,16 +10,24 @@ namespace kvroute {
 class Server {
  public:
   // Returns once both ports answer. Throws InputError for a bad strategy, and std::runtime_error for a busy port.
-  explicit Server(Config config);
+  // `read_again` gives the config at each reload, or throws InputError.
+  Server(Config config, std::function<Config()> read_again);
   // Cuts off whatever is still in flight.
   ~Server();
 
   Url data_address() const;
   Url control_address() const;
 
+  // Both return at once. `content` is what the file held when the config was read.
+  void reload();
+  void watch(std::string path, std::string content);
+
+  // Turns /readyz to 503, and goes on serving.
+  void announce_stop();
   // Takes no new connections on the data port, and lets its requests finish.
   void drain();
   std::size_t requests_in_flight() const;
+  Timeouts timeouts() const;
 
  private:
   struct Parts;

@@ -6,7 +6,10 @@ function(kvroute_add_strategy name)
   set(exports ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/exports.map)
   add_library(${name} MODULE ${ARGN})
   target_link_libraries(${name} PRIVATE kvroute::plugin_api)
-  target_compile_options(${name} PRIVATE $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-fno-gnu-unique>)
+  if("${ARGN}" MATCHES "\\.(cpp|cc|cxx)(;|$)")
+    target_compile_features(${name} PRIVATE cxx_std_20)
+  endif()
+target_compile_options(${name} PRIVATE $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-fno-gnu-unique>)
   target_link_options(${name} PRIVATE LINKER:--version-script=${exports})
   set_target_properties(${name} PROPERTIES
     PREFIX ""

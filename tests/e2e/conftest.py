@@ -7,7 +7,7 @@ import sys
 import pytest
 
 import mocks
-from harness import ROOT, Router, call, free_port, wait_until
+from harness import KVROUTE, ROOT, Router, call, free_port, wait_until
 
 
 @pytest.fixture
@@ -29,7 +29,8 @@ def start(cleanup):
 def serve(start, tmp_path):
     """Starts a router; the keyword arguments are its config."""
     numbers = itertools.count()
-    return lambda *flags, env=None, **config: start(Router(tmp_path / f"router{next(numbers)}", config, flags, env))
+    return lambda *flags, env=None, program=KVROUTE, **config: start(
+        Router(tmp_path / f"router{next(numbers)}", config, flags, env, program))
 
 
 @pytest.fixture

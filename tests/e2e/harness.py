@@ -16,6 +16,7 @@ KVROUTE = BUILD / "bin/kvroute"
 BENCH = BUILD / "bin/kvroute-bench"
 FIXTURES = BUILD / "lib/fixtures"
 PATIENCE_S = 60
+SANITIZED = "KVROUTE_SANITIZE:STRING=\n" not in (BUILD / "CMakeCache.txt").read_text()
 
 
 def wait_until(condition):
@@ -70,14 +71,15 @@ def chat_body(content="hi", **fields):
 
 
 class Router:
-    def __init__(self, folder, config, flags=(), env=None):
+    def __init__(self, folder, config, flags=(), env=None, program=KVROUTE):
         self.crashed = False
+        self.config_file = folder / "config.json"
         folder.mkdir()
-        (folder / "config.json").write_text(json.dumps(config))
+        self.config_file.write_text(json.dumps(config))
         self.log_file = folder / "log"
         with self.log_file.open("w") as log:
             self.process = subprocess.Popen(
-                [KVROUTE, "serve", "--config", folder / "config.json", "--listen", "127.0.0.1:0", "--control",
+                [program, "serve", "--config", self.config_file, "--listen", "127.0.0.1:0", "--control",
                  "127.0.0.1:0", "--plugin-dir", FIXTURES, *flags], stderr=log, env={**os.environ, **(env or {})})
         ports = wait_until(self._ports)
         self.port, self.control_port = int(ports[1]), int(ports[2])
@@ -99,6 +101,22 @@ class Router:
 
     def control(self, path, body=None, headers=None):
         return call(self.control_port, "GET" if body is None else "POST", path, body, headers)
+
+    def swap(self, name, query="", **parameters):
+        return call(self.control_port, "PUT", "/v1/strategy" + query, {"name": name, "config": parameters})
+
+    def reload(self, **config):
+        self.config_file.write_text(json.dumps(config))
+        return self.control("/admin/reload", {})
+
+    def metric(self, series):
+        return float(re.search(f"^kvroute_{re.escape(series)} (.*)", self.control("/metrics").body.decode(), re.M)[1])
+
+    def resident_kib(self):
+        return int(re.search(r"VmRSS:\s*(\d+)", Path(f"/proc/{self.process.pid}/status").read_text())[1])
+
+    def descriptors(self):
+        return len(os.listdir(f"/proc/{self.process.pid}/fd"))
 
     def workers(self):
         return {worker["id"]: worker for worker in self.control("/v1/workers").json["workers"]}

@@ -42,6 +42,7 @@ class TestFleet : public Router {
     return placement;
   }
 
+  Strategy& strategy() const { return *first_pool().strategy(); }
   Json debug() { return parse_json(strategy().debug_json()); }
 
  private:

@@ -129,6 +129,9 @@ typedef struct kvr_request {
   kvr_str session;
   double waited_s;        /* In the host's queue. */
   double tokens_per_unit; /* Turns a length of knowledge into tokens. */
+  kvr_str tenant;
+  int32_t priority; /* The client's; 0 unless it gave one. The host offers deferred requests with a lower one first. */
+  uint32_t reserved;
 } kvr_request;
 
 /* The prompt as a chain of opaque hashes: two prompts have a block in common only if they agree up to its end. */
@@ -137,6 +140,7 @@ typedef struct kvr_blocks {
   uint32_t count;
   const uint64_t* hashes;
   uint32_t block_tokens;
+  uint32_t reserved;
 } kvr_blocks;
 
 /* What this prompt would cost on each worker. Each array has one entry per candidate worker. */
@@ -217,8 +221,8 @@ struct kvr_host {
 #define KVR_REJECT 1u /* The client gets 503. */
 
 /* Wait in the host's queue for `worker`. The request is offered again when a booking is released or a node changes,
- * and then sees the deferred requests ahead of it as if they were booked. After the operator's longest wait, or if
- * the queue is full, it goes to `worker` all the same. */
+ * and then sees the deferred requests ahead of it as if they were booked. After the operator's longest wait it goes
+ * to `worker` all the same. If the queue is full, the client gets 429. */
 #define KVR_DEFER 2u
 
 #define KVR_AS_TEXT 1u /* Load no stored KV, even where the gate allows it. */
@@ -230,9 +234,10 @@ typedef struct kvr_decision {
   uint32_t worker;
   uint32_t kdn;    /* KVR_NONE leaves it to the host: the best text coverage, then the most usable KV. */
   uint64_t word;   /* Yours; it comes back in this placement's events. */
-  double priority; /* Of a deferred request; the lowest is offered first. */
+  double priority; /* Of a deferred request; among those of one client priority, the lowest is offered first. */
   double retry_s;  /* If above 0, it is offered again after this long at the latest. */
   uint32_t flags;  /* KVR_AS_TEXT, or 0. */
+  uint32_t reserved;
 } kvr_decision;
 
 /* What the host did. It can differ from the decision; `word` is 0 if the host chose the worker itself. */
@@ -258,6 +263,11 @@ typedef struct kvr_progress {
   uint64_t word;
   kvr_node worker;  /* It may have left since; compare the generation. */
   double elapsed_s; /* Since the placement. */
+  /* In `done`, as the worker counted them. Each is KVR_NONE if it did not say. */
+  uint32_t prompt_tokens;
+  uint32_t cached_tokens;
+  uint32_t output_tokens;
+  uint32_t reserved;
 } kvr_progress;
 
 /* ---- Parameters ---- */
@@ -325,6 +335,11 @@ typedef struct kvr_strategy {
   /* Optional. Writes one JSON value, shown at /debug/strategy. */
   void (*debug_json)(void* self, const kvr_writer* out);
 } kvr_strategy;
+
+/* Opens a descriptor's initializer in C. */
+#define KVR_STRATEGY_HEAD(name_, description_)                                                                  \
+  .struct_size = sizeof(kvr_strategy), .abi_major = KVR_ABI_MAJOR, .abi_minor = KVR_ABI_MINOR, .name = (name_), \
+  .description = (description_)
 
 /* The one symbol that a plugin exports. Gets the host's version; returns null to refuse it. */
 KVR_EXPORT const kvr_strategy* kvr_strategy_entry(uint32_t host_major, uint32_t host_minor);

@@ -1,6 +1,11 @@
+#include <filesystem>
+#include <nlohmann/json.hpp>
+
 #include "engine/base/input_error.hpp"
 #include "engine/cli/commands.hpp"
 #include "engine/plugin_host/catalog.hpp"
+#include "engine/plugin_tools/child.hpp"
+#include "engine/plugin_tools/scaffold.hpp"
 #include "fingerprint/text.hpp"
 
 namespace kvroute {
@@ -20,7 +25,7 @@ int list_plugins(const Flags& flags) {
   int status = 0;
   for (const auto& [name, path] : Catalog(resolve_config(flags, process_environment()).plugin_dirs).files()) {
     try {
-      const Library library(path);
+      const Library library(PluginFile::read(path));
       fmt::print("{}: {}\n", name, text_or_empty(library.descriptor().description));
       for (const kvr_param& parameter : library.parameters()) {
         fmt::print("  {:<34} {}\n", fmt::format("{} = {}", parameter.name, default_value(parameter)),
@@ -32,6 +37,25 @@ int list_plugins(const Flags& flags) {
     }
   }
   return status;
+}
+
+int new_plugin(const PluginFlags& flags) {
+  fmt::print("Made {}. Next:\n\n{}", flags.path, scaffold(flags.path, flags.language));
+  return 0;
+}
+
+int check_plugin(const PluginFlags& flags) {
+  if (!try_parse_json(flags.config).is_object())
+    throw InputError(R"(--config: must be a JSON object, such as {"a": 1})");
+  const StrategyChoice choice{std::filesystem::path(flags.path).stem(), flags.config};
+  const bool passed =
+      run_in_child(PluginFile::read(flags.path), choice, Suite::conformance, from_seconds(flags.timeout_s),
+                   [](const StepResult& result) {
+                     fmt::print("{:<5} {:<24} {}\n", result.passed ? "ok" : "FAIL", result.step, result.detail);
+                     std::fflush(stdout);
+                   });
+  fmt::print("{} {}\n", flags.path, passed ? "passed" : "failed");
+  return passed ? 0 : 1;
 }
 
 }  // namespace kvroute

@@ -1,0 +1,80 @@
+// The pools of a config, and their strategies.
+#include "engine/base/suggest.hpp"
+#include "engine/config/sections.hpp"
+#include "fingerprint/text.hpp"
+
+namespace kvroute {
+namespace {
+
+using Keys = Setting::Keys;
+
+// Fit for a metric's label, a header and a query as it is.
+void read_plain_name(const Setting& setting, std::string& name) {
+  setting.text(name);
+  if (name.size() > 253 ||
+      ascii_lower(name).find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789._-") != std::string::npos)
+    setting.fail("must be at most 253 letters, digits, dots, dashes and underscores");
+}
+
+void read_pool(const Setting& setting, ConfigReader& reader, PoolConfig& pool) {
+  setting.object([&](Keys& keys) {
+    if (!keys["name"].given()) setting.fail(R"(has no name; add one, such as "name": "stable")");
+    read_plain_name(keys["name"], pool.spec.name);
+    keys["weight"].number(pool.spec.weight, 0, 1e9);
+    pool.has_own_strategy = keys["strategy"].given();
+    read_strategy(keys["strategy"], pool.spec.strategy);
+    keys["workers_of"].text(pool.spec.workers_of);
+    for (const auto& [name, value] : keys["labels"].map()) value.text(pool.worker_defaults.labels[name]);
+    keys["worker_defaults"].object([&](Keys& traits) { read_worker_traits(traits, reader, pool.worker_defaults); });
+    if (!pool.spec.workers_of.empty() && keys["worker_defaults"].given())
+      setting.fail("a pool that uses another's workers has none of its own to describe");
+  });
+  pool.worker_defaults.pool = pool.spec.name;
+}
+
+}  // namespace
+
+void read_strategy(const Setting& setting, StrategyChoice& choice) {
+  if (setting.is_text()) {
+    setting.text(choice.name);
+    return;
+  }
+  setting.object([&](Keys& keys) {
+    keys["name"].text(choice.name);
+    if (const Setting parameters = keys["config"]; !parameters.map().empty())
+      choice.config_json = to_text(parameters.json());
+  });
+}
+
+void read_pool_name(const Setting& setting, const Config& config, std::string& name) {
+  if (!setting.given()) return;
+  setting.text(name);
+  std::vector<std::string> names;
+  for (const PoolConfig& pool : config.pools) {
+    if (pool.spec.name == name && pool.spec.workers_of.empty()) return;
+    if (pool.spec.name == name) setting.fail(fmt::format("the pool \"{}\" has no workers of its own", name));
+    names.push_back(pool.spec.name);
+  }
+  setting.fail(fmt::format("\"{}\" is not in pools; {}", printable(name), suggest(name, names)));
+}
+
+void read_pools(const Setting& setting, ConfigReader& reader) {
+  const std::vector<Setting> entries = setting.list();
+  if (entries.empty()) return;
+  if (entries.size() > kMaxPools) setting.fail(fmt::format("has more than the limit of {} entries", kMaxPools));
+  std::vector<PoolConfig>& pools = reader.config.pools;
+  pools.clear();
+  for (const Setting& entry : entries) {
+    PoolConfig pool;
+    read_pool(entry, reader, pool);
+    if (std::ranges::any_of(pools, [&](const PoolConfig& other) { return other.spec.name == pool.spec.name; }))
+      entry.fail(fmt::format("the name \"{}\" is used twice; give each its own", pool.spec.name));
+    pools.push_back(std::move(pool));
+  }
+  for (const Setting& entry : entries) {
+    std::string name;
+    read_pool_name(Keys(entry)["workers_of"], reader.config, name);
+  }
+}
+
+}  // namespace kvroute

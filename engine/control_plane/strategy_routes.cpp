@@ -1,0 +1,121 @@
+#include "engine/control_plane/strategy_routes.hpp"
+
+#include <nlohmann/json.hpp>
+
+#include "engine/base/input_error.hpp"
+#include "engine/base/suggest.hpp"
+#include "engine/config/sections.hpp"
+#include "engine/control_plane/fields.hpp"
+#include "fingerprint/text.hpp"
+
+namespace kvroute {
+namespace {
+
+Json describe_strategy(const PoolState& pool) {
+  return {{"name", pool.spec.strategy.name},
+          {"config", parse_json(pool.spec.strategy.config_json)},
+          {"pool", pool.spec.name},
+          {"file_digest", fmt::format("{:016x}", pool.file_digest)},
+          {"quarantined", pool.quarantined},
+          {"faults", pool.faults},
+          {"last_fault", pool.last_fault.empty() ? Json() : Json(pool.last_fault)}};
+}
+
+Json milliseconds(const Histogram& times) {
+  if (times.count() == 0) return nullptr;
+  return {{"count", times.count()},
+          {"mean", 1000 * times.sum_s() / static_cast<double>(times.count())},
+          {"p50", 1000 * times.quantile_s(0.5)},
+          {"p90", 1000 * times.quantile_s(0.9)},
+          {"p99", 1000 * times.quantile_s(0.99)}};
+}
+
+Json share(std::uint64_t part, std::uint64_t whole) {
+  return whole == 0 ? Json() : Json(static_cast<double>(part) / static_cast<double>(whole));
+}
+
+// The one that ?pool= names, or the first.
+PoolState asked_pool(SharedRouter& router, const http::Head& head) {
+  const std::string name = http::percent_decoded(head.query_value("pool").value_or(""));
+  Snapshot snapshot(router);
+  std::vector<std::string> names;
+  for (PoolState& pool : snapshot.pools) {
+    if (name.empty() || pool.spec.name == name) return std::move(pool);
+    names.push_back(pool.spec.name);
+  }
+  throw Answer{detail_response(404, fmt::format("there is no pool \"{}\"; {}", printable(name), suggest(name, names)))};
+}
+
+StrategyChoice choice_in(const std::string& text) {
+  Json body = Fields(text).body();
+  if (member(body, "name").is_null())
+    throw Answer{detail_response(422, R"(name: is required, as in {"name": "least_delay"})")};
+  // So that what GET gave can be sent back.
+  if (body.erase("file_digest") != 0) {
+    for (const char* key : {"pool", "quarantined", "faults", "last_fault"}) body.erase(key);
+  }
+  StrategyChoice choice;
+  try {
+    read_strategy(Setting(body, ""), choice);
+  } catch (const InputError& error) {
+    throw Answer{detail_response(422, error.what())};
+  }
+  return choice;
+}
+
+io::Task<http::Response> put_strategy(SharedRouter& router, Reloader& reloader, const http::Exchange& exchange) {
+  const io::Task<Reloader::Result> swap =
+      reloader.swap(asked_pool(router, exchange.head).spec.name, choice_in(exchange.body));
+  const Reloader::Result result = co_await swap;
+  if (!result.error.empty()) co_return detail_response(422, result.error);
+  co_return json_response(describe_strategy(asked_pool(router, exchange.head)));
+}
+
+http::Response reloaded(const Reloader::Result& result) {
+  if (!result.error.empty()) return detail_response(422, result.error);
+  return json_response({{"ok", true}, {"needs_restart", result.needs_restart}});
+}
+
+io::Task<http::Response> reload(Reloader& reloader) {
+  const Reloader::Result result = co_await reloader.reload();
+  co_return reloaded(result);
+}
+
+}  // namespace
+
+Json describe_pool(const PoolState& pool) {
+  const PoolFigures& figures = pool.figures;
+  Json outcomes;
+  for (std::size_t i = 0; i < kOutcomeNames.size(); ++i) outcomes[kOutcomeNames[i]] = figures.outcomes[i];
+  return {{"name", pool.spec.name},
+          {"weight", pool.spec.weight},
+          {"strategy", describe_strategy(pool)},
+          {"workers", pool.workers},
+          {"usable_workers", pool.usable_workers},
+          {"held", pool.held},
+          {"requests", figures.placed},
+          {"outcomes", std::move(outcomes)},
+          {"predicted_hit_rate", share(figures.predicted_cached_tokens, figures.prompt_tokens)},
+          {"reported_hit_rate", share(figures.reported_cached_tokens, figures.reported_prompt_tokens)},
+          {"ttft_ms", milliseconds(figures.first_token)},
+          {"duration_ms", milliseconds(figures.duration)},
+          {"queue_wait_ms", milliseconds(figures.queue_wait)},
+          {"decision_ms", milliseconds(figures.decision)}};
+}
+
+void add_strategy_routes(ControlPlane& plane, SharedRouter& router, Reloader& reloader) {
+  plane.add("GET", "/v1/strategy", [&](const http::Exchange& exchange) {
+    return json_response(describe_strategy(asked_pool(router, exchange.head)));
+  });
+  plane.add_waiting("PUT", "/v1/strategy",
+                    [&](const http::Exchange& exchange) { return put_strategy(router, reloader, exchange); });
+  plane.add_waiting("POST", "/admin/reload", [&](const http::Exchange&) { return reload(reloader); });
+  plane.add("GET", "/v1/pools", [&](const http::Exchange&) {
+    const Snapshot snapshot(router);
+    Json pools = Json::array();
+    for (const PoolState& pool : snapshot.pools) pools.push_back(describe_pool(pool));
+    return json_response({{"pools", std::move(pools)}});
+  });
+}
+
+}  // namespace kvroute

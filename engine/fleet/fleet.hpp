@@ -1,0 +1,44 @@
+#pragma once
+
+#include <set>
+
+#include "engine/knowledge/refresher.hpp"
+#include "engine/probes/prober.hpp"
+
+namespace kvroute {
+
+// The nodes that an operator has named, in the config or by the API. For the control loop alone.
+class Fleet {
+ public:
+  Fleet(SharedRouter& router, Prober& prober, Refresher& refresher, io::Loop& loop)
+      : router_(router), prober_(prober), refresher_(refresher), loop_(loop) {}
+
+  // Throws InputError if a node that registered itself has one of the config's ids.
+  void check(const Config& config) const;
+  // Adds the config's nodes, waits up to a second for their first probes, and then removes those that it no longer
+  // has. So a reload that replaces every worker leaves no gap.
+  io::Task<> apply(const Config& config);
+
+  // Adds or replaces a worker, which no reload removes. It gets requests once it has passed a health check.
+  enum class Added { yes, id_taken, no_room };
+  Added add(WorkerSpec spec);
+  // Both are false if there is no such worker. One that registered itself can be drained, and not removed.
+  bool remove(const std::string& id);
+  bool set_draining(const std::string& id, bool draining);
+
+  // Ends when each node has been tried once, or after a second. A node that hangs costs no more.
+  io::Task<> first_probes();
+
+ private:
+  void put(const WorkerSpec& spec);
+  void remove_kdn(const std::string& id);
+
+  SharedRouter& router_;
+  Prober& prober_;
+  Refresher& refresher_;
+  io::Loop& loop_;
+  bool running_ = false;
+  std::set<std::string> workers_, kdns_;  // Those of the config.
+};
+
+}  // namespace kvroute

@@ -1,0 +1,78 @@
+#include "engine/io/tls.hpp"
+
+#include <fmt/core.h>
+#include <openssl/err.h>
+#include <openssl/ssl.h>
+
+#include <system_error>
+
+#include "engine/base/input_error.hpp"
+
+namespace kvroute::io {
+namespace {
+
+void check(int result, std::string_view key, const std::string& path) {
+  if (result == 1) return;
+  const unsigned long error = ERR_get_error();
+  const char* reason = ERR_reason_error_string(error);
+  const std::string why = ERR_SYSTEM_ERROR(error) ? std::generic_category().message(ERR_GET_REASON(error))
+                                                  : (reason != nullptr ? reason : "it is not PEM");
+  ERR_clear_error();
+  throw InputError(fmt::format("tls.{}: cannot use {}: {}", key, path, why));
+}
+
+}  // namespace
+
+Tls& Tls::system_client() {
+  static Tls client(Role::client, {});
+  return client;
+}
+
+void Tls::reload() {
+  std::shared_ptr<SSL_CTX> context(SSL_CTX_new(TLS_method()), SSL_CTX_free);
+  SSL_CTX* raw = context.get();
+  if (raw == nullptr) throw std::bad_alloc();
+  ERR_clear_error();
+  SSL_CTX_set_min_proto_version(raw, TLS1_2_VERSION);
+  SSL_CTX_set_options(raw, SSL_OP_NO_RENEGOTIATION);
+  SSL_CTX_set_mode(raw, SSL_MODE_ENABLE_PARTIAL_WRITE | SSL_MODE_RELEASE_BUFFERS);
+  // Or an encrypted key would make OpenSSL ask the terminal.
+  SSL_CTX_set_default_passwd_cb(raw, [](char*, int, int, void*) { return 0; });
+  if (!files_.cert.empty()) {
+    check(SSL_CTX_use_certificate_chain_file(raw, files_.cert.c_str()), "cert_file", files_.cert);
+    check(SSL_CTX_use_PrivateKey_file(raw, files_.key.c_str(), SSL_FILETYPE_PEM), "key_file", files_.key);
+    check(SSL_CTX_check_private_key(raw), "key_file", files_.key);
+  }
+  if (!files_.authority.empty()) {
+    check(SSL_CTX_load_verify_file(raw, files_.authority.c_str()), "ca_file", files_.authority);
+  } else if (role_ == Role::client) {
+    SSL_CTX_set_default_verify_paths(raw);
+  }
+  if (role_ == Role::client) SSL_CTX_set_verify(raw, SSL_VERIFY_PEER, nullptr);
+  const std::scoped_lock lock(mutex_);
+  context_ = std::move(context);
+}
+
+Tls::Session Tls::session(int descriptor, const std::string& host) {
+  std::unique_lock lock(mutex_);
+  if (!context_) {
+    lock.unlock();
+    reload();
+    lock.lock();
+  }
+  Session session(SSL_new(context_.get()), SSL_free);
+  SSL* raw = session.get();
+  if (raw == nullptr || SSL_set_fd(raw, descriptor) != 1) throw std::bad_alloc();
+  if (role_ == Role::server) {
+    SSL_set_accept_state(raw);
+    return session;
+  }
+  SSL_set_connect_state(raw);
+  if (X509_VERIFY_PARAM_set1_ip_asc(SSL_get0_param(raw), host.c_str()) != 1) {
+    if (SSL_set1_host(raw, host.c_str()) != 1) throw std::bad_alloc();
+    SSL_set_tlsext_host_name(raw, host.c_str());
+  }
+  return session;
+}
+
+}  // namespace kvroute::io

@@ -1,0 +1,34 @@
+// Runs a plugin in a child process, where it may crash or hang without harm.
+#pragma once
+
+#include <functional>
+
+#include "engine/plugin_host/choice.hpp"
+#include "engine/plugin_host/plugin_file.hpp"
+#include "registry/time.hpp"
+
+namespace kvroute {
+
+// The only argument with which the kvroute program is such a child.
+inline constexpr std::string_view kChildArgument = "--run-plugin-steps";
+
+enum class Suite {
+  trial,        // Whether it can be loaded and used without a crash or a hang. Takes milliseconds.
+  conformance,  // All of `kvroute plugin check`.
+};
+
+struct StepResult {
+  std::string step;
+  bool passed = false;
+  std::string detail;
+};
+
+// Blocks until the suite has ended, and returns whether every step passed. A call that takes `patience` is a hang.
+// Throws std::runtime_error if no child can be started.
+bool run_in_child(const PluginFile& file, const StrategyChoice& choice, Suite suite, Duration patience,
+                  const std::function<void(const StepResult&)>& report);
+
+// The child's side. It does not return.
+[[noreturn]] void run_as_child();
+
+}  // namespace kvroute

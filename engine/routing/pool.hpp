@@ -1,0 +1,61 @@
+#pragma once
+
+#include "engine/routing/context.hpp"
+#include "engine/routing/figures.hpp"
+#include "engine/routing/wait_queue.hpp"
+
+namespace kvroute {
+
+inline constexpr std::size_t kMaxPools = 64;
+
+struct PoolSpec {
+  std::string name = "default";
+  double weight = 1;
+  StrategyChoice strategy;
+  std::string workers_of;  // The pool whose workers it uses, if it has none of its own.
+};
+
+// A share of the traffic, with a strategy instance and a queue of its own. It stands between the host and a plugin
+// that misbehaves: an invalid answer is replaced, and a run of faults puts the plugin in quarantine.
+class Pool {
+ public:
+  explicit Pool(LogSink log) : log_(std::move(log)) {}
+
+  // Returns the instance that it replaces, if there was one.
+  std::shared_ptr<Strategy> swap_strategy(std::shared_ptr<Strategy> strategy);
+  const std::shared_ptr<Strategy>& strategy() const { return strategy_; }
+
+  // The strategy's answer for a loaded context, or the least in flight.
+  kvr_decision decide(Context& context, Time now);
+  // The same, with no effect.
+  kvr_decision rehearse(Context& context, Time now) const;
+  // What has come of the last decide(). Each of the first two is a fault; the third ends a run of them.
+  void note_slow(Duration took, Time now);
+  void note_needless_wait(Time since, Time now);
+  void note_sound(Time now);
+
+  bool quarantined(Time now) const { return now < quarantined_until_; }
+  void pardon();
+  // Of this instance.
+  std::uint64_t faults() const { return faults_; }
+  const std::string& last_fault() const { return last_fault_; }
+
+  PoolSpec spec;
+  std::uint32_t members = 0;  // The Worker::pool of the workers that it uses.
+  WaitQueue queue;
+  const std::shared_ptr<PoolFigures> figures = std::make_shared<PoolFigures>();
+
+ private:
+  void note_fault(std::string what, Time now);
+
+  LogSink log_;
+  std::shared_ptr<Strategy> strategy_;
+  bool answered_ = false;  // The last decision was the strategy's own.
+  Time last_sound_ = Time::min();
+  std::uint64_t faults_ = 0;
+  std::uint32_t faults_in_a_row_ = 0;
+  std::string last_fault_;
+  Time quarantined_until_ = Time::min();
+};
+
+}  // namespace kvroute

@@ -1,0 +1,75 @@
+#include "engine/routing/pools.hpp"
+
+#include <bitset>
+#include <cassert>
+
+namespace kvroute {
+
+void Pools::set(std::vector<PoolChange> changes, const Registry& registry) {
+  assert(!changes.empty() && changes.size() <= kMaxPools);
+  std::vector<std::unique_ptr<Pool>> old = std::exchange(pools_, {});
+  for (PoolChange& change : changes) {
+    const auto same = std::ranges::find_if(old, [&](const auto& p) { return p && p->spec.name == change.spec.name; });
+    Pool& pool = *pools_.emplace_back(same != old.end() ? std::move(*same) : std::make_unique<Pool>(log_));
+    pool.spec = std::move(change.spec);
+    if (change.strategy) swap_strategy(pool, std::move(change.strategy), registry);
+    assert(pool.strategy());
+  }
+  for (const std::unique_ptr<Pool>& pool : pools_)
+    pool->members = position_of({.pool = pool->spec.workers_of.empty() ? pool->spec.name : pool->spec.workers_of});
+  for (Worker* worker : registry.workers().all()) worker->pool = position_of(*worker->spec);
+  for (const std::unique_ptr<Pool>& gone : old) {
+    if (!gone) continue;
+    while (!gone->queue.empty()) pools_.front()->queue.add(*gone->queue.take(gone->queue.oldest()->ticket));
+    release(gone->swap_strategy(nullptr));
+  }
+}
+
+void Pools::swap_strategy(Pool& pool, std::shared_ptr<Strategy> strategy, const Registry& registry) {
+  for (const Worker* worker : registry.workers().all()) strategy->node_joined(KVR_NODE_WORKER, node_view(*worker));
+  for (const Kdn* kdn : registry.kdns().all()) strategy->node_joined(KVR_NODE_KDN, node_view(*kdn));
+  pool.spec.strategy = strategy->choice();
+  release(pool.swap_strategy(std::move(strategy)));
+}
+
+void Pools::release(std::shared_ptr<Strategy> strategy) {
+  if (strategy.use_count() == 1) retired_.push_back(std::move(strategy));
+}
+
+Pool* Pools::find(std::string_view name) const {
+  const auto found = std::ranges::find_if(pools_, [&](const auto& pool) { return pool->spec.name == name; });
+  return found == pools_.end() ? nullptr : found->get();
+}
+
+std::uint32_t Pools::position_of(const WorkerSpec& worker) const {
+  std::optional<std::uint32_t> first;
+  for (std::uint32_t i = 0; i < pools_.size(); ++i) {
+    if (!pools_[i]->spec.workers_of.empty()) continue;
+    if (pools_[i]->spec.name == worker.pool) return i;
+    first = first.value_or(i);
+  }
+  return first.value();
+}
+
+// By weighted rendezvous, so that a change of weights, or a pool that fails, moves no more conversations than it must.
+Pool& Pools::choose(const Request& request, std::vector<Worker*>& workers) const {
+  if (pools_.size() == 1) return *pools_.front();
+  std::bitset<kMaxPools> present;
+  for (const Worker* worker : workers) present.set(worker->pool);
+  const std::uint64_t conversation = request.session.empty() ? request.prompt.opening : hash64(request.session);
+  Pool* best = nullptr;
+  double best_score = -1;
+  for (const std::unique_ptr<Pool>& pool : pools_) {
+    if (!present[pool->members]) continue;
+    const double draw = (static_cast<double>(hash64(pool->spec.name, conversation) >> 12U) + 0.5) * 0x1p-52;
+    const double score = pool->spec.weight / -std::log(draw);
+    if (score <= best_score) continue;
+    best = pool.get();
+    best_score = score;
+  }
+  assert(best != nullptr);
+  std::erase_if(workers, [&](const Worker* worker) { return worker->pool != best->members; });
+  return *best;
+}
+
+}  // namespace kvroute

@@ -1,0 +1,45 @@
+#pragma once
+
+#include "engine/routing/pool.hpp"
+
+namespace kvroute {
+
+// A pool as it is to be.
+struct PoolChange {
+  PoolSpec spec;
+  std::shared_ptr<Strategy> strategy;  // Null to keep the instance of the pool that has this name now.
+};
+
+// The router's pools, of which there is at least one, and the choice among them.
+class Pools {
+ public:
+  explicit Pools(LogSink log) : log_(std::move(log)) {}
+
+  // Pools that stay keep their queue and figures. The requests of one that goes join the first.
+  void set(std::vector<PoolChange> changes, const Registry& registry);
+  // Tells the new instance of every node.
+  void swap_strategy(Pool& pool, std::shared_ptr<Strategy> strategy, const Registry& registry);
+
+  const std::vector<std::unique_ptr<Pool>>& all() const { return pools_; }
+  // Null if there is none.
+  Pool* find(std::string_view name) const;
+  // For Worker::pool.
+  std::uint32_t position_of(const WorkerSpec& worker) const;
+
+  // Picks by weight among the pools that have some of `workers`, the same for all of a conversation, and leaves only
+  // that pool's workers.
+  Pool& choose(const Request& request, std::vector<Worker*>& workers) const;
+
+  // An instance that has been replaced lives until its last request is done. Then it waits here, so that its owner
+  // can destroy it where no request waits for that.
+  void release(std::shared_ptr<Strategy> strategy);
+  bool has_retired() const { return !retired_.empty(); }
+  std::vector<std::shared_ptr<Strategy>> take_retired() { return std::exchange(retired_, {}); }
+
+ private:
+  LogSink log_;
+  std::vector<std::unique_ptr<Pool>> pools_;
+  std::vector<std::shared_ptr<Strategy>> retired_;
+};
+
+}  // namespace kvroute

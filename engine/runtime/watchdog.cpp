@@ -1,0 +1,33 @@
+#include "engine/runtime/watchdog.hpp"
+
+#include <condition_variable>
+
+#include "engine/base/log.hpp"
+#include "fingerprint/text.hpp"
+
+namespace kvroute {
+namespace {
+
+// Looks are counted, not time, so that a process that was stopped for a while is not taken for a hung one.
+constexpr int kLooks = 10;
+
+void watch(const std::stop_token& stop, CallMonitor& monitor, Duration patience) {
+  std::mutex mutex;
+  std::condition_variable_any never;
+  std::unique_lock lock(mutex);
+  while (!never.wait_for(lock, stop, patience / kLooks, [&] { return stop.stop_requested(); })) {
+    const std::optional<CallMonitor::Stuck> stuck = monitor.look(kLooks);
+    if (!stuck) continue;
+    log::write_now(log::Level::error,
+                   fmt::format("watchdog: the plugin {} has not returned from {} for {:g} s; ending the process",
+                               printable(stuck->plugin), stuck->call, to_seconds(patience)));
+    std::_Exit(1);
+  }
+}
+
+}  // namespace
+
+Watchdog::Watchdog(Duration patience)
+    : thread_([this, patience](const std::stop_token& stop) { watch(stop, monitor_, patience); }) {}
+
+}  // namespace kvroute

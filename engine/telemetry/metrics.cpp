@@ -1,0 +1,142 @@
+#include "engine/telemetry/metrics.hpp"
+
+#include <fmt/format.h>
+
+namespace kvroute {
+namespace {
+
+std::string label(std::string_view name, std::string_view value) {
+  std::string out = fmt::format("{}=\"", name);
+  for (const char c : value) {
+    if (c == '"' || c == '\\') out += '\\';
+    out += c == '\n' ? ' ' : c;
+  }
+  return out + '"';
+}
+
+std::string label_of(const PoolState& pool) { return label("pool", pool.spec.name); }
+std::string label_of(const WorkerState& worker) { return label("worker", worker.spec->id); }
+std::string label_of(const KdnState& kdn) { return label("kdn", kdn.spec->id); }
+
+class Page {
+ public:
+  // A name that ends in _total is a counter's, as Prometheus has it.
+  Page& family(std::string_view name, std::string_view help, std::string_view type = "") {
+    name_ = name;
+    if (type.empty()) type = name.ends_with("_total") ? "counter" : "gauge";
+    text += fmt::format("# HELP kvroute_{0} {1}\n# TYPE kvroute_{0} {2}\n", name, help, type);
+    return *this;
+  }
+
+  Page& sample(double value, std::string_view labels = "", std::string_view suffix = "") {
+    text += labels.empty() ? fmt::format("kvroute_{} {}\n", name_, value)
+                           : fmt::format("kvroute_{}{}{{{}}} {}\n", name_, suffix, labels, value);
+    return *this;
+  }
+
+  template <class Row, class Value>
+  void each(const std::vector<Row>& rows, Value value) {
+    for (const Row& row : rows) sample(static_cast<double>(std::invoke(value, row)), label_of(row));
+  }
+
+  void histograms(std::string_view name, std::string_view help, const std::vector<PoolState>& pools,
+                  Histogram PoolFigures::* which) {
+    family(name, help, "histogram");
+    for (const PoolState& pool : pools) {
+      const Histogram& histogram = pool.figures.*which;
+      const std::string labels = label_of(pool);
+      std::uint64_t below = 0;
+      for (std::size_t i = 0; i < Histogram::kBounds; ++i) {
+        below += histogram.count_in(i);
+        sample(below, fmt::format("{},le=\"{:g}\"", labels, Histogram::bound_s(i)), "_bucket");
+      }
+      sample(histogram.count(), labels + ",le=\"+Inf\"", "_bucket");
+      sample(histogram.sum_s(), labels, "_sum").sample(histogram.count(), labels, "_count");
+    }
+  }
+
+  std::string text;
+
+ private:
+  std::string_view name_;
+};
+
+void write_pools(Page& page, const std::vector<PoolState>& pools) {
+  const auto count = [&](std::string_view name, std::string_view help, std::uint64_t PoolFigures::* which) {
+    page.family(name, help).each(pools, [&](const PoolState& pool) { return pool.figures.*which; });
+  };
+  page.family("attempts_total", "Requests placed on a worker, by how they ended.");
+  for (const PoolState& pool : pools) {
+    for (std::size_t i = 0; i < kOutcomeNames.size(); ++i)
+      page.sample(pool.figures.outcomes[i], label_of(pool) + "," + label("outcome", kOutcomeNames[i]));
+  }
+  page.histograms("time_to_first_token_seconds", "From a stream's arrival to its first token.", pools,
+                  &PoolFigures::first_token);
+  page.histograms("request_duration_seconds", "From arrival to the end of a good reply.", pools,
+                  &PoolFigures::duration);
+  page.histograms("decision_seconds", "To look up, decide and book.", pools, &PoolFigures::decision);
+  page.histograms("queue_wait_seconds", "In the router's queue.", pools, &PoolFigures::queue_wait);
+  count("predicted_prompt_tokens_total", "Prompt tokens placed, by our estimate.", &PoolFigures::prompt_tokens);
+  count("predicted_cached_tokens_total", "Those that we expected in the worker's cache.",
+        &PoolFigures::predicted_cached_tokens);
+  count("reported_prompt_tokens_total", "Prompt tokens of the replies that state their cache hits.",
+        &PoolFigures::reported_prompt_tokens);
+  count("reported_cached_tokens_total", "Those that the worker found in its cache.",
+        &PoolFigures::reported_cached_tokens);
+  count("plugin_faults_total", "Errors, invalid answers and slow decisions of a strategy.", &PoolFigures::faults);
+  page.family("plugin_quarantined", "1 while the strategy is in quarantine.").each(pools, &PoolState::quarantined);
+  page.family("strategy_info", "The strategy of each pool.");
+  for (const PoolState& pool : pools) page.sample(1, label_of(pool) + "," + label("strategy", pool.spec.strategy.name));
+}
+
+void write_nodes(Page& page, const Snapshot& snapshot) {
+  page.family("worker_up", "1 if the worker may get requests.").each(snapshot.workers, &WorkerState::usable);
+  page.family("worker_inflight", "Requests in flight.").each(snapshot.workers, &WorkerState::inflight);
+  page.family("worker_requests_total", "Requests placed.").each(snapshot.workers, &WorkerState::placements);
+  page.family("worker_ejections_total", "Ejections for failures or silence.")
+      .each(snapshot.workers, &WorkerState::ejections);
+  page.family("kdn_items", "Items in the KDN's index.").each(snapshot.kdns, &KdnState::items);
+  page.family("kdn_index_age_seconds", "Since the last good refresh.");
+  for (const KdnState& kdn : snapshot.kdns) {
+    if (kdn.index_age) page.sample(to_seconds(*kdn.index_age), label_of(kdn));
+  }
+  page.family("gate_verdicts_total", "Requests that wanted stored KV, by the gate's verdict.")
+      .sample(snapshot.gate.compatible, label("verdict", "compatible"))
+      .sample(snapshot.gate.allowed_unknown, label("verdict", "allowed_unknown"))
+      .sample(snapshot.gate.denied, label("verdict", "denied"));
+  page.family("gate_denials_total", "Denials, once for each field that they rest on.");
+  for (const auto& [field, count] : snapshot.gate.denied_by_field) page.sample(count, label("field", field));
+}
+
+void write_counters(Page& page, const Counters& counters) {
+  page.family("requests_total", "Inference requests, by status; 499 if the client left before one.");
+  for (std::size_t status = 0; status < counters.responses.size(); ++status) {
+    if (const std::uint64_t count = counters.responses[status]; count != 0 || status == 200)
+      page.sample(count, label("code", std::to_string(status == 0 ? 499 : status)));
+  }
+  page.family("retries_total", "Attempts after a request's first.").sample(counters.retries);
+  page.family("retries_over_budget_total", "Retries that the budget refused.").sample(counters.retries_over_budget);
+  page.family("kv_loads_total", "Calls to load stored KV.").sample(counters.kv_loads);
+  page.family("kv_loads_failed_total", "Those that failed.").sample(counters.kv_loads_failed);
+  page.family("reloads_total", "Reloads of the config.").sample(counters.reloads);
+  page.family("reloads_failed_total", "Those that failed, and changed nothing.").sample(counters.reloads_failed);
+  page.family("records_dropped_total", "Requests missing from the recording.").sample(counters.records_dropped);
+  page.family("retrievals_total", "Retrievals, by outcome.");
+  for (std::size_t i = 0; i < kRetrievalNames.size(); ++i)
+    page.sample(counters.retrievals[i], label("outcome", kRetrievalNames[i]));
+}
+
+}  // namespace
+
+std::string metrics_text(const Snapshot& snapshot, const Counters& counters) {
+  Page page;
+  page.family("ready", "1 if a request could be served now.").sample(snapshot.ready ? 1 : 0);
+  page.family("bookings", "Requests booked on workers.").sample(snapshot.bookings);
+  page.family("queue_length", "Requests that wait in the router.").sample(snapshot.held);
+  write_counters(page, counters);
+  write_pools(page, snapshot.pools);
+  write_nodes(page, snapshot);
+  return std::move(page.text);
+}
+
+}  // namespace kvroute

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "engine/runtime/counters.hpp"
+#include "engine/telemetry/snapshot.hpp"
+
+namespace kvroute {
+
+// Prometheus's text format. No label holds anything that a client sent, so the series are bounded by the fleet.
+std::string metrics_text(const Snapshot& snapshot, const Counters& counters);
+
+}  // namespace kvroute

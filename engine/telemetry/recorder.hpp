@@ -1,0 +1,51 @@
+#pragma once
+
+#include <condition_variable>
+#include <mutex>
+#include <thread>
+
+#include "engine/base/descriptor.hpp"
+#include "engine/routing/request.hpp"
+#include "engine/runtime/counters.hpp"
+
+namespace kvroute {
+
+// One request that a worker took.
+struct Recorded {
+  double arrived_unix_s = 0;
+  std::string model, adapter, tenant, session;
+  Prompt prompt;  // With its knowledge in front.
+  Usage usage;
+};
+
+// Appends traffic to a trace for kvroute-bench, from a thread of its own. Hashes are salted with a secret that dies
+// with the process, so that no guess at a prompt or a name can be checked against the file.
+class Recorder {
+ public:
+  // Throws InputError if the file cannot be opened.
+  Recorder(const std::string& path, Counters& counters);
+  // Writes what is left.
+  ~Recorder();
+
+  // Never waits for the disk: a record that finds the queue full is dropped, and counted.
+  void add(Recorded record);
+
+ private:
+  void keep_writing();
+  std::string line_for(const Recorded& record);
+  double size_per_token(const Recorded& record);
+  std::uint64_t salted(std::string_view bytes) const;
+
+  Descriptor file_;
+  Counters& counters_;
+  std::string salt_;
+  std::map<std::string, double> bytes_per_token_;  // By model.
+  std::mutex mutex_;
+  std::condition_variable wake_;
+  std::vector<Recorded> queue_;
+  std::size_t queued_bytes_ = 0;
+  bool closing_ = false;
+  std::thread thread_;
+};
+
+}  // namespace kvroute

@@ -1,0 +1,44 @@
+#include "engine/telemetry/snapshot.hpp"
+
+namespace kvroute {
+
+std::string_view state_of(const Worker& worker, Time now) {
+  if (now > worker.expires_at) return "expired";
+  if (worker.draining) return "draining";
+  if (!worker.healthy) return "down";
+  if (worker.vitals.ejected(now)) return "ejected";
+  return worker.vitals.stalled(now) ? "stalled" : "up";
+}
+
+Snapshot::Snapshot(SharedRouter& shared) {
+  shared.with([this](const Router& router, Time time) {
+    now = time;
+    ready = router.ready(now);
+    bookings = router.bookings();
+    held = router.held();
+    gate_policy = router.settings().gate;
+    gate = router.gate_counts();
+    decisions = router.recent_decisions();
+
+    std::array<std::size_t, kMaxPools> members{}, usable{};
+    for (const Worker* worker : router.registry().workers().all()) {
+      workers.push_back({worker->spec, worker->identity(), router.pools().all()[worker->pool]->spec.name,
+                         state_of(*worker, now), worker->usable(now), worker->inflight(now), worker->capacity(),
+                         worker->placements, worker->vitals.ejections()});
+      ++members.at(worker->pool);
+      if (workers.back().usable) ++usable.at(worker->pool);
+    }
+    for (const std::unique_ptr<Pool>& pool : router.pools().all()) {
+      pools.push_back({pool->spec, *pool->figures, members.at(pool->members), usable.at(pool->members),
+                       pool->queue.size(), pool->quarantined(now), pool->faults(), pool->last_fault(),
+                       pool->strategy()->library().file().digest()});
+      pools.back().spec.strategy = pool->strategy()->choice();
+    }
+    for (const Kdn* kdn : router.registry().kdns().all()) {
+      kdns.push_back({kdn->spec, kdn->identity(), kdn->index->size()});
+      if (kdn->indexed) kdns.back().index_age = now - kdn->indexed_at;
+    }
+  });
+}
+
+}  // namespace kvroute

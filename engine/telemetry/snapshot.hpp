@@ -1,0 +1,52 @@
+#pragma once
+
+#include "engine/runtime/shared_router.hpp"
+
+namespace kvroute {
+
+struct PoolState {
+  PoolSpec spec;
+  PoolFigures figures;
+  std::size_t workers = 0, usable_workers = 0, held = 0;
+  bool quarantined = false;
+  std::uint64_t faults = 0;  // Of the present instance.
+  std::string last_fault;
+  std::uint64_t file_digest = 0;
+};
+
+struct WorkerState {
+  std::shared_ptr<const WorkerSpec> spec;
+  KvIdentity identity;
+  std::string pool;
+  std::string_view state;
+  bool usable = false;
+  std::uint32_t inflight = 0, capacity = 0;
+  std::uint64_t placements = 0, ejections = 0;
+};
+
+struct KdnState {
+  std::shared_ptr<const KdnSpec> spec;
+  KvIdentity identity;
+  std::size_t items = 0;
+  std::optional<Duration> index_age;  // Nothing before the first good refresh.
+};
+
+// The routing core at one moment, copied so that it can be written out without the lock.
+struct Snapshot {
+  explicit Snapshot(SharedRouter& shared);
+
+  Time now;
+  bool ready = false;
+  std::size_t bookings = 0, held = 0;
+  std::vector<PoolState> pools;
+  std::vector<WorkerState> workers;
+  std::vector<KdnState> kdns;
+  GatePolicy gate_policy;
+  GateCounts gate;
+  std::vector<Decided> decisions;
+};
+
+// "up", or why it gets no requests: "expired", "draining", "down", "ejected" or "stalled".
+std::string_view state_of(const Worker& worker, Time now);
+
+}  // namespace kvroute

@@ -1,0 +1,114 @@
+"""The package, the scaffolds and `plugin check`, as a plugin's author meets them."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+
+import pytest
+
+from harness import BUILD, FIXTURES, KVROUTE, ROOT, SANITIZED, free_port, run
+
+plain_build_only = pytest.mark.skipif(SANITIZED, reason="about the build that ships")
+
+
+def shell(script, folder, **env):
+    done = subprocess.run(["bash", "-euc", script], cwd=folder, capture_output=True, text=True, timeout=600,
+                          env={**os.environ, **env})
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.fixture(scope="module")
+def unpacked(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("package")
+    shell(f"cpack --config {BUILD}/CPackConfig.cmake -B . && mkdir moved && tar xf *.tar.gz -C moved --strip 1", folder)
+    return folder / "moved"
+
+
+@plain_build_only
+def test_both_packages_hold_everything(unpacked):
+    listing = shell("dpkg-deb --contents *.deb", unpacked.parent)
+    for path in ["bin/kvroute", "bin/kvroute-bench", "lib/kvroute/least_delay.so", "include/kvroute/strategy.h",
+                 "lib/cmake/kvroute/kvrouteConfig.cmake", "lib/systemd/system/kvroute.service",
+                 "share/kvroute/kvroute.yaml", "share/bash-completion/completions/kvroute"]:
+        assert (unpacked / path).is_file() and f"./usr/{path}\n" in listing
+    assert "ok" in shell("bin/kvroute config check share/kvroute/kvroute.yaml", unpacked)
+    flags = shell("pkg-config --cflags kvroute", unpacked, PKG_CONFIG_PATH=str(unpacked / "share/pkgconfig"))
+    assert os.path.samefile(flags.strip()[2:], unpacked / "include")
+
+
+@plain_build_only
+@pytest.mark.parametrize("language", ["c", "cpp", "rust"])
+def test_a_scaffold_builds_passes_is_measured_and_serves(unpacked, serve, worker, tmp_path, language):
+    if language == "rust" and not shutil.which("cargo"):
+        pytest.skip("needs cargo")
+    path = f"{unpacked}/bin:{os.environ['PATH']}"
+    steps = shell(f"kvroute plugin new mine --lang {language}", tmp_path, PATH=path).split("\n\n")[1]
+    assert shell(steps, tmp_path, PATH=path).endswith("passed\n")
+    built = tmp_path / "mine" / ("target/release" if language == "rust" else "build")
+    assert "inflight_tokens = 100" in run(unpacked / "bin/kvroute", "plugin", "list", "--plugin-dir", built).stdout
+    compared = run(unpacked / "bin/kvroute-bench", "compare", "--plugin-dir", built, "--strategies", "mine,random",
+                   "--requests", 500, "--json", "-")
+    rates = {row["strategy"]: row["hit_rate"] for row in json.loads(compared.stdout)["results"]}
+    assert rates["mine"] > rates["random"]
+    router = serve(program=unpacked / "bin/kvroute", workers=[worker.url], plugin_dirs=[str(built)])
+    assert router.swap("mine", inflight_tokens=-1).status == 422
+    assert router.swap("mine", inflight_tokens=5).status == 200
+    assert router.chat().status == 200 and router.control("/v1/strategy").json["faults"] == 0
+
+
+@plain_build_only
+def test_fetch_content_gives_the_sdk_alone(tmp_path):
+    shell(f"""mkdir source && cp -r {ROOT}/{{CMakeLists.txt,plugin_api}} source && cd source && git init -qb main
+              git add . && git -c user.name=test -c user.email=test@localhost commit -qm Copy
+              cd .. && {KVROUTE} plugin new mine""", tmp_path)
+    (tmp_path / "mine/CMakeLists.txt").write_text(f"""cmake_minimum_required(VERSION 3.21)
+        project(mine CXX)
+        include(FetchContent)
+        FetchContent_Declare(kvroute GIT_REPOSITORY file://{tmp_path}/source GIT_TAG main)
+        FetchContent_MakeAvailable(kvroute)
+        kvroute_add_strategy(mine mine.cpp)""")
+    listed = shell(f"cmake -B build && cmake --build build && {KVROUTE} plugin list --plugin-dir build",
+                   tmp_path / "mine")
+    assert "mine: " in listed
+
+
+@plain_build_only
+def test_the_tutorial_works(unpacked, worker, tmp_path):
+    tutorial = (ROOT / "docs/plugins.md").read_text().split("## Tutorial")[1].split("\n## ")[0]
+    script = "\n".join(re.findall(r"```sh\n(.*?)```", tutorial, re.S)).replace("8000", str(worker.port))
+    data, control = str(free_port()), str(free_port())
+    output = shell("trap 'kill $(jobs -p) 2>/dev/null || true' EXIT\n" +
+                   script.replace("7001", data).replace("7002", control), tmp_path,
+                   PATH=f"{unpacked}/bin:{os.environ['PATH']}", KVROUTE_LISTEN=data, KVROUTE_CONTROL=control)
+    assert '"name":"canary"' in output and re.search(r'"name":"mine",[^\n]*"pool":"stable"', output)
+
+
+@pytest.mark.parametrize("compiler", ["gcc", "clang-19"])
+def test_the_header_is_c99(compiler):
+    if not shutil.which(compiler):
+        pytest.skip(f"needs {compiler}")
+    done = run(compiler, "-std=c99", "-pedantic-errors", "-Wall", "-Wextra", "-Werror", "-fsyntax-only", "-xc",
+               ROOT / "plugin_api/include/kvroute/strategy.h")
+    assert done.returncode == 0, done.stderr
+
+
+@plain_build_only
+@pytest.mark.parametrize("name, step, words", [
+    ("no_symbol", "exports", "kvr_strategy_entry"), ("wrong_major", "ABI version", "99"),
+    ("newer_minor", "ABI version", "ABI"), ("crashes_on_load", "ABI version", "crashed"),
+    ("crashes", "answers in range", "crashed"), ("hangs", "answers in range", "hung"),
+    ("throws", "answers in range", "faults"), ("unrepeatable", "same seed, same answers", "differ"),
+    ("leaks", "memory growth", "grows")])
+def test_check_names_the_step_that_fails(name, step, words):
+    done = run(KVROUTE, "plugin", "check", FIXTURES / f"{name}.so", "--timeout", 1 if name == "hangs" else 30)
+    assert done.returncode == 1 and re.search(f"FAIL +{step} .*{words}", done.stdout), done.stdout
+
+
+@plain_build_only
+@pytest.mark.parametrize("path", sorted((BUILD / "lib/kvroute").glob("*.so")), ids=lambda path: path.stem)
+def test_each_shipped_strategy_passes_check(path):
+    done = run(KVROUTE, "plugin", "check", path, "--timeout", 30)
+    assert done.returncode == 0, done.stdout

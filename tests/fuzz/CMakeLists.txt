@@ -1,0 +1,9 @@
+kvroute_module(fuzz
+  SOURCES entry.cpp targets.cpp
+  PUBLIC kvr_data_plane kvr_workload)
+
+if(KVROUTE_SANITIZE MATCHES fuzzer)
+  add_executable(kvroute-fuzz entry.cpp)
+  target_link_libraries(kvroute-fuzz PRIVATE kvr_fuzz)
+  target_link_options(kvroute-fuzz PRIVATE -fsanitize=fuzzer)
+endif()
