@@ -1,13 +1,20 @@
 #include "engine/base/input_error.hpp"
 #include "engine/cli/commands.hpp"
 #include "engine/io/tls.hpp"
+#include "engine/plugin_tools/child.hpp"
 #include "engine/routing/router.hpp"
 
 namespace kvroute {
 
 void check_loadable(const Config& config) {
   try {
-    const Router router(Catalog(config.plugin_dirs), config.router_settings());
+    const Catalog catalog(config.plugin_dirs);
+    for (PoolSpec& pool : config.router_settings().pools) {
+      const PluginFile file = catalog.read(pool.strategy);
+      const auto failure = trial_failure(file, pool.strategy, config.plugins.watchdog);
+      if (failure && failure->fatal) throw InputError(describe_failure(pool.strategy, *failure));
+    }
+    const Router router(catalog, config.router_settings());
     const TlsConfig& tls = config.tls;
     if (!tls.cert_file.empty() || !tls.ca_file.empty())
       io::Tls(io::Tls::Role::server, {tls.cert_file, tls.key_file, tls.ca_file}).reload();

@@ -25,7 +25,10 @@ int list_plugins(const Flags& flags) {
   int status = 0;
   for (const auto& [name, path] : Catalog(resolve_config(flags, process_environment()).plugin_dirs).files()) {
     try {
-      const Library library(PluginFile::read(path));
+      PluginFile file = PluginFile::read(path);
+      if (const auto failure = trial_failure(file, {name}, PluginConfig().watchdog); failure && failure->fatal)
+        throw InputError(describe_failure({name}, *failure));
+      const Library library(std::move(file));
       fmt::print("{}: {}\n", name, text_or_empty(library.descriptor().description));
       for (const kvr_param& parameter : library.parameters()) {
         fmt::print("  {:<34} {}\n", fmt::format("{} = {}", parameter.name, default_value(parameter)),

@@ -34,9 +34,19 @@ Json share(std::uint64_t part, std::uint64_t whole) {
   return whole == 0 ? Json() : Json(static_cast<double>(part) / static_cast<double>(whole));
 }
 
-// The one that ?pool= names, or the first.
-PoolState asked_pool(SharedRouter& router, const http::Head& head) {
-  const std::string name = http::percent_decoded(head.query_value("pool").value_or(""));
+// Strict, since a slip here would swap the strategy of the wrong pool.
+std::string pool_named_by(const http::Head& head, const Json& in_body) {
+  if (head.query().size() > 1 && !head.query_value("pool"))
+    throw Answer{detail_response(422, "the only parameter of the query is pool")};
+  std::string name = http::percent_decoded(head.query_value("pool").value_or(""));
+  if (in_body.is_null()) return name;
+  if (!in_body.is_string() || (!name.empty() && in_body != name))
+    throw Answer{detail_response(422, "pool: must be a pool's name, and the same as in the query")};
+  return in_body.get<std::string>();
+}
+
+// The first, if `name` is empty.
+PoolState pool_state(SharedRouter& router, const std::string& name) {
   Snapshot snapshot(router);
   std::vector<std::string> names;
   for (PoolState& pool : snapshot.pools) {
@@ -46,13 +56,13 @@ PoolState asked_pool(SharedRouter& router, const http::Head& head) {
   throw Answer{detail_response(404, fmt::format("there is no pool \"{}\"; {}", printable(name), suggest(name, names)))};
 }
 
-StrategyChoice choice_in(const std::string& text) {
-  Json body = Fields(text).body();
+StrategyChoice choice_in(Json body) {
+  body.erase("pool");
   if (member(body, "name").is_null())
     throw Answer{detail_response(422, R"(name: is required, as in {"name": "least_delay"})")};
   // So that what GET gave can be sent back.
   if (body.erase("file_digest") != 0) {
-    for (const char* key : {"pool", "quarantined", "faults", "last_fault"}) body.erase(key);
+    for (const char* key : {"quarantined", "faults", "last_fault"}) body.erase(key);
   }
   StrategyChoice choice;
   try {
@@ -64,11 +74,12 @@ StrategyChoice choice_in(const std::string& text) {
 }
 
 io::Task<http::Response> put_strategy(SharedRouter& router, Reloader& reloader, const http::Exchange& exchange) {
-  const io::Task<Reloader::Result> swap =
-      reloader.swap(asked_pool(router, exchange.head).spec.name, choice_in(exchange.body));
+  const Json body = Fields(exchange.body).body();
+  const std::string pool = pool_state(router, pool_named_by(exchange.head, member(body, "pool"))).spec.name;
+  const io::Task<Reloader::Result> swap = reloader.swap(pool, choice_in(body));
   const Reloader::Result result = co_await swap;
   if (!result.error.empty()) co_return detail_response(422, result.error);
-  co_return json_response(describe_strategy(asked_pool(router, exchange.head)));
+  co_return json_response(describe_strategy(pool_state(router, pool)));
 }
 
 http::Response reloaded(const Reloader::Result& result) {
@@ -84,7 +95,7 @@ io::Task<http::Response> reload(Reloader& reloader) {
 }  // namespace
 
 Json describe_pool(const PoolState& pool) {
-  const PoolFigures& figures = pool.figures;
+  const PoolFigures figures = pool.recent();
   Json outcomes;
   for (std::size_t i = 0; i < kOutcomeNames.size(); ++i) outcomes[kOutcomeNames[i]] = figures.outcomes[i];
   return {{"name", pool.spec.name},
@@ -105,7 +116,7 @@ Json describe_pool(const PoolState& pool) {
 
 void add_strategy_routes(ControlPlane& plane, SharedRouter& router, Reloader& reloader) {
   plane.add("GET", "/v1/strategy", [&](const http::Exchange& exchange) {
-    return json_response(describe_strategy(asked_pool(router, exchange.head)));
+    return json_response(describe_strategy(pool_state(router, pool_named_by(exchange.head, nullptr))));
   });
   plane.add_waiting("PUT", "/v1/strategy",
                     [&](const http::Exchange& exchange) { return put_strategy(router, reloader, exchange); });

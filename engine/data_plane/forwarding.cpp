@@ -71,8 +71,7 @@ io::Task<> Forwarding::try_workers() {
 
 bool Forwarding::may_go_on(Next next) {
   if (next == Next::stop || summary_.attempts >= call_.config.retries.max_attempts) return false;
-  // Two workers that agree settle it.
-  if (next == Next::ask_a_peer && suspects_.size() > 1) return false;
+
   Counters& counters = call_.services.counters;
   RetryBudget& budget = next == Next::retry ? call_.memory.retries : call_.memory.second_opinions;
   if (budget.take(call_.config.retries, counters.requests, io::now())) return true;
@@ -115,8 +114,10 @@ io::Task<Forwarding::Next> Forwarding::attempt(const Placement& placement) {
   if (fault != Fault::none) co_return failed(placement, lease, fault);
 
   // There is no other attempt from here on, and a stream may last for minutes.
-  if (status < 300 && !suspects_.empty() && call_.scan.previous_response.empty())
-    call_.services.router.with([&](Router& router, Time now) { router.blame(suspects_.front(), now); });
+  if (status < 300 && call_.scan.previous_response.empty()) {
+    for (const WorkerHandle suspect : suspects_)
+      call_.services.router.with([&](Router& router, Time now) { router.blame(suspect, now); });
+  }
   if (call_.endpoint == Endpoint::responses) call_.memory.responses.note(relay.opening(), placement.handle);
   std::unique_ptr<Recorded> record;
   if (call_.services.recorder != nullptr && status < 300 && call_.endpoint != Endpoint::tokenizer)
@@ -156,6 +157,12 @@ io::Task<Forwarding::Next> Forwarding::keep_error(http::Client::Reply& reply, Le
 
 Forwarding::Next Forwarding::failed(const Placement& placement, Lease& lease, Fault fault) {
   if (fault == Fault::cancelled) return Next::stop;
+  if (fault == Fault::no_room) {
+    lease.finish(Outcome::refused);
+    answer_ = ApiError{503, "overloaded", "The router is out of file descriptors."}.response();
+    http::add_header(answer_->headers, "Retry-After", "1");
+    return Next::stop;
+  }
   const WorkerSpec& spec = *placement.worker;
   const bool unreachable = io::never_connected(fault);
   bool news = true;

@@ -22,6 +22,18 @@ std::uint32_t events_in(std::string_view piece) {
   return count;
 }
 
+bool is_open_event_stream(const http::Head& head) {
+  return !head.content_length &&
+         ascii_lower(head.headers.find("content-type").value_or("")).starts_with("text/event-stream");
+}
+
+// Such a stream's end looks like its worker's death, unless it comes between two events.
+bool ended_by_closing(http::Client::Reply& reply) {
+  const http::Head& head = reply.reader().head();
+  return reply.socket().fault() == Fault::closed && !head.headers.find("transfer-encoding") &&
+         is_open_event_stream(head);
+}
+
 // In the shape that the route's clients raise on.
 std::string error_event(const ApiError& error, Endpoint endpoint) {
   const std::string body = error.response().body;
@@ -46,7 +58,7 @@ io::Task<Fault> Relay::open() {
   Fault fault = reader.take_body(piece_);
   while (fault == Fault::none && !reader.done() && piece_.size() < (streamed_ ? 1 : kMaxHeldBytes))
     fault = co_await reader.read_some(piece_);
-  co_return fault;
+  co_return piece_.empty() && ended_by_closing(reply_) ? Fault::closed : fault;
 }
 
 io::Task<bool> Relay::run(std::string_view router_headers) {
@@ -78,6 +90,7 @@ io::Task<bool> Relay::run(std::string_view router_headers) {
     piece_.clear();
     if (streamed_) upstream.expire_at(io::now() + call_.config.timeouts.idle);
     fault = co_await reader.read_some(piece_);
+    if (ended_by_closing(reply_) && !usage_.between_events()) fault = Fault::closed;
   }
   if (fault != Fault::cancelled) co_await end_with_error(fault);
   co_return usage_.at_end_of_events();
@@ -86,15 +99,12 @@ io::Task<bool> Relay::run(std::string_view router_headers) {
 // What is not an event stream is cut off, which is all that HTTP has to say it with.
 io::Task<> Relay::end_with_error(Fault fault) {
   lease_.finish(Outcome::failed, {}, true);
-  const http::Head& head = reply_.reader().head();
   piece_.clear();
   if (!usage_.at_end_of_events()) {
     log::warn("worker {} {} in the middle of a reply", worker_.id, io::describe(fault));
     piece_ = (usage_.between_events() ? "" : "\n\n") + error_event(worker_error(worker_, fault), call_.endpoint);
   }
-  if (!head.content_length &&
-      ascii_lower(head.headers.find("content-type").value_or("")).starts_with("text/event-stream"))
-    co_await call_.exchange.send(piece_, true);
+  if (is_open_event_stream(reply_.reader().head())) co_await call_.exchange.send(piece_, true);
 }
 
 Usage Relay::usage() const {

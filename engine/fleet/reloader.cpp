@@ -10,8 +10,7 @@ namespace kvroute {
 namespace {
 
 constexpr Duration kWatchInterval = std::chrono::milliseconds(250);
-// A child must also start, on a machine that may be busy.
-constexpr Duration kShortestTrial = std::chrono::seconds(2);
+constexpr Duration kLongestPause = std::chrono::seconds(60);
 
 }  // namespace
 
@@ -60,13 +59,8 @@ std::shared_ptr<Strategy> Reloader::prepare(const std::string& pool, StrategyCho
   });
   if (unchanged) return nullptr;
 
-  std::string failure;
-  run_in_child(file, choice, Suite::trial, std::max(config.plugins.watchdog, kShortestTrial),
-               [&](const StepResult& step) {
-                 if (!step.passed && failure.empty()) failure = fmt::format("{}: {}", step.step, step.detail);
-               });
-  if (!failure.empty())
-    throw InputError(fmt::format("strategy \"{}\" failed its trial at {}", printable(choice.name), failure));
+  if (const auto failure = trial_failure(file, choice, config.plugins.watchdog))
+    throw InputError(describe_failure(choice, *failure));
   return std::make_shared<Strategy>(choice, std::make_unique<Library>(std::move(file)), services);
 }
 
@@ -138,11 +132,16 @@ io::Task<Reloader::Result> Reloader::reload() {
 
 io::Task<> Reloader::watch(std::string path, std::string content) {
   std::string seen = content, latest;
+  Time retry_at = kNever;  // What a config names, such as a plugin, may arrive after it.
+  Duration pause = kWatchInterval;
   const std::function<void()> read = [&] { latest = watched_content(path); };
   for (bool running = true; running; running = co_await loop_.sleep_until(io::now() + kWatchInterval)) {
     co_await pool_.run(loop_, read);
     // The same twice, so that a file is not taken while it is being written.
-    if (latest == std::exchange(seen, latest) && latest != std::exchange(content, latest)) co_await reload();
+    if (latest != std::exchange(seen, latest) || (latest == content && io::now() < retry_at)) continue;
+    pause = latest == std::exchange(content, latest) ? std::min(2 * pause, kLongestPause) : 4 * kWatchInterval;
+    const Result result = co_await reload();
+    retry_at = result.error.empty() ? kNever : io::now() + pause;
   }
 }
 

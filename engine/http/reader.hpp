@@ -36,6 +36,11 @@ class Reader {
   // Reads into the buffer without parsing. False on a fault, or if the buffer is full.
   io::Task<bool> fill();
   bool has_buffered() const { return begin_ != end_; }
+  // Drops the line ends that some clients send between requests. Returns whether anything else is buffered.
+  bool skip_blank_lines() {
+    while (has_buffered() && (buffer_[begin_] == '\r' || buffer_[begin_] == '\n')) ++begin_;
+    return has_buffered();
+  }
   void discard_buffered() { begin_ = end_ = 0; }
   // Whether any byte has come since read_head() was last called.
   bool received_any() const { return received_any_; }

@@ -20,6 +20,7 @@ constexpr Duration kLingerTimeout = 5s;
 void Exchange::begin(unsigned status, std::string_view reason, std::string_view header_lines,
                      std::optional<std::uint64_t> content_length) {
   status_ = status;
+  if (closing_ != nullptr && *closing_) keep_alive_ = false;
   pending_.reserve(header_lines.size() + 128);
   pending_.assign("HTTP/1.1 ").append(fmt::format_int(status).c_str()).append(" ").append(reason).append("\r\n");
   pending_.append(header_lines);
@@ -93,10 +94,12 @@ class Server::Connection {
   };
 
   io::Task<bool> serve_one() {
-    if (!reader_.has_buffered()) {
+    while (!reader_.skip_blank_lines()) {
       const bool begun = co_await reader_.fill();
       if (!begun) co_return false;
     }
+    Allowance counted(server_.in_flight_, SIZE_MAX);
+    counted.grow_to(1);
     socket_.expire_at(io::now() + settings_.request);
     const Fault fault = co_await reader_.read_head();
     if (fault != Fault::none) {
@@ -105,6 +108,7 @@ class Server::Connection {
       co_return false;
     }
     const bool reusable = co_await answer();
+    counted.release();
 
     // On a quiet connection, the watcher's read is also the read of the next request.
     socket_.expire_at(io::now() + settings_.keep_alive);
@@ -115,12 +119,10 @@ class Server::Connection {
   }
 
   io::Task<bool> answer() {
-    Allowance counted(server_.in_flight_, SIZE_MAX);
-    counted.grow_to(1);
     Exchange exchange(loop_, thread_, socket_, reader_.head(), peer_, settings_, server_.buffered_bytes_);
     const bool complete = co_await read_body(exchange);
     if (!complete) co_return false;
-    if (server_.draining_) exchange.close_after_reply();
+    exchange.close_if(server_.draining_);
 
     socket_.expire_at(kNever);
     current_ = &exchange;

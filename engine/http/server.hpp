@@ -45,7 +45,8 @@ class Exchange {
   }
   // Of the response; 0 until it has begun.
   unsigned status() const { return status_; }
-  void close_after_reply() { keep_alive_ = false; }
+  // The connection closes after this reply, and the reply says so, if `flag` is set by the time that it begins.
+  void close_if(const std::atomic<bool>& flag) { closing_ = &flag; }
   bool reusable() const { return finished_ && keep_alive_; }
 
   io::Loop& loop;
@@ -60,6 +61,7 @@ class Exchange {
   io::Socket& socket_;
   Duration send_timeout_;
   unsigned status_ = 0;
+  const std::atomic<bool>* closing_ = nullptr;
   std::string pending_;
   bool keep_alive_;
   bool chunked_ = false;

@@ -27,7 +27,7 @@ std::string_view describe(Fault fault) {
                                  "sent a malformed reply",
                                  "sent more than the limit",
                                  "failed the TLS handshake (see its certificate, and tls.ca_file)",
-                                 "found no room"};
+                                 "was not called, since the router is out of file descriptors"};
   return kTexts.at(static_cast<std::size_t>(fault));
 }
 
@@ -192,6 +192,8 @@ Task<bool> Socket::connect(const Url& url, Tls* tls) {
       impl_->begin_tls(tls != nullptr ? *tls : Tls::system_client(), url.host);
       co_return co_await impl_->shake_hands();
     }
+    if (error == asio::error::no_descriptors || error == asio::error::no_buffer_space || error.value() == ENFILE)
+      close(Fault::no_room);
     std::ignore = impl_->socket.close(error);
   }
   close(Fault::unreachable);

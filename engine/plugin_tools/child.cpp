@@ -122,8 +122,22 @@ bool run_in_child(const PluginFile& file, const StrategyChoice& choice, Suite su
     if (line->starts_with('+') || line->starts_with('-')) report({step, line->starts_with('+'), line->substr(1)});
     passed = passed && !line->starts_with('-');
   }
-  report({step, false, child.fate(patience)});
+  report({step, false, child.fate(patience), true});
   return false;
+}
+
+std::optional<StepResult> trial_failure(const PluginFile& file, const StrategyChoice& choice, Duration patience) {
+  constexpr Duration kShortest = std::chrono::seconds(2);  // A child must also start, on a machine that may be busy.
+  std::optional<StepResult> failure;
+  run_in_child(file, choice, Suite::trial, std::max(patience, kShortest), [&](const StepResult& step) {
+    if (!step.passed && !failure) failure = step;
+  });
+  return failure;
+}
+
+std::string describe_failure(const StrategyChoice& choice, const StepResult& failure) {
+  return fmt::format("strategy \"{}\" failed its trial at {}: {}", printable(choice.name), failure.step,
+                     failure.detail);
 }
 
 void run_as_child() {

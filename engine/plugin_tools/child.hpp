@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 
 #include "engine/plugin_host/choice.hpp"
 #include "engine/plugin_host/plugin_file.hpp"
@@ -21,12 +22,17 @@ struct StepResult {
   std::string step;
   bool passed = false;
   std::string detail;
+  bool fatal = false;  // It crashed or hung.
 };
 
 // Blocks until the suite has ended, and returns whether every step passed. A call that takes `patience` is a hang.
 // Throws std::runtime_error if no child can be started.
 bool run_in_child(const PluginFile& file, const StrategyChoice& choice, Suite suite, Duration patience,
                   const std::function<void(const StepResult&)>& report);
+
+// The first step of the trial that failed, if one did.
+std::optional<StepResult> trial_failure(const PluginFile& file, const StrategyChoice& choice, Duration patience);
+std::string describe_failure(const StrategyChoice& choice, const StepResult& failure);
 
 // The child's side. It does not return.
 [[noreturn]] void run_as_child();

@@ -114,6 +114,7 @@ io::Task<> Prober::scrape(WorkerHandle handle, const WorkerSpec& spec, Tasks::Ta
 }
 
 void Prober::note_health(WorkerHandle handle, const WorkerSpec& spec, const http::Fetched& reply, unsigned& misses) {
+  if (reply.fault == io::Fault::no_room) return;
   const bool down = io::never_connected(reply.fault) || (reply.status >= 502 && reply.status <= 504);
   misses = down || reply.fault != io::Fault::none || reply.status == 500 ? misses + 1 : 0;
   if (misses != 0 && misses < kMissesBeforeDown && !down) return;

@@ -26,6 +26,8 @@ void Outliers::blame(Worker& worker, Time now) {
   if (worker.vitals.ejected(now)) return;
   if (const std::uint32_t failures = worker.vitals.failed(); failures >= policy_.eject_after)
     eject(worker, fmt::format("{} failures in a row", failures), now);
+  // Not so for silence, which clients that give up on long replies can also cause.
+  if (worker.vitals.ejected(now)) registry_.prefixes().reset(worker);
 }
 
 void Outliers::eject(Worker& worker, std::string_view why, Time now) {
@@ -36,7 +38,7 @@ void Outliers::eject(Worker& worker, std::string_view why, Time now) {
       std::ranges::none_of(registry_.workers().all(), can_take_over))
     return;
   worker.vitals.eject(policy_, now);
-  registry_.prefixes().reset(worker);
+
   if (log_) log_(log::Level::warn, fmt::format("worker {} is ejected: {}", worker.spec->id, why));
 }
 

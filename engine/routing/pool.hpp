@@ -44,6 +44,7 @@ class Pool {
   std::uint32_t members = 0;  // The Worker::pool of the workers that it uses.
   WaitQueue queue;
   const std::shared_ptr<PoolFigures> figures = std::make_shared<PoolFigures>();
+  PoolFigures baseline;  // `figures` when any pool's strategy last changed, so that all are compared over one time.
 
  private:
   void note_fault(std::string what, Time now);

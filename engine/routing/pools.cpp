@@ -12,8 +12,10 @@ void Pools::set(std::vector<PoolChange> changes, const Registry& registry) {
     const auto same = std::ranges::find_if(old, [&](const auto& p) { return p && p->spec.name == change.spec.name; });
     Pool& pool = *pools_.emplace_back(same != old.end() ? std::move(*same) : std::make_unique<Pool>(log_));
     pool.spec = std::move(change.spec);
-    if (change.strategy) swap_strategy(pool, std::move(change.strategy), registry);
-    assert(pool.strategy());
+  }
+  for (std::size_t i = 0; i < changes.size(); ++i) {
+    if (changes[i].strategy) swap_strategy(*pools_[i], std::move(changes[i].strategy), registry);
+    assert(pools_[i]->strategy());
   }
   for (const std::unique_ptr<Pool>& pool : pools_)
     pool->members = position_of({.pool = pool->spec.workers_of.empty() ? pool->spec.name : pool->spec.workers_of});
@@ -30,6 +32,7 @@ void Pools::swap_strategy(Pool& pool, std::shared_ptr<Strategy> strategy, const 
   for (const Kdn* kdn : registry.kdns().all()) strategy->node_joined(KVR_NODE_KDN, node_view(*kdn));
   pool.spec.strategy = strategy->choice();
   release(pool.swap_strategy(std::move(strategy)));
+  for (const std::unique_ptr<Pool>& each : pools_) each->baseline = *each->figures;
 }
 
 void Pools::release(std::shared_ptr<Strategy> strategy) {

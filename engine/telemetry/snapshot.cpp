@@ -10,6 +10,18 @@ std::string_view state_of(const Worker& worker, Time now) {
   return worker.vitals.stalled(now) ? "stalled" : "up";
 }
 
+PoolFigures PoolState::recent() const {
+  using F = PoolFigures;
+  F recent = figures;
+  for (const auto count : {&F::placed, &F::faults, &F::prompt_tokens, &F::predicted_cached_tokens,
+                           &F::reported_prompt_tokens, &F::reported_cached_tokens})
+    recent.*count -= baseline.*count;
+  for (const auto times : {&F::first_token, &F::duration, &F::queue_wait, &F::decision})
+    recent.*times = (figures.*times).since(baseline.*times);
+  for (std::size_t i = 0; i < recent.outcomes.size(); ++i) recent.outcomes[i] -= baseline.outcomes[i];
+  return recent;
+}
+
 Snapshot::Snapshot(SharedRouter& shared) {
   shared.with([this](const Router& router, Time time) {
     now = time;
@@ -31,7 +43,7 @@ Snapshot::Snapshot(SharedRouter& shared) {
     for (const std::unique_ptr<Pool>& pool : router.pools().all()) {
       pools.push_back({pool->spec, *pool->figures, members.at(pool->members), usable.at(pool->members),
                        pool->queue.size(), pool->quarantined(now), pool->faults(), pool->last_fault(),
-                       pool->strategy()->library().file().digest()});
+                       pool->strategy()->library().file().digest(), pool->baseline});
       pools.back().spec.strategy = pool->strategy()->choice();
     }
     for (const Kdn* kdn : router.registry().kdns().all()) {

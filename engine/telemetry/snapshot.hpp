@@ -12,6 +12,10 @@ struct PoolState {
   std::uint64_t faults = 0;  // Of the present instance.
   std::string last_fault;
   std::uint64_t file_digest = 0;
+  PoolFigures baseline;
+
+  // Since any pool's strategy last changed.
+  PoolFigures recent() const;
 };
 
 struct WorkerState {

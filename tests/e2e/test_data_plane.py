@@ -90,7 +90,7 @@ def test_connections_are_pooled_and_one_closed_unannounced_costs_nothing(serve, 
     assert [router.chat().status for _ in range(5)] == [200] * 5
 
 
-def test_a_reply_may_end_with_its_connection_but_a_cut_one_is_cut(serve, worker):
+def test_a_reply_may_end_with_its_connection_but_a_cut_one_is_an_error(serve, worker):
     def until_close(exchange):
         exchange.wfile.write(b"HTTP/1.0 200 OK\r\n\r\nwhole")
         exchange.close_connection = True
@@ -99,10 +99,16 @@ def test_a_reply_may_end_with_its_connection_but_a_cut_one_is_cut(serve, worker)
         exchange.begin_stream()
         exchange.chunk(b"half")
         exchange.close_connection = True
+
+    def cut_late(exchange):
+        exchange.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Length: 9000000\r\n\r\n" + b"x" * (2 << 20))
+        exchange.close_connection = True
     router = serve(workers=[worker.url])
     worker.answer(until_close)
     assert router.chat().body == b"whole"
     worker.answer(cut)
+    assert router.chat().status == 502
+    worker.answer(cut_late)
     with pytest.raises(http.client.IncompleteRead):
         router.chat()
     assert router.inflight() == 0

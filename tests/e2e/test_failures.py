@@ -209,3 +209,24 @@ def test_a_response_is_continued_where_it_was_made(pair, worker, bad):
     first = router.post("/v1/responses", {"input": "a"}).json
     for _ in range(4):
         assert router.post("/v1/responses", {"input": "b", "previous_response_id": first["id"]}).json == first
+
+
+def test_two_workers_with_a_wrong_key_fail_no_request(serve, start, worker):
+    wrong = [start(mocks.Worker()) for _ in range(2)]
+    for each in wrong:
+        each.answer(lambda e: e.reply({}, 401))
+    router = serve(workers=[each.url for each in (*wrong, worker)], strategy="round_robin", health={"ejection_s": 600})
+    assert {router.chat().status for _ in range(30)} == {200}
+    assert [each["state"] for each in router.workers().values()] == ["ejected", "ejected", "up"]
+
+
+def test_a_stream_that_ends_with_its_connection_inside_an_event_has_failed(serve, worker):
+    worker.answer(lambda e: (e.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n\r\ndata: {"),
+                             drop(e))[-1])
+    assert b"worker_failed" in serve(workers=[worker.url]).chat(stream=True).body
+
+
+def test_a_blank_line_between_requests_is_ignored(serve):
+    with socket.create_connection(("127.0.0.1", serve().port), PATIENCE_S) as client:
+        client.sendall(b"GET /v1/models HTTP/1.1\r\n\r\n\r\nGET /v1/models HTTP/1.0\r\n\r\n")
+        assert client.makefile().read().count("200 OK") == 2

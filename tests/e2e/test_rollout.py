@@ -9,7 +9,7 @@ import threading
 import pytest
 
 import mocks
-from harness import BENCH, BUILD, FIXTURES, SANITIZED, begin, chat_body, run, wait_until
+from harness import BENCH, BUILD, FIXTURES, KVROUTE, SANITIZED, begin, call, chat_body, run, wait_until
 
 
 def strategy(router, query=""):
@@ -59,6 +59,14 @@ def test_a_failed_swap_changes_nothing(serve, worker):
     assert router.swap("random", "?pool=nope").status == 404
     assert strategy(router)["name"] == "round_robin" and router.chat().status == 200
     assert router.swap("short_descriptor").status == 200 and router.chat().status == 200
+
+
+def test_a_plugin_that_crashes_is_named_at_start_up_and_in_the_list(tmp_path):
+    shutil.copy(FIXTURES / "crashes_on_load.so", tmp_path)
+    served = run(KVROUTE, "serve", "--plugin-dir", tmp_path, "--strategy", "crashes_on_load", "--listen", "0")
+    assert served.returncode == 2 and "crashed" in served.stderr
+    listed = run(KVROUTE, "plugin", "list", "--plugin-dir", tmp_path)
+    assert "least_delay" in listed.stdout and "crashes_on_load" in listed.stderr
 
 
 def test_state_stays_with_its_instance_and_the_index_with_the_router(serve, worker):
@@ -145,6 +153,10 @@ def test_a_conversation_stays_in_its_pool_until_that_has_no_worker(serve, start,
     assert first == pools({"role": "assistant", "content": "a"}, {"role": "user", "content": "b"})
     assert router.control("/v1/pools").json["pools"][1]["requests"] == 2 * first.count("canary")
     assert strategy(router, "?pool=canary")["name"] == "random" and router.workers()["new"]["capacity"] == 7
+    edited = {**strategy(router, "?pool=canary"), "name": "round_robin"}
+    assert call(router.control_port, "PUT", "/v1/strategy", edited).json["pool"] == "canary"
+    assert router.swap("random", "?pol=canary").status == 422 and strategy(router)["name"] == "least_delay"
+    assert [pool["requests"] for pool in router.control("/v1/pools").json["pools"]] == [0, 0]
     other.routes["/health"] = lambda e: e.reply({}, 503)
     wait_until(lambda: not router.workers()["new"]["healthy"])
     assert set(pools()) == {"stable"}

@@ -60,19 +60,19 @@ def test_a_scaffold_builds_passes_is_measured_and_serves(unpacked, serve, worker
 
 
 @plain_build_only
-def test_fetch_content_gives_the_sdk_alone(tmp_path):
+@pytest.mark.parametrize("language", ["c", "cpp"])
+def test_fetch_content_gives_the_sdk_alone(tmp_path, language):
     shell(f"""mkdir source && cp -r {ROOT}/{{CMakeLists.txt,plugin_api}} source && cd source && git init -qb main
               git add . && git -c user.name=test -c user.email=test@localhost commit -qm Copy
-              cd .. && {KVROUTE} plugin new mine""", tmp_path)
+              cd .. && {KVROUTE} plugin new mine --lang {language}""", tmp_path)
     (tmp_path / "mine/CMakeLists.txt").write_text(f"""cmake_minimum_required(VERSION 3.21)
-        project(mine CXX)
+        project(mine {"C" if language == "c" else "CXX"})
         include(FetchContent)
         FetchContent_Declare(kvroute GIT_REPOSITORY file://{tmp_path}/source GIT_TAG main)
         FetchContent_MakeAvailable(kvroute)
-        kvroute_add_strategy(mine mine.cpp)""")
-    listed = shell(f"cmake -B build && cmake --build build && {KVROUTE} plugin list --plugin-dir build",
-                   tmp_path / "mine")
-    assert "mine: " in listed
+        kvroute_add_strategy(mine mine.{language})""")
+    shell(f"cmake -B build && cmake --build build && {KVROUTE} plugin check build/mine.so", tmp_path / "mine")
+    assert not list(tmp_path.rglob("libkvr_*"))
 
 
 @plain_build_only

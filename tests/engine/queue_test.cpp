@@ -73,13 +73,13 @@ TEST(Queue, a_plugin_that_always_defers_delays_a_request_by_the_longest_wait_at_
   line.fleet.worker("a");
   const Held withdrawn = std::get<Held>(line.send("withdrawn", {}));
   for (int i = 1; i < 300; ++i) EXPECT_TRUE(line.holds(std::to_string(i), {}));
-  EXPECT_FALSE(line.holds("over the limit", {}));
+  EXPECT_EQ(std::get<Refusal>(line.send("over the limit", {})).reason, Refusal::Reason::queue_full);
   EXPECT_TRUE(line.fleet.withdraw(withdrawn));
   line.fleet.settle(kStart + 1s);
   EXPECT_TRUE(line.left.empty());
   while (line.fleet.next_wake() == kStart + 2s) line.fleet.settle(kStart + 2s);
   EXPECT_EQ(line.left.size(), 299);
-  EXPECT_EQ(line.fleet.bookings(), 300);
+  EXPECT_EQ(line.fleet.bookings(), 299);
   EXPECT_EQ(line.fleet.next_wake(), kNever);
 }
 
