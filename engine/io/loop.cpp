@@ -31,7 +31,10 @@ Detached run_to_end(Loop::Impl& loop, Task<> task) {
 
 }  // namespace
 
-Loop::Loop() : impl_(std::make_unique<Impl>()) {}
+Loop::Loop() : impl_(std::make_unique<Impl>()) {
+  // Asio opens its own descriptors on first use, by when there may be none left.
+  const Timer first_use(impl_->context);
+}
 Loop::~Loop() = default;
 
 void Loop::run() { impl_->context.run(); }
