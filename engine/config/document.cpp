@@ -1,7 +1,11 @@
 #include "engine/config/document.hpp"
 
 #include <fmt/core.h>
+#include <yaml-cpp/eventhandler.h>
 #include <yaml-cpp/yaml.h>
+
+#include <sstream>
+#include <utility>
 
 #include <nlohmann/json.hpp>
 #include <set>
@@ -105,10 +109,32 @@ Json from_json_text(const std::string& text, const std::string& name, RepeatedKe
   }
 }
 
+// yaml-cpp takes a stray comma for an empty document, again and again, and never gets past it.
+void refuse_endless(const std::string& text) {
+  struct Progress final : YAML::EventHandler {
+    void OnDocumentStart(const YAML::Mark& mark) override {
+      if (mark.pos == std::exchange(last, mark.pos)) throw YAML::Exception(mark, "a stray character, such as a comma");
+    }
+    void OnDocumentEnd() override {}
+    void OnNull(const YAML::Mark&, YAML::anchor_t) override {}
+    void OnAlias(const YAML::Mark&, YAML::anchor_t) override {}
+    void OnScalar(const YAML::Mark&, const std::string&, YAML::anchor_t, const std::string&) override {}
+    void OnSequenceStart(const YAML::Mark&, const std::string&, YAML::anchor_t, YAML::EmitterStyle::value) override {}
+    void OnSequenceEnd() override {}
+    void OnMapStart(const YAML::Mark&, const std::string&, YAML::anchor_t, YAML::EmitterStyle::value) override {}
+    void OnMapEnd() override {}
+    int last = -1;
+  } progress;
+  std::istringstream stream(text);
+  for (YAML::Parser parser(stream); parser.HandleNextDocument(progress);) {
+  }
+}
+
 Json from_yaml_text(std::string text, const std::string& name, RepeatedKeys repeated) {
   if (text.find('\n') == std::string::npos) std::ranges::replace(text, '\r', '\n');
   try {
-    std::vector<YAML::Node> documents = YAML::LoadAll(text);
+    refuse_endless(text);
+    const std::vector<YAML::Node> documents = YAML::LoadAll(text);
     std::vector<std::string> filled;
     for (const YAML::Node& document : documents) {
       if (document.IsNull()) continue;

@@ -9,7 +9,7 @@ import threading
 import pytest
 
 import mocks
-from harness import PATIENCE_S, Reply, begin, call, chat_body, wait_until
+from harness import PATIENCE_S, SANITIZED, Reply, begin, call, chat_body, wait_until
 
 CHAT = "/v1/chat/completions"
 
@@ -179,6 +179,7 @@ def test_limits_on_bytes_connections_and_time(serve, worker, cleanup):
     assert upload(serve(timeouts={"request_s": 0.1}), 10, 5).recv(99) == b""
 
 
+@pytest.mark.skipif(SANITIZED, reason="the sanitizers need descriptors of their own")
 def test_running_out_of_descriptors_is_survived(serve, worker):
     router = serve(workers=[worker.url])
     assert router.chat().status == 200

@@ -53,7 +53,8 @@ def test_a_scaffold_builds_passes_is_measured_and_serves(unpacked, serve, worker
                    "--requests", 500, "--json", "-")
     rates = {row["strategy"]: row["hit_rate"] for row in json.loads(compared.stdout)["results"]}
     assert rates["mine"] > rates["random"]
-    router = serve(program=unpacked / "bin/kvroute", workers=[worker.url], plugin_dirs=[str(built)])
+    router = serve(program=unpacked / "bin/kvroute", workers=[worker.url], plugin_dirs=[str(built)],
+                   plugins={"slow_s": 10})
     assert router.swap("mine", inflight_tokens=-1).status == 422
     assert router.swap("mine", inflight_tokens=5).status == 200
     assert router.chat().status == 200 and router.control("/v1/strategy").json["faults"] == 0
