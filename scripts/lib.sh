@@ -42,8 +42,17 @@ build_jobs() {
 # Puts a package's programs on the PATH without installing it, which would start its daemon.
 unpack_package() {
   local package=$1 program=$2 tools=$KVROUTE_CACHE/tools
-  export PATH=$PATH:$tools/usr/bin
+  export PATH=$PATH:$tools/usr/bin:$tools/usr/sbin
   if command -v "$program" >/dev/null; then return; fi
   mkdir -p "$tools"
   (cd "$tools" && apt-get download -qq "$package" && dpkg-deb -x "$package"_*.deb . && rm "$package"_*.deb) >&2
+}
+
+# nginx and HAProxy, to compare with.
+need_proxies() {
+  local libraries
+  mapfile -t libraries < <(apt-cache depends haproxy | awk '/ Depends: lib(lua|opentracing|jemalloc|pcre)/ { print $2 }')
+  need_packages python3 "${libraries[@]}"
+  unpack_package nginx nginx
+  unpack_package haproxy haproxy
 }

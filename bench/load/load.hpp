@@ -1,0 +1,27 @@
+// The two ends of a proxy under test.
+#pragma once
+
+#include <string>
+
+#include "registry/url.hpp"
+
+namespace kvroute::bench {
+
+// Serves as `count` workers that cost next to nothing, until a stop signal. Prints their ports first.
+void run_backend(std::size_t count);
+
+struct Load {
+  Url url;
+  std::size_t bytes = 1024;  // Of each body.
+  std::size_t requests = 1000;
+  std::size_t connections = 16;
+  std::size_t chunks = 0;   // Of each reply; 0 for one that is not streamed.
+  std::size_t gap_us = 0;   // Between two chunks.
+  std::size_t pace_us = 0;  // Between a connection's requests.
+  bool hold = false;        // Leave each stream open after its first chunk, until a stop signal.
+};
+
+// Sends prompts that nobody has seen before, and prints what came of them as JSON. False if any failed.
+bool drive(const Load& load);
+
+}  // namespace kvroute::bench
