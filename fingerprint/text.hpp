@@ -11,7 +11,10 @@ namespace kvroute {
 // Without the white space around it, Unicode's included: what Python's strip() leaves, as KDNs trim their text so.
 std::string_view trim(std::string_view text);
 std::string ascii_lower(std::string_view text);
-bool equals_ignoring_case(std::string_view a, std::string_view b);
+bool starts_ignoring_case(std::string_view text, std::string_view start);
+inline bool equals_ignoring_case(std::string_view a, std::string_view b) {
+  return a.size() == b.size() && starts_ignoring_case(a, b);
+}
 std::string_view without_bom(std::string_view text);
 std::size_t code_points(std::string_view utf8);
 // At most `limit` bytes, cut between characters.

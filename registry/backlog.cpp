@@ -41,14 +41,4 @@ std::optional<Duration> Backlog::remove(std::uint64_t id, Time now) {
   return taken;
 }
 
-double Backlog::done_s(Time now) const {
-  return prefills_.empty() ? 0 : std::min(to_seconds(now - oldest_since_), 0.95 * prefills_.front().seconds);
-}
-
-double Backlog::overdue_s(Time now) const {
-  return prefills_.empty() || !prefills_.front().streamed
-             ? 0
-             : std::max(to_seconds(now - oldest_since_) - prefills_.front().seconds, 0.0);
-}
-
 }  // namespace kvroute

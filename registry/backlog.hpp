@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <deque>
 #include <optional>
@@ -30,9 +31,14 @@ class Backlog {
   const Sum& all() const { return all_; }
   const Sum& streams() const { return streams_; }
   // What the oldest has probably done by now. It is never taken for finished until it says so.
-  double done_s(Time now) const;
+  double done_s(Time now) const {
+    return all_.count == 0 ? 0 : std::min(to_seconds(now - oldest_since_), 0.95 * prefills_.front().seconds);
+  }
   // How much longer than predicted the oldest has taken, if it is a stream.
-  double overdue_s(Time now) const;
+  double overdue_s(Time now) const {
+    if (all_.count == 0 || !prefills_.front().streamed) return 0;
+    return std::max(to_seconds(now - oldest_since_) - prefills_.front().seconds, 0.0);
+  }
 
  private:
   std::deque<Prefill> prefills_;

@@ -13,6 +13,8 @@ struct Hash128 {
 
 std::uint64_t hash64(std::string_view bytes, std::uint64_t seed = 0);
 Hash128 hash128(std::string_view bytes);
+// The next link of a chain. Quicker than hash64 on a few hundred bytes.
+std::uint64_t hash_block(std::string_view bytes, std::uint64_t before);
 
 // Scrambles `value` into `seed`, by the finaliser of SplitMix64.
 constexpr std::uint64_t mix(std::uint64_t seed, std::uint64_t value) {

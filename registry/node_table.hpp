@@ -36,8 +36,10 @@ class NodeTable {
     slots_[node.handle.slot].reset();
   }
 
+  Node* at(std::size_t slot) const { return slot < slots_.size() ? slots_[slot].get() : nullptr; }
+
   Node* find(Handle<Node> handle) const {
-    Node* node = handle.slot < slots_.size() ? slots_[handle.slot].get() : nullptr;
+    Node* node = at(handle.slot);
     return node != nullptr && node->handle == handle ? node : nullptr;
   }
 

@@ -5,70 +5,106 @@
 
 namespace kvroute {
 
-std::size_t PrefixCache::slot_of(std::uint64_t hash) const {
-  const std::size_t mask = table_.size() - 1;
-  std::size_t slot = hash & mask;
-  while (table_[slot] != 0 && nodes_[table_[slot]].hash != hash) slot = (slot + 1) & mask;
-  return slot;
-}
-
-std::uint32_t PrefixCache::find_or_add(std::uint64_t hash, std::uint32_t tokens) {
-  if (2 * nodes_.size() > table_.size()) {
-    for (const std::uint32_t node : std::exchange(table_, std::vector<std::uint32_t>(2 * table_.size()))) {
-      if (node != 0) table_[slot_of(nodes_[node].hash)] = node;
+// The first hash is known to agree. In a chain, so do all before any other that does.
+std::uint32_t PrefixCache::Run::shared_with(std::span<const std::uint64_t> prompt) const {
+  if (prompt.size() >= blocks.size() && prompt[blocks.size() - 1] == last) return size();
+  std::size_t shared = 1;
+  for (std::size_t most = std::min(blocks.size(), prompt.size()); shared < most;) {
+    const std::size_t middle = (shared + most + 1) / 2;
+    if (blocks[middle - 1] == prompt[middle - 1]) {
+      shared = middle;
+    } else {
+      most = middle - 1;
     }
-    // Two copies keep every tag where its hash now points.
-    evicted_tags_.resize(table_.size());
-    std::copy_n(evicted_tags_.begin(), table_.size() / 2, evicted_tags_.begin() + std::ssize(table_) / 2);
   }
-  std::uint32_t& node = table_[slot_of(hash)];
-  if (node != 0) return node;
-  if (first_free_ == 0) {
-    first_free_ = static_cast<std::uint32_t>(nodes_.size());
-    nodes_.emplace_back();
-  }
-  node = std::exchange(first_free_, nodes_[first_free_].older);
-  nodes_[node] = {.hash = hash, .tokens = tokens};
-  return node;
+  return static_cast<std::uint32_t>(shared);
 }
 
-void PrefixCache::free(std::uint32_t node) {
-  // Later entries move back into the gap, so the table needs no tombstones.
+std::size_t PrefixCache::slot_of(std::uint64_t first) const {
   const std::size_t mask = table_.size() - 1;
-  std::size_t gap = slot_of(nodes_[node].hash);
-  for (std::size_t slot = (gap + 1) & mask; table_[slot] != 0; slot = (slot + 1) & mask) {
-    if (((slot - nodes_[table_[slot]].hash) & mask) >= ((slot - gap) & mask))
-      table_[std::exchange(gap, slot)] = table_[slot];
+  for (std::size_t slot = first & mask;; slot = (slot + 1) & mask) {
+    const auto [low, run] = table_[slot];
+    if (run == 0 || (low == static_cast<std::uint32_t>(first) && runs_[run].blocks.front() == first)) return slot;
   }
-  table_[gap] = 0;
-  nodes_[node].older = std::exchange(first_free_, node);
 }
 
-// Puts `node` just behind `newer`.
-void PrefixCache::link(std::uint32_t node, std::uint32_t newer) {
-  Node& entry = nodes_[node];
+void PrefixCache::grow_table() {
+  for (const Slot slot : std::exchange(table_, std::vector<Slot>(2 * table_.size()))) {
+    if (slot.run != 0) table_[slot_of(runs_[slot.run].blocks.front())] = slot;
+  }
+  // Two copies keep every tag where its hash now points.
+  evicted_tags_.resize(table_.size());
+  std::copy_n(evicted_tags_.begin(), table_.size() / 2, evicted_tags_.begin() + std::ssize(table_) / 2);
+}
+
+// A run that had this first hash can no longer be found, and ages out.
+std::uint32_t PrefixCache::add(std::span<const std::uint64_t> blocks, std::uint32_t block_tokens) {
+  Run added{.blocks = {blocks.begin(), blocks.end()}, .last = blocks.back(), .block_tokens = block_tokens};
+  if (first_free_ == 0) {
+    if (2 * runs_.size() > table_.size()) grow_table();
+    first_free_ = static_cast<std::uint32_t>(runs_.size());
+    runs_.emplace_back();
+  }
+  const std::uint32_t run = std::exchange(first_free_, runs_[first_free_].older);
+  table_[slot_of(added.blocks.front())] = {static_cast<std::uint32_t>(added.blocks.front()), run};
+  runs_[run] = std::move(added);
+  return run;
+}
+
+void PrefixCache::free(std::uint32_t run) {
+  if (std::size_t gap = slot_of(runs_[run].blocks.front()); table_[gap].run == run) {
+    // Later entries move back into the gap, so the table needs no tombstones.
+    const std::size_t mask = table_.size() - 1;
+    for (std::size_t slot = (gap + 1) & mask; table_[slot].run != 0; slot = (slot + 1) & mask) {
+      if (((slot - table_[slot].low) & mask) >= ((slot - gap) & mask)) table_[std::exchange(gap, slot)] = table_[slot];
+    }
+    table_[gap] = {};
+  }
+  runs_[run] = {.older = std::exchange(first_free_, run)};
+}
+
+std::uint32_t PrefixCache::split(std::uint32_t run, std::uint32_t blocks) {
+  const std::uint32_t rest = add(std::span(runs_[run].blocks).subspan(blocks), runs_[run].block_tokens);
+  Run& head = runs_[run];
+  Run& tail = runs_[rest];
+  head.blocks = std::vector(head.blocks.begin(), head.blocks.begin() + blocks);
+  head.last = head.blocks.back();
+  tail.rest = std::exchange(head.rest, rest);
+  tail.holders = head.holders;
+  tail.confirmed = head.confirmed;
+  if (head.cached) {
+    cached_tokens_ -= tail.tokens();
+    link(rest, run);
+  }
+  return rest;
+}
+
+// Puts `run` just behind `newer`.
+void PrefixCache::link(std::uint32_t run, std::uint32_t newer) {
+  Run& entry = runs_[run];
   entry.newer = newer;
-  entry.older = std::exchange(nodes_[newer].older, node);
-  nodes_[entry.older].newer = node;
-  entry.cached = 1;
-  cached_tokens_ += entry.tokens;
+  entry.older = std::exchange(runs_[newer].older, run);
+  runs_[entry.older].newer = run;
+  entry.cached = true;
+  cached_tokens_ += entry.tokens();
 }
 
-void PrefixCache::unlink(std::uint32_t node) {
-  Node& entry = nodes_[node];
-  if (entry.cached == 0) return;
-  nodes_[entry.newer].older = entry.older;
-  nodes_[entry.older].newer = entry.newer;
-  entry.cached = 0;
-  cached_tokens_ -= entry.tokens;
+void PrefixCache::unlink(std::uint32_t run) {
+  Run& entry = runs_[run];
+  if (!std::exchange(entry.cached, false)) return;
+  runs_[entry.newer].older = entry.older;
+  runs_[entry.older].newer = entry.newer;
+  cached_tokens_ -= entry.tokens();
 }
 
-void PrefixCache::evict(std::vector<Hold::Evicted>* evicted) {
+void PrefixCache::evict(std::vector<Stretch>* evicted) {
   while (cached_tokens_ > capacity_) {
-    const std::uint32_t oldest = nodes_[0].newer;
-    const Node& entry = nodes_[oldest];
-    if (evicted != nullptr && entry.confirmed != 0) evicted->push_back({entry.hash, entry.tokens});
-    evicted_tags_[entry.hash & (evicted_tags_.size() - 1)] = tag_of(entry.hash);
+    std::uint32_t oldest = runs_[0].newer;
+    const std::uint64_t blocks = (cached_tokens_ - capacity_ - 1) / runs_[oldest].block_tokens + 1;
+    if (blocks < runs_[oldest].size()) oldest = split(oldest, runs_[oldest].size() - blocks);
+    const Run& entry = runs_[oldest];
+    if (evicted != nullptr && entry.confirmed) evicted->push_back({entry.blocks, entry.block_tokens});
+    evicted_tags_[entry.blocks.front() & (evicted_tags_.size() - 1)] = tag_of(entry.blocks.front());
     unlink(oldest);
     if (entry.holders == 0) free(oldest);
   }
@@ -79,53 +115,89 @@ void PrefixCache::set_capacity(std::uint64_t tokens) {
   evict(nullptr);
 }
 
-std::size_t PrefixCache::match(std::span<const std::uint64_t> blocks) const {
-  // Strides double first, since most workers hold little of most prompts.
-  std::size_t held = 0;
-  std::size_t stride = 1;
-  for (; held + stride <= blocks.size() && has(blocks[held + stride - 1]); stride *= 2) held += stride;
-  while ((stride /= 2) != 0) {
-    if (held + stride <= blocks.size() && has(blocks[held + stride - 1])) held += stride;
+PrefixCache::Match PrefixCache::match(std::span<const std::uint64_t> blocks) const {
+  Match match;
+  while (match.blocks < blocks.size()) {
+    const Run& run = runs_[table_[slot_of(blocks[match.blocks])].run];
+    if (!run.cached) break;
+    const std::uint32_t shared = run.shared_with(blocks.subspan(match.blocks));
+    match = {match.blocks + shared, run.holders, run.confirmed};
+    if (shared < run.size()) break;
   }
-  return held;
+  return match;
 }
 
 PrefixCache::Hold PrefixCache::admit(std::span<const std::uint64_t> blocks, std::uint32_t block_tokens) {
   Hold hold;
-  hold.nodes.reserve(blocks.size());
-  for (std::size_t i = blocks.size(); i-- > 0;) {
-    if (i >= 8) prefetch(blocks[i - 8]);
-    const std::uint32_t node = hold.nodes.emplace_back(find_or_add(blocks[i], block_tokens));
-    Node& entry = nodes_[node];
-    if (entry.cached == 0) entry.confirmed = 0;
-    unlink(node);
-    link(node, 0);
-    if (entry.holders++ != 0) continue;
-    ++active_blocks_;
-    active_tokens_ += entry.tokens;
+  for (std::uint32_t newer = 0; !blocks.empty();) {
+    std::uint32_t run = table_[slot_of(blocks.front())].run;
+    if (run == 0) {
+      run = add(blocks, block_tokens);
+    } else if (const std::uint32_t shared = runs_[run].shared_with(blocks); shared < runs_[run].size()) {
+      split(run, shared);
+    }
+    Run& entry = runs_[run];
+    entry.confirmed = entry.confirmed && entry.cached;
+    if (run != newer) {
+      unlink(run);
+      link(run, std::exchange(newer, run));
+    }
+    if (entry.holders++ == 0) {
+      active_blocks_ += entry.size();
+      active_tokens_ += entry.tokens();
+    }
+    hold.parts.push_back({run, entry.size()});
+    blocks = blocks.subspan(entry.size());
   }
   evict(&hold.evicted);
   return hold;
 }
 
+void PrefixCache::let_go(std::uint32_t run, bool prefilled) {
+  Run& entry = runs_[run];
+  entry.confirmed = entry.confirmed || prefilled;
+  if (--entry.holders != 0) return;
+  active_blocks_ -= entry.size();
+  active_tokens_ -= entry.tokens();
+  if (!entry.confirmed) unlink(run);
+  if (!entry.cached) free(run);
+}
+
 void PrefixCache::release(const Hold& hold, bool prefilled) {
-  for (const std::uint32_t node : hold.nodes) {
-    Node& entry = nodes_[node];
-    if (prefilled) entry.confirmed = 1;
-    if (--entry.holders != 0) continue;
-    --active_blocks_;
-    active_tokens_ -= entry.tokens;
-    if (entry.confirmed == 0) unlink(node);
-    if (entry.cached == 0) free(node);
+  for (auto [run, blocks] : hold.parts) {
+    while (blocks != 0) {
+      blocks -= runs_[run].size();
+      let_go(std::exchange(run, runs_[run].rest), prefilled);
+    }
   }
   if (prefilled) return;
-  for (auto block = hold.evicted.rbegin(); block != hold.evicted.rend() && cached_tokens_ + block->tokens <= capacity_;
-       ++block) {
-    const std::uint32_t node = find_or_add(block->hash, block->tokens);
-    nodes_[node].confirmed = 1;
-    if (nodes_[node].cached == 0) link(node, nodes_[0].newer);
+  for (auto stretch = hold.evicted.rbegin(); stretch != hold.evicted.rend(); ++stretch) add_oldest(*stretch);
+}
+
+std::vector<Stretch> PrefixCache::contents() const {
+  std::vector<Stretch> contents;
+  for (std::uint32_t run = runs_[0].older; run != 0; run = runs_[run].older)
+    contents.push_back({runs_[run].blocks, runs_[run].block_tokens});
+  return contents;
+}
+
+void PrefixCache::add_oldest(const Stretch& stretch) {
+  for (std::span blocks = stretch.blocks; !blocks.empty();) {
+    std::uint32_t run = table_[slot_of(blocks.front())].run;
+    const std::uint64_t room = capacity_ - cached_tokens_;
+    if (run == 0) {
+      const std::size_t fitting = std::min(blocks.size(), room / stretch.block_tokens);
+      if (fitting == 0) return;
+      run = add(blocks.first(fitting), stretch.block_tokens);
+    } else if (const std::uint32_t shared = runs_[run].shared_with(blocks); shared < runs_[run].size()) {
+      split(run, shared);
+    }
+    Run& entry = runs_[run];
+    if (!entry.cached && entry.tokens() > room) return;
+    if (!entry.cached) link(run, runs_[0].newer);
+    entry.confirmed = true;
+    blocks = blocks.subspan(entry.size());
   }
-  evict(nullptr);
 }
 
 }  // namespace kvroute

@@ -6,29 +6,38 @@
 
 namespace kvroute {
 
+// Blocks that follow one another in some prompt.
+struct Stretch {
+  std::vector<std::uint64_t> blocks;
+  std::uint32_t block_tokens = 1;
+};
+
 // A shadow of one engine's prefix cache: the blocks that it was sent, least recently used out first. Block hashes are
-// chained, and a prompt's blocks are touched last first, so whoever has a block has all before it.
+// chained, and a prompt's last block counts as used first, so whoever has a block has all before it.
+//
+// Blocks that have always been used together are one run: an array, found by its first hash. So the work goes by the
+// places where prompts part, and a new prompt costs one copy and one entry, however long it is.
 class PrefixCache {
  public:
   // What one request in flight has here.
   struct Hold {
-    struct Evicted {
-      std::uint64_t hash;
-      std::uint32_t tokens;
+    struct Part {
+      std::uint32_t run, blocks;
     };
-    std::vector<std::uint32_t> nodes;
-    std::vector<Evicted> evicted;  // To make room for it, oldest first.
+    std::vector<Part> parts;
+    std::vector<Stretch> evicted;  // To make room for it, oldest first.
+  };
+
+  // The leading blocks of a prompt that are cached, and what is known of the last of them.
+  struct Match {
+    std::uint32_t blocks = 0;
+    std::uint32_t holders = 0;  // Requests in flight that have it.
+    bool confirmed = false;     // A request that had it was prefilled.
   };
 
   void set_capacity(std::uint64_t tokens);
-
-  // How many leading blocks are cached, in O(log) look-ups.
-  std::size_t match(std::span<const std::uint64_t> blocks) const;
-  // The requests in flight that have this block.
-  std::uint32_t holders(std::uint64_t hash) const { return nodes_[table_[slot_of(hash)]].holders; }
-  // Whether a request with this block has been served to its end.
-  bool confirmed(std::uint64_t hash) const { return nodes_[table_[slot_of(hash)]].confirmed != 0; }
-  // Whether it had this block not long ago, as far as a small table of the evicted ones can tell.
+  Match match(std::span<const std::uint64_t> blocks) const;
+  // Whether an eviction began at this block not long ago, as far as a small table can tell.
   bool has_evicted(std::uint64_t hash) const {
     return evicted_tags_[hash & (evicted_tags_.size() - 1)] == tag_of(hash);
   }
@@ -39,38 +48,56 @@ class PrefixCache {
   // Unless it was `prefilled`, the request leaves no trace: its new blocks go, and those that it evicted return.
   void release(const Hold& hold, bool prefilled);
 
+  // All that is cached, newest first. Given to add_oldest() in that order, it fills another cache alike.
+  std::vector<Stretch> contents() const;
+  // Adds as much as fits without evicting anything.
+  void add_oldest(const Stretch& stretch);
+
   std::uint64_t cached_tokens() const { return cached_tokens_; }
   // Of the distinct blocks that requests in flight hold.
   std::uint32_t active_blocks() const { return active_blocks_; }
   std::uint64_t active_tokens() const { return active_tokens_; }
 
  private:
-  // Node 0 is the list's head, and stands for "none" in the table.
-  struct Node {
-    std::uint64_t hash = 0;
+  // Run 0 is the list's head, and stands for "none" in the table.
+  struct Run {
+    std::vector<std::uint64_t> blocks;
+    std::uint64_t last = 0;  // A copy, which most look-ups need no more than.
+    std::uint32_t block_tokens = 0;
     std::uint32_t newer = 0, older = 0;
-    std::uint32_t tokens = 0;
-    std::uint32_t holders : 30 = 0;
-    std::uint32_t cached : 1 = 0;     // In the list. A held node may have been evicted from it.
-    std::uint32_t confirmed : 1 = 0;  // Some request that had it was prefilled.
+    std::uint32_t rest = 0;  // What was last split off it. A hold on the whole goes on there.
+    std::uint32_t holders = 0;
+    bool cached = false;  // In the list. A held run may have been evicted from it.
+    bool confirmed = false;
+
+    std::uint32_t size() const { return static_cast<std::uint32_t>(blocks.size()); }
+    std::uint64_t tokens() const { return blocks.size() * block_tokens; }
+    std::uint32_t shared_with(std::span<const std::uint64_t> prompt) const;
+  };
+  // A run's first hash is told by its low half here, and by the run itself once that agrees.
+  struct Slot {
+    std::uint32_t low = 0, run = 0;
   };
 
   static std::uint16_t tag_of(std::uint64_t hash) { return static_cast<std::uint16_t>(hash >> 48U) | 1U; }
-  std::size_t slot_of(std::uint64_t hash) const;
-  bool has(std::uint64_t hash) const { return nodes_[table_[slot_of(hash)]].cached != 0; }
-  std::uint32_t find_or_add(std::uint64_t hash, std::uint32_t tokens);
-  void free(std::uint32_t node);
-  void link(std::uint32_t node, std::uint32_t newer);
-  void unlink(std::uint32_t node);
-  void evict(std::vector<Hold::Evicted>* evicted);
+  std::size_t slot_of(std::uint64_t first) const;
+  std::uint32_t add(std::span<const std::uint64_t> blocks, std::uint32_t block_tokens);
+  void grow_table();
+  void free(std::uint32_t run);
+  // Leaves `run` its first `blocks`, and returns the rest.
+  std::uint32_t split(std::uint32_t run, std::uint32_t blocks);
+  void link(std::uint32_t run, std::uint32_t newer);
+  void unlink(std::uint32_t run);
+  void let_go(std::uint32_t run, bool prefilled);
+  void evict(std::vector<Stretch>* evicted);
 
   std::uint64_t capacity_ = 0;
   std::uint64_t cached_tokens_ = 0;
   std::uint64_t active_tokens_ = 0;
   std::uint32_t active_blocks_ = 0;
-  std::vector<Node> nodes_ = std::vector<Node>(1);
-  std::uint32_t first_free_ = 0;                                       // Free nodes are chained through `older`.
-  std::vector<std::uint32_t> table_ = std::vector<std::uint32_t>(16);  // Linear probing, at most half full.
+  std::uint32_t first_free_ = 0;  // Free runs are chained through `older`.
+  std::vector<Run> runs_ = std::vector<Run>(1);
+  std::vector<Slot> table_ = std::vector<Slot>(16);  // Linear probing, at most half full.
   std::vector<std::uint16_t> evicted_tags_ = std::vector<std::uint16_t>(16);
 };
 

@@ -2,6 +2,7 @@
 
 #include "registry/nodes.hpp"
 #include "registry/prefix_cache.hpp"
+#include "registry/recent_holders.hpp"
 
 namespace kvroute {
 
@@ -29,23 +30,36 @@ class PrefixIndex {
   void reset(const Worker& worker);
   void forget(const Worker& worker) { caches_[worker.handle.slot].reset(); }
 
-  // An engine always computes the last token, so a hit is less than the whole prompt.
-  std::uint32_t cached_tokens(const BlockChain& prompt, const Worker& worker) const;
-  void cached_tokens(const BlockChain& prompt, std::span<Worker* const> workers, std::vector<std::uint32_t>& out) const;
+  // What a worker has of a prompt.
+  struct Hit {
+    std::uint32_t tokens = 0;   // An engine always computes the last token, so this is less than the whole prompt.
+    std::uint32_t sharers = 0;  // Its requests in flight that begin with those tokens.
+    bool confirmed = false;  // It is known to have computed them. It may miss a prefix that is still being prefilled.
+  };
 
-  // The worker's requests in flight that begin with the prompt's first `tokens`.
-  std::uint32_t sharers(const BlockChain& prompt, std::uint32_t tokens, const Worker& worker) const;
-  // Whether the worker is known to have computed those tokens. It may miss a prefix that is still being prefilled.
-  bool confirmed(const BlockChain& prompt, std::uint32_t tokens, const Worker& worker) const;
+  Hit hit(const BlockChain& prompt, const Worker& worker) const;
+  // Makes a later hit() quicker.
+  void prefetch(const BlockChain& prompt, const Worker& worker) const {
+    if (!prompt.blocks.empty()) caches_[worker.handle.slot]->prefetch(prompt.blocks.front());
+  }
   // Whether the worker was once sent the block that follows its first `tokens`, and we take it for evicted.
   bool evicted_after(const BlockChain& prompt, std::uint32_t tokens, const Worker& worker) const;
 
   [[nodiscard]] Claim admit(const BlockChain& prompt, const Worker& worker);
   static void release(const Claim& claim, bool prefilled);
-  Use use(const Worker& worker) const;
+  Use use(const Worker& worker) const {
+    const PrefixCache& cache = *caches_[worker.handle.slot];
+    return {cache.active_blocks(), cache.active_tokens(), cache.cached_tokens()};
+  }
+  RecentHolders& recent_holders() { return recent_holders_; }
+
+  // For a router that has just started, from one that has been running.
+  std::vector<Stretch> contents(const Worker& worker) const { return caches_[worker.handle.slot]->contents(); }
+  void add_oldest(const Stretch& stretch, const Worker& worker);
 
  private:
   std::vector<std::shared_ptr<PrefixCache>> caches_;  // By slot.
+  RecentHolders recent_holders_;
 };
 
 }  // namespace kvroute

@@ -100,6 +100,10 @@ bool Registry::ready(Time now) const {
                              [&](const Worker* w) { return w->healthy && !w->draining && now <= w->expires_at; });
 }
 
+bool may_serve(const Worker& worker, std::string_view model) {
+  return model.empty() || worker.models.empty() || lists(worker, model);
+}
+
 ModelName model_name(const Worker& worker, std::string_view model) {
   if (model.empty() && !worker.models.empty()) model = worker.models.front().id;
   if (const Model* listed = listed_model(worker, model)) {

@@ -56,6 +56,8 @@ class Registry {
   TokenSizes token_sizes_;
 };
 
+// Whether the worker lists the model, or may have it.
+bool may_serve(const Worker& worker, std::string_view model);
 // An adapter is a model that `worker` lists with a parent, or is written base:adapter.
 ModelName model_name(const Worker& worker, std::string_view model);
 

@@ -1,10 +1,10 @@
 // A whole router over four KDNs of a million items each: the cost of a refresh, and what requests feel of it.
 #include <benchmark/benchmark.h>
-#include <malloc.h>
 #include <pthread.h>
 
 #include <nlohmann/json.hpp>
 
+#include "engine/base/heap.hpp"
 #include "engine/http/client.hpp"
 #include "engine/http/server.hpp"
 #include "engine/io/threads.hpp"
@@ -48,8 +48,6 @@ class Nodes final : public http::Service {
   std::size_t page_size_;
   std::vector<std::string> pages_;
 };
-
-double heap_bytes() { return static_cast<double>(mallinfo2().uordblks + mallinfo2().hblkhd); }
 
 double percentile(std::vector<double>& values, double share) {
   std::ranges::sort(values);

@@ -136,7 +136,10 @@ class RouterDriver final : public Dispatcher {
 
 Summary run_strategy(const Workload& workload, const Setting& setting, const Catalog& catalog,
                      const StrategyChoice& strategy, std::uint64_t seed) {
-  Router router(catalog, {.strategy = strategy, .seed = seed, .queue = {from_seconds(setting.max_wait_s), SIZE_MAX}});
+  Router router(catalog, {.strategy = strategy,
+                          .seed = seed,
+                          .queue = {from_seconds(setting.max_wait_s), SIZE_MAX},
+                          .shortlist_above = static_cast<std::size_t>(setting.shortlist_above)});
   Cluster cluster(workload, setting, Cluster::Caches::own);
   RouterDriver driver(workload, setting, cluster, router);
   cluster.run(driver);

@@ -37,6 +37,7 @@ std::span<const Knob> knobs() {
       {"told-cost", &S::told_cost, 0, 100, false, "Likewise, of the costs"},
       {"usage", &S::usage, 0, 1, true, "0 if replies carry no usage"},
       {"max-wait-s", &S::max_wait_s, 0.001, 1e6, false, "The router's queue.max_wait_s"},
+      {"shortlist-above", &S::shortlist_above, 64, 16384, true, "The router's plugins.shortlist_above"},
       {"lag-ms", &S::lag_ms, 0, 1e4, false, "From the router to a worker"},
       {"step-ms", &S::step_ms, 0.001, 1e4, false, "The fixed cost of a step"},
       {"token-us", &S::token_us, 0, 1e5, false, "Per prompt token"},

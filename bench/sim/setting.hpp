@@ -27,6 +27,7 @@ struct Setting {
   double usage = 1;
   double max_wait_s = 10;
 
+  double shortlist_above = 128;
   double lag_ms = 5;
   double step_ms = CostModel().step_s * 1e3;
   double token_us = CostModel().token_s * 1e6;

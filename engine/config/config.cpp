@@ -110,6 +110,7 @@ void read_root(Keys& keys, ConfigReader& reader) {
   keys["plugins"].object([&](Keys& plugins) {
     plugins["watchdog_s"].seconds(config.plugins.watchdog);
     plugins["slow_s"].seconds(config.plugins.slow);
+    plugins["shortlist_above"].integer(config.plugins.shortlist_above, 64, kMaxWorkers);
   });
   read_pools(keys["pools"], reader);
   read_workers(keys["workers"], reader);
@@ -162,6 +163,7 @@ RouterSettings Config::router_settings() const {
   RouterSettings settings{.gate = gate,
                           .queue = queue,
                           .bytes_per_token = bytes_per_token,
+                          .shortlist_above = plugins.shortlist_above,
                           .health = health,
                           .tenants = tenants,
                           .slow_decision = plugins.slow};

@@ -124,6 +124,7 @@ struct LogConfig {
 struct PluginConfig {
   Duration watchdog = std::chrono::seconds(5);
   Duration slow = RouterSettings().slow_decision;
+  std::size_t shortlist_above = RouterSettings().shortlist_above;
 };
 
 struct Config {

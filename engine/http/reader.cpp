@@ -4,6 +4,8 @@
 #include <cstring>
 #include <variant>
 
+#include "engine/http/spare_strings.hpp"
+
 namespace kvroute::http {
 namespace {
 
@@ -14,8 +16,9 @@ constexpr std::size_t kFirstBufferBytes = 4096;
 constexpr std::size_t kMaxBufferBytes = 2 * kMaxHeadBytes;
 constexpr std::size_t kParserPadding = 64;
 // A claimed length is not believed beyond this until the bytes come.
-constexpr std::size_t kFirstBodyBytes = 1 << 20;
-constexpr std::size_t kFirstTouchedBytes = 64 << 10;
+constexpr std::size_t kFirstBodyBytes = (512 << 10) - kParserPadding;
+// What is filled with zeros at once holds up the loop.
+constexpr std::size_t kMaxGrowthBytes = 1 << 20;
 
 std::string_view view(beast::string_view text) { return {text.data(), text.size()}; }
 
@@ -83,8 +86,9 @@ Reader::Reader(io::Socket& socket, Kind kind)
 Reader::~Reader() = default;
 
 io::Task<bool> Reader::fill() {
-  // A buffer that the last read filled is too small, for a head or for a fast body.
-  if (end_ == buffer_.size()) buffer_.resize(std::clamp(4 * buffer_.size(), kFirstBufferBytes, kMaxBufferBytes));
+  // It grows for a large head, and for a fast body.
+  if (end_ - begin_ == buffer_.size() || (was_filled_ && !done()))
+    buffer_.resize(std::clamp(4 * buffer_.size(), kFirstBufferBytes, kMaxBufferBytes));
   if (begin_ != 0) {
     std::memmove(buffer_.data(), buffer_.data() + begin_, end_ - begin_);
     end_ -= std::exchange(begin_, 0);
@@ -92,6 +96,7 @@ io::Task<bool> Reader::fill() {
   if (end_ == buffer_.size()) co_return false;
   const std::size_t bytes = co_await socket_.read_some(std::span(buffer_).subspan(end_));
   end_ += bytes;
+  was_filled_ = end_ == buffer_.size();
   received_any_ = received_any_ || bytes != 0;
   co_return bytes != 0;
 }
@@ -170,25 +175,37 @@ io::Task<Fault> Reader::read_some(std::string& out) {
   }
 }
 
-io::Task<Fault> Reader::read_all(std::string& out, std::size_t limit, Allowance* allowance) {
-  const auto fits = [allowance](std::size_t bytes) { return allowance == nullptr || allowance->grow_to(bytes); };
-  if (remaining_.value_or(0) > limit) co_return Fault::too_large;
-  out.reserve(out.size() + std::min<std::uint64_t>(remaining_.value_or(0), kFirstBodyBytes) + kParserPadding);
-  if (const Fault fault = take_body(out); fault != Fault::none) co_return fault;
-
-  // With a known length the bytes go straight to their place.
-  std::size_t filled = out.size();
-  while (remaining_.value_or(0) != 0) {
-    if (!fits(filled)) co_return Fault::no_room;
+// With a known length the bytes go straight to their place.
+io::Task<Fault> Reader::read_counted(std::string& out, Allowance* allowance) {
+  std::size_t filled = std::min<std::uint64_t>(*remaining_, end_ - begin_);
+  out = take_spare(std::min<std::uint64_t>(*remaining_, kFirstBodyBytes), kParserPadding);
+  std::memcpy(out.data(), buffer_.data() + begin_, filled);
+  begin_ += filled;
+  *remaining_ -= filled;
+  while (*remaining_ != 0) {
+    if (allowance != nullptr && !allowance->grow_to(filled)) co_return Fault::no_room;
     if (filled == out.size()) {
-      const std::size_t more = std::min<std::uint64_t>(*remaining_, std::max(filled, kFirstTouchedBytes));
-      out.reserve(filled + more + kParserPadding);
-      out.resize(filled + more);
+      out.reserve(filled + *remaining_ + kParserPadding);  // Address space alone, until it is touched.
+      out.resize(filled + std::min<std::uint64_t>(*remaining_, std::min(filled, kMaxGrowthBytes)));
     }
     const std::size_t bytes = co_await socket_.read_some(std::span(out).subspan(filled));
     if (bytes == 0) co_return fill_failure();
     filled += bytes;
     *remaining_ -= bytes;
+  }
+  co_return Fault::none;
+}
+
+io::Task<Fault> Reader::read_all(std::string& out, std::size_t limit, Allowance* allowance) {
+  const auto fits = [allowance](std::size_t bytes) { return allowance == nullptr || allowance->grow_to(bytes); };
+  out.clear();
+  if (remaining_.value_or(0) > limit) co_return Fault::too_large;
+  if (remaining_.value_or(0) != 0) {
+    const Fault fault = co_await read_counted(out, allowance);
+    if (fault != Fault::none) {
+      out.clear();  // What was not read may be part of another body.
+      co_return fault;
+    }
   }
   while (!done() && out.size() <= limit) {
     if (!fits(out.size())) co_return Fault::no_room;

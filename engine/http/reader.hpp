@@ -27,7 +27,7 @@ class Reader {
   io::Fault take_body(std::string& out);
   // Waits for more of the body, and appends it.
   io::Task<io::Fault> read_some(std::string& out);
-  // Appends the rest of the body. `out` is left with room for a parser's padding.
+  // Puts the rest of the body in `out`, which is left with room for a parser's padding.
   // Bytes count against `allowance` as they come, so that a claimed length costs others nothing.
   io::Task<io::Fault> read_all(std::string& out, std::size_t limit, Allowance* allowance = nullptr);
   // Whether the message has been read to its end.
@@ -49,6 +49,7 @@ class Reader {
   struct Parser;
 
   io::Fault parse();
+  io::Task<io::Fault> read_counted(std::string& out, Allowance* allowance);
   io::Fault fill_failure() const;
 
   io::Socket& socket_;
@@ -60,6 +61,7 @@ class Reader {
   std::size_t end_ = 0;
   std::optional<std::uint64_t> remaining_;  // Of a body of known length, which bypasses the parser.
   bool received_any_ = false;
+  bool was_filled_ = false;  // By the last read.
 };
 
 }  // namespace kvroute::http

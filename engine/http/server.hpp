@@ -3,6 +3,7 @@
 #include <atomic>
 
 #include "engine/http/reader.hpp"
+#include "engine/http/spare_strings.hpp"
 
 namespace kvroute::http {
 
@@ -29,6 +30,10 @@ class Exchange {
         send_timeout_(settings.send),
         keep_alive_(request.keep_alive) {}
 
+  Exchange(const Exchange&) = delete;
+  Exchange& operator=(const Exchange&) = delete;
+  ~Exchange() { drop_body(); }
+
   io::Task<> reply(Response response);
 
   // Starts a response whose body follows through send(). Nothing is written until then.
@@ -40,7 +45,7 @@ class Exchange {
 
   // Frees the body, for a reply that may last for minutes.
   void drop_body() {
-    std::string().swap(body);
+    keep_spare(std::exchange(body, {}));
     allowance.release();
   }
   // Of the response; 0 until it has begun.

@@ -31,6 +31,7 @@ class Strategy {
 
   const StrategyChoice& choice() const { return choice_; }
   const Library& library() const { return *library_; }
+  bool takes_shortlist() const { return (calls_.flags & KVR_FLAG_SHORTLIST) != 0; }
   // Why the last `select` gave nothing.
   const std::string& last_fault() const { return last_fault_; }
   // Calls other than `select` that let an exception out.

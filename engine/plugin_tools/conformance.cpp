@@ -1,6 +1,6 @@
 #include "engine/plugin_tools/conformance.hpp"
 
-#include <malloc.h>
+#include "engine/base/heap.hpp"
 
 #include <nlohmann/json.hpp>
 
@@ -9,10 +9,6 @@
 #include "engine/plugin_tools/exports.hpp"
 #include "fingerprint/json.hpp"
 #include "fingerprint/text.hpp"
-
-// Defined if a sanitizer has replaced malloc.
-// NOLINTNEXTLINE(bugprone-reserved-identifier)
-extern "C" [[gnu::weak]] std::size_t __sanitizer_get_current_allocated_bytes();
 
 namespace kvroute {
 namespace {
@@ -156,13 +152,6 @@ std::string check_time(const Subject& subject) {
       throw Failure(figures.back() + ", and every request waits behind it; the limit is 1000 us");
   }
   return listed(figures) + " (medians, with the host's part)";
-}
-
-double heap_bytes() {
-  if (__sanitizer_get_current_allocated_bytes != nullptr)
-    return static_cast<double>(__sanitizer_get_current_allocated_bytes());
-  const struct mallinfo2 heap = mallinfo2();
-  return static_cast<double>(heap.uordblks + heap.hblkhd);
 }
 
 // Each phase is twice the last, so a table that doubles shows in every one, and one with a limit in none after it.

@@ -28,8 +28,8 @@ std::vector<dom::key_value_pair> sorted_members(dom::object object) {
 
 class Hasher {
  public:
-  Hasher(std::uint64_t seed, std::uint32_t block_bytes)
-      : prompt_{.seed = seed, .block_size = block_bytes}, chain_(seed) {}
+  Hasher(LongTexts& texts, std::uint64_t seed, std::uint32_t block_bytes)
+      : texts_(texts), prompt_{.seed = seed, .block_size = block_bytes}, chain_(seed) {}
 
   // Of all that has been written.
   std::uint64_t digest() const { return hash64(partial_, chain_); }
@@ -42,6 +42,9 @@ class Hasher {
 
   void write(std::string_view bytes) {
     prompt_.size += bytes.size();
+    if (const std::size_t blocks = std::min(prompt_.size / prompt_.block_size + 1, kMaxPromptBlocks);
+        blocks > prompt_.blocks.capacity())
+      prompt_.blocks.reserve(blocks + blocks / 2 + 8);
     while (!bytes.empty()) {
       const std::string_view piece = bytes.substr(0, prompt_.block_size - partial_.size());
       bytes.remove_prefix(piece.size());
@@ -54,6 +57,8 @@ class Hasher {
     }
   }
 
+  void write_text(std::string_view parsed) { write(texts_.spell(parsed)); }
+
   void write_value(dom::element value) {
     if (value.is_object()) {
       write("{");
@@ -64,7 +69,7 @@ class Hasher {
     } else if (double number = 0; value.get(number) == simdjson::SUCCESS) {
       write(bytes_of(number));
     } else {
-      write(value.is_string() ? text_of(value) : std::string_view(simdjson::minify(value)));
+      value.is_string() ? write_text(text_of(value)) : write(simdjson::minify(value));
     }
     write(kBreak);
   }
@@ -97,7 +102,7 @@ class Hasher {
     }
     dom::array items;
     if (prompt.get(items) != simdjson::SUCCESS) {
-      write(text_of(prompt));
+      write_text(text_of(prompt));
       return false;
     }
     bool is_tokens = false;
@@ -107,7 +112,7 @@ class Hasher {
 
  private:
   void end_block(std::string_view bytes) {
-    chain_ = hash64(bytes, chain_);
+    chain_ = hash_block(bytes, chain_);
     if (prompt_.blocks.size() < kMaxPromptBlocks) prompt_.blocks.push_back(chain_);
   }
 
@@ -121,20 +126,21 @@ class Hasher {
   void write_content(dom::element content) {
     dom::array parts;
     if (content.get(parts) != simdjson::SUCCESS)
-      return content.is_string() || content.is_null() ? write(text_of(content)) : write_value(content);
+      return content.is_string() || content.is_null() ? write_text(text_of(content)) : write_value(content);
     for (const dom::element part : parts) {
       if (std::string_view text; part.get(text) == simdjson::SUCCESS || part["text"].get(text) == simdjson::SUCCESS) {
-        write(text);
+        write_text(text);
         continue;
       }
       prompt_.has_media = true;
-      Hasher media(0, prompt_.block_size);
+      Hasher media(texts_, 0, prompt_.block_size);
       media.write_value(part);
       const std::uint64_t digest = media.digest();
       for (std::size_t written = 0; written < kMediaBytes; written += sizeof digest) write(bytes_of(digest));
     }
   }
 
+  LongTexts& texts_;
   Prompt prompt_;
   std::uint64_t chain_;
   std::string partial_;
@@ -142,8 +148,8 @@ class Hasher {
 
 }  // namespace
 
-Prompt hash_prompt(const PromptParts& parts, std::uint32_t block_bytes) {
-  Hasher hasher(parts.seed, block_bytes);
+Prompt hash_prompt(const PromptParts& parts, LongTexts& texts, std::uint32_t block_bytes) {
+  Hasher hasher(texts, parts.seed, block_bytes);
   // Chat templates put the tools ahead of the conversation.
   if (dom::array tools; parts.tools && parts.tools->get(tools) == simdjson::SUCCESS) {
     for (const dom::element tool : tools) hasher.write_value(tool);

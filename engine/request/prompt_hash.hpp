@@ -1,5 +1,6 @@
 #pragma once
 
+#include "engine/request/long_texts.hpp"
 #include "engine/request/request_json.hpp"
 
 namespace kvroute {
@@ -10,7 +11,7 @@ struct PromptParts {
   std::uint64_t seed = 0;
 };
 
-// Hashes the decoded content, so escapes, spacing and the order of keys make no difference.
-Prompt hash_prompt(const PromptParts& parts, std::uint32_t block_bytes);
+// Escapes, spacing and the order of keys make no difference. The parts are from `texts.rest()`.
+Prompt hash_prompt(const PromptParts& parts, LongTexts& texts, std::uint32_t block_bytes);
 
 }  // namespace kvroute

@@ -4,18 +4,13 @@
 
 #include <charconv>
 
+#include "engine/request/long_texts.hpp"
+
 namespace kvroute {
 namespace {
 
 // A parser keeps the memory of the largest body that it has seen.
 constexpr std::size_t kSharedParserBytes = 1 << 20;
-
-// The UTF-16 unit that an escape at the start of `text` stands for, or 0.
-unsigned escaped_unit(std::string_view text) {
-  unsigned unit = 0;
-  if (text.size() < 6 || !text.starts_with("\\u")) return 0;
-  return std::from_chars(text.data() + 2, text.data() + 6, unit, 16).ptr == text.data() + 6 ? unit : 0;
-}
 
 bool is_too_large(std::string_view number) {
   if (number.find_first_not_of("0123456789") == std::string_view::npos) return number.size() > 18 && number[0] != '0';
@@ -31,8 +26,8 @@ std::string tamed(std::string body) {
   for (std::size_t i = 0; i < body.size(); ++i) {
     const std::string_view rest = std::string_view(body).substr(i);
     if (in_string && body[i] == '\\') {
-      const unsigned unit = escaped_unit(rest);
-      if (unit >> 10U == 0x36 && escaped_unit(rest.substr(6)) >> 10U == 0x37) {
+      const unsigned unit = escaped_unit(rest).value_or(0);
+      if (unit >> 10U == 0x36 && escaped_unit(rest.substr(6)).value_or(0) >> 10U == 0x37) {
         i += 10;
       } else if (unit >> 11U == 0x1B) {
         body.replace(i, 6, "\\ufffd");

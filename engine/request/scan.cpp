@@ -104,7 +104,8 @@ void find_other_part(std::string_view key, dom::element value, Endpoint endpoint
 }  // namespace
 
 std::variant<Scan, ApiError> scan_body(const std::string& body, Endpoint endpoint, std::uint32_t block_bytes) {
-  const RequestJson json(body);
+  LongTexts texts(body);
+  const RequestJson json(texts.rest());
   if (json.error()) return *json.error();
   Scan scan;
   scan.request.needs_server = endpoint != Endpoint::chat && endpoint != Endpoint::completions;
@@ -122,7 +123,7 @@ std::variant<Scan, ApiError> scan_body(const std::string& body, Endpoint endpoin
       parts.seed += hash64(text_of(value), hash64(key));
   }
   parts.seed = hash64(scan.request.model, parts.seed);
-  scan.request.prompt = hash_prompt(parts, block_bytes);
+  scan.request.prompt = hash_prompt(parts, texts, block_bytes);
   if (endpoint == Endpoint::tokenizer) scan.request.prompt = {.opening = scan.request.prompt.opening};
   return scan;
 }

@@ -30,6 +30,7 @@ std::uint32_t lowest(std::uint32_t count, std::uint64_t turn, Rank rank) {
 
 template <class View>
 void point_at(const std::vector<View>& views, std::vector<const View*>& pointers) {
+  if (pointers.size() == views.size() && (views.empty() || pointers.front() == views.data())) return;
   pointers.clear();
   for (const View& each : views) pointers.push_back(&each);
 }
@@ -65,12 +66,31 @@ void Context::load(const Request& request, const Registry& registry, std::span<W
   now_ = now;
   registry_ = &registry;
   has_prompt_ = false;
-  prefix_view_.struct_size = 0;
-  workers_ = workers;
-  knowledge_.load(request.knowledge, registry.kdns().all(), now);
-  build_views(placements);
   request_view_.struct_size = 0;
+  knowledge_.load(request.knowledge, registry.kdns().all(), now);
+  kdn_views_.clear();
+  for (const Kdn* kdn : knowledge_.kdns()) {
+    const KdnLoad& load = kdn->reported;
+    kdn_views_.push_back({sizeof(kvr_kdn), load.overloaded ? 1U : 0U, node_view(*kdn), load.items,
+                          load.pending_transfers, load.active_transfers, load.qps_1m, load.network_queue_ms});
+  }
+  point_at(kdn_views_, kdn_pointers_);
+  candidates_ = {.struct_size = sizeof candidates_,
+                 .kdn_count = static_cast<std::uint32_t>(kdn_views_.size()),
+                 .kdns = kdn_pointers_.data(),
+                 .placements = placements};
   if (pairs_.size() < kdn_views_.size()) pairs_.resize(kdn_views_.size());
+  set_workers(workers);
+}
+
+void Context::set_workers(std::span<Worker* const> workers) {
+  workers_ = workers;
+  worker_views_.resize(workers.size());
+  for (std::size_t i = 0; i < workers.size(); ++i) worker_views_[i] = view_of(*workers[i]);
+  point_at(worker_views_, worker_pointers_);
+  candidates_.worker_count = static_cast<std::uint32_t>(workers.size());
+  candidates_.workers = worker_pointers_.data();
+  prefix_view_.struct_size = 0;
   for (Pairs& each : pairs_) each.view.struct_size = 0;
 }
 
@@ -105,25 +125,6 @@ kvr_worker Context::view_of(const Worker& worker) const {
           .slowness = std::max(costs.token_s / CostModel().token_s, 1e-3),
           .step_s =
               costs.decode_step_s(worker.inflight(now_), static_cast<double>(worker.context_tokens + foreign.tokens))};
-}
-
-void Context::build_views(std::uint64_t placements) {
-  worker_views_.clear();
-  for (const Worker* worker : workers_) worker_views_.push_back(view_of(*worker));
-  kdn_views_.clear();
-  for (const Kdn* kdn : knowledge_.kdns()) {
-    const KdnLoad& load = kdn->reported;
-    kdn_views_.push_back({sizeof(kvr_kdn), load.overloaded ? 1U : 0U, node_view(*kdn), load.items,
-                          load.pending_transfers, load.active_transfers, load.qps_1m, load.network_queue_ms});
-  }
-  point_at(worker_views_, worker_pointers_);
-  point_at(kdn_views_, kdn_pointers_);
-  candidates_ = {.struct_size = sizeof candidates_,
-                 .worker_count = static_cast<std::uint32_t>(worker_views_.size()),
-                 .kdn_count = static_cast<std::uint32_t>(kdn_views_.size()),
-                 .workers = worker_pointers_.data(),
-                 .kdns = kdn_pointers_.data(),
-                 .placements = placements};
 }
 
 const kvr_request* Context::request_view() {
@@ -165,6 +166,7 @@ double Context::bytes_per_token() const {
 void Context::book_tentatively(std::uint32_t worker) {
   const std::uint32_t slot = workers_[worker]->handle.slot;
   if (slot >= tentative_.size()) tentative_.resize(slot + 1);
+  tentative_slots_.push_back(slot);
   const kvr_prefix& offer = *prefix();
   const auto add = [&](Backlog::Sum& sum) {
     sum = {sum.count + 1, sum.tokens + prompt().chain().tokens - offer.cached_tokens[worker],
@@ -172,6 +174,11 @@ void Context::book_tentatively(std::uint32_t worker) {
   };
   add(tentative_[slot].all);
   if (request_->streamed) add(tentative_[slot].streams);
+}
+
+void Context::clear_tentative() {
+  for (const std::uint32_t slot : tentative_slots_) tentative_[slot] = {};
+  tentative_slots_.clear();
 }
 
 const kvr_blocks* Context::blocks() {
@@ -184,21 +191,27 @@ const kvr_blocks* Context::blocks() {
 const kvr_prefix* Context::prefix() {
   if (prefix_view_.struct_size != 0) return &prefix_view_;
   const BlockChain& chain = prompt().chain();
-  registry_->prefixes().cached_tokens(chain, workers_, cached_tokens_);
-  work_s_.clear();
-  prefill_s_.clear();
-  adapter_resident_.clear();
-  sharers_.clear();
-  const std::string_view adapter = name().adapter;
-  for (std::size_t i = 0; i < workers_.size(); ++i) {
+  const PrefixIndex& prefixes = registry_->prefixes();
+  for (const Worker* worker : workers_) prefixes.prefetch(chain, *worker);
+  const std::size_t count = workers_.size();
+  cached_tokens_.resize(count);
+  sharers_.resize(count);
+  for (std::size_t i = 0; i < count; ++i) {
+    const PrefixIndex::Hit hit = prefixes.hit(chain, *workers_[i]);
+    cached_tokens_[i] = hit.tokens;
+    sharers_[i] = hit.sharers;
+  }
+  work_s_.resize(count);
+  prefill_s_.resize(count);
+  for (std::size_t i = 0; i < count; ++i) {
     const CostModel costs = workers_[i]->costs();
-    sharers_.push_back(registry_->prefixes().sharers(chain, cached_tokens_[i], *workers_[i]));
-    work_s_.push_back(costs.work_s(cached_tokens_[i], chain.tokens));
-    prefill_s_.push_back(
-        costs.prefill_s(cached_tokens_[i], chain.tokens,
-                        static_cast<double>(worker_views_[i].active_tokens + worker_views_[i].foreign_tokens)));
-    adapter_resident_.push_back(
-        static_cast<std::int8_t>(adapter.empty() ? -1 : static_cast<int>(workers_[i]->adapters.contains(adapter))));
+    const std::uint64_t beside = worker_views_[i].active_tokens + worker_views_[i].foreign_tokens;
+    work_s_[i] = costs.work_s(cached_tokens_[i], chain.tokens);
+    prefill_s_[i] = costs.prefill_s(cached_tokens_[i], chain.tokens, static_cast<double>(beside));
+  }
+  adapter_resident_.assign(count, -1);
+  if (const std::string_view adapter = name().adapter; !adapter.empty()) {
+    for (std::size_t i = 0; i < count; ++i) adapter_resident_[i] = workers_[i]->adapters.contains(adapter) ? 1 : 0;
   }
   prefix_view_ = {.struct_size = sizeof prefix_view_,
                   .cached_tokens = cached_tokens_.data(),

@@ -35,12 +35,15 @@ class Context : public kvr_context {
   // `request`, `registry` and the candidate `workers` must stay as they are while this decision lasts.
   void load(const Request& request, const Registry& registry, std::span<Worker* const> workers,
             std::uint64_t placements, Time now, Duration waited = {});
+  // Gives the loaded request other candidates, which serve the same model.
+  void set_workers(std::span<Worker* const> workers);
+  const PromptView& prompt();
   double bytes_per_token() const;
 
   // Shows this request as booked on `worker` to the ones loaded after it, until clear_tentative().
   void book_tentatively(std::uint32_t worker);
   bool has_tentative(const Worker& worker) const { return tentative_of(worker).all.count != 0; }
-  void clear_tentative() { tentative_.clear(); }
+  void clear_tentative();
 
   const kvr_candidates& candidates() const { return candidates_; }
   std::span<Worker* const> workers() const { return workers_; }
@@ -75,15 +78,14 @@ class Context : public kvr_context {
     return workers_.empty() ? ModelName{request_->model, {}} : model_name(*workers_.front(), request_->model);
   }
   kvr_worker view_of(const Worker& worker) const;
-  void build_views(std::uint64_t placements);
   const kvr_request* request_view();
   const kvr_pairs* pairs(std::uint32_t kdn);
-  const PromptView& prompt();
   const kvr_blocks* blocks();
 
   Gate& gate_;
   std::optional<double> bytes_per_token_;
   std::vector<Tentative> tentative_;  // By slot.
+  std::vector<std::uint32_t> tentative_slots_;
   Duration waited_{};
   std::shared_ptr<const Ruling> worst_ruling_;
   const Request* request_ = nullptr;

@@ -26,6 +26,7 @@ Ledger::Booking& Ledger::book(const Request& request, const Placement& placement
   const ModelName name = model_name(worker, request.model);
   const PrefixIndex::Use use = prefixes.use(worker);
 
+  const PrefixIndex::Hit hit = prefixes.hit(chain, worker);
   Booking& booking = bookings_[placement.booking];
   booking = {
       .worker = worker.handle,
@@ -35,12 +36,12 @@ Ledger::Booking& Ledger::book(const Request& request, const Placement& placement
       .model = std::string(name.base),
       .bytes = request.prompt.in_tokens || request.prompt.has_media ? 0 : prompt_.size(),
       .tokens = chain.tokens,
-      .cached_tokens = prefixes.cached_tokens(chain, worker),
+      .cached_tokens = hit.tokens,
       .context_tokens = worker.context_tokens,
       .loaded_kv = placement.load_kv,
       .cache_factor = worker.cache_correction.factor(),
       .used_cache_factor = static_cast<double>(use.cached_tokens) / static_cast<double>(worker.stated_cache_tokens())};
-  booking.hit_was_confirmed = prefixes.confirmed(chain, booking.cached_tokens, worker);
+  booking.hit_was_confirmed = hit.confirmed;
   booking.rest_was_evicted = prefixes.evicted_after(chain, booking.cached_tokens, worker);
   booking.claim = prefixes.admit(chain, worker);
 
@@ -78,7 +79,7 @@ const Ledger::Booking* Ledger::first_token(BookingId id, Time now) {
   Booking& booking = bookings_.at(id);
   if (std::exchange(booking.started, true)) return nullptr;
   end_prefill(id, booking, now);
-  booking.claim.hold.evicted = std::vector<PrefixCache::Hold::Evicted>();
+  booking.claim.hold.evicted = std::vector<Stretch>();
   return &booking;
 }
 

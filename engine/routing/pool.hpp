@@ -43,6 +43,7 @@ class Pool {
   PoolSpec spec;
   std::uint32_t members = 0;  // The Worker::pool of the workers that it uses.
   WaitQueue queue;
+  bool owed_round = false;  // Its queue is to be gone through once there is time for that.
   const std::shared_ptr<PoolFigures> figures = std::make_shared<PoolFigures>();
   PoolFigures baseline;  // `figures` when any pool's strategy last changed, so that all are compared over one time.
 

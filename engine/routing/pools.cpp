@@ -1,6 +1,5 @@
 #include "engine/routing/pools.hpp"
 
-#include <bitset>
 #include <cassert>
 
 namespace kvroute {
@@ -55,10 +54,8 @@ std::uint32_t Pools::position_of(const WorkerSpec& worker) const {
 }
 
 // By weighted rendezvous, so that a change of weights, or a pool that fails, moves no more conversations than it must.
-Pool& Pools::choose(const Request& request, std::vector<Worker*>& workers) const {
+Pool& Pools::choose(const Request& request, std::bitset<kMaxPools> present) const {
   if (pools_.size() == 1) return *pools_.front();
-  std::bitset<kMaxPools> present;
-  for (const Worker* worker : workers) present.set(worker->pool);
   const std::uint64_t conversation = request.session.empty() ? request.prompt.opening : hash64(request.session);
   Pool* best = nullptr;
   double best_score = -1;
@@ -71,8 +68,16 @@ Pool& Pools::choose(const Request& request, std::vector<Worker*>& workers) const
     best_score = score;
   }
   assert(best != nullptr);
-  std::erase_if(workers, [&](const Worker* worker) { return worker->pool != best->members; });
   return *best;
+}
+
+Pool& Pools::choose(const Request& request, std::vector<Worker*>& workers) const {
+  if (pools_.size() == 1) return *pools_.front();
+  std::bitset<kMaxPools> present;
+  for (const Worker* worker : workers) present.set(worker->pool);
+  Pool& pool = choose(request, present);
+  std::erase_if(workers, [&](const Worker* worker) { return worker->pool != pool.members; });
+  return pool;
 }
 
 }  // namespace kvroute

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <bitset>
+
 #include "engine/routing/pool.hpp"
 
 namespace kvroute {
@@ -26,8 +28,9 @@ class Pools {
   // For Worker::pool.
   std::uint32_t position_of(const WorkerSpec& worker) const;
 
-  // Picks by weight among the pools that have some of `workers`, the same for all of a conversation, and leaves only
-  // that pool's workers.
+  // Picks by weight among the pools whose workers are `present`, the same for all of a conversation.
+  Pool& choose(const Request& request, std::bitset<kMaxPools> present) const;
+  // The same for the pools that have some of `workers`. It leaves only that pool's.
   Pool& choose(const Request& request, std::vector<Worker*>& workers) const;
 
   // An instance that has been replaced lives until its last request is done. Then it waits here, so that its owner

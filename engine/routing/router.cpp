@@ -38,6 +38,7 @@ Router::Router(RouterSettings settings, std::vector<PoolChange> pools) : setting
 
 void Router::set_pools(std::vector<PoolChange> changes) {
   pools_.set(std::move(changes), registry_);
+  shortlist_.forget_rosters();
   changed_ = true;
 }
 
@@ -50,6 +51,7 @@ void Router::set_policies(const RouterSettings& settings) {
   if (settings.gate != settings_.gate) gate_ = Gate(settings.gate, settings_.log);
   settings_.gate = settings.gate;
   settings_.queue = settings.queue;
+  settings_.shortlist_above = settings.shortlist_above;
   settings_.health = settings.health;
   settings_.tenants = settings.tenants;
   settings_.slow_decision = settings.slow_decision;
@@ -73,12 +75,14 @@ void Router::remove_node(const NodeTable<Node>& table, std::uint32_t kind, Handl
   if (node == nullptr) return;
   for (const std::unique_ptr<Pool>& pool : pools_.all()) pool->strategy()->node_left(kind, node_view(*node));
   registry_.remove(*node);
+  shortlist_.forget_rosters();
   changed_ = true;
 }
 
 Worker& Router::put(WorkerSpec spec) {
   Worker& worker = put_node(registry_.workers(), KVR_NODE_WORKER, std::move(spec));
   worker.pool = pools_.position_of(*worker.spec);
+  shortlist_.forget_rosters();
   return worker;
 }
 Kdn& Router::put(KdnSpec spec) { return put_node(registry_.kdns(), KVR_NODE_KDN, std::move(spec)); }
@@ -86,7 +90,7 @@ void Router::remove(WorkerHandle handle) { remove_node(registry_.workers(), KVR_
 void Router::remove(KdnHandle handle) { remove_node(registry_.kdns(), KVR_NODE_KDN, handle); }
 
 Worker* Router::find(WorkerHandle handle) {
-  changed_ = true;
+  stir(handle.slot);
   return registry_.workers().find(handle);
 }
 
@@ -96,7 +100,24 @@ void Router::welcome(Worker& worker, Time now) {
   changed_ = true;
 }
 
-std::variant<Pool*, Refusal> Router::load(const Request& request, Duration waited, Time now) {
+Pool* Router::load_shortlist(const Request& request, Duration waited, std::optional<std::uint32_t> awaited, Time now) {
+  if (registry_.workers().all().size() <= settings_.shortlist_above) return nullptr;
+  const Shortlist::Roster* roster = shortlist_.roster_for(request, now);
+  if (roster == nullptr) return nullptr;
+  Pool& pool = pools_.choose(request, roster->present);
+  const std::span members = roster->by_pool[pool.members];
+  if (members.size() <= settings_.shortlist_above || !pool.strategy()->takes_shortlist()) return nullptr;
+  context_.load(request, registry_, members.first(1), placements_, now, waited);
+  shortlist_.pick(members, request, context_.prompt().chain(), awaited, now, candidates_);
+  if (candidates_.empty()) return nullptr;
+  outliers_.hold_back(candidates_, placements_, now);
+  context_.set_workers(candidates_);
+  return &pool;
+}
+
+std::variant<Pool*, Refusal> Router::load(const Request& request, Duration waited, std::optional<std::uint32_t> awaited,
+                                          Time now) {
+  if (Pool* pool = load_shortlist(request, waited, awaited, now)) return pool;
   const ModelMatch match = registry_.candidates(request.model, request.failed_workers, now, candidates_);
   if (match != ModelMatch::found) return refusal(match, now);
   if (request.needs_server) {
@@ -113,9 +134,10 @@ std::variant<Pool*, Refusal> Router::load(const Request& request, Duration waite
   return &pool;
 }
 
-std::variant<Routed, Router::Deferred> Router::offer(Entry& entry, bool may_wait, Time now) {
+std::variant<Routed, Router::Deferred> Router::offer(Entry& entry, bool may_wait, Time now,
+                                                     std::optional<std::uint32_t> awaited) {
   const Time started = settings_.stopwatch != nullptr ? settings_.stopwatch() : Time();
-  std::variant<Pool*, Refusal> loaded = load(*entry.request, now - entry.since, now);
+  std::variant<Pool*, Refusal> loaded = load(*entry.request, now - entry.since, awaited, now);
   if (auto* refused = std::get_if<Refusal>(&loaded)) return std::move(*refused);
   Pool& pool = *std::get<Pool*>(loaded);
   const kvr_decision decision = pool.decide(context_, now);
@@ -138,7 +160,7 @@ std::variant<Routed, Router::Deferred> Router::offer(Entry& entry, bool may_wait
 
 std::variant<Explanation, Refusal> Router::explain(const Request& request, Time now) {
   ledger_.release_guessed_prefills(now);
-  std::variant<Pool*, Refusal> loaded = load(request, {}, now);
+  std::variant<Pool*, Refusal> loaded = load(request, {}, {}, now);
   if (auto* refused = std::get_if<Refusal>(&loaded)) return std::move(*refused);
   const Pool& pool = *std::get<Pool*>(loaded);
   Explanation explanation = explain_offers(context_);
@@ -239,9 +261,10 @@ std::vector<Decided> Router::recent_decisions() const {
 }
 
 void Router::first_token(BookingId id, Time now) {
-  changed_ = true;
   const Ledger::Booking* booking = ledger_.first_token(id, now);
   if (booking == nullptr) return;
+  stir(booking->worker.slot);
+  shortlist_.got_room(booking->worker.slot);
   if (Worker* worker = registry_.workers().find(booking->worker))
     outliers_.answered(*worker, now - booking->placed_at, now);
   booking->figures->first_token.add(to_seconds(now - booking->arrived_at));
@@ -249,8 +272,8 @@ void Router::first_token(BookingId id, Time now) {
 }
 
 void Router::finish(BookingId id, Outcome outcome, Time now, const Usage& usage, bool blamed) {
-  changed_ = true;
   Ledger::Booking booking = ledger_.finish(id, outcome, usage, now);
+  stir(booking.worker.slot);
   if (Worker* worker = registry_.workers().find(booking.worker)) {
     if (!booking.started && (blamed || outcome == Outcome::cancelled)) {
       outliers_.went_unanswered(*worker, now);

@@ -4,7 +4,7 @@
 #include "engine/routing/explain.hpp"
 #include "engine/routing/ledger.hpp"
 #include "engine/routing/outliers.hpp"
-#include "engine/routing/pools.hpp"
+#include "engine/routing/shortlist.hpp"
 
 namespace kvroute {
 
@@ -21,6 +21,7 @@ struct RouterSettings {
   GatePolicy gate;
   QueueSettings queue;
   std::optional<double> bytes_per_token;  // Learned, unless given.
+  std::size_t shortlist_above = 128;      // Workers in a pool, for strategies that take a shortlist.
   HealthPolicy health;
   TenantSettings tenants;
   // Times decisions, for the figures and to catch a slow plugin. Without it, a run can be repeated exactly.
@@ -47,7 +48,7 @@ class Router {
   // The index, the bookings and the queues carry over. A request in flight reports to the instance that placed it.
   void set_pools(std::vector<PoolChange> changes);
   void swap_strategy(Pool& pool, std::shared_ptr<Strategy> strategy);
-  // Takes the gate, queue, health and tenant settings, and the slow decision, from `settings`.
+  // Takes the gate, queue, shortlist, health and tenant settings, and the slow decision, from `settings`.
   void set_policies(const RouterSettings& settings);
 
   // Adds a node, or gives the one with this id its new spec.
@@ -117,8 +118,13 @@ class Router {
   void remove_node(const NodeTable<Node>& table, std::uint32_t kind, Handle<Node> handle);
 
   // Finds the request's pool and loads the context with its candidates.
-  std::variant<Pool*, Refusal> load(const Request& request, Duration waited, Time now);
-  std::variant<Routed, Deferred> offer(Entry& entry, bool may_wait, Time now);
+  std::variant<Pool*, Refusal> load(const Request& request, Duration waited, std::optional<std::uint32_t> awaited,
+                                    Time now);
+  // The same with a shortlist. Null if there is none.
+  Pool* load_shortlist(const Request& request, Duration waited, std::optional<std::uint32_t> awaited, Time now);
+  // `awaited` is the slot of the worker that it has been waiting for.
+  std::variant<Routed, Deferred> offer(Entry& entry, bool may_wait, Time now,
+                                       std::optional<std::uint32_t> awaited = {});
   Refusal refusal(ModelMatch match, Time now) const;
   // Fills in what the strategy left to the host, and applies the gate.
   Placement complete(const Request& request, const Pool& pool, kvr_decision& decision, Time now);
@@ -128,9 +134,13 @@ class Router {
   // In router_queue.cpp.
   std::optional<Routed> admit(Entry& entry, Time now);
   std::optional<Routed> hold(Entry& entry, WaitQueue& queue);
+  void remind(Pool& pool, const kvr_decision& deferral, Time now);
   bool offer_again(Pool& pool, Entry& entry, bool may_wait, Time now);
+  // Something has changed on one worker.
+  void stir(std::uint32_t slot);
   void settle_tenants(Time now);
-  void settle(Pool& pool, Time now);
+  void settle(Pool& pool, bool fleet_changed, Time now);
+  class Round;
   void wake_by(Time when) { next_wake_ = std::min(next_wake_, when); }
 
   RouterSettings settings_;
@@ -140,6 +150,7 @@ class Router {
   Outliers outliers_{registry_, settings_.health, settings_.log};
   Gate gate_{settings_.gate, settings_.log};
   GateCounts gate_counts_;
+  Shortlist shortlist_{registry_};
   std::vector<Worker*> candidates_;
   Context context_{gate_, settings_.bytes_per_token};
   Ledger ledger_{registry_};
@@ -148,7 +159,9 @@ class Router {
 
   WaitQueue over_limit_;  // Requests that wait for their tenant's turn.
   std::uint64_t tickets_ = 0;
-  bool changed_ = false;  // Since the held requests were last offered.
+  bool changed_ = false;                // The fleet or a policy has, since the held requests were last offered.
+  std::vector<std::uint32_t> stirred_;  // Since then too.
+  Time offers_paid_until_ = Time::min();
   std::uint64_t rounds_ = 0;
   Time next_wake_ = kNever;
   bool draining_ = false;

@@ -7,6 +7,13 @@ namespace {
 // These bound the work of one round. What is left over gets another round at once, behind whoever waits for the lock.
 constexpr std::size_t kDeferralsPerRound = 64;
 constexpr std::size_t kPlacementsPerRound = 256;
+// Up to this many requests are all offered again at each event. Of more, only those that the event concerns.
+constexpr std::size_t kShortQueue = 32;
+// Going through a queue may take 10,000 fruitless offers a second, and those of a tenth of a second at once.
+constexpr std::chrono::microseconds kPricePerOffer(100);
+constexpr std::chrono::milliseconds kCredit(100);
+// With more workers than this changed at once, the whole fleet counts as changed.
+constexpr std::size_t kMaxStirred = 64;
 // A plugin cannot make the router spin.
 constexpr double kShortestRetryS = 0.002;
 
@@ -35,7 +42,8 @@ std::optional<Routed> Router::admit(Entry& entry, Time now) {
   const auto& [pool, decision] = std::get<Deferred>(result);
   entry.priority = decision.priority;
   entry.awaited = candidates_[decision.worker]->handle.slot;
-  changed_ = true;
+  remind(*pool, decision, now);
+  if (pool->queue.size() < kShortQueue) stir(entry.awaited);
   return hold(entry, pool->queue);
 }
 
@@ -50,11 +58,27 @@ std::optional<Routed> Router::hold(Entry& entry, WaitQueue& queue) {
 }
 
 bool Router::withdraw(Held held) {
-  const bool found = over_limit_.take(held.ticket) || std::ranges::any_of(pools_.all(), [&](const auto& pool) {
-                       return pool->queue.take(held.ticket).has_value();
-                     });
-  changed_ = changed_ || found;
-  return found;
+  if (over_limit_.take(held.ticket)) return true;
+  return std::ranges::any_of(pools_.all(), [&](const auto& pool) {
+    const std::optional<Entry> entry = pool->queue.take(held.ticket);
+    if (entry) stir(entry->awaited);
+    return entry.has_value();
+  });
+}
+
+void Router::stir(std::uint32_t slot) {
+  if (stirred_.size() == kMaxStirred) {
+    changed_ = true;
+  } else if (std::ranges::find(stirred_, slot) == stirred_.end()) {
+    stirred_.push_back(slot);
+  }
+}
+
+void Router::remind(Pool& pool, const kvr_decision& deferral, Time now) {
+  if (!(deferral.retry_s > 0)) return;
+  const Time when = now + from_seconds(std::clamp(deferral.retry_s, kShortestRetryS, 3600.0));
+  pool.queue.remind(candidates_[deferral.worker]->handle.slot, when);
+  wake_by(when);
 }
 
 std::size_t Router::held() const {
@@ -66,7 +90,7 @@ std::size_t Router::held() const {
 // Returns whether it has left this pool's queue.
 bool Router::offer_again(Pool& pool, Entry& entry, bool may_wait, Time now) {
   entry.offered_in = rounds_;
-  std::variant<Routed, Deferred> result = offer(entry, may_wait, now);
+  std::variant<Routed, Deferred> result = offer(entry, may_wait, now, entry.awaited);
   if (auto* routed = std::get_if<Routed>(&result)) {
     pool.queue.take(entry.ticket)->on_routed(std::move(*routed));
     return true;
@@ -74,7 +98,7 @@ bool Router::offer_again(Pool& pool, Entry& entry, bool may_wait, Time now) {
   const auto& [chosen, decision] = std::get<Deferred>(result);
   pool.queue.update(entry, decision.priority, candidates_[decision.worker]->handle.slot);
   context_.book_tentatively(decision.worker);
-  if (decision.retry_s > 0) wake_by(now + from_seconds(std::clamp(decision.retry_s, kShortestRetryS, 3600.0)));
+  remind(*chosen, decision, now);
   if (chosen == &pool) return false;
   wake_by(entry.since + settings_.queue.max_wait);
   chosen->queue.add(*pool.queue.take(entry.ticket));
@@ -82,13 +106,15 @@ bool Router::offer_again(Pool& pool, Entry& entry, bool may_wait, Time now) {
 }
 
 void Router::settle(Time now) {
-  if (!std::exchange(changed_, false) && now < next_wake_) return;
+  if (!changed_ && stirred_.empty() && now < next_wake_) return;
+  const bool fleet_changed = std::exchange(changed_, false);
   next_wake_ = kNever;
   ++rounds_;
   settle_tenants(now);
   for (const std::unique_ptr<Pool>& pool : pools_.all()) {
-    if (!pool->queue.empty()) settle(*pool, now);
+    if (!pool->queue.empty()) settle(*pool, fleet_changed, now);
   }
+  stirred_.clear();
   // A request that was refused in this round has made room for another of its tenant's.
   if (tenants_.has_freed()) wake_by(now);
   if (held() == 0) next_wake_ = kNever;
@@ -109,35 +135,102 @@ void Router::settle_tenants(Time now) {
   }
 }
 
-void Router::settle(Pool& pool, Time now) {
-  WaitQueue& queue = pool.queue;
-  ledger_.release_guessed_prefills(now);
-  std::size_t placed = 0;
-  std::size_t deferred = 0;
-  const auto offer_once = [&](Entry& entry) {
-    if (entry.offered_in != rounds_) ++(offer_again(pool, entry, true, now) ? placed : deferred);
-  };
+// One pass over a pool's queue, in which a request is offered once at most.
+class Router::Round {
+ public:
+  Round(Router& router, Pool& pool, Time now) : router_(router), pool_(pool), now_(now) {}
 
-  for (; !queue.empty() && now - queue.oldest()->since >= settings_.queue.max_wait && placed < kPlacementsPerRound;
-       ++placed) {
-    offer_again(pool, *queue.oldest(), false, now);
+  void place_overdue() {
+    for (; !queue_.empty() && now_ - queue_.oldest()->since >= router_.settings_.queue.max_wait && !is_full();
+         ++placed_)
+      router_.offer_again(pool_, *queue_.oldest(), false, now_);
   }
-  for (WaitQueue::Rank rank = WaitQueue::kBeforeAll; deferred < kDeferralsPerRound && placed < kPlacementsPerRound;) {
-    Entry* entry = queue.first_after(rank);
-    if (entry == nullptr) break;
-    rank = entry->rank();
-    offer_once(*entry);
-  }
-  // The head of the queue may all be waiting for other workers, as it does with several models.
-  if (deferred == kDeferralsPerRound) {
-    for (const Worker* worker : registry_.workers().all()) {
-      if (deferred == 2 * kDeferralsPerRound) break;
-      Entry* entry = context_.has_tentative(*worker) ? nullptr : queue.first_waiting_for(worker->handle.slot);
-      if (entry != nullptr) offer_once(*entry);
+
+  // From the head on, until `deferrals` have stayed in this round.
+  void offer_first(std::size_t deferrals) {
+    for (WaitQueue::Rank rank = WaitQueue::kBeforeAll; deferred_ < deferrals && !is_full();) {
+      Entry* entry = queue_.first_after(rank);
+      if (entry == nullptr) break;
+      rank = entry->rank();
+      offer(*entry);
     }
   }
+
+  // Until one stays, or unless one ahead of them waits for it too.
+  void offer_waiting_for(const Worker& worker) {
+    while (!router_.context_.has_tentative(worker) && !is_full()) {
+      Entry* entry = queue_.first_waiting_for(worker.handle.slot);
+      if (entry == nullptr || !offer(*entry)) break;
+    }
+  }
+
+  void go_through() {
+    offer_first(kDeferralsPerRound);
+    // The head of the queue may all be waiting for other workers, as it does with several models.
+    if (deferred_ < kDeferralsPerRound) return;
+    for (const Worker* worker : router_.registry_.workers().all()) {
+      if (deferred_ < 2 * kDeferralsPerRound) offer_waiting_for(*worker);
+    }
+  }
+
+  bool is_full() const { return placed_ >= kPlacementsPerRound; }
+  std::size_t deferred() const { return deferred_; }
+
+ private:
+  // Returns whether it has left the queue.
+  bool offer(Entry& entry) {
+    if (entry.offered_in == router_.rounds_) return false;
+    const bool left = router_.offer_again(pool_, entry, true, now_);
+    ++(left ? placed_ : deferred_);
+    return left;
+  }
+
+  Router& router_;
+  Pool& pool_;
+  WaitQueue& queue_ = pool_.queue;
+  Time now_;
+  std::size_t placed_ = 0, deferred_ = 0;
+};
+
+void Router::settle(Pool& pool, bool fleet_changed, Time now) {
+  WaitQueue& queue = pool.queue;
+  ledger_.release_guessed_prefills(now);
+  while (queue.next_reminder() <= now) {
+    const std::uint32_t slot = queue.take_reminder();
+    stir(slot);
+    shortlist_.got_room(slot);
+  }
+  offers_paid_until_ = std::max(offers_paid_until_, now - kCredit);
+  const bool can_pay = offers_paid_until_ <= now;
+  const bool is_short = queue.size() <= kShortQueue;
+  pool.owed_round = pool.owed_round || fleet_changed || std::exchange(changed_, false) || is_short;
+
+  Round round(*this, pool, now);
+  round.place_overdue();
+  if (!pool.owed_round || !can_pay) {
+    for (const std::uint32_t slot : stirred_) {
+      const Worker* worker = registry_.workers().at(slot);
+      if (worker == nullptr || worker->pool != pool.members) continue;
+      round.offer_first(1);
+      round.offer_waiting_for(*worker);
+      // Some request further back may be glad of a worker that has nothing to do, or must leave one that is down.
+      pool.owed_round = pool.owed_round || (worker->usable(now) ? worker->backlog.all().count == 0
+                                                                : queue.first_waiting_for(slot) != nullptr);
+    }
+  } else if (is_short) {
+    queue.clear_reminders();
+  }
+  if (pool.owed_round && can_pay) {
+    round.go_through();
+    offers_paid_until_ += round.deferred() * kPricePerOffer;
+    pool.owed_round = false;
+  }
   context_.clear_tentative();
-  if (!queue.empty()) wake_by(placed >= kPlacementsPerRound ? now : queue.oldest()->since + settings_.queue.max_wait);
+
+  if (queue.empty()) return queue.clear_reminders();
+  pool.owed_round = pool.owed_round || round.is_full();
+  if (pool.owed_round) wake_by(round.is_full() ? now : offers_paid_until_);
+  wake_by(std::min(queue.next_reminder(), queue.oldest()->since + settings_.queue.max_wait));
 }
 
 }  // namespace kvroute

@@ -32,6 +32,19 @@ std::optional<WaitQueue::Entry> WaitQueue::take(std::uint64_t ticket) {
   return std::move(node.mapped());
 }
 
+void WaitQueue::remind(std::uint32_t slot, Time when) {
+  if (slot >= reminded_at_.size()) reminded_at_.resize(slot + 1, kNever);
+  if (when >= reminded_at_[slot]) return;
+  reminders_.erase({std::exchange(reminded_at_[slot], when), slot});
+  reminders_.emplace(when, slot);
+}
+
+std::uint32_t WaitQueue::take_reminder() {
+  const std::uint32_t slot = reminders_.extract(reminders_.begin()).value().second;
+  reminded_at_[slot] = kNever;
+  return slot;
+}
+
 WaitQueue::Entry* WaitQueue::first_after(const Rank& rank) {
   const auto next = by_rank_.upper_bound(rank);
   return next == by_rank_.end() ? nullptr : next->second;

@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <map>
+#include <set>
 #include <tuple>
 
 #include "engine/routing/request.hpp"
@@ -42,6 +43,14 @@ class WaitQueue {
   Entry* first_after(const Rank& rank);
   Entry* first_waiting_for(std::uint64_t awaited);
 
+  // Of the reminders for one worker, the earliest counts.
+  void remind(std::uint32_t slot, Time when);
+  Time next_reminder() const { return reminders_.empty() ? kNever : reminders_.begin()->first; }
+  std::uint32_t take_reminder();
+  void clear_reminders() {
+    while (!reminders_.empty()) take_reminder();
+  }
+
  private:
   void index(Entry& entry);
   void unindex(const Entry& entry);
@@ -49,6 +58,8 @@ class WaitQueue {
   std::map<std::uint64_t, Entry> entries_;
   std::map<Rank, Entry*> by_rank_;
   std::map<std::pair<std::uint64_t, Rank>, Entry*> by_awaited_;
+  std::set<std::pair<Time, std::uint32_t>> reminders_;
+  std::vector<Time> reminded_at_;  // By slot.
 };
 
 }  // namespace kvroute

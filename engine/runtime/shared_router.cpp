@@ -16,6 +16,7 @@ SharedRouter::~SharedRouter() {
 
 SharedRouter::Settling::~Settling() {
   owner.router_.settle(now);
+  owner.time_held_ += io::now() - now;
   if (owner.router_.next_wake() >= owner.alarm_at_ && !owner.router_.pools().has_retired()) return;
   owner.alarm_at_ = owner.router_.next_wake();
   owner.alarm_.notify_one();
@@ -31,7 +32,9 @@ void SharedRouter::keep_time() {
       lock.lock();
       continue;
     }
-    router_.settle(io::now());
+    const Time now = io::now();
+    router_.settle(now);
+    time_held_ += io::now() - now;
     alarm_at_ = router_.next_wake();
     alarm_.wait_until(lock, std::min(alarm_at_, io::now() + 1h));
   }

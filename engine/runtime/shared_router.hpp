@@ -35,6 +35,9 @@ class SharedRouter {
   // Routes a request, waiting in the queue if the strategy says so. Nothing if it was cancelled there.
   io::Task<std::optional<Routed>> route(const Request& request, io::Loop& loop, io::Cancel& cancel);
 
+  // For how long with() has held the lock, since start-up. Read it from inside with().
+  Duration time_held() const { return time_held_; }
+
  private:
   struct Settling {
     SharedRouter& owner;
@@ -48,6 +51,7 @@ class SharedRouter {
   Router router_;
   std::condition_variable alarm_;
   Time alarm_at_ = kNever;
+  Duration time_held_{};
   bool closing_ = false;
   std::thread timer_;
 };

@@ -133,6 +133,8 @@ std::string metrics_text(const Snapshot& snapshot, const Counters& counters) {
   page.family("ready", "1 if a request could be served now.").sample(snapshot.ready ? 1 : 0);
   page.family("bookings", "Requests booked on workers.").sample(snapshot.bookings);
   page.family("queue_length", "Requests that wait in the router.").sample(snapshot.held);
+  page.family("lock_held_seconds_total", "Time inside the routing lock; near one second a second, add a router.")
+      .sample(to_seconds(snapshot.lock_held));
   write_counters(page, counters);
   write_pools(page, snapshot.pools);
   write_nodes(page, snapshot);

@@ -23,8 +23,9 @@ PoolFigures PoolState::recent() const {
 }
 
 Snapshot::Snapshot(SharedRouter& shared) {
-  shared.with([this](const Router& router, Time time) {
+  shared.with([&](const Router& router, Time time) {
     now = time;
+    lock_held = shared.time_held();
     ready = router.ready(now);
     bookings = router.bookings();
     held = router.held();

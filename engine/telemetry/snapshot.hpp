@@ -40,6 +40,7 @@ struct Snapshot {
   explicit Snapshot(SharedRouter& shared);
 
   Time now;
+  Duration lock_held{};
   bool ready = false;
   std::size_t bookings = 0, held = 0;
   std::vector<PoolState> pools;

@@ -23,6 +23,8 @@ namespace {
 
 class LeastDelay {
  public:
+  static constexpr std::uint32_t kFlags = KVR_FLAG_SHORTLIST;
+
   void parameters(kvr::Parameters& p) {
     p.number("idle_price", idle_price_, 0, 1e3, "What a second of avoidable work costs on an idle fleet, in seconds");
     p.number("busy_price", busy_price_, 0, 1e3, "What it costs on top of that when every worker has a backlog");
@@ -84,6 +86,7 @@ class LeastDelay {
  private:
   // What is the same for every worker. Times are as on a worker of slowness 1.
   struct Outlook {
+    const kvr_prefix& prefix;
     double least_work_s = HUGE_VAL;
     double avoidable_weight = 0;  // Beyond this request's own wait for that work; -1 would make it free.
     double inflight_s = 0;
@@ -91,8 +94,8 @@ class LeastDelay {
     double mean_churn = 1e-12;
   };
 
-  double work_s(const kvr::Context& context, std::uint32_t i) const {
-    return context.prefix().work_s[i] * (1 - loads_[i].saved_share);
+  double work_s(const Outlook& outlook, std::uint32_t i) const {
+    return outlook.prefix.work_s[i] * (1 - loads_[i].saved_share);
   }
 
   double churn(const kvr_worker& worker) const {
@@ -101,20 +104,22 @@ class LeastDelay {
 
   Outlook survey(const kvr::Context& context) const {
     constexpr double kSameWork = 1.001;
-    Outlook outlook;
+    Outlook outlook{context.prefix()};
     double busy = 0;
     double mean_inflight = 0;
     double sharers = 0;  // The most on any worker that has the longest prefix.
     for (std::uint32_t i = 0; i < context.worker_count(); ++i) {
-      const double work = work_s(context, i) / context.worker(i).slowness;
+      const double work = work_s(outlook, i) / context.worker(i).slowness;
       if (work * kSameWork < outlook.least_work_s) sharers = 0;
-      if (work < outlook.least_work_s * kSameWork) sharers = std::max<double>(sharers, context.prefix().sharers[i]);
+      if (work < outlook.least_work_s * kSameWork) sharers = std::max<double>(sharers, outlook.prefix.sharers[i]);
       outlook.least_work_s = std::min(outlook.least_work_s, work);
 
-      outlook.mean_churn += churn(context.worker(i)) / context.worker_count();
-      mean_inflight += static_cast<double>(context.worker(i).inflight) / context.worker_count();
+      outlook.mean_churn += churn(context.worker(i));
+      mean_inflight += context.worker(i).inflight;
       busy += context.worker(i).waiting != 0 ? 1 : 0;
     }
+    outlook.mean_churn /= context.worker_count();
+    mean_inflight /= context.worker_count();
     const double price = idle_price_ + busy_price_ * std::pow(busy / context.worker_count(), 4);
     outlook.avoidable_weight = (1 + price) / (1 + spread_ * std::max(sharers - 1, 0.0)) - 1;
 
@@ -132,12 +137,12 @@ class LeastDelay {
 
   double score(const kvr::Context& context, const Outlook& outlook, std::uint32_t i) const {
     const kvr_worker& worker = context.worker(i);
-    const kvr_prefix& prefix = context.prefix();
+    const kvr_prefix& prefix = outlook.prefix;
     const double wait_s = worker.backlog_s + worker.overdue_s + worker.foreign_waiting * usual_prefill_s_;
     const double first_token_s =
         std::max(wait_s, loads_[i].transfer_s) + prefix.prefill_s[i] * (1 - loads_[i].saved_share);
     const double adapter_s = prefix.adapter_resident[i] == 0 ? adapter_load_ms_ / 1e3 : 0;
-    const double avoidable_s = work_s(context, i) - outlook.least_work_s * worker.slowness;
+    const double avoidable_s = work_s(outlook, i) - outlook.least_work_s * worker.slowness;
     const double eviction_s =
         churn_weight_ * outlook.least_work_s * worker.slowness * std::min(churn(worker) / outlook.mean_churn, 2.0);
     const double crowding_s = step_weight_ * worker.step_s + outlook.inflight_s * worker.slowness * worker.inflight;

@@ -29,6 +29,33 @@ TEST(Prompt, is_the_same_whatever_its_spelling) {
   EXPECT_GT(plain.blocks.size(), 4);
 }
 
+// Long strings skip the parser, so a key that is spelt oddly, which makes it read them, is the check on that.
+TEST(Prompt, long_text_is_the_same_in_any_escapes_and_valid_when_the_parser_says_so) {
+  static const std::vector<std::vector<std::string>> kSpellings = {
+      {"a", "\\u0061"},    {"n", "\\u006e"},         {"\\n", "\\u000A"},    {"\\\"", "\\u0022"},
+      {"\\\\", "\\u005c"}, {"\\t", "\\u0009"},       {"\\r", "\\u000d"},    {"\\b", "\\u0008"},
+      {"\\f", "\\u000c"},  {"/", "\\/", "\\u002F"},  {"é", "\\u00e9"},      {"€", "\\u20AC"},
+      {"\\u0000"},         {"😀", "\\ud83d\\ude00"}, {"\uFFFD", "\\udc00"}, {std::string(61, 'x')}};
+  static const std::vector<std::string> kFlaws = {"\\x", "\\u12", "\n", "\xC3", "\xED\xA0\x80", "\"", "\\"};
+  check_property([] {
+    const auto any_of = [](const auto& choices) { return choices[any_below(static_cast<int>(choices.size()))]; };
+    std::array<std::string, 2> texts;
+    for (int left = any_below(80); left > 0; --left) {
+      const std::vector<std::string> spellings = any_of(kSpellings);
+      texts[0] += spellings.front();
+      texts[1] += any_of(spellings);
+    }
+    const auto scan = [](const std::string& key, const std::string& text) {
+      const auto result = scan_body(R"({"messages":[{")" + key + R"(":")" + text + R"("}]})", Endpoint::chat, 16);
+      return result.index() == 0 ? std::get<Scan>(result).request.prompt.blocks : std::vector<std::uint64_t>();
+    };
+    const std::vector<std::uint64_t> parsed = scan("\\u0063ontent", texts[0]);
+    RC_ASSERT(!parsed.empty() && scan("content", texts[0]) == parsed && scan("content", texts[1]) == parsed);
+    texts[1].insert(any_below(static_cast<int>(texts[1].size()) + 1), any_of(kFlaws));
+    RC_ASSERT(scan("content", texts[1]) == scan("\\u0063ontent", texts[1]));
+  });
+}
+
 TEST(Prompt, shares_a_prefix_only_as_far_as_the_content_does) {
   const std::string turn = R"("messages":[{"role":"user","content":")" + std::string(75, 'x') + "\"}";
   const std::string first = "{" + turn + "]}";

@@ -98,6 +98,37 @@ TEST(Queue, follows_the_fleet) {
   EXPECT_TRUE(std::holds_alternative<Refusal>(line.results.at("third")));
 }
 
+TEST(Queue, a_long_line_keeps_every_worker_busy_for_a_few_offers_each) {
+  Line line("least_delay", "{}", {.max_wait = 1h});
+  std::map<BookingId, Time> running;  // With when each prefill ends.
+  std::map<std::string, Time> free_at;
+  const Duration prefill = from_seconds(CostModel().prefill_s(0, 10'000, 0));
+  Time now = kStart;
+  const auto run = [&](const Placement& placement) {
+    Time& end = free_at[placement.worker->id];
+    running[placement.booking] = end = std::max(end, now) + prefill;
+  };
+  for (int i = 0; i < 8; ++i) line.fleet.worker(std::to_string(i));
+  for (int i = 0; i < 1000; ++i) {
+    if (const Routed routed = line.send(std::to_string(i), prompt_of(10'000, i)); routed.index() == 0)
+      run(std::get<Placement>(routed));
+  }
+  const std::uint64_t offers_before = line.fleet.first_pool().figures->decision.count();
+  for (std::size_t dispatched = 0; dispatched < 800;) {
+    const auto next = std::ranges::min_element(running, {}, [](const auto& each) { return each.second; });
+    now = std::min(next->second, line.fleet.next_wake());
+    if (now == next->second) {
+      line.fleet.first_token(next->first, now);
+      line.fleet.finish(running.extract(next).key(), Outcome::ok, now);
+    }
+    line.fleet.settle(now);
+    for (; dispatched < line.left.size(); ++dispatched)
+      run(std::get<Placement>(line.results.at(line.left[dispatched])));
+  }
+  EXPECT_LT(now - kStart, 102 * prefill);
+  EXPECT_LT(line.fleet.first_pool().figures->decision.count() - offers_before, 8 * 800);
+}
+
 TEST(Queue, a_long_line_for_one_model_does_not_block_another) {
   Line line;
   line.fleet.worker("a", {"a"});

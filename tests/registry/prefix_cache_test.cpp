@@ -24,7 +24,7 @@ TEST(PrefixCache, evicts_exactly_as_the_engine_does_and_counts_what_is_held) {
     std::deque<std::pair<std::vector<std::uint64_t>, PrefixCache::Hold>> open;
     for (int step = 0; step < 60; ++step) {
       const std::vector<std::uint64_t> prompt = any_prompt();
-      RC_ASSERT(10 * shadow.match(prompt) == engine.held_tokens(prompt));
+      RC_ASSERT(10 * shadow.match(prompt).blocks == engine.held_tokens(prompt));
       engine.use(prompt);
       open.emplace_back(prompt, shadow.admit(prompt, 10));
       for (; !open.empty() && any_below(2) == 0; open.pop_front()) shadow.release(open.front().second, true);
@@ -32,6 +32,41 @@ TEST(PrefixCache, evicts_exactly_as_the_engine_does_and_counts_what_is_held) {
       for (const auto& [blocks, hold] : open) held.insert(blocks.begin(), blocks.end());
       RC_ASSERT(shadow.active_blocks() == held.size());
     }
+  });
+}
+
+TEST(PrefixCache, a_copy_of_its_contents_answers_alike) {
+  check_property([] {
+    PrefixCache first, second;
+    for (PrefixCache* cache : {&first, &second}) cache->set_capacity(30);
+    for (int step = 0; step < 30; ++step) first.release(first.admit(any_prompt(), 1), true);
+    for (const Stretch& stretch : first.contents()) second.add_oldest(stretch);
+    for (int step = 0; step < 30; ++step) {
+      const std::vector<std::uint64_t> prompt = any_prompt();
+      RC_ASSERT(first.match(prompt).blocks == second.match(prompt).blocks);
+      for (PrefixCache* cache : {&first, &second}) cache->release(cache->admit(prompt, 1), true);
+    }
+  });
+}
+
+TEST(PrefixCache, keeps_its_accounts_with_failures_and_hashes_that_are_no_chain) {
+  check_property([] {
+    const auto capacity = static_cast<std::uint64_t>(any_below(30));
+    PrefixCache cache;
+    cache.set_capacity(capacity);
+    std::vector<PrefixCache::Hold> open;
+    for (int step = 0; step < 60 || !open.empty(); ++step) {
+      std::vector<std::uint64_t> prompt(any_below(8));
+      for (std::uint64_t& block : prompt) block = any_below(6);
+      if (step < 60) open.push_back(cache.admit(prompt, any_below(3, 1)));
+      for (; !open.empty() && (step >= 60 || any_below(2) == 0); open.pop_back()) {
+        std::swap(open.back(), open[any_below(static_cast<int>(open.size()))]);
+        cache.release(open.back(), any_below(2) == 0);
+      }
+      RC_ASSERT(cache.cached_tokens() <= capacity);
+    }
+    cache.set_capacity(0);
+    RC_ASSERT(cache.active_tokens() + cache.active_blocks() + cache.contents().size() == 0U);
   });
 }
 
@@ -43,12 +78,12 @@ TEST(PrefixCache, requests_that_fail_leave_no_trace) {
   cache.release(cache.admit(old, 1), true);
   const PrefixCache::Hold first = cache.admit(huge, 1);
   const PrefixCache::Hold second = cache.admit(huge, 1);
-  EXPECT_EQ(cache.match(old), 1);
+  EXPECT_EQ(cache.match(old).blocks, 1);
   cache.release(second, false);
-  EXPECT_EQ(cache.match(huge), 4);
+  EXPECT_EQ(cache.match(huge).blocks, 4);
   cache.release(first, false);
-  EXPECT_EQ(cache.match(huge), 1);
-  EXPECT_EQ(cache.match(old), 3);
+  EXPECT_EQ(cache.match(huge).blocks, 1);
+  EXPECT_EQ(cache.match(old).blocks, 3);
 }
 
 }  // namespace

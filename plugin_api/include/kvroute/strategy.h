@@ -220,9 +220,10 @@ struct kvr_host {
 #define KVR_PLACE 0u
 #define KVR_REJECT 1u /* The client gets 503. */
 
-/* Wait in the host's queue for `worker`. The request is offered again when a booking is released or a node changes,
- * and then sees the deferred requests ahead of it as if they were booked. After the operator's longest wait it goes
- * to `worker` all the same. If the queue is full, the client gets 429. */
+/* Wait in the host's queue for `worker`. When a booking is released or a node changes, the first requests of
+ * the queue and the first that wait for that worker are offered again, and each sees those offered before it as if
+ * they were booked. After the operator's longest wait a request goes to `worker` all the same. If the queue is full,
+ * the client gets 429. */
 #define KVR_DEFER 2u
 
 #define KVR_AS_TEXT 1u /* Load no stored KV, even where the gate allows it. */
@@ -235,7 +236,7 @@ typedef struct kvr_decision {
   uint32_t kdn;    /* KVR_NONE leaves it to the host: the best text coverage, then the most usable KV. */
   uint64_t word;   /* Yours; it comes back in this placement's events. */
   double priority; /* Of a deferred request; among those of one client priority, the lowest is offered first. */
-  double retry_s;  /* If above 0, it is offered again after this long at the latest. */
+  double retry_s;  /* If above 0, the first that wait for `worker` are offered again by then. */
   uint32_t flags;  /* KVR_AS_TEXT, or 0. */
   uint32_t reserved;
 } kvr_decision;
@@ -301,6 +302,10 @@ typedef struct kvr_config {
 
 /* The plugin reads `kvr_config.json` itself, so the host lets undeclared keys through. */
 #define KVR_FLAG_OPEN_CONFIG 1u
+/* In a large pool, the host may offer a few dozen workers in place of all, in any order: those that probably hold the
+ * most of the prompt, those that have just got room, the one that the request waits for, and others by turns. A
+ * decision then costs the same in a fleet of any size. Set it if the strategy scores workers one by one. */
+#define KVR_FLAG_SHORTLIST 2u
 
 /* The plugin's; it must stay valid while the plugin is loaded. Optional calls may be null. */
 typedef struct kvr_strategy {

@@ -16,6 +16,7 @@
 //   void node_joined(std::uint32_t kind, const kvr_node&);
 //   void node_left(std::uint32_t kind, const kvr_node&);
 //   std::string debug_json() const;
+//   static constexpr std::uint32_t kFlags = KVR_FLAG_SHORTLIST;
 //
 // Any of them may throw; the exception stops here.
 #pragma once
@@ -105,6 +106,7 @@ class Adapter {
     table_.struct_size = sizeof(kvr_strategy);
     table_.abi_major = KVR_ABI_MAJOR;
     table_.abi_minor = KVR_ABI_MINOR;
+    if constexpr (requires { S::kFlags; }) table_.flags = S::kFlags;
     table_.name = name;
     table_.description = description;
     table_.params = params_.data();

@@ -1,0 +1,162 @@
+// The routing core under the default strategy, on prompts of 48 KB that are new but for a shared first tenth.
+// bench/overhead.py takes the counters' names as the titles of its rows.
+#include <benchmark/benchmark.h>
+#include <fmt/core.h>
+
+#include <queue>
+
+#include "engine/base/heap.hpp"
+#include "engine/routing/router.hpp"
+
+namespace kvroute {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr std::size_t kBytes = 48'000;
+
+// Workers that prefill one request after another, in the time that the cost model says, on a clock of their own.
+class Rig {
+ public:
+  Rig(std::size_t workers, std::uint64_t cache_tokens, std::size_t held = 0, std::size_t bytes = kBytes)
+      : router_(Catalog({}), {.queue = {.max_wait = 1h}}), held_(held), bytes_(bytes), free_at_(workers) {
+    for (std::size_t i = 0; i < workers; ++i)
+      router_.put(WorkerSpec{.id = fmt::format("w{}", i), .models = {"m"}, .cache_tokens = cache_tokens});
+    // Until the caches are full, so that each request evicts.
+    run(2 * workers * cache_tokens / (bytes / 4));
+  }
+
+  // Microseconds in the router for each of `count` requests: to place it, and for all its events.
+  struct Cost {
+    double decision_us = 0, whole_us = 0;
+  };
+
+  Cost run(std::size_t count) {
+    routing_ = other_ = {};
+    const std::size_t before = placed_;
+    for (; placed_ < before + count; dispatch()) step();
+    const auto each = [&](Duration total) { return 1e6 * to_seconds(total) / static_cast<double>(placed_ - before); };
+    return {each(routing_), each(routing_ + other_)};
+  }
+
+  double blocks() const {
+    double tokens = 0;
+    for (const Worker* worker : router_.registry().workers().all())
+      tokens += static_cast<double>(router_.registry().prefixes().use(*worker).cached_tokens);
+    return tokens / 64;
+  }
+
+ private:
+  struct Event {
+    Time at;
+    BookingId booking;
+    bool is_end;
+    bool operator<(const Event& other) const { return at > other.at; }
+  };
+
+  template <class Work>
+  void timed(Duration& total, Work work) {
+    const Time start = std::chrono::steady_clock::now();
+    work();
+    router_.settle(now_);
+    total += std::chrono::steady_clock::now() - start;
+  }
+
+  Duration prefill() const { return from_seconds(CostModel().prefill_s(bytes_ / 40.0, bytes_ / 4.0, 0)); }
+
+  // Either the queue is kept at its length, or requests come at half of what the fleet can take.
+  void step() {
+    const Time event_at = events_.empty() ? kNever : events_.top().at;
+    if (held_ != 0) next_arrival_ = router_.held() < held_ ? now_ : kNever;
+    now_ = std::max(now_, std::min({event_at, next_arrival_, router_.next_wake()}));
+    if (next_arrival_ <= now_) return arrive();
+    if (event_at > now_) return timed(other_, [] {});
+    const Event event = events_.top();
+    events_.pop();
+    timed(other_, [&] {
+      event.is_end ? router_.finish(event.booking, Outcome::ok, now_) : router_.first_token(event.booking, now_);
+    });
+  }
+
+  void arrive() {
+    next_arrival_ = now_ + 2 * prefill() / static_cast<std::int64_t>(free_at_.size());
+    const std::uint64_t serial = ++arrived_;
+    Request& request = waiting_[serial] = {.model = "m", .prompt = {.size = bytes_}, .streamed = true};
+    for (std::size_t i = 0; i * 256 < bytes_; ++i)
+      request.prompt.blocks.push_back(mix(i < bytes_ / 2560 ? 0 : mix(0, serial), i));
+    const OnRouted deliver = [this, serial](const Routed& routed) {
+      if (const auto* placement = std::get_if<Placement>(&routed))
+        delivered_.push_back({serial, placement->booking, placement->handle.slot});
+    };
+    timed(routing_, [&] { deliver(router_.route(request, now_, deliver)); });
+  }
+
+  void dispatch() {
+    for (const auto [serial, booking, slot] : delivered_) {
+      free_at_[slot] = std::max(free_at_[slot], now_) + prefill();
+      events_.push({free_at_[slot], booking, false});
+      events_.push({free_at_[slot] + 1s, booking, true});
+      waiting_.erase(serial);
+      ++placed_;
+    }
+    delivered_.clear();
+  }
+
+  struct Delivered {
+    std::uint64_t serial;
+    BookingId booking;
+    std::uint32_t slot;
+  };
+
+  Router router_;
+  std::size_t held_, bytes_;
+  std::vector<Time> free_at_;
+  Time now_{1h}, next_arrival_;
+  std::priority_queue<Event> events_;
+  std::map<std::uint64_t, Request> waiting_;
+  std::vector<Delivered> delivered_;
+  std::size_t arrived_ = 0, placed_ = 0;
+  Duration routing_{}, other_{};
+};
+
+// The rigs take turns, so that the machine's mood touches all alike.
+void routing_decisions(benchmark::State& state) {
+  static std::array rigs = {Rig(64, kDefaultCacheTokens), Rig(1024, kDefaultCacheTokens), Rig(640, kDefaultCacheTokens),
+                            Rig(64, 10 * kDefaultCacheTokens), Rig(64, kDefaultCacheTokens, 1000)};
+  std::array<Rig::Cost, rigs.size()> sums;
+  while (state.KeepRunning()) {
+    for (std::size_t i = 0; i < rigs.size(); ++i) {
+      const Rig::Cost cost = rigs.at(i).run(1000);
+      sums.at(i) = {sums.at(i).decision_us + cost.decision_us, sums.at(i).whole_us + cost.whole_us};
+    }
+  }
+  const auto& [usual, large, tenfold_fleet, tenfold_index, queued] = sums;
+  state.counters["Decision on 64 workers, µs"] = {usual.decision_us, benchmark::Counter::kAvgIterations};
+  state.counters["The same with its first token and its end, µs"] = {usual.whole_us,
+                                                                     benchmark::Counter::kAvgIterations};
+  state.counters["Decision on 1,024 workers, over 64"] = large.decision_us / usual.decision_us;
+  state.counters["Whole request in the core on 1,024 workers, µs"] = {large.whole_us,
+                                                                      benchmark::Counter::kAvgIterations};
+  state.counters["Decision on 640 workers, over 64"] = tenfold_fleet.decision_us / usual.decision_us;
+  state.counters["Decision with ten times the index, over the usual"] = tenfold_index.decision_us / usual.decision_us;
+  state.counters["Time per request placed with 1,000 held, over none"] = queued.whole_us / usual.whole_us;
+}
+BENCHMARK(routing_decisions);
+
+void routing_memory(benchmark::State& state) {
+  const auto measure = [&](const char* setting, std::size_t workers, std::uint64_t cache_tokens, std::size_t bytes) {
+    const double before = heap_bytes();
+    const Rig rig(workers, cache_tokens, 0, bytes);
+    state.counters[fmt::format("Bytes per block and worker, {}", setting)] = (heap_bytes() - before) / rig.blocks();
+  };
+  while (state.KeepRunning()) {
+    measure("48 KB prompts", 64, kDefaultCacheTokens, kBytes);
+    measure("1 KB prompts", 16, kDefaultCacheTokens, 1024);
+    measure("ten times the fleet", 640, kDefaultCacheTokens, kBytes);
+    measure("ten times the index", 64, 10 * kDefaultCacheTokens, kBytes);
+  }
+}
+BENCHMARK(routing_memory)->Iterations(1);
+
+}  // namespace
+}  // namespace kvroute

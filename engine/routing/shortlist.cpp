@@ -1,0 +1,53 @@
+#include "engine/routing/shortlist.hpp"
+
+namespace kvroute {
+namespace {
+
+constexpr std::size_t kHolders = 16;
+constexpr std::size_t kByTurns = 40;
+constexpr std::chrono::milliseconds kRosterLife(100);
+constexpr std::size_t kMaxRosters = 1024;
+
+}  // namespace
+
+const Shortlist::Roster* Shortlist::roster_for(const Request& request, Time now) {
+  if (request.pinned || !request.failed_workers.empty()) return nullptr;
+  const auto known = rosters_.find(request.model);
+  if (known != rosters_.end() && now < known->second.until) return &known->second;
+  std::vector<Worker*> workers;
+  if (registry_.candidates(request.model, {}, now, workers) != ModelMatch::found) return nullptr;
+  if (rosters_.size() == kMaxRosters) rosters_.clear();
+  Roster& roster = rosters_[request.model] = {.until = now + kRosterLife};
+  for (Worker* worker : workers) {
+    roster.present.set(worker->pool);
+    if (worker->pool >= roster.by_pool.size()) roster.by_pool.resize(worker->pool + 1);
+    roster.by_pool[worker->pool].push_back(worker);
+  }
+  std::uint64_t tokens = 0;
+  for (const Worker* worker : registry_.workers().all()) tokens += worker->cache_tokens();
+  registry_.prefixes().recent_holders().make_room_for(tokens);
+  return &roster;
+}
+
+void Shortlist::pick(std::span<Worker* const> members, const Request& request, const BlockChain& prompt,
+                     std::optional<std::uint32_t> awaited, Time now, std::vector<Worker*>& out) {
+  out.clear();
+  ++turn_;
+  const auto take = [&, pool = members.front()->pool](Worker* worker) {
+    if (worker == nullptr || worker->pool != pool || !worker->usable(now) || !may_serve(*worker, request.model) ||
+        (request.needs_server && worker->spec->kind == WorkerKind::proxy))
+      return;
+    if (worker->handle.slot >= picked_in_.size()) picked_in_.resize(worker->handle.slot + 1);
+    if (std::exchange(picked_in_[worker->handle.slot], turn_) != turn_) out.push_back(worker);
+  };
+  slots_.clear();
+  registry_.prefixes().recent_holders().find(prompt.blocks, prompt.block_tokens, kHolders, slots_);
+  if (awaited) slots_.push_back(*awaited);
+  slots_.insert(slots_.end(), freed_.begin(), freed_.end());
+  for (const std::uint32_t slot : slots_) take(registry_.workers().at(slot));
+  // Each turn's stretch starts at a place of its own, so that no pattern in the traffic can keep missing a worker.
+  const std::size_t start = mix(0, turn_) % members.size();
+  for (std::size_t i = 0; i < kByTurns; ++i) take(members[(start + i) % members.size()]);
+}
+
+}  // namespace kvroute

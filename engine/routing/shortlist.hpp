@@ -1,0 +1,40 @@
+#pragma once
+
+#include "engine/routing/pools.hpp"
+
+namespace kvroute {
+
+// Picks a few dozen candidates out of a large pool, in time that does not grow with it. The best of that many by turns
+// is nearly as free as the best of all, and the workers that hold the prompt are added by name.
+class Shortlist {
+ public:
+  // A model's usable workers as they were a moment ago. Each is checked again when it is picked.
+  struct Roster {
+    Time until;
+    std::bitset<kMaxPools> present;
+    std::vector<std::vector<Worker*>> by_pool;
+  };
+
+  explicit Shortlist(Registry& registry) : registry_(registry) {}
+
+  // Null if the request must be shown every worker.
+  const Roster* roster_for(const Request& request, Time now);
+  // Call it when a worker joins, leaves or changes its pool.
+  void forget_rosters() { rosters_.clear(); }
+  void got_room(std::uint32_t slot) { freed_.at(next_freed_++ % freed_.size()) = slot; }
+
+  // Fills `out` from among `members`, which are one pool's. It can come out empty.
+  void pick(std::span<Worker* const> members, const Request& request, const BlockChain& prompt,
+            std::optional<std::uint32_t> awaited, Time now, std::vector<Worker*>& out);
+
+ private:
+  Registry& registry_;
+  std::map<std::string, Roster, std::less<>> rosters_;
+  std::array<std::uint32_t, 8> freed_{};  // Slots, in a ring.
+  std::size_t next_freed_ = 0;
+  std::uint64_t turn_ = 0;
+  std::vector<std::uint32_t> slots_;      // Scratch.
+  std::vector<std::uint64_t> picked_in_;  // By slot: the last turn.
+};
+
+}  // namespace kvroute
