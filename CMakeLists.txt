@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.21)
-project(kvroute VERSION 0.1.0 DESCRIPTION "Routes each LLM request to where its KV cache already is" LANGUAGES NONE)
+project(kvroute VERSION 1.0.0 DESCRIPTION "Routes each LLM request to where its KV cache already is" LANGUAGES NONE)
 
 # Inside another project, as by FetchContent, this is the plugin SDK alone.
 if(NOT PROJECT_IS_TOP_LEVEL)

@@ -85,7 +85,8 @@ class Proxy:
 
     def cpu_s(self) -> float:
         """User and system time, of all its threads."""
-        return sum(int(stat.read_text().split()[0]) for stat in Path(f"/proc/{self.pid}/task").glob("*/schedstat")) / 1e9
+        return sum(int(stat.read_text().split()[0])
+                   for stat in Path(f"/proc/{self.pid}/task").glob("*/schedstat")) / 1e9
 
     def _figure(self, pattern: str, text: str) -> float:
         found = re.search(pattern, text, re.M)
@@ -101,7 +102,7 @@ class Proxy:
 
 
 @contextlib.contextmanager
-def proxy(name: str, workers: list[int], threads: int = 1, **config: Any) -> Iterator[Proxy]:
+def proxy(name: str, workers: list[int], /, threads: int = 1, **config: Any) -> Iterator[Proxy]:
     """`threads` and `config` are kvroute's."""
     port, control_port = free_port(), free_port()
     with tempfile.TemporaryDirectory() as folder:

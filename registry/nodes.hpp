@@ -69,7 +69,10 @@ struct WorkerSpec {
   std::uint16_t control_port = 0;  // Where it is asked to load KV; 0 if it cannot be.
   std::uint64_t cache_tokens = 0;  // 0 if unstated.
   std::optional<CostModel> costs;
-  std::string pool;  // Empty, or unknown, for the first.
+  std::string pool;                   // Empty, or unknown, for the first.
+  std::uint32_t dp_size = 1;          // Above 1, the server is split into a worker for each data-parallel rank.
+  std::optional<std::uint32_t> rank;  // Of such a worker.
+  bool rank_in_body = false;          // As well as in the header.
 };
 
 struct WorkerLoad {
@@ -97,8 +100,9 @@ struct Worker {
   Backlog backlog;
 
   // What its engine reports, and what we have learned.
-  std::uint64_t placements = 0;
-  std::uint64_t context_tokens = 0;  // The prompts in flight, summed: each is read in every step, shared or not.
+  std::uint64_t placements = 0;       // Like `booked`, with those of other routers.
+  std::uint64_t peer_placements = 0;  // Those alone.
+  std::uint64_t context_tokens = 0;   // The prompts in flight, summed: each is read in every step, shared or not.
   std::uint64_t reported_cache_tokens = 0;
   ForeignLoad foreign;
   ResidentAdapters adapters;

@@ -101,10 +101,19 @@ void PrefixCache::evict(std::vector<Stretch>* evicted) {
   while (cached_tokens_ > capacity_) {
     std::uint32_t oldest = runs_[0].newer;
     const std::uint64_t blocks = (cached_tokens_ - capacity_ - 1) / runs_[oldest].block_tokens + 1;
-    if (blocks < runs_[oldest].size()) oldest = split(oldest, runs_[oldest].size() - blocks);
-    const Run& entry = runs_[oldest];
-    if (evicted != nullptr && entry.confirmed) evicted->push_back({entry.blocks, entry.block_tokens});
-    evicted_tags_[entry.blocks.front() & (evicted_tags_.size() - 1)] = tag_of(entry.blocks.front());
+    if (blocks < runs_[oldest].size() && runs_[oldest].holders != 0)
+      oldest = split(oldest, runs_[oldest].size() - blocks);
+    Run& entry = runs_[oldest];
+    const std::span gone = std::span(entry.blocks).last(std::min<std::size_t>(blocks, entry.size()));
+    if (evicted != nullptr && entry.confirmed) evicted->push_back({{gone.begin(), gone.end()}, entry.block_tokens});
+    evicted_tags_[gone.front() & (evicted_tags_.size() - 1)] = tag_of(gone.front());
+    if (gone.size() < entry.size()) {
+      cached_tokens_ -= gone.size() * entry.block_tokens;
+      entry.blocks.resize(entry.size() - gone.size());
+      if (2 * entry.blocks.size() < entry.blocks.capacity()) entry.blocks.shrink_to_fit();
+      entry.last = entry.blocks.back();
+      return;
+    }
     unlink(oldest);
     if (entry.holders == 0) free(oldest);
   }

@@ -56,3 +56,12 @@ need_proxies() {
   unpack_package nginx nginx
   unpack_package haproxy haproxy
 }
+
+# Installs packages from conda-forge into the folder $1 of the cache.
+conda_create() {
+  if ! command -v micromamba >/dev/null; then
+    say "This needs micromamba on the PATH: https://mamba.readthedocs.io/en/latest/installation/micromamba-installation.html"
+    return 1
+  fi
+  micromamba create -y -q -p "$KVROUTE_CACHE/$1" -c conda-forge "${@:2}" >&2
+}

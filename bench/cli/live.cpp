@@ -8,6 +8,7 @@
 #include "commands.hpp"
 #include "engine/base/input_error.hpp"
 #include "engine/cli/run.hpp"
+#include "fingerprint/text.hpp"
 
 namespace kvroute::bench {
 
@@ -38,18 +39,21 @@ int replay(const InputFlags& input, const ReplayFlags& flags, const OutputFlags&
                           .knowledge_as_text = flags.knowledge_as_text,
                           .progress = [&](std::size_t done) { show_progress(done, workload.requests.size()); }};
   try {
-    settings.url = parse_url(flags.url);
+    for (const std::string_view url : split(flags.url, ',')) settings.urls.push_back(parse_url(url));
+    if (settings.urls.empty()) throw UrlError("it is empty");
   } catch (const UrlError& error) {
     throw InputError(fmt::format("--url: {}", error.what()));
   }
+  std::string urls;
+  for (const Url& url : settings.urls) urls.append(urls.empty() ? "" : ",").append(url.text());
   const Replayed result = replay(workload, settings);
 
   const Json setting = {{"workload", workload.name}, {"requests", workload.requests.size()},
                         {"simulated", false},        {"seed", input.seed},
-                        {"load", flags.load},        {"url", settings.url.text()}};
+                        {"load", flags.load},        {"url", urls}};
   output.write({false,
                 {{.title = fmt::format("Live: {}, {} requests, load {}, against {}", workload.name,
-                                       workload.requests.size(), flags.load, settings.url.text()),
+                                       workload.requests.size(), flags.load, urls),
                   .setting_json = to_text(setting),
                   .results = {summarize(flags.label, result.samples, result.workers)}}}});
   if (result.first_error.empty()) return 0;

@@ -65,7 +65,8 @@ void add_compare(CLI::App& app, AllFlags& all, int& status) {
 void add_replay(CLI::App& app, AllFlags& all, int& status) {
   CLI::App& command = *app.add_subcommand("replay", "Play a workload against a live OpenAI-compatible address");
   ReplayFlags& flags = all.replay;
-  command.add_option("--url", flags.url, "Where to send it")->required();
+  command.add_option("--url", flags.url, "Where to send it; of several with commas, each request takes one at random")
+      ->required();
   add_input_and_output(command, all);
   command.add_option("--load", flags.load, "Multiplies the arrival rate (1)")->check(CLI::Range(0.01, 1e6));
   command.add_option("--model", flags.model, "The model to ask for (the first that is listed)");

@@ -9,6 +9,7 @@
 #include "engine/io/threads.hpp"
 #include "fingerprint/json.hpp"
 #include "fingerprint/text.hpp"
+#include "registry/hash.hpp"
 
 namespace kvroute::bench {
 namespace {
@@ -52,7 +53,7 @@ class Player {
   }
 
   io::Task<> find_model() {
-    const http::Call call{.url = &settings_.url,
+    const http::Call call{.url = &settings_.urls.front(),
                           .method = "GET",
                           .target = "/v1/models",
                           .headers = key_header_,
@@ -61,11 +62,11 @@ class Player {
     const Json listing = try_parse_json(reply.body);
     const Json& models = member(listing, "data");
     if (reply.silent()) {
-      fatal_ = fmt::format("{} {}", settings_.url.text(), reply.problem());
+      fatal_ = fmt::format("{} {}", settings_.urls.front().text(), reply.problem());
     } else if (model_.empty() && models.is_array() && !models.empty() && member(models[0], "id").is_string()) {
       model_ = member(models[0], "id").get<std::string>();
     } else if (model_.empty()) {
-      fatal_ = fmt::format("{} lists no model; name one with --model", settings_.url.text());
+      fatal_ = fmt::format("{} lists no model; name one with --model", settings_.urls.front().text());
     }
   }
 
@@ -98,7 +99,7 @@ class Player {
     std::string headers = key_header_ + std::string(http::kJsonContentType);
     if (request.session != 0) http::add_header(headers, "x-session-id", std::to_string(request.session));
     std::string buffer = body_for(request);
-    const http::Call call{.url = &settings_.url,
+    const http::Call call{.url = &settings_.urls[mix(1, started_++) % settings_.urls.size()],
                           .target = "/v1/chat/completions",
                           .headers = headers,
                           .body = buffer,
@@ -155,6 +156,7 @@ class Player {
   std::size_t in_flight_ = 0;
   std::size_t done_ = 0;
   std::map<std::string, std::uint32_t> workers_;
+  std::uint64_t started_ = 0;
   std::string fatal_;
   Replayed result_;
 };

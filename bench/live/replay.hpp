@@ -9,8 +9,8 @@
 namespace kvroute::bench {
 
 struct ReplaySettings {
-  Url url;
-  std::string model;  // Empty for the first that the server lists.
+  std::vector<Url> urls;  // Each request goes to one at random.
+  std::string model;      // Empty for the first that the server lists.
   std::string api_key;
   double load = 1;
   double timeout_s = 600;

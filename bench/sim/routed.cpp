@@ -1,6 +1,6 @@
 #include "bench/model/capabilities.hpp"
+#include "bench/sim/replicas.hpp"
 #include "bench/sim/runs.hpp"
-#include "engine/routing/router.hpp"
 #include "fingerprint/validation.hpp"
 
 namespace kvroute::bench {
@@ -16,11 +16,11 @@ KvIdentity identity(bool incompatible) {
 // Plays the server's part between the cluster and the routing core.
 class RouterDriver final : public Dispatcher {
  public:
-  RouterDriver(const Workload& workload, const Setting& setting, Cluster& cluster, Router& router)
+  RouterDriver(const Workload& workload, const Setting& setting, Cluster& cluster, Replicas& replicas)
       : workload_(workload),
         setting_(setting),
         cluster_(cluster),
-        router_(router),
+        replicas_(replicas),
         bookings_(workload.requests.size()),
         requests_(workload.requests.size()) {
     for (std::size_t kdn = 0; kdn < kKdnCount && !workload.documents.empty(); ++kdn) add_kdn(kdn);
@@ -41,33 +41,39 @@ class RouterDriver final : public Dispatcher {
     const OnRouted deliver = [this, index](Routed routed) {
       if (auto* placement = std::get_if<Placement>(&routed)) placed_.emplace_back(index, std::move(*placement));
     };
-    timed([&] { deliver(router_.route(request, at(now), deliver)); });
+    timed([&] { deliver(router_of(index).route(request, at(now), deliver)); });
   }
 
   void first_token(std::size_t index, double now) override {
-    if (is_streamed(index)) router_.first_token(bookings_[index], at(now));
+    if (is_streamed(index)) router_of(index).first_token(bookings_[index], at(now));
   }
 
   void finish(std::size_t index, double now) override {
     const Sample& sample = cluster_.samples()[index];
-    router_.finish(bookings_[index], sample.served ? Outcome::ok : Outcome::failed, at(now),
-                   sample.served && setting_.usage != 0 ? Usage{sample.input_tokens, sample.cached_tokens} : Usage{});
+    router_of(index).finish(
+        bookings_[index], sample.served ? Outcome::ok : Outcome::failed, at(now),
+        sample.served && setting_.usage != 0 ? Usage{sample.input_tokens, sample.cached_tokens} : Usage{});
   }
 
-  void worker_failed(std::size_t worker) override { router_.remove(workers_[worker]); }
+  void worker_failed(std::size_t worker) override {
+    for (Router& router : replicas_.all()) router.remove(workers_[worker]);
+  }
   void settle(double now) override {
-    timed([&] { router_.settle(std::max(at(now), now >= next_wake_s() ? router_.next_wake() : Time())); });
+    timed([&] { replicas_.settle(std::max(at(now), now >= next_wake_s() ? replicas_.next_wake() : Time())); });
     for (const auto& [index, placement] : placed_) dispatch(index, placement, now);
     placed_.clear();
   }
 
   double next_wake_s() const override {
-    return router_.next_wake() == kNever ? HUGE_VAL : to_seconds(router_.next_wake().time_since_epoch());
+    const Time next = replicas_.next_wake();
+    return next == kNever ? HUGE_VAL : to_seconds(next.time_since_epoch());
   }
 
   double decision_us() const { return 1e6 * to_seconds(deciding_) / static_cast<double>(bookings_.size()); }
 
  private:
+  Router& router_of(std::size_t index) { return replicas_.all()[mix(1, index) % replicas_.all().size()]; }
+
   bool is_streamed(std::size_t index) const {
     return static_cast<double>(mix(0, index) % 1000) < 1000 * setting_.streamed_share;
   }
@@ -88,10 +94,12 @@ class RouterDriver final : public Dispatcher {
                   .length = document.tokens,
                   .kv_ready = document.at[number] == Document::Stored::kv});
     }
-    Kdn& kdn = router_.put(KdnSpec{.id = fmt::format("kdn-{}", number), .identity = identity(false)});
-    kdn.index = index;
-    kdn.indexed = true;
-    kdn.stale = false;
+    for (Router& router : replicas_.all()) {
+      Kdn& kdn = router.put(KdnSpec{.id = fmt::format("kdn-{}", number), .identity = identity(false)});
+      kdn.index = index;
+      kdn.indexed = true;
+      kdn.stale = false;
+    }
   }
 
   void add_worker(std::size_t number) {
@@ -105,7 +113,8 @@ class RouterDriver final : public Dispatcher {
       spec.cache_tokens = std::max<std::uint64_t>(
           std::llround(setting_.told_cache * static_cast<double>(setting_.cache_of(number))), 1);
     if (setting_.told_cost > 0) spec.costs = setting_.costs_of(number).slowed(setting_.told_cost);
-    workers_.push_back(router_.put(std::move(spec)).handle);
+    workers_.emplace_back();
+    for (Router& router : replicas_.all()) workers_.back() = router.put(spec).handle;
   }
 
   // Nodes were added in order to an empty registry, so their slots are their numbers.
@@ -124,7 +133,7 @@ class RouterDriver final : public Dispatcher {
   const Workload& workload_;
   const Setting& setting_;
   Cluster& cluster_;
-  Router& router_;
+  Replicas& replicas_;
   std::vector<WorkerHandle> workers_;
   std::vector<BookingId> bookings_;
   std::vector<Request> requests_;                          // Until each is placed.
@@ -136,17 +145,21 @@ class RouterDriver final : public Dispatcher {
 
 Summary run_strategy(const Workload& workload, const Setting& setting, const Catalog& catalog,
                      const StrategyChoice& strategy, std::uint64_t seed) {
-  Router router(catalog, {.strategy = strategy,
-                          .seed = seed,
-                          .queue = {from_seconds(setting.max_wait_s), SIZE_MAX},
-                          .shortlist_above = static_cast<std::size_t>(setting.shortlist_above)});
+  Replicas replicas(catalog,
+                    {.strategy = strategy,
+                     .seed = seed,
+                     .queue = {from_seconds(setting.max_wait_s), SIZE_MAX},
+                     .shortlist_above = static_cast<std::size_t>(setting.shortlist_above)},
+                    static_cast<std::size_t>(setting.routers), from_seconds(setting.digest_ms / 1e3));
   Cluster cluster(workload, setting, Cluster::Caches::own);
-  RouterDriver driver(workload, setting, cluster, router);
+  RouterDriver driver(workload, setting, cluster, replicas);
   cluster.run(driver);
   Summary summary = summarize(cluster, setting);
   summary.decision_us = driver.decision_us();
-  summary.reuses_denied = router.gate_counts().denied;
-  summary.strategy_faults = router.first_pool().faults();
+  for (const Router& router : replicas.all()) {
+    summary.reuses_denied += router.gate_counts().denied;
+    summary.strategy_faults += router.first_pool().faults();
+  }
   return summary;
 }
 

@@ -38,6 +38,8 @@ std::span<const Knob> knobs() {
       {"usage", &S::usage, 0, 1, true, "0 if replies carry no usage"},
       {"max-wait-s", &S::max_wait_s, 0.001, 1e6, false, "The router's queue.max_wait_s"},
       {"shortlist-above", &S::shortlist_above, 64, 16384, true, "The router's plugins.shortlist_above"},
+      {"routers", &S::routers, 1, 64, true, "Replicas, behind a balancer that picks one at random"},
+      {"digest-ms", &S::digest_ms, 0, 1e6, false, "How often they tell each other their bookings; 0 to share nothing"},
       {"lag-ms", &S::lag_ms, 0, 1e4, false, "From the router to a worker"},
       {"step-ms", &S::step_ms, 0.001, 1e4, false, "The fixed cost of a step"},
       {"token-us", &S::token_us, 0, 1e5, false, "Per prompt token"},

@@ -28,6 +28,8 @@ struct Setting {
   double max_wait_s = 10;
 
   double shortlist_above = 128;
+  double routers = 1;
+  double digest_ms = 20;
   double lag_ms = 5;
   double step_ms = CostModel().step_s * 1e3;
   double token_us = CostModel().token_s * 1e6;

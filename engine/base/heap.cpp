@@ -17,6 +17,4 @@ double heap_bytes() {
   return static_cast<double>(heap.uordblks + heap.hblkhd);
 }
 
-void trim_heap() { malloc_trim(0); }
-
 }  // namespace kvroute

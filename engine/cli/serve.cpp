@@ -1,3 +1,5 @@
+#include <filesystem>
+
 #include "engine/base/input_error.hpp"
 #include "engine/cli/commands.hpp"
 #include "engine/fleet/reloader.hpp"
@@ -50,7 +52,7 @@ int serve(const Flags& flags) {
   for (const std::string& warning : config.warnings) log::warn("{}", warning);
 
   // A pipe can be read only once.
-  const bool can_read_again = path != "-" && !path.starts_with("/dev/");
+  const bool can_read_again = path.empty() || (path != "-" && std::filesystem::is_regular_file(path));
   Server server(config, [&] { return can_read_again ? resolve_config(flags, environment) : config; });
   if (config.watch) server.watch(path, content);
   announce(server, config);

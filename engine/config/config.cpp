@@ -133,6 +133,7 @@ void read_root(Keys& keys, ConfigReader& reader) {
   });
   read_health(keys["health"], config);
   read_traffic(keys, reader);
+  read_cluster(keys["cluster"], reader);
   keys["log"].object([&](Keys& log) {
     read_log_level(log["level"], config.log.level);
     log["format"].either(config.log.json, "json", "text");

@@ -28,10 +28,28 @@ struct Attachment {
   std::string pool;
 };
 
+struct KubernetesConfig {
+  Url api;
+  std::string name_space, service;
+  std::string port;  // Its name or number; empty if the service has just one.
+  std::string token_file, ca_file;
+  bool workers_use_tls = false;
+  bool operator==(const KubernetesConfig&) const = default;
+};
+
+// Where a pool's workers are listed. One of the two, or neither.
+struct DiscoveryConfig {
+  std::optional<Url> dns;
+  Duration interval = std::chrono::seconds(5);  // Between look-ups of that name.
+  std::optional<KubernetesConfig> kubernetes;
+  bool operator==(const DiscoveryConfig&) const = default;
+};
+
 struct PoolConfig {
   PoolSpec spec;
   bool has_own_strategy = false;
   WorkerSpec worker_defaults;  // With the pool's name and labels.
+  DiscoveryConfig discovery;
 };
 
 struct RegistryConfig {
@@ -115,6 +133,16 @@ struct TlsConfig {
   std::string ca_file;              // For the servers that we call; empty for the system's.
 };
 
+struct ClusterConfig {
+  bool given = false;
+  std::vector<Url> etcd;
+  std::string prefix = "/kvroute";
+  std::string username, password;
+  TlsConfig tls;                 // Towards etcd.
+  std::vector<Url> peers;        // Control ports. A name stands for all its addresses.
+  std::optional<Url> advertise;  // This router's, as the others can reach it.
+};
+
 struct LogConfig {
   log::Level level = log::Level::info;
   bool json = false;
@@ -156,6 +184,7 @@ struct Config {
   Limits limits;
   std::optional<std::vector<std::string>> client_keys;  // Nothing if anyone may call.
   TlsConfig tls;
+  ClusterConfig cluster;
   LogConfig log;
 
   std::string record_file;
@@ -181,6 +210,8 @@ Environment process_environment();
 Config read_config(const std::string& path, const Environment& environment);
 Config config_from(const Json& document, const std::string& path, const Environment& environment);
 
+// The workers that a server stands for: itself, or ID@0, ID@1 and so on for its data-parallel ranks.
+std::vector<WorkerSpec> ranks_of(const WorkerSpec& server);
 // A worker as the config would list it, sent by a caller of the API. It can name no file and no variable. Throws
 // InputError.
 WorkerSpec worker_from(const Json& entry, const Config& config);

@@ -9,9 +9,10 @@ namespace kvroute {
 std::map<std::string_view, std::string> fixed_keys_of(const Json& document) {
   std::map<std::string_view, std::string> keys;
   for (const std::string_view key :
-       {"listen", "control", "threads", "registry", "knowledge", "prefix", "limits", "tls", "estimates.scrape_metrics",
-        "estimates.bytes_per_token", "plugins.watchdog_s", "health.interval_s", "health.timeout_s", "health.path",
-        "timeouts.connect_s", "timeouts.request_s", "timeouts.keep_alive_s", "timeouts.send_s"}) {
+       {"listen", "control", "threads", "registry", "knowledge", "prefix", "limits", "tls", "cluster",
+        "estimates.scrape_metrics", "estimates.bytes_per_token", "plugins.watchdog_s", "health.interval_s",
+        "health.timeout_s", "health.path", "timeouts.connect_s", "timeouts.request_s", "timeouts.keep_alive_s",
+        "timeouts.send_s"}) {
     const Json* value = &document;
     for (const std::string_view step : split(key, '.')) value = &member(*value, step);
     if (!value->is_null()) keys[key] = to_sorted_text(*value);
@@ -34,7 +35,6 @@ std::vector<std::string> LiveConfig::replace(Config fresh) {
   fresh.knowledge = old->knowledge;
   fresh.block_bytes = old->block_bytes;
   fresh.limits = old->limits;
-  fresh.control = old->control;
 
   auto next = std::make_shared<const Config>(std::move(fresh));
   const std::scoped_lock lock(mutex_);

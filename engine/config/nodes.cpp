@@ -100,11 +100,30 @@ void read_worker_traits(Keys& keys, ConfigReader& reader, WorkerSpec& worker) {
   keys["cache_tokens"].integer(worker.cache_tokens, 1, 1'000'000'000);
   if (keys["costs"].given()) read_costs(keys["costs"], worker.costs ? *worker.costs : worker.costs.emplace());
   keys["control_port"].integer(worker.control_port, 1, UINT16_MAX);
+  keys["dp_size"].integer(worker.dp_size, 1, 256);
+  keys["dp_rank_in_body"].flag(worker.rank_in_body);
+}
+
+std::vector<WorkerSpec> ranks_of(const WorkerSpec& server) {
+  std::vector<WorkerSpec> workers(server.dp_size, server);
+  for (std::uint32_t rank = 0; server.dp_size > 1 && rank < server.dp_size; ++rank) {
+    workers[rank].id += fmt::format("@{}", rank);
+    workers[rank].rank = rank;
+  }
+  return workers;
 }
 
 void read_workers(const Setting& setting, ConfigReader& reader) {
   read_nodes(setting, kMaxWorkers, reader.config.workers,
              [&](const Setting& entry) { return read_worker(entry, reader.config, reader); });
+  std::set<std::string> ids;
+  for (const WorkerSpec& server : reader.config.workers) {
+    for (const WorkerSpec& worker : ranks_of(server)) {
+      if (!ids.insert(worker.id).second) setting.fail(fmt::format("the id \"{}\" is also that of a rank", worker.id));
+    }
+    if (ids.size() > kMaxWorkers)
+      setting.fail(fmt::format("has more than the limit of {} with their ranks", kMaxWorkers));
+  }
 }
 
 WorkerSpec worker_from(const Json& entry, const Config& config) {

@@ -26,7 +26,8 @@ void read_pool(const Setting& setting, ConfigReader& reader, PoolConfig& pool) {
     keys["workers_of"].text(pool.spec.workers_of);
     for (const auto& [name, value] : keys["labels"].map()) value.text(pool.worker_defaults.labels[name]);
     keys["worker_defaults"].object([&](Keys& traits) { read_worker_traits(traits, reader, pool.worker_defaults); });
-    if (!pool.spec.workers_of.empty() && keys["worker_defaults"].given())
+    read_discovery(keys["discovery"], reader, pool.discovery);
+    if (!pool.spec.workers_of.empty() && (keys["worker_defaults"].given() || keys["discovery"].given()))
       setting.fail("a pool that uses another's workers has none of its own to describe");
   });
   pool.worker_defaults.pool = pool.spec.name;

@@ -24,6 +24,8 @@ void read_pools(const Setting& setting, ConfigReader& reader);
 void read_tls(const Setting& setting, const ConfigReader& reader, TlsConfig& tls);
 // The sections about clients and their requests: auth, tls, headers, routes, tenants, retries, timeouts and limits.
 void read_traffic(Setting::Keys& keys, ConfigReader& reader);
+void read_cluster(const Setting& setting, ConfigReader& reader);
+void read_discovery(const Setting& setting, ConfigReader& reader, DiscoveryConfig& discovery);
 // The name of a pool that has workers of its own.
 void read_pool_name(const Setting& setting, const Config& config, std::string& name);
 // What a worker and a pool's worker_defaults both may say. A key that is absent leaves `worker` as it is.

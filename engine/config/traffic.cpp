@@ -30,7 +30,6 @@ void read_auth(const Setting& setting, ConfigReader& reader) {
     }
     if (all.empty()) keys["keys_file"].fail("has no key; put one on each line");
   });
-  if (reader.config.client_keys) std::ranges::sort(*reader.config.client_keys);
 }
 
 void read_header_name(const Setting& setting, std::string& name) {
@@ -38,7 +37,7 @@ void read_header_name(const Setting& setting, std::string& name) {
   name = ascii_lower(name);
   if (name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789-_.") != std::string::npos)
     setting.fail("must be a header's name, such as x-tenant-id");
-  if (name == "authorization" || name == "x-api-key" || name == "api-key" || name == "cookie")
+  if (name.ends_with("authorization") || name == "x-api-key" || name == "api-key" || name == "cookie")
     setting.fail("cannot be a header that carries a key, since its value is logged and shown to strategies");
 }
 

@@ -18,7 +18,17 @@ void ControlPlane::add_waiting(std::string_view method, std::string_view path, W
   routes_.push_back({method, std::string(path), nullptr, std::move(handler)});
 }
 
+void ControlPlane::add_stream(std::string_view path, StreamHandler handler) {
+  streams_.emplace(path, std::move(handler));
+}
+
 io::Task<> ControlPlane::handle(http::Exchange& exchange) {
+  if (const auto stream = streams_.find(exchange.head.path()); stream != streams_.end() &&
+                                                               exchange.head.method == "GET" &&
+                                                               !check_access(rules_, exchange.head, exchange.peer)) {
+    co_await stream->second(exchange);
+    co_return;
+  }
   http::Response response = co_await answer(exchange);
   if (exchange.head.method == "POST") co_await commit_();
   co_await exchange.reply(std::move(response));

@@ -23,6 +23,8 @@ class ControlPlane final : public http::Service {
   using Handler = std::function<http::Response(const http::Exchange&)>;
   using WaitingHandler = std::function<io::Task<http::Response>(const http::Exchange&)>;
 
+  using StreamHandler = std::function<io::Task<>(http::Exchange&)>;
+
   // `commit` runs before the reply to any POST, so that what a node was told is on the disk.
   ControlPlane(io::Loop& loop, ControlConfig rules, std::function<io::Task<>()> commit)
       : loop_(loop), rules_(std::move(rules)), commit_(std::move(commit)) {}
@@ -30,6 +32,9 @@ class ControlPlane final : public http::Service {
   // A `path` that ends in '/' stands for all below it, unless it is the root.
   void add(std::string_view method, std::string_view path, Handler handler);
   void add_waiting(std::string_view method, std::string_view path, WaitingHandler handler);
+
+  // A GET whose handler writes the reply itself. Guests cannot call it.
+  void add_stream(std::string_view path, StreamHandler handler);
 
   io::Task<> handle(http::Exchange& exchange) override;
   // Answers a request that came to another port, on another loop, under this port's rules.
@@ -57,6 +62,7 @@ class ControlPlane final : public http::Service {
   ControlConfig rules_;
   std::function<io::Task<>()> commit_;
   std::vector<Route> routes_;
+  std::map<std::string, StreamHandler, std::less<>> streams_;
 };
 
 }  // namespace kvroute

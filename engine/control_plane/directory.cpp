@@ -1,6 +1,7 @@
 #include "engine/control_plane/directory.hpp"
 
 #include "engine/control_plane/control_plane.hpp"
+#include "engine/fleet/fleet.hpp"
 
 namespace kvroute {
 namespace {
@@ -73,10 +74,60 @@ void Directory::admit(const Registration& node) {
         detail_response(429, fmt::format("the limit of {} such nodes is reached", is_kdn ? kMaxKdns : kMaxWorkers))};
 }
 
+// Most heartbeats bring new load and nothing else. Returns whether this was one.
+bool Directory::renew(Registration& node) {
+  const auto found = nodes_.find({node.kind, node.id});
+  if (found == nodes_.end()) return false;
+  Registration& known = found->second;
+  if (io::now() > known.expires_at || known.shares_control_port || known.capabilities != node.capabilities ||
+      known.contradicted != node.contradicted || known.fields != node.fields ||
+      member(known.reports, "links") != member(node.reports, "links"))
+    return false;
+  known.reports = std::move(node.reports);
+  known.last_seen_at = io::unix_seconds();
+  known.expires_at = lease_end(known.kind);
+  const auto set = [&](const auto& table, Router& router, const auto& load) {
+    auto* entry = router.find(table.find(known.id)->handle);
+    entry->reported = load;
+    entry->expires_at = known.expires_at;
+    return entry;
+  };
+  if (known.kind == NodeKind::kdn) {
+    router_.with([&, load = known.kdn_load()](Router& router, Time) { set(router.registry().kdns(), router, load); });
+  } else {
+    router_.with([&, load = known.worker_load()](Router& router, Time) {
+      set(router.registry().workers(), router, load)->healthy = true;
+    });
+  }
+  return true;
+}
+
 void Directory::put(Registration node, Event event) {
   if (to_text(node.fields).size() + to_text(node.reports).size() > kMaxRecordBytes) {
     throw Answer{detail_response(413, "a node's record may not be over 1 MiB")};
   }
+  const Key key{node.kind, node.id};
+  take(std::move(node), event);
+  const Registration& stored = nodes_.at(key);
+  if (observer_ != nullptr) observer_->was_put(stored, event);
+  if (event != Event::registered) return;
+  // A process that came back under a new id must not be vouched for by its old record.
+  for (const Registration* rival : rivals_of(stored, &Registration::address)) {
+    Registration replaced = *rival;
+    replaced.contradicted = true;
+    put(std::move(replaced), Event::changed);
+  }
+}
+
+void Directory::expire_at(NodeKind kind, const std::string& id, Time when) {
+  const auto found = nodes_.find({kind, id});
+  if (found == nodes_.end() || found->second.expires_at <= when) return;
+  found->second.expires_at = when;
+  publish(found->second, Event::changed, false);
+}
+
+void Directory::take(Registration node, Event event) {
+  if (event == Event::seen && renew(node)) return;
   const Registration* known = find(node.kind, node.id);
   if (known == nullptr) admit(node);
   node.serial = known != nullptr ? known->serial : ++serial_;
@@ -87,8 +138,8 @@ void Directory::put(Registration node, Event event) {
     node.kept_until = io::now() + ttl(node.kind);
   } else if (event != Event::changed) {
     node.last_seen_at = io::unix_seconds();
-    node.expires_at = io::now() + ttl(node.kind);
-    if (known == nullptr) node.registered_at = node.last_seen_at;
+    node.expires_at = lease_end(node.kind);
+    if (node.registered_at == 0) node.registered_at = node.last_seen_at;
   }
   if (event == Event::registered)
     log::info("{} {} registered at {}", name_of(node.kind), node.id, node.url().authority());
@@ -99,16 +150,10 @@ void Directory::put(Registration node, Event event) {
       node.kind == NodeKind::instance ? control_port_in(member(node.fields, "meta")).value_or(0) : 0;
   node.address = node.url();
   node.control_address = {node.address.host, control_port};
-  const Registration& stored = nodes_.insert_or_assign(key, std::move(node)).first->second;
+  Registration& stored = nodes_.insert_or_assign(key, std::move(node)).first->second;
   publish(stored, event, is_back);
 
-  // A process that came back under a new id must not be vouched for by its old record.
-  for (Registration* replaced :
-       event == Event::registered ? rivals_of(stored, &Registration::address) : std::vector<Registration*>()) {
-    replaced->contradicted = true;
-    publish(*replaced, Event::changed, false);
-  }
-  for (const Registration* sharing : rivals_of(stored, &Registration::control_address)) {
+  for (Registration* sharing : rivals_of(stored, &Registration::control_address)) {
     if (event == Event::registered && sharing->address != stored.address) {
       log::warn(
           "instances {} and {} differ in capabilities and share the control port {}, so neither will load KV; set "
@@ -119,7 +164,7 @@ void Directory::put(Registration node, Event event) {
   }
 }
 
-void Directory::publish(const Registration& node, Event event, bool is_back) {
+void Directory::publish(Registration& node, Event event, bool is_back) {
   const auto put = [&](auto declared, auto load, auto also) {
     declared.identity = KvIdentity(capabilities_of(node));
     return router_.with([&](Router& router, Time) {
@@ -143,6 +188,7 @@ void Directory::publish(const Registration& node, Event event, bool is_back) {
   }
   // Where the port is shared, a call could reach the other one.
   const std::vector<Registration*> sharing = rivals_of(node, &Registration::control_address);
+  node.shares_control_port = !sharing.empty();
   if (std::ranges::all_of(sharing, [&](const Registration* other) { return other->address == node.address; }))
     spec.control_port = node.control_address.port;
   const WorkerHandle handle = put(std::move(spec), node.worker_load(), [&](Worker& worker) {
@@ -158,17 +204,17 @@ void Directory::publish(const Registration& node, Event event, bool is_back) {
   if (node.kind == NodeKind::instance) prober_.watch(handle, is_back);
 }
 
+bool Directory::unregister(NodeKind kind, const std::string& id) {
+  const bool was_known = remove(kind, id);
+  if (was_known && observer_ != nullptr) observer_->unregistered(kind, id);
+  return was_known;
+}
+
 bool Directory::remove(NodeKind kind, const std::string& id) {
   if (nodes_.erase({kind, id}) == 0) return false;
   ++revision_;
   if (kind == NodeKind::kdn) {
-    // The copy frees the index outside the lock.
-    const Kdn gone = router_.with([&](Router& router, Time) {
-      Kdn kdn = *router.registry().kdns().find(id);
-      router.remove(kdn.handle);
-      return kdn;
-    });
-    refresher_.forget(gone.handle);
+    remove_kdn(router_, refresher_, id);
   } else {
     prober_.forget(router_.with([&](Router& router, Time) {
       const WorkerHandle handle = router.registry().workers().find(id)->handle;

@@ -31,19 +31,35 @@ class Directory {
   enum class Event { registered, seen, changed, restored };  // The first two renew the lease.
   // Adds or replaces a node. Throws an Answer if its id is another node's, or there is no room.
   void put(Registration node, Event event);
+  bool unregister(NodeKind kind, const std::string& id);
+
+  // Whoever shares the directory with other routers. With one, a node's lease ends only by expire_at().
+  class Observer {
+   public:
+    virtual ~Observer() = default;
+    virtual void was_put(const Registration& node, Event event) = 0;
+    virtual void unregistered(NodeKind kind, const std::string& id) = 0;
+  };
+  void observe(Observer& observer) { observer_ = &observer; }
+  // As put() and unregister(), for what another router has learned. The observer is not told.
+  void take(Registration node, Event event);
   bool remove(NodeKind kind, const std::string& id);
+  void expire_at(NodeKind kind, const std::string& id, Time when);
 
  private:
   using Key = std::pair<NodeKind, std::string>;
 
   void admit(const Registration& node);
+  bool renew(Registration& node);
+  Time lease_end(NodeKind kind) const { return observer_ != nullptr ? kNever : io::now() + ttl(kind); }
   std::vector<Registration*> rivals_of(const Registration& node, Url Registration::* address);
-  void publish(const Registration& node, Event event, bool is_back);
+  void publish(Registration& node, Event event, bool is_back);
 
   const RegistryConfig& config_;
   SharedRouter& router_;
   Prober& prober_;
   Refresher& refresher_;
+  Observer* observer_ = nullptr;
   std::map<Key, Registration> nodes_;
   std::uint64_t serial_ = 0;
   std::uint64_t revision_ = 0;

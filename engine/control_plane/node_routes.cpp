@@ -89,14 +89,14 @@ http::Response heartbeat(Directory& directory, NodeKind kind, Fields& fields,
 
 std::vector<const Registration*> listed_nodes(const Directory& directory, NodeKind kind, bool include_dead) {
   std::vector<const Registration*> nodes = directory.list(kind, include_dead);
-  if (kind == NodeKind::proxy) std::ranges::sort(nodes, std::greater(), &Registration::expires_at);
+  if (kind == NodeKind::proxy) std::ranges::sort(nodes, std::greater(), &Registration::last_seen_at);
   return nodes;
 }
 
 void add_unregister_and_list(ControlPlane& plane, Directory& directory, NodeKind kind, std::string_view prefix,
                              std::function<void(const Registration&, Json& entry)> describe) {
   plane.add("POST", fmt::format("{}/unregister", prefix), [&directory, kind](const http::Exchange& exchange) {
-    const bool was_known = directory.remove(kind, Fields(exchange.body).string(id_key(kind)).check()[id_key(kind)]);
+    const bool was_known = directory.unregister(kind, Fields(exchange.body).string(id_key(kind)).check()[id_key(kind)]);
     return json_response({{"ok", was_known || kind != NodeKind::instance}});
   });
   plane.add("GET", fmt::format("{}/list", prefix),

@@ -2,6 +2,9 @@
 
 #include <array>
 
+#include "engine/base/input_error.hpp"
+#include "engine/config/capability_file.hpp"
+#include "fingerprint/text.hpp"
 #include "fingerprint/validation.hpp"
 
 namespace kvroute {
@@ -64,6 +67,22 @@ std::string Registration::durable_text() const {
                   {"contradicted", contradicted},
                   {"links", report("links")},
                   {"registered_at", registered_at}});
+}
+
+Registration read_registration(const Json& entry) {
+  const auto* kind = std::ranges::find_if(kNodeKinds, [&](NodeKind each) { return entry.at("kind") == name_of(each); });
+  if (kind == kNodeKinds.end()) throw InputError("its kind is unknown");
+  Registration node{.kind = *kind, .id = entry.at("id"), .fields = entry.at("fields")};
+  if (node.id != printable(node.id, kMaxNodeIdBytes) || !node.fields.at("meta").is_object())
+    throw InputError("its id or meta is wrong");
+  if (const Json& links = member(entry, "links"); links.is_object()) node.reports["links"] = links;
+  if (const Json& stated = member(entry, "capabilities"); !stated.is_null())
+    node.capabilities = checked_capabilities(stated, "capabilities");
+  node.contradicted = entry.at("contradicted");
+  node.last_seen_at = node.registered_at = entry.at("registered_at");
+  // Whatever is wrong with its fields shows here, not later.
+  node.kind == NodeKind::kdn ? void(node.kdn_spec()) : void(node.worker_spec());
+  return node;
 }
 
 WorkerSpec Registration::worker_spec() const {

@@ -8,6 +8,8 @@ namespace kvroute {
 
 enum class NodeKind { instance, proxy, kdn };
 
+inline constexpr std::array kNodeKinds = {NodeKind::instance, NodeKind::proxy, NodeKind::kdn};
+
 // "instance", "proxy" or "kdn".
 const char* name_of(NodeKind kind);
 // "instance_id" and so on.
@@ -21,7 +23,8 @@ struct Registration {
   Json reports = Json::object();  // From its heartbeats and reports: load, resources, links.
   CapabilitiesPtr capabilities;
   bool contradicted = false;
-  double registered_at = 0;  // Unix seconds, as is last_seen_at.
+  bool shares_control_port = false;  // With a node of another fingerprint. Kept by the directory.
+  double registered_at = 0;          // Unix seconds, as is last_seen_at.
   double last_seen_at = 0;
   Time expires_at;
   Time kept_until;               // A restored node is not freed before it has had the time to beat.
@@ -42,6 +45,9 @@ struct Registration {
   KdnSpec kdn_spec() const;
   KdnLoad kdn_load() const;
 };
+
+// The reverse of durable_text(). Throws a std::exception that says what is wrong.
+Registration read_registration(const Json& entry);
 
 // The port in an instance's `meta.control_port`, or 9002. Nothing if it is there and not a port.
 std::optional<std::uint16_t> control_port_in(const Json& meta);

@@ -4,8 +4,6 @@
 
 #include "engine/base/files.hpp"
 #include "engine/base/input_error.hpp"
-#include "engine/config/capability_file.hpp"
-
 #include "engine/control_plane/control_plane.hpp"
 #include "fingerprint/text.hpp"
 
@@ -14,23 +12,6 @@ namespace {
 
 constexpr int kVersion = 1;
 constexpr std::size_t kMaxFileBytes = 1U << 30U;
-constexpr std::array kKinds = {NodeKind::instance, NodeKind::proxy, NodeKind::kdn};
-
-Registration read_node(const Json& entry) {
-  const auto* kind = std::ranges::find_if(kKinds, [&](NodeKind each) { return entry.at("kind") == name_of(each); });
-  if (kind == kKinds.end()) throw InputError("its kind is unknown");
-  Registration node{.kind = *kind, .id = entry.at("id"), .fields = entry.at("fields")};
-  if (node.id != printable(node.id, kMaxNodeIdBytes) || !node.fields.at("meta").is_object())
-    throw InputError("its id or meta is wrong");
-  if (const Json& links = member(entry, "links"); links.is_object()) node.reports["links"] = links;
-  if (const Json& stated = member(entry, "capabilities"); !stated.is_null())
-    node.capabilities = checked_capabilities(stated, "capabilities");
-  node.contradicted = entry.at("contradicted");
-  node.last_seen_at = node.registered_at = entry.at("registered_at");
-  // Whatever is wrong with its fields shows here, not later.
-  node.kind == NodeKind::kdn ? void(node.kdn_spec()) : void(node.worker_spec());
-  return node;
-}
 
 std::vector<Registration> read_nodes(const std::string& path, const std::string& text) {
   std::vector<Registration> nodes;
@@ -47,7 +28,7 @@ std::vector<Registration> read_nodes(const std::string& path, const std::string&
   }
   for (const Json& entry : document["nodes"]) {
     try {
-      nodes.push_back(read_node(entry));
+      nodes.push_back(read_registration(entry));
     } catch (const std::exception& error) {
       throw InputError(fmt::format("{}: nodes[{}]: {}", path, nodes.size(), error.what()));
     }
@@ -57,7 +38,7 @@ std::vector<Registration> read_nodes(const std::string& path, const std::string&
 
 std::string file_text(const Directory& directory) {
   std::string nodes;
-  for (const NodeKind kind : kKinds) {
+  for (const NodeKind kind : kNodeKinds) {
     for (const Registration* node : directory.list(kind, true))
       nodes.append(nodes.empty() ? "\n" : ",\n").append(node->durable);
   }

@@ -7,8 +7,13 @@
 namespace kvroute {
 namespace {
 
-bool is_request_id(std::string_view name) { return http::is_one_of(name, {"x-request-id"}); }
-bool is_request_id_or_credential(std::string_view name) { return is_request_id(name) || http::is_credential(name); }
+constexpr std::string_view kRankHeader = "X-Data-Parallel-Rank";
+
+template <bool kHasRank, bool kGetsKey>
+bool stays_behind(std::string_view name) {
+  return equals_ignoring_case(name, "x-request-id") || (kHasRank && equals_ignoring_case(name, kRankHeader)) ||
+         (!kGetsKey && http::is_credential(name));
+}
 
 bool gets_clients_key(const WorkerSpec& worker, const Config& config) {
   return worker.api_key.empty() && !config.client_keys &&
@@ -45,11 +50,18 @@ io::Task<> prepare_for_server(ClientCall& call, const Placement& placement, Prep
   http::Exchange& exchange = call.exchange;
   out.target = std::string(exchange.head.path()).append(exchange.head.query());
   out.streamed = request.streamed;
-  exchange.head.headers.forward(
-      out.headers, gets_clients_key(*placement.worker, config) ? is_request_id : is_request_id_or_credential);
+  const std::optional<std::uint32_t> rank = placement.worker->rank;
+  if (gets_clients_key(*placement.worker, config)) {
+    exchange.head.headers.forward(out.headers, rank ? stays_behind<true, true> : stays_behind<false, true>);
+  } else {
+    exchange.head.headers.forward(out.headers, rank ? stays_behind<true, false> : stays_behind<false, false>);
+  }
+  if (rank) http::add_header(out.headers, kRankHeader, std::to_string(*rank));
+  // SGLang's own route reads no such header.
+  const bool names_rank = rank && (placement.worker->rank_in_body || exchange.head.path() == "/generate");
   const bool asks_for_usage =
       config.include_usage && request.streamed && !request.needs_server && !call.scan.has_stream_options;
-  if (call.scan.router_members.empty() && !asks_for_usage) co_return;
+  if (call.scan.router_members.empty() && !asks_for_usage && !names_rank) co_return;
   if (!request.knowledge.empty() && !call.scan.prompt_is_text) {
     out.error = {400, "invalid_prompt",
                  "Knowledge goes in front of text: send 'messages' to the chat route, or a text 'prompt' to the "
@@ -66,7 +78,8 @@ io::Task<> prepare_for_server(ClientCall& call, const Placement& placement, Prep
     if (texts.bytes() <= limit)
       out.body = rewrite_body(exchange.body, call.scan, call.endpoint, texts.context(), limit);
     if (!out.body) out.error = too_large(config);
-    if (out.body && asks_for_usage) ask_for_usage(*out.body);
+    if (out.body && asks_for_usage) add_member(*out.body, R"("stream_options":{"include_usage":true})");
+    if (out.body && names_rank) add_member(*out.body, fmt::format(R"("data_parallel_rank":{})", *rank));
   };
   out.error = missing_error(config, texts.missing(), texts.failure);
   if (!out.error)

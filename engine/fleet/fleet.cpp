@@ -6,12 +6,23 @@ namespace kvroute {
 
 using namespace std::chrono_literals;
 
+namespace {
+
+std::vector<WorkerSpec> workers_of(const Config& config) {
+  std::vector<WorkerSpec> workers;
+  for (const WorkerSpec& server : config.workers) std::ranges::move(ranks_of(server), std::back_inserter(workers));
+  return workers;
+}
+
+}  // namespace
+
 void Fleet::check(const Config& config) const {
   const auto refuse = [](const std::string& id) {
     throw InputError(fmt::format("the id \"{}\" belongs to a node that registered itself; choose another", id));
   };
+  const std::vector<WorkerSpec> workers = workers_of(config);
   router_.with([&](const Router& router, Time) {
-    for (const WorkerSpec& spec : config.workers) {
+    for (const WorkerSpec& spec : workers) {
       const Worker* worker = router.registry().workers().find(spec.id);
       if (worker != nullptr && worker->spec->kind != WorkerKind::configured) refuse(spec.id);
     }
@@ -37,7 +48,7 @@ void Fleet::put(const WorkerSpec& spec) {
 io::Task<> Fleet::apply(const Config& config) {
   std::set<std::string> old_workers = std::exchange(workers_, {});
   std::set<std::string> old_kdns = std::exchange(kdns_, {});
-  for (const WorkerSpec& spec : config.workers) {
+  for (const WorkerSpec& spec : workers_of(config)) {
     put(spec);
     workers_.insert(spec.id);
     old_workers.erase(spec.id);
@@ -47,27 +58,31 @@ io::Task<> Fleet::apply(const Config& config) {
     kdns_.insert(spec.id);
     old_kdns.erase(spec.id);
   }
-  if (std::exchange(running_, true)) co_await first_probes();
+  if (running_) co_await first_probes();
   for (const std::string& id : old_workers) remove(id);
-  for (const std::string& id : old_kdns) remove_kdn(id);
+  for (const std::string& id : old_kdns) remove_kdn(router_, refresher_, id);
 }
 
 io::Task<> Fleet::first_probes() {
-  const Time deadline = io::now() + 1s;
-  for (bool running = true; running && !(prober_.settled() && refresher_.settled()) && io::now() < deadline;)
-    running = co_await loop_.sleep_until(io::now() + 2ms);
+  const std::function<bool()> settled = [this] { return prober_.settled() && refresher_.settled(); };
+  co_await loop_.wait_for(settled, io::now() + 1s);
 }
 
-Fleet::Added Fleet::add(WorkerSpec spec) {
+Fleet::Added Fleet::add(const WorkerSpec& server) {
+  const std::vector<WorkerSpec> ranks = ranks_of(server);
   const Added added = router_.with([&](const Router& router, Time) {
-    const NodeTable<Worker>& workers = router.registry().workers();
-    const Worker* known = workers.find(spec.id);
-    if (known == nullptr) return workers.all().size() < kMaxWorkers ? Added::yes : Added::no_room;
-    return known->spec->kind != WorkerKind::configured || workers_.contains(spec.id) ? Added::id_taken : Added::yes;
+    std::size_t count = router.registry().workers().all().size();
+    for (const WorkerSpec& spec : ranks) {
+      const Worker* known = router.registry().workers().find(spec.id);
+      if (known != nullptr && (known->spec->kind != WorkerKind::configured || is_in_config(spec.id)))
+        return Added::id_taken;
+      count += known == nullptr ? 1 : 0;
+    }
+    return count <= kMaxWorkers ? Added::yes : Added::no_room;
   });
   if (added != Added::yes) return added;
-  put(spec);
-  log::info("worker {} added at {}", spec.id, spec.url.text());
+  for (const WorkerSpec& spec : ranks) put(spec);
+  log::info("worker {} added at {}", server.id, server.url.text());
   return added;
 }
 
@@ -86,14 +101,14 @@ bool Fleet::remove(const std::string& id) {
   return true;
 }
 
-void Fleet::remove_kdn(const std::string& id) {
+void remove_kdn(SharedRouter& shared, Refresher& refresher, const std::string& id) {
   // The copy frees the index outside the lock.
-  const Kdn gone = router_.with([&](Router& router, Time) {
+  const Kdn gone = shared.with([&](Router& router, Time) {
     Kdn kdn = *router.registry().kdns().find(id);
     router.remove(kdn.handle);
     return kdn;
   });
-  refresher_.forget(gone.handle);
+  refresher.forget(gone.handle);
 }
 
 bool Fleet::set_draining(const std::string& id, bool draining) {

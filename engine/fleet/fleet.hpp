@@ -7,7 +7,10 @@
 
 namespace kvroute {
 
-// The nodes that an operator has named, in the config or by the API. For the control loop alone.
+// Takes a KDN that is there out of the router, and ends its refreshes.
+void remove_kdn(SharedRouter& router, Refresher& refresher, const std::string& id);
+
+// The nodes that an operator has named: in the config, by the API or through discovery. For the control loop alone.
 class Fleet {
  public:
   Fleet(SharedRouter& router, Prober& prober, Refresher& refresher, io::Loop& loop)
@@ -19,9 +22,9 @@ class Fleet {
   // has. So a reload that replaces every worker leaves no gap.
   io::Task<> apply(const Config& config);
 
-  // Adds or replaces a worker, which no reload removes. It gets requests once it has passed a health check.
+  // Adds or replaces a server's workers, which no reload removes. Each gets requests once it has passed a health check.
   enum class Added { yes, id_taken, no_room };
-  Added add(WorkerSpec spec);
+  Added add(const WorkerSpec& server);
   // Both are false if there is no such worker. One that registered itself can be drained, and not removed.
   bool remove(const std::string& id);
   bool set_draining(const std::string& id, bool draining);
@@ -29,9 +32,12 @@ class Fleet {
   // Ends when each node has been tried once, or after a second. A node that hangs costs no more.
   io::Task<> first_probes();
 
+  // Workers that come from now on are new to a running fleet.
+  void started() { running_ = true; }
+  bool is_in_config(const std::string& id) const { return workers_.contains(id); }
+
  private:
   void put(const WorkerSpec& spec);
-  void remove_kdn(const std::string& id);
 
   SharedRouter& router_;
   Prober& prober_;

@@ -112,6 +112,7 @@ io::Task<std::vector<std::string>> Reloader::reload_now() {
   std::vector<std::string> needs_restart = config_.replace(std::move(fresh));
   const std::shared_ptr<const Config> config = config_.get();
   co_await fleet_.apply(*config);
+  discovery_.apply(*config);
   co_return needs_restart;
 }
 

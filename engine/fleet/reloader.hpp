@@ -1,7 +1,7 @@
 #pragma once
 
 #include "engine/config/live_config.hpp"
-#include "engine/fleet/fleet.hpp"
+#include "engine/fleet/discovery.hpp"
 #include "engine/runtime/counters.hpp"
 
 namespace kvroute {
@@ -11,12 +11,13 @@ namespace kvroute {
 class Reloader {
  public:
   // `read` gives the config as it is now, or throws InputError. It runs on `pool`.
-  Reloader(LiveConfig& config, std::function<Config()> read, SharedRouter& router, Fleet& fleet, Counters& counters,
-           io::Loop& loop, io::WorkPool& pool)
+  Reloader(LiveConfig& config, std::function<Config()> read, SharedRouter& router, Fleet& fleet, Discovery& discovery,
+           Counters& counters, io::Loop& loop, io::WorkPool& pool)
       : config_(config),
         read_(std::move(read)),
         router_(router),
         fleet_(fleet),
+        discovery_(discovery),
         counters_(counters),
         loop_(loop),
         pool_(pool) {}
@@ -44,6 +45,7 @@ class Reloader {
   std::function<Config()> read_;
   SharedRouter& router_;
   Fleet& fleet_;
+  Discovery& discovery_;
   Counters& counters_;
   io::Loop& loop_;
   io::WorkPool& pool_;

@@ -11,7 +11,13 @@
 namespace kvroute::http {
 
 void add_header(std::string& lines, std::string_view name, std::string_view value) {
-  lines.append(name).append(": ").append(value).append("\r\n");
+  // In one step, and with room for the next few.
+  const std::size_t start = lines.size();
+  if (start == 0) lines.reserve(240);
+  lines.resize(start + name.size() + value.size() + 4);
+  char* out = lines.data() + start;
+  for (const std::string_view part : {name, std::string_view(": "), value, std::string_view("\r\n")})
+    out += part.copy(out, part.size());
 }
 
 bool is_one_of(std::string_view name, std::initializer_list<std::string_view> names) {
@@ -41,7 +47,8 @@ std::optional<std::string_view> Headers::find(std::string_view name) const {
 }
 
 void Headers::forward(std::string& lines, bool (*drop)(std::string_view name)) const {
-  const std::vector<std::string_view> named = split(find("connection").value_or(""), ',');
+  const std::string_view connection = find("connection").value_or("keep-alive");
+  const auto named = connection == "keep-alive" ? std::vector<std::string_view>() : split(connection, ',');
   for (const Field& field : fields_) {
     const std::string_view key = name(field);
     const bool hop_by_hop =

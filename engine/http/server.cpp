@@ -38,6 +38,7 @@ void Exchange::begin(unsigned status, std::string_view reason, std::string_view 
 }
 
 io::Task<bool> Exchange::send(std::string_view data, bool last) {
+  if (!pending_.empty()) co_await loop.yield();
   std::string_view tail;
   if (head.method == "HEAD") {
     data = {};

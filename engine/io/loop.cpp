@@ -39,6 +39,9 @@ Loop::~Loop() = default;
 
 void Loop::run() { impl_->context.run(); }
 void Loop::post(std::function<void()> work) { asio::post(impl_->context, std::move(work)); }
+void Loop::Yield::await_suspend(std::coroutine_handle<> waiter) const {
+  asio::post(loop.impl_->context, [waiter] { waiter.resume(); });
+}
 void Loop::spawn(Task<> task) { run_to_end(*impl_, std::move(task)); }
 bool Loop::stopping() const { return impl_->stopping; }
 
@@ -54,6 +57,10 @@ Task<bool> Loop::sleep_until(Time when) {
   Signal never(*this);
   co_await never.wait(when);
   co_return !stopping();
+}
+
+Task<> Loop::wait_for(const std::function<bool()>& condition, Time deadline) {
+  while (!stopping() && !condition() && now() < deadline) co_await sleep_until(now() + std::chrono::milliseconds(2));
 }
 
 Task<> run_on(Loop& there, Loop& here, Task<> task) {

@@ -30,8 +30,17 @@ class Loop {
   // Runs `task` up to its first wait, and owns it from then on. An exception that leaves it is logged.
   void spawn(Task<> task);
   bool stopping() const;
+  // Lets the tasks that are ready go first. Before a write, this makes a busy loop do its parsing and routing in one
+  // stretch and its system calls in another, which keeps the processor's caches warm and wakes the peers less often.
+  struct Yield : std::suspend_always {
+    Loop& loop;
+    void await_suspend(std::coroutine_handle<> waiter) const;
+  };
+  Yield yield() { return {{}, *this}; }
   // False if the loop is stopping.
   Task<bool> sleep_until(Time when);
+  // Looks every 2 ms, so it is for start-up and reloads.
+  Task<> wait_for(const std::function<bool()>& condition, Time deadline);
 
   Impl& impl() { return *impl_; }
 

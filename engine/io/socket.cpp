@@ -31,6 +31,43 @@ std::string_view describe(Fault fault) {
   return kTexts.at(static_cast<std::size_t>(fault));
 }
 
+namespace {
+
+// getaddrinfo cannot be interrupted, so a look-up may outlive whoever waits for it.
+struct LookUp {
+  explicit LookUp(Loop& loop) : done(loop) {}
+
+  static std::shared_ptr<LookUp> start(tcp::resolver& resolver, Loop& loop, const std::string& host,
+                                       std::uint16_t port) {
+    auto look_up = std::make_shared<LookUp>(loop);
+    resolver.async_resolve(host, std::to_string(port), tcp::resolver::numeric_service,
+                           [look_up](const ErrorCode& error, const tcp::resolver::results_type& results) {
+                             look_up->found.assign(results.begin(), results.end());
+                             look_up->answered =
+                                 !error || error == asio::error::host_not_found || error == asio::error::no_data;
+                             look_up->done.notify();
+                           });
+    return look_up;
+  }
+
+  Signal done;
+  std::vector<tcp::endpoint> found;
+  bool answered = false;
+};
+
+}  // namespace
+
+Task<std::optional<std::vector<std::string>>> resolve(Loop& loop, std::string host) {
+  tcp::resolver resolver(loop.impl().context);
+  const std::shared_ptr<LookUp> look_up = LookUp::start(resolver, loop, host, 0);
+  co_await look_up->done.wait();
+  if (!look_up->answered) co_return std::nullopt;
+  std::vector<std::string> addresses;
+  addresses.reserve(look_up->found.size());
+  for (const tcp::endpoint& endpoint : look_up->found) addresses.push_back(endpoint.address().to_string());
+  co_return addresses;
+}
+
 struct Socket::Impl final : Interruptible, std::enable_shared_from_this<Impl> {
   explicit Impl(Loop& owner) : loop(owner), socket(owner.impl().context), timer(owner.impl().context) {
     owner.impl().waitables.push_back(*this);
@@ -72,19 +109,12 @@ struct Socket::Impl final : Interruptible, std::enable_shared_from_this<Impl> {
     const asio::ip::address literal = asio::ip::make_address(url.host, error);
     if (!error) co_return std::vector<tcp::endpoint>(1, tcp::endpoint(literal, url.port));
 
-    // getaddrinfo cannot be interrupted, so the look-up may outlive this wait.
-    const auto found = std::make_shared<std::vector<tcp::endpoint>>();
-    const auto done = std::make_shared<Signal>(loop);
     tcp::resolver resolver(loop.impl().context);
-    resolver.async_resolve(url.host, std::to_string(url.port), tcp::resolver::numeric_service,
-                           [found, done](const ErrorCode&, const tcp::resolver::results_type& results) {
-                             found->assign(results.begin(), results.end());
-                             done->notify();
-                           });
-    resolving = done.get();
-    co_await done->wait();
+    const std::shared_ptr<LookUp> look_up = LookUp::start(resolver, loop, url.host, url.port);
+    resolving = &look_up->done;
+    co_await look_up->done.wait();
     resolving = nullptr;
-    co_return *found;
+    co_return look_up->found;
   }
 
   void begin_tls(Tls& tls, const std::string& host) {

@@ -3,6 +3,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "engine/io/loop.hpp"
 #include "engine/io/tls.hpp"
@@ -17,6 +18,9 @@ inline bool never_connected(Fault fault) { return fault == Fault::unreachable ||
 
 // For messages: "timed out" and the like.
 std::string_view describe(Fault fault);
+
+// The IP addresses of a host, which are none if it has no such name. Nothing if the look-up failed.
+Task<std::optional<std::vector<std::string>>> resolve(Loop& loop, std::string host);
 
 // A TCP connection on one loop, with TLS or without. One read and one write may wait at a time.
 class Socket {

@@ -13,9 +13,15 @@ constexpr double kMaxRequests = 1e6;
 constexpr double kMaxCacheTokens = 1e9;
 constexpr std::size_t kMaxAdapters = 256;
 
-std::vector<MetricSample> first_of(std::string_view text, std::initializer_list<std::string_view> names) {
+// With a rank, samples that name no rank are left out too: they are of the whole server.
+std::vector<MetricSample> samples_of(std::string_view text, std::optional<std::uint32_t> rank,
+                                     std::initializer_list<std::string_view> names) {
   for (const std::string_view name : names) {
-    if (std::vector<MetricSample> samples = find_samples(text, name); !samples.empty()) return samples;
+    std::vector<MetricSample> samples = find_samples(text, name);
+    std::erase_if(samples, [&](const MetricSample& sample) {
+      return rank && sample.label("dp_rank").value_or(sample.label("engine").value_or("")) != std::to_string(*rank);
+    });
+    if (!samples.empty()) return samples;
   }
   return {};
 }
@@ -59,12 +65,12 @@ void read_adapters(std::string_view text, EngineMetrics& metrics) {
 
 }  // namespace
 
-std::optional<EngineMetrics> read_engine_metrics(std::string_view text) {
+std::optional<EngineMetrics> read_engine_metrics(std::string_view text, std::optional<std::uint32_t> rank) {
+  const auto first_of = [&](std::initializer_list<std::string_view> names) { return samples_of(text, rank, names); };
   const auto running =
-      first_of(text, {"vllm:num_requests_running", "sglang:num_running_reqs", "llamacpp:requests_processing"});
-  const auto waiting =
-      first_of(text, {"vllm:num_requests_waiting", "sglang:num_queue_reqs", "llamacpp:requests_deferred"});
-  const auto configs = first_of(text, {"vllm:cache_config_info", "sglang:cache_config_info"});
+      first_of({"vllm:num_requests_running", "sglang:num_running_reqs", "llamacpp:requests_processing"});
+  const auto waiting = first_of({"vllm:num_requests_waiting", "sglang:num_queue_reqs", "llamacpp:requests_deferred"});
+  const auto configs = first_of({"vllm:cache_config_info", "sglang:cache_config_info"});
   EngineMetrics metrics;
   read_adapters(text, metrics);
   if (running.empty() && waiting.empty() && configs.empty() && metrics.adapter_slots == 0) return std::nullopt;
@@ -72,12 +78,14 @@ std::optional<EngineMetrics> read_engine_metrics(std::string_view text) {
   metrics.running = static_cast<std::uint32_t>(std::min(sum_over_engines(running, value_of).first, kMaxRequests));
   metrics.waiting = static_cast<std::uint32_t>(std::min(sum_over_engines(waiting, value_of).first, kMaxRequests));
   const auto [use, engines] = sum_over_engines(
-      first_of(text, {"vllm:kv_cache_usage_perc", "vllm:gpu_cache_usage_perc", "sglang:token_usage"}), value_of);
+      first_of({"vllm:kv_cache_usage_perc", "vllm:gpu_cache_usage_perc", "sglang:token_usage"}), value_of);
   if (engines != 0) metrics.kv_use = std::min(use / static_cast<double>(engines), 1.0);
-  const double tokens = configs.empty()
-                            ? sum_over_engines(find_samples(text, "sglang:max_total_num_tokens"), value_of).first
-                            : sum_over_engines(configs, cache_tokens_of).first;
+  const double tokens = configs.empty() ? sum_over_engines(first_of({"sglang:max_total_num_tokens"}), value_of).first
+                                        : sum_over_engines(configs, cache_tokens_of).first;
   metrics.cache_tokens = static_cast<std::uint64_t>(std::min(tokens, kMaxCacheTokens));
+  for (const MetricSample& sample :
+       samples_of(text, {}, {"vllm:prompt_tokens_total", "sglang:prompt_tokens_total", "llamacpp:prompt_tokens_total"}))
+    metrics.prompt_tokens += sample.value;
   return metrics;
 }
 

@@ -17,19 +17,19 @@ constexpr unsigned kMissesBeforeDown = 3;
 constexpr int kIntervalsFresh = 3;
 constexpr int kIntervalsWithoutRoute = 15;
 
-double prompt_tokens_in(std::string_view metrics) {
-  double total = 0;
-  for (const char* name : {"vllm:prompt_tokens_total", "sglang:prompt_tokens_total", "llamacpp:prompt_tokens_total"}) {
-    for (const MetricSample& sample : find_samples(metrics, name)) total += sample.value;
-  }
-  return total;
-}
+// A page of metrics is large, so a large fleet is scraped more slowly than it is probed.
+constexpr std::chrono::milliseconds kScrapeTimePerWorker(20);
+constexpr std::size_t kWorkersAtFullPace = 100;
 
 }  // namespace
 
 void Prober::watch(WorkerHandle handle, bool again) {
-  if (Tasks::Shared task = tasks_.add(client_.loop(), handle, again))
+  if (Tasks::Shared task = tasks_.add(client_.loop(), handle, again)) {
     client_.loop().spawn(keep_probing(handle, std::move(task)));
+  } else if (again) {
+    tasks_.find(handle)->next_listing = {};
+    tasks_.find(handle)->listing_intervals = 1;
+  }
 }
 
 io::Task<http::Fetched> Prober::get(const WorkerSpec& worker, std::string_view route, io::Cancel& cancel) {
@@ -47,14 +47,17 @@ io::Task<http::Fetched> Prober::get(const WorkerSpec& worker, std::string_view r
 io::Task<> Prober::keep_probing(WorkerHandle handle, Tasks::Shared task) {
   while (!task->cancel.requested() && !client_.loop().stopping()) {
     std::shared_ptr<const WorkerSpec> spec;
-    router_.update(handle,
-                   [&](const Worker& worker) { spec = io::now() <= worker.expires_at ? worker.spec : nullptr; });
-    if (spec) co_await probe(handle, *spec, *task);
+    router_.with([&](const Router& router, Time now) {
+      const Worker* worker = router.registry().workers().find(handle);
+      if (worker != nullptr && now <= worker->expires_at) spec = worker->spec;
+    });
+    if (spec && io::now() >= task->next_listing) co_await probe(handle, *spec, *task);
     if (spec && config_.scrape_metrics && task->misses == 0 && io::now() >= task->next_scrape)
       co_await scrape(handle, *spec, *task);
     task->tried = true;
-    co_await task->wake.wait(io::now() +
-                             (task->misses == 0 ? config_.interval : std::min(config_.interval, kIntervalWhileDown)));
+    const Time wanted = std::min(task->next_listing, config_.scrape_metrics ? task->next_scrape : kNever);
+    const Duration pause = task->misses == 0 ? config_.interval : std::min(config_.interval, kIntervalWhileDown);
+    co_await task->wake.wait(std::max(wanted, io::now() + pause));
   }
 }
 
@@ -67,8 +70,14 @@ io::Task<> Prober::probe(WorkerHandle handle, const WorkerSpec& spec, Tasks::Tas
       if (!models.empty() && worker.spec->url == spec.url) worker.models.swap(models);
     });
   }
-  // A node that registered itself has no health route, and is judged by its heartbeats.
-  if (spec.kind != WorkerKind::configured) co_return;
+  // A node that registered itself has no health route, and is judged by its heartbeats. So it is asked less and less
+  // often, until it registers again.
+  if (spec.kind != WorkerKind::configured) {
+    task.next_listing = io::now() + task.listing_intervals * config_.interval;
+    task.listing_intervals =
+        reply.ok() ? kIntervalsWithoutRoute : std::min(2 * task.listing_intervals, kIntervalsWithoutRoute);
+    co_return;
+  }
   if (reply.fault != io::Fault::none || reply.status >= 500 || io::now() < task.next_health_check) {
     note_health(handle, spec, reply, task.misses);
     co_return;
@@ -85,14 +94,15 @@ io::Task<> Prober::scrape(WorkerHandle handle, const WorkerSpec& spec, Tasks::Ta
   router_.update(handle, [&](const Worker& worker) { ended_before = worker.placements - worker.booked; });
   const Time asked = io::now();
   const http::Fetched reply = co_await get(spec, "/metrics", task.cancel);
-  const std::optional<EngineMetrics> metrics = reply.ok() ? read_engine_metrics(reply.body) : std::nullopt;
+  const std::optional<EngineMetrics> metrics = reply.ok() ? read_engine_metrics(reply.body, spec.rank) : std::nullopt;
   if (!metrics) {
     task.next_scrape = io::now() + kIntervalsWithoutRoute * config_.interval;
     co_return;
   }
-  const double prompt_tokens = prompt_tokens_in(reply.body);
-  const bool restarted = prompt_tokens < std::exchange(task.prompt_tokens, prompt_tokens);
+  const bool restarted = metrics->prompt_tokens < std::exchange(task.prompt_tokens, metrics->prompt_tokens);
   router_.with([&](Router& router, Time) {
+    if (const std::size_t count = router.registry().workers().all().size(); count > kWorkersAtFullPace)
+      task.next_scrape = asked + kScrapeTimePerWorker * count;
     Worker* worker = router.find(handle);
     if (worker == nullptr) return;
     if (restarted) router.forget_prefixes(*worker);

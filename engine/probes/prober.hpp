@@ -24,6 +24,8 @@ class Prober {
   struct State {
     unsigned misses = 0;
     Time next_scrape;
+    Time next_listing;  // Of a node that registered itself.
+    int listing_intervals = 1;
     Time next_health_check;    // Put off for a worker that has no such route.
     double prompt_tokens = 0;  // Its engine's count, which only a restart lowers.
   };

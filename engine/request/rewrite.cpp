@@ -56,7 +56,11 @@ void append_with_prefix(std::string& out, std::string_view member, std::string_v
 
 }  // namespace
 
-void ask_for_usage(std::string& body) { body.insert(body.rfind('}'), R"(,"stream_options":{"include_usage":true})"); }
+void add_member(std::string& body, std::string_view member) {
+  const std::size_t end = body.rfind('}');
+  const bool is_first = body[body.find_last_not_of(kSpace, end - 1)] == '{';
+  body.insert(end, std::string(is_first ? "" : ",").append(member));
+}
 
 std::optional<std::string> rewrite_body(std::string_view body, const Scan& scan, Endpoint endpoint,
                                         std::string_view context, std::size_t max_bytes) {

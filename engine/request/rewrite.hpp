@@ -10,7 +10,7 @@ namespace kvroute {
 std::optional<std::string> rewrite_body(std::string_view body, const Scan& scan, Endpoint endpoint,
                                         std::string_view context, std::size_t max_bytes);
 
-// Makes a stream end with its usage. `body` is a JSON object with members, and none of them is stream_options.
-void ask_for_usage(std::string& body);
+// Adds a last member, which wins over an earlier one of its name. `body` is a JSON object.
+void add_member(std::string& body, std::string_view member);
 
 }  // namespace kvroute

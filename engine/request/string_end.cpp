@@ -6,45 +6,56 @@
 #include <cstdint>
 #include <cstring>
 
-#ifdef __SSE2__
-#include <emmintrin.h>
+#ifdef __x86_64__
+#include <immintrin.h>
 #endif
 
 namespace kvroute {
 namespace {
 
 constexpr std::size_t kStep = 64;
-using Bytes [[gnu::vector_size(16)]] = signed char;
-
-// The top bit of each byte.
-std::uint64_t bits_of(Bytes bytes) {
-#ifdef __SSE2__
-  return static_cast<std::uint16_t>(_mm_movemask_epi8(std::bit_cast<__m128i>(bytes)));
-#else
-  static_assert(std::endian::native == std::endian::little);
-  const auto [low, high] = std::bit_cast<std::array<std::uint64_t, 2> >(bytes);
-  const auto gather = [](std::uint64_t word) { return (word & 0x8080808080808080U) * 0x0002040810204081U >> 56U; };
-  return gather(low) | gather(high) << 8U;
-#endif
-}
 
 struct Marks {
-  std::uint64_t quotes = 0, backslashes = 0, letters = 0, controls = 0;
-  Bytes any{};
-
-  explicit Marks(const char* text) {
-#pragma GCC unroll 4
-    for (std::size_t at = 0; at < kStep; at += sizeof(Bytes)) {
-      Bytes bytes;
-      std::memcpy(&bytes, text + at, sizeof bytes);
-      quotes |= bits_of(bytes == '"') << at;
-      backslashes |= bits_of(bytes == '\\') << at;
-      letters |= bits_of((bytes == 'n') | (bytes == 't') | (bytes == 'r')) << at;
-      controls |= bits_of((bytes & -32) == 0) << at;
-      any |= bytes;
-    }
-  }
+  std::uint64_t quotes = 0, backslashes = 0, letters = 0, controls = 0, beyond_ascii = 0;
 };
+
+Marks portable_marks(const char* text) {
+  static_assert(std::endian::native == std::endian::little);
+  using Bytes [[gnu::vector_size(8)]] = signed char;
+  // The top bit of each byte.
+  const auto bits = [](Bytes bytes) {
+    return (std::bit_cast<std::uint64_t>(bytes) & 0x8080808080808080U) * 0x0002040810204081U >> 56U;
+  };
+  Marks marks;
+  for (std::size_t at = 0; at < kStep; at += sizeof(Bytes)) {
+    Bytes bytes;
+    std::memcpy(&bytes, text + at, sizeof bytes);
+    marks.quotes |= bits(bytes == '"') << at;
+    marks.backslashes |= bits(bytes == '\\') << at;
+    marks.letters |= bits((bytes == 'n') | (bytes == 't') | (bytes == 'r')) << at;
+    marks.controls |= bits((bytes & -32) == 0) << at;
+    marks.beyond_ascii |= bits(bytes) << at;
+  }
+  return marks;
+}
+
+#ifdef __x86_64__
+using Wide [[gnu::vector_size(32)]] = signed char;
+
+[[gnu::target("avx2")]] std::uint64_t top_bits(Wide low, Wide high) {
+  return static_cast<std::uint32_t>(_mm256_movemask_epi8(reinterpret_cast<__m256i>(low))) |
+         static_cast<std::uint64_t>(_mm256_movemask_epi8(reinterpret_cast<__m256i>(high))) << 32U;
+}
+
+[[gnu::target("avx2")]] Marks avx2_marks(const char* text) {
+  Wide a, b;
+  std::memcpy(&a, text, sizeof a);
+  std::memcpy(&b, text + sizeof a, sizeof b);
+  return {top_bits(a == '"', b == '"'), top_bits(a == '\\', b == '\\'),
+          top_bits((a == 'n') | (a == 't') | (a == 'r'), (b == 'n') | (b == 't') | (b == 'r')),
+          top_bits((a & -32) == 0, (b & -32) == 0), top_bits(a, b)};
+}
+#endif
 
 // Leaves the backslashes that begin an escape: of a row of them, every other one.
 std::uint64_t openers_among(std::uint64_t backslashes) {
@@ -58,31 +69,46 @@ std::uint64_t openers_among(std::uint64_t backslashes) {
   return openers;
 }
 
-}  // namespace
-
-std::optional<StringEnd> find_string_end(std::string_view text) {
+template <Marks (*kMarksOf)(const char*)>
+[[gnu::always_inline]] inline std::optional<StringEnd> search(std::string_view text) {
   std::uint64_t carried = 0;  // 1 if the last step ended in an opener.
-  std::uint64_t unusual = 0;
-  Bytes any{};
+  std::uint64_t unusual = 0, beyond_ascii = 0;
   std::array<char, kStep> last{};  // Its zeros are control characters, which end the search.
   for (std::size_t at = 0;; at += kStep) {
     const char* step = text.data() + at;
-    if (text.size() - at < kStep) {
+    if (text.size() - at < kStep) [[unlikely]] {
       text.copy(last.data(), kStep, at);
       step = last.data();
     }
-    const Marks marks(step);
+    const Marks marks = kMarksOf(step);
     const std::uint64_t openers = openers_among(marks.backslashes & ~carried);
     const std::uint64_t escaped = openers << 1U | carried;
     const std::uint64_t stops = (marks.quotes & ~escaped) | marks.controls;
     const std::uint64_t inside = (stops - 1) & ~stops;
     unusual |= escaped & inside & ~(marks.letters | marks.quotes | marks.backslashes);
-    any |= marks.any;
+    beyond_ascii |= marks.beyond_ascii & inside;
     carried = openers >> 63U;
     if (stops == 0) continue;
     if ((marks.controls & (inside + 1)) != 0) return std::nullopt;
-    return StringEnd{at + std::countr_zero(stops), unusual == 0, bits_of(any) == 0};
+    return StringEnd{at + std::countr_zero(stops), unusual == 0, beyond_ascii == 0};
   }
+}
+
+#ifdef __x86_64__
+[[gnu::target("avx2"), gnu::flatten]] std::optional<StringEnd> search_with_avx2(std::string_view text) {
+  return search<avx2_marks>(text);
+}
+#endif
+
+}  // namespace
+
+std::optional<StringEnd> find_string_end_portably(std::string_view text) { return search<portable_marks>(text); }
+
+std::optional<StringEnd> find_string_end(std::string_view text) {
+#ifdef __x86_64__
+  if (__builtin_cpu_supports("avx2") != 0) return search_with_avx2(text);
+#endif
+  return find_string_end_portably(text);
 }
 
 }  // namespace kvroute

@@ -8,10 +8,13 @@ namespace kvroute {
 struct StringEnd {
   std::size_t size = 0;     // Up to its closing quote.
   bool is_standard = true;  // It has no escapes but \" \\ \n \r and \t. Any others have not been checked.
-  bool is_ascii = true;     // False may also mean that what follows it closely is not.
+  bool is_ascii = true;
+  bool operator==(const StringEnd&) const = default;
 };
 
 // Of the JSON string whose content starts `text`. Nothing if it has no end, or holds a control character.
 std::optional<StringEnd> find_string_end(std::string_view text);
+// What that does on a processor without AVX2.
+std::optional<StringEnd> find_string_end_portably(std::string_view text);
 
 }  // namespace kvroute

@@ -15,6 +15,15 @@ constexpr double kNetworkS = 0.005;
 constexpr double kStepsWaited = 1.5;
 constexpr std::size_t kSamplesPerWorkerAndReview = 32;
 
+PeerEvent placed_event(BookingId id, const Ledger::Booking& booking) {
+  return {.id = id,
+          .at = booking.placed_at,
+          .worker = booking.spec->id,
+          .tokens = booking.tokens,
+          .held_tokens = booking.held_tokens,
+          .streamed = booking.streamed};
+}
+
 }  // namespace
 
 Ledger::Booking& Ledger::book(const Request& request, const Placement& placement, double bytes_per_token, Time now) {
@@ -33,6 +42,7 @@ Ledger::Booking& Ledger::book(const Request& request, const Placement& placement
       .spec = worker.spec,
 
       .placed_at = now,
+      .streamed = request.streamed,
       .model = std::string(name.base),
       .bytes = request.prompt.in_tokens || request.prompt.has_media ? 0 : prompt_.size(),
       .tokens = chain.tokens,
@@ -43,23 +53,62 @@ Ledger::Booking& Ledger::book(const Request& request, const Placement& placement
       .used_cache_factor = static_cast<double>(use.cached_tokens) / static_cast<double>(worker.stated_cache_tokens())};
   booking.hit_was_confirmed = hit.confirmed;
   booking.rest_was_evicted = prefixes.evicted_after(chain, booking.cached_tokens, worker);
-  booking.claim = prefixes.admit(chain, worker);
 
   std::uint64_t loaded = 0;
   for (std::size_t i = 0; placement.load_kv && i < plan.items.size(); ++i)
     loaded += plan.reusable[i] ? plan.items[i].length : 0;
-  const std::uint32_t held = std::max(booking.cached_tokens, std::min(prompt_.tokens_of(loaded), chain.tokens - 1));
-  const double seconds = worker.costs().prefill_s(held, chain.tokens, static_cast<double>(use.active_tokens));
-  worker.backlog.add({placement.booking, chain.tokens - held, seconds, request.streamed}, now);
+  booking.held_tokens = std::max(booking.cached_tokens, std::min(prompt_.tokens_of(loaded), chain.tokens - 1));
+  enter(placement.booking, booking, worker, chain, name.adapter, now);
+  return booking;
+}
+
+void Ledger::enter(BookingId id, Booking& booking, Worker& worker, const BlockChain& chain, std::string_view adapter,
+                   Time now) {
+  const auto beside = static_cast<double>(registry_.prefixes().use(worker).active_tokens);
+  booking.claim = registry_.prefixes().admit(chain, worker);
+  const double seconds = worker.costs().prefill_s(booking.held_tokens, chain.tokens, beside);
+  worker.backlog.add({id, chain.tokens - booking.held_tokens, seconds, booking.streamed}, booking.placed_at);
   ++worker.booked;
   ++worker.placements;
   worker.context_tokens += chain.tokens;
-  if (!name.adapter.empty()) worker.adapters.use(name.adapter);
-  if (request.streamed) return booking;
+  if (!adapter.empty()) worker.adapters.use(adapter);
+  if (booking.streamed) return;
   booking.guessed_start =
       now + from_seconds(std::min(worker.backlog.all().seconds - worker.backlog.done_s(now), kLongestGuessS));
-  guessed_starts_.emplace(booking.guessed_start, placement.booking);
-  return booking;
+  guessed_starts_.emplace(booking.guessed_start, id);
+}
+
+void Ledger::book_for_peer(BookingId id, Worker& worker, const PeerEvent& placed, Time now) {
+  const std::uint32_t tokens = std::max(placed.tokens, 1U);
+  Booking& booking = bookings_[id] = {.worker = worker.handle,
+                                      .spec = worker.spec,
+                                      .placed_at = std::min(placed.at, now),
+                                      .streamed = placed.streamed,
+                                      .is_peers = true,
+                                      .held_tokens = std::min(placed.held_tokens, tokens - 1),
+                                      .tokens = tokens};
+  enter(id, booking, worker, {placed.prompt.blocks, placed.prompt.block_tokens, tokens}, placed.adapter, now);
+  ++worker.peer_placements;
+}
+
+PeerEvent Ledger::last_placed(BookingId id, const Request& request) const {
+  const Booking& booking = bookings_.at(id);
+  const BlockChain& chain = prompt_.chain();
+  PeerEvent event = placed_event(id, booking);
+  event.adapter = model_name(*registry_.workers().find(booking.worker), request.model).adapter;
+  event.prompt = {{chain.blocks.begin(), chain.blocks.end()}, chain.block_tokens};
+  return event;
+}
+
+std::vector<PeerEvent> Ledger::own_bookings() const {
+  std::vector<PeerEvent> events;
+  for (const auto& [id, booking] : bookings_) {
+    if (booking.is_peers) continue;
+    events.push_back(placed_event(id, booking));
+    if (booking.started) events.push_back({PeerEvent::Kind::first_token, id, booking.placed_at});
+  }
+  std::ranges::sort(events, {}, [](const PeerEvent& event) { return std::pair(event.id, event.kind); });
+  return events;
 }
 
 void Ledger::end_prefill(BookingId id, Booking& booking, Time now) {
@@ -94,7 +143,7 @@ Ledger::Booking Ledger::finish(BookingId id, Outcome outcome, const Usage& usage
     --worker->booked;
     worker->context_tokens -= booking.tokens;
     // A worker that has been reset since is no longer the one that this request met.
-    if (prefilled && !booking.claim.cache.expired()) learn(booking, *worker, usage);
+    if (prefilled && !booking.is_peers && !booking.claim.cache.expired()) learn(booking, *worker, usage);
   }
   return std::move(booking);
 }

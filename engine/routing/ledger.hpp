@@ -5,6 +5,7 @@
 
 #include "engine/plugin_host/strategy.hpp"
 #include "engine/routing/figures.hpp"
+#include "engine/routing/peer_event.hpp"
 #include "engine/routing/prompt_view.hpp"
 #include "engine/routing/tenants.hpp"
 #include "registry/registry.hpp"
@@ -26,6 +27,9 @@ class Ledger {
 
     Time placed_at;
     bool started = false;
+    bool streamed = false;
+    bool is_peers = false;  // Another router placed it, and learns from it.
+    std::uint32_t held_tokens = 0;
     PrefixIndex::Claim claim;
     Time guessed_start = kNever;  // When its prefill should be over, if it is not streamed.
 
@@ -46,6 +50,11 @@ class Ledger {
   explicit Ledger(Registry& registry) : registry_(registry) {}
 
   Booking& book(const Request& request, const Placement& placement, double bytes_per_token, Time now);
+  // As other routers would hear of the last book().
+  PeerEvent last_placed(BookingId id, const Request& request) const;
+  // The same, without their prompts, for all that this router has in flight.
+  std::vector<PeerEvent> own_bookings() const;
+  void book_for_peer(BookingId id, Worker& worker, const PeerEvent& placed, Time now);
   // Null if it had begun already.
   const Booking* first_token(BookingId id, Time now);
   Booking finish(BookingId id, Outcome outcome, const Usage& usage, Time now);
@@ -55,6 +64,8 @@ class Ledger {
   std::size_t size() const { return bookings_.size(); }
 
  private:
+  void enter(BookingId id, Booking& booking, Worker& worker, const BlockChain& chain, std::string_view adapter,
+             Time now);
   void end_prefill(BookingId id, Booking& booking, Time now);
   void learn(const Booking& booking, Worker& worker, const Usage& usage);
   void learn_cache_size(const Booking& booking, Worker& worker, double cached_tokens);

@@ -7,6 +7,7 @@
 
 #include "fingerprint/compare.hpp"
 #include "registry/nodes.hpp"
+#include "registry/prefix_cache.hpp"
 
 namespace kvroute {
 

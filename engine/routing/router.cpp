@@ -38,7 +38,7 @@ Router::Router(RouterSettings settings, std::vector<PoolChange> pools) : setting
 
 void Router::set_pools(std::vector<PoolChange> changes) {
   pools_.set(std::move(changes), registry_);
-  shortlist_.forget_rosters();
+  shortlist_.fleet_changed(is_large());
   changed_ = true;
 }
 
@@ -75,14 +75,14 @@ void Router::remove_node(const NodeTable<Node>& table, std::uint32_t kind, Handl
   if (node == nullptr) return;
   for (const std::unique_ptr<Pool>& pool : pools_.all()) pool->strategy()->node_left(kind, node_view(*node));
   registry_.remove(*node);
-  shortlist_.forget_rosters();
+  shortlist_.fleet_changed(is_large());
   changed_ = true;
 }
 
 Worker& Router::put(WorkerSpec spec) {
   Worker& worker = put_node(registry_.workers(), KVR_NODE_WORKER, std::move(spec));
   worker.pool = pools_.position_of(*worker.spec);
-  shortlist_.forget_rosters();
+  shortlist_.fleet_changed(is_large());
   return worker;
 }
 Kdn& Router::put(KdnSpec spec) { return put_node(registry_.kdns(), KVR_NODE_KDN, std::move(spec)); }
@@ -101,7 +101,7 @@ void Router::welcome(Worker& worker, Time now) {
 }
 
 Pool* Router::load_shortlist(const Request& request, Duration waited, std::optional<std::uint32_t> awaited, Time now) {
-  if (registry_.workers().all().size() <= settings_.shortlist_above) return nullptr;
+  if (!is_large()) return nullptr;
   const Shortlist::Roster* roster = shortlist_.roster_for(request, now);
   if (roster == nullptr) return nullptr;
   Pool& pool = pools_.choose(request, roster->present);
@@ -216,7 +216,8 @@ Placement Router::book(Entry& entry, Pool& pool, kvr_decision decision, Time now
   const Request& request = *entry.request;
   Placement placement = complete(request, pool, decision, now);
   if (request.wants_kv) count_verdict(placement.knowledge, decision);
-  placement.booking = ++placements_;
+  ++placements_;
+  placement.booking = ++last_booking_;
   const kvr_placement placed{.struct_size = sizeof placed,
                              .worker = decision.worker,
                              .kdn = decision.kdn,
@@ -227,6 +228,7 @@ Placement Router::book(Entry& entry, Pool& pool, kvr_decision decision, Time now
   if (is_told) pool.strategy()->placed(context_.candidates(), &context_, placed, now);
 
   Ledger::Booking& booking = ledger_.book(request, placement, context_.bytes_per_token(), now);
+  if (sharing_) news_.push_back(ledger_.last_placed(placement.booking, request));
   if (is_told) booking.strategy = pool.strategy();
   booking.word = decision.word;
   booking.figures = pool.figures;
@@ -240,16 +242,16 @@ Placement Router::book(Entry& entry, Pool& pool, kvr_decision decision, Time now
   figures.prompt_tokens += booking.tokens;
   figures.predicted_cached_tokens += booking.cached_tokens;
   figures.queue_wait.add(to_seconds(now - entry.since));
-  recent_[placement.booking % recent_.size()] = {.id = placement.booking,
-                                                 .at = now,
-                                                 .pool = pool.spec.name,
-                                                 .worker = placement.worker,
-                                                 .kdn = request.knowledge.empty() ? nullptr : placement.knowledge.kdn,
-                                                 .load_kv = placement.load_kv,
-                                                 .tokens = booking.tokens,
-                                                 .cached_tokens = booking.cached_tokens,
-                                                 .attempt = static_cast<std::uint32_t>(request.failed_workers.size()),
-                                                 .waited = now - entry.since};
+  recent_[placements_ % recent_.size()] = {.id = placement.booking,
+                                           .at = now,
+                                           .pool = pool.spec.name,
+                                           .worker = placement.worker,
+                                           .kdn = request.knowledge.empty() ? nullptr : placement.knowledge.kdn,
+                                           .load_kv = placement.load_kv,
+                                           .tokens = booking.tokens,
+                                           .cached_tokens = booking.cached_tokens,
+                                           .attempt = static_cast<std::uint32_t>(request.failed_workers.size()),
+                                           .waited = now - entry.since};
   return placement;
 }
 
@@ -263,8 +265,8 @@ std::vector<Decided> Router::recent_decisions() const {
 void Router::first_token(BookingId id, Time now) {
   const Ledger::Booking* booking = ledger_.first_token(id, now);
   if (booking == nullptr) return;
-  stir(booking->worker.slot);
-  shortlist_.got_room(booking->worker.slot);
+  got_room(booking->worker.slot);
+  if (sharing_) news_.push_back({PeerEvent::Kind::first_token, id, now});
   if (Worker* worker = registry_.workers().find(booking->worker))
     outliers_.answered(*worker, now - booking->placed_at, now);
   booking->figures->first_token.add(to_seconds(now - booking->arrived_at));
@@ -274,6 +276,10 @@ void Router::first_token(BookingId id, Time now) {
 void Router::finish(BookingId id, Outcome outcome, Time now, const Usage& usage, bool blamed) {
   Ledger::Booking booking = ledger_.finish(id, outcome, usage, now);
   stir(booking.worker.slot);
+  if (sharing_) {
+    using enum PeerEvent::Kind;
+    news_.push_back({booking.started || outcome == Outcome::ok ? prefilled_and_ended : ended_before_prefill, id, now});
+  }
   if (Worker* worker = registry_.workers().find(booking.worker)) {
     if (!booking.started && (blamed || outcome == Outcome::cancelled)) {
       outliers_.went_unanswered(*worker, now);

@@ -82,7 +82,19 @@ class Router {
   void settle(Time now);
   Time next_wake() const { return next_wake_; }
 
-  std::size_t bookings() const { return ledger_.size(); }
+  // Between routers over one fleet; in router_peers.cpp. While it shares, it keeps its news until they are taken.
+  void share(bool sharing);
+  bool has_news() const { return !news_.empty(); }
+  std::vector<PeerEvent> take_news() { return std::exchange(news_, {}); }
+  // What a peer that has heard nothing yet must know ahead of the next news.
+  std::vector<PeerEvent> own_bookings() const { return ledger_.own_bookings(); }
+  void hear(PeerId peer, const PeerEvent& event, Time now);
+  // Gives back its bookings. Its prefixes stay.
+  void forget_peer(PeerId peer, Time now);
+  void add_prefixes(std::string_view worker, std::span<const Stretch> newest_first);
+
+  // This router's own.
+  std::size_t bookings() const { return ledger_.size() - peer_bookings_.size(); }
   std::size_t held() const;
   // Whether a balancer should send requests here. After drain() it should not, though they are still routed.
   bool ready(Time now) const { return !draining_ && registry_.ready(now); }
@@ -125,6 +137,7 @@ class Router {
   // `awaited` is the slot of the worker that it has been waiting for.
   std::variant<Routed, Deferred> offer(Entry& entry, bool may_wait, Time now,
                                        std::optional<std::uint32_t> awaited = {});
+  bool is_large() const { return registry_.workers().all().size() > settings_.shortlist_above; }
   Refusal refusal(ModelMatch match, Time now) const;
   // Fills in what the strategy left to the host, and applies the gate.
   Placement complete(const Request& request, const Pool& pool, kvr_decision& decision, Time now);
@@ -138,6 +151,10 @@ class Router {
   bool offer_again(Pool& pool, Entry& entry, bool may_wait, Time now);
   // Something has changed on one worker.
   void stir(std::uint32_t slot);
+  void got_room(std::uint32_t slot) {
+    stir(slot);
+    shortlist_.got_room(slot);
+  }
   void settle_tenants(Time now);
   void settle(Pool& pool, bool fleet_changed, Time now);
   class Round;
@@ -155,7 +172,11 @@ class Router {
   Context context_{gate_, settings_.bytes_per_token};
   Ledger ledger_{registry_};
   std::uint64_t placements_ = 0;
-  std::array<Decided, kRecentDecisions> recent_;  // By id, in a ring.
+  BookingId last_booking_ = 0;
+  std::map<std::pair<PeerId, BookingId>, BookingId> peer_bookings_;  // Their ids, to ours.
+  bool sharing_ = false;
+  std::vector<PeerEvent> news_;
+  std::array<Decided, kRecentDecisions> recent_;  // In a ring.
 
   WaitQueue over_limit_;  // Requests that wait for their tenant's turn.
   std::uint64_t tickets_ = 0;

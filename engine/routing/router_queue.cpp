@@ -195,11 +195,7 @@ class Router::Round {
 void Router::settle(Pool& pool, bool fleet_changed, Time now) {
   WaitQueue& queue = pool.queue;
   ledger_.release_guessed_prefills(now);
-  while (queue.next_reminder() <= now) {
-    const std::uint32_t slot = queue.take_reminder();
-    stir(slot);
-    shortlist_.got_room(slot);
-  }
+  while (queue.next_reminder() <= now) got_room(queue.take_reminder());
   offers_paid_until_ = std::max(offers_paid_until_, now - kCredit);
   const bool can_pay = offers_paid_until_ <= now;
   const bool is_short = queue.size() <= kShortQueue;

@@ -23,10 +23,21 @@ const Shortlist::Roster* Shortlist::roster_for(const Request& request, Time now)
     if (worker->pool >= roster.by_pool.size()) roster.by_pool.resize(worker->pool + 1);
     roster.by_pool[worker->pool].push_back(worker);
   }
+  make_room();
+  return &roster;
+}
+
+void Shortlist::fleet_changed(bool is_large) {
+  rosters_.clear();
+  // Prompts may be noted before any roster is made: those of other routers.
+  if (is_large && registry_.workers().all().size() > sized_for_ + sized_for_ / 8) make_room();
+}
+
+void Shortlist::make_room() {
   std::uint64_t tokens = 0;
   for (const Worker* worker : registry_.workers().all()) tokens += worker->cache_tokens();
   registry_.prefixes().recent_holders().make_room_for(tokens);
-  return &roster;
+  sized_for_ = registry_.workers().all().size();
 }
 
 void Shortlist::pick(std::span<Worker* const> members, const Request& request, const BlockChain& prompt,

@@ -19,8 +19,8 @@ class Shortlist {
 
   // Null if the request must be shown every worker.
   const Roster* roster_for(const Request& request, Time now);
-  // Call it when a worker joins, leaves or changes its pool.
-  void forget_rosters() { rosters_.clear(); }
+  // Call it when a worker joins, leaves or changes.
+  void fleet_changed(bool is_large);
   void got_room(std::uint32_t slot) { freed_.at(next_freed_++ % freed_.size()) = slot; }
 
   // Fills `out` from among `members`, which are one pool's. It can come out empty.
@@ -28,7 +28,10 @@ class Shortlist {
             std::optional<std::uint32_t> awaited, Time now, std::vector<Worker*>& out);
 
  private:
+  void make_room();
+
   Registry& registry_;
+  std::size_t sized_for_ = 0;  // Workers.
   std::map<std::string, Roster, std::less<>> rosters_;
   std::array<std::uint32_t, 8> freed_{};  // Slots, in a ring.
   std::size_t next_freed_ = 0;

@@ -22,6 +22,9 @@ struct Counters {
   std::atomic<std::uint64_t> reloads = 0;
   std::atomic<std::uint64_t> reloads_failed = 0;
   std::atomic<std::uint64_t> records_dropped = 0;
+  std::atomic<std::uint64_t> discovery_failures = 0;
+  std::atomic<std::uint64_t> peers = 0;  // Other routers that it hears now.
+  std::atomic<std::uint64_t> etcd_up = 0;
   std::atomic<std::uint64_t> kv_loads = 0;
   std::atomic<std::uint64_t> kv_loads_failed = 0;
   std::array<std::atomic<std::uint64_t>, kRetrievalNames.size()> retrievals{};

@@ -3,6 +3,7 @@
 #include <future>
 #include <random>
 
+#include "engine/cluster/cluster.hpp"
 #include "engine/control_plane/dashboard_routes.hpp"
 #include "engine/control_plane/fleet_routes.hpp"
 #include "engine/control_plane/gate_routes.hpp"
@@ -50,6 +51,7 @@ struct Server::Parts {
     for (const auto add : {add_instance_routes, add_proxy_routes, add_kdn_routes, add_report_routes})
       add(control_plane, directory);
     knowledge_routes.add_to(control_plane);
+    if (config.cluster.given) cluster.emplace(config, router, directory, control_plane, counters, control_client);
   }
   ~Parts() {
     data_threads.stop();
@@ -83,9 +85,16 @@ struct Server::Parts {
     co_await fleet.apply(config);
     state_file.restore();
     control_loop.spawn(directory.sweep(control_loop));
+    discovery.apply(config);
+    if (cluster) co_await cluster->join_registry(control_server.address());
+    const std::function<bool()> discovered = [this] { return discovery.settled(); };
+    co_await control_loop.wait_for(discovered, io::now() + std::chrono::seconds(3));
+    fleet.started();
     co_await fleet.first_probes();
-    data_server.start();
+    // Routers that start together ask each other, and one may find its own address among its peers.
     control_server.start();
+    if (cluster) co_await cluster->join_peers();
+    data_server.start();
     started.set_value();
   }
 
@@ -118,11 +127,15 @@ struct Server::Parts {
   VectorSync vector_sync{vectors, control_client, vector_writer, knowledge.timeout};
   Refresher refresher{router, control_client, bulk, knowledge, knowledge.embeddings ? &vector_sync : nullptr};
   Fleet fleet{router, prober, refresher, control_loop};
-  Reloader reloader{live, [this] { return read_for_reload(); }, router, fleet, counters, control_loop, loader};
+  Discovery discovery{fleet, counters, control_loop};
+  Reloader reloader{live,  [this] { return read_for_reload(); }, router, fleet, discovery, counters, control_loop,
+                    loader};
   Directory directory{config.registry, router, prober, refresher};
   StateFile state_file{config.registry.state_file, directory, control_loop, file_writer};
   KnowledgeRoutes knowledge_routes{router, directory, refresher, vectors, control_client, bulk, knowledge.timeout};
   ControlPlane control_plane{control_loop, config.control, [this] { return state_file.commit(); }};
+
+  std::optional<Cluster> cluster;
 
   TextSource texts{router, request_pool, knowledge, std::max<std::size_t>(config.limits.max_body_bytes, 64 << 20)};
   KvLoader kv{router, counters, knowledge.inject_timeout.value_or(knowledge.timeout)};

@@ -121,6 +121,9 @@ void write_counters(Page& page, const Counters& counters) {
   page.family("reloads_total", "Reloads of the config.").sample(counters.reloads);
   page.family("reloads_failed_total", "Those that failed, and changed nothing.").sample(counters.reloads_failed);
   page.family("records_dropped_total", "Requests missing from the recording.").sample(counters.records_dropped);
+  page.family("discovery_failures_total", "Failed look-ups, lists and watches.").sample(counters.discovery_failures);
+  page.family("cluster_peers", "Other routers whose bookings this one hears.").sample(counters.peers);
+  page.family("cluster_etcd_up", "1 while this router's view follows etcd.").sample(counters.etcd_up);
   page.family("retrievals_total", "Retrievals, by outcome.");
   for (std::size_t i = 0; i < kRetrievalNames.size(); ++i)
     page.sample(counters.retrievals[i], label("outcome", kRetrievalNames[i]));

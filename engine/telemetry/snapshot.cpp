@@ -37,7 +37,7 @@ Snapshot::Snapshot(SharedRouter& shared) {
     for (const Worker* worker : router.registry().workers().all()) {
       workers.push_back({worker->spec, worker->identity(), router.pools().all()[worker->pool]->spec.name,
                          state_of(*worker, now), worker->usable(now), worker->inflight(now), worker->capacity(),
-                         worker->placements, worker->vitals.ejections()});
+                         worker->placements - worker->peer_placements, worker->vitals.ejections()});
       ++members.at(worker->pool);
       if (workers.back().usable) ++usable.at(worker->pool);
     }

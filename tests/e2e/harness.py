@@ -71,7 +71,7 @@ def chat_body(content="hi", **fields):
 
 
 class Router:
-    def __init__(self, folder, config, flags=(), env=None, program=KVROUTE):
+    def __init__(self, folder, config, flags=(), env=None, program=KVROUTE, control_port=0):
         self.crashed = False
         self.config_file = folder / "config.json"
         folder.mkdir()
@@ -80,7 +80,8 @@ class Router:
         with self.log_file.open("w") as log:
             self.process = subprocess.Popen(
                 [program, "serve", "--config", self.config_file, "--listen", "127.0.0.1:0", "--control",
-                 "127.0.0.1:0", "--plugin-dir", FIXTURES, *flags], stderr=log, env={**os.environ, **(env or {})})
+                 f"127.0.0.1:{control_port}", "--plugin-dir", FIXTURES, *flags],
+                stderr=log, env={**os.environ, **(env or {})})
         ports = wait_until(self._ports)
         self.port, self.control_port = int(ports[1]), int(ports[2])
         self.url = f"http://127.0.0.1:{self.port}"

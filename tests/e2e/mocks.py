@@ -78,13 +78,13 @@ class Mock(ThreadingHTTPServer):
     daemon_threads = True
     request_queue_size = 256
 
-    def __init__(self, port=0):
-        super().__init__(("127.0.0.1", port), Exchange)
+    def __init__(self, port=0, host="127.0.0.1"):
+        super().__init__((host, port), Exchange)
         self.routes = {}
         self.received = []
         self.hung_up = threading.Event()
         self.port = self.server_address[1]
-        self.url = f"http://127.0.0.1:{self.port}"
+        self.url = f"http://{host}:{self.port}"
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
     def dispatch(self, exchange):
@@ -109,8 +109,8 @@ class Mock(ThreadingHTTPServer):
 
 
 class Worker(Mock):
-    def __init__(self, models=("m",), port=0):
-        super().__init__(port)
+    def __init__(self, models=("m",), port=0, host="127.0.0.1"):
+        super().__init__(port, host)
         self.models = models
         if models is not None:
             self.routes["/v1/models"] = lambda _: {"data": [{"id": name, "object": "model"} for name in self.models]}

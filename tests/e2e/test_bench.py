@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from harness import BENCH, BUILD, FIXTURES, run
+from harness import BENCH, BUILD, FIXTURES, free_port, run, wait_until
 from reference_simulator import simulate
 
 OPTIMISED = BUILD.name == "build"
@@ -105,3 +105,27 @@ def test_a_live_replay_has_the_simulators_hit_rate(serve, cleanup):
     [simulated] = compare(*workload, *cluster, "--load", 0.5, "--strategies", "cache_aware")["results"]
     print(live["hit_rate"], simulated["hit_rate"])
     assert live["failed"] == 0 and live["hit_rate"] == pytest.approx(simulated["hit_rate"], rel=0.05)
+
+
+@pytest.mark.skipif(not OPTIMISED, reason="a live run keeps its schedule only in an optimised build")
+def test_two_live_routers_have_the_hit_rate_of_one(serve, cleanup):
+    cluster = ["--workers", "4", "--cache-tokens", "400000"]
+    workload = ["--workload", "agents", "--requests", 600]
+
+    def hit_rate(sharing):
+        with subprocess.Popen([BENCH, "fleet", *cluster, "--speed", "4"], stdout=subprocess.PIPE) as fleet:
+            try:
+                config, ports = json.loads(fleet.stdout.readline()), [free_port(), free_port()]
+                peers = [f"127.0.0.1:{port}" for port in ports if sharing]
+                routers = [serve(control_port=port, cluster={"peers": peers}, **config) for port in ports]
+                wait_until(lambda: all(each.metric("cluster_peers") == sharing for each in routers))
+                replay = run(BENCH, "replay", "--url", ",".join(each.url for each in routers), *workload, "--load", 2,
+                             "--json", "-")
+                return json.loads(replay.stdout)["results"][0]["hit_rate"]
+            finally:
+                fleet.terminate()
+
+    [one] = compare(*workload, *cluster, "--load", 0.5, "--strategies", "least_delay")["results"]
+    shared, apart = hit_rate(True), hit_rate(False)
+    print(one["hit_rate"], shared, apart)
+    assert shared == pytest.approx(one["hit_rate"], rel=0.03) and apart < shared

@@ -1,4 +1,5 @@
 #include "engine/request/scan.hpp"
+#include "engine/request/string_end.hpp"
 #include "fleet.hpp"
 
 namespace kvroute {
@@ -53,6 +54,7 @@ TEST(Prompt, long_text_is_the_same_in_any_escapes_and_valid_when_the_parser_says
     RC_ASSERT(!parsed.empty() && scan("content", texts[0]) == parsed && scan("content", texts[1]) == parsed);
     texts[1].insert(any_below(static_cast<int>(texts[1].size()) + 1), any_of(kFlaws));
     RC_ASSERT(scan("content", texts[1]) == scan("\\u0063ontent", texts[1]));
+    RC_ASSERT((find_string_end(texts[1] + '"') == find_string_end_portably(texts[1] + '"')));
   });
 }
 

@@ -20,8 +20,8 @@
 extern "C" {
 #endif
 
-#define KVR_ABI_MAJOR 0u
-#define KVR_ABI_MINOR 1u
+#define KVR_ABI_MAJOR 1u
+#define KVR_ABI_MINOR 0u
 
 #define KVR_EXPORT __attribute__((visibility("default")))
 

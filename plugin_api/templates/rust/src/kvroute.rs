@@ -8,8 +8,8 @@ use std::os::raw::c_char;
 use std::panic::{catch_unwind, AssertUnwindSafe};
 use std::{mem, ptr, slice};
 
-const ABI_MAJOR: u32 = 0;
-const ABI_MINOR: u32 = 1;
+const ABI_MAJOR: u32 = 1;
+const ABI_MINOR: u32 = 0;
 pub const NONE: u32 = u32::MAX;
 pub const NODE_WORKER: u32 = 0;
 pub const NODE_KDN: u32 = 1;
@@ -18,6 +18,7 @@ pub const OUTCOME_REFUSED: u32 = 2;
 pub const OUTCOME_FAILED: u32 = 3;
 pub const OUTCOME_CANCELLED: u32 = 4;
 pub const AS_TEXT: u32 = 1;
+pub const FLAG_SHORTLIST: u32 = 2;
 
 /// Empty for a null pointer, which the host may give for an empty array.
 unsafe fn items<'a, T>(data: *const T, count: usize) -> &'a [T] {
@@ -408,6 +409,8 @@ impl Context<'_> {
 /// Calls may come from any thread, and never overlap.
 pub trait Strategy: Sized + Send {
     const PARAMETERS: &'static [Parameter] = &[];
+    /// FLAG_SHORTLIST, or 0; strategy.h says what it allows.
+    const FLAGS: u32 = 0;
     fn new(config: &Config) -> Result<Self, String>;
     fn select(&mut self, context: &Context) -> Decision;
     fn placed(&mut self, _context: &Context, _placement: &Placement) {}
@@ -484,7 +487,7 @@ pub fn describe<S: Strategy>(name: &str, description: &str) -> *const Descriptor
         struct_size: mem::size_of::<Descriptor>() as u32,
         abi_major: ABI_MAJOR,
         abi_minor: ABI_MINOR,
-        flags: 0,
+        flags: S::FLAGS,
         name: c_text(name),
         description: c_text(description),
         params: S::PARAMETERS.iter().map(param).collect::<Vec<_>>().leak().as_ptr(),

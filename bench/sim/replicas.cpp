@@ -1,0 +1,38 @@
+#include "bench/sim/replicas.hpp"
+
+namespace kvroute::bench {
+
+constexpr std::chrono::milliseconds kNetwork(1);
+
+Replicas::Replicas(const Catalog& catalog, RouterSettings settings, std::size_t count, Duration interval)
+    : interval_(interval), digest_at_(count, kNever) {
+  for (; routers_.size() < count; ++settings.seed)
+    routers_.emplace_back(catalog, settings).share(count > 1 && interval != Duration());
+}
+
+void Replicas::settle(Time now) {
+  for (std::size_t from = 0; from < routers_.size(); ++from) {
+    if (now < digest_at_[from]) continue;
+    digest_at_[from] = kNever;
+    for (const PeerEvent& event : routers_[from].take_news()) {
+      for (Router& router : routers_) {
+        if (&router != &routers_[from]) router.hear(from, event, now);
+      }
+    }
+  }
+  for (std::size_t i = 0; i < routers_.size(); ++i) {
+    routers_[i].settle(now);
+    if (!routers_[i].has_news() || digest_at_[i] != kNever) continue;
+    // Each has a beat of its own.
+    const Duration phase = interval_ * static_cast<std::int64_t>(i) / std::ssize(routers_);
+    digest_at_[i] = now + interval_ - (now.time_since_epoch() + phase) % interval_ + kNetwork;
+  }
+}
+
+Time Replicas::next_wake() const {
+  Time next = std::ranges::min(digest_at_);
+  for (const Router& router : routers_) next = std::min(next, router.next_wake());
+  return next;
+}
+
+}  // namespace kvroute::bench

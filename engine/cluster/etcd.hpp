@@ -1,0 +1,44 @@
+#pragma once
+
+#include <nlohmann/json.hpp>
+
+#include "engine/config/config.hpp"
+#include "engine/http/client.hpp"
+
+namespace kvroute {
+
+class EtcdError : public std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+// Calls to etcd's JSON gateway. Each goes to one member, and a failure moves on to the next. For one loop.
+class Etcd {
+ public:
+  // Throws InputError if a certificate cannot be read.
+  Etcd(const ClusterConfig& config, io::Loop& loop);
+
+  // Both throw EtcdError. `route` follows /v3/. A stream goes on until `take` says no, or it is silent for `patience`.
+  io::Task<Json> call(std::string_view route, const std::string& body);
+  io::Task<> stream(std::string_view route, const std::string& body, Duration patience,
+                    const std::function<bool(const Json& result)>& take);
+
+ private:
+  io::Task<Json> post(std::size_t member, std::string_view route, const std::string& body);
+  io::Task<> log_in(std::size_t member);
+  std::string headers() const;
+  [[noreturn]] void fail(std::size_t member, std::string_view problem);
+
+  const ClusterConfig& config_;
+  io::Tls tls_;
+  http::Client client_;
+  std::size_t member_ = 0;
+  std::string token_;
+};
+
+// As the gateway writes keys and values.
+std::string to_base64(std::string_view bytes);
+std::string from_base64(const Json& text);
+// It writes numbers as strings, and leaves out those that are 0.
+std::int64_t etcd_number(const Json& value);
+
+}  // namespace kvroute

@@ -1,0 +1,194 @@
+#include "engine/cluster/shared_registry.hpp"
+
+#include "engine/control_plane/control_plane.hpp"
+#include "fingerprint/text.hpp"
+
+namespace kvroute {
+namespace {
+
+using namespace std::chrono_literals;
+using Event = Directory::Event;
+
+constexpr int kVersion = 1;
+constexpr Duration kPresenceLife = 10s;
+// In this order in a list, so that a node's record comes before its beat.
+constexpr std::string_view kNodes = "nodes/", kRouters = "routers/", kSeen = "seen/";
+
+std::string under(std::string_view folder, const std::string& name) { return std::string(folder) + name; }
+std::string name_for(NodeKind kind, const std::string& id) { return fmt::format("{}/{}", name_of(kind), id); }
+
+std::pair<NodeKind, std::string> node_named(std::string_view name) {
+  const std::size_t slash = name.find('/');
+  for (const NodeKind kind : kNodeKinds) {
+    if (slash != std::string_view::npos && name.substr(0, slash) == name_of(kind))
+      return {kind, std::string(name.substr(slash + 1))};
+  }
+  throw std::runtime_error("its kind is unknown");
+}
+
+Json read_value(const std::string& text) {
+  Json value = parse_json(text, RepeatedKeys::last_wins, 2 * kMaxJsonDepth);
+  if (member(value, "version") != kVersion) throw std::runtime_error(fmt::format("it is not of version {}", kVersion));
+  return value;
+}
+
+// One key that is wrong must not cost the others.
+template <class Work>
+void guarded(const std::string& key, Work work) {
+  try {
+    work();
+  } catch (const Answer& refused) {
+    log::warn("{} in etcd is left out: {}", printable(key), refused.response.body);
+  } catch (const std::exception& error) {
+    log::warn("{} in etcd is left out: {}", printable(key), error.what());
+  }
+}
+
+}  // namespace
+
+SharedRegistry::SharedRegistry(const Config& config, std::string router_id, Directory& directory, Counters& counters,
+                               io::Loop& loop)
+    : config_(config.registry),
+      id_(std::move(router_id)),
+      opening_(fmt::format(R"({{"version":{},"by":"{}")", kVersion, id_)),
+      directory_(directory),
+      loop_(loop),
+      mirror_(config.cluster, counters, loop) {
+  directory.observe(*this);
+}
+
+void SharedRegistry::start(const Url& address) {
+  mirror_.start(*this);
+  loop_.spawn(stay_present(fmt::format(R"({},"control":{}}})", opening_, json_string(address.text()))));
+}
+
+// NOLINTNEXTLINE(performance-unnecessary-value-param)
+io::Task<> SharedRegistry::stay_present(std::string value) {
+  for (bool running = true; running; running = co_await loop_.sleep_until(io::now() + 1s))
+    mirror_.write(under(kRouters, id_), value, kPresenceLife, false);
+}
+
+std::vector<Url> SharedRegistry::routers() const {
+  std::vector<Url> urls;
+  urls.reserve(routers_.size());
+  for (const auto& [key, url] : routers_) urls.push_back(url);
+  return urls;
+}
+
+void SharedRegistry::write(const std::string& name, Record& record) {
+  record.stored_at = io::now();
+  mirror_.write(under(kNodes, name), record.text, 2 * std::max(config_.keep_expired, config_.ttl), true);
+}
+
+void SharedRegistry::change(const std::string& name, const std::string& durable, bool starts) {
+  Record& record = records_[name];
+  record.stamp = std::max(record.stamp + 1, static_cast<std::int64_t>(io::unix_seconds() * 1e6));
+  if (starts) record.started = record.stamp;
+  record.durable = durable;
+  record.text = fmt::format(R"({},"stamp":{},"started":{},"node":{}}})", opening_, record.stamp, record.started,
+                            durable.empty() ? "null" : durable);
+  write(name, record);
+}
+
+void SharedRegistry::was_put(const Registration& node, Event event) {
+  if (event == Event::restored) return;
+  const std::string name = name_for(node.kind, node.id);
+  Record& record = records_[name];
+  if (event == Event::registered || record.durable != node.durable) {
+    change(name, node.durable, event == Event::registered);
+  } else if (io::now() > record.stored_at + config_.keep_expired) {
+    write(name, record);  // Before its lease ends.
+  }
+  if (event == Event::changed) return;
+  mirror_.write(under(kSeen, name), fmt::format(R"({},"reports":{}}})", opening_, to_text(node.reports)),
+                directory_.ttl(node.kind), false);
+}
+
+void SharedRegistry::unregistered(NodeKind kind, const std::string& id) { change(name_for(kind, id), "", false); }
+
+void SharedRegistry::stored(const std::string& key, const std::string& value, bool listed) {
+  guarded(key, [&] {
+    if (key.starts_with(kNodes)) return take_record(key.substr(kNodes.size()), value, listed);
+    if (value.starts_with(opening_)) return;
+    if (key.starts_with(kSeen)) take_beat(key.substr(kSeen.size()), value);
+    if (key.starts_with(kRouters)) routers_[key] = parse_url(read_value(value).at("control").get<std::string>());
+  });
+}
+
+void SharedRegistry::take_record(const std::string& name, const std::string& text, bool listed) {
+  const auto [kind, id] = node_named(name);
+  Record& record = records_[name];
+  if (text == record.text) {
+    record.stored_at = listed ? record.stored_at : io::now();
+    return;
+  }
+  const Json value = read_value(text);
+  Record fresh{text, "", value.at("stamp"), value.at("started"), listed ? Time::min() : io::now()};
+  if (std::tie(fresh.stamp, fresh.text) < std::tie(record.stamp, record.text)) return write(name, record);
+  std::optional<Registration> node;
+  if (!value.at("node").is_null()) node = read_registration(value["node"]);
+  if (node && (node->kind != kind || node->id != id)) throw std::runtime_error("it describes another node");
+  const bool restarted = fresh.started != record.started;
+  record = std::move(fresh);
+  if (mirror_.will_write(under(kNodes, name))) write(name, record);
+  if (!node) return void(directory_.remove(kind, id));
+
+  // A list says nothing of whether it lives; its beat does.
+  Event event = listed || !restarted ? Event::restored : Event::registered;
+  if (const Registration* known = directory_.find(kind, id)) {
+    node->reports = merged(known->reports, node->reports);
+    node->expires_at = known->expires_at;
+    node->last_seen_at = known->last_seen_at;
+    event = restarted ? Event::registered : Event::changed;
+  }
+  directory_.take(*std::move(node), event);
+  record.durable = directory_.find(kind, id)->durable;
+  if (!listed) expire_unless_seen(kind, id);
+}
+
+void SharedRegistry::take_beat(const std::string& name, const std::string& text) {
+  const auto [kind, id] = node_named(name);
+  const auto record = records_.find(name);
+  if (record == records_.end() || record->second.durable.empty()) return;
+  const Registration* known = directory_.find(kind, id);
+  // This router may have freed it while it was expired.
+  Registration node = known != nullptr ? *known : read_registration(read_value(record->second.text).at("node"));
+  const Json links = member(node.reports, "links");
+  node.reports = read_value(text).at("reports");
+  if (!node.reports.is_object()) throw std::runtime_error("its reports are no object");
+  links.is_null() ? void(node.reports.erase("links")) : void(node.reports["links"] = links);
+  // Whatever is wrong with its figures shows here, not halfway.
+  kind == NodeKind::kdn ? void(node.kdn_load()) : void(node.worker_load());
+  directory_.take(std::move(node), Event::seen);
+}
+
+void SharedRegistry::deleted(const std::string& key, bool in_outage) {
+  guarded(key, [&] {
+    routers_.erase(key);
+    if (key.starts_with(kSeen) && !in_outage && !mirror_.will_write(key)) {
+      const auto [kind, id] = node_named(key.substr(kSeen.size()));
+      directory_.expire_at(kind, id, io::now() - Duration(1));
+    }
+    if (!key.starts_with(kNodes)) return;
+    const std::string name = key.substr(kNodes.size());
+    const auto [kind, id] = node_named(name);
+    const Registration* node = directory_.find(kind, id);
+    // An etcd that has lost its data gets it back.
+    if (node != nullptr && io::now() <= node->expires_at) return write(name, records_[name]);
+    if (!mirror_.will_write(key)) records_.erase(name);
+  });
+}
+
+// A beat that is missing may be waiting at another router, so its node gets one more lease.
+void SharedRegistry::expire_unless_seen(NodeKind kind, const std::string& id) {
+  const std::string key = under(kSeen, name_for(kind, id));
+  if (!mirror_.has(key) && !mirror_.will_write(key)) directory_.expire_at(kind, id, io::now() + directory_.ttl(kind));
+}
+
+void SharedRegistry::caught_up() {
+  for (const NodeKind kind : kNodeKinds) {
+    for (const Registration* node : directory_.list(kind, false)) expire_unless_seen(kind, node->id);
+  }
+}
+
+}  // namespace kvroute

@@ -1,0 +1,117 @@
+#include "engine/fleet/discovery.hpp"
+
+namespace kvroute {
+
+void Discovery::apply(const Config& config) {
+  std::map<std::string, std::shared_ptr<Source>> old = std::exchange(sources_, {});
+  for (const PoolConfig& pool : config.pools) {
+    if (!pool.discovery.dns && !pool.discovery.kubernetes) continue;
+    std::shared_ptr<Source>& source = sources_[pool.spec.name];
+    const auto known = old.find(pool.spec.name);
+    const bool goes_on = known != old.end() && known->second->config == pool.discovery;
+    source = goes_on ? old.extract(known).mapped() : std::make_shared<Source>(loop_, pool.discovery);
+    source->defaults = pool.worker_defaults;
+    if (!goes_on) loop_.spawn(pool.discovery.dns ? follow_name(source) : follow_service(source));
+  }
+  for (const auto& [pool, source] : old) {
+    source->cancel.request();
+    source->wake.notify();
+  }
+  std::erase_if(servers_, [this](const auto& entry) {
+    const bool is_orphan = !sources_.contains(entry.second.pool);
+    if (is_orphan) remove_workers(entry.second);
+    return is_orphan;
+  });
+  for (const auto& [pool, source] : sources_) sync(*source, true);
+}
+
+bool Discovery::settled() const {
+  return std::ranges::all_of(sources_,
+                             [](const auto& each) { return each.second->found || !each.second->problem.empty(); });
+}
+
+// The parameter keeps the source for as long as the task lasts.
+// NOLINTNEXTLINE(performance-unnecessary-value-param)
+io::Task<> Discovery::follow_name(std::shared_ptr<Source> source) {
+  const Url& name = *source->config.dns;
+  while (!source->cancel.requested() && !loop_.stopping()) {
+    const std::optional<std::vector<std::string>> addresses = co_await io::resolve(loop_, name.host);
+    std::vector<Found> all;
+    for (const std::string& address : addresses.value_or(std::vector<std::string>()))
+      all.push_back({{address, name.port, name.path, name.tls}});
+    if (addresses) take(*source, all);
+    if (all.empty()) note_problem(*source, name.host + (addresses ? " has no address" : " could not be looked up"));
+    co_await source->wake.wait(io::now() + source->config.interval);
+  }
+}
+
+// NOLINTNEXTLINE(performance-unnecessary-value-param)
+io::Task<> Discovery::follow_service(std::shared_ptr<Source> source) {
+  const KubernetesConfig& config = *source->config.kubernetes;
+  http::Client& client = apis_.try_emplace(config.ca_file, loop_, config.ca_file).first->second.client;
+  EndpointSlices slices(config, client, source->cancel, [&](const std::vector<Found>& all) { take(*source, all); });
+  while (!source->cancel.requested() && !loop_.stopping()) {
+    const Time started = io::now();
+    std::string problem = co_await slices.follow();
+    if (!problem.empty()) note_problem(*source, std::move(problem));
+    co_await source->wake.wait(started + std::chrono::seconds(1));
+  }
+}
+
+void Discovery::note_problem(Source& source, std::string problem) {
+  if (source.cancel.requested() || loop_.stopping()) return;
+  ++counters_.discovery_failures;
+  if (problem != source.problem) log::warn("discovery for pool {}: {}", source.defaults.pool, problem);
+  source.problem = std::move(problem);
+}
+
+void Discovery::take(Source& source, const std::vector<Found>& all) {
+  if (source.cancel.requested()) return;
+  if (!all.empty()) source.problem.clear();
+  source.found = all;
+  sync(source, false);
+}
+
+void Discovery::remove_workers(const Server& server, const std::vector<std::string>& except) {
+  for (const std::string& id : server.workers) {
+    if (!fleet_.is_in_config(id) && std::ranges::find(except, id) == except.end()) fleet_.remove(id);
+  }
+}
+
+void Discovery::sync(const Source& source, bool again) {
+  if (!source.found) return;
+  const std::string& pool = source.defaults.pool;
+  // While it moves between slices a pod is in both, and its address may be that of one that is ending.
+  std::map<std::string, Found> wanted;
+  for (const Found& found : *source.found) {
+    const auto [entry, is_new] = wanted.try_emplace(found.url.authority() + found.url.path, found);
+    if (!is_new && found.ready) entry->second = found;
+  }
+  std::erase_if(servers_, [&](const auto& entry) {
+    const auto same = wanted.find(entry.first);
+    const bool has_gone =
+        entry.second.pool == pool && (same == wanted.end() || same->second.pod != entry.second.found.pod);
+    if (has_gone) remove_workers(entry.second);
+    return has_gone;
+  });
+  for (const auto& [id, found] : wanted) {
+    const auto known = servers_.find(id);
+    const bool is_new = known == servers_.end();
+    if (is_new ? !found.ready : known->second.pool != pool || (known->second.found == found && !again)) continue;
+    Server server{pool, found};
+    WorkerSpec spec = source.defaults;
+    spec.id = id;
+    spec.url = found.url;
+    if (!found.pod.empty()) spec.labels["pod"] = found.pod;
+    for (const WorkerSpec& worker : ranks_of(spec)) server.workers.push_back(worker.id);
+    if ((is_new || again) && fleet_.add(spec) != Fleet::Added::yes) continue;
+    if (!is_new) remove_workers(known->second, server.workers);
+    // An operator's own drain lasts while the pod stays as it is.
+    if (!is_new && !(found.ready && known->second.found.ready)) {
+      for (const std::string& worker : server.workers) fleet_.set_draining(worker, !found.ready);
+    }
+    servers_[id] = std::move(server);
+  }
+}
+
+}  // namespace kvroute

@@ -1,0 +1,27 @@
+#pragma once
+
+#include "engine/routing/request.hpp"
+
+namespace kvroute {
+
+// What one router tells the others of a request, so that they book it as if it were their own.
+struct PeerEvent {
+  enum class Kind : std::uint8_t { placed, first_token, prefilled_and_ended, ended_before_prefill };
+
+  Kind kind = Kind::placed;
+  BookingId id = 0;
+  Time at;
+
+  // Of a placement.
+  std::string worker;
+  std::string adapter;
+  Stretch prompt;
+  std::uint32_t tokens = 1;
+  std::uint32_t held_tokens = 0;  // Cached or loaded.
+  bool streamed = false;
+};
+
+// Tells one stream of events from another.
+using PeerId = std::uint64_t;
+
+}  // namespace kvroute

@@ -1,0 +1,164 @@
+"""Workers that a pool finds for itself, data-parallel ranks, and the Kubernetes manifests."""
+
+import glob
+import json
+import queue
+import re
+import textwrap
+
+import pytest
+
+import mocks
+from harness import KVROUTE, ROOT, SANITIZED, begin, chat_body, run, wait_until
+from servers import Etcd, Kubernetes
+
+MANIFESTS = (ROOT / "cmake/package/kubernetes.yaml").read_text().split("\n---\n")
+SLICES = "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices"
+
+
+def states(router):
+    return {name: worker["state"] for name, worker in router.workers().items()}
+
+
+def test_each_rank_is_a_worker_and_is_named_to_its_server(serve, worker):
+    worker.routes["/generate"] = lambda _: {}
+    worker.routes["/metrics"] = lambda exchange: exchange.reply(
+        b'vllm:num_requests_running{engine="0"} 0\nvllm:num_requests_running{engine="1"} 4\n')
+    router = serve(strategy="round_robin", workers=[{"id": "w", "url": worker.url, "dp_size": 2}])
+    wait_until(lambda: {name: each["inflight"] for name, each in router.workers().items()} == {"w@0": 0, "w@1": 4})
+    for _ in range(2):
+        chosen = router.chat(headers={"x-data-parallel-rank": "7"}).headers["x-kvroute-worker"]
+        assert worker.received[-1].headers.get_all("X-Data-Parallel-Rank") == [chosen[-1]]
+        assert worker.received[-1].json == chat_body()
+    for body in ({}, {"text": "hi", "data_parallel_rank": 7}):
+        chosen = router.post("/generate", body).headers["x-kvroute-worker"]
+        assert worker.received[-1].json == {**body, "data_parallel_rank": int(chosen[-1])}
+
+    router.reload(workers=[{"id": "w", "url": worker.url, "dp_size": 3, "dp_rank_in_body": True}])
+    assert list(router.workers()) == ["w@0", "w@1", "w@2"]
+    chosen = router.chat().headers["x-kvroute-worker"]
+    assert worker.received[-1].json["data_parallel_rank"] == int(chosen[-1])
+
+
+def test_a_name_is_resolved_again(serve, start, tmp_path):
+    wrappers = glob.glob("/usr/lib/*/libnss_wrapper.so")
+    if SANITIZED or not wrappers:
+        pytest.skip("needs nss_wrapper, which cannot be loaded beside a sanitizer")
+    port = start(mocks.Worker(host="127.0.0.2")).port
+    start(mocks.Worker(port=port, host="127.0.0.3"))
+    hosts = tmp_path / "hosts"
+
+    def resolves_to(*numbers):
+        (tmp_path / "next").write_text("127.0.0.1 localhost\n" + "".join(f"127.0.0.{n} pods.test\n" for n in numbers))
+        (tmp_path / "next").replace(hosts)
+        return {f"127.0.0.{n}:{port}": "up" for n in numbers}
+
+    first = resolves_to(2)
+    pool = {"name": "p", "discovery": {"dns": f"pods.test:{port}", "interval_s": 0.05},
+            "worker_defaults": {"capacity": 5}}
+    router = serve(pools=[pool], env={"LD_PRELOAD": wrappers[0], "NSS_WRAPPER_HOSTS": str(hosts)})
+    assert states(router) == first and router.chat().status == 200
+    for numbers in ((2, 3), (3,)):
+        wanted = resolves_to(*numbers)
+        wait_until(lambda: states(router) == wanted)
+    assert router.chat().headers["x-kvroute-worker"] == f"127.0.0.3:{port}"
+
+    router.reload(pools=[{**pool, "worker_defaults": {"capacity": 6, "dp_size": 2}}])
+    assert [(each["pool"], each["capacity"]) for each in router.workers().values()] == [("p", 6)] * 2
+    router.reload(pools=[{"name": "p"}])
+    assert router.workers() == {}
+
+
+def endpoint_slice(name, port, endpoints, version=None):
+    return {"metadata": {"name": name, "labels": {"kubernetes.io/service-name": "vllm"}, "resourceVersion": version},
+            "addressType": "IPv4", "ports": [{"name": "metrics", "port": 1}, {"name": "http", "port": port}],
+            "endpoints": [{"addresses": [address], "conditions": conditions, "targetRef": {"name": f"pod-{address}"}}
+                          for address, conditions in endpoints.items()] or None}
+
+
+def test_pages_bookmarks_and_a_version_that_is_too_old(serve, start, worker):
+    api, events = start(mocks.Mock()), queue.Queue()
+    listed = [endpoint_slice("a", worker.port, {"127.0.0.1": {}}), endpoint_slice("b", worker.port, {})]
+    watched_from = []
+
+    def answer(exchange):
+        if "watch=1" not in exchange.path:
+            is_last = "continue=a%2Fb" in exchange.path
+            return {"metadata": {"resourceVersion": "5", "continue": "" if is_last else "a/b"},
+                    "items": [listed[is_last]]}
+        watched_from.append(exchange.path.rsplit("=", 1)[1])
+        exchange.begin_stream()
+        exchange.chunk(json.dumps(events.get()).encode() + b"\n")
+        exchange.chunk(b"")
+    api.routes[SLICES] = answer
+    router = serve(pools=[{"name": "p",
+                           "discovery": {"kubernetes": {"api": api.url, "service": "vllm", "port": "http"}}}])
+    assert router.chat().status == 200
+
+    events.put({"type": "BOOKMARK", "object": {"metadata": {"resourceVersion": "9"}}})
+    wait_until(lambda: watched_from == ["5", "9"])
+    listed[0] = endpoint_slice("a", worker.port, {"127.0.0.1": {"terminating": True}})
+    events.put({"type": "ERROR", "object": {"kind": "Status", "code": 410, "metadata": {}}})
+    wait_until(lambda: list(states(router).values()) == ["draining"])
+    events.put({})
+
+
+def test_the_manifests_and_endpoint_slices_on_a_real_api_server(serve, start, tmp_path, worker):
+    api = start(Kubernetes(tmp_path, start(Etcd(tmp_path)).await_ready())).await_ready()
+    for manifest in MANIFESTS:
+        group, kind = (re.search(f"^{key}: (.*)", manifest, re.M)[1] for key in ("apiVersion", "kind"))
+        api.change("POST", f"/{'api' if group == 'v1' else 'apis'}/{group}/namespaces/default/{kind.lower()}s",
+                   manifest,
+                   "application/yaml")
+    token = tmp_path / "token"
+    token.write_text("stale\n")
+
+    # The API server takes no loopback address in an IPv4 slice, and a name that resolves to one serves as well.
+    def put(method, name, endpoints):
+        body = {**endpoint_slice(name, worker.port, endpoints), "addressType": "FQDN"}
+        api.change(method, SLICES + (f"/{name}" if method == "PUT" else ""), body)
+
+    first, second = "127.0.0.1", "127.0.0.2"
+    start(mocks.Worker(port=worker.port, host=second))
+    put("POST", "a", {first: {"ready": True}, second: {"ready": False}})
+    router = serve(pools=[{"name": "p", "worker_defaults": {"capacity": 5}, "discovery": {"kubernetes": {
+        "api": api.url, "ca_file": api.ca_file, "token_file": str(token), "service": "vllm", "port": "http"}}}])
+    wait_until(lambda: "status 401" in router.log)
+    # With the rights that the manifests give, and no more.
+    token.write_text(api.change("POST", "/api/v1/namespaces/default/serviceaccounts/kvroute/token",
+                                {}).json["status"]["token"])
+    one, two = f"{first}:{worker.port}", f"{second}:{worker.port}"
+    wait_until(lambda: states(router) == {one: "up"})
+    assert (router.workers()[one]["capacity"], router.workers()[one]["labels"]) == (5, {"pod": f"pod-{first}"})
+
+    go_on = queue.Queue()
+    worker.answer(lambda _: go_on.get())
+    in_flight = begin(router.port, "POST", "/v1/chat/completions", chat_body())
+    wait_until(lambda: worker.received)
+    put("POST", "b", {second: {}})
+    put("PUT", "a", {first: {"ready": False, "serving": True, "terminating": True}})
+    wait_until(lambda: states(router) == {one: "draining", two: "up"})
+    assert {router.chat().headers["x-kvroute-worker"] for _ in range(5)} == {two}
+    go_on.put({})
+    assert in_flight.getresponse().status == 200
+
+    failures = router.metric("discovery_failures_total")
+    api.stop()
+    wait_until(lambda: router.metric("discovery_failures_total") > failures)
+    assert router.chat().status == 200
+    api.start()
+    api.await_ready().change("DELETE", f"{SLICES}/a")
+    wait_until(lambda: states(router) == {two: "up"})
+
+
+def test_the_manifests_config_is_valid_and_fits_its_probes_and_grace_period(tmp_path):
+    config = textwrap.dedent(next(each for each in MANIFESTS
+                                  if "kind: ConfigMap" in each).split("kvroute.yaml: |\n")[1])
+    (tmp_path / "kvroute.yaml").write_text(config)
+    checked = run(KVROUTE, "config", "check", tmp_path / "kvroute.yaml")
+    assert checked.returncode == 0, checked.stderr
+
+    def number(key):
+        return int(re.search(rf"{key}: (\d+)", "".join(MANIFESTS))[1])
+    assert number("shutdown_delay_s") + number("drain_s") < number("terminationGracePeriodSeconds")
+    assert number("periodSeconds") * number("failureThreshold") < number("shutdown_delay_s")
