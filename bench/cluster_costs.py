@@ -66,10 +66,14 @@ def heartbeats(workers: list[int]) -> None:
                 if not json.load(reply).get("ok", reply.status == 200):
                     raise SystemExit(f"a {verb} failed")
 
+        def beat_for_half_a_minute() -> None:
+            for beat in range(30 // BEAT_S):
+                post_all("heartbeat", {"qps_1m": beat})
+
         post_all("register", {"host": "127.0.0.1", "port": workers[0], "capabilities": CAPABILITIES})
         report({f"{NODES:,} nodes beat every {BEAT_S} s at this router, % of a core": taker,
                 "The same at another router, % of a core": other},
-               lambda: percent_of_a_core(lambda: [post_all("heartbeat", {"qps_1m": beat}) for beat in range(6)]))
+               lambda: percent_of_a_core(beat_for_half_a_minute))
         if other.metric(f'kvroute_worker_up{{worker="i{NODES - 1}"}}') != 1:
             raise SystemExit("the other router has lost a node")
 

@@ -10,6 +10,7 @@ import json
 import resource
 import statistics
 import subprocess
+import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -82,6 +83,13 @@ class Bench:
                 self.request_us(each, body)  # Fills the index, so that the rounds evict.
             row(f"CPU per request, {body}, µs", self.in_turns(lambda name: self.request_us(self.proxies[name], body)))
 
+    def shapes(self) -> None:
+        count = self.scaled(6000)
+        for title, flags in {"streamed, with one chunk": {"chunks": 1}, "in 40 turns": {"turns": 40},
+                             "in 40 turns with \\u escapes": {"turns": 40, "ascii": 1}}.items():
+            row(f"CPU per request, 48 KB, {title}, µs", self.in_turns(
+                lambda name: cpu_us(self.proxies[name], count, bytes=48_000, requests=count, **flags)))
+
     def chunks(self) -> None:
         streams, chunks = 100, self.scaled(300)
         row("CPU per streamed chunk, µs", self.in_turns(lambda name: cpu_us(
@@ -104,17 +112,21 @@ class Bench:
         load = {"bytes": 48_000, "requests": self.scaled(2000), "connections": 1, "pace_us": 200}
         for figure in ("p50", "p99"):
             row(f"Latency added at {figure}, 48 KB, µs", self.in_turns(
-                lambda name: drive(self.proxies[name].port, **load)[f"{figure}_us"]
-                - drive(self.workers[0], **load)[f"{figure}_us"]))
+                lambda name: float(drive(self.proxies[name].port, **load)[f"{figure}_us"]
+                                   - drive(self.workers[0], **load)[f"{figure}_us"])))
 
     def stall(self) -> None:
         def longest_gap_ms(name: str, large_bodies: int) -> float:
-            port = self.proxies[name].port
-            with driving(port, requests=4, connections=4, chunks=self.scaled(300), gap_us=5000) as result:
-                drive(port, bytes=self.scaled(60_000_000) if large_bodies else 0, requests=large_bodies, connections=1)
+            port = self.proxies[name].port if name else self.workers[0]
+            streams_end = time.monotonic() + 1.5
+            with driving(port, requests=4, connections=4, chunks=300, gap_us=5000) as result:
+                drive(port, bytes=60_000_000 if large_bodies else 0, requests=large_bodies, connections=1)
+                if time.monotonic() > streams_end:
+                    raise SystemExit("the large body outlasted the streams")
                 return float(result()["longest_gap_us"]) / 1000
         row("Longest gap in streams of a chunk every 5 ms, ms", self.in_turns(lambda name: longest_gap_ms(name, 0)))
         row("The same while a 60 MB body passes, ms", self.in_turns(lambda name: longest_gap_ms(name, 1)))
+        row("The same with no proxy, ms", {"kvroute": [longest_gap_ms("", 1) for _ in range(self.rounds)]})
 
     def body_memory(self) -> None:
         for size in (4_000_000, 40_000_000):
@@ -160,7 +172,7 @@ class Bench:
             row(name, {"kvroute": values})
 
 
-PARTS = ["requests", "chunks", "memory", "decisions", "latency", "threads", "lock", "stall", "body_memory"]
+PARTS = ["requests", "shapes", "chunks", "memory", "decisions", "latency", "threads", "lock", "stall", "body_memory"]
 
 
 def main() -> None:

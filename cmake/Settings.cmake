@@ -28,8 +28,7 @@ if(KVROUTE_SANITIZE)
   add_compile_options(-fsanitize=${KVROUTE_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${KVROUTE_SANITIZE})
   if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
-    # Instrumented code trips the first; Asio's fences trip the second.
-    add_compile_options(-Wno-maybe-uninitialized -Wno-tsan)
+    add_compile_options(-Wno-maybe-uninitialized) # Instrumented code trips it.
   endif()
 endif()
 

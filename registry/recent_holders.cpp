@@ -29,9 +29,11 @@ std::span<const std::uint64_t> RecentHolders::sample(std::span<const std::uint64
   const std::uint64_t skipped = block_tokens < kTokensPerEntry ? 3 : 0;
   if (sampled_.size() < blocks.size()) sampled_.resize(blocks.size());
   std::size_t count = 0;
-  for (const std::uint64_t hash : blocks) {
-    sampled_[count] = hash;
-    count += (hash & skipped) == 0 ? 1 : 0;
+  for (std::size_t i = 0; i < blocks.size(); ++i) {
+    // A short prefix may have no block that is kept by chance, so blocks 1, 2, 4 and 8 always are.
+    const std::uint64_t by_place = i < 8 && std::has_single_bit(i + 1) ? 1 : 0;
+    sampled_[count] = blocks[i];
+    count += by_place | ((blocks[i] & skipped) == 0 ? 1U : 0U);
   }
   for (std::size_t i = 0; i < count; ++i) __builtin_prefetch(&entry_of(sampled_[i]));
   return {sampled_.data(), count};

@@ -17,13 +17,16 @@ using namespace std::chrono_literals;
 constexpr std::size_t kSerialDigits = 16;
 
 // Prose as it stands in JSON: an escape or a character beyond ASCII about once a line.
-std::string prose(std::size_t bytes) {
+std::string prose(std::size_t bytes, bool ascii) {
   constexpr std::array kWords = {"the ",   "router ", "sends ",  "each ",     "request ",    "where ",
                                  "its ",   "cache ",  "is, ",    "and ",      "never ",      "reuses ",
                                  "one ",   "that ",   "a ",      "worker ",   "cannot ",     "read. ",
                                  "Every ", "block ",  "counts ", "twice.\\n", "\\\"so\\\" ", "café "};
   std::string text;
-  for (std::uint64_t i = 0; text.size() + 16 < bytes; ++i) text += kWords.at(mix(bytes, i) % kWords.size());
+  for (std::uint64_t i = 0; text.size() + 16 < bytes; ++i) {
+    const std::size_t word = mix(bytes, i) % kWords.size();
+    text += ascii && word == kWords.size() - 1 ? "caf\\u00e9 " : kWords.at(word);
+  }
   text.resize(bytes, ' ');
   return text;
 }
@@ -31,13 +34,16 @@ std::string prose(std::size_t bytes) {
 // A chat whose first tenth is a system prompt that all share. The rest follows a serial, so all its blocks are new.
 class Body {
  public:
-  Body(std::size_t bytes, bool streamed)
+  explicit Body(const Load& load)
       : text_(fmt::format(R"({{"model":"m","stream":{},"max_tokens":200,"messages":[)"
                           R"({{"role":"system","content":"{}"}},{{"role":"user","content":")",
-                          streamed, prose(bytes / 10))),
+                          load.chunks != 0, prose(load.bytes / 10, load.ascii))),
         serial_at_(text_.size()) {
     text_.append(kSerialDigits, '0');
-    text_ += prose(bytes - std::min(bytes, text_.size() + 4)) + R"("}]})";
+    for (std::size_t left = load.turns; left != 0; --left) {
+      text_ += prose((load.bytes - std::min(load.bytes, text_.size() + 4)) / left, load.ascii);
+      text_ += left == 1 ? R"("}]})" : R"("},{"role":"user","content":")";
+    }
   }
 
   std::string_view fresh() { return text_.replace(serial_at_, kSerialDigits, random_hex(kSerialDigits)); }
@@ -68,7 +74,7 @@ class Driver {
 
  private:
   io::Task<> connection(std::size_t number) {
-    Body body(load_.bytes, load_.chunks != 0);
+    Body body(load_);
     // Real streams do not tick in step.
     co_await loop_.sleep_until(io::now() + 1us * (load_.hold ? 0 : load_.gap_us * number / load_.connections));
     while (sent_ < load_.requests) {

@@ -20,6 +20,8 @@ int main(int argc, char** argv) {
                        CLI::App* drive = app.add_subcommand("drive", "Send requests");
                        drive->add_option("--port", load.url.port)->required();
                        drive->add_option("--bytes", load.bytes);
+                       drive->add_option("--turns", load.turns)->check(CLI::PositiveNumber);
+                       drive->add_option("--ascii", load.ascii);
                        drive->add_option("--requests", load.requests);
                        drive->add_option("--connections", load.connections)->check(CLI::PositiveNumber);
                        drive->add_option("--chunks", load.chunks);

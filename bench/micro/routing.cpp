@@ -18,8 +18,12 @@ constexpr std::size_t kBytes = 48'000;
 // Workers that prefill one request after another, in the time that the cost model says, on a clock of their own.
 class Rig {
  public:
-  Rig(std::size_t workers, std::uint64_t cache_tokens, std::size_t held = 0, std::size_t bytes = kBytes)
-      : router_(Catalog({}), {.queue = {.max_wait = 1h}}), held_(held), bytes_(bytes), free_at_(workers) {
+  Rig(std::size_t workers, std::uint64_t cache_tokens, std::size_t held = 0, std::size_t bytes = kBytes,
+      std::size_t shortlist_above = RouterSettings().shortlist_above)
+      : router_(Catalog({}), {.queue = {.max_wait = 1h}, .shortlist_above = shortlist_above}),
+        held_(held),
+        bytes_(bytes),
+        free_at_(workers) {
     for (std::size_t i = 0; i < workers; ++i)
       router_.put(WorkerSpec{.id = fmt::format("w{}", i), .models = {"m"}, .cache_tokens = cache_tokens});
     // Until the caches are full, so that each request evicts.
@@ -121,8 +125,9 @@ class Rig {
 
 // The rigs take turns, so that the machine's mood touches all alike.
 void routing_decisions(benchmark::State& state) {
-  static std::array rigs = {Rig(64, kDefaultCacheTokens), Rig(1024, kDefaultCacheTokens), Rig(640, kDefaultCacheTokens),
-                            Rig(64, 10 * kDefaultCacheTokens), Rig(64, kDefaultCacheTokens, 1000)};
+  static std::array rigs = {Rig(64, kDefaultCacheTokens),       Rig(1024, kDefaultCacheTokens),
+                            Rig(640, kDefaultCacheTokens),      Rig(64, 10 * kDefaultCacheTokens),
+                            Rig(64, kDefaultCacheTokens, 1000), Rig(1024, kDefaultCacheTokens, 0, kBytes, kMaxWorkers)};
   std::array<Rig::Cost, rigs.size()> sums;
   while (state.KeepRunning()) {
     for (std::size_t i = 0; i < rigs.size(); ++i) {
@@ -130,16 +135,15 @@ void routing_decisions(benchmark::State& state) {
       sums.at(i) = {sums.at(i).decision_us + cost.decision_us, sums.at(i).whole_us + cost.whole_us};
     }
   }
-  const auto& [usual, large, tenfold_fleet, tenfold_index, queued] = sums;
+  const auto& [usual, large, tenfold_fleet, tenfold_index, queued, large_whole] = sums;
+  state.counters["Decision on 1,024 workers with no shortlist, over 64"] = large_whole.decision_us / usual.decision_us;
   state.counters["Decision on 64 workers, µs"] = {usual.decision_us, benchmark::Counter::kAvgIterations};
-  state.counters["The same with its first token and its end, µs"] = {usual.whole_us,
-                                                                     benchmark::Counter::kAvgIterations};
+
   state.counters["Decision on 1,024 workers, over 64"] = large.decision_us / usual.decision_us;
-  state.counters["Whole request in the core on 1,024 workers, µs"] = {large.whole_us,
-                                                                      benchmark::Counter::kAvgIterations};
+
   state.counters["Decision on 640 workers, over 64"] = tenfold_fleet.decision_us / usual.decision_us;
   state.counters["Decision with ten times the index, over the usual"] = tenfold_index.decision_us / usual.decision_us;
-  state.counters["Time per request placed with 1,000 held, over none"] = queued.whole_us / usual.whole_us;
+  state.counters["Time per request placed with 1,000 held, over none"] = queued.whole_us / usual.decision_us;
 }
 BENCHMARK(routing_decisions);
 

@@ -96,18 +96,13 @@ spec:
             - name: KVROUTE_TOKEN
               valueFrom:
                 secretKeyRef: {name: kvroute, key: token}
-            - name: KVROUTE_POD_IP
-              valueFrom:
-                fieldRef: {fieldPath: status.podIP}
-            - {name: KVROUTE_ADVERTISE, value: "$(KVROUTE_POD_IP):7002"}
-          # The data port opens last, and its /health is /readyz.
           readinessProbe:
-            httpGet: {path: /health, port: data}
+            httpGet: {path: /readyz, port: control}
             periodSeconds: 2
             failureThreshold: 2
           livenessProbe:
             httpGet: {path: /healthz, port: control}
-            initialDelaySeconds: 10
+            initialDelaySeconds: 20
             timeoutSeconds: 5
           resources:
             requests: {cpu: "2", memory: 512Mi}

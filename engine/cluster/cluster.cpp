@@ -39,7 +39,8 @@ io::Task<> Cluster::join_registry(Url control) {
   if (!registry_) co_return;
   registry_->start(reachable_at(config_, control));
   const std::function<bool()> settled = [this] { return registry_->mirror().settled(config_.etcd.size()); };
-  co_await loop_.wait_for(settled, io::now() + kLongestStart);
+  // A member that hangs costs one time-out.
+  co_await loop_.wait_for(settled, io::now() + kLongestStart * std::min<int>(std::ssize(config_.etcd), 3));
 }
 
 io::Task<> Cluster::join_peers() {
@@ -64,6 +65,11 @@ io::Task<> Cluster::resolve_names() {
     for (std::size_t i = 0; i < resolved_.size(); ++i) {
       const Url& name = config_.peers[i];
       const std::optional<std::vector<std::string>> addresses = co_await io::resolve(loop_, name.host);
+      if (addresses && !addresses->empty()) {
+        unknown_names_.erase(name.host);
+      } else if (unknown_names_.insert(name.host).second && !loop_.stopping()) {
+        log::warn("cluster.peers: no address was found for {}", name.host);
+      }
       if (!addresses) continue;
       resolved_[i].clear();
       for (const std::string& address : *addresses) resolved_[i].push_back({address, name.port, name.path, name.tls});
@@ -80,6 +86,8 @@ http::Response Cluster::status() const {
     if (!peer->is_self)
       peers.push_back({{"url", address}, {"id", or_null(peer->router)}, {"problem", or_null(peer->problem)}});
   }
+  for (const std::string& name : unknown_names_)
+    peers.push_back({{"url", name}, {"id", nullptr}, {"problem", "has no address"}});
   Json etcd;
   if (registry_) etcd = {{"up", registry_->mirror().in_step()}, {"problem", or_null(registry_->mirror().problem())}};
   return json_response({{"id", self_.router}, {"etcd", std::move(etcd)}, {"peers", std::move(peers)}});

@@ -32,6 +32,7 @@ class Cluster {
   Feed feed_;
   Peers peers_;
   std::vector<std::vector<Url>> resolved_;  // For each of the config's peers.
+  std::set<std::string> unknown_names_;
   bool has_resolved_ = false;
 };
 

@@ -26,6 +26,7 @@ void EtcdMirror::start(Listener& listener) {
 
 void EtcdMirror::note_problem(const std::string& problem) {
   problem_ = problem;
+  counters_.etcd_up = 0;
   std::erase_if(warned_at_, [](const auto& entry) { return io::now() > entry.second + kWarningInterval; });
   if (!loop_.stopping() && warned_at_.emplace(problem, io::now()).second)
     log::warn("{}; serving from the last view", problem);
@@ -73,7 +74,7 @@ io::Task<std::int64_t> EtcdMirror::list() {
 // Whatever ends a watch, a list follows: that also serves when history was compacted, or etcd was restored.
 io::Task<> EtcdMirror::keep_following() {
   const std::function<bool(const Json&)> take = [this](const Json& result) {
-    if (counters_.etcd_up.exchange(1) == 0 && !cannot_write_) end_outage();
+    if (!std::exchange(watching_, true) && !cannot_write_) end_outage();
     for (const Json& event : member(result, "events")) {
       if (member(event, "type") != "DELETE") {
         take_stored(member(event, "kv"), false);
@@ -90,7 +91,7 @@ io::Task<> EtcdMirror::keep_following() {
           fmt::format(R"({{"create_request":{{{},"start_revision":"{}"}}}})", range_from(""), revision + 1);
       co_await etcd_.stream("watch", body, kLongestSilence, take);
     } catch (const EtcdError& error) {
-      counters_.etcd_up = 0;
+      watching_ = false;
       ++failures_;
       note_problem(error.what());
     }
@@ -129,12 +130,13 @@ io::Task<> EtcdMirror::send_batch() {
   body += '}';
   co_await etcd_.call("kv/txn", body);
   sending_.clear();
-  if (std::exchange(cannot_write_, false)) end_outage();
+  if (std::exchange(cannot_write_, false) && watching_) end_outage();
 }
 
 void EtcdMirror::end_outage() {
   log::info("in step with etcd");
   problem_.clear();
+  counters_.etcd_up = 1;
   listener_->caught_up();
 }
 
@@ -146,7 +148,7 @@ io::Task<> EtcdMirror::keep_writing() {
     urgent_ = false;
     try {
       // What waited through an outage goes out after the list, which may show that it is out of date.
-      for (std::size_t batches = waiting_.size() / kKeysPerBatch + 1; batches != 0 && !waiting_.empty() && in_step();
+      for (std::size_t batches = waiting_.size() / kKeysPerBatch + 1; batches != 0 && !waiting_.empty() && watching_;
            --batches)
         co_await send_batch();
     } catch (const EtcdError& error) {

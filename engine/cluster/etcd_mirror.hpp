@@ -33,9 +33,9 @@ class EtcdMirror {
   bool has(const std::string& key) const { return revisions_.contains(key); }
   bool will_write(const std::string& key) const { return waiting_.contains(key) || sending_.contains(key); }
 
-  bool in_step() const { return counters_.etcd_up != 0; }
+  bool in_step() const { return watching_ && !cannot_write_; }
   // Whether it has been in step, or has tried every member.
-  bool settled(std::size_t members) const { return in_step() || failures_ >= members; }
+  bool settled(std::size_t members) const { return watching_ || failures_ >= members; }
   const std::string& problem() const { return problem_; }
 
  private:
@@ -70,6 +70,7 @@ class EtcdMirror {
   std::map<Duration, Lease> leases_;
   io::Signal wake_;
   bool urgent_ = false;
+  bool watching_ = false;
   bool cannot_write_ = false;
   std::size_t failures_ = 0;
   std::string problem_;

@@ -58,6 +58,7 @@ SharedRegistry::SharedRegistry(const Config& config, std::string router_id, Dire
 }
 
 void SharedRegistry::start(const Url& address) {
+  address_ = address;
   mirror_.start(*this);
   loop_.spawn(stay_present(fmt::format(R"({},"control":{}}})", opening_, json_string(address.text()))));
 }
@@ -85,6 +86,7 @@ void SharedRegistry::change(const std::string& name, const std::string& durable,
   record.stamp = std::max(record.stamp + 1, static_cast<std::int64_t>(io::unix_seconds() * 1e6));
   if (starts) record.started = record.stamp;
   record.durable = durable;
+  record.has_node = !durable.empty();
   record.text = fmt::format(R"({},"stamp":{},"started":{},"node":{}}})", opening_, record.stamp, record.started,
                             durable.empty() ? "null" : durable);
   write(name, record);
@@ -111,7 +113,15 @@ void SharedRegistry::stored(const std::string& key, const std::string& value, bo
     if (key.starts_with(kNodes)) return take_record(key.substr(kNodes.size()), value, listed);
     if (value.starts_with(opening_)) return;
     if (key.starts_with(kSeen)) take_beat(key.substr(kSeen.size()), value);
-    if (key.starts_with(kRouters)) routers_[key] = parse_url(read_value(value).at("control").get<std::string>());
+    if (!key.starts_with(kRouters)) return;
+    const Url url = parse_url(read_value(value).at("control").get<std::string>());
+    // One that is only listed may be this router before its restart.
+    if (url == address_ && !listed && !std::exchange(warned_of_address_, true))
+      log::warn(
+          "another router also advertises {}, so neither can hear the other; give each a control.listen or a "
+          "cluster.advertise that the others can reach",
+          url.authority());
+    routers_[key] = url;
   });
 }
 
@@ -123,10 +133,11 @@ void SharedRegistry::take_record(const std::string& name, const std::string& tex
     return;
   }
   const Json value = read_value(text);
-  Record fresh{text, "", value.at("stamp"), value.at("started"), listed ? Time::min() : io::now()};
+  Record fresh{
+      text, "", !value.at("node").is_null(), value.at("stamp"), value.at("started"), listed ? Time::min() : io::now()};
   if (std::tie(fresh.stamp, fresh.text) < std::tie(record.stamp, record.text)) return write(name, record);
   std::optional<Registration> node;
-  if (!value.at("node").is_null()) node = read_registration(value["node"]);
+  if (fresh.has_node) node = read_registration(value["node"]);
   if (node && (node->kind != kind || node->id != id)) throw std::runtime_error("it describes another node");
   const bool restarted = fresh.started != record.started;
   record = std::move(fresh);
@@ -149,9 +160,9 @@ void SharedRegistry::take_record(const std::string& name, const std::string& tex
 void SharedRegistry::take_beat(const std::string& name, const std::string& text) {
   const auto [kind, id] = node_named(name);
   const auto record = records_.find(name);
-  if (record == records_.end() || record->second.durable.empty()) return;
+  if (record == records_.end() || !record->second.has_node) return;
   const Registration* known = directory_.find(kind, id);
-  // This router may have freed it while it was expired.
+  // This router may have freed it while it was expired, or have had no place for it.
   Registration node = known != nullptr ? *known : read_registration(read_value(record->second.text).at("node"));
   const Json links = member(node.reports, "links");
   node.reports = read_value(text).at("reports");
@@ -160,6 +171,7 @@ void SharedRegistry::take_beat(const std::string& name, const std::string& text)
   // Whatever is wrong with its figures shows here, not halfway.
   kind == NodeKind::kdn ? void(node.kdn_load()) : void(node.worker_load());
   directory_.take(std::move(node), Event::seen);
+  if (known == nullptr) record->second.durable = directory_.find(kind, id)->durable;
 }
 
 void SharedRegistry::deleted(const std::string& key, bool in_outage) {

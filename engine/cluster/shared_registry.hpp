@@ -26,7 +26,8 @@ class SharedRegistry final : public Directory::Observer, EtcdMirror::Listener {
   // The winning record of one node.
   struct Record {
     std::string text;
-    std::string durable;       // Its part that is the registration; empty once the node has left.
+    std::string durable;       // Its registration, as the directory has it. Empty if that does not have it.
+    bool has_node = false;     // False once the node has left.
     std::int64_t stamp = 0;    // Microseconds, and above that of the record that it replaced.
     std::int64_t started = 0;  // The stamp of its last register call.
     Time stored_at = Time::min();
@@ -50,6 +51,8 @@ class SharedRegistry final : public Directory::Observer, EtcdMirror::Listener {
   EtcdMirror mirror_;
   std::map<std::string, Record> records_;  // By KIND/ID.
   std::map<std::string, Url> routers_;
+  Url address_;
+  bool warned_of_address_ = false;
 };
 
 }  // namespace kvroute

@@ -1,5 +1,7 @@
 #include "engine/fleet/discovery.hpp"
 
+#include "fingerprint/text.hpp"
+
 namespace kvroute {
 
 void Discovery::apply(const Config& config) {
@@ -40,6 +42,7 @@ io::Task<> Discovery::follow_name(std::shared_ptr<Source> source) {
     for (const std::string& address : addresses.value_or(std::vector<std::string>()))
       all.push_back({{address, name.port, name.path, name.tls}});
     if (addresses) take(*source, all);
+    if (!all.empty()) source->problem.clear();
     if (all.empty()) note_problem(*source, name.host + (addresses ? " has no address" : " could not be looked up"));
     co_await source->wake.wait(io::now() + source->config.interval);
   }
@@ -50,11 +53,13 @@ io::Task<> Discovery::follow_service(std::shared_ptr<Source> source) {
   const KubernetesConfig& config = *source->config.kubernetes;
   http::Client& client = apis_.try_emplace(config.ca_file, loop_, config.ca_file).first->second.client;
   EndpointSlices slices(config, client, source->cancel, [&](const std::vector<Found>& all) { take(*source, all); });
-  while (!source->cancel.requested() && !loop_.stopping()) {
+  constexpr std::chrono::seconds kShortestPause(1), kLongestPause(8);
+  for (std::chrono::seconds pause = kShortestPause; !source->cancel.requested() && !loop_.stopping();) {
     const Time started = io::now();
-    std::string problem = co_await slices.follow();
-    if (!problem.empty()) note_problem(*source, std::move(problem));
-    co_await source->wake.wait(started + std::chrono::seconds(1));
+    const std::string problem = co_await slices.follow();
+    pause = problem.empty() || problem != source->problem ? kShortestPause : std::min(2 * pause, kLongestPause);
+    problem.empty() ? source->problem.clear() : note_problem(*source, problem);
+    co_await source->wake.wait(started + pause);
   }
 }
 
@@ -67,7 +72,7 @@ void Discovery::note_problem(Source& source, std::string problem) {
 
 void Discovery::take(Source& source, const std::vector<Found>& all) {
   if (source.cancel.requested()) return;
-  if (!all.empty()) source.problem.clear();
+
   source.found = all;
   sync(source, false);
 }
@@ -78,7 +83,7 @@ void Discovery::remove_workers(const Server& server, const std::vector<std::stri
   }
 }
 
-void Discovery::sync(const Source& source, bool again) {
+void Discovery::sync(Source& source, bool again) {
   if (!source.found) return;
   const std::string& pool = source.defaults.pool;
   // While it moves between slices a pod is in both, and its address may be that of one that is ending.
@@ -94,17 +99,25 @@ void Discovery::sync(const Source& source, bool again) {
     if (has_gone) remove_workers(entry.second);
     return has_gone;
   });
+  std::vector<std::string> left_out;
   for (const auto& [id, found] : wanted) {
     const auto known = servers_.find(id);
     const bool is_new = known == servers_.end();
-    if (is_new ? !found.ready : known->second.pool != pool || (known->second.found == found && !again)) continue;
+    if (!is_new && known->second.pool != pool) {
+      left_out.push_back(id);
+      continue;
+    }
+    if (is_new ? !found.ready : known->second.found == found && !again) continue;
     Server server{pool, found};
     WorkerSpec spec = source.defaults;
     spec.id = id;
     spec.url = found.url;
     if (!found.pod.empty()) spec.labels["pod"] = found.pod;
     for (const WorkerSpec& worker : ranks_of(spec)) server.workers.push_back(worker.id);
-    if ((is_new || again) && fleet_.add(spec) != Fleet::Added::yes) continue;
+    if ((is_new || again) && fleet_.add(spec) != Fleet::Added::yes) {
+      left_out.push_back(id);
+      continue;
+    }
     if (!is_new) remove_workers(known->second, server.workers);
     // An operator's own drain lasts while the pod stays as it is.
     if (!is_new && !(found.ready && known->second.found.ready)) {
@@ -112,6 +125,10 @@ void Discovery::sync(const Source& source, bool again) {
     }
     servers_[id] = std::move(server);
   }
+  if (!left_out.empty() && left_out != source.left_out)
+    log::warn("pool {} leaves out {}: other workers have these ids, or the fleet is at its limit", pool,
+              listed(left_out));
+  source.left_out = std::move(left_out);
 }
 
 }  // namespace kvroute

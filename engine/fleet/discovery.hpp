@@ -26,6 +26,7 @@ class Discovery {
     io::Cancel cancel;
     std::optional<std::vector<Found>> found;
     std::string problem;
+    std::vector<std::string> left_out;
   };
   struct Server {
     std::string pool;
@@ -45,7 +46,7 @@ class Discovery {
   void note_problem(Source& source, std::string problem);
   void take(Source& source, const std::vector<Found>& all);
   // `again` describes even the known ones anew.
-  void sync(const Source& source, bool again);
+  void sync(Source& source, bool again);
   void remove_workers(const Server& server, const std::vector<std::string>& except = {});
 
   Fleet& fleet_;

@@ -66,8 +66,7 @@ std::vector<Found> EndpointSlices::read_slice(const Json& slice) {
   const std::uint16_t port = port_of(member(slice, "ports"), config_.port);
   for (const Json& endpoint : member(slice, "endpoints")) {
     if (port == 0 && !std::exchange(warned_of_port_, true))
-      log::warn("the service {} has no port \"{}\"; name one of its ports in discovery.kubernetes.port",
-                config_.service, config_.port);
+      log::warn("set discovery.kubernetes.port to the name or number of one port of the service {}", config_.service);
     const Json& addresses = member(endpoint, "addresses");
     if (port == 0 || !addresses.is_array() || addresses.empty() || !addresses[0].is_string()) continue;
     const Json& conditions = member(endpoint, "conditions");
@@ -85,6 +84,9 @@ std::vector<Found> EndpointSlices::read_slice(const Json& slice) {
 void EndpointSlices::report() {
   std::vector<Found> all;
   for (const auto& [name, found] : slices_) all.insert(all.end(), found.begin(), found.end());
+  // A dual-stack Service lists each pod twice.
+  const auto is_ipv6 = [](const Found& found) { return found.url.host.find(':') != std::string::npos; };
+  if (!std::ranges::all_of(all, is_ipv6)) std::erase_if(all, is_ipv6);
   on_change_(all);
 }
 
@@ -128,6 +130,8 @@ io::Task<std::string> EndpointSlices::watch() {
   if (outcome.ok()) {
     const std::function<bool(std::string_view)> take = [this](auto line) { return take_event(try_parse_json(line)); };
     outcome.fault = co_await http::read_lines(reply, kWatchTime + kTimeout, &cancel_, take);
+  } else if (outcome.fault == io::Fault::none) {
+    co_await reply.reader().read_all(outcome.body, kMaxPageBytes);
   }
   if (!outcome.ok()) version_.clear();
   co_return outcome.ok() || outcome.status == 410 ? "" : problem_of(outcome);

@@ -179,14 +179,17 @@ io::Task<Fault> Reader::read_some(std::string& out) {
 io::Task<Fault> Reader::read_counted(std::string& out, Allowance* allowance) {
   std::size_t filled = std::min<std::uint64_t>(*remaining_, end_ - begin_);
   out = take_spare(std::min<std::uint64_t>(*remaining_, kFirstBodyBytes), kParserPadding);
+  if (out.size() < filled) out.resize(filled);
   std::memcpy(out.data(), buffer_.data() + begin_, filled);
   begin_ += filled;
   *remaining_ -= filled;
   while (*remaining_ != 0) {
     if (allowance != nullptr && !allowance->grow_to(filled)) co_return Fault::no_room;
     if (filled == out.size()) {
-      out.reserve(filled + *remaining_ + kParserPadding);  // Address space alone, until it is touched.
-      out.resize(filled + std::min<std::uint64_t>(*remaining_, std::min(filled, kMaxGrowthBytes)));
+      const std::size_t size = filled + std::min<std::uint64_t>(*remaining_, std::min(filled, kMaxGrowthBytes));
+      // Address space alone, until it is touched.
+      if (size + kParserPadding > out.capacity()) out.reserve(filled + *remaining_ + kParserPadding);
+      out.resize(size);
     }
     const std::size_t bytes = co_await socket_.read_some(std::span(out).subspan(filled));
     if (bytes == 0) co_return fill_failure();

@@ -69,7 +69,7 @@ class Server::Connection {
         loop_(*server.loops_[thread]),
         peer_(std::move(accepted.peer)),
         socket_(loop_) {
-    socket_.adopt(accepted.descriptor, accepted.ipv6, settings_.tls);
+    socket_.adopt(accepted.descriptor, settings_.tls);
   }
 
   io::Task<> run() {

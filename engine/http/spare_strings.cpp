@@ -9,6 +9,7 @@ namespace {
 
 constexpr std::size_t kSmallest = 8 << 10;
 constexpr std::size_t kLargest = 1 << 20;
+constexpr std::size_t kMaxNewBytes = 64 << 10;
 constexpr std::size_t kMaxKeptBytes = 16 << 20;
 
 thread_local std::array<std::vector<std::string>, std::bit_width(kLargest) + 1> by_width;  // Of their capacity.
@@ -28,7 +29,7 @@ std::string take_spare(std::size_t size, std::size_t padding) {
     spares.pop_back();
     kept_bytes -= text.capacity();
   }
-  text.resize(size);
+  text.resize(std::min(size, std::max(text.size(), kMaxNewBytes)));
   return text;
 }
 

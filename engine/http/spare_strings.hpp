@@ -6,7 +6,8 @@
 
 namespace kvroute::http {
 
-// Of `size` bytes that may be anything, an earlier body included, with room for `padding` more.
+// Has room for `size` bytes and `padding`. It may be shorter than `size`, since it touches no more than 64 KiB of new
+// memory. Its bytes may be anything, an earlier body included.
 std::string take_spare(std::size_t size, std::size_t padding);
 // Each thread keeps up to 16 MiB, in strings of 8 KiB to 1 MiB.
 void keep_spare(std::string text);

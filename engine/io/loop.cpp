@@ -1,8 +1,5 @@
-#include "engine/io/loop_impl.hpp"
-
-#include <boost/asio/post.hpp>
-
 #include "engine/base/log.hpp"
+#include "engine/io/reactor.hpp"
 
 namespace kvroute::io {
 namespace {
@@ -17,39 +14,40 @@ struct Detached {
   };
 };
 
-Detached run_to_end(Loop::Impl& loop, Task<> task) {
-  ++loop.tasks;
+Detached run_to_end(Reactor& reactor, Task<> task) {
+  ++reactor.tasks;
   try {
     const Task<> owned = std::move(task);
     co_await owned;
   } catch (const std::exception& error) {
     log::at(log::Level::error, "internal error: {}", error.what());
   }
-  --loop.tasks;
-  loop.finish_if_idle();
+  --reactor.tasks;
+}
+
+Task<> visit(const Task<>& task, Loop& home, Waiter& caller) {
+  co_await task;
+  home.post([&caller] { caller.task.resume(); });
 }
 
 }  // namespace
 
-Loop::Loop() : impl_(std::make_unique<Impl>()) {
-  // Asio opens its own descriptors on first use, by when there may be none left.
-  const Timer first_use(impl_->context);
-}
+Loop::Loop() : reactor_(std::make_unique<Reactor>()) {}
 Loop::~Loop() = default;
 
-void Loop::run() { impl_->context.run(); }
-void Loop::post(std::function<void()> work) { asio::post(impl_->context, std::move(work)); }
-void Loop::Yield::await_suspend(std::coroutine_handle<> waiter) const {
-  asio::post(loop.impl_->context, [waiter] { waiter.resume(); });
+void Loop::run() {
+  while (!reactor_->stopping || reactor_->tasks != 0) reactor_->turn();
 }
-void Loop::spawn(Task<> task) { run_to_end(*impl_, std::move(task)); }
-bool Loop::stopping() const { return impl_->stopping; }
+
+void Loop::post(std::function<void()> work) { reactor_->mailbox->post(std::move(work)); }
+void Loop::Yield::await_suspend(std::coroutine_handle<> waiter) const { loop.reactor_->make_ready(waiter); }
+void Loop::spawn(Task<> task) { run_to_end(*reactor_, std::move(task)); }
+bool Loop::stopping() const { return reactor_->stopping; }
 
 void Loop::stop() {
   post([this] {
-    impl_->stopping = true;
-    for (Interruptible& waitable : impl_->waitables) waitable.interrupt();
-    impl_->finish_if_idle();
+    reactor_->stopping = true;
+    reactor_->interrupt_all();
   });
 }
 
@@ -64,20 +62,18 @@ Task<> Loop::wait_for(const std::function<bool()>& condition, Time deadline) {
 }
 
 Task<> run_on(Loop& there, Loop& here, Task<> task) {
-  const auto visit = [](const Task<>& work, Loop& home, std::function<void(ErrorCode)> done) -> Task<> {
-    co_await work;
-    home.post([done] { done({}); });
-  };
-  Completion back([&](const auto& done) { there.post([&, done] { there.spawn(visit(task, here, done)); }); });
+  Waiter back;
+  there.post([&] { there.spawn(visit(task, here, back)); });
   co_await back;
 }
 
-struct Signal::Impl final : Interruptible {
-  explicit Impl(Loop& owner) : loop(owner), timer(owner.impl().context) { owner.impl().waitables.push_back(*this); }
-  void interrupt() override { timer.cancel(); }
+struct Signal::Impl final : Watcher {
+  explicit Impl(Loop& owner) : Watcher(owner.reactor()), loop(owner) {}
+  void interrupt() override { wake(waiter); }
+  void ring() override { wake(waiter); }
 
   Loop& loop;
-  Timer timer;
+  Waiter waiter;
   bool notified = false;
 };
 
@@ -86,14 +82,14 @@ Signal::~Signal() = default;
 
 void Signal::notify() {
   impl_->notified = true;
-  impl_->timer.cancel();
+  impl_->wake(impl_->waiter);
 }
 
 Task<bool> Signal::wait(Time deadline) {
   if (!impl_->notified && !impl_->loop.stopping()) {
-    impl_->timer.expires_at(deadline);
-    Completion expiry([this](auto handler) { impl_->timer.async_wait(std::move(handler)); });
-    co_await expiry;
+    impl_->set_alarm(deadline);
+    co_await impl_->waiter;
+    impl_->clear_alarm();
   }
   co_return std::exchange(impl_->notified, false) && !impl_->loop.stopping();
 }

@@ -13,11 +13,11 @@ inline Time now() { return std::chrono::steady_clock::now(); }
 // The wall clock, for people and for other programs.
 inline double unix_seconds() { return to_seconds(std::chrono::system_clock::now().time_since_epoch()); }
 
+class Reactor;
+
 // One thread's event loop. Only post() and stop() may be called from another thread.
 class Loop {
  public:
-  struct Impl;
-
   Loop();
   ~Loop();
 
@@ -42,10 +42,10 @@ class Loop {
   // Looks every 2 ms, so it is for start-up and reloads.
   Task<> wait_for(const std::function<bool()>& condition, Time deadline);
 
-  Impl& impl() { return *impl_; }
+  Reactor& reactor() { return *reactor_; }
 
  private:
-  std::unique_ptr<Impl> impl_;
+  std::unique_ptr<Reactor> reactor_;
 };
 
 // Runs `task`, which must not throw, on the loop `there`, while the caller waits on its own loop `here`. That one must

@@ -1,19 +1,15 @@
 #include "engine/io/socket.hpp"
 
-#include "engine/io/loop_impl.hpp"
-
+#include <netinet/tcp.h>
 #include <openssl/err.h>
 #include <openssl/ssl.h>
 
 #include <array>
-#include <boost/asio/ip/tcp.hpp>
 
-#include "engine/base/log.hpp"
+#include "engine/io/address.hpp"
+#include "engine/io/reactor.hpp"
 
 namespace kvroute::io {
-
-using asio::ip::tcp;
-using TcpSocket = asio::basic_stream_socket<tcp, Executor>;
 
 // The kernel may not give up the core in the middle of a copy.
 constexpr std::size_t kMaxBytesPerCall = 256 << 10;
@@ -31,46 +27,8 @@ std::string_view describe(Fault fault) {
   return kTexts.at(static_cast<std::size_t>(fault));
 }
 
-namespace {
-
-// getaddrinfo cannot be interrupted, so a look-up may outlive whoever waits for it.
-struct LookUp {
-  explicit LookUp(Loop& loop) : done(loop) {}
-
-  static std::shared_ptr<LookUp> start(tcp::resolver& resolver, Loop& loop, const std::string& host,
-                                       std::uint16_t port) {
-    auto look_up = std::make_shared<LookUp>(loop);
-    resolver.async_resolve(host, std::to_string(port), tcp::resolver::numeric_service,
-                           [look_up](const ErrorCode& error, const tcp::resolver::results_type& results) {
-                             look_up->found.assign(results.begin(), results.end());
-                             look_up->answered =
-                                 !error || error == asio::error::host_not_found || error == asio::error::no_data;
-                             look_up->done.notify();
-                           });
-    return look_up;
-  }
-
-  Signal done;
-  std::vector<tcp::endpoint> found;
-  bool answered = false;
-};
-
-}  // namespace
-
-Task<std::optional<std::vector<std::string>>> resolve(Loop& loop, std::string host) {
-  tcp::resolver resolver(loop.impl().context);
-  const std::shared_ptr<LookUp> look_up = LookUp::start(resolver, loop, host, 0);
-  co_await look_up->done.wait();
-  if (!look_up->answered) co_return std::nullopt;
-  std::vector<std::string> addresses;
-  addresses.reserve(look_up->found.size());
-  for (const tcp::endpoint& endpoint : look_up->found) addresses.push_back(endpoint.address().to_string());
-  co_return addresses;
-}
-
-struct Socket::Impl final : Interruptible, std::enable_shared_from_this<Impl> {
-  explicit Impl(Loop& owner) : loop(owner), socket(owner.impl().context), timer(owner.impl().context) {
-    owner.impl().waitables.push_back(*this);
+struct Socket::Impl final : Watcher {
+  explicit Impl(Loop& owner) : Watcher(owner.reactor()), loop(owner) {
     if (owner.stopping()) fault = Fault::cancelled;
   }
 
@@ -78,85 +36,76 @@ struct Socket::Impl final : Interruptible, std::enable_shared_from_this<Impl> {
 
   void close(Fault why) {
     if (fault == Fault::none) fault = why;
-    ErrorCode ignored;
-    std::ignore = socket.close(ignored);
-    timer.cancel();
-    if (resolving != nullptr) resolving->notify();
+    close_descriptor();
+    clear_alarm();
+    wake(reader);
+    wake(writer);
+    if (resolving != nullptr) resolving->request();
   }
 
-  // The timer only ever moves earlier. When it fires ahead of a deadline that has moved on, it is set again.
-  void arm() {
-    armed_for = deadline;
-    timer.expires_at(deadline);
-    timer.async_wait([self = shared_from_this()](const ErrorCode& error) {
-      if (error || self->fault != Fault::none) return;
-      self->armed_for = kNever;
-      if (self->deadline <= now()) {
-        self->close(Fault::timeout);
-      } else if (self->deadline != kNever) {
-        self->arm();
-      }
-    });
+  // The alarm only ever moves earlier. When it rings ahead of a deadline that has moved on, it is set again.
+  void ring() override { deadline <= now() ? close(Fault::timeout) : set_alarm(deadline); }
+
+  void take_events(std::uint32_t events) override {
+    peer_has_closed = peer_has_closed || (events & (EPOLLRDHUP | EPOLLHUP | EPOLLERR)) != 0;
+    readable = readable || peer_has_closed || (events & EPOLLIN) != 0;
+    if ((events & (EPOLLOUT | EPOLLHUP | EPOLLERR)) != 0) wake(writer);
+    if (reader) try_read();
   }
 
-  void tune() {
-    ErrorCode ignored;
-    std::ignore = socket.set_option(tcp::no_delay(true), ignored);
+  bool open(int opened) {
+    const int yes = 1;
+    setsockopt(opened, IPPROTO_TCP, TCP_NODELAY, &yes, sizeof yes);
+    readable = peer_has_closed = false;
+    return watch(opened);
   }
 
-  Task<std::vector<tcp::endpoint>> resolve(const Url& url) {
-    ErrorCode error;
-    const asio::ip::address literal = asio::ip::make_address(url.host, error);
-    if (!error) co_return std::vector<tcp::endpoint>(1, tcp::endpoint(literal, url.port));
-
-    tcp::resolver resolver(loop.impl().context);
-    const std::shared_ptr<LookUp> look_up = LookUp::start(resolver, loop, url.host, url.port);
-    resolving = &look_up->done;
-    co_await look_up->done.wait();
-    resolving = nullptr;
-    co_return look_up->found;
+  // Returns errno, or 0.
+  Task<int> connect(const Address& address) {
+    const int opened = ::socket(address.family(), SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (opened < 0) co_return errno;
+    int error = ::connect(opened, address.data(), address.size) == 0 ? 0 : errno;
+    if (!open(opened)) co_return ENOBUFS;
+    if (error != EINPROGRESS) co_return error;
+    co_await writer;
+    socklen_t size = sizeof error;
+    co_return getsockopt(descriptor(), SOL_SOCKET, SO_ERROR, &error, &size) == 0 ? error : errno;
   }
 
-  void begin_tls(Tls& tls, const std::string& host) {
-    ErrorCode ignored;
-    std::ignore = socket.native_non_blocking(true, ignored);
-    session = tls.session(socket.native_handle(), host);
-  }
-
-  // What a TLS call that gave `result` waits for. Nothing if it has failed.
-  std::optional<TcpSocket::wait_type> tls_wait(int result) const {
+  // Whether a TLS call that gave `result` only has to be made again.
+  bool tls_must_wait(int result) const {
     const int why = SSL_get_error(session.get(), result);
-    if (why == SSL_ERROR_WANT_READ) return TcpSocket::wait_read;
-    if (why == SSL_ERROR_WANT_WRITE) return TcpSocket::wait_write;
-    return std::nullopt;
+    return why == SSL_ERROR_WANT_READ || why == SSL_ERROR_WANT_WRITE;
   }
 
+  // Every event of a socket with room to write wakes the writer, so that also serves to wait for bytes.
   Task<bool> shake_hands() {
     while (fault == Fault::none) {
       ERR_clear_error();
       const int result = SSL_do_handshake(session.get());
       if (result == 1) co_return true;
-      const auto wanted = tls_wait(result);
-      if (!wanted) break;
-      Completion ready([&](auto handler) { socket.async_wait(*wanted, std::move(handler)); });
-      co_await ready;
+      if (!tls_must_wait(result)) break;
+      co_await writer;
     }
     close(Fault::untrusted);
     co_return false;
   }
 
-  void read_tls(std::span<char> space, std::size_t& bytes, std::coroutine_handle<> waiter) {
-    ERR_clear_error();
-    const int result = SSL_read_ex(session.get(), space.data(), space.size(), &bytes);
-    const auto wanted = result == 1 ? std::nullopt : tls_wait(result);
-    if (!wanted) {
-      if (result != 1) close(Fault::closed);
-      loop.post([waiter] { waiter.resume(); });
-      return;
+  void try_read() {
+    if (session) {
+      ERR_clear_error();
+      const int result = SSL_read_ex(session.get(), space.data(), space.size(), bytes_read);
+      if (result == 1) return wake(reader);
+      if (!tls_must_wait(result)) close(Fault::closed);
+    } else if (readable) {
+      const ssize_t bytes = ::recv(descriptor(), space.data(), space.size(), 0);
+      if (bytes == 0 || (bytes < 0 && errno != EAGAIN)) return close(Fault::closed);
+      // After a short read there is nothing left, and asking again would cost a system call for each read.
+      readable = peer_has_closed || bytes == std::ssize(space);
+      if (bytes < 0) return;
+      *bytes_read = static_cast<std::size_t>(bytes);
+      wake(reader);
     }
-    socket.async_wait(*wanted, [this, space, &bytes, waiter, stops_then = stops](const ErrorCode& error) {
-      error || fault != Fault::none || stops != stops_then ? waiter.resume() : read_tls(space, bytes, waiter);
-    });
   }
 
   // Both return the bytes taken, which are 0 if the peer is slow, or nothing on a failure.
@@ -164,7 +113,7 @@ struct Socket::Impl final : Interruptible, std::enable_shared_from_this<Impl> {
     std::size_t sent = 0;
     ERR_clear_error();
     const int result = SSL_write_ex(session.get(), part.data(), part.size(), &sent);
-    if (result != 1 && tls_wait(result) != TcpSocket::wait_write) return std::nullopt;
+    if (result != 1 && SSL_get_error(session.get(), result) != SSL_ERROR_WANT_WRITE) return std::nullopt;
     return sent;
   }
 
@@ -179,52 +128,50 @@ struct Socket::Impl final : Interruptible, std::enable_shared_from_this<Impl> {
     }
     for (std::size_t i = 0; i < message.msg_iovlen; ++i)
       vectors[i] = {const_cast<char*>(parts[i].data()), std::min(parts[i].size(), kMaxBytesPerCall)};
-    const ssize_t sent = ::sendmsg(socket.native_handle(), &message, MSG_NOSIGNAL | MSG_DONTWAIT);
+    const ssize_t sent = ::sendmsg(descriptor(), &message, MSG_NOSIGNAL);
     if (sent < 0 && errno != EAGAIN && errno != EINTR) return std::nullopt;
     return static_cast<std::size_t>(std::max<ssize_t>(sent, 0));
   }
 
   Loop& loop;
-  TcpSocket socket;
   Tls::Session session{nullptr, nullptr};
-  std::uint32_t stops = 0;  // Calls of stop_reading().
-  Timer timer;
+  Waiter reader, writer;
+  std::span<char> space;  // Of the read that waits, as is the next.
+  std::size_t* bytes_read = nullptr;
+  bool readable = false;
+  bool peer_has_closed = false;
   Time deadline = kNever;
-  Time armed_for = kNever;
-  Signal* resolving = nullptr;
+  Cancel* resolving = nullptr;
   Fault fault = Fault::none;
 };
 
-Socket::Socket(Loop& loop) : impl_(std::make_shared<Impl>(loop)) {}
+Socket::Socket(Loop& loop) : impl_(std::make_unique<Impl>(loop)) {}
+
 Socket::~Socket() {
   if (impl_->session) finish_writing();
-  impl_->close(Fault::closed);
 }
 
-void Socket::adopt(int descriptor, bool ipv6, Tls* tls) {
-  ErrorCode error;
-  std::ignore = impl_->socket.assign(ipv6 ? tcp::v6() : tcp::v4(), descriptor, error);
-  if (error) ::close(descriptor);
-  if (error || impl_->fault != Fault::none) return close(Fault::closed);
-  impl_->tune();
-  if (tls != nullptr) impl_->begin_tls(*tls, "");
+void Socket::adopt(int descriptor, Tls* tls) {
+  if (!impl_->open(descriptor) || impl_->fault != Fault::none) return close(Fault::closed);
+  if (tls != nullptr) impl_->session = tls->session(descriptor);
 }
 
 Task<bool> Socket::connect(const Url& url, Tls* tls) {
-  const std::vector<tcp::endpoint> endpoints = co_await impl_->resolve(url);
-  for (const tcp::endpoint& endpoint : endpoints) {
+  Cancel cancel;
+  impl_->resolving = &cancel;
+  const Addresses addresses = co_await look_up(impl_->loop, url.host, &cancel);
+  impl_->resolving = nullptr;
+  for (Address address : addresses.value_or(std::vector<Address>())) {
     if (impl_->fault != Fault::none) break;
-    Completion connected([&](auto handler) { impl_->socket.async_connect(endpoint, std::move(handler)); });
-    ErrorCode error = co_await connected;
-    if (!error && impl_->fault == Fault::none) {
-      impl_->tune();
+    address.set_port(url.port);
+    const int error = co_await impl_->connect(address);
+    if (error == 0 && impl_->fault == Fault::none) {
       if (!url.tls) co_return true;
-      impl_->begin_tls(tls != nullptr ? *tls : Tls::system_client(), url.host);
+      impl_->session = (tls != nullptr ? *tls : Tls::system_client()).session(impl_->descriptor(), url.host);
       co_return co_await impl_->shake_hands();
     }
-    if (error == asio::error::no_descriptors || error == asio::error::no_buffer_space || error.value() == ENFILE)
-      close(Fault::no_room);
-    std::ignore = impl_->socket.close(error);
+    if (error == EMFILE || error == ENFILE || error == ENOBUFS) close(Fault::no_room);
+    impl_->close_descriptor();
   }
   close(Fault::unreachable);
   co_return false;
@@ -232,26 +179,22 @@ Task<bool> Socket::connect(const Url& url, Tls* tls) {
 
 bool Socket::Read::await_ready() const { return socket_.fault != Fault::none; }
 
+// Even a read that needs no wait goes through the loop, so that a fast peer cannot keep it to itself.
 void Socket::Read::await_suspend(std::coroutine_handle<> waiter) {
-  if (socket_.session) return socket_.read_tls(space_, bytes_, waiter);
-  socket_.socket.async_read_some(asio::buffer(space_.data(), std::min(space_.size(), kMaxBytesPerCall)),
-                                 [this, waiter](const ErrorCode& error, std::size_t bytes) {
-                                   if (error && error != asio::error::operation_aborted) socket_.close(Fault::closed);
-                                   bytes_ = bytes;
-                                   waiter.resume();
-                                 });
+  socket_.reader.await_suspend(waiter);
+  socket_.space = space_.first(std::min(space_.size(), kMaxBytesPerCall));
+  socket_.bytes_read = &bytes_;
+  socket_.try_read();
 }
 
-void Socket::stop_reading() {
-  ++impl_->stops;
-  ErrorCode ignored;
-  std::ignore = impl_->socket.cancel(ignored);
-}
+void Socket::stop_reading() { impl_->wake(impl_->reader); }
 
 Task<bool> Socket::write(std::span<std::string_view> parts, Duration patience) {
-  while (impl_->fault == Fault::none) {
+  for (bool has_sent = false; impl_->fault == Fault::none; has_sent = true) {
     while (!parts.empty() && parts.front().empty()) parts = parts.subspan(1);
     if (parts.empty()) co_return true;
+    if (has_sent && parts.front().size() > kMaxBytesPerCall) co_await impl_->loop.yield();
+    if (impl_->fault != Fault::none) break;
     const std::optional<std::size_t> sent = impl_->session ? impl_->send_tls(parts.front()) : impl_->send_plain(parts);
     if (!sent) break;
     std::size_t left = *sent;
@@ -263,81 +206,24 @@ Task<bool> Socket::write(std::span<std::string_view> parts, Duration patience) {
     if (*sent > 0) continue;
     const Time deadline = impl_->deadline;
     expire_at(std::min(deadline, now() + patience));
-    Completion writable([this](auto handler) { impl_->socket.async_wait(TcpSocket::wait_write, std::move(handler)); });
-    co_await writable;
+    co_await impl_->writer;
     expire_at(deadline);
   }
   co_return false;
 }
 
 void Socket::finish_writing() {
-  if (impl_->session && impl_->fault == Fault::none) SSL_shutdown(impl_->session.get());
-  ErrorCode ignored;
-  std::ignore = impl_->socket.shutdown(TcpSocket::shutdown_send, ignored);
+  if (impl_->fault != Fault::none) return;
+  if (impl_->session) SSL_shutdown(impl_->session.get());
+  ::shutdown(impl_->descriptor(), SHUT_WR);
 }
 
 void Socket::expire_at(Time deadline) {
   impl_->deadline = deadline;
-  if (deadline < impl_->armed_for && impl_->fault == Fault::none) impl_->arm();
+  if (deadline < impl_->alarm() && impl_->fault == Fault::none) impl_->set_alarm(deadline);
 }
 
 void Socket::close(Fault why) { impl_->close(why); }
 Fault Socket::fault() const { return impl_->fault; }
-
-struct Listener::Impl final : Interruptible {
-  explicit Impl(Loop& owner) : loop(owner), acceptor(owner.impl().context) { owner.impl().waitables.push_back(*this); }
-  void interrupt() override {
-    ErrorCode ignored;
-    std::ignore = acceptor.close(ignored);
-  }
-
-  Loop& loop;
-  asio::basic_socket_acceptor<tcp, Executor> acceptor;
-  Url address;
-};
-
-Listener::Listener(Loop& loop, const Url& address) : impl_(std::make_unique<Impl>(loop)) {
-  try {
-    tcp::resolver resolver(loop.impl().context);
-    const auto found = resolver.resolve(address.host, std::to_string(address.port), tcp::resolver::numeric_service);
-    const auto ipv4 =
-        std::find_if(found.begin(), found.end(), [](const auto& e) { return e.endpoint().address().is_v4(); });
-    impl_->acceptor = asio::basic_socket_acceptor<tcp, Executor>(
-        loop.impl().context, (ipv4 != found.end() ? ipv4 : found.begin())->endpoint());
-    impl_->acceptor.non_blocking(true);
-    const tcp::endpoint bound = impl_->acceptor.local_endpoint();
-    impl_->address = {bound.address().to_string(), bound.port()};
-  } catch (const boost::system::system_error& error) {
-    throw std::runtime_error(fmt::format("cannot listen on {}: {}", address.authority(), error.code().message()));
-  }
-}
-
-Listener::~Listener() = default;
-Url Listener::address() const { return impl_->address; }
-void Listener::close() { impl_->interrupt(); }
-
-Task<Listener::Accepted> Listener::accept() {
-  bool warned = false;
-  while (impl_->acceptor.is_open()) {
-    tcp::endpoint peer;
-    auto size = static_cast<socklen_t>(peer.capacity());
-    const int descriptor = ::accept4(impl_->acceptor.native_handle(), peer.data(), &size, SOCK_CLOEXEC);
-    if (descriptor >= 0) {
-      asio::ip::address address = peer.address();
-      const bool ipv6 = address.is_v6();
-      if (ipv6 && address.to_v6().is_v4_mapped()) address = make_address_v4(asio::ip::v4_mapped, address.to_v6());
-      co_return Accepted{descriptor, ipv6, address.to_string()};
-    }
-    if (errno == EMFILE || errno == ENFILE || errno == ENOBUFS || errno == ENOMEM) {
-      if (!std::exchange(warned, true)) log::warn("out of file descriptors or memory; new connections must wait");
-      co_await impl_->loop.sleep_until(now() + std::chrono::milliseconds(50));
-    } else if (errno == EAGAIN) {
-      Completion pending(
-          [this](auto handler) { impl_->acceptor.async_wait(TcpSocket::wait_read, std::move(handler)); });
-      co_await pending;
-    }
-  }
-  co_return Accepted{};
-}
 
 }  // namespace kvroute::io

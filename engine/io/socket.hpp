@@ -46,13 +46,13 @@ class Socket {
   ~Socket();
 
   // Takes over a descriptor from Listener::accept.
-  void adopt(int descriptor, bool ipv6, Tls* tls = nullptr);
+  void adopt(int descriptor, Tls* tls = nullptr);
   // `tls` is for an https URL; null trusts the system's authorities.
   Task<bool> connect(const Url& url, Tls* tls = nullptr);
 
   // The bytes read. 0 means a fault, or stop_reading().
   Read read_some(std::span<char> space) { return {*impl_, space}; }
-  // Ends the waiting read, and leaves the connection open. No write may be waiting.
+  // Ends the waiting read, and leaves the connection open.
   void stop_reading();
   // Sends the parts in one call where it can. A failure leaves what the peer sent readable. Each part that the peer
   // takes gives it `patience` for the next.
@@ -66,14 +66,14 @@ class Socket {
   Fault fault() const;
 
  private:
-  std::shared_ptr<Impl> impl_;
+  std::unique_ptr<Impl> impl_;
 };
 
 class Listener {
  public:
   struct Accepted {
     int descriptor = -1;  // Negative once the listener is closed.
-    bool ipv6 = false;
+
     std::string peer;  // Its IP address.
   };
 

@@ -5,8 +5,6 @@
 #include <optional>
 #include <utility>
 
-#include "engine/io/frames.hpp"
-
 namespace kvroute::io {
 
 namespace detail {
@@ -26,8 +24,7 @@ struct Result<void> {
 
 }  // namespace detail
 
-// A coroutine that starts when it is awaited and stays on its loop's thread. It stands in for asio::awaitable, so that
-// only two files compile Asio.
+// A coroutine that starts when it is awaited and stays on its loop's thread.
 //
 // GCC 12 destroys a braced or lambda temporary twice if it stands inside a co_await expression: name it first.
 template <class T = void>
@@ -42,9 +39,6 @@ class [[nodiscard]] Task {
         return self.promise().waiter;
       }
     };
-
-    static void* operator new(std::size_t size) { return allocate_frame(size); }
-    static void operator delete(void* frame, std::size_t size) { free_frame(frame, size); }
 
     Task get_return_object() { return Task(std::coroutine_handle<promise_type>::from_promise(*this)); }
     std::suspend_always initial_suspend() const noexcept { return {}; }

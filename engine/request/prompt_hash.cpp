@@ -1,6 +1,6 @@
 #include "engine/request/prompt_hash.hpp"
 
-#include <bit>
+#include <array>
 
 namespace kvroute {
 namespace {
@@ -122,6 +122,20 @@ class Hasher {
     write_value(member.value);
   }
 
+  void write_media(dom::element part) {
+    prompt_.has_media = true;
+    // A few bytes stand for many here, so the work must end where the blocks do.
+    if (prompt_.blocks.size() == kMaxPromptBlocks) {
+      prompt_.size += kMediaBytes;
+      return;
+    }
+    Hasher media(texts_, 0, prompt_.block_size);
+    media.write_value(part);
+    std::array<std::uint64_t, kMediaBytes / sizeof(std::uint64_t)> filler{};
+    filler.fill(media.digest());
+    write(bytes_of(filler));
+  }
+
   // A string and a list with that one text part are the same content.
   void write_content(dom::element content) {
     dom::array parts;
@@ -132,11 +146,7 @@ class Hasher {
         write_text(text);
         continue;
       }
-      prompt_.has_media = true;
-      Hasher media(texts_, 0, prompt_.block_size);
-      media.write_value(part);
-      const std::uint64_t digest = media.digest();
-      for (std::size_t written = 0; written < kMediaBytes; written += sizeof digest) write(bytes_of(digest));
+      part.is_object() ? write_media(part) : write_value(part);
     }
   }
 

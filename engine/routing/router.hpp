@@ -96,9 +96,9 @@ class Router {
   // This router's own.
   std::size_t bookings() const { return ledger_.size() - peer_bookings_.size(); }
   std::size_t held() const;
-  // Whether a balancer should send requests here. After drain() it should not, though they are still routed.
-  bool ready(Time now) const { return !draining_ && registry_.ready(now); }
-  void drain() { draining_ = true; }
+  // Whether a balancer should send requests here. While it is closed it should not, though they are still routed.
+  bool ready(Time now) const { return !closed_ && registry_.ready(now); }
+  void set_closed(bool closed) { closed_ = closed; }
 
   // Changes nothing.
   std::variant<Explanation, Refusal> explain(const Request& request, Time now);
@@ -185,7 +185,7 @@ class Router {
   Time offers_paid_until_ = Time::min();
   std::uint64_t rounds_ = 0;
   Time next_wake_ = kNever;
-  bool draining_ = false;
+  bool closed_ = false;
 };
 
 }  // namespace kvroute

@@ -168,9 +168,13 @@ class Router::Round {
     offer_first(kDeferralsPerRound);
     // The head of the queue may all be waiting for other workers, as it does with several models.
     if (deferred_ < kDeferralsPerRound) return;
-    for (const Worker* worker : router_.registry_.workers().all()) {
-      if (deferred_ < 2 * kDeferralsPerRound) offer_waiting_for(*worker);
+    for (const std::uint32_t slot : router_.stirred_) {
+      if (const Worker* worker = router_.registry_.workers().at(slot)) offer_waiting_for(*worker);
     }
+    const std::vector<Worker*>& workers = router_.registry_.workers().all();
+    const std::size_t start = mix(0, router_.rounds_) >> 32U;
+    for (std::size_t i = 0; i < workers.size() && deferred_ < 2 * kDeferralsPerRound; ++i)
+      offer_waiting_for(*workers[(start + i) % workers.size()]);
   }
 
   bool is_full() const { return placed_ >= kPlacementsPerRound; }

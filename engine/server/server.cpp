@@ -92,8 +92,10 @@ struct Server::Parts {
     fleet.started();
     co_await fleet.first_probes();
     // Routers that start together ask each other, and one may find its own address among its peers.
+    router.with([](Router& core, Time) { core.set_closed(true); });
     control_server.start();
     if (cluster) co_await cluster->join_peers();
+    router.with([](Router& core, Time) { core.set_closed(false); });
     data_server.start();
     started.set_value();
   }
@@ -183,7 +185,7 @@ void Server::watch(std::string path, std::string content) {
 }
 
 void Server::announce_stop() {
-  parts_->router.with([](Router& router, Time) { router.drain(); });
+  parts_->router.with([](Router& router, Time) { router.set_closed(true); });
 }
 
 void Server::drain() { parts_->data_server.drain(); }

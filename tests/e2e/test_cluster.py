@@ -140,6 +140,24 @@ def test_no_request_fails_while_a_router_then_the_leader_then_all_of_etcd_die(se
     print(f"{sum(map(len, loads))} requests")
 
 
+def test_a_node_that_a_router_had_no_place_for_comes_with_a_later_beat(serve, etcd, worker):
+    a, b = in_step(serve(cluster={"etcd": etcd.urls}),
+                   serve(cluster={"etcd": etcd.urls}, workers=[{"id": "i", "url": worker.url}]))
+    a.register("instance", "i", worker)
+    wait_until(lambda: "nodes/instance/i in etcd is left out" in b.log)
+    b.reload(cluster={"etcd": etcd.urls})
+    a.beat("instance", "i")
+    wait_until(lambda: [each["kind"] for each in b.workers().values()] == ["instance"])
+
+
+def test_a_router_starts_with_the_registry_though_a_member_hangs(serve, etcd, worker, start):
+    in_step(serve(cluster={"etcd": etcd.urls}))[0].register("instance", "i", worker)
+    wait_until(lambda: "/kvroute/seen/instance/i" in etcd.members[0].keys())
+    hung = start(mocks.Mock())
+    hung.routes["/v3/kv/range"] = lambda exchange: exchange.hang()
+    assert states(serve(cluster={"etcd": [hung.url, *etcd.urls]})) == {"i": "up"}
+
+
 def test_nobody_expires_while_etcd_takes_no_writes(serve, etcd, worker):
     a, b = in_step(*(serve(cluster={"etcd": etcd.urls}, registry={"ttl_s": 4}) for _ in range(2)))
     member, key = etcd.members[0], "/kvroute/seen/instance/i"
@@ -148,7 +166,7 @@ def test_nobody_expires_while_etcd_takes_no_writes(serve, etcd, worker):
     alarm = {"alarm": "NOSPACE", "memberID": member.post("maintenance/status")["header"]["member_id"]}
     member.post("maintenance/alarm", action="ACTIVATE", **alarm)
     wait_until(lambda: not any("/seen/" in each or "/routers/" in each for each in member.keys()))
-    assert states(a) == states(b) == {"i": "up"}
+    assert states(a) == states(b) == {"i": "up"} and a.metric("cluster_etcd_up") == 0
     member.post("maintenance/alarm", action="DEACTIVATE", **alarm)
     wait_until(lambda: states(a) == states(b) == {"i": "expired"})
 

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness import PATIENCE_S, Reply, begin, call, chat_body, free_port, wait_until
+from harness import PATIENCE_S, SANITIZED, Reply, begin, call, chat_body, free_port, wait_until
 from mocks import Exchange, Worker
 
 CHAT = "/v1/chat/completions"
@@ -230,3 +230,23 @@ def test_sigterm_lets_a_request_finish(serve, worker):
     release.set()
     assert Reply(connection.getresponse()).json == {"released": True}
     assert router.process.wait(PATIENCE_S) == 0
+
+
+def test_a_claimed_length_takes_little_memory_until_the_bytes_come(serve, worker, cleanup):
+    router = serve("--threads", "1", workers=[worker.url])
+    before = router.resident_kib()
+    for _ in range(100):
+        client = cleanup.enter_context(socket.create_connection(("127.0.0.1", router.port)))
+        client.sendall(b"POST /v1/completions HTTP/1.1\r\nContent-Length: 500000\r\n\r\n{")
+    assert router.chat().status == 200
+    assert SANITIZED or router.resident_kib() - before < 100 * 128
+
+
+def test_a_reply_whose_end_comes_with_its_last_bytes(serve, worker):
+    def answer_and_close(exchange):
+        exchange.connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, 1)
+        exchange.wfile.write(b"HTTP/1.1 200 OK\r\n\r\n{}")
+        exchange.close_connection = True
+    worker.answer(answer_and_close)
+    router = serve(workers=[worker.url])
+    assert {router.chat().body for _ in range(20)} == {b"{}"}

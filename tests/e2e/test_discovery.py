@@ -78,7 +78,7 @@ def endpoint_slice(name, port, endpoints, version=None):
 
 def test_pages_bookmarks_and_a_version_that_is_too_old(serve, start, worker):
     api, events = start(mocks.Mock()), queue.Queue()
-    listed = [endpoint_slice("a", worker.port, {"127.0.0.1": {}}), endpoint_slice("b", worker.port, {})]
+    listed = [endpoint_slice("a", worker.port, {"127.0.0.1": {}}), endpoint_slice("b", worker.port, {"::1": {}})]
     watched_from = []
 
     def answer(exchange):

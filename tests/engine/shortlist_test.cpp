@@ -25,6 +25,15 @@ TEST(Shortlist, finds_the_holder_of_a_prefix_and_uses_the_whole_fleet) {
   for (int i = 0; i < 4000; ++i) ASSERT_EQ(fleet.serve(asking("m", 5000, i)).worker->id, first[i]);
 }
 
+TEST(Shortlist, finds_the_holder_of_two_small_blocks) {
+  LargeFleet fleet;
+  for (std::uint64_t i = 0; i < 100; ++i) {
+    const Request request{.model = "m", .prompt = {.blocks = {mix(1, i), mix(2, i)}, .size = 500}};
+    const std::string first = fleet.serve(request).worker->id;
+    ASSERT_EQ(fleet.serve(request).worker->id, first);
+  }
+}
+
 TEST(Shortlist, is_only_for_large_pools_and_strategies_that_take_one) {
   EXPECT_LE(LargeFleet().offered(asking("m", 1000, 1)), 65);
   EXPECT_EQ(LargeFleet().offered(asking("rare", 1000, 1)), 10);
