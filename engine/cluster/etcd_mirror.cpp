@@ -7,7 +7,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr Duration kBatchInterval = 100ms;
+constexpr Duration kBatchInterval = 250ms;
 constexpr Duration kRetryInterval = 200ms;
 constexpr Duration kLongestSilence = 4s;
 constexpr Duration kWarningInterval = 30s;

@@ -28,7 +28,7 @@ class EtcdMirror {
   // Some key must be written at least every second, since a watch that is silent for a few counts as dead.
   void start(Listener& listener);
   // It lasts for `life` and up to a sixth more. Of writes to one key that are still waiting, the last counts. Keys go
-  // out in their order; those that are not `urgent` wait up to 0.1 s for company.
+  // out in their order; those that are not `urgent` wait up to 0.25 s for company.
   void write(const std::string& key, std::string value, Duration life, bool urgent);
   bool has(const std::string& key) const { return revisions_.contains(key); }
   bool will_write(const std::string& key) const { return waiting_.contains(key) || sending_.contains(key); }

@@ -10,6 +10,9 @@ constexpr std::size_t kMaxListeners = 256;
 constexpr std::size_t kMaxUnsentBytes = 32 << 20;
 constexpr std::chrono::milliseconds kDigestInterval(20);
 constexpr std::chrono::seconds kSignOfLife(1);
+// A router without requests looks for news less often.
+constexpr std::chrono::seconds kIdleAfter(10);
+constexpr std::chrono::milliseconds kIdleInterval(200);
 
 }  // namespace
 
@@ -24,9 +27,13 @@ void Feed::tell(const Digest& digest) {
 }
 
 io::Task<> Feed::keep_telling() {
+  Time last_news = io::now();
   for (bool running = true; running && !listeners_.empty();) {
-    running = co_await loop_.sleep_until(io::now() + kDigestInterval);
-    tell({.events = router_.with([](Router& router, Time) { return router.take_news(); })});
+    running =
+        co_await loop_.sleep_until(io::now() + (io::now() < last_news + kIdleAfter ? kDigestInterval : kIdleInterval));
+    const Digest digest{.events = router_.with([](Router& router, Time) { return router.take_news(); })};
+    if (!digest.events.empty()) last_news = io::now();
+    tell(digest);
   }
   router_.with([](Router& router, Time) { router.share(false); });
   telling_ = false;

@@ -15,7 +15,7 @@ constexpr Duration kPresenceLife = 10s;
 constexpr std::string_view kNodes = "nodes/", kRouters = "routers/", kSeen = "seen/";
 
 std::string under(std::string_view folder, const std::string& name) { return std::string(folder) + name; }
-std::string name_for(NodeKind kind, const std::string& id) { return fmt::format("{}/{}", name_of(kind), id); }
+std::string name_for(NodeKind kind, const std::string& id) { return std::string(name_of(kind)).append("/").append(id); }
 
 std::pair<NodeKind, std::string> node_named(std::string_view name) {
   const std::size_t slash = name.find('/');
@@ -102,7 +102,7 @@ void SharedRegistry::was_put(const Registration& node, Event event) {
     write(name, record);  // Before its lease ends.
   }
   if (event == Event::changed) return;
-  mirror_.write(under(kSeen, name), fmt::format(R"({},"reports":{}}})", opening_, to_text(node.reports)),
+  mirror_.write(under(kSeen, name), opening_ + R"(,"reports":)" + to_text(node.reports) + "}",
                 directory_.ttl(node.kind), false);
 }
 

@@ -64,10 +64,11 @@ const ControlPlane::Route& ControlPlane::route_for(const http::Exchange& exchang
     throw Answer{*std::move(refused)};
   if (exchange.body.size() > kMaxBodyBytes) throw Answer{detail_response(413, "the body is over 4 MiB")};
   const std::string_view method = head.method == "HEAD" ? std::string_view("GET") : head.method;
+  const std::string_view path = head.path();
   std::string allowed;
   for (const Route& route : routes_) {
     const bool is_folder = route.path.size() > 1 && route.path.ends_with('/');
-    if (is_folder ? !head.path().starts_with(route.path) : route.path != head.path()) continue;
+    if (is_folder ? !path.starts_with(route.path) : route.path != path) continue;
     if (route.method == method) return route;
     allowed.append(allowed.empty() ? "" : ", ").append(route.method);
   }

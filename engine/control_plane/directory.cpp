@@ -9,6 +9,14 @@ namespace {
 // Heartbeats merge into `meta`, which would otherwise grow without end.
 constexpr std::size_t kMaxRecordBytes = 1 << 20;
 
+// Whether a heartbeat can change nothing of how the router treats it, but by what the heartbeat says.
+bool is_steady(const Registration& node) { return io::now() <= node.expires_at && !node.shares_control_port; }
+
+bool differ_in_load_alone(const Registration& a, const Registration& b) {
+  return a.capabilities == b.capabilities && a.contradicted == b.contradicted && a.fields == b.fields &&
+         member(a.reports, "links") == member(b.reports, "links");
+}
+
 }  // namespace
 
 const Registration* Directory::find(NodeKind kind, const std::string& id) const {
@@ -74,16 +82,18 @@ void Directory::admit(const Registration& node) {
         detail_response(429, fmt::format("the limit of {} such nodes is reached", is_kdn ? kMaxKdns : kMaxWorkers))};
 }
 
-// Most heartbeats bring new load and nothing else. Returns whether this was one.
-bool Directory::renew(Registration& node) {
-  const auto found = nodes_.find({node.kind, node.id});
-  if (found == nodes_.end()) return false;
-  Registration& known = found->second;
-  if (io::now() > known.expires_at || known.shares_control_port || known.capabilities != node.capabilities ||
-      known.contradicted != node.contradicted || known.fields != node.fields ||
-      member(known.reports, "links") != member(node.reports, "links"))
-    return false;
-  known.reports = std::move(node.reports);
+bool Directory::take_load(const Registration& node, const Json& values, std::initializer_list<const char*> keys) {
+  if (!is_steady(node)) return false;
+  Registration& known = nodes_.at({node.kind, node.id});
+  for (const char* key : keys) {
+    if (const Json& value = member(values, key); !value.is_null()) known.reports[key] = value;
+  }
+  renew(known);
+  if (observer_ != nullptr) observer_->was_put(known, Event::seen);
+  return true;
+}
+
+void Directory::renew(Registration& known) {
   known.last_seen_at = io::unix_seconds();
   known.expires_at = lease_end(known.kind);
   const auto set = [&](const auto& table, Router& router, const auto& load) {
@@ -99,7 +109,6 @@ bool Directory::renew(Registration& node) {
       set(router.registry().workers(), router, load)->healthy = true;
     });
   }
-  return true;
 }
 
 void Directory::put(Registration node, Event event) {
@@ -127,8 +136,12 @@ void Directory::expire_at(NodeKind kind, const std::string& id, Time when) {
 }
 
 void Directory::take(Registration node, Event event) {
-  if (event == Event::seen && renew(node)) return;
   const Registration* known = find(node.kind, node.id);
+  if (event == Event::seen && known != nullptr && is_steady(*known) && differ_in_load_alone(*known, node)) {
+    Registration& stored = nodes_.at({node.kind, node.id});
+    stored.reports = std::move(node.reports);
+    return renew(stored);
+  }
   if (known == nullptr) admit(node);
   node.serial = known != nullptr ? known->serial : ++serial_;
   if (known != nullptr) node.registered_at = known->registered_at;

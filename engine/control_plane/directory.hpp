@@ -31,6 +31,9 @@ class Directory {
   enum class Event { registered, seen, changed, restored };  // The first two renew the lease.
   // Adds or replaces a node. Throws an Answer if its id is another node's, or there is no room.
   void put(Registration node, Event event);
+  // The quick way for a heartbeat that brings nothing but load: those of `keys` that are not null in `values`. False,
+  // and nothing has changed, if the node needs a put().
+  bool take_load(const Registration& node, const Json& values, std::initializer_list<const char*> keys);
   bool unregister(NodeKind kind, const std::string& id);
 
   // Whoever shares the directory with other routers. With one, a node's lease ends only by expire_at().
@@ -50,7 +53,7 @@ class Directory {
   using Key = std::pair<NodeKind, std::string>;
 
   void admit(const Registration& node);
-  bool renew(Registration& node);
+  void renew(Registration& known);
   Time lease_end(NodeKind kind) const { return observer_ != nullptr ? kNever : io::now() + ttl(kind); }
   std::vector<Registration*> rivals_of(const Registration& node, Url Registration::* address);
   void publish(Registration& node, Event event, bool is_back);

@@ -28,6 +28,7 @@ std::optional<Json> too_small(Validator& validator, const Json& value, const Jso
 const Json Fields::kRequired = Json::value_t::discarded;
 
 Fields::Fields(const std::string& body) {
+  values_.get_ref<Json::object_t&>().reserve(16);  // It copies its values when it grows.
   try {
     if (!body.empty()) body_ = parse_json(body);
     if (body_.is_object()) return;

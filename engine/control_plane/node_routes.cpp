@@ -65,8 +65,13 @@ http::Response heartbeat(Directory& directory, NodeKind kind, Fields& fields,
                                       : detail_response(404, fmt::format("{} not registered", id_key(kind)));
   }
 
-  Registration node = *known;
   const Json& reported = values["capability_fingerprint"];
+  const bool says_the_same =
+      reported.is_null() || (!known->contradicted && reported == fingerprint_json(known->capabilities));
+  if (!capabilities && !amend && says_the_same && directory.take_load(*known, values, load_keys))
+    return {200, R"({"ok":true})"};
+
+  Registration node = *known;
   if (capabilities) node.capabilities = capabilities;
   const Json stored = fingerprint_json(node.capabilities ? node.capabilities : directory.capabilities_of(node));
   if (capabilities || !reported.is_null()) node.contradicted = !capabilities && reported != stored;

@@ -44,12 +44,13 @@ http::Response beat(Directory& directory, const std::string& body) {
   Fields fields(body);
   fields.string("proxy_id").integer("inflight", nullptr).number("qps_1m", nullptr).number("gpu_util", nullptr);
   fields.object("meta_patch", nullptr).object("pool_resource", nullptr);
-  return heartbeat(directory, kKind, fields, {"inflight", "qps_1m", "gpu_util"},
-                   [](Registration& node, const Json& values) {
-                     if (!values["meta_patch"].is_null())
-                       node.fields["meta"] = merged(node.fields["meta"], values["meta_patch"]);
-                     note_pool_resource(node, values["pool_resource"]);
-                   });
+  std::function<void(Registration&, const Json&)> amend = [](Registration& node, const Json& values) {
+    if (!values["meta_patch"].is_null()) node.fields["meta"] = merged(node.fields["meta"], values["meta_patch"]);
+    note_pool_resource(node, values["pool_resource"]);
+  };
+  if (member(fields.body(), "meta_patch").is_null() && member(fields.body(), "pool_resource").is_null())
+    amend = nullptr;
+  return heartbeat(directory, kKind, fields, {"inflight", "qps_1m", "gpu_util"}, amend);
 }
 
 }  // namespace

@@ -45,6 +45,11 @@ void Watcher::wake(Waiter& waiter) {
   if (waiter) reactor_.make_ready(std::exchange(waiter.task, nullptr));
 }
 
+void Watcher::wake_first(Waiter& waiter) {
+  if (reactor_.first_) return wake(waiter);
+  reactor_.first_ = std::exchange(waiter.task, nullptr);
+}
+
 Mailbox::Mailbox() : bell_(checked(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK))) {}
 
 // Each write is an edge, so the bell is never read.
@@ -90,7 +95,7 @@ void Reactor::ring_alarms() {
 void Reactor::turn() {
   set_timer();
   std::array<epoll_event, 128> events;
-  const int count = epoll_wait(epoll_.get(), events.data(), events.size(), ready_.empty() ? -1 : 0);
+  const int count = epoll_wait(epoll_.get(), events.data(), events.size(), ready_.empty() && !first_ ? -1 : 0);
   bool has_mail = false, timer_ran_out = false;
   for (int i = 0; i < count; ++i) {
     void* owner = events[i].data.ptr;
@@ -102,10 +107,13 @@ void Reactor::turn() {
   if (has_mail) {
     for (const std::function<void()>& work : mailbox->take()) work();
   }
-  // Enough passes for a request to read the rest of its body, and then to yield before its write.
-  for (int pass = 0; pass < 3; ++pass) {
+  if (first_) ready_.push_back(std::exchange(first_, nullptr));
+  // The second pass is for those that have yielded before a write.
+  for (int pass = 0; pass < 2; ++pass) {
     running_.swap(ready_);
-    for (const std::coroutine_handle<> task : running_) task.resume();
+    for (std::coroutine_handle<> task : running_) {
+      for (; task; task = std::exchange(first_, nullptr)) task.resume();
+    }
     running_.clear();
   }
 }

@@ -58,6 +58,8 @@ class Watcher : public intrusive::list_base_hook<AutoUnlink>, public intrusive::
   bool operator<(const Watcher& other) const { return alarm_ < other.alarm_; }
 
   void wake(Waiter& waiter);
+  // For the task that is about to wait: it goes on ahead of the others.
+  void wake_first(Waiter& waiter);
 
  private:
   Reactor& reactor_;
@@ -107,6 +109,7 @@ class Reactor {
   intrusive::list<Watcher, intrusive::constant_time_size<false>> watchers_;
   intrusive::multiset<Watcher, intrusive::constant_time_size<false>> alarms_;
   std::vector<std::coroutine_handle<>> ready_, running_;
+  std::coroutine_handle<> first_;
 };
 
 }  // namespace kvroute::io

@@ -50,7 +50,8 @@ struct Socket::Impl final : Watcher {
     peer_has_closed = peer_has_closed || (events & (EPOLLRDHUP | EPOLLHUP | EPOLLERR)) != 0;
     readable = readable || peer_has_closed || (events & EPOLLIN) != 0;
     if ((events & (EPOLLOUT | EPOLLHUP | EPOLLERR)) != 0) wake(writer);
-    if (reader) try_read();
+    if (reader && try_read()) wake(reader);
+    reads_in_a_row = 0;
   }
 
   bool open(int opened) {
@@ -91,21 +92,21 @@ struct Socket::Impl final : Watcher {
     co_return false;
   }
 
-  void try_read() {
+  // Returns whether it got bytes.
+  bool try_read() {
     if (session) {
       ERR_clear_error();
       const int result = SSL_read_ex(session.get(), space.data(), space.size(), bytes_read);
-      if (result == 1) return wake(reader);
-      if (!tls_must_wait(result)) close(Fault::closed);
-    } else if (readable) {
-      const ssize_t bytes = ::recv(descriptor(), space.data(), space.size(), 0);
-      if (bytes == 0 || (bytes < 0 && errno != EAGAIN)) return close(Fault::closed);
-      // After a short read there is nothing left, and asking again would cost a system call for each read.
-      readable = peer_has_closed || bytes == std::ssize(space);
-      if (bytes < 0) return;
-      *bytes_read = static_cast<std::size_t>(bytes);
-      wake(reader);
+      if (result != 1 && !tls_must_wait(result)) close(Fault::closed);
+      return result == 1;
     }
+    if (!readable) return false;
+    const ssize_t bytes = ::recv(descriptor(), space.data(), space.size(), 0);
+    if (bytes == 0 || (bytes < 0 && errno != EAGAIN)) close(Fault::closed);
+    // After a short read there is nothing left, and asking again would cost a system call for each read.
+    readable = peer_has_closed || bytes == std::ssize(space);
+    if (bytes > 0) *bytes_read = static_cast<std::size_t>(bytes);
+    return bytes > 0;
   }
 
   // Both return the bytes taken, which are 0 if the peer is slow, or nothing on a failure.
@@ -138,6 +139,7 @@ struct Socket::Impl final : Watcher {
   Waiter reader, writer;
   std::span<char> space;  // Of the read that waits, as is the next.
   std::size_t* bytes_read = nullptr;
+  std::size_t reads_in_a_row = 0;  // Since its last event.
   bool readable = false;
   bool peer_has_closed = false;
   Time deadline = kNever;
@@ -179,12 +181,14 @@ Task<bool> Socket::connect(const Url& url, Tls* tls) {
 
 bool Socket::Read::await_ready() const { return socket_.fault != Fault::none; }
 
-// Even a read that needs no wait goes through the loop, so that a fast peer cannot keep it to itself.
+// Bytes that were there already are used while they are in the processor's cache. But a fast peer must not keep the
+// loop to itself.
 void Socket::Read::await_suspend(std::coroutine_handle<> waiter) {
   socket_.reader.await_suspend(waiter);
   socket_.space = space_.first(std::min(space_.size(), kMaxBytesPerCall));
   socket_.bytes_read = &bytes_;
-  socket_.try_read();
+  if (!socket_.try_read()) return;
+  ++socket_.reads_in_a_row <= 2 ? socket_.wake_first(socket_.reader) : socket_.wake(socket_.reader);
 }
 
 void Socket::stop_reading() { impl_->wake(impl_->reader); }

@@ -57,7 +57,9 @@ io::Task<> Prober::keep_probing(WorkerHandle handle, Tasks::Shared task) {
     task->tried = true;
     const Time wanted = std::min(task->next_listing, config_.scrape_metrics ? task->next_scrape : kNever);
     const Duration pause = task->misses == 0 ? config_.interval : std::min(config_.interval, kIntervalWhileDown);
-    co_await task->wake.wait(std::max(wanted, io::now() + pause));
+    // Those that can wait long are woken together, since waking costs more than asking.
+    const Time together = wanted + (pause - wanted.time_since_epoch() % pause);
+    co_await task->wake.wait(wanted > io::now() + pause ? together : io::now() + pause);
   }
 }
 

@@ -8,6 +8,10 @@ constexpr std::size_t kByTurns = 40;
 constexpr std::chrono::milliseconds kRosterLife(100);
 constexpr std::size_t kMaxRosters = 1024;
 
+void prefetch(const void* start, std::size_t bytes) {
+  for (std::size_t at = 0; at < bytes; at += 64) __builtin_prefetch(static_cast<const char*>(start) + at);
+}
+
 }  // namespace
 
 const Shortlist::Roster* Shortlist::roster_for(const Request& request, Time now) {
@@ -44,21 +48,31 @@ void Shortlist::pick(std::span<Worker* const> members, const Request& request, c
                      std::optional<std::uint32_t> awaited, Time now, std::vector<Worker*>& out) {
   out.clear();
   ++turn_;
-  const auto take = [&, pool = members.front()->pool](Worker* worker) {
-    if (worker == nullptr || worker->pool != pool || !worker->usable(now) || !may_serve(*worker, request.model) ||
+  const auto is_left_out = [&, pool = members.front()->pool](const Worker* worker) {
+    if (worker->pool != pool || !worker->usable(now) || !may_serve(*worker, request.model) ||
         (request.needs_server && worker->spec->kind == WorkerKind::proxy))
-      return;
+      return true;
     if (worker->handle.slot >= picked_in_.size()) picked_in_.resize(worker->handle.slot + 1);
-    if (std::exchange(picked_in_[worker->handle.slot], turn_) != turn_) out.push_back(worker);
+    return std::exchange(picked_in_[worker->handle.slot], turn_) == turn_;
   };
   slots_.clear();
   registry_.prefixes().recent_holders().find(prompt.blocks, prompt.block_tokens, kHolders, slots_);
   if (awaited) slots_.push_back(*awaited);
   slots_.insert(slots_.end(), freed_.begin(), freed_.end());
-  for (const std::uint32_t slot : slots_) take(registry_.workers().at(slot));
+  for (const std::uint32_t slot : slots_) out.push_back(registry_.workers().at(slot));
+  std::erase(out, nullptr);
   // Each turn's stretch starts at a place of its own, so that no pattern in the traffic can keep missing a worker.
   const std::size_t start = mix(0, turn_) % members.size();
-  for (std::size_t i = 0; i < kByTurns; ++i) take(members[(start + i) % members.size()]);
+  for (std::size_t i = 0; i < kByTurns; ++i) out.push_back(members[(start + i) % members.size()]);
+
+  // Most have not been looked at for long, so all are asked for from memory before any is read.
+  for (const Worker* worker : out) prefetch(worker, sizeof *worker);
+  for (const Worker* worker : out) {
+    prefetch(worker->spec.get(), sizeof(WorkerSpec));
+    prefetch(worker->models.data(), 1);
+  }
+  for (const Worker* worker : out) registry_.prefixes().prefetch(prompt, *worker);
+  std::erase_if(out, is_left_out);
 }
 
 }  // namespace kvroute
