@@ -126,7 +126,7 @@ class Bench:
                 return float(result()["longest_gap_us"]) / 1000
         row("Longest gap in streams of a chunk every 5 ms, ms", self.in_turns(lambda name: longest_gap_ms(name, 0)))
         row("The same while a 60 MB body passes, ms", self.in_turns(lambda name: longest_gap_ms(name, 1)))
-        row("The same with no proxy, ms", {"kvroute": [longest_gap_ms("", 1) for _ in range(self.rounds)]})
+        row("The same with no proxy at all, ms", {"kvroute": [longest_gap_ms("", 1) for _ in range(self.rounds)]})
 
     def body_memory(self) -> None:
         for size in (4_000_000, 40_000_000):

@@ -129,7 +129,7 @@ std::optional<std::string_view> LongTexts::respell(std::string_view raw) {
       if (!point) return std::nullopt;
       out = write_character(*point, out);
     } else {
-      const std::size_t plain = std::min(raw.find('\\'), raw.size());
+      const std::size_t plain = standard_length(std::string_view(body_).substr(raw.data() - body_.data()));
       out = std::copy_n(raw.data(), plain, out);
       raw.remove_prefix(plain);
     }

@@ -69,7 +69,8 @@ std::uint64_t openers_among(std::uint64_t backslashes) {
   return openers;
 }
 
-template <Marks (*kMarksOf)(const char*)>
+// With kToUnusual, the letter of an unusual escape counts as the end.
+template <Marks (*kMarksOf)(const char*), bool kToUnusual>
 [[gnu::always_inline]] inline std::optional<StringEnd> search(std::string_view text) {
   std::uint64_t carried = 0;  // 1 if the last step ended in an opener.
   std::uint64_t unusual = 0, beyond_ascii = 0;
@@ -83,9 +84,10 @@ template <Marks (*kMarksOf)(const char*)>
     const Marks marks = kMarksOf(step);
     const std::uint64_t openers = openers_among(marks.backslashes & ~carried);
     const std::uint64_t escaped = openers << 1U | carried;
-    const std::uint64_t stops = (marks.quotes & ~escaped) | marks.controls;
+    const std::uint64_t odd = escaped & ~(marks.letters | marks.quotes | marks.backslashes);
+    const std::uint64_t stops = (marks.quotes & ~escaped) | marks.controls | (kToUnusual ? odd : 0);
     const std::uint64_t inside = (stops - 1) & ~stops;
-    unusual |= escaped & inside & ~(marks.letters | marks.quotes | marks.backslashes);
+    unusual |= odd & inside;
     beyond_ascii |= marks.beyond_ascii & inside;
     carried = openers >> 63U;
     if (stops == 0) continue;
@@ -95,20 +97,28 @@ template <Marks (*kMarksOf)(const char*)>
 }
 
 #ifdef __x86_64__
+template <bool kToUnusual>
 [[gnu::target("avx2"), gnu::flatten]] std::optional<StringEnd> search_with_avx2(std::string_view text) {
-  return search<avx2_marks>(text);
+  return search<avx2_marks, kToUnusual>(text);
 }
 #endif
 
+template <bool kToUnusual>
+std::optional<StringEnd> quickest_search(std::string_view text) {
+#ifdef __x86_64__
+  if (__builtin_cpu_supports("avx2") != 0) return search_with_avx2<kToUnusual>(text);
+#endif
+  return search<portable_marks, kToUnusual>(text);
+}
+
 }  // namespace
 
-std::optional<StringEnd> find_string_end_portably(std::string_view text) { return search<portable_marks>(text); }
+std::optional<StringEnd> find_string_end(std::string_view text) { return quickest_search<false>(text); }
+std::optional<StringEnd> find_string_end_portably(std::string_view text) { return search<portable_marks, false>(text); }
 
-std::optional<StringEnd> find_string_end(std::string_view text) {
-#ifdef __x86_64__
-  if (__builtin_cpu_supports("avx2") != 0) return search_with_avx2(text);
-#endif
-  return find_string_end_portably(text);
+std::size_t standard_length(std::string_view text) {
+  const std::size_t stop = quickest_search<true>(text).value().size;
+  return text[stop] == '"' ? stop : stop - 1;
 }
 
 }  // namespace kvroute

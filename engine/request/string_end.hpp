@@ -14,7 +14,9 @@ struct StringEnd {
 
 // Of the JSON string whose content starts `text`. Nothing if it has no end, or holds a control character.
 std::optional<StringEnd> find_string_end(std::string_view text);
-// What that does on a processor without AVX2.
+// The bytes before its first escape of another kind, or before its end. The string must have an end.
+std::size_t standard_length(std::string_view text);
+// What find_string_end does on a processor without AVX2.
 std::optional<StringEnd> find_string_end_portably(std::string_view text);
 
 }  // namespace kvroute

@@ -4,12 +4,14 @@ import concurrent.futures
 import json
 import shutil
 import signal
+import tempfile
 import threading
+from pathlib import Path
 
 import pytest
 
 import mocks
-from harness import BENCH, BUILD, FIXTURES, KVROUTE, SANITIZED, begin, call, chat_body, run, wait_until
+from harness import BENCH, BUILD, FIXTURES, KVROUTE, SANITIZED, Router, begin, call, chat_body, run, wait_until
 
 
 def strategy(router, query=""):
@@ -175,3 +177,10 @@ def test_a_recording_has_no_text_and_the_harness_reads_it(serve, worker, tmp_pat
     assert (a["model"], a["input_length"], a["output_length"], a["session"]) == ("m", 2500, 7, b["session"])
     assert [x == y for x, y in zip(a["hash_ids"], b["hash_ids"])] == [True, True, True, False, False]
     assert run(BENCH, "compare", "--trace", trace, "--strategies", "random").returncode == 0
+
+
+def test_a_config_under_dev_shm_is_read_again(start, cleanup, worker):
+    folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(dir="/dev/shm")))
+    router = start(Router(folder / "router", {}))
+    router.reload(workers=[worker.url])
+    assert len(router.workers()) == 1
