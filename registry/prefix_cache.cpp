@@ -1,6 +1,7 @@
 #include "registry/prefix_cache.hpp"
 
 #include <algorithm>
+#include <ranges>
 #include <utility>
 
 namespace kvroute {
@@ -180,7 +181,7 @@ void PrefixCache::release(const Hold& hold, bool prefilled) {
     }
   }
   if (prefilled) return;
-  for (auto stretch = hold.evicted.rbegin(); stretch != hold.evicted.rend(); ++stretch) add_oldest(*stretch);
+  for (const Stretch& stretch : std::views::reverse(hold.evicted)) add_oldest(stretch);
 }
 
 std::vector<Stretch> PrefixCache::contents() const {

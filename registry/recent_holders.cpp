@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <ranges>
 
 namespace kvroute {
 namespace {
@@ -53,9 +54,9 @@ void RecentHolders::find(std::span<const std::uint64_t> blocks, std::uint32_t bl
                          std::vector<std::uint32_t>& slots) {
   const std::span sampled = sample(blocks, block_tokens);
   limit += slots.size();
-  for (auto hash = sampled.rbegin(); hash != sampled.rend(); ++hash) {
-    const Entry& entry = entry_of(*hash);
-    if (entry.tag != tag_of(*hash)) continue;
+  for (const std::uint64_t hash : std::views::reverse(sampled)) {
+    const Entry& entry = entry_of(hash);
+    if (entry.tag != tag_of(hash)) continue;
     for (const std::uint32_t stored : entry.slots) {
       if (slots.size() == limit) return;
       if (stored != 0 && std::ranges::find(slots, stored - 1) == slots.end()) slots.push_back(stored - 1);

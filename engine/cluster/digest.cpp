@@ -119,7 +119,8 @@ void write_prefixes(Writer& out, const Digest::Prefixes& prefixes) {
 void read_frame(Reader& in, Digest& digest, Time now) {
   const auto type = in.number<Frame>();
   if (type == Frame::hello) {
-    in.array(digest.hello.emplace().router);
+    digest.hello = Digest::Hello();
+    in.array(digest.hello->router);
     digest.hello->block_bytes = in.number<std::uint32_t>();
   } else if (type == Frame::event) {
     PeerEvent event = read_event(in, now);

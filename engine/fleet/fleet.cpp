@@ -101,11 +101,11 @@ bool Fleet::remove(const std::string& id) {
   return true;
 }
 
-void remove_kdn(SharedRouter& shared, Refresher& refresher, const std::string& id) {
+void remove_kdn(SharedRouter& router, Refresher& refresher, const std::string& id) {
   // The copy frees the index outside the lock.
-  const Kdn gone = shared.with([&](Router& router, Time) {
-    Kdn kdn = *router.registry().kdns().find(id);
-    router.remove(kdn.handle);
+  const Kdn gone = router.with([&](Router& core, Time) {
+    Kdn kdn = *core.registry().kdns().find(id);
+    core.remove(kdn.handle);
     return kdn;
   });
   refresher.forget(gone.handle);

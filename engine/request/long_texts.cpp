@@ -130,7 +130,7 @@ std::optional<std::string_view> LongTexts::respell(std::string_view raw) {
       out = write_character(*point, out);
     } else {
       const std::size_t plain = standard_length(std::string_view(body_).substr(raw.data() - body_.data()));
-      out = std::copy_n(raw.data(), plain, out);
+      out += raw.copy(out, plain);
       raw.remove_prefix(plain);
     }
   }

@@ -19,8 +19,8 @@ Request asking(const char* model, std::uint32_t tokens, std::uint64_t content) {
 
 TEST(Shortlist, finds_the_holder_of_a_prefix_and_uses_the_whole_fleet) {
   LargeFleet fleet;
-  std::vector<std::string> first;
-  for (int i = 0; i < 4000; ++i) first.push_back(fleet.serve(asking("m", 4000, i)).worker->id);
+  std::vector<std::string> first(4000);
+  for (int i = 0; i < 4000; ++i) first[i] = fleet.serve(asking("m", 4000, i)).worker->id;
   EXPECT_GT(std::set(first.begin(), first.end()).size(), 950);
   for (int i = 0; i < 4000; ++i) ASSERT_EQ(fleet.serve(asking("m", 5000, i)).worker->id, first[i]);
 }
