@@ -54,14 +54,19 @@ io::Task<Client::Reply> Client::send(const Call& call) {
   head.reserve(call.headers.size() + call.target.size() + 128);
   head.append(call.method).append(" ").append(call.url->path).append(call.target).append(" HTTP/1.1\r\n");
   add_header(head, "Host", authority);
-  if (call.method != "GET") add_header(head, "Content-Length", fmt::format_int(call.body.size()).c_str());
+  if (call.method != "GET" || !call.body.empty())
+    add_header(head, "Content-Length", fmt::format_int(call.body.size()).c_str());
   head.append(call.headers).append("\r\n");
   if (call.url->tls) authority += " tls";  // Never to be mistaken for a plain connection to the same port.
 
+  co_await loop_.yield();
   if (std::unique_ptr<Connection> reused = take_idle(authority)) {
     const Fault fault = co_await attempt(*reused, call, head);
     // A server may close an idle connection at any moment, and llama.cpp does after every stream without saying so.
-    if (fault != Fault::closed || reused->reader.received_any()) co_return Reply(*this, std::move(reused), fault);
+    // Some servers first write a 408, which then crosses our request on the wire.
+    const bool was_stale = fault == Fault::none ? reused->reader.head().status == 408
+                                                : fault == Fault::closed && !reused->reader.received_any();
+    if (!was_stale) co_return Reply(*this, std::move(reused), fault);
   }
   auto fresh = std::make_unique<Connection>(loop_, authority);
   const Fault fault = co_await attempt(*fresh, call, head);
@@ -77,7 +82,6 @@ io::Task<Fault> Client::attempt(Connection& connection, const Call& call, std::s
     if (!connection.connected) co_return socket.fault() == Fault::timeout ? Fault::unreachable : socket.fault();
   }
   socket.expire_at(call.deadline);
-  co_await loop_.yield();
   std::array<std::string_view, 2> parts = {head, call.body};
   // Even if this fails there may be a reply to read: servers refuse a body without waiting for its end.
   connection.sent_whole = co_await socket.write(parts, kSendTimeout);
@@ -99,10 +103,13 @@ io::Task<Fetched> Client::fetch(const Call& call, std::size_t max_bytes) {
 
 std::unique_ptr<Client::Connection> Client::take_idle(const std::string& authority) {
   const auto found = idle_.find(authority);
-  if (found == idle_.end() || found->second.empty()) return nullptr;
-  std::unique_ptr<Connection> newest = std::move(found->second.back());
-  found->second.pop_back();
-  return io::now() - newest->idle_since < kMaxIdle ? std::move(newest) : nullptr;
+  while (found != idle_.end() && !found->second.empty()) {
+    std::unique_ptr<Connection> newest = std::move(found->second.back());
+    found->second.pop_back();
+    // Bytes that came while nothing was asked would be taken for the reply to the next client's request.
+    if (io::now() - newest->idle_since < kMaxIdle && newest->socket.is_quiet()) return newest;
+  }
+  return nullptr;
 }
 
 void Client::keep(std::unique_ptr<Connection> connection) {

@@ -222,6 +222,17 @@ void Socket::finish_writing() {
   ::shutdown(impl_->descriptor(), SHUT_WR);
 }
 
+// Asks the kernel, since the loop may not have seen the latest event yet.
+bool Socket::is_quiet() {
+  if (impl_->fault != Fault::none) return false;
+  char byte = 0;
+  if (!impl_->session) return ::recv(impl_->descriptor(), &byte, 1, MSG_PEEK) < 0 && errno == EAGAIN;
+  // Session tickets may arrive at any time, and are not data.
+  ERR_clear_error();
+  const int result = SSL_peek(impl_->session.get(), &byte, 1);
+  return result <= 0 && impl_->tls_must_wait(result);
+}
+
 void Socket::expire_at(Time deadline) {
   impl_->deadline = deadline;
   if (deadline < impl_->alarm() && impl_->fault == Fault::none) impl_->set_alarm(deadline);

@@ -58,6 +58,8 @@ class Socket {
   // takes gives it `patience` for the next.
   Task<bool> write(std::span<std::string_view> parts, Duration patience);
   void finish_writing();
+  // Whether the connection is open and the other end has sent nothing that is still unread. Never waits.
+  bool is_quiet();
 
   // Closes the socket with Fault::timeout at `deadline`. Cheap enough to call before every read.
   void expire_at(Time deadline);

@@ -90,6 +90,27 @@ def test_connections_are_pooled_and_one_closed_unannounced_costs_nothing(serve, 
     assert [router.chat().status for _ in range(5)] == [200] * 5
 
 
+@pytest.mark.parametrize("status", [200, 408])
+def test_what_a_worker_writes_on_an_idle_connection_reaches_no_client(serve, worker, status):
+    exchanges = []
+    worker.answer(lambda e: exchanges.append(e) or e.body)
+    router = serve(workers=[worker.url], threads=1)
+    for number in range(4):
+        assert router.chat(n=number).json["n"] == number
+        exchanges[-1].reply({"n": "surplus"}, status)
+
+
+def test_a_408_that_crosses_a_request_on_a_reused_connection_is_not_its_reply(serve, worker):
+    used = set()
+
+    def once_per_connection(exchange):
+        exchange.reply({}, 408 if exchange.client_address in used else 200)
+        used.add(exchange.client_address)
+    worker.answer(once_per_connection)
+    router = serve(workers=[worker.url], threads=1)
+    assert [router.chat().status for _ in range(4)] == [200] * 4
+
+
 def test_a_reply_may_end_with_its_connection_but_a_cut_one_is_an_error(serve, worker):
     def until_close(exchange):
         exchange.wfile.write(b"HTTP/1.0 200 OK\r\n\r\nwhole")
