@@ -13,22 +13,23 @@ struct CostModel {
   double decode_s = 30e-6;            // Per decoding request and step.
   double context_s = 50e-9;           // Per token that a decoding request has behind it, each step.
   std::uint32_t chunk_tokens = 2048;  // Prompt tokens in one step, at most.
+  double prompt_s = 0;                // Per token of the whole prompt, cached or not: rendering and tokenizing.
 
   // Computing prompt positions [from, to).
   double work_s(double from, double to) const {
     return token_s * (to - from) + attention_s * (to * to - from * from) / 2;
   }
-  // The same, with its share of the steps, beside requests that hold `active_tokens`.
+  // The same, with tokenizing and its share of the steps, beside requests that hold `active_tokens`.
   double prefill_s(double from, double to, double active_tokens) const {
-    return work_s(from, to) + (to - from) / chunk_tokens * (step_s + context_s * active_tokens);
+    return work_s(from, to) + (to - from) / chunk_tokens * (step_s + context_s * active_tokens) + prompt_s * to;
   }
   // A step in which `requests` decode, with `context_tokens` behind them in all.
   double decode_step_s(double requests, double context_tokens) const {
     return step_s + decode_s * requests + context_s * context_tokens;
   }
   CostModel slowed(double factor) const {
-    return {step_s * factor,   token_s * factor,   attention_s * factor,
-            decode_s * factor, context_s * factor, chunk_tokens};
+    return {step_s * factor, token_s * factor, attention_s * factor, decode_s * factor, context_s * factor,
+            chunk_tokens,    prompt_s};
   }
 };
 

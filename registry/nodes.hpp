@@ -12,8 +12,12 @@
 
 #include "registry/backlog.hpp"
 #include "registry/cost_model.hpp"
-#include "registry/estimates.hpp"
+#include "registry/engine_state.hpp"
+#include "registry/estimates/cache_correction.hpp"
+#include "registry/estimates/cost_correction.hpp"
+#include "registry/estimates/usage_audit.hpp"
 #include "registry/knowledge_index.hpp"
+#include "registry/models.hpp"
 #include "registry/time.hpp"
 #include "registry/url.hpp"
 #include "registry/vitals.hpp"
@@ -49,12 +53,6 @@ struct Link {
 // By the KDN's id, or by kdn://host:port.
 using Links = std::map<std::string, Link, std::less<>>;
 
-struct Model {
-  std::string id;
-  std::string parent;  // The base model, if this is an adapter.
-  std::string card;    // The worker's own JSON for it, if it sent one.
-};
-
 // What a worker was declared to be. Immutable, so that a request can keep it without the lock.
 struct WorkerSpec {
   std::string id;
@@ -68,9 +66,11 @@ struct WorkerSpec {
   KvIdentity identity;
   std::uint16_t control_port = 0;  // Where it is asked to load KV; 0 if it cannot be.
   std::uint64_t cache_tokens = 0;  // 0 if unstated.
+  std::uint32_t block_tokens = 0;  // Its engine reuses whole blocks of this size; 0 if unstated.
   std::optional<CostModel> costs;
-  std::string pool;                   // Empty, or unknown, for the first.
-  std::uint32_t dp_size = 1;          // Above 1, the server is split into a worker for each data-parallel rank.
+  std::string pool;           // Empty, or unknown, for the first.
+  std::uint32_t dp_size = 1;  // Above 1, the server is split into a worker for each data-parallel rank.
+  std::uint32_t dp_first_rank = 0;
   std::optional<std::uint32_t> rank;  // Of such a worker.
   bool rank_in_body = false;          // As well as in the header.
 };
@@ -89,9 +89,11 @@ struct Worker {
   Time expires_at = kNever;
   bool healthy = true;     // By its health check, and by whether it can be reached.
   bool draining = false;   // It gets no new requests.
+  bool asleep = false;     // Its engine passes health checks, and would leave a request hanging.
   std::uint32_t pool = 0;  // The pool's position in the router.
   Vitals vitals;
-  std::vector<Model> models;  // Empty while unknown.
+  ModelList models;
+  bool models_need_key = false;  // It refused to list them for us, but may for a client.
   WorkerLoad reported;
   std::uint32_t booked = 0;
   bool contradicted = false;       // Its heartbeat names another fingerprint than its spec has.
@@ -104,12 +106,14 @@ struct Worker {
   std::uint64_t peer_placements = 0;  // Those alone.
   std::uint64_t context_tokens = 0;   // The prompts in flight, summed: each is read in every step, shared or not.
   std::uint64_t reported_cache_tokens = 0;
+  std::uint32_t reported_block_tokens = 0;
   ForeignLoad foreign;
   ResidentAdapters adapters;
-  CacheCorrection cache_correction;
   CostCorrection cost_correction;
+  CacheCorrection cache_correction;
+  UsageAudit usage_audit;  // Last, since no decision reads it.
 
-  bool usable(Time now) const { return healthy && !draining && now <= expires_at && vitals.usable(now); }
+  bool usable(Time now) const { return healthy && !draining && !asleep && now <= expires_at && vitals.usable(now); }
   std::uint64_t stated_cache_tokens() const {
     return spec->cache_tokens != 0 ? spec->cache_tokens
                                    : (reported_cache_tokens != 0 ? reported_cache_tokens : kDefaultCacheTokens);
@@ -119,7 +123,13 @@ struct Worker {
         static_cast<std::uint64_t>(static_cast<double>(stated_cache_tokens()) * cache_correction.factor()), 1);
   }
   CostModel stated_costs() const { return spec->costs.value_or(CostModel()); }
-  CostModel costs() const { return stated_costs().slowed(cost_correction.factor()); }
+  CostModel costs() const {
+    CostModel costs = stated_costs().slowed(cost_correction.factor());
+    costs.prompt_s = cost_correction.prompt_s().value_or(costs.prompt_s);
+    return costs;
+  }
+  // 0 if unknown.
+  std::uint32_t block_tokens() const { return spec->block_tokens != 0 ? spec->block_tokens : reported_block_tokens; }
 
   const KvIdentity& identity() const { return contradicted ? KvIdentity::contradicted() : spec->identity; }
   bool loads_kv(Time now) const {

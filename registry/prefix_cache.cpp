@@ -128,13 +128,27 @@ void PrefixCache::set_capacity(std::uint64_t tokens) {
 PrefixCache::Match PrefixCache::match(std::span<const std::uint64_t> blocks) const {
   Match match;
   while (match.blocks < blocks.size()) {
-    const Run& run = runs_[table_[slot_of(blocks[match.blocks])].run];
+    const std::uint32_t found = table_[slot_of(blocks[match.blocks])].run;
+    const Run& run = runs_[found];
     if (!run.cached) break;
     const std::uint32_t shared = run.shared_with(blocks.subspan(match.blocks));
-    match = {match.blocks + shared, run.holders, run.confirmed};
+    match = {match.blocks + shared, run.holders, run.confirmed, found, shared};
     if (shared < run.size()) break;
   }
   return match;
+}
+
+std::uint64_t PrefixCache::depth(std::span<const std::uint64_t> blocks) const {
+  constexpr int kMaxRunsWalked = 512;
+  const Match last = match(blocks);
+  if (last.blocks == 0) return 0;
+  std::uint64_t tokens = std::uint64_t{last.blocks_of_run} * runs_[last.run].block_tokens;
+  int walked = 0;
+  for (std::uint32_t run = runs_[last.run].newer; run != 0; run = runs_[run].newer) {
+    if (++walked > kMaxRunsWalked) return cached_tokens_;
+    tokens += runs_[run].tokens();
+  }
+  return tokens;
 }
 
 PrefixCache::Hold PrefixCache::admit(std::span<const std::uint64_t> blocks, std::uint32_t block_tokens) {

@@ -33,10 +33,14 @@ class PrefixCache {
     std::uint32_t blocks = 0;
     std::uint32_t holders = 0;  // Requests in flight that have it.
     bool confirmed = false;     // A request that had it was prefilled.
+    std::uint32_t run = 0, blocks_of_run = 0;
   };
 
   void set_capacity(std::uint64_t tokens);
   Match match(std::span<const std::uint64_t> blocks) const;
+  // The tokens that a cache must hold to still have the blocks that match: theirs, and all that were used since. Past
+  // a few hundred runs it is taken to be all that is cached, which bounds the work.
+  std::uint64_t depth(std::span<const std::uint64_t> blocks) const;
   // Whether an eviction began at this block not long ago, as far as a small table can tell.
   bool has_evicted(std::uint64_t hash) const {
     return evicted_tags_[hash & (evicted_tags_.size() - 1)] == tag_of(hash);

@@ -10,15 +10,20 @@ void PrefixIndex::reset(const Worker& worker) {
 PrefixIndex::Hit PrefixIndex::hit(const BlockChain& prompt, const Worker& worker) const {
   const PrefixCache& cache = *caches_[worker.handle.slot];
   PrefixCache::Match match = cache.match(prompt.blocks);
-  const std::uint64_t held = std::uint64_t{match.blocks} * prompt.block_tokens;
-  if (held < prompt.tokens) return {static_cast<std::uint32_t>(held), match.holders, match.confirmed};
-  match = cache.match(prompt.blocks.first((prompt.tokens - 1) / prompt.block_tokens));
-  return {prompt.tokens - 1, match.holders, match.confirmed};
+  const std::uint32_t blocks = match.blocks;
+  std::uint64_t held = std::uint64_t{blocks} * prompt.block_tokens;
+  if (held >= prompt.tokens) {
+    held = prompt.tokens - 1;
+    match = cache.match(prompt.blocks.first(held / prompt.block_tokens));
+  }
+  // Where the engine's block size is unknown, ours stands in.
+  const std::uint32_t unit = worker.block_tokens() != 0 ? worker.block_tokens() : prompt.block_tokens;
+  const auto tokens = static_cast<std::uint32_t>(held);
+  return {tokens - tokens % unit, match.holders, match.confirmed, blocks};
 }
 
-bool PrefixIndex::evicted_after(const BlockChain& prompt, std::uint32_t tokens, const Worker& worker) const {
-  const std::size_t block = tokens / prompt.block_tokens;
-  return block < prompt.blocks.size() && caches_[worker.handle.slot]->has_evicted(prompt.blocks[block]);
+bool PrefixIndex::evicted_after(const BlockChain& prompt, const Hit& hit, const Worker& worker) const {
+  return hit.blocks < prompt.blocks.size() && caches_[worker.handle.slot]->has_evicted(prompt.blocks[hit.blocks]);
 }
 
 PrefixIndex::Claim PrefixIndex::admit(const BlockChain& prompt, const Worker& worker) {

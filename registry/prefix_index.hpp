@@ -32,9 +32,10 @@ class PrefixIndex {
 
   // What a worker has of a prompt.
   struct Hit {
-    std::uint32_t tokens = 0;   // An engine always computes the last token, so this is less than the whole prompt.
+    std::uint32_t tokens = 0;   // In whole blocks. An engine always computes the last token, so never all of a prompt.
     std::uint32_t sharers = 0;  // Its requests in flight that begin with those tokens.
-    bool confirmed = false;  // It is known to have computed them. It may miss a prefix that is still being prefilled.
+    bool confirmed = false;    // It is known to have computed them. It may miss a prefix that is still being prefilled.
+    std::uint32_t blocks = 0;  // Ours that match.
   };
 
   Hit hit(const BlockChain& prompt, const Worker& worker) const;
@@ -42,8 +43,12 @@ class PrefixIndex {
   void prefetch(const BlockChain& prompt, const Worker& worker) const {
     if (!prompt.blocks.empty()) caches_[worker.handle.slot]->prefetch(prompt.blocks.front());
   }
-  // Whether the worker was once sent the block that follows its first `tokens`, and we take it for evicted.
-  bool evicted_after(const BlockChain& prompt, std::uint32_t tokens, const Worker& worker) const;
+  // Whether the worker was once sent the block that follows a hit, and we take it for evicted.
+  bool evicted_after(const BlockChain& prompt, const Hit& hit, const Worker& worker) const;
+  // See PrefixCache::depth.
+  std::uint64_t depth(const BlockChain& prompt, const Worker& worker) const {
+    return caches_[worker.handle.slot]->depth(prompt.blocks);
+  }
 
   [[nodiscard]] Claim admit(const BlockChain& prompt, const Worker& worker);
   static void release(const Claim& claim, bool prefilled);

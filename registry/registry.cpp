@@ -5,15 +5,19 @@
 namespace kvroute {
 namespace {
 
-const Model* listed_model(const Worker& worker, std::string_view id) {
-  const auto found = std::ranges::find(worker.models, id, &Model::id);
-  return found == worker.models.end() ? nullptr : &*found;
-}
+constexpr Duration kDepartedModelsKept = std::chrono::hours(24);
+constexpr std::size_t kMaxDepartedModels = 65536;
 
-bool lists(const Worker& worker, std::string_view model) {
-  if (listed_model(worker, model) != nullptr) return true;
-  const std::size_t colon = model.rfind(':');
-  return colon != std::string_view::npos && listed_model(worker, model.substr(0, colon)) != nullptr;
+// The best that is not empty is offered.
+enum class Standing { usable, draining, ejected, down, unavailable };
+
+Standing standing_of(const Worker& worker, const WorkerQuery& query, Time now) {
+  if (now > worker.expires_at || worker.asleep || std::ranges::find(query.avoid, worker.handle) != query.avoid.end())
+    return Standing::unavailable;
+  if (worker.draining && !query.stored_response) return Standing::unavailable;
+  if (!worker.healthy) return Standing::down;
+  if (worker.draining) return Standing::draining;
+  return worker.vitals.usable(now) ? Standing::usable : Standing::ejected;
 }
 
 template <class Node>
@@ -29,16 +33,23 @@ Node& put_spec(NodeTable<Node>& table, typename Node::Spec spec) {
 Worker& Registry::put(WorkerSpec spec) {
   const Worker* known = workers_.find(spec.id);
   const bool moved = known != nullptr && known->spec->url != spec.url;
-  const bool had_fixed_models = known != nullptr && !known->spec->models.empty();
+  const bool keeps_models = known != nullptr && !moved && known->spec->models == spec.models;
   const bool starts_empty = known == nullptr || moved || known->spec->identity.key() != spec.identity.key();
   Worker& worker = put_spec(workers_, std::move(spec));
   if (starts_empty) prefixes_.reset(worker);
-  if (moved || had_fixed_models || !worker.spec->models.empty()) worker.models.clear();
-  for (const std::string& id : worker.spec->models) worker.models.push_back({id});
+  if (keeps_models && !worker.models.empty()) return worker;
+  std::vector<Model> declared;
+  for (const std::string& id : worker.spec->models) declared.push_back({id});
+  worker.models = ModelList(std::move(declared));
   return worker;
 }
 
-void Registry::remove(Worker& worker) {
+void Registry::remove(Worker& worker, Time now) {
+  std::erase_if(departed_, [now](const auto& entry) { return now > entry.second.known_until; });
+  for (const Model& model : worker.models.all()) {
+    if (departed_.size() < kMaxDepartedModels || departed_.contains(model.id))
+      departed_[model.id] = {now + kDepartedModelsKept, !model.parent.empty()};
+  }
   prefixes_.forget(worker);
   workers_.remove(worker);
 }
@@ -52,35 +63,83 @@ Kdn& Registry::put(KdnSpec spec) {
   return kdn;
 }
 
-ModelMatch Registry::candidates(std::string_view model, std::span<const WorkerHandle> avoid, Time now,
-                                std::vector<Worker*>& out) const {
-  out.clear();
-  if (model.empty() && std::ranges::count_if(models(now), [](const Model* m) { return m->parent.empty(); }) > 1) {
-    return ModelMatch::ambiguous;
+ModelMatch Registry::resolve(ModelRequest model) const {
+  ModelMatch best = ModelList().match(model);
+  for (const Worker* worker : workers_.all()) {
+    if (const ModelMatch match = worker->models.match(model); match.fit > best.fit) best = match;
+    if (best.fit == ModelFit::exact) break;
   }
-  bool known = model.empty();
-  bool any_healthy = false;
-  std::vector<Worker*> unhealthy;
-  for (Worker* worker : workers_.all()) {
-    const bool live = now <= worker->expires_at;
-    any_healthy = any_healthy || (live && worker->healthy);
-    const bool listed = lists(*worker, model);
-    known = known || listed;
-    if (!listed && !model.empty() && !worker->models.empty()) continue;
-    if (!live || worker->draining || std::ranges::find(avoid, worker->handle) != avoid.end()) continue;
-    (worker->usable(now) ? out : unhealthy).push_back(worker);
-  }
-  if (!out.empty()) return ModelMatch::found;
+  return best;
+}
 
-  // A silent worker whose list is unknown must not turn every misspelt model into a 502.
-  if (any_healthy && !model.empty())
-    std::erase_if(unhealthy, [](const Worker* w) { return !w->healthy && w->models.empty(); });
-  // Of the stand-ins, those that pass their health check are the better bet.
-  if (std::ranges::any_of(unhealthy, &Worker::healthy))
-    std::erase_if(unhealthy, [](const Worker* w) { return !w->healthy; });
-  out = std::move(unhealthy);
-  if (!out.empty()) return ModelMatch::found;
-  return known || models(now).empty() ? ModelMatch::no_worker : ModelMatch::unknown;
+std::uint64_t Registry::cache_key(ModelRequest model) const {
+  const ModelMatch match = resolve(model);
+  const std::uint64_t key = hash64(match.adapter, hash64(match.canonical));
+  // Engines differ in which adapter they take if a request names two.
+  return model.adapter.empty() || model.adapter == match.adapter ? key : hash64(model.adapter, key);
+}
+
+bool Registry::has_several_models(Time now) const {
+  std::optional<std::string_view> first;
+  for (const Model* model : models(now)) {
+    if (!model->parent.empty()) continue;
+    const std::string_view canonical = resolve({model->id}).canonical;
+    if (canonical != first.value_or(canonical)) return true;
+    first = canonical;
+  }
+  return false;
+}
+
+void Registry::collect(const WorkerQuery& query, ModelFit fit, Time now, std::vector<Worker*>& out) const {
+  const bool names_model = !query.any_model && !query.model.name.empty();
+  std::optional<bool> any_healthy;
+  Standing best = Standing::down;
+  for (Worker* worker : workers_.all()) {
+    const Standing standing = standing_of(*worker, query, now);
+    if (standing > best || (!query.any_model && !may_serve(*worker, query.model, fit))) continue;
+    if (standing == Standing::down && names_model && worker->models.empty()) {
+      // A silent worker whose list is unknown must not turn every misspelt model into a 502.
+      if (!any_healthy)
+        any_healthy =
+            std::ranges::any_of(workers_.all(), [now](auto* w) { return w->healthy && now <= w->expires_at; });
+      if (*any_healthy) continue;
+    }
+    if (standing < std::exchange(best, standing)) out.clear();
+    out.push_back(worker);
+  }
+}
+
+Lookup Registry::candidates(const WorkerQuery& query, Time now, std::vector<Worker*>& out) const {
+  using enum Lookup::Result;
+  out.clear();
+  if (const auto owner = query.stored_response ? responses_.find(*query.stored_response) : std::nullopt) {
+    Worker* worker = workers_.find(*owner);
+    if (worker != nullptr && standing_of(*worker, query, now) != Standing::unavailable &&
+        (query.any_model || may_serve(*worker, query.model, ModelFit::on_demand))) {
+      out.push_back(worker);
+      return {found, ModelFit::exact};
+    }
+  }
+  if (query.model.name.empty() && !query.any_model && has_several_models(now)) return {ambiguous};
+
+  // The best fit is taken over all workers, usable or not: `qwen3:32b` must never fall back to `qwen3`.
+  const ModelMatch best = resolve(query.model);
+  const auto departed = best.fit < ModelFit::respelled ? departed_.find(query.model.name) : departed_.end();
+  const bool has_departed = departed != departed_.end() && now <= departed->second.known_until &&
+                            resolve({query.model.name}).fit < ModelFit::respelled;
+  const ModelFit fit = has_departed ? ModelFit::exact : std::max(best.fit, ModelFit::base_only);
+  collect(query, fit, now, out);
+  if (!out.empty()) return {found, fit};
+
+  const bool may_be_adapter = has_departed ? departed->second.is_adapter : best.adapter == query.model.name;
+  if (query.may_guess && may_be_adapter && !query.model.name.empty()) {
+    collect(query, ModelFit::on_demand, now, out);
+    if (!out.empty()) return {found, ModelFit::on_demand};
+  }
+  const auto may_bring_it = [now](const Worker* worker) { return now <= worker->expires_at && worker->models.empty(); };
+  const bool may_exist = best.fit >= ModelFit::base_only || has_departed || query.model.name.empty() ||
+                         std::ranges::any_of(workers_.all(), may_bring_it) || models(now).empty();
+  return {may_exist ? no_worker : unknown_model};
 }
 
 std::vector<const Model*> Registry::models(Time now) const {
@@ -88,7 +147,7 @@ std::vector<const Model*> Registry::models(Time now) const {
   std::set<std::string_view> seen;
   for (const Worker* worker : workers_.all()) {
     if (now > worker->expires_at) continue;
-    for (const Model& model : worker->models) {
+    for (const Model& model : worker->models.all()) {
       if (seen.insert(model.id).second) out.push_back(&model);
     }
   }
@@ -96,22 +155,9 @@ std::vector<const Model*> Registry::models(Time now) const {
 }
 
 bool Registry::ready(Time now) const {
-  return std::ranges::any_of(workers_.all(),
-                             [&](const Worker* w) { return w->healthy && !w->draining && now <= w->expires_at; });
-}
-
-bool may_serve(const Worker& worker, std::string_view model) {
-  return model.empty() || worker.models.empty() || lists(worker, model);
-}
-
-ModelName model_name(const Worker& worker, std::string_view model) {
-  if (model.empty() && !worker.models.empty()) model = worker.models.front().id;
-  if (const Model* listed = listed_model(worker, model)) {
-    return listed->parent.empty() ? ModelName{model, {}} : ModelName{listed->parent, model};
-  }
-  const std::size_t colon = model.rfind(':');
-  if (colon == std::string_view::npos || worker.models.empty()) return {model, {}};
-  return {model.substr(0, colon), model.substr(colon + 1)};
+  return std::ranges::any_of(workers_.all(), [now](const Worker* worker) {
+    return worker->healthy && !worker->draining && !worker->asleep && now <= worker->expires_at;
+  });
 }
 
 }  // namespace kvroute

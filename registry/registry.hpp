@@ -4,22 +4,31 @@
 #include <string_view>
 #include <vector>
 
+#include "registry/estimates/token_sizes.hpp"
 #include "registry/node_table.hpp"
 #include "registry/prefix_index.hpp"
+#include "registry/response_owners.hpp"
 
 namespace kvroute {
 
-enum class ModelMatch {
-  found,
-  no_worker,  // The model is known, or may be, and no live worker has it.
-  unknown,
-  ambiguous,  // The request names none, and the fleet has several.
+// Which workers a request may go to.
+struct WorkerQuery {
+  ModelRequest model;
+  bool any_model = false;  // The request is about none, so every worker will do.
+  bool may_guess = true;   // Whether to try an unlisted name as an adapter that a worker loads on demand.
+  std::span<const WorkerHandle> avoid;
+  std::optional<std::uint64_t> stored_response;  // The hash of the id of one that the request needs.
 };
 
-// A requested model, taken apart.
-struct ModelName {
-  std::string_view base;
-  std::string_view adapter;
+struct Lookup {
+  enum class Result {
+    found,
+    no_worker,  // The model is known, or may be, and no live worker has it.
+    unknown_model,
+    ambiguous,  // The request names no model, and the fleet has several.
+  };
+  Result result;
+  ModelFit fit = ModelFit::none;  // Of those found, unless their lists are unknown.
 };
 
 // The fleet. It does no I/O, reads no clock and takes no lock.
@@ -28,21 +37,28 @@ class Registry {
   // Adds a node, or gives the one with this id its new spec.
   Worker& put(WorkerSpec spec);
   Kdn& put(KdnSpec spec);
-  void remove(Worker& worker);
-  void remove(Kdn& kdn) { kdns_.remove(kdn); }
+  // The worker's models stay known for a day, so that their clients are told to try again.
+  void remove(Worker& worker, Time now);
+  void remove(Kdn& kdn, Time /*now*/) { kdns_.remove(kdn); }
 
   TokenSizes& token_sizes() { return token_sizes_; }
   const TokenSizes& token_sizes() const { return token_sizes_; }
   PrefixIndex& prefixes() { return prefixes_; }
   const PrefixIndex& prefixes() const { return prefixes_; }
+  ResponseOwners& responses() { return responses_; }
 
   const NodeTable<Worker>& workers() const { return workers_; }
   const NodeTable<Kdn>& kdns() const { return kdns_; }
 
-  // Fills `out` with the live, undrained workers that may serve `model`, less those in `avoid`. Unhealthy and ejected
-  // ones stand in when no other is left, since a request that might work is better than one that is refused.
-  ModelMatch candidates(std::string_view model, std::span<const WorkerHandle> avoid, Time now,
-                        std::vector<Worker*>& out) const;
+  // What the request's model means on the workers that it fits best.
+  ModelMatch resolve(ModelRequest model) const;
+  // Equal for requests that can share a cache, however they spell their model and adapter.
+  std::uint64_t cache_key(ModelRequest model) const;
+
+  // Fills `out` with the live, awake and undrained workers that fit the model best. Unhealthy and ejected ones stand in
+  // when no other is left, since a request that might work is better than one that is refused. A stored response's
+  // worker is the only candidate, even while it drains.
+  Lookup candidates(const WorkerQuery& query, Time now, std::vector<Worker*>& out) const;
 
   // The models of the live workers, once each.
   std::vector<const Model*> models(Time now) const;
@@ -50,15 +66,25 @@ class Registry {
   bool ready(Time now) const;
 
  private:
+  struct DepartedModel {
+    Time known_until;
+    bool is_adapter;
+  };
+
+  void collect(const WorkerQuery& query, ModelFit fit, Time now, std::vector<Worker*>& out) const;
+  bool has_several_models(Time now) const;
+
   NodeTable<Worker> workers_;
   NodeTable<Kdn> kdns_;
   PrefixIndex prefixes_;
   TokenSizes token_sizes_;
+  ResponseOwners responses_;
+  std::map<std::string, DepartedModel, std::less<>> departed_;
 };
 
-// Whether the worker lists the model, or may have it.
-bool may_serve(const Worker& worker, std::string_view model);
-// An adapter is a model that `worker` lists with a parent, or is written base:adapter.
-ModelName model_name(const Worker& worker, std::string_view model);
+// Whether the model fits the worker this well, or may.
+inline bool may_serve(const Worker& worker, ModelRequest model, ModelFit fit) {
+  return worker.models.empty() || worker.models.match(model).fit >= fit;
+}
 
 }  // namespace kvroute

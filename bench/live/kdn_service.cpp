@@ -26,7 +26,7 @@ io::Task<> KdnService::handle(http::Exchange& exchange) {
   const Json request = try_parse_json(exchange.body);
   if (exchange.head.path() == "/knowledge/snapshot") return exchange.reply({200, to_text(snapshot(request))});
   if (exchange.head.path() == "/knowledge/search/text") return exchange.reply({200, to_text(texts(request))});
-  return exchange.reply(refusal(404, "no such route"));
+  return exchange.reply(refusal("", 404, "no such route"));
 }
 
 Json KdnService::item(const char* id_key, std::uint32_t document) const {

@@ -39,10 +39,15 @@ struct WorkerService::Ask {
     return streamed ? "data: " + json + "\n\n" : json;
   }
   std::string choices(std::string_view text, bool last) const {
-    const std::string content =
-        chat ? fmt::format(R"("{}":{{"role":"assistant","content":"{}"}})", streamed ? "delta" : "message", text)
-             : fmt::format(R"("text":"{}")", text);
+    const std::string content = chat
+                                    ? fmt::format(R"({}"content":"{}"}})",
+                                                  streamed ? R"("delta":{)" : R"("message":{"role":"assistant",)", text)
+                                    : fmt::format(R"("text":"{}")", text);
     return fmt::format(R"("choices":[{{"index":0,{},"finish_reason":{}}}])", content, last ? R"("length")" : "null");
+  }
+  // vLLM sends this once the prefill is over, just ahead of the first token.
+  std::string role_chunk() const {
+    return reply(R"("choices":[{"index":0,"delta":{"role":"assistant","content":""},"finish_reason":null}])");
   }
   std::string usage(std::uint32_t cached) const {
     return fmt::format(
@@ -66,7 +71,8 @@ WorkerService::WorkerService(io::Loop& loop, CostModel costs, std::size_t cache_
     : loop_(loop),
       workload_(workload),
       bandwidth_mbps_(bandwidth_mbps),
-      cache_(cache_tokens / kBlockTokens, kBlockTokens),
+      cache_blocks_(cache_tokens / kBlockTokens),
+      cache_(cache_blocks_, kBlockTokens),
       model_(costs, cache_) {}
 
 io::Task<> WorkerService::handle(http::Exchange& exchange) {
@@ -75,9 +81,33 @@ io::Task<> WorkerService::handle(http::Exchange& exchange) {
   if (path == "/v1/kv/inject_ready") return load_kv(exchange);
   if (path == "/v1/models") {
     return exchange.reply(
-        {200, fmt::format(R"({{"object":"list","data":[{{"id":"{}","object":"model"}}]}})", kSimulatedModel)});
+        {200, fmt::format(R"({{"object":"list","data":[{{"id":"{0}","object":"model","root":"{0}","parent":null}}]}})",
+                          kSimulatedModel)});
   }
-  return exchange.reply(path == "/health" ? http::Response{200, "{}"} : refusal(404, "no such route"));
+  if (path == "/metrics") return exchange.reply({.body = metrics(), .content_type = "text/plain; version=0.0.4"});
+  return exchange.reply(path == "/health" ? http::Response{200} : refusal(path, 404, "no such route"));
+}
+
+// Those of vLLM's that routers read.
+std::string WorkerService::metrics() const {
+  std::size_t waiting = 0, blocks = 0;
+  for (const auto& [id, progress] : jobs_) {
+    if (progress->tokens == 0) {
+      ++waiting;
+    } else {
+      blocks += progress->blocks.size();
+    }
+  }
+  const double use =
+      std::min(static_cast<double>(blocks) / static_cast<double>(std::max<std::size_t>(cache_blocks_, 1)), 1.0);
+  return fmt::format(
+      "vllm:num_requests_running{{{0}}} {1}\nvllm:num_requests_waiting{{{0}}} {2}\nvllm:kv_cache_usage_perc{{{0}}} "
+      "{3}\n"
+      "vllm:prompt_tokens_total{{{0}}} {4}\n"
+      R"(vllm:cache_config_info{{block_size="{5}",enable_prefix_caching="True",engine="0",kv_cache_size_tokens="{6}",)"
+      "num_gpu_blocks=\"{7}\"}} 1.0\n",
+      fmt::format(R"(engine="0",model_name="{}")", kSimulatedModel), jobs_.size() - waiting, waiting, use,
+      prompt_tokens_, kBlockTokens, cache_blocks_ * kBlockTokens, cache_blocks_);
 }
 
 // Puts the documents' blocks in the cache, after the time that those it lacks take to arrive.
@@ -114,6 +144,7 @@ io::Task<> WorkerService::complete(http::Exchange& exchange, bool chat) {
     ask.job.blocks = progress->blocks;
   }
   jobs_[ask.job.id] = progress;
+  prompt_tokens_ += ask.job.input_tokens;
   model_.add(ask.job);
   if (!std::exchange(stepping_, true)) loop_.spawn(run_steps());
 
@@ -123,11 +154,15 @@ io::Task<> WorkerService::complete(http::Exchange& exchange, bool chat) {
 }
 
 io::Task<> WorkerService::stream(http::Exchange& exchange, const Ask& ask, Progress& progress) {
-  if (ask.streamed) exchange.begin(200, "OK", "Content-Type: text/event-stream\r\n", std::nullopt);
+  if (ask.streamed) {
+    exchange.begin(200, "OK", "Content-Type: text/event-stream; charset=utf-8\r\n", std::nullopt);
+    co_await exchange.send("", false);  // The head goes ahead of the prefill.
+  }
   std::string out;
   for (std::uint32_t sent = 0; sent < ask.job.output_tokens;) {
     const bool notified = co_await progress.changed.wait();
     if (!notified || exchange.cancel.requested()) co_return;
+    if (sent == 0 && progress.tokens != 0 && ask.streamed && ask.chat) out = ask.role_chunk();
     for (; sent < progress.tokens; ++sent) {
       out += ask.streamed ? ask.reply(ask.choices(kToken, sent + 1 == ask.job.output_tokens)) : std::string(kToken);
     }
@@ -154,7 +189,8 @@ io::Task<> WorkerService::run_steps() {
     for (const auto& [id, progress] : jobs_) progress->tokens += progress->tokens != 0 ? 1 : 0;
     for (const WorkerModel::Started& started : result.first_tokens) {
       jobs_.at(started.id)->tokens = 1;
-      jobs_.at(started.id)->cached = started.cached_tokens;
+      // An engine reuses whole blocks only.
+      jobs_.at(started.id)->cached = started.cached_tokens / kBlockTokens * kBlockTokens;
     }
     for (const auto& [id, progress] : jobs_) {
       if (progress->tokens != 0) progress->changed.notify();

@@ -10,7 +10,7 @@ namespace kvroute::bench {
 
 inline constexpr std::string_view kSimulatedModel = "simulated";
 
-// An OpenAI-compatible server that runs a WorkerModel on the real clock.
+// A server that runs a WorkerModel on the real clock, and speaks of it as vLLM does.
 class WorkerService final : public SimulatedService {
  public:
   // It loads KV for the documents of `workload`, over a link of `bandwidth_mbps`.
@@ -26,14 +26,17 @@ class WorkerService final : public SimulatedService {
   io::Task<> stream(http::Exchange& exchange, const Ask& ask, Progress& progress);
   io::Task<> run_steps();
   io::Task<> load_kv(http::Exchange& exchange);
+  std::string metrics() const;
 
   io::Loop& loop_;
   const Workload& workload_;
   double bandwidth_mbps_;
+  std::size_t cache_blocks_;
   BlockCache cache_;
   WorkerModel model_;
   std::unordered_map<std::uint64_t, std::shared_ptr<Progress>> jobs_;
   std::uint64_t next_id_ = 0;
+  std::uint64_t prompt_tokens_ = 0;
   bool stepping_ = false;
 };
 

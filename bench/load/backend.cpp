@@ -23,7 +23,9 @@ class Backend final : public http::Service {
                           R"("usage":{{"prompt_tokens":{},"completion_tokens":200}}}})",
                           "", exchange.body.size() / 4)});
   }
-  http::Response refusal(unsigned status, std::string_view /*message*/) const override { return {status}; }
+  http::Response refusal(std::string_view /*path*/, unsigned status, std::string_view /*message*/) const override {
+    return {status};
+  }
   std::size_t max_body_bytes() const override { return 64 << 20; }
 
  private:

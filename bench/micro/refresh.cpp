@@ -41,7 +41,9 @@ class Nodes final : public http::Service {
     exchange.begin(200, "OK", "", body.size());
     co_await exchange.send(body, true);
   }
-  http::Response refusal(unsigned status, std::string_view /*message*/) const override { return {status}; }
+  http::Response refusal(std::string_view /*path*/, unsigned status, std::string_view /*message*/) const override {
+    return {status};
+  }
   std::size_t max_body_bytes() const override { return 1 << 20; }
 
  private:

@@ -56,7 +56,7 @@ class RouterDriver final : public Dispatcher {
   }
 
   void worker_failed(std::size_t worker) override {
-    for (Router& router : replicas_.all()) router.remove(workers_[worker]);
+    for (Router& router : replicas_.all()) router.remove(workers_[worker], Time());
   }
   void settle(double now) override {
     timed([&] { replicas_.settle(std::max(at(now), now >= next_wake_s() ? replicas_.next_wake() : Time())); });
@@ -106,7 +106,8 @@ class RouterDriver final : public Dispatcher {
     WorkerSpec spec{.id = fmt::format("worker-{}", number),
                     .models = {"simulated"},
                     .identity = identity(setting_.is_incompatible(number)),
-                    .control_port = 1};
+                    .control_port = 1,
+                    .block_tokens = 1};  // The model reuses a prompt's partial last block too.
     for (std::size_t kdn = 0; kdn < kKdnCount; ++kdn)
       spec.links[fmt::format("kdn-{}", kdn)] = {setting_.bandwidth_mbps(kdn), setting_.kdn_latency_ms};
     if (setting_.told_cache > 0)

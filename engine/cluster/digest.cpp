@@ -84,6 +84,7 @@ void write_event(Writer& out, const PeerEvent& event, Time now) {
   out.number(event.kind)
       .number(event.id)
       .number(static_cast<std::uint32_t>(std::clamp<std::int64_t>(age_us, 0, UINT32_MAX)));
+  if (event.kind == PeerEvent::Kind::stored_response) out.array(event.worker);
   if (event.kind != PeerEvent::Kind::placed) return;
   out.array(event.worker).array(event.adapter).number(event.tokens).number(event.held_tokens);
   out.number(static_cast<std::uint8_t>(event.streamed)).stretch(event.prompt);
@@ -92,6 +93,7 @@ void write_event(Writer& out, const PeerEvent& event, Time now) {
 PeerEvent read_event(Reader& in, Time now) {
   PeerEvent event{in.number<PeerEvent::Kind>(), in.number<BookingId>(),
                   now - std::chrono::microseconds(in.number<std::uint32_t>())};
+  if (event.kind == PeerEvent::Kind::stored_response) in.array(event.worker);
   if (event.kind != PeerEvent::Kind::placed) return event;
   in.array(event.worker);
   in.array(event.adapter);
@@ -124,7 +126,7 @@ void read_frame(Reader& in, Digest& digest, Time now) {
     digest.hello->block_bytes = in.number<std::uint32_t>();
   } else if (type == Frame::event) {
     PeerEvent event = read_event(in, now);
-    if (event.kind <= PeerEvent::Kind::ended_before_prefill) digest.events.push_back(std::move(event));
+    if (event.kind <= PeerEvent::Kind::stored_response) digest.events.push_back(std::move(event));
   } else if (type == Frame::prefixes) {
     Digest::Prefixes& prefixes = digest.prefixes.emplace_back();
     in.array(prefixes.worker);

@@ -123,7 +123,9 @@ struct RetryConfig {
 };
 
 struct HeaderNames {
-  std::string session = "x-session-id";
+  // The first that a request has names its session.
+  std::vector<std::string> session = {"x-session-id", "x-claude-code-session-id", "session_id", "session-id",
+                                      "x-session-affinity"};
   std::string tenant = "x-tenant-id";
   std::string priority = "x-priority";
 };
@@ -176,7 +178,7 @@ struct Config {
   std::optional<double> bytes_per_token;
   std::uint32_t block_bytes = 256;
   HeaderNames headers;
-  std::vector<std::string> routes;  // Beside the built-in ones.
+  std::vector<std::string> routes;  // Beside the built-in ones. One that ends in /* stands for all below it.
   ProbeConfig probes;
   HealthPolicy health;
   RetryConfig retries;
@@ -210,7 +212,7 @@ Environment process_environment();
 Config read_config(const std::string& path, const Environment& environment);
 Config config_from(const Json& document, const std::string& path, const Environment& environment);
 
-// The workers that a server stands for: itself, or ID@0, ID@1 and so on for its data-parallel ranks.
+// The workers that a server stands for: itself, or ID@RANK for each of its data-parallel ranks.
 std::vector<WorkerSpec> ranks_of(const WorkerSpec& server);
 // A worker as the config would list it, sent by a caller of the API. It can name no file and no variable. Throws
 // InputError.

@@ -63,6 +63,7 @@ void read_costs(const Setting& setting, CostModel& costs) {
     };
     read("step_ms", costs.step_s, 1e-3);
     read("token_us", costs.token_s, 1e-6);
+    read("prompt_us", costs.prompt_s, 1e-6);
     read("attention_ns", costs.attention_s, 1e-9);
     read("context_ns", costs.context_s, 1e-9);
     keys["chunk_tokens"].integer(costs.chunk_tokens, 1, 1'000'000);
@@ -98,17 +99,20 @@ void read_worker_traits(Keys& keys, ConfigReader& reader, WorkerSpec& worker) {
   read_links(keys["kdn_links"], worker.links);
   if (keys["capabilities"].given()) worker.identity = KvIdentity(read_capabilities(keys["capabilities"], reader));
   keys["cache_tokens"].integer(worker.cache_tokens, 1, 1'000'000'000);
+  keys["block_tokens"].integer(worker.block_tokens, 1, 1'000'000);
   if (keys["costs"].given()) read_costs(keys["costs"], worker.costs ? *worker.costs : worker.costs.emplace());
   keys["control_port"].integer(worker.control_port, 1, UINT16_MAX);
   keys["dp_size"].integer(worker.dp_size, 1, 256);
+  keys["dp_first_rank"].integer(worker.dp_first_rank, 0, 65535);
   keys["dp_rank_in_body"].flag(worker.rank_in_body);
 }
 
 std::vector<WorkerSpec> ranks_of(const WorkerSpec& server) {
   std::vector<WorkerSpec> workers(server.dp_size, server);
-  for (std::uint32_t rank = 0; server.dp_size > 1 && rank < server.dp_size; ++rank) {
-    workers[rank].id += fmt::format("@{}", rank);
-    workers[rank].rank = rank;
+  if (server.dp_size == 1 && server.dp_first_rank == 0) return workers;
+  for (std::uint32_t rank = server.dp_first_rank; WorkerSpec & worker : workers) {
+    worker.id += fmt::format("@{}", rank);
+    worker.rank = rank++;
   }
   return workers;
 }

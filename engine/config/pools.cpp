@@ -31,6 +31,7 @@ void read_pool(const Setting& setting, ConfigReader& reader, PoolConfig& pool) {
       setting.fail("a pool that uses another's workers has none of its own to describe");
   });
   pool.worker_defaults.pool = pool.spec.name;
+  pool.spec.models = pool.worker_defaults.models;
 }
 
 }  // namespace

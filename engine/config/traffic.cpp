@@ -1,4 +1,6 @@
 // The sections of a config that are about clients and their requests.
+#include <nlohmann/json.hpp>
+
 #include "engine/base/files.hpp"
 #include "engine/base/input_error.hpp"
 #include "engine/config/document.hpp"
@@ -39,6 +41,16 @@ void read_header_name(const Setting& setting, std::string& name) {
     setting.fail("must be a header's name, such as x-tenant-id");
   if (name.ends_with("authorization") || name == "x-api-key" || name == "api-key" || name == "cookie")
     setting.fail("cannot be a header that carries a key, since its value is logged and shown to strategies");
+}
+
+// One name, or a list.
+void read_header_names(const Setting& setting, std::vector<std::string>& names) {
+  constexpr std::size_t kMaxNames = 32;
+  if (!setting.given()) return;
+  const std::vector<Setting> entries = setting.json().is_array() ? setting.list() : std::vector{setting};
+  if (entries.size() > kMaxNames) setting.fail(fmt::format("has more than the limit of {} names", kMaxNames));
+  names.clear();
+  for (const Setting& entry : entries) read_header_name(entry, names.emplace_back());
 }
 
 void read_tenant_limits(Keys& keys, TenantLimits& limits) {
@@ -96,7 +108,7 @@ void read_traffic(Keys& keys, ConfigReader& reader) {
   read_auth(keys["auth"], reader);
   read_tls(keys["tls"], reader, config.tls);
   keys["headers"].object([&](Keys& headers) {
-    read_header_name(headers["session"], config.headers.session);
+    read_header_names(headers["session"], config.headers.session);
     read_header_name(headers["tenant"], config.headers.tenant);
     read_header_name(headers["priority"], config.headers.priority);
   });

@@ -39,7 +39,7 @@ class ControlPlane final : public http::Service {
   io::Task<> handle(http::Exchange& exchange) override;
   // Answers a request that came to another port, on another loop, under this port's rules.
   io::Task<> handle_guest(http::Exchange& exchange);
-  http::Response refusal(unsigned status, std::string_view message) const override {
+  http::Response refusal(std::string_view /*path*/, unsigned status, std::string_view message) const override {
     return detail_response(status, message);
   }
   std::size_t max_body_bytes() const override { return kMaxBodyBytes; }

@@ -208,7 +208,7 @@ void Directory::publish(Registration& node, Event event, bool is_back) {
     if (event != Event::changed) worker.healthy = true;
     if (event != Event::registered) return;
     // It has restarted, perhaps with other models.
-    worker.models.clear();
+    worker.models = {};
     worker.silent_loads = 0;
     worker.loads_paused_until = {};
   });
@@ -229,9 +229,9 @@ bool Directory::remove(NodeKind kind, const std::string& id) {
   if (kind == NodeKind::kdn) {
     remove_kdn(router_, refresher_, id);
   } else {
-    prober_.forget(router_.with([&](Router& router, Time) {
+    prober_.forget(router_.with([&](Router& router, Time now) {
       const WorkerHandle handle = router.registry().workers().find(id)->handle;
-      router.remove(handle);
+      router.remove(handle, now);
       return handle;
     }));
   }

@@ -1,11 +1,14 @@
 #include "engine/control_plane/gate_routes.hpp"
 
 #include "engine/control_plane/fields.hpp"
-#include "engine/request/scan.hpp"
+#include "engine/protocol/scan.hpp"
 #include "fingerprint/text.hpp"
 
 namespace kvroute {
 namespace {
+
+constexpr std::array<std::string_view, kApiCount> kApiNames = {"chat",     "completions", "responses",
+                                                               "messages", "generate",    "other"};
 
 // A KDN and a worker may share an id. KV goes from left to right, so the left looks among KDNs first.
 CapabilitiesPtr capabilities_of(SharedRouter& shared, const std::string& id, bool kdn_first) {
@@ -82,29 +85,48 @@ Json describe(const Explanation& explanation, bool names_knowledge) {
                 {"pool", choice->pool},
                 {"would_wait", explanation.would_wait}};
   }
-  return {
-      {"decision", decision}, {"workers", std::move(workers)}, {"kdns", std::move(kdns)}, {"pairs", std::move(pairs)}};
+  return {{"decision", decision},
+          {"prompt_tokens", explanation.prompt_tokens},
+          {"workers", std::move(workers)},
+          {"kdns", std::move(kdns)},
+          {"pairs", std::move(pairs)}};
 }
 
-http::Response explain(SharedRouter& shared, const Config& config, const http::Exchange& exchange) {
+// The query's `api`, or else the API that the body looks like.
+std::optional<Api> api_to_explain(const http::Head& head, const std::string& body) {
+  const std::optional<std::string_view> name = head.query_value("api");
+  if (!name) return guess_api(body);
+  const auto* found = std::ranges::find(kApiNames, ascii_lower(*name));
+  return found == kApiNames.end() ? std::nullopt : std::optional(static_cast<Api>(found - kApiNames.begin()));
+}
+
+http::Response explain(SharedRouter& shared, const Config& config, const ResponseHistories& histories,
+                       const http::Exchange& exchange) {
   const std::string body(without_bom(exchange.body));
-  std::variant<Scan, ApiError> scanned = scan_body(body, Endpoint::chat, config.block_bytes);
-  if (const auto* error = std::get_if<ApiError>(&scanned)) return error->response();
+  const std::optional<Api> api = api_to_explain(exchange.head, body);
+  if (!api) return detail_response(422, "api must be one of " + listed({kApiNames.begin(), kApiNames.end()}));
+  std::variant<Scan, ApiError> scanned =
+      scan_body(body, {.api = *api}, {config.block_bytes, shared.cache_keys(), &histories});
+  if (const auto* error = std::get_if<ApiError>(&scanned)) return error->response(Api::chat);
 
   Request& request = std::get<Scan>(scanned).request;
   show_headers(request, exchange.head.headers, config.headers.session);
   const auto result = shared.with([&](Router& router, Time now) { return router.explain(request, now); });
-  if (const auto* refusal = std::get_if<Refusal>(&result)) return error_for(*refusal, request.model).response();
-  return json_response(describe(std::get<Explanation>(result), !request.knowledge.empty()));
+  if (const auto* refusal = std::get_if<Refusal>(&result))
+    return error_for(*refusal, request.model).response(Api::chat);
+  Json answer = describe(std::get<Explanation>(result), !request.knowledge.empty());
+  answer["api"] = kApiNames.at(static_cast<std::size_t>(*api));
+  return json_response(answer);
 }
 
 }  // namespace
 
-void add_gate_routes(ControlPlane& plane, SharedRouter& router, const LiveConfig& config) {
+void add_gate_routes(ControlPlane& plane, SharedRouter& router, const LiveConfig& config,
+                     const ResponseHistories& histories) {
   plane.add("POST", "/v1/compatibility",
             [&router](const http::Exchange& exchange) { return compatibility(router, exchange.body); });
   plane.add("POST", "/v1/explain",
-            [&](const http::Exchange& exchange) { return explain(router, *config.get(), exchange); });
+            [&](const http::Exchange& exchange) { return explain(router, *config.get(), histories, exchange); });
 }
 
 }  // namespace kvroute

@@ -30,15 +30,20 @@ Json corrected(const Json& value, const char* source, double correction) {
 
 Json estimates_of(const Worker& worker, const Surroundings& around) {
   const WorkerSpec& spec = *worker.spec;
-  const std::optional<double> learned = around.token_sizes.learned(model_name(worker, "").base);
+  const std::optional<double> learned = around.token_sizes.learned(worker.pool, worker.models.match({}).canonical);
   const ForeignLoad foreign = worker.foreign.at(around.now);
   const char* engine = around.now <= worker.foreign.fresh_until ? "engine" : "default";
+  const char* stated = spec.costs ? "config" : "default";
   return {{"cache_tokens",
            corrected(worker.cache_tokens(),
                      spec.cache_tokens != 0 ? "config" : (worker.reported_cache_tokens != 0 ? "engine" : "default"),
                      worker.cache_correction.factor())},
-          {"prefill_token_us",
-           corrected(1e6 * worker.costs().token_s, spec.costs ? "config" : "default", worker.cost_correction.factor())},
+          {"prefill_token_us", corrected(1e6 * worker.costs().token_s, stated, worker.cost_correction.factor())},
+          {"prompt_token_us",
+           estimate(1e6 * worker.costs().prompt_s, worker.cost_correction.prompt_s() ? "learned" : stated)},
+          {"block_tokens", worker.block_tokens() == 0
+                               ? estimate(Json(), "default")
+                               : estimate(worker.block_tokens(), spec.block_tokens != 0 ? "config" : "engine")},
           {"bytes_per_token", around.bytes_per_token
                                   ? estimate(*around.bytes_per_token, "config")
                                   : estimate(learned.value_or(TokenSizes::kDefault), learned ? "learned" : "default")},
@@ -54,12 +59,12 @@ Json describe(const Worker& worker, const Surroundings& around) {
   constexpr std::array kKinds = {"configured", "instance", "proxy"};
   const WorkerSpec& spec = *worker.spec;
   Json models = Json::array();
-  for (const Model& model : worker.models) models.push_back(model.id);
+  for (const Model& model : worker.models.all()) models.push_back(model.id);
   return {{"id", spec.id},
           {"url", spec.url.text()},
           {"kind", kKinds.at(static_cast<std::size_t>(spec.kind))},
-          {"healthy",
-           worker.healthy && now <= worker.expires_at && !worker.vitals.ejected(now) && !worker.vitals.stalled(now)},
+          {"healthy", worker.healthy && !worker.asleep && now <= worker.expires_at && !worker.vitals.ejected(now) &&
+                          !worker.vitals.stalled(now)},
           {"state", state_of(worker, now)},
           {"draining", worker.draining},
           {"pool", around.pools.at(worker.pool)},

@@ -1,13 +1,12 @@
 #pragma once
 
 #include "engine/config/live_config.hpp"
-#include "engine/data_plane/response_owners.hpp"
 #include "engine/data_plane/retry_budget.hpp"
 #include "engine/http/server.hpp"
 #include "engine/knowledge/kv_loader.hpp"
 #include "engine/knowledge/retriever.hpp"
 #include "engine/knowledge/text_source.hpp"
-#include "engine/request/scan.hpp"
+#include "engine/protocol/scan.hpp"
 #include "engine/telemetry/recorder.hpp"
 
 namespace kvroute {
@@ -21,6 +20,7 @@ struct DataServices {
   Retriever& retriever;
   io::WorkPool& pool;
   Counters& counters;
+  ResponseHistories& histories;
   Recorder* recorder;  // Null unless recording.
 };
 
@@ -28,7 +28,6 @@ struct DataServices {
 struct DataMemory {
   RetryBudget retries;
   RetryBudget second_opinions;  // Apart, so that clients with wrong keys cannot use up the retries.
-  ResponseOwners responses;
 };
 
 // One scanned request of a client.
@@ -38,7 +37,7 @@ struct ClientCall {
   const Config& config;  // As it was when the request came.
   http::Client& client;
   http::Exchange& exchange;
-  Endpoint endpoint;
+  const Route& route;
   Scan scan;
   std::string request_id;
   std::uint64_t serial;

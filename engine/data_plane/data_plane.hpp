@@ -16,16 +16,14 @@ class DataPlane final : public http::Service {
   DataPlane(const DataServices& services, const std::vector<io::Loop*>& loops, io::Tls& upstream_tls, Guest guest);
 
   io::Task<> handle(http::Exchange& exchange) override;
-  http::Response refusal(unsigned status, std::string_view message) const override;
+  http::Response refusal(std::string_view path, unsigned status, std::string_view message) const override;
   std::size_t max_body_bytes() const override { return max_body_bytes_; }
   std::optional<http::Response> screen(const http::Head& head) const override;
 
  private:
   bool is_for_guest(std::string_view path) const;
-  io::Task<> infer(http::Exchange& exchange, Endpoint endpoint, std::shared_ptr<const Config> config);
-  io::Task<std::variant<Scan, ApiError>> scan(http::Exchange& exchange, Endpoint endpoint, const Config& config);
-  http::Response answer_locally(const http::Head& head, bool is_inference);
-  http::Response models();
+  io::Task<> forward(http::Exchange& exchange, Route route, std::shared_ptr<const Config> config);
+  io::Task<> answer_locally(http::Exchange& exchange, Route route, std::shared_ptr<const Config> config);
 
   DataServices services_;
   Guest guest_;

@@ -4,7 +4,7 @@
 #include <span>
 
 #include "engine/config/config.hpp"
-#include "engine/request/plain_request.hpp"
+#include "engine/protocol/plain_request.hpp"
 
 namespace kvroute {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "engine/data_plane/client_call.hpp"
+#include "engine/data_plane/relay.hpp"
 
 namespace kvroute {
 
@@ -26,14 +26,20 @@ class Forwarding {
   enum class Next {
     stop,
     retry,
-    ask_a_peer,  // A 401 or 404 is the worker's fault only if another worker serves the request.
+    ask_a_peer,   // A 401 or 404 is the worker's fault only if another worker serves the request.
+    guess_again,  // The worker did not know the model as an adapter either.
+    search,       // The stored response may be on another worker.
   };
 
   io::Task<> retrieve();
   io::Task<> try_workers();
   bool may_go_on(Next next);
   io::Task<Next> attempt(const Placement& placement);
+  bool may_go_elsewhere(const http::Head& reply, const Placement& placement) const;
   io::Task<Next> keep_error(http::Client::Reply& reply, Lease& lease, const Placement& placement);
+  io::Task<> deliver(Relay& relay, unsigned status, const Placement& placement);
+  Next failed_in_stream(const Placement& placement, Lease& lease, const Relay& relay);
+  void keep_answer(const ApiError& error) { answer_ = error.response(call_.route.api); }
   Next failed(const Placement& placement, Lease& lease, io::Fault fault);
   Recorded to_record(const Placement& placement) const;
 
@@ -41,6 +47,7 @@ class Forwarding {
   std::string notes_;                     // The router's response headers.
   std::size_t lasting_notes_ = 0;         // The bytes of those that no attempt changes.
   std::optional<http::Response> answer_;  // For the client, unless another attempt does better.
+  bool answer_is_outage_ = false;         // A worker that may have the stored response could not say.
   std::string answer_type_;               // Its content type, if it is a worker's.
   std::vector<WorkerHandle> suspects_;    // They said 401 or 404.
   Summary summary_;

@@ -1,7 +1,7 @@
 #include "engine/data_plane/prepare.hpp"
 
 #include "engine/data_plane/envelope.hpp"
-#include "engine/request/rewrite.hpp"
+#include "engine/protocol/rewrite.hpp"
 #include "fingerprint/text.hpp"
 
 namespace kvroute {
@@ -9,15 +9,11 @@ namespace {
 
 constexpr std::string_view kRankHeader = "X-Data-Parallel-Rank";
 
+// The body has been decompressed, and the reply must come plain, so that its events and usage can be read.
 template <bool kHasRank, bool kGetsKey>
 bool stays_behind(std::string_view name) {
-  return equals_ignoring_case(name, "x-request-id") || (kHasRank && equals_ignoring_case(name, kRankHeader)) ||
-         (!kGetsKey && http::is_credential(name));
-}
-
-bool gets_clients_key(const WorkerSpec& worker, const Config& config) {
-  return worker.api_key.empty() && !config.client_keys &&
-         (worker.kind == WorkerKind::configured || config.registry.forward_client_keys);
+  return http::is_one_of(name, {"x-request-id", "content-encoding", "accept-encoding"}) ||
+         (kHasRank && equals_ignoring_case(name, kRankHeader)) || (!kGetsKey && http::is_credential(name));
 }
 
 std::size_t max_prepared_bytes(const Config& config) { return 2 * config.limits.max_body_bytes; }
@@ -58,7 +54,7 @@ io::Task<> prepare_for_server(ClientCall& call, const Placement& placement, Prep
   }
   if (rank) http::add_header(out.headers, kRankHeader, std::to_string(*rank));
   // SGLang's own route reads no such header.
-  const bool names_rank = rank && (placement.worker->rank_in_body || exchange.head.path() == "/generate");
+  const bool names_rank = rank && call.scan.is_json && (placement.worker->rank_in_body || request.api == Api::generate);
   const bool asks_for_usage =
       config.include_usage && request.streamed && !request.needs_server && !call.scan.has_stream_options;
   if (call.scan.router_members.empty() && !asks_for_usage && !names_rank) co_return;
@@ -75,8 +71,7 @@ io::Task<> prepare_for_server(ClientCall& call, const Placement& placement, Prep
     texts = co_await call.services.texts.fetch(call.client, request, placement.knowledge, exchange.cancel);
   const std::function<void()> rewrite = [&] {
     const std::size_t limit = max_prepared_bytes(config);
-    if (texts.bytes() <= limit)
-      out.body = rewrite_body(exchange.body, call.scan, call.endpoint, texts.context(), limit);
+    if (texts.bytes() <= limit) out.body = rewrite_body(exchange.body, call.scan, texts.context(), limit);
     if (!out.body) out.error = too_large(config);
     if (out.body && asks_for_usage) add_member(*out.body, R"("stream_options":{"include_usage":true})");
     if (out.body && names_rank) add_member(*out.body, fmt::format(R"("data_parallel_rank":{})", *rank));
@@ -85,6 +80,7 @@ io::Task<> prepare_for_server(ClientCall& call, const Placement& placement, Prep
   if (!out.error)
     co_await call.services.pool.run_if_large(exchange.body.size() + texts.bytes(), exchange.loop, rewrite);
 
+  out.prompt_changed = texts.missing() != 0;
   bool loaded = false;
   if (!out.error && placement.load_kv && texts.reuses())
     loaded = co_await call.services.kv.load(call.client, request, placement, exchange.cancel);
@@ -122,6 +118,7 @@ io::Task<> add_knowledge(ClientCall& call, const Placement& placement, Envelope&
   }
   const KnowledgeTexts texts = co_await call.services.texts.fetch(call.client, request, plan, call.exchange.cancel);
   note_knowledge(out.notes, texts.plan.kdn.get(), false, texts.missing());
+  out.prompt_changed = texts.missing() != 0;
   out.error = texts.bytes() > max_prepared_bytes(config) ? too_large(config)
                                                          : missing_error(config, texts.missing(), texts.failure);
   const std::function<void()> insert = [&] {
@@ -163,10 +160,17 @@ io::Task<> prepare_for_proxy(ClientCall& call, const Placement& placement, Prepa
       key && gets_clients_key(*placement.worker, config)) {
     http::add_header(out.headers, "Authorization", *key);
   }
+  const auto is_of_prompt = [](const std::string& dropped) { return dropped == "history" || dropped == "tools"; };
+  out.prompt_changed = out.prompt_changed || std::ranges::any_of(plain.dropped, is_of_prompt);
   if (!plain.dropped.empty()) http::add_header(out.notes, "x-kvroute-dropped", listed(plain.dropped));
 }
 
 }  // namespace
+
+bool gets_clients_key(const WorkerSpec& worker, const Config& config) {
+  return worker.api_key.empty() && !config.client_keys &&
+         (worker.kind == WorkerKind::configured || config.registry.forward_client_keys);
+}
 
 io::Task<Prepared> prepare(ClientCall& call, const Placement& placement) {
   const WorkerSpec& worker = *placement.worker;

@@ -1,39 +1,48 @@
 #pragma once
 
 #include "engine/data_plane/client_call.hpp"
-#include "engine/data_plane/usage_reader.hpp"
+#include "engine/protocol/stream_decoder.hpp"
+#include "engine/protocol/whole_reply_decoder.hpp"
 
 namespace kvroute {
 
-// Passes a worker's reply on to the client, each piece as it arrives. The next piece is not read until the client has
-// taken the last, so a slow client slows the worker instead of filling a buffer.
+// Passes a worker's reply on to the client as it arrives: a stream of events in whole events, and anything else in
+// pieces. The next piece is not read until the client has taken the last, so a slow client slows the worker instead of
+// filling a buffer.
 class Relay {
  public:
-  Relay(ClientCall& call, http::Client::Reply& reply, Lease& lease, const WorkerSpec& worker, bool streamed)
-      : call_(call), reply_(reply), lease_(lease), worker_(worker), streamed_(streamed) {}
+  // `streamed` is whether the worker was asked for a stream.
+  Relay(ClientCall& call, http::Client::Reply& reply, Lease& lease, const WorkerSpec& worker, bool streamed);
 
-  // Reads a stream's first bytes, or up to 1 MiB of another reply, and sends nothing. Engines send a stream's head long
-  // before its first token, and one that dies in between can still be replaced.
+  // Reads a stream up to its first token, or up to 1 MiB of another reply, and sends nothing. Engines open a stream
+  // long before its first token, and one that fails in between can still be replaced.
   io::Task<io::Fault> open();
-  std::string_view opening() const { return piece_; }
+  // After open(): a failure of the worker's own that it has reported ahead of any token.
+  const StreamError* early_failure() const;
+  std::string_view held_events() const { return events_->events(); }
 
-  // Finishes the lease before the client has the last byte, so that the client's next request sees it gone. Returns
-  // whether the client got all of the reply.
-  io::Task<bool> run(std::string_view router_headers);
-  // Where the worker gave no count, a stream's events stand for its tokens if traffic is being recorded.
-  Usage usage() const;
+  // Returns whether the client got all of the reply. Before the client has its end, this finishes the lease and calls
+  // `on_success`, so that the client's next request sees the effects of both.
+  io::Task<bool> run(std::string_view router_headers, const std::function<void(const ReplyFacts&)>& on_success);
+  // Where the worker gave no count of its output, a stream's events stand for its tokens.
+  ReplyFacts facts() const;
 
  private:
-  io::Task<> end_with_error(io::Fault fault);
+  std::string& buffer() { return events_ ? events_->buffer() : piece_; }
+  io::Fault decode(io::Fault fault);
+  Outcome outcome() const;
+  void finish(Outcome outcome, bool blamed);
+  io::Task<bool> end_with_error(io::Fault fault);
 
   ClientCall& call_;
   http::Client::Reply& reply_;
   Lease& lease_;
   const WorkerSpec& worker_;
-  bool streamed_;
+  bool flows_;                           // Its pieces come over time, and are not held.
+  std::optional<StreamDecoder> events_;  // If it is a stream of events. Otherwise the next two are used.
   std::string piece_;
-  UsageReader usage_;
-  std::uint32_t events_ = 0;
+  WholeReplyDecoder whole_;
+  io::Fault pending_fault_ = io::Fault::none;  // One that open() met after the stream had begun.
 };
 
 // Whether a worker's header would clash with one of ours.

@@ -87,11 +87,11 @@ Fleet::Added Fleet::add(const WorkerSpec& server) {
 }
 
 bool Fleet::remove(const std::string& id) {
-  const auto handle = router_.with([&](Router& router, Time) -> std::optional<WorkerHandle> {
+  const auto handle = router_.with([&](Router& router, Time now) -> std::optional<WorkerHandle> {
     const Worker* worker = router.registry().workers().find(id);
     if (worker == nullptr || worker->spec->kind != WorkerKind::configured) return std::nullopt;
     const WorkerHandle found = worker->handle;
-    router.remove(found);
+    router.remove(found, now);
     return found;
   });
   if (!handle) return false;
@@ -103,9 +103,9 @@ bool Fleet::remove(const std::string& id) {
 
 void remove_kdn(SharedRouter& router, Refresher& refresher, const std::string& id) {
   // The copy frees the index outside the lock.
-  const Kdn gone = router.with([&](Router& core, Time) {
+  const Kdn gone = router.with([&](Router& core, Time now) {
     Kdn kdn = *core.registry().kdns().find(id);
-    core.remove(kdn.handle);
+    core.remove(kdn.handle, now);
     return kdn;
   });
   refresher.forget(gone.handle);

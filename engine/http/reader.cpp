@@ -122,6 +122,7 @@ io::Task<Fault> Reader::read_head() {
   } else {
     parser_->state.emplace<1>(head_, parser_->body);
   }
+  head_.target.clear();
   head_.headers.clear();
   remaining_.reset();
   received_any_ = has_buffered();

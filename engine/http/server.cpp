@@ -163,8 +163,9 @@ class Server::Connection {
   }
 
   io::Task<> refuse(unsigned status, std::string_view message) {
-    Response response = server_.service_.refusal(status, message);
-    if (status == 503) add_header(response.headers, "Retry-After", "1");
+    Response response = server_.service_.refusal(reader_.head().path(), status, message);
+    if (status == 503 && response.headers.find("Retry-After") == std::string::npos)
+      add_header(response.headers, "Retry-After", "1");
     return refuse(std::move(response));
   }
 

@@ -78,8 +78,8 @@ class Service {
  public:
   virtual ~Service() = default;
   virtual io::Task<> handle(Exchange& exchange) = 0;
-  // The answer to a request that could not be read, in the port's own error shape.
-  virtual Response refusal(unsigned status, std::string_view message) const = 0;
+  // The answer to a request that could not be read, in the port's own error shape. `path` may be empty.
+  virtual Response refusal(std::string_view path, unsigned status, std::string_view message) const = 0;
   virtual std::size_t max_body_bytes() const = 0;
   // The answer to a request whose body is not worth reading, if it is one.
   virtual std::optional<Response> screen(const Head& /*head*/) const { return std::nullopt; }

@@ -29,11 +29,12 @@ io::Task<bool> KvLoader::load(http::Client& client, const Request& request, cons
   std::string model = request.model;
   const bool allowed = router_.with([&](Router& router, Time) {
     if (!router.gate_holds(placement)) return false;
-    const std::vector<Model>& models = router.find(placement.handle)->models;
-    if (model.empty() && !models.empty()) model = models.front().id;
+    if (model.empty()) model = router.find(placement.handle)->models.match({}).base;
     return true;
   });
   if (!allowed) co_return false;
+  if (!request.adapter.empty() && model != request.adapter && !model.ends_with(":" + request.adapter))
+    model += ":" + request.adapter;
 
   const Url control{placement.worker->url.host, placement.worker->control_port};
   const std::string body = load_request(request, placement, model);

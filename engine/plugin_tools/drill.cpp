@@ -49,9 +49,9 @@ void Drill::churn() {
   const std::vector<Worker*>& workers = registry.workers().all();
   const std::vector<Kdn*>& kdns = registry.kdns().all();
   if (draw(4) == 0) {
-    kdns.size() > draw(4) ? router_.remove(kdns[draw(kdns.size())]->handle) : add_kdn();
+    kdns.size() > draw(4) ? router_.remove(kdns[draw(kdns.size())]->handle, now_) : add_kdn();
   } else {
-    workers.size() > 1 + draw(16) ? router_.remove(workers[draw(workers.size())]->handle) : add_worker();
+    workers.size() > 1 + draw(16) ? router_.remove(workers[draw(workers.size())]->handle, now_) : add_worker();
   }
 }
 

@@ -11,6 +11,7 @@ namespace {
 
 constexpr double kMaxRequests = 1e6;
 constexpr double kMaxCacheTokens = 1e9;
+constexpr double kMaxBlockTokens = 1e6;
 constexpr std::size_t kMaxAdapters = 256;
 
 // With a rank, samples that name no rank are left out too: they are of the whole server.
@@ -44,10 +45,29 @@ double number_label(const MetricSample& sample, std::string_view name) {
   return parse_number(sample.label(name).value_or("")).value_or(0);
 }
 
-double cache_tokens_of(const MetricSample& info) {
+// Of one engine, among the `engines` behind its server.
+double cache_tokens_of(const MetricSample& info, std::size_t engines) {
   if (info.label("enable_prefix_caching") == "False") return 1;
-  return std::max(number_label(info, "block_size") * number_label(info, "num_gpu_blocks"),
+  if (const double own = number_label(info, "kv_cache_size_tokens"); own > 0) return own;
+  // vLLM repeats the sum of all its engines' blocks under each of them.
+  const double blocks = number_label(info, "num_gpu_blocks") / static_cast<double>(engines);
+  return std::max(number_label(info, "block_size") * blocks,
                   number_label(info, "page_size") * number_label(info, "num_pages"));
+}
+
+void read_cache(std::string_view text, std::optional<std::uint32_t> rank, EngineMetrics& metrics) {
+  const std::initializer_list<std::string_view> names = {"vllm:cache_config_info", "sglang:cache_config_info"};
+  const std::vector<MetricSample> configs = samples_of(text, rank, names);
+  const std::size_t engines = sum_over_engines(rank ? samples_of(text, {}, names) : configs, value_of).second;
+  const auto tokens_of = [engines](const MetricSample& info) { return cache_tokens_of(info, engines); };
+  const double tokens = configs.empty()
+                            ? sum_over_engines(samples_of(text, rank, {"sglang:max_total_num_tokens"}), value_of).first
+                            : sum_over_engines(configs, tokens_of).first;
+  metrics.cache_tokens = static_cast<std::uint64_t>(std::min(tokens, kMaxCacheTokens));
+  if (configs.empty()) return;
+  const double block =
+      std::max(number_label(configs.front(), "block_size"), number_label(configs.front(), "page_size"));
+  metrics.block_tokens = static_cast<std::uint32_t>(std::clamp(block, 0.0, kMaxBlockTokens));
 }
 
 void read_adapters(std::string_view text, EngineMetrics& metrics) {
@@ -70,19 +90,22 @@ std::optional<EngineMetrics> read_engine_metrics(std::string_view text, std::opt
   const auto running =
       first_of({"vllm:num_requests_running", "sglang:num_running_reqs", "llamacpp:requests_processing"});
   const auto waiting = first_of({"vllm:num_requests_waiting", "sglang:num_queue_reqs", "llamacpp:requests_deferred"});
-  const auto configs = first_of({"vllm:cache_config_info", "sglang:cache_config_info"});
   EngineMetrics metrics;
   read_adapters(text, metrics);
-  if (running.empty() && waiting.empty() && configs.empty() && metrics.adapter_slots == 0) return std::nullopt;
+  read_cache(text, rank, metrics);
+  const auto sleep_states = first_of({"vllm:engine_sleep_state"});
+  metrics.asleep = std::ranges::any_of(sleep_states, [](const MetricSample& state) {
+    return state.label("sleep_state") == "awake" && state.value == 0;
+  });
+  if (running.empty() && waiting.empty() && sleep_states.empty() && metrics.cache_tokens == 0 &&
+      metrics.adapter_slots == 0)
+    return std::nullopt;
 
   metrics.running = static_cast<std::uint32_t>(std::min(sum_over_engines(running, value_of).first, kMaxRequests));
   metrics.waiting = static_cast<std::uint32_t>(std::min(sum_over_engines(waiting, value_of).first, kMaxRequests));
   const auto [use, engines] = sum_over_engines(
       first_of({"vllm:kv_cache_usage_perc", "vllm:gpu_cache_usage_perc", "sglang:token_usage"}), value_of);
   if (engines != 0) metrics.kv_use = std::min(use / static_cast<double>(engines), 1.0);
-  const double tokens = configs.empty() ? sum_over_engines(first_of({"sglang:max_total_num_tokens"}), value_of).first
-                                        : sum_over_engines(configs, cache_tokens_of).first;
-  metrics.cache_tokens = static_cast<std::uint64_t>(std::min(tokens, kMaxCacheTokens));
   for (const MetricSample& sample :
        samples_of(text, {}, {"vllm:prompt_tokens_total", "sglang:prompt_tokens_total", "llamacpp:prompt_tokens_total"}))
     metrics.prompt_tokens += sample.value;

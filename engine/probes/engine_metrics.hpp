@@ -14,7 +14,9 @@ struct EngineMetrics {
   std::uint32_t waiting = 0;
   double kv_use = 0;               // From 0 to 1.
   std::uint64_t cache_tokens = 0;  // 0 if it does not say.
-  double prompt_tokens = 0;        // Since it started.
+  std::uint32_t block_tokens = 0;  // Likewise.
+  bool asleep = false;
+  double prompt_tokens = 0;  // Since it started.
   std::vector<std::string> running_adapters;
   std::size_t adapter_slots = 0;  // 0 without adapters.
 };

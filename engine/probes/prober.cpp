@@ -66,12 +66,7 @@ io::Task<> Prober::keep_probing(WorkerHandle handle, Tasks::Shared task) {
 io::Task<> Prober::probe(WorkerHandle handle, const WorkerSpec& spec, Tasks::Task& task) {
   const http::Fetched reply = co_await get(spec, "/v1/models", task.cancel);
   if (reply.fault == io::Fault::cancelled) co_return;
-  if (reply.ok() && spec.models.empty()) {
-    std::vector<Model> models = read_models(try_parse_json(reply.body));
-    router_.update(handle, [&](Worker& worker) {
-      if (!models.empty() && worker.spec->url == spec.url) worker.models.swap(models);
-    });
-  }
+  note_models(handle, spec, reply, task);
   // A node that registered itself has no health route, and is judged by its heartbeats. So it is asked less and less
   // often, until it registers again.
   if (spec.kind != WorkerKind::configured) {
@@ -98,9 +93,14 @@ io::Task<> Prober::scrape(WorkerHandle handle, const WorkerSpec& spec, Tasks::Ta
   const http::Fetched reply = co_await get(spec, "/metrics", task.cancel);
   const std::optional<EngineMetrics> metrics = reply.ok() ? read_engine_metrics(reply.body, spec.rank) : std::nullopt;
   if (!metrics) {
+    // Only metrics say that an engine has woken, so a sleeping one is asked again soon, and not kept asleep for ever.
+    if (task.asleep && reply.fault != io::Fault::none) co_return;
+    note_sleep(handle, spec, false, task);
     task.next_scrape = io::now() + kIntervalsWithoutRoute * config_.interval;
     co_return;
   }
+  note_sleep(handle, spec, metrics->asleep, task);
+  task.serves_adapters = metrics->adapter_slots != 0;
   const bool restarted = metrics->prompt_tokens < std::exchange(task.prompt_tokens, metrics->prompt_tokens);
   router_.with([&](Router& router, Time) {
     if (const std::size_t count = router.registry().workers().all().size(); count > kWorkersAtFullPace)
@@ -120,9 +120,37 @@ io::Task<> Prober::scrape(WorkerHandle handle, const WorkerSpec& spec, Tasks::Ta
     // What was learned corrected another figure.
     const std::uint64_t stated = worker->stated_cache_tokens();
     worker->reported_cache_tokens = metrics->cache_tokens;
+    worker->reported_block_tokens = metrics->block_tokens;
     if (worker->stated_cache_tokens() != stated) worker->cache_correction = {};
     if (metrics->adapter_slots != 0) worker->adapters.report(metrics->running_adapters, metrics->adapter_slots);
   });
+}
+
+void Prober::note_models(WorkerHandle handle, const WorkerSpec& spec, const http::Fetched& reply, const State& state) {
+  const bool needs_key = reply.status == 401 || reply.status == 403;
+  if (!reply.ok() && !needs_key) return;
+  ModelList models =
+      needs_key ? ModelList() : read_model_list(try_parse_json(reply.body), spec.models, state.serves_adapters);
+  bool needed_key = true;
+  router_.update(handle, [&](Worker& worker) {
+    if (worker.spec->url != spec.url || worker.spec->models != spec.models) return;
+    needed_key = std::exchange(worker.models_need_key, needs_key);
+    if (!models.empty()) std::swap(worker.models, models);
+  });
+  if (!needs_key || needed_key) return;
+  log::warn("worker {} answers /v1/models with status {}: {}", spec.id, reply.status,
+            spec.api_key.empty() ? "set its api_key_env, or it is offered requests for every model"
+                                 : "check the key in its api_key_env");
+}
+
+void Prober::note_sleep(WorkerHandle handle, const WorkerSpec& spec, bool asleep, State& state) {
+  const bool changed = std::exchange(state.asleep, asleep) != asleep;
+  router_.with([&](Router& router, Time now) {
+    Worker* worker = router.find(handle);
+    // An engine gives up its cache when it goes to sleep.
+    if (worker != nullptr && std::exchange(worker->asleep, asleep) != asleep) router.welcome(*worker, now);
+  });
+  if (changed) log::info("worker {} is {}", spec.id, asleep ? "asleep" : "awake");
 }
 
 void Prober::note_health(WorkerHandle handle, const WorkerSpec& spec, const http::Fetched& reply, unsigned& misses) {

@@ -28,6 +28,8 @@ class Prober {
     int listing_intervals = 1;
     Time next_health_check;    // Put off for a worker that has no such route.
     double prompt_tokens = 0;  // Its engine's count, which only a restart lowers.
+    bool serves_adapters = false;
+    bool asleep = false;
   };
   using Tasks = NodeTasks<Worker, State>;
 
@@ -35,6 +37,8 @@ class Prober {
   io::Task<> probe(WorkerHandle handle, const WorkerSpec& spec, Tasks::Task& task);
   io::Task<> scrape(WorkerHandle handle, const WorkerSpec& spec, Tasks::Task& task);
   io::Task<http::Fetched> get(const WorkerSpec& worker, std::string_view route, io::Cancel& cancel);
+  void note_models(WorkerHandle handle, const WorkerSpec& spec, const http::Fetched& reply, const State& state);
+  void note_sleep(WorkerHandle handle, const WorkerSpec& spec, bool asleep, State& state);
   void note_health(WorkerHandle handle, const WorkerSpec& spec, const http::Fetched& reply, unsigned& misses);
 
   SharedRouter& router_;

@@ -129,7 +129,7 @@ kvr_worker Context::view_of(const Worker& worker) const {
 
 const kvr_request* Context::request_view() {
   if (request_view_.struct_size != 0) return &request_view_;
-  const ModelName name = this->name();
+  const ModelMatch name = model();
   request_view_ = {.struct_size = sizeof request_view_,
                    .streamed = request_->streamed ? 1U : 0U,
                    .attempt = static_cast<std::uint32_t>(request_->failed_workers.size()),
@@ -159,8 +159,14 @@ const PromptView& Context::prompt() {
 }
 
 double Context::bytes_per_token() const {
-  return bytes_per_token_ ? *bytes_per_token_
-                          : registry_->token_sizes().learned(name().base).value_or(TokenSizes::kDefault);
+  if (workers_.empty()) return bytes_per_token_.value_or(TokenSizes::kDefault);
+  return bytes_per_token(*registry_, *workers_.front(), *request_);
+}
+
+double Context::bytes_per_token(const Registry& registry, const Worker& worker, const Request& request) const {
+  if (bytes_per_token_) return *bytes_per_token_;
+  const std::string_view model = worker.models.match(request.model_request()).canonical;
+  return registry.token_sizes().learned(worker.pool, model).value_or(TokenSizes::kDefault);
 }
 
 void Context::book_tentatively(std::uint32_t worker) {
@@ -210,7 +216,7 @@ const kvr_prefix* Context::prefix() {
     prefill_s_[i] = costs.prefill_s(cached_tokens_[i], chain.tokens, static_cast<double>(beside));
   }
   adapter_resident_.assign(count, -1);
-  if (const std::string_view adapter = name().adapter; !adapter.empty()) {
+  if (const std::string_view adapter = model().adapter; !adapter.empty()) {
     for (std::size_t i = 0; i < count; ++i) adapter_resident_[i] = workers_[i]->adapters.contains(adapter) ? 1 : 0;
   }
   prefix_view_ = {.struct_size = sizeof prefix_view_,
@@ -248,12 +254,24 @@ const kvr_pairs* Context::pairs(std::uint32_t kdn) {
   return &pairs.view;
 }
 
+// Every adapter that the engine could take the request to name must pass.
+std::shared_ptr<const Ruling> Context::adapter_objection(const Worker& worker) const {
+  const KvIdentity& reader = worker.identity();
+  const std::string_view name = request_->model;
+  std::string_view adapter = worker.models.match(request_->model_request()).adapter;
+  if (const std::size_t colon = name.rfind(':'); worker.models.empty() && colon != std::string_view::npos) {
+    // With no list to say whether this is base:adapter, it is, unless the capabilities name the whole as their model.
+    if (!Gate::is_model_of(reader, name)) adapter = name.substr(colon + 1);
+  }
+  if (std::shared_ptr<const Ruling> objection = Gate::adapter_objection(reader, adapter)) return objection;
+  return Gate::adapter_objection(reader, request_->adapter);
+}
+
 Context::Pairing Context::pair(std::uint32_t kdn, std::uint32_t worker, KnowledgePlan* plan) {
   const Kdn& store = *knowledge_.kdns()[kdn];
   const Gate::Side reader{workers_[worker]->identity(), workers_[worker]->spec->id};
   const std::span items = knowledge_.items(kdn);
-  const auto objection =
-      Gate::adapter_objection(reader.identity, model_name(*workers_[worker], request_->model).adapter);
+  const std::shared_ptr<const Ruling> objection = adapter_objection(*workers_[worker]);
   const auto rule = [&](const KvIdentity& origin, bool at_stake) -> const std::shared_ptr<const Ruling>& {
     return objection ? objection : gate_.rule({origin, store.spec->id}, reader, at_stake);
   };

@@ -39,6 +39,8 @@ class Context : public kvr_context {
   void set_workers(std::span<Worker* const> workers);
   const PromptView& prompt();
   double bytes_per_token() const;
+  // The same for a request that is not loaded, in the pool of `worker`.
+  double bytes_per_token(const Registry& registry, const Worker& worker, const Request& request) const;
 
   // Shows this request as booked on `worker` to the ones loaded after it, until clear_tentative().
   void book_tentatively(std::uint32_t worker);
@@ -74,9 +76,11 @@ class Context : public kvr_context {
   Tentative tentative_of(const Worker& worker) const {
     return worker.handle.slot < tentative_.size() ? tentative_[worker.handle.slot] : Tentative();
   }
-  ModelName name() const {
-    return workers_.empty() ? ModelName{request_->model, {}} : model_name(*workers_.front(), request_->model);
+  ModelMatch model() const {
+    const ModelRequest asked = request_->model_request();
+    return workers_.empty() ? ModelList().match(asked) : workers_.front()->models.match(asked);
   }
+  std::shared_ptr<const Ruling> adapter_objection(const Worker& worker) const;
   kvr_worker view_of(const Worker& worker) const;
   const kvr_request* request_view();
   const kvr_pairs* pairs(std::uint32_t kdn);

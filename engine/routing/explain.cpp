@@ -5,7 +5,7 @@ namespace kvroute {
 Explanation explain_offers(Context& context) {
   const kvr_candidates& candidates = context.candidates();
   const kvr_coverage& coverage = context.knowledge().coverage();
-  Explanation explanation;
+  Explanation explanation{context.prompt().chain().tokens};
   for (std::uint32_t w = 0; w < candidates.worker_count; ++w) {
     explanation.workers.push_back({context.workers()[w]->spec, *candidates.workers[w],
                                    context.prefix()->cached_tokens[w], context.prefix()->prefill_s[w]});

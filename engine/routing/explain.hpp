@@ -26,6 +26,7 @@ struct Explanation {
     std::vector<PairOffer> pairs;  // One per worker.
   };
 
+  std::uint32_t prompt_tokens = 0;
   std::vector<WorkerOffer> workers;
   std::vector<KdnOffer> kdns;
   std::optional<Placement> choice;  // Without a booking.

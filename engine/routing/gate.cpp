@@ -32,6 +32,12 @@ bool covers(std::string_view ignored, std::string_view path) {
   return ignored == path || ignored == path.substr(0, path.find('.'));
 }
 
+bool Gate::is_model_of(const KvIdentity& reader, std::string_view name) {
+  if (!reader.capabilities()) return false;
+  const Json& identifier = member(member(reader.capabilities()->canonical(), "model"), "identifier");
+  return identifier.is_string() && identifier.get_ref<const std::string&>() == name;
+}
+
 std::shared_ptr<const Ruling> Gate::adapter_objection(const KvIdentity& reader, std::string_view adapter) {
   if (adapter.empty() || !reader.capabilities()) return nullptr;
   for (const Json& listed_adapter : member(reader.capabilities()->canonical(), "adapters")) {

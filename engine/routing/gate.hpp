@@ -40,6 +40,8 @@ class Gate {
   // KV that is sound for a base model is garbage under an adapter. A worker that states its capabilities must list
   // the request's adapter there, or the comparison has said nothing about it. Null if that is no obstacle.
   static std::shared_ptr<const Ruling> adapter_objection(const KvIdentity& reader, std::string_view adapter);
+  // Whether the reader's capabilities name this as their model.
+  static bool is_model_of(const KvIdentity& reader, std::string_view name);
 
   // Computed once for each pair of fingerprints. Where KV is `at_stake` for the first time, a pair that is denied or
   // unknown is logged. The reference lasts until the next call.

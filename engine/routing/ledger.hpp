@@ -8,7 +8,7 @@
 #include "engine/routing/peer_event.hpp"
 #include "engine/routing/prompt_view.hpp"
 #include "engine/routing/tenants.hpp"
-#include "registry/registry.hpp"
+#include "registry/estimates/learner.hpp"
 
 namespace kvroute {
 
@@ -29,22 +29,13 @@ class Ledger {
     bool started = false;
     bool streamed = false;
     bool is_peers = false;  // Another router placed it, and learns from it.
+    bool has_prefill = true;
     std::uint32_t held_tokens = 0;
     PrefixIndex::Claim claim;
     Time guessed_start = kNever;  // When its prefill should be over, if it is not streamed.
 
-    // What was predicted, to hold against what happens.
-    std::string model;
-    std::uint64_t bytes = 0;  // 0 unless the prompt was all text.
-    std::uint32_t tokens = 0;
-    std::uint32_t cached_tokens = 0;
-    std::uint64_t context_tokens = 0;  // Of the requests that were there before it.
-    bool loaded_kv = false;
-    bool hit_was_confirmed = false;
-    bool rest_was_evicted = false;
-    double cache_factor = 1;
-    double used_cache_factor = 1;  // The one at which the cache would have been just full.
-    std::optional<Duration> prefill_took;
+    Prediction predicted;
+    Timing timing;
   };
 
   explicit Ledger(Registry& registry) : registry_(registry) {}
@@ -57,7 +48,10 @@ class Ledger {
   void book_for_peer(BookingId id, Worker& worker, const PeerEvent& placed, Time now);
   // Null if it had begun already.
   const Booking* first_token(BookingId id, Time now);
-  Booking finish(BookingId id, Outcome outcome, const Usage& usage, Time now);
+  // The worker got another prompt than was booked, so nothing is to be learned from it.
+  void prompt_changed(BookingId id) { bookings_.at(id).predicted.saw_prompt = false; }
+  // Fills in what the worker's `usage` leaves unsaid.
+  Booking finish(BookingId id, Outcome outcome, Usage& usage, Time now);
   // A reply that is not streamed shows no first token, so its prefill ends when it is due to.
   void release_guessed_prefills(Time now);
 
@@ -67,13 +61,9 @@ class Ledger {
   void enter(BookingId id, Booking& booking, Worker& worker, const BlockChain& chain, std::string_view adapter,
              Time now);
   void end_prefill(BookingId id, Booking& booking, Time now);
-  void learn(const Booking& booking, Worker& worker, const Usage& usage);
-  void learn_cache_size(const Booking& booking, Worker& worker, double cached_tokens);
-
-  void retry_shunned_workers();
 
   Registry& registry_;
-  std::size_t cost_samples_ = 0;  // Since shunned workers were last looked for.
+  Learner learner_{registry_};
   std::unordered_map<BookingId, Booking> bookings_;
   std::set<std::pair<Time, BookingId>> guessed_starts_;
   PromptView prompt_;  // Scratch.

@@ -6,17 +6,18 @@ namespace kvroute {
 
 // What one router tells the others of a request, so that they book it as if it were their own.
 struct PeerEvent {
-  enum class Kind : std::uint8_t { placed, first_token, prefilled_and_ended, ended_before_prefill };
+  enum class Kind : std::uint8_t { placed, first_token, prefilled_and_ended, ended_before_prefill, stored_response };
 
   Kind kind = Kind::placed;
-  BookingId id = 0;
+  BookingId id = 0;  // Of a stored response, the hash of its id.
   Time at;
 
+  std::string worker;  // Of a placement or a stored response.
+
   // Of a placement.
-  std::string worker;
   std::string adapter;
   Stretch prompt;
-  std::uint32_t tokens = 1;
+  std::uint32_t tokens = 1;       // 0 if it has no prefill.
   std::uint32_t held_tokens = 0;  // Cached or loaded.
   bool streamed = false;
 };

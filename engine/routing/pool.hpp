@@ -12,7 +12,8 @@ struct PoolSpec {
   std::string name = "default";
   double weight = 1;
   StrategyChoice strategy;
-  std::string workers_of;  // The pool whose workers it uses, if it has none of its own.
+  std::string workers_of;           // The pool whose workers it uses, if it has none of its own.
+  std::vector<std::string> models;  // That its workers are declared to serve; empty if they are asked.
 };
 
 // A share of the traffic, with a strategy instance and a queue of its own. It stands between the host and a plugin

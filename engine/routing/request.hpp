@@ -6,8 +6,8 @@
 #include <variant>
 
 #include "fingerprint/compare.hpp"
-#include "registry/nodes.hpp"
-#include "registry/prefix_cache.hpp"
+#include "registry/registry.hpp"
+#include "registry/usage.hpp"
 
 namespace kvroute {
 
@@ -23,12 +23,14 @@ struct Prompt {
   std::uint64_t size = 0;
   std::uint32_t block_size = 256;
   bool in_tokens = false;
-  bool has_media = false;     // Whose tokens are a guess.
-  std::uint64_t opening = 0;  // A hash of the part that all turns of one conversation have, and no other has.
+  bool is_partly_unseen = false;  // The engine reads something whose size is a guess: an image, or a stored history.
+  std::uint64_t opening = 0;      // A hash of the part that all turns of one conversation have, and no other has.
 };
 
 struct Request {
   std::string model;
+  std::string adapter;  // Where a field beside `model` names one.
+  Api api = Api::chat;
   Prompt prompt;
   std::string session;
   bool streamed = false;
@@ -38,10 +40,19 @@ struct Request {
   std::function<std::optional<std::string_view>(std::string_view name)> header;  // May be empty.
   std::vector<WorkerHandle> failed_workers;
   std::string tenant;
-  std::int32_t priority = 0;           // The lowest goes first.
-  std::optional<WorkerHandle> pinned;  // The worker that has its state, taken if it is a candidate.
-  bool needs_server = false;           // Its route is not one that a CacheRoute Proxy has.
-  Duration delay{};                    // Spent on it before this call to the router.
+  std::int32_t priority = 0;                     // The lowest goes first.
+  std::optional<std::uint64_t> stored_response;  // The hash of the id of a response that only one worker has.
+  bool has_prefill = true;                       // False if it only counts tokens, or asks about something stored.
+  bool any_model = false;                        // See WorkerQuery, for the next too.
+  bool may_guess_adapter = true;
+  std::uint32_t too_long_for = 0;  // The max_model_len of a worker that has refused it for its length.
+  bool needs_server = false;       // Its route is not one that a CacheRoute Proxy has.
+  Duration delay{};                // Spent on it before this call to the router.
+
+  ModelRequest model_request() const { return {model, adapter}; }
+  WorkerQuery worker_query() const {
+    return {model_request(), any_model, may_guess_adapter, failed_workers, stored_response};
+  }
 };
 
 // The KDN chosen for a request, and what it has of the request's knowledge.
@@ -86,12 +97,14 @@ struct Placement {
   bool kv_declined = false;  // By the client or the strategy.
   bool load_kv = false;      // It is not declined, the gate allows some, and the worker can be asked.
   std::string pool;
+  bool guessed_adapter = false;               // The worker does not list the model, and may answer 404.
+  std::uint32_t max_length = kNoLengthLimit;  // The worker's.
 };
 
 struct Refusal {
   enum class Reason { no_worker, unknown_model, model_required, rejected, queue_full, tenant_full };
   Reason reason = Reason::no_worker;
-  std::vector<std::string> models;  // On offer, where the model is at fault.
+  std::vector<std::string> models;  // On offer, where the model may be at fault.
 };
 
 // The request waits in the router's queue.
@@ -102,13 +115,6 @@ struct Held {
 using Routed = std::variant<Placement, Refusal, Held>;
 // Gets a held request's Placement or Refusal, from inside a call to the router. It must not call the router.
 using OnRouted = std::function<void(Routed)>;
-
-// What a worker said of a prompt. Many say nothing.
-struct Usage {
-  std::optional<std::uint32_t> prompt_tokens;
-  std::optional<std::uint32_t> cached_tokens;
-  std::optional<std::uint32_t> output_tokens;
-};
 
 // The values are the ABI's KVR_OUTCOME_ ones.
 enum class Outcome : std::uint32_t { ok = 1, refused = 2, failed = 3, cancelled = 4 };

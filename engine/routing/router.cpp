@@ -70,11 +70,11 @@ Node& Router::put_node(const NodeTable<Node>& table, std::uint32_t kind, typenam
 }
 
 template <class Node>
-void Router::remove_node(const NodeTable<Node>& table, std::uint32_t kind, Handle<Node> handle) {
+void Router::remove_node(const NodeTable<Node>& table, std::uint32_t kind, Handle<Node> handle, Time now) {
   Node* node = table.find(handle);
   if (node == nullptr) return;
   for (const std::unique_ptr<Pool>& pool : pools_.all()) pool->strategy()->node_left(kind, node_view(*node));
-  registry_.remove(*node);
+  registry_.remove(*node, now);
   shortlist_.fleet_changed(is_large());
   changed_ = true;
 }
@@ -86,8 +86,8 @@ Worker& Router::put(WorkerSpec spec) {
   return worker;
 }
 Kdn& Router::put(KdnSpec spec) { return put_node(registry_.kdns(), KVR_NODE_KDN, std::move(spec)); }
-void Router::remove(WorkerHandle handle) { remove_node(registry_.workers(), KVR_NODE_WORKER, handle); }
-void Router::remove(KdnHandle handle) { remove_node(registry_.kdns(), KVR_NODE_KDN, handle); }
+void Router::remove(WorkerHandle handle, Time now) { remove_node(registry_.workers(), KVR_NODE_WORKER, handle, now); }
+void Router::remove(KdnHandle handle, Time now) { remove_node(registry_.kdns(), KVR_NODE_KDN, handle, now); }
 
 Worker* Router::find(WorkerHandle handle) {
   stir(handle.slot);
@@ -104,30 +104,52 @@ Pool* Router::load_shortlist(const Request& request, Duration waited, std::optio
   if (!is_large()) return nullptr;
   const Shortlist::Roster* roster = shortlist_.roster_for(request, now);
   if (roster == nullptr) return nullptr;
+  // Only some workers may have room for it, and a shortlist could miss them.
+  if (roster->lengths_differ && length_needed(request, *roster->shortest) > roster->shortest->models.max_length())
+    return nullptr;
+  candidates_fit_ = roster->fit;
   Pool& pool = pools_.choose(request, roster->present);
   const std::span members = roster->by_pool[pool.members];
   if (members.size() <= settings_.shortlist_above || !pool.strategy()->takes_shortlist()) return nullptr;
   context_.load(request, registry_, members.first(1), placements_, now, waited);
-  shortlist_.pick(members, request, context_.prompt().chain(), awaited, now, candidates_);
+  shortlist_.pick(members, roster->fit, request, context_.prompt().chain(), awaited, now, candidates_);
   if (candidates_.empty()) return nullptr;
   outliers_.hold_back(candidates_, placements_, now);
   context_.set_workers(candidates_);
   return &pool;
 }
 
+double Router::length_needed(const Request& request, const Worker& worker) const {
+  constexpr double kMargin = 1.15;
+  const double size_per_token =
+      request.prompt.in_tokens ? 1 : context_.bytes_per_token(registry_, worker, request) / kMargin;
+  return static_cast<double>(request.prompt.size) / size_per_token + request.max_tokens;
+}
+
+// Where the request seems too long for all, the roomiest workers stay: the engine's count is the one that decides.
+void Router::keep_those_that_fit(const Request& request) {
+  std::uint32_t shortest = kNoLengthLimit, longest = 0;
+  std::erase_if(candidates_, [&](const Worker* worker) {
+    const std::uint32_t length = worker->models.max_length();
+    if (length <= request.too_long_for || (request.needs_server && worker->spec->kind == WorkerKind::proxy))
+      return true;
+    shortest = std::min(shortest, length);
+    longest = std::max(longest, length);
+    return false;
+  });
+  if (shortest >= longest) return;
+  const double needed = std::min<double>(length_needed(request, *candidates_.front()), longest);
+  std::erase_if(candidates_, [needed](const Worker* worker) { return worker->models.max_length() < needed; });
+}
+
 std::variant<Pool*, Refusal> Router::load(const Request& request, Duration waited, std::optional<std::uint32_t> awaited,
                                           Time now) {
   if (Pool* pool = load_shortlist(request, waited, awaited, now)) return pool;
-  const ModelMatch match = registry_.candidates(request.model, request.failed_workers, now, candidates_);
-  if (match != ModelMatch::found) return refusal(match, now);
-  if (request.needs_server) {
-    std::erase_if(candidates_, [](const Worker* worker) { return worker->spec->kind == WorkerKind::proxy; });
-    if (candidates_.empty()) return Refusal{Refusal::Reason::no_worker};
-  }
-  if (request.pinned) {
-    const auto pinned = std::ranges::find(candidates_, *request.pinned, &Worker::handle);
-    if (pinned != candidates_.end()) candidates_ = {*pinned};
-  }
+  const Lookup lookup = registry_.candidates(request.worker_query(), now, candidates_);
+  if (lookup.result != Lookup::Result::found) return refusal(request, lookup.result, now);
+  candidates_fit_ = lookup.fit;
+  keep_those_that_fit(request);
+  if (candidates_.empty()) return Refusal{Refusal::Reason::no_worker};
   Pool& pool = pools_.choose(request, candidates_);
   outliers_.hold_back(candidates_, placements_, now);
   context_.load(request, registry_, candidates_, placements_, now, waited);
@@ -147,7 +169,8 @@ std::variant<Routed, Router::Deferred> Router::offer(Entry& entry, bool may_wait
     result = Refusal{Refusal::Reason::rejected};
   } else if (decision.action == KVR_PLACE || !may_wait) {
     // An overloaded fleet keeps requests waiting too, but then there is something to wait for.
-    if (decision.action == KVR_DEFER && now > entry.since && candidates_[decision.worker]->backlog.streams().count == 0)
+    if (decision.action == KVR_DEFER && now > entry.since && entry.request->has_prefill &&
+        candidates_[decision.worker]->backlog.streams().count == 0)
       pool.note_needless_wait(entry.since, now);
     result = book(entry, pool, decision, now);
   }
@@ -177,9 +200,22 @@ bool Router::gate_holds(const Placement& placement) const {
          kdn->identity().key() == placement.knowledge.kdn_identity;
 }
 
-Refusal Router::refusal(ModelMatch match, Time now) const {
-  if (match == ModelMatch::no_worker) return {Refusal::Reason::no_worker};
-  Refusal refusal{match == ModelMatch::unknown ? Refusal::Reason::unknown_model : Refusal::Reason::model_required};
+Refusal Router::refusal(const Request& request, Lookup::Result result, Time now) const {
+  // A pool that is still empty, as before its discovery has found anything, may be about to bring the model.
+  const auto may_bring_it = [&](const std::unique_ptr<Pool>& pool) {
+    const std::vector<std::string>& models = pool->spec.models;
+    const auto is_member = [&](const Worker* worker) { return worker->pool == pool->members; };
+    return pool->spec.workers_of.empty() && (models.empty() || std::ranges::count(models, request.model) != 0) &&
+           std::ranges::none_of(registry_.workers().all(), is_member);
+  };
+  Refusal refusal{Refusal::Reason::no_worker};
+  if (result == Lookup::Result::ambiguous) {
+    refusal.reason = Refusal::Reason::model_required;
+  } else if (result == Lookup::Result::unknown_model && std::ranges::none_of(pools_.all(), may_bring_it)) {
+    refusal.reason = Refusal::Reason::unknown_model;
+  } else if (request.any_model || registry_.resolve(request.model_request()).fit >= ModelFit::respelled) {
+    return refusal;
+  }
   for (const Model* model : registry_.models(now)) refusal.models.push_back(model->id);
   return refusal;
 }
@@ -190,7 +226,9 @@ Placement Router::complete(const Request& request, const Pool& pool, kvr_decisio
   Placement placement{.handle = worker.handle,
                       .worker = worker.spec,
                       .knowledge = context_.knowledge().plan(decision.kdn),
-                      .pool = pool.spec.name};
+                      .pool = pool.spec.name,
+                      .guessed_adapter = candidates_fit_ == ModelFit::on_demand,
+                      .max_length = worker.models.max_length()};
   if (decision.kdn == KVR_NONE) return placement;
 
   KnowledgePlan& plan = placement.knowledge;
@@ -239,8 +277,8 @@ Placement Router::book(Entry& entry, Pool& pool, kvr_decision decision, Time now
 
   PoolFigures& figures = *pool.figures;
   ++figures.placed;
-  figures.prompt_tokens += booking.tokens;
-  figures.predicted_cached_tokens += booking.cached_tokens;
+  figures.prompt_tokens += booking.predicted.tokens;
+  figures.predicted_cached_tokens += booking.predicted.cached_tokens;
   figures.queue_wait.add(to_seconds(now - entry.since));
   recent_[placements_ % recent_.size()] = {.id = placement.booking,
                                            .at = now,
@@ -248,8 +286,8 @@ Placement Router::book(Entry& entry, Pool& pool, kvr_decision decision, Time now
                                            .worker = placement.worker,
                                            .kdn = request.knowledge.empty() ? nullptr : placement.knowledge.kdn,
                                            .load_kv = placement.load_kv,
-                                           .tokens = booking.tokens,
-                                           .cached_tokens = booking.cached_tokens,
+                                           .tokens = booking.predicted.tokens,
+                                           .cached_tokens = booking.predicted.cached_tokens,
                                            .attempt = static_cast<std::uint32_t>(request.failed_workers.size()),
                                            .waited = now - entry.since};
   return placement;
@@ -273,7 +311,7 @@ void Router::first_token(BookingId id, Time now) {
   if (booking->strategy) booking->strategy->first_token(progress(id, *booking, KVR_OUTCOME_RUNNING, now), now);
 }
 
-void Router::finish(BookingId id, Outcome outcome, Time now, const Usage& usage, bool blamed) {
+void Router::finish(BookingId id, Outcome outcome, Time now, Usage usage, bool blamed) {
   Ledger::Booking booking = ledger_.finish(id, outcome, usage, now);
   stir(booking.worker.slot);
   if (sharing_) {
@@ -293,7 +331,7 @@ void Router::finish(BookingId id, Outcome outcome, Time now, const Usage& usage,
   PoolFigures& figures = *booking.figures;
   ++figures.outcomes.at(static_cast<std::size_t>(outcome) - 1);
   if (outcome == Outcome::ok) figures.duration.add(to_seconds(now - booking.arrived_at));
-  if (usage.prompt_tokens && usage.cached_tokens) {
+  if (booking.has_prefill && usage.prompt_tokens && usage.cached_tokens) {
     figures.reported_prompt_tokens += *usage.prompt_tokens;
     figures.reported_cached_tokens += std::min(*usage.cached_tokens, *usage.prompt_tokens);
   }

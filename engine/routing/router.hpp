@@ -55,8 +55,8 @@ class Router {
   Worker& put(WorkerSpec spec);
   Kdn& put(KdnSpec spec);
   // Requests in flight on a removed worker end as usual.
-  void remove(WorkerHandle handle);
-  void remove(KdnHandle handle);
+  void remove(WorkerHandle handle, Time now);
+  void remove(KdnHandle handle, Time now);
   const Registry& registry() const { return registry_; }
   // For changing a node's load, health, lease or index.
   Worker* find(WorkerHandle handle);
@@ -74,7 +74,11 @@ class Router {
   bool withdraw(Held held);
   void first_token(BookingId id, Time now);
   // Only a failure that is `blamed` on the worker counts towards its ejection.
-  void finish(BookingId id, Outcome outcome, Time now, const Usage& usage = {}, bool blamed = false);
+  void finish(BookingId id, Outcome outcome, Time now, Usage usage = {}, bool blamed = false);
+  // The worker got another prompt than was booked, so nothing is learned from its reply.
+  void prompt_changed(BookingId id) { ledger_.prompt_changed(id); }
+  // The worker of `placement` has the response with this hash of its id. Other routers hear of that too.
+  void note_stored_response(std::uint64_t response, const Placement& placement, Time now);
   // For an answer that has since turned out to be the worker's fault.
   void blame(WorkerHandle handle, Time now);
 
@@ -127,7 +131,7 @@ class Router {
   template <class Node>
   Node& put_node(const NodeTable<Node>& table, std::uint32_t kind, typename Node::Spec spec);
   template <class Node>
-  void remove_node(const NodeTable<Node>& table, std::uint32_t kind, Handle<Node> handle);
+  void remove_node(const NodeTable<Node>& table, std::uint32_t kind, Handle<Node> handle, Time now);
 
   // Finds the request's pool and loads the context with its candidates.
   std::variant<Pool*, Refusal> load(const Request& request, Duration waited, std::optional<std::uint32_t> awaited,
@@ -138,7 +142,10 @@ class Router {
   std::variant<Routed, Deferred> offer(Entry& entry, bool may_wait, Time now,
                                        std::optional<std::uint32_t> awaited = {});
   bool is_large() const { return registry_.workers().all().size() > settings_.shortlist_above; }
-  Refusal refusal(ModelMatch match, Time now) const;
+  Refusal refusal(const Request& request, Lookup::Result result, Time now) const;
+  // The max_model_len that a request needs, with a margin for the error of our count.
+  double length_needed(const Request& request, const Worker& worker) const;
+  void keep_those_that_fit(const Request& request);
   // Fills in what the strategy left to the host, and applies the gate.
   Placement complete(const Request& request, const Pool& pool, kvr_decision& decision, Time now);
   Placement book(Entry& entry, Pool& pool, kvr_decision decision, Time now);
@@ -169,6 +176,7 @@ class Router {
   GateCounts gate_counts_;
   Shortlist shortlist_{registry_};
   std::vector<Worker*> candidates_;
+  ModelFit candidates_fit_ = ModelFit::none;
   Context context_{gate_, settings_.bytes_per_token};
   Ledger ledger_{registry_};
   std::uint64_t placements_ = 0;

@@ -15,6 +15,11 @@ void Router::share(bool sharing) {
 
 void Router::hear(PeerId peer, const PeerEvent& event, Time now) {
   using enum PeerEvent::Kind;
+  if (event.kind == stored_response) {
+    if (const Worker* worker = registry_.workers().find(event.worker))
+      registry_.responses().note(event.id, worker->handle);
+    return;
+  }
   const auto known = peer_bookings_.find({peer, event.id});
   if (event.kind == placed) {
     Worker* worker = registry_.workers().find(event.worker);
@@ -28,15 +33,22 @@ void Router::hear(PeerId peer, const PeerEvent& event, Time now) {
     if (const Ledger::Booking* booking = ledger_.first_token(known->second, at)) got_room(booking->worker.slot);
     return;
   }
-  stir(ledger_.finish(known->second, event.kind == prefilled_and_ended ? Outcome::ok : Outcome::failed, {}, at)
-           .worker.slot);
+  Usage none;
+  const Outcome outcome = event.kind == prefilled_and_ended ? Outcome::ok : Outcome::failed;
+  stir(ledger_.finish(known->second, outcome, none, at).worker.slot);
   peer_bookings_.erase(known);
 }
 
+void Router::note_stored_response(std::uint64_t response, const Placement& placement, Time now) {
+  registry_.responses().note(response, placement.handle);
+  if (sharing_) news_.push_back({PeerEvent::Kind::stored_response, response, now, placement.worker->id});
+}
+
 void Router::forget_peer(PeerId peer, Time now) {
+  Usage none;
   for (auto next = peer_bookings_.lower_bound({peer, 0}); next != peer_bookings_.end() && next->first.first == peer;
        next = peer_bookings_.erase(next))
-    stir(ledger_.finish(next->second, Outcome::ok, {}, now).worker.slot);
+    stir(ledger_.finish(next->second, Outcome::ok, none, now).worker.slot);
 }
 
 void Router::add_prefixes(std::string_view worker, std::span<const Stretch> newest_first) {

@@ -37,7 +37,8 @@ Routed Router::route(const Request& request, Time now, OnRouted on_routed) {
 // Asks the strategy for the first time. Nothing if the entry has gone into a queue.
 std::optional<Routed> Router::admit(Entry& entry, Time now) {
   entry.seat.admit();
-  std::variant<Routed, Deferred> result = offer(entry, entry.on_routed && settings_.queue.max_length != 0, now);
+  const bool may_wait = entry.on_routed && settings_.queue.max_length != 0 && entry.request->has_prefill;
+  std::variant<Routed, Deferred> result = offer(entry, may_wait, now);
   if (auto* routed = std::get_if<Routed>(&result)) return std::move(*routed);
   const auto& [pool, decision] = std::get<Deferred>(result);
   entry.priority = decision.priority;

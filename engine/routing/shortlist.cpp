@@ -15,13 +15,20 @@ void prefetch(const void* start, std::size_t bytes) {
 }  // namespace
 
 const Shortlist::Roster* Shortlist::roster_for(const Request& request, Time now) {
-  if (request.pinned || !request.failed_workers.empty()) return nullptr;
+  if (request.stored_response || request.any_model || !request.adapter.empty() || !request.failed_workers.empty())
+    return nullptr;
   const auto known = rosters_.find(request.model);
   if (known != rosters_.end() && now < known->second.until) return &known->second;
   std::vector<Worker*> workers;
-  if (registry_.candidates(request.model, {}, now, workers) != ModelMatch::found) return nullptr;
+  const Lookup lookup = registry_.candidates(request.worker_query(), now, workers);
+  if (lookup.result != Lookup::Result::found) return nullptr;
+  const auto length_of = [](const Worker* worker) { return worker->models.max_length(); };
+  const auto [shortest, longest] = std::ranges::minmax(workers, {}, length_of);
   if (rosters_.size() == kMaxRosters) rosters_.clear();
-  Roster& roster = rosters_[request.model] = {.until = now + kRosterLife};
+  Roster& roster = rosters_[request.model] = {.until = now + kRosterLife,
+                                              .fit = lookup.fit,
+                                              .shortest = shortest,
+                                              .lengths_differ = length_of(shortest) != length_of(longest)};
   for (Worker* worker : workers) {
     roster.present.set(worker->pool);
     if (worker->pool >= roster.by_pool.size()) roster.by_pool.resize(worker->pool + 1);
@@ -44,12 +51,12 @@ void Shortlist::make_room() {
   sized_for_ = registry_.workers().all().size();
 }
 
-void Shortlist::pick(std::span<Worker* const> members, const Request& request, const BlockChain& prompt,
+void Shortlist::pick(std::span<Worker* const> members, ModelFit fit, const Request& request, const BlockChain& prompt,
                      std::optional<std::uint32_t> awaited, Time now, std::vector<Worker*>& out) {
   out.clear();
   ++turn_;
   const auto is_left_out = [&, pool = members.front()->pool](const Worker* worker) {
-    if (worker->pool != pool || !worker->usable(now) || !may_serve(*worker, request.model) ||
+    if (worker->pool != pool || !worker->usable(now) || !may_serve(*worker, request.model_request(), fit) ||
         (request.needs_server && worker->spec->kind == WorkerKind::proxy))
       return true;
     if (worker->handle.slot >= picked_in_.size()) picked_in_.resize(worker->handle.slot + 1);
@@ -66,10 +73,10 @@ void Shortlist::pick(std::span<Worker* const> members, const Request& request, c
   for (std::size_t i = 0; i < kByTurns; ++i) out.push_back(members[(start + i) % members.size()]);
 
   // Most have not been looked at for long, so all are asked for from memory before any is read.
-  for (const Worker* worker : out) prefetch(worker, sizeof *worker);
+  for (const Worker* worker : out) prefetch(worker, sizeof *worker - sizeof worker->usage_audit);
   for (const Worker* worker : out) {
     prefetch(worker->spec.get(), sizeof(WorkerSpec));
-    prefetch(worker->models.data(), 1);
+    worker->models.prefetch();
   }
   for (const Worker* worker : out) registry_.prefixes().prefetch(prompt, *worker);
   std::erase_if(out, is_left_out);

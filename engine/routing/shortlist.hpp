@@ -11,6 +11,9 @@ class Shortlist {
   // A model's usable workers as they were a moment ago. Each is checked again when it is picked.
   struct Roster {
     Time until;
+    ModelFit fit = ModelFit::none;
+    const Worker* shortest = nullptr;  // By max_model_len.
+    bool lengths_differ = false;
     std::bitset<kMaxPools> present;
     std::vector<std::vector<Worker*>> by_pool;
   };
@@ -24,7 +27,7 @@ class Shortlist {
   void got_room(std::uint32_t slot) { freed_.at(next_freed_++ % freed_.size()) = slot; }
 
   // Fills `out` from among `members`, which are one pool's. It can come out empty.
-  void pick(std::span<Worker* const> members, const Request& request, const BlockChain& prompt,
+  void pick(std::span<Worker* const> members, ModelFit fit, const Request& request, const BlockChain& prompt,
             std::optional<std::uint32_t> awaited, Time now, std::vector<Worker*>& out);
 
  private:

@@ -64,6 +64,10 @@ io::Task<std::optional<Routed>> SharedRouter::route(const Request& request, io::
   co_return std::move(mailbox.result);
 }
 
+void Lease::prompt_changed() {
+  router_->with([this](Router& router, Time) { router.prompt_changed(id_); });
+}
+
 void Lease::first_token() {
   if (router_ == nullptr || std::exchange(started_, true)) return;
   router_->with([this](Router& router, Time now) { router.first_token(id_, now); });

@@ -32,6 +32,14 @@ class SharedRouter {
     });
   }
 
+  // Registry::cache_key, for any thread.
+  std::function<std::uint64_t(ModelRequest)> cache_keys() {
+    return [this](ModelRequest model) {
+      const std::scoped_lock lock(mutex_);
+      return router_.registry().cache_key(model);
+    };
+  }
+
   // Routes a request, waiting in the queue if the strategy says so. Nothing if it was cancelled there.
   io::Task<std::optional<Routed>> route(const Request& request, io::Loop& loop, io::Cancel& cancel);
 
@@ -64,6 +72,8 @@ class [[nodiscard]] Lease {
   Lease& operator=(const Lease&) = delete;
   ~Lease() { finish(Outcome::cancelled); }
 
+  // See Router::prompt_changed.
+  void prompt_changed();
   // Only the first call of each counts.
   void first_token();
   void finish(Outcome outcome, const Usage& usage = {}, bool blamed = false);

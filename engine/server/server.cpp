@@ -47,7 +47,7 @@ struct Server::Parts {
     add_fleet_routes(control_plane, fleet, live);
     add_dashboard_routes(control_plane, router);
     add_status_routes(control_plane, router, counters);
-    add_gate_routes(control_plane, router, live);
+    add_gate_routes(control_plane, router, live, histories);
     for (const auto add : {add_instance_routes, add_proxy_routes, add_kdn_routes, add_report_routes})
       add(control_plane, directory);
     knowledge_routes.add_to(control_plane);
@@ -110,6 +110,7 @@ struct Server::Parts {
   const Catalog catalog{config.plugin_dirs};
   SharedRouter router{catalog, router_settings(config, watchdog.monitor())};
   Counters counters;
+  ResponseHistories histories;
   std::unique_ptr<Recorder> recorder =
       config.record_file.empty() ? nullptr : std::make_unique<Recorder>(config.record_file, counters);
   VectorStore vectors{search_settings(knowledge)};
@@ -142,7 +143,7 @@ struct Server::Parts {
   TextSource texts{router, request_pool, knowledge, std::max<std::size_t>(config.limits.max_body_bytes, 64 << 20)};
   KvLoader kv{router, counters, knowledge.inject_timeout.value_or(knowledge.timeout)};
   Retriever retriever{router, vectors, request_pool, knowledge, counters};
-  DataPlane data_plane{{live, router, texts, kv, retriever, request_pool, counters, recorder.get()},
+  DataPlane data_plane{{live, router, texts, kv, retriever, request_pool, counters, histories, recorder.get()},
                        data_threads.loops(),
                        upstream_tls,
                        debug_routes()};

@@ -87,7 +87,7 @@ double Recorder::size_per_token(const Recorded& record) {
   if (record.prompt.in_tokens) return 1;
   if (const auto known = bytes_per_token_.find(record.model); known != bytes_per_token_.end()) return known->second;
   const std::uint32_t tokens = record.usage.prompt_tokens.value_or(0);
-  if (tokens < kBlockTokens || record.prompt.has_media || bytes_per_token_.size() == kMaxModels)
+  if (tokens < kBlockTokens || record.prompt.is_partly_unseen || bytes_per_token_.size() == kMaxModels)
     return TokenSizes::kDefault;
   return bytes_per_token_[record.model] = std::clamp(static_cast<double>(record.prompt.size) / tokens, 0.5, 16.0);
 }

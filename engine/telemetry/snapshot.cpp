@@ -6,6 +6,7 @@ std::string_view state_of(const Worker& worker, Time now) {
   if (now > worker.expires_at) return "expired";
   if (worker.draining) return "draining";
   if (!worker.healthy) return "down";
+  if (worker.asleep) return "asleep";
   if (worker.vitals.ejected(now)) return "ejected";
   return worker.vitals.stalled(now) ? "stalled" : "up";
 }

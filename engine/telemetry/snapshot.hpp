@@ -51,7 +51,7 @@ struct Snapshot {
   std::vector<Decided> decisions;
 };
 
-// "up", or why it gets no requests: "expired", "draining", "down", "ejected" or "stalled".
+// "up", or why it gets no requests: "expired", "draining", "down", "asleep", "ejected" or "stalled".
 std::string_view state_of(const Worker& worker, Time now);
 
 }  // namespace kvroute

@@ -19,12 +19,12 @@ PATIENCE_S = 60
 SANITIZED = "KVROUTE_SANITIZE:STRING=\n" not in (BUILD / "CMakeCache.txt").read_text()
 
 
-def wait_until(condition):
+def wait_until(condition, patience_s=PATIENCE_S, pause_s=0.005):
     """Returns the first true value of `condition`."""
-    deadline = time.monotonic() + PATIENCE_S
+    deadline = time.monotonic() + patience_s
     while not (value := condition()):
         assert time.monotonic() < deadline, "the condition never came true"
-        time.sleep(0.005)
+        time.sleep(pause_s)
     return value
 
 
@@ -102,6 +102,25 @@ class Router:
 
     def control(self, path, body=None, headers=None):
         return call(self.control_port, "GET" if body is None else "POST", path, body, headers)
+
+    def explain(self, body, query=""):
+        return self.control("/v1/explain" + query, body).json
+
+    def await_models(self):
+        wait_until(lambda: all(each["models"] for each in self.workers().values()))
+        return self
+
+    def estimate(self, name, worker=None):
+        workers = self.workers()
+        return workers[worker or next(iter(workers))]["estimates"][name]
+
+    def pool_metric(self, name, labels=""):
+        return self.metric(f'{name}{{pool="default"{labels}}}')
+
+    def outcomes(self):
+        counts = {name: self.pool_metric("attempts_total", f',outcome="{name}"')
+                  for name in ("ok", "refused", "failed", "cancelled")}
+        return {name: count for name, count in counts.items() if count}
 
     def swap(self, name, query="", **parameters):
         return call(self.control_port, "PUT", "/v1/strategy" + query, {"name": name, "config": parameters})

@@ -32,7 +32,7 @@ class Exchange(BaseHTTPRequestHandler):
         self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         self.server.dispatch(self)
 
-    do_GET = do_POST = serve
+    do_GET = do_POST = do_PUT = do_DELETE = do_OPTIONS = serve
 
     def log_message(self, *_):
         pass
@@ -65,6 +65,7 @@ class Exchange(BaseHTTPRequestHandler):
 class Received:
     def __init__(self, exchange):
         self.path, self.headers, self.body = exchange.path, exchange.headers, exchange.body
+        self.method = exchange.command
         self.client = exchange.client_address
 
     @property
@@ -88,7 +89,7 @@ class Mock(ThreadingHTTPServer):
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
     def dispatch(self, exchange):
-        if exchange.command == "POST":
+        if exchange.command != "GET":
             self.received.append(Received(exchange))
         route = self.routes.get(exchange.path.split("?")[0])
         if route is None:

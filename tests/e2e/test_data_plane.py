@@ -36,9 +36,9 @@ def test_body_status_and_headers_pass_unchanged(serve, worker, size):
     assert router.inflight() == 0
 
 
-def test_each_chunk_arrives_before_the_next_is_sent(serve, worker):
+def test_each_event_arrives_before_the_next_is_sent(serve, worker):
     taken = threading.Semaphore(0)
-    pieces = [b"data: 1\n\n", b"data: \xc3", b"\xa9\n\n", b"data: [DONE]\n\n"]
+    pieces = [b"data: 1\n\n", b"data: \xc3\xa9\r\n\r\n", b": comment\n\n", b"data: [DONE]\n\n"]
 
     def stream(exchange):
         exchange.begin_stream()
@@ -64,14 +64,14 @@ def test_a_hang_up_reaches_the_worker_and_frees_the_booking(serve, worker, mid_s
     def stall(exchange):
         if mid_stream:
             exchange.begin_stream()
-            exchange.chunk(b"x")
+            exchange.chunk(b"data: x\n\n")
         exchange.hang()
     worker.answer(stall)
     router = serve(workers=[worker.url])
     connection = begin(router.port, "POST", CHAT, chat_body(stream=True))
     wait_until(lambda: worker.received)
     if mid_stream:
-        assert connection.getresponse().read(1) == b"x"
+        assert connection.getresponse().read(1) == b"d"
     connection.close()
     assert worker.hung_up.wait(PATIENCE_S)
     wait_until(lambda: router.inflight() == 0)
@@ -152,7 +152,7 @@ def test_bad_bodies_get_an_openai_error_and_reach_no_worker(serve, worker):
         reply = router.post(CHAT, body)
         assert (reply.status, reply.json["error"]["param"]) == (status, param)
         assert reply.json["error"]["type"] == "invalid_request_error"
-    assert router.post(CHAT, b"{}", {"Content-Encoding": "gzip"}).status == 415
+    assert router.post(CHAT, b"{}", {"Content-Encoding": "br"}).status == 415
     assert router.post("/admin", b"{}").status == 404
     assert raw(router, b"nonsense\r\n\r\n").startswith(b"HTTP/1.1 400")
     assert raw(router, b"GET / HTTP/1.1\r\nx: " + b"y" * 200_000).startswith(b"HTTP/1.1 431")

@@ -100,7 +100,7 @@ def test_a_reader_that_stops_holds_up_the_worker_and_is_dropped(serve, worker):
         exchange.connection.settimeout(0.3)
         try:
             for _ in range(256):
-                exchange.chunk(b"x" * (1 << 20))
+                exchange.chunk(b"data: %s\n\n" % (b"x" * (1 << 20)))
         except OSError:
             blocked.set()
             exchange.hang()
@@ -194,9 +194,9 @@ def test_running_out_of_descriptors_is_survived(serve, worker):
 
 
 def test_the_other_routes_reach_a_worker_and_no_more_do(serve, worker):
-    router = serve(workers=[worker.url], routes=["/classify"])
+    router = serve(workers=[worker.url], routes=["/mine"])
     for path in ["/v1/embeddings", "/v1/responses", "/v1/messages", "/v1/rerank", "/v1/score", "/tokenize",
-                 "/detokenize", "/generate", "/classify"]:
+                 "/detokenize", "/generate", "/classify", "/mine"]:
         worker.routes[path] = lambda e: e.body
         assert router.post(path, {"model": "m", "input": path}).json == {"model": "m", "input": path}
     assert router.post("/sleep", {}).status == 404 and not worker.calls("/sleep")

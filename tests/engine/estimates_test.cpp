@@ -1,68 +1,9 @@
-#include "engine/data_plane/stream_opening.hpp"
-#include "engine/data_plane/usage_reader.hpp"
-#include "engine/probes/engine_metrics.hpp"
 #include "fleet.hpp"
 
 namespace kvroute {
 namespace {
 
 using namespace std::chrono_literals;
-
-TEST(Usage, is_found_wherever_the_reply_is_cut) {
-  check_property([] {
-    const std::string reply = std::string(static_cast<std::size_t>(any_below(9000)), 'x') +
-                              R"({"usage":{"prompt_tokens": 1234,"prompt_tokens_details":{"cached_tokens":56}}})" +
-                              "\n\ndata: [DONE]\n\n";
-    UsageReader reader;
-    for (std::string_view rest = reply; !rest.empty();) {
-      const std::string_view piece =
-          rest.substr(0, static_cast<std::size_t>(any_below(rest.size() < 200 ? 9 : 3000, 1)));
-      reader.take(piece);
-      rest.remove_prefix(piece.size());
-    }
-    RC_ASSERT(reader.usage().prompt_tokens.value_or(0) == 1234U);
-    RC_ASSERT(reader.usage().cached_tokens.value_or(0) == 56U);
-    RC_ASSERT(reader.at_end_of_events());
-  });
-}
-
-TEST(Usage, null_is_not_zero_and_a_models_words_are_not_usage) {
-  const auto usage_of = [](std::string_view reply) {
-    UsageReader reader;
-    reader.take(reply);
-    return reader.usage();
-  };
-  EXPECT_FALSE(usage_of(R"({"usage":{"prompt_tokens":9,"prompt_tokens_details":null}})").cached_tokens);
-  EXPECT_FALSE(usage_of(R"({"content":"\"prompt_tokens\": 5"})").prompt_tokens);
-  EXPECT_EQ(usage_of(R"({"timings":{"cache_n":90,"prompt_n":10}})").prompt_tokens, 100);
-}
-
-TEST(EngineMetrics, adds_up_engines_and_not_ranks) {
-  const EngineMetrics vllm = read_engine_metrics(R"(# HELP vllm:num_requests_running x
-vllm:num_requests_running{engine="0",model_name="a}\"b"} 2.0
-vllm:num_requests_running{engine="1",model_name="m"} 3.0
-vllm:num_requests_waiting_by_reason{engine="0"} 99.0
-vllm:num_requests_waiting{engine="0"} 1.0
-vllm:gpu_cache_usage_perc{engine="0"} 0.5
-vllm:cache_config_info{block_size="16",engine="0",num_gpu_blocks="100"} 1.0
-vllm:cache_config_info{block_size="16",engine="1",num_gpu_blocks="None"} 1.0
-vllm:lora_requests_info{max_lora="2",running_lora_adapters="new,er"} 1.7e+09
-vllm:lora_requests_info{max_lora="2",running_lora_adapters="old"} 1.6e+09
-)")
-                                 .value();
-  EXPECT_EQ(std::tie(vllm.running, vllm.waiting, vllm.kv_use, vllm.cache_tokens), std::tuple(5, 1, 0.5, 1600));
-  EXPECT_THAT(vllm.running_adapters, ElementsAre("new", "er"));
-
-  const EngineMetrics sglang =
-      read_engine_metrics(
-          "sglang:num_running_reqs{tp_rank=\"0\"} 4\r\nsglang:num_running_reqs{tp_rank=\"1\"} 4\r\n"
-          "sglang:cache_config_info{num_pages=\"7\",page_size=\"2\"} 1\r\n")
-          .value();
-  EXPECT_EQ(std::tie(sglang.running, sglang.cache_tokens), std::tuple(4, 14));
-  EXPECT_EQ(read_engine_metrics("llamacpp:requests_processing inf\nllamacpp:requests_deferred -3\n").value().waiting,
-            0);
-  EXPECT_FALSE(read_engine_metrics("<html>"));
-}
 
 struct Learning : testing::Test {
   void serve(const Request& request, Duration to_first_token, const Usage& usage) {
@@ -96,13 +37,62 @@ TEST_F(Learning, an_answer_that_the_engine_cached_does_not_grow_the_cache) {
   EXPECT_EQ(worker.cache_tokens(), 100'000);
 }
 
-TEST_F(Learning, twins_in_flight_teach_nothing_and_one_miss_settles_nothing) {
-  const BookingId first = fleet.place(prompt_of(2000, 1)).booking;
-  serve(prompt_of(2000, 1), 80ms, {2000, 0});
-  fleet.finish(first, Outcome::ok, now);
+TEST_F(Learning, misses_that_eviction_cannot_explain_leave_the_cache_size_alone) {
+  serve(prompt_of(10'000, 1), 400ms, {10'000, 0});
+  serve(prompt_of(10'000, 1), 20ms, {10'000, 9728});
+  for (int i = 0; i < 100; ++i) serve(prompt_of(10'000, 1), 400ms, {10'000, 0});
   EXPECT_EQ(worker.cache_tokens(), 100'000);
-  serve(prompt_of(2000, 1), 80ms, {2000, 0});
-  EXPECT_THAT(worker.cache_tokens(), testing::AllOf(testing::Gt(40'000), testing::Lt(100'000)));
+}
+
+TEST_F(Learning, a_smaller_cache_is_learned_but_not_from_a_count_that_is_always_zero) {
+  const auto cycle = [this] {
+    for (std::uint64_t i = 0; i < 100; ++i) serve(prompt_of(5000, i % 5), 200ms, {5000, 0});
+  };
+  cycle();
+  EXPECT_EQ(worker.cache_tokens(), 100'000);
+  serve(prompt_of(5000, 4), 20ms, {5000, 4992});
+  cycle();
+  EXPECT_THAT(worker.cache_tokens(), testing::AllOf(testing::Gt(15'000), testing::Lt(25'600)));
+}
+
+TEST_F(Learning, the_time_for_tokenizing_a_cached_prompt_is_a_cost_of_its_own) {
+  const CostModel truth{.prompt_s = 10e-6};
+  for (std::uint32_t turn = 0, cached = 0; turn < 60; ++turn) {
+    const std::uint32_t tokens = 60'000 + 200 * turn;
+    Request request = prompt_of(tokens, 1);
+    serve(request, from_seconds(truth.prefill_s(cached, tokens, 0) + 0.014), {tokens, cached});
+    cached = tokens;
+  }
+  EXPECT_EQ(worker.costs().token_s, 30e-6);
+  EXPECT_NEAR(worker.costs().prompt_s, 10e-6, 1e-6);
+}
+
+TEST_F(Learning, the_engines_own_clock_teaches_from_replies_that_are_not_streamed) {
+  for (std::uint32_t i = 0; i < 5; ++i) {
+    Request request = prompt_of(10'000 + 500 * i, i);
+    request.streamed = false;
+    serve(request, 20s, {.prefill_s = 3 * CostModel().prefill_s(0, 10'000 + 500 * i, 0), .queue_s = 10});
+  }
+  EXPECT_NEAR(worker.cost_correction.factor(), 3, 0.15);
+}
+
+TEST_F(Learning, nothing_is_shared_with_another_pool_or_model) {
+  TestFleet pools("round_robin", "{}", {.pools = {{"slow", 1, {"round_robin"}}, {"other", 0, {"round_robin"}}}});
+  const Worker& slow = pools.put(WorkerSpec{.id = "slow", .models = {"m"}});
+  const Worker& other_pool = pools.put(WorkerSpec{.id = "b", .models = {"m"}, .pool = "other"});
+  const Worker& other_model = pools.put(WorkerSpec{.id = "c", .models = {"n"}});
+  for (std::uint32_t i = 0; i < 200; ++i) {
+    Request request = prompt_of(30'000 + 3000 * (i % 5), i);
+    request.model = "m";
+    request.prompt.in_tokens = false;
+    const BookingId booking = pools.place(request, now).booking;
+    pools.first_token(booking, now += 4s);
+    pools.finish(booking, Outcome::ok, now, {request.prompt.size / 3});
+  }
+  EXPECT_GT(slow.cost_correction.factor(), 5);
+  EXPECT_EQ(std::pair(other_pool.cost_correction.factor(), other_model.cost_correction.factor()), std::pair(1.0, 1.0));
+  EXPECT_NEAR(pools.registry().token_sizes().learned(slow.pool, "m").value(), 3, 0.01);
+  EXPECT_FALSE(pools.registry().token_sizes().learned(other_pool.pool, "m"));
 }
 
 TEST_F(Learning, a_worker_not_yet_measured_is_taken_to_be_like_one_that_is) {
@@ -113,29 +103,19 @@ TEST_F(Learning, a_worker_not_yet_measured_is_taken_to_be_like_one_that_is) {
   EXPECT_EQ(unmeasured.cost_correction.factor(), worker.cost_correction.factor());
 }
 
-TEST_F(Learning, a_shunned_worker_gets_another_chance) {
-  Worker& shunned = fleet.worker("b");
-  shunned.healthy = false;
-  shunned.cost_correction.start_over(10);
+TEST_F(Learning, a_starved_worker_gets_another_chance) {
+  Worker& starved = fleet.worker("b");
+  starved.healthy = false;
+  starved.cost_correction = CostCorrection(10);
   for (std::uint64_t i = 0; i < 64; ++i) serve(prompt_of(10'000, i), 400ms, {});
-  EXPECT_EQ(shunned.cost_correction.factor(), 1);
+  EXPECT_EQ(starved.cost_correction.factor(), 1);
 }
 
-TEST_F(Learning, images_teach_nothing_of_the_token_size) {
-  for (int i = 0; i < 5; ++i) serve({.prompt = {.size = 2400, .has_media = true}}, 1s, {.prompt_tokens = 6000});
-  EXPECT_FALSE(fleet.registry().token_sizes().learned(""));
-}
-
-TEST(StreamOpening, comments_are_no_token_and_an_error_event_is_a_failure) {
-  using enum StreamOpening::Kind;
-  const auto opening_of = [](std::string_view stream) {
-    StreamOpening opening;
-    for (const char c : stream) opening.take({&c, 1});
-    return opening.take("");
-  };
-  EXPECT_EQ(opening_of(": keep-alive, at some length and more\n\n: again\r\n"), not_yet);
-  EXPECT_EQ(opening_of(": keep-alive\n\ndata: {\"id\":\"x\"}\n"), token);
-  EXPECT_EQ(opening_of(": keep-alive\n\ndata: {\"error\": {}}\n\ndata: [DONE]\n\n"), error);
+TEST_F(Learning, a_prompt_that_was_not_all_seen_teaches_nothing) {
+  for (int i = 0; i < 5; ++i)
+    serve({.prompt = {.size = 24'000, .is_partly_unseen = true}, .streamed = true}, 9s, {.prompt_tokens = 9000});
+  EXPECT_FALSE(fleet.registry().token_sizes().learned(0, ""));
+  EXPECT_EQ(worker.cost_correction.factor(), 1);
 }
 
 TEST_F(Learning, estimates_stay_in_range_whatever_a_worker_says) {
@@ -150,7 +130,7 @@ TEST_F(Learning, estimates_stay_in_range_whatever_a_worker_says) {
     RC_ASSERT(worker.cache_tokens() <= 1'600'000U);
     RC_ASSERT(worker.cost_correction.factor() >= 0.02);
     RC_ASSERT(worker.cost_correction.factor() <= 200);
-    const double bytes = fleet.registry().token_sizes().learned("").value_or(4);
+    const double bytes = fleet.registry().token_sizes().learned(0, "").value_or(4);
     RC_ASSERT(bytes >= 0.4999);
     RC_ASSERT(bytes <= 16.001);
   });

@@ -92,8 +92,8 @@ TEST(Queue, follows_the_fleet) {
   const WorkerHandle b = line.fleet.worker("b").handle;
   line.fleet.settle(kStart);
   EXPECT_EQ(std::get<Placement>(line.results.at("second")).worker->id, "b");
-  line.fleet.remove(a);
-  line.fleet.remove(b);
+  line.fleet.remove(a, kStart);
+  line.fleet.remove(b, kStart);
   line.fleet.settle(kStart);
   EXPECT_TRUE(std::holds_alternative<Refusal>(line.results.at("third")));
 }

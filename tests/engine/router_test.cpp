@@ -27,7 +27,15 @@ TEST(Router, filters_by_model_and_by_an_adapters_base) {
   Worker& unlisted = fleet.worker("c");
   EXPECT_EQ(fleet.serve({.model = "other"}).worker->id, "c");
   unlisted.healthy = false;
-  EXPECT_EQ(refusal(fleet, "other").reason, Reason::unknown_model);
+  EXPECT_EQ(refusal(fleet, "other").reason, Reason::no_worker);
+}
+
+TEST(Router, a_model_whose_last_worker_has_gone_stays_known_for_a_day) {
+  TestFleet fleet("round_robin");
+  fleet.worker("a", {"m"});
+  fleet.remove(fleet.worker("b", {"gone"}).handle, kStart);
+  EXPECT_EQ(refusal(fleet, "gone", kStart + 23h).reason, Reason::no_worker);
+  EXPECT_EQ(refusal(fleet, "gone", kStart + 25h).reason, Reason::unknown_model);
 }
 
 TEST(Router, uses_an_unhealthy_worker_only_when_no_other_is_left) {
@@ -88,7 +96,7 @@ TEST(Router, bookings_add_up_through_any_churn) {
       if (known == nullptr) {
         fleet.worker(id);
       } else if (action == 0) {
-        fleet.remove(known->handle);
+        fleet.remove(known->handle, kStart);
       } else if (action == 1 && !open.empty()) {
         const auto chosen = open.begin() + any_below(static_cast<int>(open.size()));
         fleet.finish(chosen->booking, Outcome::failed, kStart);

@@ -5,7 +5,8 @@ namespace {
 
 struct LargeFleet : TestFleet {
   explicit LargeFleet(const std::string& strategy = "least_delay") : TestFleet(strategy) {
-    for (int i = 0; i < 1000; ++i) worker(std::to_string(i), {i % 100 == 0 ? "rare" : "m"});
+    for (int i = 0; i < 1000; ++i)
+      put(WorkerSpec{.id = std::to_string(i), .models = {i % 100 == 0 ? "rare" : "m"}, .block_tokens = 16});
   }
 
   std::size_t offered(const Request& request) { return std::get<Explanation>(explain(request, kStart)).workers.size(); }
@@ -43,7 +44,7 @@ TEST(Shortlist, is_only_for_large_pools_and_strategies_that_take_one) {
 TEST(Shortlist, never_offers_a_worker_that_has_just_become_unfit) {
   LargeFleet fleet;
   const WorkerHandle holder = fleet.serve(asking("m", 4000, 1)).handle;
-  fleet.remove(holder);
+  fleet.remove(holder, kStart);
   fleet.worker("in its slot", {"rare"});
   fleet.serve(asking("m", 4000, 2));
   for (Worker* worker : fleet.registry().workers().all()) worker->healthy = worker->spec->id == "777";

@@ -8,40 +8,77 @@
 #include "engine/config/capability_file.hpp"
 #include "engine/config/config.hpp"
 #include "engine/config/document.hpp"
-#include "engine/data_plane/stream_opening.hpp"
-#include "engine/data_plane/usage_reader.hpp"
-#include "engine/request/plain_request.hpp"
-#include "engine/request/rewrite.hpp"
+#include "engine/protocol/content_encoding.hpp"
+#include "engine/protocol/plain_request.hpp"
+#include "engine/protocol/rewrite.hpp"
+#include "engine/protocol/stream_decoder.hpp"
+#include "engine/protocol/whole_reply_decoder.hpp"
 #include "fingerprint/validation.hpp"
 
 namespace kvroute::fuzz {
 namespace {
 
 // What is accepted is still accepted with knowledge spliced in, and has lost the router's fields.
-void request(const std::string& body) {
-  for (const Endpoint endpoint : {Endpoint::chat, Endpoint::completions, Endpoint::responses}) {
-    const std::variant<Scan, ApiError> scanned = scan_body(body, endpoint, 16);
-    const auto* scan = std::get_if<Scan>(&scanned);
-    if (scan == nullptr) continue;
-    read_plain_request(body);
-    const auto rewritten = rewrite_body(body, *scan, endpoint, scan->prompt_is_text ? "a \"text\"" : "", 1 << 24);
-    assert(rewritten && std::get<Scan>(scan_body(*rewritten, endpoint)).router_members.empty());
-  }
+void request(Api api, const std::string& body) {
+  ResponseHistories histories;
+  const ScanContext context{.block_bytes = 16, .histories = &histories};
+  const std::variant<Scan, ApiError> scanned = scan_body(body, {.api = api}, context);
+  guess_api(body);
+  const auto* scan = std::get_if<Scan>(&scanned);
+  if (scan == nullptr) return;
+  if (scan->ancestry && scan->request.stored_response)
+    histories.add(*scan->request.stored_response, scan->request.prompt, *scan->ancestry, {.output_tokens = 5});
+  read_plain_request(body);
+  const auto rewritten = rewrite_body(body, *scan, scan->prompt_is_text ? "a \"text\"" : "", 1 << 24);
+  assert(rewritten);
+  const Scan again = std::get<Scan>(scan_body(*rewritten, {.api = api}, context));
+  const Prompt& prompt = again.request.prompt;
+  assert(again.router_members.empty());
+  assert(prompt.in_tokens || prompt.blocks.size() == std::min((prompt.size + 15) / 16, kMaxPromptBlocks));
 }
 
-// Where a stream is cut makes no difference. Usage is looked for in its last 2 KiB.
-void stream(std::string_view bytes) {
-  StreamOpening opening, cut_opening;
-  UsageReader usage, cut_usage;
-  usage.take(bytes);
-  const std::size_t step = bytes.empty() ? 1 : 1 + static_cast<unsigned char>(bytes.front()) % 7;
+// All that a relay would learn of a reply that comes in pieces of `step` bytes.
+auto read_reply(Api api, std::string_view bytes, std::size_t step) {
+  StreamDecoder stream(api);
+  WholeReplyDecoder whole(api);
+  std::string relayed;
   for (std::size_t at = 0; at < bytes.size(); at += step) {
-    cut_opening.take(bytes.substr(at, step));
-    cut_usage.take(bytes.substr(at, step));
+    whole.take(bytes.substr(at, step));
+    stream.buffer() += bytes.substr(at, step);
+    stream.decode();
+    relayed += stream.events();
+    stream.drop_events();
   }
-  assert(opening.take(bytes) == cut_opening.take(""));
-  assert(usage.at_end_of_events() == cut_usage.at_end_of_events());
-  assert(usage.usage().prompt_tokens == cut_usage.usage().prompt_tokens || bytes.size() > 2048);
+  assert(relayed + stream.buffer() == bytes);
+  const bool is_whole = stream.decode_end(true);
+  const Usage usage = stream.facts().usage;
+  return std::tuple(relayed, is_whole, stream.token_events(), stream.error().has_value(), usage.prompt_tokens,
+                    usage.cached_tokens, whole.facts().usage.prompt_tokens, stream.error_events({502, "code", "text"}));
+}
+
+// The input is tried as a request and as a reply. Where a reply is cut makes no difference, and the error that the
+// router would end it with is one in the same dialect.
+void dialect(Api api, const std::string& input) {
+  request(api, input);
+  const auto at_once = read_reply(api, input, input.size() + 1);
+  assert(at_once == read_reply(api, input, 1 + input.size() % 7));
+  StreamDecoder own(api);
+  own.buffer() = std::get<7>(at_once);
+  own.decode();
+  assert(own.error() && own.events() == own.buffer());
+}
+
+// The input is tried as a path, as a form and as a compressed body.
+void upload(const std::string& input) {
+  const Route route = find_route("POST", input, {});
+  assert(!route.goes_to_worker() || http::percent_decoded(input).find("/../") == std::string::npos);
+  scan_body(input, {Route::Kind::inference, Api::other}, {.content_type = "multipart/form-data; boundary=b"});
+  constexpr std::size_t kLimit = 1 << 20;
+  const auto check = [](std::size_t size) { return size > kLimit ? std::optional(ApiError{413}) : std::nullopt; };
+  for (const char* encoding : {"gzip", "zstd"}) {
+    const std::variant<std::string, ApiError> plain = decompress(input, encoding, check);
+    assert(plain.index() == 1 || std::get<std::string>(plain).size() <= kLimit);
+  }
 }
 
 void capabilities(const std::string& text) {
@@ -75,8 +112,13 @@ void url(const std::string& text) {
 
 void run(std::string_view target, const std::string& input) {
   try {
-    if (target == "request") return request(input);
-    if (target == "stream") return stream(input);
+    if (target == "chat") return dialect(Api::chat, input);
+    if (target == "completions") return dialect(Api::completions, input);
+    if (target == "responses") return dialect(Api::responses, input);
+    if (target == "messages") return dialect(Api::messages, input);
+    if (target == "generate") return dialect(Api::generate, input);
+    if (target == "other") return dialect(Api::other, input);
+    if (target == "upload") return upload(input);
     if (target == "capabilities") return capabilities(input);
     if (target == "config") return config(input);
     if (target == "trace") return trace(input);

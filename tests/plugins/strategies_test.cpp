@@ -66,7 +66,7 @@ TEST(CacheRoute, a_worker_that_reuses_a_slot_inherits_no_affinity) {
   TestFleet fleet("cacheroute");
   const WorkerHandle first = fleet.worker("a").handle;
   fleet.serve(asking_for({"doc"}));
-  fleet.remove(first);
+  fleet.remove(first, kStart);
   fleet.worker("z");
   fleet.worker("b");
   EXPECT_EQ(fleet.serve(asking_for({"doc"})).worker->id, "b");

@@ -1,0 +1,74 @@
+#include "engine/data_plane/read_request.hpp"
+
+#include <charconv>
+
+#include "engine/protocol/content_encoding.hpp"
+#include "fingerprint/text.hpp"
+
+namespace kvroute {
+namespace {
+
+constexpr std::size_t kMaxTenantBytes = 256;
+
+std::optional<ApiError> read_headers(Request& request, const http::Headers& headers, const HeaderNames& names) {
+  show_headers(request, headers, names.session);
+  request.tenant = headers.find(names.tenant).value_or("");
+  if (request.tenant.size() > kMaxTenantBytes)
+    return ApiError{400, "invalid_header",
+                    fmt::format("The header {} is over {} bytes.", names.tenant, kMaxTenantBytes)};
+  std::string_view priority = headers.find(names.priority).value_or("");
+  if (priority.starts_with('+')) priority.remove_prefix(1);
+  const auto [end, error] = std::from_chars(priority.begin(), priority.end(), request.priority);
+  if (priority.empty() || (error == std::errc() && end == priority.end())) return std::nullopt;
+  return ApiError{400, "invalid_header",
+                  fmt::format("The header {} must be a whole number; the lowest goes first.", names.priority)};
+}
+
+// Workers get the plain body, since vLLM reads no other.
+std::optional<ApiError> decompress_body(http::Exchange& exchange, std::string_view encoding, const Limits& limits) {
+  const auto check_size = [&](std::size_t bytes) -> std::optional<ApiError> {
+    if (bytes > limits.max_body_bytes) {
+      return ApiError{413, "too_large",
+                      fmt::format("Decompressed, the body is over the limit of {} bytes.", limits.max_body_bytes)};
+    }
+    if (exchange.allowance.grow_to(exchange.body.size() + bytes)) return std::nullopt;
+    return ApiError{503, "overloaded", "The router holds as many bytes as limits.max_buffered_bytes allows."};
+  };
+  std::variant<std::string, ApiError> plain = decompress(exchange.body, encoding, check_size);
+  if (auto* error = std::get_if<ApiError>(&plain)) {
+    exchange.allowance.release();
+    return std::move(*error);
+  }
+  exchange.body = std::get<std::string>(std::move(plain));
+  return std::nullopt;
+}
+
+}  // namespace
+
+io::Task<std::variant<Scan, ApiError>> read_request(const DataServices& services, const Config& config,
+                                                    const Route& route, http::Exchange& exchange) {
+  const http::Headers& headers = exchange.head.headers;
+  std::string& body = exchange.body;
+  if (const std::string_view encoding = headers.find("content-encoding").value_or("");
+      !body.empty() && is_compressed(encoding)) {
+    std::optional<ApiError> error;
+    const std::function<void()> work = [&] { error = decompress_body(exchange, encoding, config.limits); };
+    co_await services.pool.run(exchange.loop, work);  // Its size says little of how long that takes.
+    if (error) co_return *std::move(error);
+  }
+  if (const std::string_view rest = without_bom(body); rest.size() != body.size() && trim(rest).starts_with('{'))
+    body.erase(0, body.size() - rest.size());
+
+  const ScanContext context{config.block_bytes, services.router.cache_keys(), &services.histories,
+                            headers.find("content-type").value_or("")};
+  std::variant<Scan, ApiError> scanned;
+  const std::function<void()> work = [&] { scanned = scan_body(body, route, context); };
+  co_await services.pool.run_if_large(body.size(), exchange.loop, work);
+  if (auto* scan = std::get_if<Scan>(&scanned)) {
+    if (std::optional<ApiError> error = read_headers(scan->request, headers, config.headers))
+      scanned = *std::move(error);
+  }
+  co_return scanned;
+}
+
+}  // namespace kvroute

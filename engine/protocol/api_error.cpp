@@ -1,0 +1,39 @@
+#include "engine/protocol/api_error.hpp"
+
+#include <fmt/core.h>
+
+#include "engine/protocol/dialect.hpp"
+#include "fingerprint/text.hpp"
+
+namespace kvroute {
+
+http::Response ApiError::response(Api api) const {
+  http::Response response{status, dialect_of(api).error_body(*this)};
+  if (status == 429 || code == "overloaded") http::add_header(response.headers, "Retry-After", "1");
+  return response;
+}
+
+ApiError error_for(const Refusal& refusal, std::string_view model) {
+  switch (refusal.reason) {
+    case Refusal::Reason::unknown_model:
+      return {404, "model_not_found",
+              fmt::format("The model '{}' does not exist. On offer: {}.", printable(model), listed(refusal.models)),
+              "model"};
+    case Refusal::Reason::model_required:
+      return {400, "model_required", fmt::format("Name a model. On offer: {}.", listed(refusal.models)), "model"};
+    case Refusal::Reason::rejected:
+      return {503, "rejected", "The routing strategy rejected the request."};
+    case Refusal::Reason::queue_full:
+      return {429, "queue_full", "The router's queue is full. Try again shortly."};
+    case Refusal::Reason::tenant_full:
+      return {429, "tenant_limit", "This tenant has too many requests in flight and waiting. Try again shortly."};
+    case Refusal::Reason::no_worker:
+      break;
+  }
+  if (model.empty()) return {503, "no_worker", "No worker is available."};
+  std::string message = fmt::format("No worker is available for the model '{}'.", printable(model));
+  if (!refusal.models.empty()) message += fmt::format(" On offer now: {}.", listed(refusal.models));
+  return {503, "no_worker", std::move(message)};
+}
+
+}  // namespace kvroute

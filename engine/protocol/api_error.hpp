@@ -1,0 +1,21 @@
+#pragma once
+
+#include "engine/http/message.hpp"
+#include "engine/routing/request.hpp"
+
+namespace kvroute {
+
+// An error of the router's own on the data port.
+struct ApiError {
+  unsigned status = 400;
+  std::string_view code;
+  std::string message;
+  std::string_view param;  // The field at fault, if one is.
+
+  // In the shape that the API's clients expect.
+  http::Response response(Api api) const;
+};
+
+ApiError error_for(const Refusal& refusal, std::string_view model);
+
+}  // namespace kvroute

@@ -1,0 +1,67 @@
+#include "engine/protocol/dialect.hpp"
+
+#include <fmt/core.h>
+
+#include "fingerprint/json.hpp"
+
+namespace kvroute {
+namespace {
+
+std::optional<double> seconds_of(const JsonValue& milliseconds) {
+  double value = 0;
+  if (milliseconds.get(value) != simdjson::SUCCESS || value < 0) return std::nullopt;
+  return value / 1000;
+}
+
+}  // namespace
+
+const Dialect& dialect_of(Api api) {
+  constexpr std::array<const Dialect& (*)(), kApiCount> kDialects = {
+      chat_dialect, completions_dialect, responses_dialect, messages_dialect, generate_dialect, other_dialect};
+  return kDialects.at(static_cast<std::size_t>(api))();
+}
+
+std::optional<JsonValue> Dialect::error_in(std::string_view type, const JsonValue& event) const {
+  const JsonValue nested = event["error"];
+  if (type == "error" || text_of(event["object"]) == "error") return either(nested, event);
+  if (type.empty() && (nested.is_object() || !text_of(nested).empty())) return nested;
+  return std::nullopt;
+}
+
+void Dialect::read_facts(const JsonValue& reply, ReplyFacts& facts) const {
+  if (const JsonValue usage = reply["usage"]; usage.is_object()) {
+    facts.usage.prompt_tokens = count_of(usage["prompt_tokens"]);
+    facts.usage.cached_tokens = count_of(usage["prompt_tokens_details"]["cached_tokens"]);
+    facts.usage.output_tokens = count_of(usage["completion_tokens"]);
+  }
+  read_engine_timings(reply, facts.usage);
+}
+
+void Dialect::read_engine_timings(const JsonValue& reply, Usage& usage) {
+  if (const JsonValue metrics = reply["metrics"]; metrics.is_object()) {
+    usage.prefill_s = seconds_of(metrics["time_to_first_token_ms"]);  // From when it was scheduled.
+    usage.queue_s = seconds_of(metrics["queue_time_ms"]);
+  }
+  // llama.cpp ends every stream with these, whether or not usage was asked for.
+  const JsonValue timings = reply["timings"];
+  if (!timings.is_object()) return;
+  usage.prefill_s = seconds_of(timings["prompt_ms"]);
+  const std::optional<std::uint32_t> computed = count_of(timings["prompt_n"]), cached = count_of(timings["cache_n"]);
+  if (!computed || !cached) return;
+  usage.prompt_tokens = *computed + *cached;
+  usage.cached_tokens = cached;
+  if (const std::optional<std::uint32_t> output = count_of(timings["predicted_n"])) usage.output_tokens = output;
+}
+
+std::string Dialect::error_body(const ApiError& error) const {
+  const char* type =
+      error.status == 429 ? "rate_limit_error" : (error.status >= 500 ? "server_error" : "invalid_request_error");
+  return fmt::format(R"({{"error":{{"message":{},"type":"{}","param":{},"code":"{}"}}}})", json_string(error.message),
+                     type, error.param.empty() ? "null" : json_string(error.param), error.code);
+}
+
+std::string Dialect::error_events(const ApiError& error, const ReplyFacts& /*facts*/) const {
+  return "data: " + error_body(error) + "\n\n";
+}
+
+}  // namespace kvroute

@@ -1,0 +1,37 @@
+// Every route that has no dialect of its own: embeddings, reranking, audio and the operator's. The prompt is guessed
+// from the usual keys, which is enough to route by, and too little to learn from.
+#include "engine/protocol/content_parts.hpp"
+#include "engine/protocol/dialect.hpp"
+
+namespace kvroute {
+namespace {
+
+class OtherDialect final : public Dialect {
+ public:
+  void write_prompt(const JsonValue& body, PromptWriter& out) const override {
+    out.mark_unseen();
+    if (is_given(body["messages"])) return chat_dialect().write_prompt(body, out);
+    for (const char* key : {"instructions", "prompt", "input", "input_ids", "token_ids", "text", "content", "query",
+                            "documents", "text_1", "text_2", "input_prefix", "input_suffix"}) {
+      const JsonValue value = body[key];
+      if (value.is_object() || value.at(0).is_object()) {
+        write_content(value, out);
+      } else {
+        out.raw_prompt(value);
+      }
+    }
+  }
+
+  EventKind kind_of(std::string_view type, const JsonValue& event) const override {
+    return is_given(event["choices"]) ? chat_dialect().kind_of(type, event) : EventKind::token;
+  }
+};
+
+}  // namespace
+
+const Dialect& other_dialect() {
+  static const OtherDialect dialect;
+  return dialect;
+}
+
+}  // namespace kvroute

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <string>
+
+#include "registry/usage.hpp"
+
+namespace kvroute {
+
+// What a worker's reply has said so far, beside its content.
+struct ReplyFacts {
+  Usage usage;
+  std::string response_id;          // Of a response that can be continued, as is the next.
+  std::uint64_t next_sequence = 0;  // The number of the stream's next event.
+};
+
+}  // namespace kvroute

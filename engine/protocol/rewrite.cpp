@@ -1,0 +1,89 @@
+// The body is known to be valid JSON, so finding where a value ends takes no checks.
+#include "engine/protocol/rewrite.hpp"
+
+#include <utility>
+
+#include "fingerprint/json.hpp"
+
+namespace kvroute {
+namespace {
+
+constexpr std::string_view kSpace = " \t\r\n";
+
+// Just after the string that opens at `quote`.
+std::size_t string_end(std::string_view json, std::size_t quote) {
+  for (;;) {
+    quote = json.find('"', quote + 1);
+    const std::size_t backslashes = quote - 1 - json.find_last_not_of('\\', quote - 1);
+    if (backslashes % 2 == 0) return quote + 1;
+  }
+}
+
+// The comma or closing brace that ends the member starting at `at`.
+std::size_t member_end(std::string_view json, std::size_t at) {
+  for (std::size_t depth = 0;;) {
+    const char c = json[at];
+    if (depth == 0 && (c == ',' || c == '}')) return at;
+    if (c == '{' || c == '[') ++depth;
+    if (c == '}' || c == ']') --depth;
+    at = c == '"' ? string_end(json, at) : at + 1;
+  }
+}
+
+std::size_t value_start(std::string_view member) { return member.find(':', string_end(member, member.find('"'))) + 1; }
+
+void append_with_system_message(std::string& out, std::string_view member, std::string_view context) {
+  const std::size_t inside = member.find('[', value_start(member)) + 1;
+  out.append(member.substr(0, inside)).append(R"({"role":"system","content":")");
+  append_escaped(out, context);
+  out.append(member[member.find_first_not_of(kSpace, inside)] == ']' ? "\"}" : "\"},").append(member.substr(inside));
+}
+
+// A batch of prompts gets the context in front of each.
+void append_with_prefix(std::string& out, std::string_view member, std::string_view context, std::size_t max_bytes) {
+  std::string prefix;
+  append_escaped(prefix, context);
+  prefix += "\\n";
+  std::size_t copied = 0;
+  for (std::size_t quote = member.find('"', value_start(member));
+       quote != std::string_view::npos && out.size() <= max_bytes;
+       quote = member.find('"', string_end(member, quote))) {
+    out.append(member.substr(copied, quote + 1 - copied)).append(prefix);
+    copied = quote + 1;
+  }
+  out.append(member.substr(copied));
+}
+
+}  // namespace
+
+void add_member(std::string& body, std::string_view member) {
+  const std::size_t end = body.rfind('}');
+  const bool is_first = body[body.find_last_not_of(kSpace, end - 1)] == '{';
+  body.insert(end, std::string(is_first ? "" : ",").append(member));
+}
+
+std::optional<std::string> rewrite_body(std::string_view body, const Scan& scan, std::string_view context,
+                                        std::size_t max_bytes) {
+  std::size_t start = body.find('{') + 1;
+  std::string out(body.substr(0, start));
+  out.reserve(body.size() + context.size() + 64);
+  bool first = true;
+  for (std::uint32_t position = 0; body[start - 1] != '}'; ++position) {
+    const std::size_t end = member_end(body, start);
+    const std::string_view member = body.substr(start, end - start);
+    start = end + 1;
+    if (std::ranges::binary_search(scan.router_members, position)) continue;
+    if (!std::exchange(first, false)) out += ',';
+    if (position != scan.prompt_member || context.empty()) {
+      out.append(member);
+    } else if (scan.request.api == Api::chat) {
+      append_with_system_message(out, member, context);
+    } else {
+      append_with_prefix(out, member, context, max_bytes);
+    }
+  }
+  out.append(body.substr(start - 1));
+  return out.size() <= max_bytes ? std::optional(std::move(out)) : std::nullopt;
+}
+
+}  // namespace kvroute

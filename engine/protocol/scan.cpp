@@ -1,0 +1,253 @@
+#include "engine/protocol/scan.hpp"
+
+#include <fmt/core.h>
+
+#include "engine/protocol/dialect.hpp"
+#include "engine/protocol/multipart.hpp"
+#include "fingerprint/text.hpp"
+
+namespace kvroute {
+namespace {
+
+namespace dom = simdjson::dom;
+using Problem = std::optional<ApiError>;
+
+// Of a model, an adapter, a session and a response.
+constexpr std::size_t kMaxNameBytes = 4096;
+
+ApiError wrong_type(std::string_view field, std::string_view wanted) {
+  return {400, "invalid_type", fmt::format("'{}' must be {}.", field, wanted), field};
+}
+
+// As CacheRoute reads a flag, since its clients send "yes" and 1.
+bool means_true(std::string_view word) { return http::is_one_of(trim(word), {"true", "1", "yes", "y"}); }
+
+Problem read_flag(dom::element value, std::string_view field, bool& out) {
+  if (value.is_array() || value.is_object()) return wrong_type(field, "true or false");
+  out = (value.is_bool() && value.get_bool().value_unsafe()) ||
+        (value.is_int64() && value.get_int64().value_unsafe() == 1) || means_true(text_of(value));
+  return std::nullopt;
+}
+
+Problem read_knowledge_ids(dom::element value, std::vector<KnowledgeId>& ids) {
+  constexpr std::string_view kField = "knowledge_ids";
+  ids.clear();
+  if (value.is_null()) return std::nullopt;
+  dom::array list;
+  if (value.get(list) != simdjson::SUCCESS) return wrong_type(kField, "a list of strings");
+  for (const dom::element item : list) {
+    if (!item.is_string()) return wrong_type(kField, "a list of strings");
+    if (text_of(item).size() > kMaxKnowledgeIdBytes || ids.size() == kMaxKnowledgeIds) {
+      return ApiError{400, "too_large",
+                      fmt::format("'{}' takes at most {} ids of at most {} bytes each.", kField, kMaxKnowledgeIds,
+                                  kMaxKnowledgeIdBytes),
+                      kField};
+    }
+    if (!trim(text_of(item)).empty()) ids.emplace_back(text_of(item));
+  }
+  return std::nullopt;
+}
+
+bool is_text_prompt(dom::element prompt) {
+  dom::array batch;
+  if (prompt.get(batch) != simdjson::SUCCESS) return prompt.is_string();
+  for (const dom::element item : batch) {
+    if (!item.is_string()) return false;
+  }
+  return batch.size() != 0;
+}
+
+Problem read_router_member(std::string_view key, dom::element value, Scan& scan) {
+  if (key == "knowledge_ids") return read_knowledge_ids(value, scan.request.knowledge);
+  if (key == "RAG") return read_flag(value, "RAG", scan.wants_retrieval);
+  if (value.is_array() || value.is_object()) return wrong_type("Injection_type", R"("kvcache" or "text")");
+  scan.request.wants_kv = !http::is_one_of(trim(text_of(value)), {"text", "prompt"});
+  return std::nullopt;
+}
+
+// SGLang takes a list for a batch. Several adapters get a name that no worker lists, so the gate denies them reuse.
+std::string adapter_in(dom::element lora_path) {
+  if (lora_path.is_string() || lora_path.is_null()) return std::string(text_of(lora_path));
+  dom::array batch;
+  if (lora_path.get(batch) != simdjson::SUCCESS) return simdjson::minify(lora_path);
+  for (const dom::element each : batch) {
+    if ((!each.is_string() && !each.is_null()) || text_of(each) != text_of(*batch.begin()))
+      return simdjson::minify(lora_path);
+  }
+  return batch.size() == 0 ? "" : std::string(text_of(*batch.begin()));
+}
+
+Problem read_prompt_member(std::string_view key, dom::element value, std::uint32_t position, Scan& scan) {
+  if (key == "messages" && scan.request.api == Api::chat) {
+    if (!value.is_array()) return wrong_type("messages", "a list");
+    scan.prompt_member = position;
+    scan.prompt_is_text = true;
+  } else if (key == "prompt" && scan.request.api == Api::completions) {
+    if (!value.is_string() && !value.is_array() && !value.is_null()) return wrong_type("prompt", "a string or a list");
+    scan.prompt_member = position;
+    scan.prompt_is_text = is_text_prompt(value);
+  }
+  return std::nullopt;
+}
+
+// Of repeated keys the last counts, as it does in engines.
+Problem read_member(std::string_view key, dom::element value, std::uint32_t position, Scan& scan) {
+  Request& request = scan.request;
+  if (key == "model") {
+    if ((!value.is_string() && !value.is_null()) || text_of(value).size() > kMaxNameBytes) {
+      return wrong_type("model", "a string of at most 4096 bytes");
+    }
+    request.model = text_of(value);
+  } else if (key == "lora_path") {
+    request.adapter = adapter_in(value).substr(0, kMaxNameBytes);
+  } else if (key == "stream") {
+    return read_flag(value, "stream", request.streamed);
+  } else if (key == "stream_options") {
+    scan.has_stream_options = true;
+  } else if (is_among(key, {"max_tokens", "max_completion_tokens", "max_output_tokens", "sampling_params"})) {
+    std::uint64_t count = 0;
+    if ((value.is_object() ? value["max_new_tokens"] : present(value)).get(count) == simdjson::SUCCESS)
+      request.max_tokens = std::min<std::uint64_t>(count, UINT32_MAX);
+  } else if (key == "previous_response_id" && request.api == Api::responses && !text_of(value).empty()) {
+    request.stored_response = hash64(text_of(value));
+  } else if (key == "knowledge_ids" || key == "RAG" || key == "Injection_type") {
+    scan.router_members.push_back(position);
+    return read_router_member(key, value, scan);
+  } else if (!request.needs_server) {
+    return read_prompt_member(key, value, position, scan);
+  }
+  return std::nullopt;
+}
+
+// Claude Code's `metadata.user_id` is "user_…_session_ID", or JSON with a session_id. Other clients' is a user.
+std::string_view session_in_user_id(std::string_view user_id) {
+  constexpr std::string_view kInJson = R"("session_id")", kAtEnd = "_session_";
+  if (const std::size_t key = user_id.find(kInJson); key != std::string_view::npos) {
+    const std::string_view rest = user_id.substr(key + kInJson.size());
+    const std::string_view value = rest.substr(rest.find('"') + 1);
+    return value.substr(0, value.find('"'));
+  }
+  const std::size_t mark = user_id.rfind(kAtEnd);
+  return mark == std::string_view::npos ? "" : user_id.substr(mark + kAtEnd.size());
+}
+
+std::string_view session_in(const JsonValue& body) {
+  for (const char* key : {"session_id", "prompt_cache_key"}) {
+    if (const std::string_view session = text_of(body[key]); !session.empty()) return session;
+  }
+  return session_in_user_id(text_of(body["metadata"]["user_id"]));
+}
+
+std::uint64_t cache_key_of(const Request& request, const ScanContext& context) {
+  return context.cache_key ? context.cache_key(request.model_request())
+                           : hash64(request.adapter, hash64(request.model));
+}
+
+void read_prompt(const JsonValue& body, LongTexts& texts, const ScanContext& context, Scan& scan) {
+  Request& request = scan.request;
+  Ancestry ancestry{.has_parent = request.stored_response.has_value()};
+  if (ancestry.has_parent && context.histories != nullptr)
+    ancestry.parent = context.histories->find(*request.stored_response);
+  PromptWriter out(texts, cache_key_of(request, context), context.block_bytes, ancestry.parent.get());
+  // Engines keep caches apart by these on every route; the second is SGLang's.
+  for (const char* key : {"cache_salt", "extra_key"}) out.option(key, body[key]);
+  if (is_given(body["truncate_prompt_tokens"])) out.mark_unseen();
+  dialect_of(request.api).write_prompt(body, out);
+  request.prompt = out.finish();
+  ancestry.preamble = out.preamble();
+  bool stores = true;
+  if (body["store"].is_bool()) stores = body["store"].get_bool().value_unsafe();
+  if (request.api == Api::responses && request.has_prefill && stores) scan.ancestry = std::move(ancestry);
+  if (!request.has_prefill) request.prompt = {.opening = request.prompt.opening};
+}
+
+Problem scan_json(const std::string& body, const ScanContext& context, Scan& scan) {
+  LongTexts texts(body);
+  const JsonBody json(texts.rest());
+  if (json.error()) return json.error();
+  scan.is_json = true;
+  std::uint32_t position = 0;
+  for (const auto [key, value] : json.members()) {
+    if (Problem problem = read_member(key, value, position++, scan)) return problem;
+  }
+  scan.request.session = session_in(json.root()).substr(0, kMaxNameBytes);
+  read_prompt(json.root(), texts, context, scan);
+  return std::nullopt;
+}
+
+Problem scan_form(std::string_view body, std::string_view boundary, Request& request) {
+  if (boundary.empty()) return ApiError{400, "invalid_header", "The Content-Type names no boundary for its form."};
+  const std::string_view model = form_field(body, boundary, "model").value_or("");
+  if (model.size() > kMaxNameBytes) return wrong_type("model", "a string of at most 4096 bytes");
+  request.model = model;
+  request.streamed = means_true(form_field(body, boundary, "stream").value_or(""));
+  return std::nullopt;
+}
+
+bool has_anthropic_blocks(const JsonValue& messages) {
+  bool any = false;
+  for_each_item(messages, [&](const JsonValue& message) {
+    for_each_item(message["content"], [&](const JsonValue& block) {
+      any = any || is_among(text_of(block["type"]),
+                            {"tool_use", "tool_result", "thinking", "redacted_thinking", "image", "document"});
+    });
+  });
+  return any;
+}
+
+}  // namespace
+
+std::variant<Scan, ApiError> scan_body(const std::string& body, const Route& route, const ScanContext& context) {
+  Scan scan;
+  Request& request = scan.request;
+  request.api = route.api;
+  request.has_prefill = route.kind != Route::Kind::query;
+  request.needs_server = !route.takes_knowledge();
+  request.prompt.is_partly_unseen = true;  // Unless it is JSON.
+
+  const bool needs_json = route.kind == Route::Kind::generation;
+  Problem problem;
+  if (const auto boundary = needs_json ? std::nullopt : form_boundary(context.content_type)) {
+    problem = scan_form(body, *boundary, request);
+  } else if (needs_json || !body.empty()) {
+    problem = scan_json(body, context, scan);
+    // curl calls JSON a form unless it is told otherwise, so only the body itself shows that it is a file.
+    const bool may_be_file = !needs_json && !scan.is_json && !trim(body).starts_with('{') &&
+                             ascii_lower(context.content_type).find("json") == std::string::npos;
+    if (may_be_file) problem.reset();
+  }
+  if (problem) return *std::move(problem);
+  if (!route.id.empty()) request.stored_response = hash64(route.id);
+  request.any_model = request.model.empty() && (!scan.is_json || request.stored_response);
+  return scan;
+}
+
+// Where Chat and Messages look alike, they are also hashed alike.
+Api guess_api(const std::string& body) {
+  const JsonBody json(body);
+  if (json.error()) return Api::chat;
+  const JsonValue root = json.root();
+  if (is_given(root["messages"])) {
+    const bool is_anthropic = is_given(root["system"]) || is_given(root["tools"].at(0)["input_schema"]) ||
+                              is_given(root["thinking"]) || is_given(root["output_config"]) ||
+                              has_anthropic_blocks(root["messages"]);
+    return is_anthropic ? Api::messages : Api::chat;
+  }
+  if (is_given(root["input"])) return Api::responses;
+  if (is_given(root["text"]) || is_given(root["input_ids"])) return Api::generate;
+  return is_given(root["prompt"]) ? Api::completions : Api::chat;
+}
+
+void show_headers(Request& request, const http::Headers& headers, std::span<const std::string> session_headers) {
+  for (const std::string& name : session_headers) {
+    const std::string_view session = headers.find(name).value_or("");
+    if (session.empty()) continue;
+    request.session = session;
+    break;
+  }
+  request.header = [&headers](std::string_view name) {
+    return http::is_credential(name) ? std::nullopt : headers.find(name);
+  };
+}
+
+}  // namespace kvroute

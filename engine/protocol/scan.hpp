@@ -1,0 +1,44 @@
+#pragma once
+
+#include <variant>
+
+#include "engine/protocol/api_error.hpp"
+#include "engine/protocol/response_histories.hpp"
+#include "engine/protocol/routes.hpp"
+
+namespace kvroute {
+
+// What one pass over a client's body finds.
+struct Scan {
+  Request request;
+  bool is_json = false;
+  bool has_stream_options = false;
+  bool wants_retrieval = false;      // RAG
+  std::optional<Ancestry> ancestry;  // If its reply is a response that the worker will store.
+
+  // Top-level members, by their position in the body.
+  std::vector<std::uint32_t> router_members;   // Ours; no OpenAI-compatible worker may see them.
+  std::optional<std::uint32_t> prompt_member;  // The route's own: `messages` or `prompt`.
+  bool prompt_is_text = false;                 // So knowledge can go in front of it.
+};
+
+// What a scan needs to know beside the body.
+struct ScanContext {
+  std::uint32_t block_bytes = Prompt().block_size;
+  // Resolves the model and the adapter, before the prompt is hashed. Without it, each spelling has a cache of its own.
+  std::function<std::uint64_t(ModelRequest)> cache_key;
+  const ResponseHistories* histories = nullptr;
+  std::string_view content_type;
+};
+
+// The body is JSON, unless the route is not one of generation: there it may also be a form, a file or nothing.
+std::variant<Scan, ApiError> scan_body(const std::string& body, const Route& route, const ScanContext& context = {});
+
+// Which API a body is of, going by its shape alone.
+Api guess_api(const std::string& body);
+
+// Lets strategies read `headers`, credentials apart. They must outlive the request. The first of `session_headers` that
+// is there names the session, in place of any field of the body.
+void show_headers(Request& request, const http::Headers& headers, std::span<const std::string> session_headers);
+
+}  // namespace kvroute

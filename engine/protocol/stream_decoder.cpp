@@ -1,0 +1,131 @@
+#include "engine/protocol/stream_decoder.hpp"
+
+#include "engine/protocol/dialect.hpp"
+#include "fingerprint/text.hpp"
+
+namespace kvroute {
+namespace {
+
+// A large event must not leave its buffer behind for the rest of a long stream.
+constexpr std::size_t kKeptBufferBytes = 16 << 10;
+
+std::size_t line_end(std::string_view text, std::size_t from) {
+  const auto is_break = [](char c) { return c == '\n' || c == '\r'; };
+  return static_cast<std::size_t>(std::find_if(text.begin() + from, text.end(), is_break) - text.begin());
+}
+
+struct Fields {
+  std::string_view name;
+  std::optional<std::string> data;
+  bool has_other_text = false;
+};
+
+Fields fields_of(std::string_view event) {
+  Fields fields;
+  for (std::size_t start = 0, end = 0; start < event.size(); start = end + 1) {
+    end = line_end(event, start);
+    const std::string_view line = event.substr(start, end - start);
+    const std::string_view field = line.substr(0, line.find(':'));
+    const std::string_view value = trim(line.substr(std::min(field.size() + 1, line.size())));
+    if (field == "event") fields.name = value;
+    if (field == "error") fields.name = field;  // Older llama.cpp writes this in place of "data".
+    fields.has_other_text = fields.has_other_text || !is_among(field, {"data", "event", "", "id", "retry", "error"});
+    if (field != "data" && field != "error") continue;
+    std::string& data = fields.data ? fields.data->append("\n") : fields.data.emplace();
+    data.reserve(data.size() + value.size() + simdjson::SIMDJSON_PADDING);
+    data.append(value);
+  }
+  return fields;
+}
+
+unsigned status_of(const JsonValue& error) {
+  for (const char* key : {"code", "status_code", "status"}) {
+    const double status = count_of(error[key]).value_or(0) + parse_number(text_of(error[key])).value_or(0);
+    if (status >= 400 && status < 600) return static_cast<unsigned>(status);
+  }
+  for (const std::string_view word : {text_of(error["type"]), text_of(error["code"])}) {
+    if (is_among(word, {"invalid_request_error", "BadRequestError", "invalid_prompt", "context_length_exceeded",
+                        "not_found_error", "request_too_large"}))
+      return 400;
+    if (is_among(word, {"rate_limit_error", "rate_limit_exceeded"})) return 429;
+    if (word == "overloaded_error") return 503;
+  }
+  return 500;
+}
+
+}  // namespace
+
+StreamDecoder::StreamDecoder(Api api) : dialect_(dialect_of(api)) {}
+
+void StreamDecoder::decode() {
+  const std::string_view bytes = buffer_;
+  for (;;) {
+    searched_ = line_end(bytes, searched_);
+    // A last carriage return may be the first half of a line's end.
+    if (searched_ == bytes.size() || bytes.substr(searched_) == "\r") return;
+    const bool is_blank = searched_ == line_start_;
+    searched_ += bytes.substr(searched_).starts_with("\r\n") ? 2 : 1;
+    line_start_ = searched_;
+    if (!is_blank) continue;
+    decode_event(bytes.substr(event_start_, line_start_ - event_start_));
+    event_start_ = line_start_;
+  }
+}
+
+bool StreamDecoder::decode_end(bool framed) {
+  const std::string_view rest = std::string_view(buffer_).substr(event_start_);
+  if (!trim(rest).empty() && !has_ended_) {
+    const bool may_be_whole = framed || trim(rest).ends_with("[DONE]") || rest.ends_with("\r\r");
+    if (!may_be_whole || !decode_event(rest)) return false;
+  }
+  event_start_ = line_start_ = searched_ = buffer_.size();
+  return has_ended_ || error_ || (token_events_ != 0 && !dialect_.needs_end_event());
+}
+
+bool StreamDecoder::decode_event(std::string_view event) {
+  const Fields fields = fields_of(event);
+  if (has_ended_) return true;
+  if (!fields.data && fields.name != "error") {
+    if (fields.has_other_text && !error_) ++token_events_;  // What we do not understand is not held back.
+    return true;
+  }
+  if (fields.data == "[DONE]") {
+    has_ended_ = true;
+    return true;
+  }
+  if (error_) return true;
+  const std::string no_data;
+  const std::string& data = fields.data ? *fields.data : no_data;
+  const JsonBody json(data);
+  if (json.error() && fields.name == "error") {
+    error_ = StreamError();
+    return true;
+  }
+  if (json.error()) {
+    token_events_ += data.empty() ? 0 : 1;
+    return !data.starts_with('{');
+  }
+  const JsonValue root = json.root();
+  const std::string_view type = fields.name.empty() || fields.name == "message" ? text_of(root["type"]) : fields.name;
+  dialect_.read_facts(root, facts_);
+  if (const std::optional<JsonValue> error = dialect_.error_in(type, root)) {
+    error_ = {status_of(*error)};
+    return true;
+  }
+  const EventKind kind = dialect_.kind_of(type, root);
+  if (kind == EventKind::token) ++token_events_;
+  has_ended_ = kind == EventKind::end;
+  return true;
+}
+
+void StreamDecoder::drop_events() {
+  buffer_.erase(0, event_start_);
+  if (event_start_ != 0 && buffer_.capacity() > kKeptBufferBytes) buffer_.shrink_to_fit();
+  line_start_ -= event_start_;
+  searched_ -= event_start_;
+  event_start_ = 0;
+}
+
+std::string StreamDecoder::error_events(const ApiError& error) const { return dialect_.error_events(error, facts_); }
+
+}  // namespace kvroute

@@ -1,0 +1,64 @@
+#include "engine/protocol/whole_reply_decoder.hpp"
+
+#include "engine/protocol/dialect.hpp"
+#include "fingerprint/text.hpp"
+
+namespace kvroute {
+namespace {
+
+// SGLang's `meta_info` can hold log-probabilities.
+constexpr std::size_t kMaxKeptBytes = 1 << 20;
+
+bool is_wanted(std::string_view quoted_key) {
+  return is_among(quoted_key, {R"("id")", R"("usage")", R"("metrics")", R"("timings")", R"("meta_info")"});
+}
+
+}  // namespace
+
+void WholeReplyDecoder::end_member() {
+  if (wanted_ && has_key_) kept_.append(kept_.empty() ? "" : ",").append(member_);
+  member_.clear();
+  wanted_ = true;
+  has_key_ = false;
+}
+
+void WholeReplyDecoder::take(std::string_view piece) {
+  for (std::size_t i = 0; i < piece.size(); ++i) {
+    if (in_string_ && !wanted_ && !escaped_) {
+      const auto is_special = [](char c) { return c == '"' || c == '\\'; };
+      i = static_cast<std::size_t>(std::find_if(piece.begin() + i, piece.end(), is_special) - piece.begin());
+      if (i == piece.size()) return;
+    }
+    const char c = piece[i];
+    if (in_string_) {
+      in_string_ = escaped_ || c != '"';
+      escaped_ = !escaped_ && c == '\\';
+    } else if (c == '"') {
+      in_string_ = true;
+    } else if (c == '{' || c == '[') {
+      if (++depth_ == 1) continue;
+    } else if (depth_ == 1 && (c == ',' || c == '}')) {
+      end_member();
+      continue;
+    } else if (depth_ > 1 && (c == '}' || c == ']')) {
+      --depth_;
+    } else if (depth_ == 1 && c == ':' && !has_key_) {
+      has_key_ = true;
+      wanted_ = wanted_ && is_wanted(trim(member_));
+    }
+    wanted_ = wanted_ && kept_.size() + member_.size() < kMaxKeptBytes;
+    if (wanted_ && depth_ != 0) member_ += c;
+  }
+}
+
+ReplyFacts WholeReplyDecoder::facts() const {
+  ReplyFacts facts;
+  if (kept_.empty()) return facts;
+  std::string object;
+  object.reserve(kept_.size() + 2 + simdjson::SIMDJSON_PADDING);
+  const JsonBody json(object.append("{").append(kept_).append("}"));
+  if (!json.error()) dialect_of(api_).read_facts(json.root(), facts);
+  return facts;
+}
+
+}  // namespace kvroute

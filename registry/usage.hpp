@@ -1,0 +1,22 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+
+namespace kvroute {
+
+// The APIs that engines speak. One engine may report usage truly on one and not on another.
+enum class Api : std::uint8_t { chat, completions, responses, messages, generate, other };
+inline constexpr std::size_t kApiCount = 6;
+
+// What a worker said of one request. Many say nothing, and some say what is not so.
+struct Usage {
+  std::optional<std::uint32_t> prompt_tokens;  // The cached ones included.
+  std::optional<std::uint32_t> cached_tokens;
+  std::optional<std::uint32_t> output_tokens;
+  std::optional<double> prefill_s;  // By the engine's own clock, as is the next.
+  std::optional<double> queue_s;
+};
+
+}  // namespace kvroute
