@@ -4,7 +4,8 @@
 // the loading of stored KV where that is quicker. Three things are added. Work that another worker would not have to do
 // has a price, which rises steeply as the fleet fills, since everyone behind pays for it; but a prefix that many
 // requests share is worth a second copy, so its cost is split among them. A crowded worker makes every token slow.
-// And new content pushes old content out, so it goes where the cache has lately been given least.
+// And new content pushes old content out, so it goes where the cache has lately been given least; a new conversation
+// brings all its later turns along.
 //
 // Engines serve prefills in order, so a short prompt sent behind a long one is stuck. While the best worker has enough
 // to fill its next step, the request waits in the router's queue, where the shortest goes first and age evens that out.
@@ -17,6 +18,7 @@
 #include "failures.hpp"
 #include "kv_links.hpp"
 #include "kvroute/strategy.hpp"
+#include "sessions.hpp"
 
 namespace least_delay {
 namespace {
@@ -32,6 +34,8 @@ class LeastDelay {
 
     p.number("churn_weight", churn_weight_, 0, 1e3,
              "How much it shuns a cache that has lately been given more than its share");
+    p.number("growth_weight", growth_weight_, 0, 1e3,
+             "How much of a new conversation's later turns counts as given to that cache");
     p.number("step_weight", step_weight_, 0, 1e3, "How many of a worker's decode steps count");
     p.number("inflight_ms", inflight_ms_, 0, 1e6, "What each request in flight on a worker costs");
     p.number("open_ms", open_ms_, 0, 1e9, "Hold no request for a worker with less backlog than this");
@@ -69,7 +73,8 @@ class LeastDelay {
     const double added = context.uncached_tokens(placement.worker);
     const double kept = std::exp(-added / all_cache);
     for (const kvr_worker* worker : context.workers()) new_tokens_[*worker] *= kept;
-    new_tokens_[context.worker(placement.worker)] += added;
+    new_tokens_[context.worker(placement.worker)] += added + growth_weight_ * sessions_.growth_after(context);
+    sessions_.placed(context);
   }
 
   void node_joined(std::uint32_t kind, const kvr_node& node) {
@@ -90,7 +95,7 @@ class LeastDelay {
     double least_work_s = HUGE_VAL;
     double avoidable_weight = 0;  // Beyond this request's own wait for that work; -1 would make it free.
     double inflight_s = 0;
-
+    double growth_s = 0;  // The work of the later turns that would follow this one. As on the quickest worker.
     double mean_churn = 1e-12;
   };
 
@@ -105,8 +110,9 @@ class LeastDelay {
   Outlook survey(const kvr::Context& context) const {
     constexpr double kSameWork = 1.001;
     Outlook outlook{context.prefix()};
-    double busy = 0;
+    double busy = 0, running = 0;
     double mean_inflight = 0;
+    double token_s = HUGE_VAL;
     double sharers = 0;  // The most on any worker that has the longest prefix.
     for (std::uint32_t i = 0; i < context.worker_count(); ++i) {
       const double work = work_s(outlook, i) / context.worker(i).slowness;
@@ -115,13 +121,18 @@ class LeastDelay {
       outlook.least_work_s = std::min(outlook.least_work_s, work);
 
       outlook.mean_churn += churn(context.worker(i));
+      token_s = std::min(token_s, outlook.prefix.work_s[i] / context.uncached_tokens(i));
       mean_inflight += context.worker(i).inflight;
+      running += context.worker(i).inflight != 0 ? 1 : 0;
       busy += context.worker(i).waiting != 0 ? 1 : 0;
     }
     outlook.mean_churn /= context.worker_count();
     mean_inflight /= context.worker_count();
     const double price = idle_price_ + busy_price_ * std::pow(busy / context.worker_count(), 4);
     outlook.avoidable_weight = (1 + price) / (1 + spread_ * std::max(sharers - 1, 0.0)) - 1;
+    // A busy fleet spreads conversations by their load alone.
+    outlook.growth_s =
+        growth_weight_ * sessions_.growth_after(context) * token_s * (1 - running / context.worker_count());
 
     // Where replies are not streamed, backlogs are guesses and nobody waits for a first token. So a request in flight
     // outweighs a short prefill, and such traffic stays balanced on workers far slower than we think.
@@ -143,8 +154,8 @@ class LeastDelay {
         std::max(wait_s, loads_[i].transfer_s) + prefix.prefill_s[i] * (1 - loads_[i].saved_share);
     const double adapter_s = prefix.adapter_resident[i] == 0 ? adapter_load_ms_ / 1e3 : 0;
     const double avoidable_s = work_s(outlook, i) - outlook.least_work_s * worker.slowness;
-    const double eviction_s =
-        churn_weight_ * outlook.least_work_s * worker.slowness * std::min(churn(worker) / outlook.mean_churn, 2.0);
+    const double eviction_s = churn_weight_ * (outlook.least_work_s * worker.slowness + outlook.growth_s) *
+                              std::min(churn(worker) / outlook.mean_churn, 2.0);
     const double crowding_s = step_weight_ * worker.step_s + outlook.inflight_s * worker.slowness * worker.inflight;
     return first_token_s + adapter_s + outlook.avoidable_weight * avoidable_s + crowding_s + eviction_s;
   }
@@ -161,6 +172,7 @@ class LeastDelay {
   double busy_price_ = 6;
   double spread_ = 0.6;
   double churn_weight_ = 1;
+  double growth_weight_ = 1;
   double step_weight_ = 4;
   double inflight_ms_ = 1;
   double open_ms_ = 30;
@@ -170,6 +182,7 @@ class LeastDelay {
   double usual_prefill_s_ = 0.1;       // Stands for a request from elsewhere.
   kvr::PerWorker<double> new_tokens_;  // Lately put into its cache.
   kvr::PerWorker<Failures> failures_;
+  Sessions sessions_;
   KvLinks links_;
   std::vector<KvLoad> loads_;  // Scratch, by candidate worker.
 };

@@ -30,13 +30,26 @@ TEST(LeastDelay, recovers_from_a_wrong_cache_size_or_cost) {
   EXPECT_LT(mean_ttft("chat", "least_delay", {.load = 1.3, .told_cost = 0.33}), 1.1 * right);
 }
 
+TEST(LeastDelay, spreads_conversations_that_share_a_system_prompt_over_an_idle_fleet) {
+  TestFleet fleet("least_delay");
+  fleet.put(WorkerSpec{.id = "a", .costs = CostModel().slowed(0.7)});
+  fleet.put(WorkerSpec{.id = "b"});
+  std::map<std::string, int> conversations;
+  for (std::uint64_t i = 0; i < 12; ++i) {
+    Request first = prompt_of(20 * 512 + 100, 1);
+    first.prompt.blocks.back() = mix(2, i);
+    ++conversations[fleet.serve(first).worker->id];
+  }
+  EXPECT_NEAR(conversations["a"], 6, 1);
+}
+
 TEST(LeastDelay, spreads_new_prefixes_over_idle_workers_of_much_the_same_speed) {
   TestFleet fleet("least_delay");
   fleet.put(WorkerSpec{.id = "a", .costs = CostModel().slowed(0.9)});
   fleet.worker("b");
   std::string order;
   for (const std::uint64_t content : {1, 2, 1, 3, 2, 4}) order += fleet.serve(prompt_of(4000, content)).worker->id;
-  EXPECT_EQ(order, "abaabb");
+  EXPECT_EQ(order, "ababba");
 }
 
 TEST(LeastDelay, avoids_a_worker_that_fails_fast_and_tries_it_again) {

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <algorithm>
+#include <vector>
+
+#include "kvroute/strategy.hpp"
+
+namespace least_delay {
+
+// Tells the first request of a conversation from a later one, and learns how much a conversation grows. All its later
+// turns will follow the first to its worker, so that is the moment to look for room.
+//
+// A later turn's cached prefix ends where its last turn ended, which is a new place each time. A first turn has no
+// cached prefix, or one that ends where others have ended before: behind a system prompt.
+class Sessions {
+ public:
+  // The tokens that later turns will probably add. Nothing if this is a later turn itself.
+  double growth_after(const kvr::Context& context) const {
+    if (!is_first_turn(end_of_prefix(context))) return 0;
+    return (grown_tokens_ + assumed_ * kAssumedGrowth * context.request().prompt_tokens) / (started_ + assumed_);
+  }
+
+  void placed(const kvr::Context& context) {
+    constexpr double kKept = 0.98;
+    const std::uint64_t end = end_of_prefix(context);
+    if (is_first_turn(end)) {
+      started_ = kKept * started_ + 1;
+      grown_tokens_ *= kKept;
+      assumed_ = assumed_ < 0.01 ? 0 : kKept * assumed_;
+    } else {
+      grown_tokens_ += context.request().prompt_tokens - longest_prefix(context);
+      ends_[end % ends_.size()] = end;
+    }
+  }
+
+ private:
+  // Until traffic has shown otherwise, a conversation is taken to grow by this many times its first prompt.
+  static constexpr double kAssumedGrowth = 3;
+
+  static std::uint32_t longest_prefix(const kvr::Context& context) {
+    const std::uint32_t* cached = context.prefix().cached_tokens;
+    return *std::max_element(cached, cached + context.worker_count());
+  }
+
+  // The hash of its last block, or 0 if nothing is cached.
+  static std::uint64_t end_of_prefix(const kvr::Context& context) {
+    const kvr_blocks& blocks = context.blocks();
+    const std::uint32_t count = std::min(longest_prefix(context) / blocks.block_tokens, blocks.count);
+    return count == 0 ? 0 : blocks.hashes[count - 1];
+  }
+
+  bool is_first_turn(std::uint64_t end) const { return end == 0 || ends_[end % ends_.size()] == end; }
+
+  std::vector<std::uint64_t> ends_ = std::vector<std::uint64_t>(4096);  // A newer one takes an older one's place.
+  double started_ = 0;
+  double grown_tokens_ = 0;
+  double assumed_ = 8;  // The assumption counts as this many conversations.
+};
+
+}  // namespace least_delay
