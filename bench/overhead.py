@@ -24,7 +24,7 @@ Samples = dict[str, list[float]]
 
 
 @contextlib.contextmanager
-def driving(port: int, **flags: int) -> Iterator[Callable[[], Any]]:
+def driving(port: int, **flags: int | str) -> Iterator[Callable[[], Any]]:
     """Yields a function that waits for the result."""
     def result() -> Any:
         figures = first_json(process)
@@ -37,12 +37,12 @@ def driving(port: int, **flags: int) -> Iterator[Callable[[], Any]]:
         yield result
 
 
-def drive(port: int, **flags: int) -> Any:
+def drive(port: int, **flags: int | str) -> Any:
     with driving(port, **flags) as result:
         return result()
 
 
-def cpu_us(each: Proxy, count: int, **flags: int) -> float:
+def cpu_us(each: Proxy, count: int, **flags: int | str) -> float:
     before = each.cpu_s()
     drive(each.port, **flags)
     return (each.cpu_s() - before) * 1e6 / count
@@ -89,6 +89,14 @@ class Bench:
                              "in 40 turns with \\u escapes": {"turns": 40, "ascii": 1}}.items():
             row(f"CPU per request, 48 KB, {title}, µs", self.in_turns(
                 lambda name: cpu_us(self.proxies[name], count, bytes=48_000, requests=count, **flags)))
+
+    def agents(self) -> None:
+        count = self.scaled(1500)
+        for api in ("chat", "responses", "messages"):
+            def measure(name: str) -> float:
+                return cpu_us(self.proxies[name], count, bytes=400_000, turns=40, agent=api, requests=count)
+            measure("kvroute")  # Fills the index, so that the rounds evict.
+            row(f"CPU per agent request, 400 KB in 40 tool turns, {api.title()}, µs", self.in_turns(measure))
 
     def chunks(self) -> None:
         streams, chunks = 100, self.scaled(300)
@@ -172,7 +180,8 @@ class Bench:
             row(name, {"kvroute": values})
 
 
-PARTS = ["requests", "shapes", "chunks", "memory", "decisions", "latency", "threads", "lock", "stall", "body_memory"]
+PARTS = ["requests", "shapes", "agents", "chunks", "memory", "decisions", "latency", "threads", "lock", "stall",
+         "body_memory"]
 
 
 def main() -> None:

@@ -3,55 +3,15 @@
 #include <algorithm>
 #include <list>
 
-#include "engine/base/random_hex.hpp"
+#include "body.hpp"
 #include "engine/http/client.hpp"
 #include "engine/io/threads.hpp"
 #include "load.hpp"
-#include "registry/hash.hpp"
 
 namespace kvroute::bench {
 namespace {
 
 using namespace std::chrono_literals;
-
-constexpr std::size_t kSerialDigits = 16;
-
-// Prose as it stands in JSON: an escape or a character beyond ASCII about once a line.
-std::string prose(std::size_t bytes, bool ascii) {
-  constexpr std::array kWords = {"the ",   "router ", "sends ",  "each ",     "request ",    "where ",
-                                 "its ",   "cache ",  "is, ",    "and ",      "never ",      "reuses ",
-                                 "one ",   "that ",   "a ",      "worker ",   "cannot ",     "read. ",
-                                 "Every ", "block ",  "counts ", "twice.\\n", "\\\"so\\\" ", "café "};
-  std::string text;
-  for (std::uint64_t i = 0; text.size() + 16 < bytes; ++i) {
-    const std::size_t word = mix(bytes, i) % kWords.size();
-    text += ascii && word == kWords.size() - 1 ? "caf\\u00e9 " : kWords.at(word);
-  }
-  text.resize(bytes, ' ');
-  return text;
-}
-
-// A chat whose first tenth is a system prompt that all share. The rest follows a serial, so all its blocks are new.
-class Body {
- public:
-  explicit Body(const Load& load)
-      : text_(fmt::format(R"({{"model":"m","stream":{},"max_tokens":200,"messages":[)"
-                          R"({{"role":"system","content":"{}"}},{{"role":"user","content":")",
-                          load.chunks != 0, prose(load.bytes / 10, load.ascii))),
-        serial_at_(text_.size()) {
-    text_.append(kSerialDigits, '0');
-    for (std::size_t left = load.turns; left != 0; --left) {
-      text_ += prose((load.bytes - std::min(load.bytes, text_.size() + 4)) / left, load.ascii);
-      text_ += left == 1 ? R"("}]})" : R"("},{"role":"user","content":")";
-    }
-  }
-
-  std::string_view fresh() { return text_.replace(serial_at_, kSerialDigits, random_hex(kSerialDigits)); }
-
- private:
-  std::string text_;
-  std::size_t serial_at_;
-};
 
 double microseconds_at(std::vector<Duration>& times, double share) {
   std::ranges::sort(times);
@@ -88,11 +48,8 @@ class Driver {
 
   io::Task<bool> ask(std::string_view body) {
     const Time start = io::now();
-    const http::Call call{.url = &load_.url,
-                          .target = "/v1/chat/completions",
-                          .headers = headers_,
-                          .body = body,
-                          .deadline = start + 2min};
+    const http::Call call{
+        .url = &load_.url, .target = path_of(load_), .headers = headers_, .body = body, .deadline = start + 2min};
     http::Client::Reply reply = co_await client_.send(call);
     if (reply.fault() != io::Fault::none || reply.reader().head().status != 200) co_return false;
     std::string piece;

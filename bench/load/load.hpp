@@ -14,7 +14,9 @@ struct Load {
   Url url;
   std::size_t bytes = 1024;  // Of each body.
   std::size_t turns = 1;     // Messages after the system prompt.
-  bool ascii = false;        // Escapes what is not, as Python does by default.
+  std::string
+      agent;  // "chat", "responses" or "messages" for a coding agent's request in that API; `turns` are tool calls.
+  bool ascii = false;  // Escapes what is not, as Python does by default.
   std::size_t requests = 1000;
   std::size_t connections = 16;
   std::size_t chunks = 0;   // Of each reply; 0 for one that is not streamed.
