@@ -1,0 +1,82 @@
+"""Three real vLLM servers, started once for all tests here. scripts/test runs these, after scripts/install-vllm."""
+
+import contextlib
+import os
+import re
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from harness import call, free_port, wait_until
+
+HERE = Path(__file__).parent
+BLOCK_TOKENS = 16
+
+
+class Vllm:
+    def __init__(self, folder, blocks, *flags):
+        self.port, self.cache_tokens = free_port(), blocks * BLOCK_TOKENS
+        self.url, self.id = f"http://127.0.0.1:{self.port}", f"127.0.0.1:{self.port}"
+        self.log_file = folder / f"{self.port}.log"
+        env = {**os.environ, "VLLM_ENABLE_RESPONSES_API_STORE": "1", "VLLM_SERVER_DEV_MODE": "1",
+               "HF_HUB_OFFLINE": "1", "GLOO_SOCKET_IFNAME": "lo"}
+        env.pop("PYTHONDONTWRITEBYTECODE", None)  # Or each start compiles PyTorch anew.
+        command = [sys.executable, HERE / "stand_in.py", os.environ["KVROUTE_VLLM_MODEL"], "--port", self.port,
+                   "--served-model-name", "m", "m-too", "--num-gpu-blocks-override", blocks,
+                   "--max-model-len", self.cache_tokens - BLOCK_TOKENS, "--enable-prompt-tokens-details",
+                   "--chat-template", HERE / "tools.jinja", "--enable-auto-tool-choice", "--tool-call-parser", "hermes",
+                   "--allowed-origins", '["https://chat.example"]', *flags]
+        with self.log_file.open("w") as log:
+            self.process = subprocess.Popen([str(each) for each in command], env=env, stdout=log, stderr=log,
+                                            start_new_session=True)
+
+    def is_up(self):
+        assert self.process.poll() is None, self.log_file.read_text()[-4000:]
+        with contextlib.suppress(OSError):
+            return call(self.port, "GET", "/health").status == 200
+
+    def post(self, path, body=None):
+        reply = call(self.port, "POST", path, body)
+        assert reply.status == 200, reply.body
+        return reply
+
+    def set_time_scale(self, scale):
+        self.post("/collective_rpc", {"method": "set_time_scale", "args": [str(scale)]})
+
+    def metric(self, name):
+        page = call(self.port, "GET", "/metrics").body.decode()
+        return float(re.search(rf"^vllm:{name}{{.*}} (.*)", page, re.M)[1])
+
+    def stop(self):
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(self.process.pid, signal.SIGKILL)
+        self.process.wait()
+
+
+@pytest.fixture(scope="session")
+def servers(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("vllm")
+    with contextlib.ExitStack() as stack:
+        started = []
+        for arguments in [(1000, "--enable-per-request-metrics"), (1000,), (2000, "--enable-sleep-mode")]:
+            started.append(Vllm(folder, *arguments))
+            stack.callback(started[-1].stop)
+        for server in started:
+            wait_until(server.is_up, patience_s=600, pause_s=0.5)
+            server.set_time_scale(0.25)
+        yield started
+
+
+@pytest.fixture
+def pair(servers):
+    """Two servers of one size. The first reports its own timings."""
+    return servers[:2]
+
+
+@pytest.fixture
+def large(servers):
+    """A server with the caches of both."""
+    return servers[2]

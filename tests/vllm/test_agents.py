@@ -1,0 +1,41 @@
+"""Agents' sessions, through the router to two real vLLM servers. Run with -s for the figures."""
+
+import random
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from agents import Chat, Messages, Responses, StoredResponses, prose
+
+SESSIONS, TURNS, AT_ONCE = 8, 6, 3
+
+
+def play(kind, streamed, url, servers):
+    """Returns the prompt tokens and the cached tokens, which are vLLM's own counts."""
+    for server in servers:
+        server.post("/reset_prefix_cache")
+    system = prose(random.Random(kind.__name__), 300)
+    agents = [kind(url, streamed, system, f"{kind.__name__} {streamed} {n}") for n in range(SESSIONS)]
+    with ThreadPoolExecutor(AT_ONCE) as pool:
+        usages = [usage for _ in range(TURNS) for usage in pool.map(kind.turn, agents)]
+    return [sum(counts) for counts in zip(*usages)]
+
+
+@pytest.mark.parametrize("streamed", [True, False], ids=["streamed", "whole"])
+@pytest.mark.parametrize("kind", [Chat, Responses, StoredResponses, Messages])
+def test_two_servers_behind_the_router_hit_like_one_with_both_caches(serve, pair, large, kind, streamed):
+    """The sessions do not fit into one of the two, so they must be both kept in place and spread."""
+    router = serve(workers=[each.url for each in pair]).await_models()
+    prompt, cached = play(kind, streamed, router.url, pair)
+    ideal_prompt, ideal_cached = play(kind, streamed, large.url, [large])
+    predicted_prompt = router.pool_metric("predicted_prompt_tokens_total")
+    predicted_cached = router.pool_metric("predicted_cached_tokens_total")
+    print(f"\nhit rate {cached / prompt:.3f}, one server {ideal_cached / ideal_prompt:.3f}; predicted over true: "
+          f"prompt {predicted_prompt / prompt:.3f}, cached {predicted_cached / cached:.3f}")
+
+    assert ideal_cached / ideal_prompt > 0.65
+    assert cached / prompt == pytest.approx(ideal_cached / ideal_prompt, abs=0.03)
+    assert (predicted_prompt, predicted_cached) == pytest.approx((prompt, cached), rel=0.1)
+    assert router.pool_metric("reported_prompt_tokens_total") == prompt
+    assert router.pool_metric("reported_cached_tokens_total") == cached
+    assert router.outcomes() == {"ok": SESSIONS * TURNS}
