@@ -114,6 +114,7 @@ Lookup Registry::candidates(const WorkerQuery& query, Time now, std::vector<Work
   out.clear();
   if (const auto owner = query.stored_response ? responses_.find(*query.stored_response) : std::nullopt) {
     Worker* worker = workers_.find(*owner);
+    if (worker != nullptr && worker->asleep) return {no_worker};
     if (worker != nullptr && standing_of(*worker, query, now) != Standing::unavailable &&
         (query.any_model || may_serve(*worker, query.model, ModelFit::on_demand))) {
       out.push_back(worker);
@@ -134,6 +135,10 @@ Lookup Registry::candidates(const WorkerQuery& query, Time now, std::vector<Work
   const bool may_be_adapter = has_departed ? departed->second.is_adapter : best.adapter == query.model.name;
   if (query.may_guess && may_be_adapter && !query.model.name.empty()) {
     collect(query, ModelFit::on_demand, now, out);
+    const auto has_other_base = [&](const Worker* worker) {
+      return worker->models.match({best.base}).fit < ModelFit::exact;
+    };
+    if (best.fit == ModelFit::exact) std::erase_if(out, has_other_base);
     if (!out.empty()) return {found, ModelFit::on_demand};
   }
   const auto may_bring_it = [now](const Worker* worker) { return now <= worker->expires_at && worker->models.empty(); };

@@ -136,7 +136,7 @@ io::Task<Forwarding::Next> Forwarding::attempt(const Placement& placement) {
 
 io::Task<> Forwarding::deliver(Relay& relay, unsigned status, const Placement& placement) {
   Scan& scan = call_.scan;
-  const bool is_good = status < 300;
+  const bool is_good = status < 300 && !relay.has_error_event();
   const std::string id = is_good && scan.ancestry ? relay.facts().response_id : "";
   if (is_good && (!suspects_.empty() || scan.request.stored_response || !id.empty())) {
     call_.services.router.with([&](Router& router, Time now) {
@@ -154,7 +154,10 @@ io::Task<> Forwarding::deliver(Relay& relay, unsigned status, const Placement& p
     scan.request.prompt = {};
   } else {
     keep_history = [&](const ReplyFacts& facts) {
-      call_.services.histories.add(hash64(id), scan.request.prompt, *scan.ancestry, facts.usage);
+      Usage usage = facts.usage;
+      const std::uint32_t limit = scan.request.max_tokens != 0 ? scan.request.max_tokens : placement.max_length;
+      if (usage.output_tokens > limit) usage.output_tokens = limit;
+      call_.services.histories.add(hash64(id), scan.request.prompt, *scan.ancestry, usage);
     };
   }
   summary_.whole = co_await relay.run(notes_, keep_history);
@@ -194,20 +197,23 @@ io::Task<Forwarding::Next> Forwarding::keep_error(http::Client::Reply& reply, Le
   response.content_type = answer_type_;
   answer_ = std::move(response);
   answer_is_outage_ = is_failure;
-  if (is_failure) co_return Next::retry;
-  if (lacks_response) co_return Next::search;
+  if (is_failure) co_return request.stored_response ? Next::search : Next::retry;
+  const bool lacks_object = head.status == 404 && !request.has_prefill && !call_.scan.is_json;
+  if (lacks_response || lacks_object) co_return Next::search;
   if (head.status == 400) {
     request.too_long_for = placement.max_length;
-    co_return says_too_long(answer_->body) ? Next::ask_a_peer : Next::stop;
+    co_return says_too_long(answer_->body) && !request.stored_response ? Next::ask_a_peer : Next::stop;
   }
-  // A worker may well lack one of the lesser routes, or an object that another has.
+  // A worker may well lack one of the lesser routes.
   if (head.status == 401 || call_.route.kind == Route::Kind::generation) suspects_.push_back(placement.handle);
   co_return Next::ask_a_peer;
 }
 
-// The worker's words are not logged, since they may quote the prompt.
+// The request may be the cause, so the worker is blamed only if another serves it. The worker's words are not logged,
+// since they may quote the prompt.
 Forwarding::Next Forwarding::failed_in_stream(const Placement& placement, Lease& lease, const Relay& relay) {
-  lease.finish(Outcome::failed, {}, true);
+  lease.finish(Outcome::failed);
+  suspects_.push_back(placement.handle);
   log::warn("worker {} reported an error {} before its first token", placement.worker->id,
             relay.early_failure()->status);
   answer_ = {.body = std::string(relay.held_events()), .content_type = "text/event-stream"};
@@ -231,7 +237,7 @@ Forwarding::Next Forwarding::failed(const Placement& placement, Lease& lease, Fa
     // It is passed over until it shows life.
     if (unreachable) news = std::exchange(worker->healthy, false);
     // It may have restarted between two health checks.
-    if (fault == Fault::closed) router.forget_prefixes(*worker);
+    if (fault == Fault::closed && call_.scan.request.has_prefill) router.forget_prefixes(*worker);
   });
   lease.finish(Outcome::failed, {}, true);
   if (news) log::warn("worker {} at {} {}", spec.id, spec.url.text(), io::describe(fault));

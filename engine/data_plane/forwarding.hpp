@@ -28,7 +28,7 @@ class Forwarding {
     retry,
     ask_a_peer,   // A 401 or 404 is the worker's fault only if another worker serves the request.
     guess_again,  // The worker did not know the model as an adapter either.
-    search,       // The stored response may be on another worker.
+    search,       // What the request asks about may be stored on another worker.
   };
 
   io::Task<> retrieve();
@@ -49,7 +49,7 @@ class Forwarding {
   std::optional<http::Response> answer_;  // For the client, unless another attempt does better.
   bool answer_is_outage_ = false;         // A worker that may have the stored response could not say.
   std::string answer_type_;               // Its content type, if it is a worker's.
-  std::vector<WorkerHandle> suspects_;    // They said 401 or 404.
+  std::vector<WorkerHandle> suspects_;    // Their errors are theirs only if another worker serves the request.
   Summary summary_;
 };
 

@@ -19,6 +19,7 @@ class Relay {
   io::Task<io::Fault> open();
   // After open(): a failure of the worker's own that it has reported ahead of any token.
   const StreamError* early_failure() const;
+  bool has_error_event() const { return events_ && events_->error(); }
   std::string_view held_events() const { return events_->events(); }
 
   // Returns whether the client got all of the reply. Before the client has its end, this finishes the lease and calls

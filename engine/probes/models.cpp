@@ -17,7 +17,9 @@ Model read_card(const Json& card) {
       if (alias.is_string()) model.aliases.push_back(alias.get<std::string>());
     }
   }
-  if (const Json& length = member(card, "max_model_len"); length.is_number() && length >= 1)
+  const Json& of_slot = member(member(card, "meta"), "n_ctx");  // llama.cpp's.
+  if (const Json& length = of_slot.is_null() ? member(card, "max_model_len") : of_slot;
+      length.is_number() && length >= 1)
     model.max_length = static_cast<std::uint32_t>(std::min<double>(length.get<double>(), kNoLengthLimit));
   return model;
 }

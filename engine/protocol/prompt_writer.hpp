@@ -18,6 +18,8 @@ class PromptWriter {
   void option(std::string_view name, const JsonValue& value);
   // The tools are written after the leading system messages, where the templates of Qwen and gpt-oss have them.
   void tools(const JsonValue& list) { tools_ = list; }
+  // Writes them now, if that has not been done.
+  void end_preamble();
   // Puts the history that the request continues behind the preamble.
   void history();
 
@@ -46,7 +48,6 @@ class PromptWriter {
   void write_json(simdjson::dom::element value, bool is_block);
   void write_placeholder(std::uint64_t digest, std::uint64_t bytes);
   void end_block(std::string_view bytes);
-  void end_preamble();
   std::uint64_t digest() const { return hash64(partial_, chain_); }
   std::uint64_t digest_of(const JsonValue& value);
 

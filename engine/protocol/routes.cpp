@@ -62,9 +62,9 @@ bool is_administration(std::string_view path) {
   const std::string lower = ascii_lower(path);
   const std::string_view below_v1 = std::string_view(lower).substr(std::string_view("/v1/").size());
   const std::string_view first = below_v1.substr(0, below_v1.find('/'));
-  return first.find("lora_adapter") != std::string_view::npos ||
-         http::is_one_of(first, {"kv", "cluster", "compatibility", "explain", "instance", "kdn", "kdns", "pools",
-                                 "proxy", "stats", "strategy", "topology", "workers"});
+  return first.find("lora") != std::string_view::npos || lower.ends_with("/load") || lower.ends_with("/unload") ||
+         http::is_one_of(first, {"kv", "internal", "cluster", "compatibility", "explain", "instance", "kdn", "kdns",
+                                 "pools", "proxy", "stats", "strategy", "topology", "workers"});
 }
 
 // A server that tidies such a path would end up somewhere else than we think.

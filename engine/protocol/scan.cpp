@@ -65,14 +65,14 @@ Problem read_router_member(std::string_view key, dom::element value, Scan& scan)
   return std::nullopt;
 }
 
-// SGLang takes a list for a batch. Several adapters get a name that no worker lists, so the gate denies them reuse.
-std::string adapter_in(dom::element lora_path) {
-  if (lora_path.is_string() || lora_path.is_null()) return std::string(text_of(lora_path));
+// A name, or a list of that name for a batch. Anything else gets a name that no worker lists, so the gate denies reuse.
+std::string adapter_in(dom::element value) {
+  if (value.is_string() || value.is_null()) return std::string(text_of(value));
   dom::array batch;
-  if (lora_path.get(batch) != simdjson::SUCCESS) return simdjson::minify(lora_path);
+  if (value.get(batch) != simdjson::SUCCESS) return simdjson::minify(value);
   for (const dom::element each : batch) {
     if ((!each.is_string() && !each.is_null()) || text_of(each) != text_of(*batch.begin()))
-      return simdjson::minify(lora_path);
+      return simdjson::minify(value);
   }
   return batch.size() == 0 ? "" : std::string(text_of(*batch.begin()));
 }
@@ -83,7 +83,7 @@ Problem read_prompt_member(std::string_view key, dom::element value, std::uint32
     scan.prompt_member = position;
     scan.prompt_is_text = true;
   } else if (key == "prompt" && scan.request.api == Api::completions) {
-    if (!value.is_string() && !value.is_array() && !value.is_null()) return wrong_type("prompt", "a string or a list");
+    if (value.is_number() || value.is_bool()) return wrong_type("prompt", "a string or a list");
     scan.prompt_member = position;
     scan.prompt_is_text = is_text_prompt(value);
   }
@@ -98,8 +98,6 @@ Problem read_member(std::string_view key, dom::element value, std::uint32_t posi
       return wrong_type("model", "a string of at most 4096 bytes");
     }
     request.model = text_of(value);
-  } else if (key == "lora_path") {
-    request.adapter = adapter_in(value).substr(0, kMaxNameBytes);
   } else if (key == "stream") {
     return read_flag(value, "stream", request.streamed);
   } else if (key == "stream_options") {
@@ -167,9 +165,13 @@ Problem scan_json(const std::string& body, const ScanContext& context, Scan& sca
   if (json.error()) return json.error();
   scan.is_json = true;
   std::uint32_t position = 0;
+  std::string by_path, by_number;  // SGLang's way to name an adapter, and llama.cpp's.
   for (const auto [key, value] : json.members()) {
     if (Problem problem = read_member(key, value, position++, scan)) return problem;
+    if (key == "lora_path") by_path = adapter_in(value);
+    if (key == "lora") by_number = adapter_in(value);
   }
+  scan.request.adapter = (by_path + by_number).substr(0, kMaxNameBytes);
   scan.request.session = session_in(json.root()).substr(0, kMaxNameBytes);
   read_prompt(json.root(), texts, context, scan);
   return std::nullopt;

@@ -44,8 +44,8 @@ unsigned status_of(const JsonValue& error) {
     if (status >= 400 && status < 600) return static_cast<unsigned>(status);
   }
   for (const std::string_view word : {text_of(error["type"]), text_of(error["code"])}) {
-    if (is_among(word, {"invalid_request_error", "BadRequestError", "invalid_prompt", "context_length_exceeded",
-                        "not_found_error", "request_too_large"}))
+    if (word.starts_with("invalid_") || word.find("image") != std::string_view::npos ||
+        is_among(word, {"BadRequestError", "context_length_exceeded", "not_found_error", "request_too_large"}))
       return 400;
     if (is_among(word, {"rate_limit_error", "rate_limit_exceeded"})) return 429;
     if (word == "overloaded_error") return 503;

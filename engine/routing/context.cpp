@@ -259,9 +259,11 @@ std::shared_ptr<const Ruling> Context::adapter_objection(const Worker& worker) c
   const KvIdentity& reader = worker.identity();
   const std::string_view name = request_->model;
   std::string_view adapter = worker.models.match(request_->model_request()).adapter;
-  if (const std::size_t colon = name.rfind(':'); worker.models.empty() && colon != std::string_view::npos) {
-    // With no list to say whether this is base:adapter, it is, unless the capabilities name the whole as their model.
-    if (!Gate::is_model_of(reader, name)) adapter = name.substr(colon + 1);
+  // With no list to go by, a name that the capabilities do not give as their model may be an adapter's: if it could be
+  // base:adapter, or if the worker has a list that it will not show us.
+  if (worker.models.empty() && !name.empty() && !Gate::is_model_of(reader, name)) {
+    const std::size_t colon = name.rfind(':');
+    if (colon != std::string_view::npos || worker.models_need_key) adapter = name.substr(colon + 1);
   }
   if (std::shared_ptr<const Ruling> objection = Gate::adapter_objection(reader, adapter)) return objection;
   return Gate::adapter_objection(reader, request_->adapter);

@@ -273,7 +273,7 @@ Placement Router::book(Entry& entry, Pool& pool, kvr_decision decision, Time now
   booking.seat = std::move(entry.seat);
   booking.seat.set_queued(false);
   booking.arrived_at = entry.since - request.delay;
-  outliers_.asked(*candidates_[decision.worker], now);
+  if (request.has_prefill) outliers_.asked(*candidates_[decision.worker], now);
 
   PoolFigures& figures = *pool.figures;
   ++figures.placed;
@@ -305,7 +305,7 @@ void Router::first_token(BookingId id, Time now) {
   if (booking == nullptr) return;
   got_room(booking->worker.slot);
   if (sharing_) news_.push_back({PeerEvent::Kind::first_token, id, now});
-  if (Worker* worker = registry_.workers().find(booking->worker))
+  if (Worker* worker = registry_.workers().find(booking->worker); worker != nullptr && booking->has_prefill)
     outliers_.answered(*worker, now - booking->placed_at, now);
   booking->figures->first_token.add(to_seconds(now - booking->arrived_at));
   if (booking->strategy) booking->strategy->first_token(progress(id, *booking, KVR_OUTCOME_RUNNING, now), now);
@@ -318,7 +318,8 @@ void Router::finish(BookingId id, Outcome outcome, Time now, Usage usage, bool b
     using enum PeerEvent::Kind;
     news_.push_back({booking.started || outcome == Outcome::ok ? prefilled_and_ended : ended_before_prefill, id, now});
   }
-  if (Worker* worker = registry_.workers().find(booking.worker)) {
+  // A dead engine's API server still counts tokens, and a sound one replays a response that has failed.
+  if (Worker* worker = registry_.workers().find(booking.worker); worker != nullptr && booking.has_prefill) {
     if (!booking.started && (blamed || outcome == Outcome::cancelled)) {
       outliers_.went_unanswered(*worker, now);
     } else if (!booking.started) {

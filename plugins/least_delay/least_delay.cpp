@@ -53,6 +53,7 @@ class LeastDelay {
         [&](std::uint32_t i) { return score(context, outlook, i) + failures_[context.worker(i)].delay_s(now_s); });
 
     kvr::Decision decision = kvr::place(best, loads_[best].kdn);
+    decision.word = context.blocks().count == 0 ? kNoPrompt : 0;
     if (loads_[best].kdn == KVR_NONE) decision.flags = KVR_AS_TEXT;
     if (const double spare_s = spare_backlog_s(context.worker(best)); spare_s > 0) {
       decision.action = KVR_DEFER;
@@ -73,25 +74,31 @@ class LeastDelay {
     const double added = context.uncached_tokens(placement.worker);
     const double kept = std::exp(-added / all_cache);
     for (const kvr_worker* worker : context.workers()) new_tokens_[*worker] *= kept;
-    new_tokens_[context.worker(placement.worker)] += added + growth_weight_ * sessions_.growth_after(context);
-    sessions_.placed(context);
+    new_tokens_[context.worker(placement.worker)] += added;
+    if (placement.word != kNoPrompt) sessions_.placed(context, context.worker(placement.worker));
   }
 
   void node_joined(std::uint32_t kind, const kvr_node& node) {
     links_.joined(kind, node);
     new_tokens_.joined(kind, node);
+    sessions_.joined(kind, node);
     failures_.joined(kind, node);
   }
 
   void done(const kvr_progress& progress) {
     if (progress.outcome != KVR_OUTCOME_OK && progress.outcome != KVR_OUTCOME_FAILED) return;
+    if (progress.outcome == KVR_OUTCOME_OK && progress.word == kNoPrompt) return;
     if (Failures* failures = failures_.find(progress.worker)) failures->note(progress.outcome == KVR_OUTCOME_FAILED);
   }
 
  private:
+  // The word of a request that needs no engine, such as a count of tokens. Its success says nothing of the worker.
+  static constexpr std::uint64_t kNoPrompt = 1;
+
   // What is the same for every worker. Times are as on a worker of slowness 1.
   struct Outlook {
     const kvr_prefix& prefix;
+    double growth;  // The tokens that a new conversation brings in its later turns.
     double least_work_s = HUGE_VAL;
     double avoidable_weight = 0;  // Beyond this request's own wait for that work; -1 would make it free.
     double inflight_s = 0;
@@ -103,13 +110,14 @@ class LeastDelay {
     return outlook.prefix.work_s[i] * (1 - loads_[i].saved_share);
   }
 
-  double churn(const kvr_worker& worker) const {
-    return new_tokens_[worker] / static_cast<double>(worker.cache_tokens);
+  double churn(const Outlook& outlook, const kvr_worker& worker) const {
+    return (new_tokens_[worker] + outlook.growth * sessions_.started_on(worker)) /
+           static_cast<double>(worker.cache_tokens);
   }
 
   Outlook survey(const kvr::Context& context) const {
     constexpr double kSameWork = 1.001;
-    Outlook outlook{context.prefix()};
+    Outlook outlook{context.prefix(), growth_weight_ * sessions_.growth()};
     double busy = 0, running = 0;
     double mean_inflight = 0;
     double token_s = HUGE_VAL;
@@ -120,7 +128,7 @@ class LeastDelay {
       if (work < outlook.least_work_s * kSameWork) sharers = std::max<double>(sharers, outlook.prefix.sharers[i]);
       outlook.least_work_s = std::min(outlook.least_work_s, work);
 
-      outlook.mean_churn += churn(context.worker(i));
+      outlook.mean_churn += churn(outlook, context.worker(i));
       token_s = std::min(token_s, outlook.prefix.work_s[i] / context.uncached_tokens(i));
       mean_inflight += context.worker(i).inflight;
       running += context.worker(i).inflight != 0 ? 1 : 0;
@@ -131,8 +139,8 @@ class LeastDelay {
     const double price = idle_price_ + busy_price_ * std::pow(busy / context.worker_count(), 4);
     outlook.avoidable_weight = (1 + price) / (1 + spread_ * std::max(sharers - 1, 0.0)) - 1;
     // A busy fleet spreads conversations by their load alone.
-    outlook.growth_s =
-        growth_weight_ * sessions_.growth_after(context) * token_s * (1 - running / context.worker_count());
+    if (sessions_.is_first_turn(context))
+      outlook.growth_s = outlook.growth * token_s * (1 - running / context.worker_count());
 
     // Where replies are not streamed, backlogs are guesses and nobody waits for a first token. So a request in flight
     // outweighs a short prefill, and such traffic stays balanced on workers far slower than we think.
@@ -155,7 +163,7 @@ class LeastDelay {
     const double adapter_s = prefix.adapter_resident[i] == 0 ? adapter_load_ms_ / 1e3 : 0;
     const double avoidable_s = work_s(outlook, i) - outlook.least_work_s * worker.slowness;
     const double eviction_s = churn_weight_ * (outlook.least_work_s * worker.slowness + outlook.growth_s) *
-                              std::min(churn(worker) / outlook.mean_churn, 2.0);
+                              std::min(churn(outlook, worker) / outlook.mean_churn, 2.0);
     const double crowding_s = step_weight_ * worker.step_s + outlook.inflight_s * worker.slowness * worker.inflight;
     return first_token_s + adapter_s + outlook.avoidable_weight * avoidable_s + crowding_s + eviction_s;
   }

@@ -14,24 +14,32 @@ namespace least_delay {
 // cached prefix, or one that ends where others have ended before: behind a system prompt.
 class Sessions {
  public:
-  // The tokens that later turns will probably add. Nothing if this is a later turn itself.
-  double growth_after(const kvr::Context& context) const {
-    if (!is_first_turn(end_of_prefix(context))) return 0;
-    return (grown_tokens_ + assumed_ * kAssumedGrowth * context.request().prompt_tokens) / (started_ + assumed_);
+  bool is_first_turn(const kvr::Context& context) const { return is_shared(end_of_prefix(context)); }
+  // The tokens that the later turns of a conversation will probably add.
+  double growth() const {
+    if (started_ == 0) return 0;
+    return (grown_tokens_ + assumed_ * kAssumedGrowth * first_tokens_ / started_) / (started_ + assumed_);
+  }
+  // The conversations that have lately begun there.
+  double started_on(const kvr_worker& worker) const { return started_on_[worker]; }
+
+  void placed(const kvr::Context& context, const kvr_worker& worker) {
+    constexpr double kKept = 0.98;
+    const std::uint32_t tokens = context.request().prompt_tokens;
+    if (const std::uint64_t end = end_of_prefix(context); !is_shared(end)) {
+      grown_tokens_ += tokens - longest_prefix(context);
+      ends_[end % ends_.size()] = end;
+      return;
+    }
+    for (const kvr_worker* each : context.workers()) started_on_[*each] *= kKept;
+    started_on_[worker] += 1;
+    started_ = kKept * started_ + 1;
+    first_tokens_ = kKept * first_tokens_ + tokens;
+    grown_tokens_ *= kKept;
+    assumed_ = assumed_ < 0.01 ? 0 : kKept * assumed_;
   }
 
-  void placed(const kvr::Context& context) {
-    constexpr double kKept = 0.98;
-    const std::uint64_t end = end_of_prefix(context);
-    if (is_first_turn(end)) {
-      started_ = kKept * started_ + 1;
-      grown_tokens_ *= kKept;
-      assumed_ = assumed_ < 0.01 ? 0 : kKept * assumed_;
-    } else {
-      grown_tokens_ += context.request().prompt_tokens - longest_prefix(context);
-      ends_[end % ends_.size()] = end;
-    }
-  }
+  void joined(std::uint32_t kind, const kvr_node& node) { started_on_.joined(kind, node); }
 
  private:
   // Until traffic has shown otherwise, a conversation is taken to grow by this many times its first prompt.
@@ -49,12 +57,15 @@ class Sessions {
     return count == 0 ? 0 : blocks.hashes[count - 1];
   }
 
-  bool is_first_turn(std::uint64_t end) const { return end == 0 || ends_[end % ends_.size()] == end; }
+  bool is_shared(std::uint64_t end) const { return end == 0 || ends_[end % ends_.size()] == end; }
 
   std::vector<std::uint64_t> ends_ = std::vector<std::uint64_t>(4096);  // A newer one takes an older one's place.
+  // Sums in which older conversations fade.
+  kvr::PerWorker<double> started_on_;
   double started_ = 0;
+  double first_tokens_ = 0;
   double grown_tokens_ = 0;
-  double assumed_ = 8;  // The assumption counts as this many conversations.
+  double assumed_ = 1.5;  // The assumption counts as this many conversations.
 };
 
 }  // namespace least_delay

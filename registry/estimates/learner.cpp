@@ -114,7 +114,8 @@ void Learner::learn_costs(Worker& worker, const Prediction& prediction, std::opt
   const double old_factor = correction.factor();
   const int measured_terms = correction.measured_terms();
   if (engine_timed) {
-    if (!is_warm || tokens - cached >= kFewestTokens)
+    // The time of a few tokens is mostly that of the step which they happened to share.
+    if (tokens - cached >= kFewestTokens)
       correction.observe_prefill({*usage.prefill_s, prefill_s + step_s, 0}, stated_prompt_s);
     if (took && usage.queue_s && tokens >= kFewestWarmTokens) {
       const double outside_engine_s = to_seconds(*took) - *usage.prefill_s - *usage.queue_s;
@@ -137,7 +138,7 @@ void Learner::learn_costs(Worker& worker, const Prediction& prediction, std::opt
     }
   }
   // Otherwise the workers that have not been measured yet would look many times faster, or slower, than this one.
-  if (correction.measured_terms() > measured_terms) {
+  if (correction.measured_terms() > measured_terms || correction.factor() != old_factor) {
     for (Worker* other : registry_.workers().all()) {
       if (group_of(*other) == group) other->cost_correction.assume(correction);
     }

@@ -171,7 +171,8 @@ def test_a_base_models_kv_is_not_used_under_an_adapter(gated, worker):
     router = gated(workers=[{"url": worker.url, "models": ["m"], "control_port": worker.port,
                              "capabilities": CAPABILITIES}])
     for spelling in ({"model": "m:lora"}, {"lora_path": "lora"}, {"lora_path": [None, "lora"]},
-                     {"model": None, "lora_path": "/" + "long" * 50}):
+                     {"model": None, "lora_path": "/" + "long" * 50},
+                     {"lora": [{"id": 0, "scale": 1}], "lora_path": None}):
         assert reuse(router, **spelling) == "text"
     assert not worker.calls(INJECT) and reuse(router, lora_path=None) == "kv"
 
@@ -180,6 +181,9 @@ def test_nor_is_it_where_the_workers_models_are_unknown(gated, start):
     unlisted = start(Worker(models=None))
     router = gated(workers=[{"url": unlisted.url, "control_port": unlisted.port, "capabilities": CAPABILITIES}])
     assert [reuse(router, model="m:lora"), reuse(router, lora_path="lora"), reuse(router)] == ["text", "text", "kv"]
+    unlisted.routes["/v1/models"] = lambda e: e.reply({}, 401)
+    wait_until(lambda: "api_key_env" in router.log)
+    assert [reuse(router, model="lora"), reuse(router)] == ["text", "kv"]
 
 
 def test_explain_changes_nothing(serve, start):

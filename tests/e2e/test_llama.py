@@ -44,12 +44,28 @@ def test_the_client_lists_models_completes_and_understands_errors(serve, llama):
     client = client_for(router)
     assert [model.id for model in client.models.list()] == ["tiny"]
     assert client.completions.create(model="tiny", prompt="Hello", max_tokens=3).usage.completion_tokens == 3
+    assert router.post("/v1/completions", {"prompt": {"prompt_string": "hi"}, "max_tokens": 1}).status == 200
 
     import openai
     with pytest.raises(openai.NotFoundError, match="On offer: tiny"):
         client.completions.create(model="other", prompt="Hello")
     with pytest.raises(openai.BadRequestError, match="exceed"):
         client.completions.create(model="tiny", prompt="x" * 5000, stream=True)
+
+
+def test_a_long_prompt_goes_to_the_server_whose_slots_have_room(serve, llama):
+    router = serve(workers=[llama("-c", "512"), {"id": "roomy", "url": llama()}], strategy="round_robin").await_models()
+    for reply in [router.chat("x" * 600, model="tiny", max_tokens=1) for _ in range(2)]:
+        assert (reply.status, reply.headers["x-kvroute-worker"]) == (200, "roomy")
+
+
+def test_anthropics_api_has_its_usage_read(serve, llama):
+    router = serve(workers=[llama()])
+    for _ in range(2):
+        body = {"model": "tiny", "max_tokens": 2, "stream": True, "messages": [{"role": "user", "content": "x" * 600}]}
+        assert b"message_stop" in router.post("/v1/messages", body).body
+    assert router.outcomes() == {"ok": 2} and router.pool_metric("reported_prompt_tokens_total") > 1200
+    assert 590 < router.pool_metric("reported_cached_tokens_total") < 700
 
 
 def test_the_probe_reads_llama_cpp(llama):
@@ -74,7 +90,7 @@ def test_retrieval_with_real_embeddings(serve, start, llama, worker):
 
 
 def test_least_delay_keeps_prefixes_cached_with_nothing_configured(serve, llama):
-    """Six system prompts, of which each server can keep two. One request at a time, so timing plays no part."""
+    """Six system prompts, of which each server can keep two. One request at a time."""
     rng = random.Random(1)
     systems = ["".join(rng.choices("abcdefgh ", k=600)) for _ in range(6)]
     router = serve(workers=[llama() for _ in range(3)], estimates={"scrape_metrics": False})

@@ -81,6 +81,13 @@ def test_vllm_is_asked_for_an_adapter_that_it_may_load_on_demand(serve, start):
     assert {each["state"] for each in router.workers().values()} == {"up"}
 
 
+def test_a_known_adapter_is_never_tried_on_another_base_model(serve, start):
+    other = start(Vllm({"id": "n"}))
+    router = fleet(serve, {"own": start(Vllm({"id": "m"}, {"id": "sql", "parent": "m"})), "other": other})
+    router.control("/v1/workers/own/drain", {})
+    assert router.chat(model="sql").status == 503 and not other.received
+
+
 def test_a_prompt_goes_where_it_fits_even_if_only_the_engine_can_tell(serve, start):
     short, long = start(Vllm({"id": "m", "max_model_len": 1024})), start(Vllm({"id": "m", "max_model_len": 131072}))
     router = fleet(serve, {"short": short, "long": long})

@@ -96,6 +96,16 @@ def test_an_error_event_with_code_400_is_the_clients_fault(pair, bad, path):
     assert router.outcomes() == {"refused": 1} and router.workers()["bad"]["state"] == "up"
 
 
+@pytest.mark.parametrize("code, attempts", [("invalid_image", 1), ("new_to_us", 2)])
+def test_a_request_that_fails_on_every_worker_ejects_none(serve, start, code, attempts):
+    workers = [start(Vllm()) for _ in range(2)]
+    for each in workers:
+        each.routes[RESPONSES] = lambda e: send(e, [typed("response.failed", response={"error": {"code": code}})])
+    router = serve(workers=[each.url for each in workers], health={"eject_after": 1})
+    assert code.encode() in ask(router, RESPONSES).body and sum(router.outcomes().values()) == attempts
+    assert {each["state"] for each in router.workers().values()} == {"up"}
+
+
 @each_api
 def test_a_worker_that_dies_inside_an_event_leaves_whole_events_and_the_apis_error(pair, bad, path):
     begun = stream(path).opening + stream(path).tokens

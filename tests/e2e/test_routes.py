@@ -8,7 +8,7 @@ import zlib
 import pytest
 
 from harness import BENCH, call, chat_body, free_port, run, wait_until
-from vllm_mock import ASKS, CHAT, MESSAGES, RESPONSES, Vllm, events_of
+from vllm_mock import ASKS, CHAT, MESSAGES, RESPONSES, Vllm, events_of, metrics, send
 
 
 def zstd(data):
@@ -28,7 +28,8 @@ def test_a_method_and_a_path_reach_a_worker(serve, worker, method, path):
 
 @pytest.mark.parametrize("path", [
     "/sleep", "/v1/load_lora_adapter", "/v1/unload%5Flora%5fadapter", "/v1/kv/inject_ready", "/v1/../sleep",
-    "/v1/%2e%2e/sleep", "/v1//kv/inject_ready", "/v1/%252e%252e/sleep", "/mine/../sleep", "/mines"])
+    "/v1/%2e%2e/sleep", "/v1//kv/inject_ready", "/v1/%252e%252e/sleep", "/mine/../sleep", "/mines",
+    "/v1/model/unload", "/v1/internal/model/list", "/v1/workers"])
 def test_an_engines_administration_stays_out_of_reach(serve, worker, path):
     reply = serve(workers=[worker.url], routes=["/mine/*"]).post(path, {})
     assert (reply.status, reply.json["error"]["code"]) == (404, "unknown_route") and not worker.received
@@ -56,6 +57,19 @@ def test_counting_books_no_prefill_earns_no_credit_and_never_waits(serve, worker
     assert router.post(MESSAGES + "/count_tokens", body).json == {"input_tokens": 5000}
     assert router.pool_metric("predicted_prompt_tokens_total") == 0
     assert router.explain(body)["workers"][0]["cached_tokens"] == 0
+
+
+@pytest.mark.parametrize("strategy", ["round_robin", "least_delay"])
+def test_counting_does_not_hide_a_sick_worker(serve, start, strategy):
+    sick, sound = start(Vllm()), start(Vllm())
+    sick.routes[MESSAGES] = lambda e: e.reply({}, 503)
+    for each in (sick, sound):
+        each.routes[MESSAGES + "/count_tokens"] = lambda _: {"input_tokens": 1}
+    router = serve(workers=[sick.url, sound.url], strategy=strategy, health={"ejection_s": 600})
+    for _ in range(30):
+        for path in (MESSAGES, MESSAGES + "/count_tokens", MESSAGES + "/count_tokens"):
+            assert router.post(path, ASKS[MESSAGES]).status == 200
+    assert 0 < len(sick.calls(MESSAGES)) <= 5
 
 
 def test_a_form_is_routed_by_its_model_and_passes_unchanged(serve, start):
@@ -133,10 +147,43 @@ def test_a_busy_owner_is_not_reported_as_a_lost_response(serve, six):
     assert router.post(RESPONSES, {**ASKS[RESPONSES], "previous_response_id": name}).status == 503
 
 
+def test_a_search_goes_on_past_a_busy_worker_and_also_finds_other_objects(serve, six):
+    name, owner = respond(serve(workers=[six[5].url]))
+    six[5].routes["/v1/files/f"] = lambda _: {"id": "f"}
+    six[4].routes[RESPONSES] = lambda e: e.reply({}, 503)
+    router = serve(workers=[each.url for each in six], strategy={"name": "scripted", "config": {"worker": 0}})
+    assert respond(router, previous_response_id=name)[1] == owner
+    assert call(router.port, "GET", "/v1/files/f").json == {"id": "f"}
+
+
+def test_an_owners_refusal_or_sleep_is_not_reported_as_a_lost_response(serve, start):
+    owner, roomier = start(Vllm({"id": "m", "max_model_len": 1024})), start(Vllm())
+    owner.routes["/metrics"] = metrics("num_requests_running 0")
+    router = serve(workers=[{"id": "owner", "url": owner.url}, roomier.url], strategy="round_robin",
+                   health={"interval_s": 0.02}).await_models()
+    follow_up = {**ASKS[RESPONSES], "previous_response_id": respond(router)[0]}
+    owner.routes[RESPONSES] = lambda e: e.reply({"error": {"message": "maximum context length"}}, 400)
+    assert router.post(RESPONSES, follow_up).status == 400
+    owner.routes["/metrics"] = metrics('engine_sleep_state{sleep_state="awake"} 0')
+    wait_until(lambda: router.workers()["owner"]["state"] == "asleep")
+    assert router.post(RESPONSES, follow_up).status == 503
+
+
+def test_a_replay_that_breaks_costs_its_worker_nothing(serve, six):
+    router = serve(workers=[each.url for each in six[:2]], health={"eject_after": 1})
+    body = {"model": "m", "input": "long " * 500}
+    name, _ = respond(router, **body)
+    for each in six:
+        each.routes[f"{RESPONSES}/{name}"] = lambda e: send(e, [])
+    assert call(router.port, "GET", f"{RESPONSES}/{name}?stream=true").status == 502
+    assert {each["state"] for each in router.workers().values()} == {"up"}
+    assert any(each["cached_tokens"] for each in router.explain(body)["workers"])
+
+
 def test_follow_ups_are_booked_and_recorded_with_their_history(serve, six, tmp_path):
     trace = tmp_path / "trace.jsonl"
     router = serve("--record", trace, workers=[six[0].url])
-    name, _ = respond(router, input="first " * 3000)
+    name, _ = respond(router, input=[{"role": "developer", "content": "first " * 3000}, *ASKS[CHAT]["messages"]])
     for turn in range(10):
         name, _ = respond(router, streamed=turn % 2 == 0, input=f"{turn}abc " * 200, previous_response_id=name)
     assert router.estimate("bytes_per_token")["value"] == 4

@@ -49,7 +49,7 @@ TEST(LeastDelay, spreads_new_prefixes_over_idle_workers_of_much_the_same_speed) 
   fleet.worker("b");
   std::string order;
   for (const std::uint64_t content : {1, 2, 1, 3, 2, 4}) order += fleet.serve(prompt_of(4000, content)).worker->id;
-  EXPECT_EQ(order, "ababba");
+  EXPECT_EQ(order, "abaabb");
 }
 
 TEST(LeastDelay, avoids_a_worker_that_fails_fast_and_tries_it_again) {

@@ -66,7 +66,6 @@ def servers(tmp_path_factory):
             stack.callback(started[-1].stop)
         for server in started:
             wait_until(server.is_up, patience_s=600, pause_s=0.5)
-            server.set_time_scale(0.25)
         yield started
 
 

@@ -31,7 +31,8 @@ def test_two_servers_behind_the_router_hit_like_one_with_both_caches(serve, pair
     predicted_prompt = router.pool_metric("predicted_prompt_tokens_total")
     predicted_cached = router.pool_metric("predicted_cached_tokens_total")
     print(f"\nhit rate {cached / prompt:.3f}, one server {ideal_cached / ideal_prompt:.3f}; predicted over true: "
-          f"prompt {predicted_prompt / prompt:.3f}, cached {predicted_cached / cached:.3f}")
+          f"prompt {predicted_prompt / prompt:.3f}, cached {predicted_cached / cached:.3f}; µs a token:",
+          *(round(router.estimate("prefill_token_us", each.id)["value"]) for each in pair))
 
     assert ideal_cached / ideal_prompt > 0.65
     assert cached / prompt == pytest.approx(ideal_cached / ideal_prompt, abs=0.03)

@@ -34,7 +34,7 @@ def test_the_cost_of_a_token_is_learned_and_warm_turns_do_not_move_it(serve, pai
     """At this scale a token costs 150 µs, and the router starts from 30."""
     server, rng = pair[which], random.Random(which)
     server.set_time_scale(5)
-    cleanup.callback(server.set_time_scale, 0.25)
+    cleanup.callback(server.set_time_scale, 1)
     router = serve("--worker", server.url)
 
     def ask(text):
@@ -121,7 +121,6 @@ def test_the_mock_says_what_vllm_says(pair, path):
 
 def test_a_dead_engine_fails_its_streams_in_each_apis_own_form(serve, large):
     """It kills the large server, and so comes last."""
-    large.set_time_scale(1)
     router = serve(workers=[large.url])
     client = openai.OpenAI(base_url=router.url + "/v1", api_key="unused")
     streams = [client.chat.completions.create(**chat_body(stream=True)),

@@ -65,7 +65,12 @@ class ResponsesDialect final : public Dialect {
     if (!text_of(body["previous_response_id"]).empty()) out.history();
     const JsonValue input = body["input"];
     if (input.is_string()) write_message("user", input, out);
-    for_each_item(input, [&](const JsonValue& item) { write_item(item, out); });
+    const bool is_stored = !body["store"].is_bool() || body["store"].get_bool().value_unsafe();
+    for_each_item(input, [&](const JsonValue& item) {
+      // A follow-up keeps a developer's message, unlike system text, so it belongs to the history.
+      if (is_stored && text_of(item["role"]) == "developer") out.end_preamble();
+      write_item(item, out);
+    });
   }
 
   EventKind kind_of(std::string_view type, const JsonValue& event) const override {
