@@ -13,7 +13,8 @@ std::uint64_t hash64(std::string_view bytes, std::uint64_t seed) {
 [[gnu::flatten]] std::uint64_t hash_block(std::string_view bytes, std::uint64_t before) {
   // Up to this length XXH3 has no state to set up and to fold.
   constexpr std::size_t kPiece = 128;
-  for (; bytes.size() >= kPiece; bytes.remove_prefix(kPiece)) before = mix(before, XXH3_64bits(bytes.data(), kPiece));
+  for (; bytes.size() >= 2 * kPiece; bytes.remove_prefix(2 * kPiece))
+    before = mix(before + XXH3_64bits(bytes.data(), kPiece), XXH3_64bits(bytes.data() + kPiece, kPiece));
   return bytes.empty() ? before : mix(before, XXH3_64bits(bytes.data(), bytes.size()));
 }
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <charconv>
 #include <cstring>
 
@@ -22,6 +23,27 @@ bool is_read_verbatim(std::string_view key) {
       std::to_array<std::string_view>({"model", "lora_path", "knowledge_ids", "previous_response_id", "session_id",
                                        "prompt_cache_key", "user_id", "stream", "RAG", "Injection_type"});
   return std::ranges::find(kKeys, key) != kKeys.end() || key.find('\\') != std::string_view::npos;
+}
+
+// The offset of the first quote or backslash among eight bytes, or 8. Such a byte becomes zero, and the subtraction
+// then sets its top bit; only bytes behind it can be marked wrongly.
+std::size_t first_special(const char* text) {
+  constexpr std::uint64_t kOnes = 0x0101010101010101U;
+  std::uint64_t word = 0;
+  std::memcpy(&word, text, sizeof word);
+  const auto zeros = [](std::uint64_t bytes) { return (bytes - kOnes) & ~bytes & kOnes * 0x80; };
+  return static_cast<std::size_t>(std::countr_zero(zeros(word ^ kOnes * '"') | zeros(word ^ kOnes * '\\'))) / 8;
+}
+
+// Most strings are keys and short words, which the parser will check. For them the full search would be all set-up.
+std::optional<StringEnd> find_end(std::string_view text) {
+  for (std::size_t at = 0; at < 32 && at + 8 <= text.size(); at += 8) {
+    const std::size_t special = at + first_special(text.data() + at);
+    if (special == at + 8) continue;
+    if (text[special] == '"') return StringEnd{special};
+    break;
+  }
+  return find_string_end(text);
 }
 
 // What follows the backslash, if the standard spelling escapes this character.
@@ -94,9 +116,16 @@ bool LongTexts::lift() {
   const std::string_view body = body_;
   std::size_t copied = 0;
   std::string_view last_key;
-  for (std::size_t quote = body.find('"'); quote != std::string_view::npos; quote = body.find('"', quote + 1)) {
+  const auto next_quote = [body](std::size_t at) {
+    // It is usually a byte or three away, which is too near for memchr.
+    for (const std::size_t near = std::min(at + 4, body.size()); at < near; ++at) {
+      if (body[at] == '"') return at;
+    }
+    return body.find('"', at);
+  };
+  for (std::size_t quote = next_quote(0); quote != std::string_view::npos; quote = next_quote(quote + 1)) {
     const std::size_t start = quote + 1;
-    const std::optional<StringEnd> end = find_string_end(body.substr(start));
+    const std::optional<StringEnd> end = find_end(body.substr(start));
     if (!end || body.substr(start).starts_with(kMark)) return false;
     const std::string_view raw = body.substr(start, end->size);
     quote = start + raw.size();
@@ -108,6 +137,7 @@ bool LongTexts::lift() {
       if (!end->is_ascii && !simdjson::validate_utf8(raw.data(), raw.size())) return false;
       const std::optional<std::string_view> text = end->is_standard ? raw : respell(raw);
       if (!text) return false;
+      if (texts_.empty()) rest_.reserve(body.size() / 16);
       rest_.append(body.substr(copied, start - copied)).append(kMark).append(std::to_string(texts_.size()));
       texts_.push_back(*text);
       copied = quote;
@@ -145,6 +175,8 @@ std::string_view LongTexts::spell(std::string_view parsed) {
     std::from_chars(parsed.begin() + 1, parsed.end(), number);
     return texts_.at(number);
   }
+  const auto may_need_escape = [](unsigned char c) { return c < ' ' || c == '"' || c == '\\'; };
+  if (std::ranges::none_of(parsed, may_need_escape)) return parsed;
   scratch_.clear();
   std::size_t copied = 0;
   for (std::size_t i = 0; i < parsed.size(); ++i) {
@@ -153,7 +185,7 @@ std::string_view LongTexts::spell(std::string_view parsed) {
     scratch_.append(parsed.substr(copied, i - copied)).append({'\\', escape});
     copied = i + 1;
   }
-  return copied == 0 ? parsed : std::string_view(scratch_.append(parsed.substr(copied)));
+  return scratch_.append(parsed.substr(copied));
 }
 
 }  // namespace kvroute

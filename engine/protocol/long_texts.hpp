@@ -17,6 +17,7 @@ class LongTexts {
 
   // The body, with a short stand-in for each long string that only the hasher reads.
   const std::string& rest() const { return texts_.empty() ? body_ : rest_; }
+  std::size_t body_bytes() const { return body_.size(); }
   // The standard spelling of a string that the parser has read from rest(). It lasts until the next call.
   std::string_view spell(std::string_view parsed);
 

@@ -17,6 +17,11 @@ constexpr std::string_view kNextMessage = "\xFF<next message>";
 constexpr std::string_view kAfterKey = "\xFF<the value>";
 constexpr std::string_view kToolCall = "\xFF<a tool is called here, by its name and then with its arguments>";
 
+// Any fixed order will do, and this one seldom has to read the keys.
+constexpr auto comes_first = [](const dom::key_value_pair& a, const dom::key_value_pair& b) {
+  return a.key.size() != b.key.size() ? a.key.size() < b.key.size() : a.key < b.key;
+};
+
 template <class T>
 std::string_view bytes_of(const T& value) {
   return {reinterpret_cast<const char*>(&value), sizeof value};
@@ -25,22 +30,21 @@ std::string_view bytes_of(const T& value) {
 }  // namespace
 
 PromptWriter::PromptWriter(LongTexts& texts, std::uint64_t seed, std::uint32_t block_bytes, const History* parent)
-    : texts_(texts), parent_(parent), prompt_{.seed = seed, .block_size = block_bytes}, chain_(seed) {}
+    : texts_(texts),
+      parent_(parent),
+      prompt_{.seed = seed, .block_size = block_bytes},
+      chain_(seed),
+      block_(block_bytes, 0) {}
 
-void PromptWriter::write(std::string_view bytes) {
-  prompt_.size += bytes.size();
-  const std::size_t block_size = prompt_.block_size;
-  if (partial_.size() + bytes.size() < block_size) {
-    partial_.append(bytes);
-    return;
-  }
-  if (!partial_.empty()) {
-    const std::size_t lacking = block_size - partial_.size();
-    end_block(partial_.append(bytes.substr(0, lacking)));
-    bytes.remove_prefix(lacking);
+void PromptWriter::write_across_blocks(std::string_view bytes) {
+  const std::size_t block_size = block_.size();
+  if (prompt_.blocks.empty()) prompt_.blocks.reserve(std::min(texts_.body_bytes() / block_size + 1, kMaxPromptBlocks));
+  if (filled_ != 0) {
+    bytes.remove_prefix(bytes.copy(block_.data() + filled_, block_size - filled_));
+    end_block(block_);
   }
   for (; bytes.size() >= block_size; bytes.remove_prefix(block_size)) end_block(bytes.substr(0, block_size));
-  partial_.assign(bytes);
+  filled_ = bytes.copy(block_.data(), block_size);
 }
 
 void PromptWriter::end_block(std::string_view bytes) {
@@ -54,7 +58,8 @@ void PromptWriter::write_placeholder(std::uint64_t digest, std::uint64_t bytes) 
   prompt_.size += bytes;
   const std::uint64_t blocks = std::min<std::uint64_t>(prompt_.size / prompt_.block_size, kMaxPromptBlocks);
   while (prompt_.blocks.size() < blocks) prompt_.blocks.push_back(chain_ = mix(chain_, 0));
-  partial_.assign(prompt_.size % prompt_.block_size, '\xFF');
+  filled_ = prompt_.size % prompt_.block_size;
+  std::fill_n(block_.begin(), filled_, '\xFF');
 }
 
 // Clients move `cache_control` from block to block with every turn, and no engine renders it.
@@ -65,7 +70,7 @@ void PromptWriter::write_json(dom::element value, bool is_block) {
     for (const dom::key_value_pair member : object) {
       if (!is_block || member.key != "cache_control") members_.push_back(member);
     }
-    std::ranges::sort(std::span(members_).subspan(first), {}, &dom::key_value_pair::key);
+    std::ranges::sort(std::span(members_).subspan(first), comes_first);
     const std::size_t end = members_.size();
     for (std::size_t i = first; i < end; ++i) {
       write(members_[i].key);
@@ -87,7 +92,7 @@ void PromptWriter::write_json(dom::element value, bool is_block) {
 }
 
 std::uint64_t PromptWriter::digest_of(const JsonValue& value) {
-  PromptWriter apart(texts_, 0, prompt_.block_size);
+  PromptWriter apart(texts_, 0, Prompt().block_size);
   apart.write_json(value.value_unsafe(), true);
   return apart.digest();
 }
@@ -119,7 +124,7 @@ void PromptWriter::history() {
     prompt_.blocks = parent_->blocks;
     prompt_.size = prompt_.blocks.size() * prompt_.block_size;
     chain_ = prompt_.blocks.back();
-    partial_.clear();
+    filled_ = 0;
   }
   write_placeholder(parent_->id, parent_->size - prompt_.size);
 }
@@ -176,7 +181,7 @@ void PromptWriter::raw_prompt(const JsonValue& prompt) {
 Prompt PromptWriter::finish() {
   end_preamble();
   // A partial last block is a block too, so that a repeated prompt matches to its end.
-  if (!partial_.empty()) end_block(partial_);
+  if (filled_ != 0) end_block(partial_block());
   const std::size_t first_blocks =
       std::min(prompt_.blocks.size(), std::max<std::size_t>(kOpeningBytes / prompt_.block_size, 1));
   prompt_.opening = opening_.value_or(first_blocks == 0 ? prompt_.seed : prompt_.blocks[first_blocks - 1]);

@@ -44,18 +44,27 @@ class PromptWriter {
   Preamble preamble() const { return preamble_.value_or(Preamble()); }
 
  private:
-  void write(std::string_view bytes);
+  // Most pieces are a few bytes, and end no block.
+  void write(std::string_view bytes) {
+    prompt_.size += bytes.size();
+    if (filled_ + bytes.size() >= block_.size()) return write_across_blocks(bytes);
+    std::ranges::copy(bytes, block_.data() + filled_);
+    filled_ += bytes.size();
+  }
+  void write_across_blocks(std::string_view bytes);
+  std::string_view partial_block() const { return {block_.data(), filled_}; }
   void write_json(simdjson::dom::element value, bool is_block);
   void write_placeholder(std::uint64_t digest, std::uint64_t bytes);
   void end_block(std::string_view bytes);
-  std::uint64_t digest() const { return hash64(partial_, chain_); }
+  std::uint64_t digest() const { return hash64(partial_block(), chain_); }
   std::uint64_t digest_of(const JsonValue& value);
 
   LongTexts& texts_;
   const History* parent_;
   Prompt prompt_;
   std::uint64_t chain_;
-  std::string partial_;  // The block that is being filled.
+  std::string block_;  // The one that is being filled.
+  std::size_t filled_ = 0;
   JsonValue tools_{simdjson::NO_SUCH_FIELD};
   std::optional<Preamble> preamble_;
   std::optional<std::uint64_t> opening_;

@@ -47,26 +47,29 @@ using Wide [[gnu::vector_size(32)]] = signed char;
          static_cast<std::uint64_t>(_mm256_movemask_epi8(reinterpret_cast<__m256i>(high))) << 32U;
 }
 
+// No two of n, r and t end in the same four bits, so one table look-up finds them all.
+[[gnu::target("avx2")]] Wide are_letters(Wide bytes) {
+  const __m256i table =
+      _mm256_broadcastsi128_si256(_mm_setr_epi8(1, 0, 'r', 0, 't', 0, 0, 0, 0, 0, 0, 0, 0, 0, 'n', 0));
+  return reinterpret_cast<Wide>(_mm256_shuffle_epi8(table, reinterpret_cast<__m256i>(bytes))) == bytes;
+}
+
 [[gnu::target("avx2")]] Marks avx2_marks(const char* text) {
   Wide a, b;
   std::memcpy(&a, text, sizeof a);
   std::memcpy(&b, text + sizeof a, sizeof b);
-  return {top_bits(a == '"', b == '"'), top_bits(a == '\\', b == '\\'),
-          top_bits((a == 'n') | (a == 't') | (a == 'r'), (b == 'n') | (b == 't') | (b == 'r')),
+  return {top_bits(a == '"', b == '"'), top_bits(a == '\\', b == '\\'), top_bits(are_letters(a), are_letters(b)),
           top_bits((a & -32) == 0, (b & -32) == 0), top_bits(a, b)};
 }
 #endif
 
-// Leaves the backslashes that begin an escape: of a row of them, every other one.
+// Leaves the backslashes that begin an escape: of a row of them, the first and then every other one. Adding a row's
+// first bit to the row clears it, which picks out the rows that begin at an even place.
 std::uint64_t openers_among(std::uint64_t backslashes) {
-  if ((backslashes & (backslashes << 1U)) == 0) return backslashes;
-  std::uint64_t openers = 0;
-  while (backslashes != 0) {
-    const std::uint64_t first = backslashes & -backslashes;
-    openers |= first;
-    backslashes &= ~(first | first << 1U);
-  }
-  return openers;
+  constexpr std::uint64_t kEven = 0x5555555555555555U;
+  const std::uint64_t firsts = backslashes & ~(backslashes << 1U);
+  const std::uint64_t in_odd_rows = (backslashes + (firsts & kEven)) & backslashes;
+  return (backslashes & kEven) ^ in_odd_rows;
 }
 
 // With kToUnusual, the letter of an unusual escape counts as the end.
@@ -86,19 +89,22 @@ template <Marks (*kMarksOf)(const char*), bool kToUnusual>
     const std::uint64_t escaped = openers << 1U | carried;
     const std::uint64_t odd = escaped & ~(marks.letters | marks.quotes | marks.backslashes);
     const std::uint64_t stops = (marks.quotes & ~escaped) | marks.controls | (kToUnusual ? odd : 0);
-    const std::uint64_t inside = (stops - 1) & ~stops;
-    unusual |= odd & inside;
-    beyond_ascii |= marks.beyond_ascii & inside;
     carried = openers >> 63U;
-    if (stops == 0) continue;
+    if (stops == 0) [[likely]] {
+      unusual |= odd;
+      beyond_ascii |= marks.beyond_ascii;
+      continue;
+    }
+    const std::uint64_t inside = (stops - 1) & ~stops;
     if ((marks.controls & (inside + 1)) != 0) return std::nullopt;
-    return StringEnd{at + std::countr_zero(stops), unusual == 0, beyond_ascii == 0};
+    return StringEnd{at + std::countr_zero(stops), (unusual | (odd & inside)) == 0,
+                     (beyond_ascii | (marks.beyond_ascii & inside)) == 0};
   }
 }
 
 #ifdef __x86_64__
 template <bool kToUnusual>
-[[gnu::target("avx2"), gnu::flatten]] std::optional<StringEnd> search_with_avx2(std::string_view text) {
+[[gnu::target("avx2,bmi"), gnu::flatten]] std::optional<StringEnd> search_with_avx2(std::string_view text) {
   return search<avx2_marks, kToUnusual>(text);
 }
 #endif
@@ -106,7 +112,8 @@ template <bool kToUnusual>
 template <bool kToUnusual>
 std::optional<StringEnd> quickest_search(std::string_view text) {
 #ifdef __x86_64__
-  if (__builtin_cpu_supports("avx2") != 0) return search_with_avx2<kToUnusual>(text);
+  if (__builtin_cpu_supports("avx2") != 0 && __builtin_cpu_supports("bmi") != 0)
+    return search_with_avx2<kToUnusual>(text);
 #endif
   return search<portable_marks, kToUnusual>(text);
 }

@@ -25,9 +25,13 @@ void WholeReplyDecoder::end_member() {
 void WholeReplyDecoder::take(std::string_view piece) {
   for (std::size_t i = 0; i < piece.size(); ++i) {
     if (in_string_ && !wanted_ && !escaped_) {
-      const auto is_special = [](char c) { return c == '"' || c == '\\'; };
-      i = static_cast<std::size_t>(std::find_if(piece.begin() + i, piece.end(), is_special) - piece.begin());
-      if (i == piece.size()) return;
+      // Leap to the next quote, which an odd row of backslashes escapes.
+      const std::size_t next = std::min(piece.find('"', i), piece.size());
+      std::size_t backslashes = 0;
+      while (next - backslashes > i && piece[next - backslashes - 1] == '\\') ++backslashes;
+      escaped_ = backslashes % 2 == 1;
+      if (next == piece.size()) return;
+      i = next;
     }
     const char c = piece[i];
     if (in_string_) {

@@ -56,6 +56,15 @@ TEST(Prompt, long_text_is_the_same_in_any_escapes_and_valid_when_the_parser_says
   });
 }
 
+TEST(Prompt, a_strings_end_is_found_behind_any_row_of_backslashes_at_any_place) {
+  for (std::size_t place = 0; place < 130; ++place) {
+    for (std::size_t row = 0; row < 70; ++row) {
+      const std::string text = std::string(place, 'x') + std::string(row, '\\') + "\"y\"";
+      ASSERT_EQ(find_string_end(text).value().size, place + row + (row % 2 == 0 ? 0 : 2)) << place << " " << row;
+    }
+  }
+}
+
 TEST(Prompt, shares_a_prefix_only_as_far_as_the_content_does) {
   const std::string turn = R"("messages":[{"role":"user","content":")" + std::string(75, 'x') + "\"}";
   const std::string first = "{" + turn + "]}";
