@@ -15,9 +15,7 @@ inline constexpr std::size_t kMaxBodyDepth = 256;
 // A value that may be absent. Asking an absent value, or one that is no object, for a member gives an absent one.
 using JsonValue = simdjson::simdjson_result<simdjson::dom::element>;
 
-inline JsonValue present(simdjson::dom::element value) {
-  return {std::move(value)};
-}  // NOLINT(performance-move-const-arg)
+inline JsonValue present(simdjson::dom::element value) { return {simdjson::dom::element(value)}; }
 inline bool is_given(const JsonValue& value) { return value.error() == simdjson::SUCCESS && !value.is_null(); }
 inline JsonValue either(const JsonValue& first, const JsonValue& second) { return is_given(first) ? first : second; }
 

@@ -26,7 +26,7 @@ constexpr auto kRoutes = std::to_array<Entry>({
     {"/v1/messages", generation, Api::messages},
     {"/generate", generation, Api::generate},
     {"/v1/chat/completions/batch", inference, Api::chat},
-    {"/v1/responses/compact", inference},
+    {"/v1/responses/compact", inference, Api::responses},
     {"/chat/completions", inference, Api::chat},
     {"/completion", inference, Api::completions},
     {"/completions", inference, Api::completions},

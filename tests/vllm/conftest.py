@@ -61,7 +61,7 @@ def servers(tmp_path_factory):
     folder = tmp_path_factory.mktemp("vllm")
     with contextlib.ExitStack() as stack:
         started = []
-        for arguments in [(1000, "--enable-per-request-metrics"), (1000,), (2000, "--enable-sleep-mode")]:
+        for arguments in [(1300, "--enable-per-request-metrics"), (1300,), (2600, "--enable-sleep-mode")]:
             started.append(Vllm(folder, *arguments))
             stack.callback(started[-1].stop)
         for server in started:

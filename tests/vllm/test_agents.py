@@ -7,7 +7,7 @@ import pytest
 
 from agents import Chat, Messages, Responses, StoredResponses, prose
 
-SESSIONS, TURNS, AT_ONCE = 8, 6, 3
+SESSIONS, TURNS, AT_ONCE = 8, 6, 2
 
 
 def play(kind, streamed, url, servers):

@@ -81,7 +81,7 @@ def test_the_other_routes_work_through_the_official_clients(serve, pair):
     assert preflight.headers["Access-Control-Allow-Origin"] == "https://chat.example"
 
 
-@pytest.mark.parametrize("text", [prose(random.Random(2), 15000), "1 2 3 4 5 6 7 8 9 0 " * 1000],
+@pytest.mark.parametrize("text", [prose(random.Random(2), 20000), "1 2 3 4 5 6 7 8 9 0 " * 1300],
                          ids=["plainly_long", "denser_than_it_looks"])
 def test_a_long_prompt_goes_where_it_fits(serve, pair, large, text):
     router = serve(workers=[pair[0].url, large.url], strategy="round_robin").await_models()
