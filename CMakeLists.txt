@@ -20,6 +20,7 @@ include(cmake/Module.cmake)
 
 add_subdirectory(plugin_api)
 add_subdirectory(plugins)
+add_subdirectory(base)
 add_subdirectory(fingerprint)
 add_subdirectory(registry)
 add_subdirectory(engine)

@@ -1,7 +1,7 @@
 # What `cmake --install` and `cpack` deliver. Nothing in it names its prefix, so it can be moved. The folders are not
 # GNUInstallDirs', since the programs look for ../lib/kvroute and ../share/kvroute beside themselves.
 include(CMakePackageConfigHelpers)
-set(package ${CMAKE_CURRENT_LIST_DIR}/package)
+set(package ${PROJECT_SOURCE_DIR}/deploy)
 set(api ${PROJECT_SOURCE_DIR}/plugin_api)
 
 # The build tree has the SDK in the same places, so that its kvroute can scaffold plugins too.

@@ -7,6 +7,11 @@ set(CMAKE_C_STANDARD 99)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
+# Each target's files are compiled as one, so that the libraries' headers are read and instantiated once. File-local
+# names must therefore differ within a folder.
+option(CMAKE_UNITY_BUILD "Compile each target's files as one" ON)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
+
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
 endif()
@@ -19,6 +24,8 @@ add_compile_options(-ffp-contract=off)
 if(KVROUTE_WERROR)
   add_compile_options(-Werror)
 endif()
+# GCC takes every file of a unity build for a header.
+add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
   add_compile_options(-Wno-restrict) # GCC bug 105329: a false alarm on "text" + std::string.
 endif()

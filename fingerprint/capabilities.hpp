@@ -3,7 +3,7 @@
 
 #include <memory>
 
-#include "fingerprint/json.hpp"
+#include "base/json.hpp"
 
 namespace kvroute {
 

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "fingerprint/text.hpp"
+#include "base/text.hpp"
 
 namespace kvroute {
 namespace {

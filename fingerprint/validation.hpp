@@ -3,7 +3,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "fingerprint/json.hpp"
+#include "base/json.hpp"
 
 namespace kvroute {
 

@@ -17,7 +17,7 @@ Standing standing_of(const Worker& worker, const WorkerQuery& query, Time now) {
   if (worker.draining && !query.stored_response) return Standing::unavailable;
   if (!worker.healthy) return Standing::down;
   if (worker.draining) return Standing::draining;
-  return worker.vitals.usable(now) ? Standing::usable : Standing::ejected;
+  return worker.health.usable(now) ? Standing::usable : Standing::ejected;
 }
 
 template <class Node>

@@ -5,9 +5,9 @@
 #include <vector>
 
 #include "registry/estimates/token_sizes.hpp"
-#include "registry/node_table.hpp"
-#include "registry/prefix_index.hpp"
-#include "registry/response_owners.hpp"
+#include "registry/nodes/node_table.hpp"
+#include "registry/nodes/response_owners.hpp"
+#include "registry/prefix/prefix_index.hpp"
 
 namespace kvroute {
 

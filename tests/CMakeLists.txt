@@ -3,6 +3,7 @@ add_subdirectory(fuzz)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *_test.cpp)
 add_executable(kvroute-tests ${sources})
+set_target_properties(kvroute-tests PROPERTIES UNITY_BUILD_BATCH_SIZE 8)
 target_include_directories(kvroute-tests PRIVATE support)
 target_compile_options(kvroute-tests PRIVATE -O0) # Halves their build time; what they test is optimised.
 target_compile_definitions(kvroute-tests PRIVATE KVROUTE_VECTORS="${CMAKE_CURRENT_SOURCE_DIR}/vectors")

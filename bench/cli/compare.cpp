@@ -1,10 +1,10 @@
 #include <nlohmann/json.hpp>
 #include <thread>
 
+#include "base/input_error.hpp"
+#include "base/text.hpp"
 #include "bench/sim/experiment.hpp"
 #include "commands.hpp"
-#include "engine/base/input_error.hpp"
-#include "fingerprint/text.hpp"
 
 namespace kvroute::bench {
 namespace {

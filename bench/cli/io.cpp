@@ -5,10 +5,10 @@
 #include <filesystem>
 #include <fstream>
 
+#include "base/input_error.hpp"
 #include "bench/workload/generators.hpp"
 #include "bench/workload/trace_file.hpp"
 #include "commands.hpp"
-#include "engine/base/input_error.hpp"
 
 namespace kvroute::bench {
 namespace {

@@ -3,12 +3,12 @@
 
 #include <nlohmann/json.hpp>
 
+#include "base/input_error.hpp"
+#include "base/text.hpp"
 #include "bench/live/fleet.hpp"
 #include "bench/live/replay.hpp"
 #include "commands.hpp"
-#include "engine/base/input_error.hpp"
 #include "engine/cli/run.hpp"
-#include "fingerprint/text.hpp"
 
 namespace kvroute::bench {
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "registry/hash.hpp"
+#include "base/hash.hpp"
 
 namespace kvroute::bench {
 namespace {

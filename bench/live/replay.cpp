@@ -4,12 +4,12 @@
 
 #include <nlohmann/json.hpp>
 
+#include "base/hash.hpp"
+#include "base/json.hpp"
+#include "base/text.hpp"
 #include "bench/live/prompt_text.hpp"
 #include "engine/http/client.hpp"
 #include "engine/io/threads.hpp"
-#include "fingerprint/json.hpp"
-#include "fingerprint/text.hpp"
-#include "registry/hash.hpp"
 
 namespace kvroute::bench {
 namespace {

@@ -2,9 +2,9 @@
 
 #include <functional>
 
+#include "base/url.hpp"
 #include "bench/report/summary.hpp"
 #include "bench/workload/workload.hpp"
-#include "registry/url.hpp"
 
 namespace kvroute::bench {
 

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "base/json.hpp"
 #include "engine/http/server.hpp"
-#include "fingerprint/json.hpp"
 
 namespace kvroute::bench {
 

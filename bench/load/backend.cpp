@@ -1,8 +1,8 @@
 #include <fmt/format.h>
 
+#include "base/text.hpp"
 #include "engine/http/server.hpp"
 #include "engine/io/threads.hpp"
-#include "fingerprint/text.hpp"
 #include "load.hpp"
 
 namespace kvroute::bench {

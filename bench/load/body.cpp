@@ -5,8 +5,8 @@
 #include <array>
 #include <vector>
 
-#include "engine/base/random_hex.hpp"
-#include "registry/hash.hpp"
+#include "base/hash.hpp"
+#include "base/random_hex.hpp"
 
 namespace kvroute::bench {
 namespace {

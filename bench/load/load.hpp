@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "registry/url.hpp"
+#include "base/url.hpp"
 
 namespace kvroute::bench {
 

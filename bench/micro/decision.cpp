@@ -4,8 +4,8 @@
 
 #include <chrono>
 
+#include "base/hash.hpp"
 #include "engine/routing/router.hpp"
-#include "registry/hash.hpp"
 
 namespace kvroute {
 namespace {
@@ -16,9 +16,9 @@ constexpr int kIdsPerRequest = 3;
 constexpr std::size_t kBatch = 256;
 
 // Each KDN has all `items`, in an index of its own. Requests name random ones, so a large index is not in the cache.
-class Rig {
+class KnowledgeRig {
  public:
-  explicit Rig(std::uint64_t items)
+  explicit KnowledgeRig(std::uint64_t items)
       : items_(items), router_(Catalog({}), {.strategy = {"cacheroute"}}), requests_(kBatch) {
     for (int i = 0; i < kWorkers; ++i) router_.put(WorkerSpec{.id = fmt::format("w{}", i), .models = {"m"}});
     KnowledgeIndex index;
@@ -51,8 +51,8 @@ class Rig {
 
 // The two sizes take turns, so that the machine's mood touches both alike.
 void cacheroute_by_index_size(benchmark::State& state) {
-  static Rig small(1'000);
-  static Rig large(1'000'000);
+  static KnowledgeRig small(1'000);
+  static KnowledgeRig large(1'000'000);
   double small_ns = 0;
   double large_ns = 0;
   while (state.KeepRunning()) {

@@ -4,7 +4,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "engine/base/heap.hpp"
+#include "base/heap.hpp"
 #include "engine/http/client.hpp"
 #include "engine/http/server.hpp"
 #include "engine/io/threads.hpp"
@@ -16,7 +16,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr std::size_t kItems = 1'000'000;
-constexpr std::size_t kKdns = 4;
+constexpr std::size_t kLargeKdns = 4;
 constexpr int kRounds = 5;
 
 // Stands for the KDNs and the worker. Its pages are made ahead, so that it takes little of the router's CPU.
@@ -112,7 +112,7 @@ void knowledge_refresh(benchmark::State& state) {
   });
   threads.start("nodes");
   config.workers.push_back({.id = "w", .url = worker.address(), .models = {"m"}});
-  for (std::size_t i = 0; i < kKdns; ++i) config.kdns.push_back({fmt::format("k{}", i), kdns.address()});
+  for (std::size_t i = 0; i < kLargeKdns; ++i) config.kdns.push_back({fmt::format("k{}", i), kdns.address()});
 
   while (state.KeepRunning()) {
     const double heap_before = heap_bytes();
@@ -121,7 +121,7 @@ void knowledge_refresh(benchmark::State& state) {
     driver.loop.spawn(driver.run());
     driver.loop.run();
     state.counters["refresh_s"] = percentile(driver.refresh_s, 0.5);
-    state.counters["bytes_per_item"] = (heap_bytes() - heap_before) / (kItems * kKdns);
+    state.counters["bytes_per_item"] = (heap_bytes() - heap_before) / (kItems * kLargeKdns);
     state.counters["idle_p99_us"] = percentile(driver.idle_us, 0.99);
     state.counters["refresh_p99_us"] = percentile(driver.busy_us, 0.99);
     state.counters["p99_ratio"] = percentile(driver.busy_us, 0.99) / percentile(driver.idle_us, 0.99);

@@ -5,7 +5,7 @@
 
 #include <queue>
 
-#include "engine/base/heap.hpp"
+#include "base/heap.hpp"
 #include "engine/routing/router.hpp"
 
 namespace kvroute {
@@ -62,7 +62,7 @@ class Rig {
   void timed(Duration& total, Work work) {
     const Time start = std::chrono::steady_clock::now();
     work();
-    router_.settle(now_);
+    router_.process_queue(now_);
     total += std::chrono::steady_clock::now() - start;
   }
 

@@ -3,7 +3,7 @@
 
 #include "bench/workload/random.hpp"
 #include "engine/io/loop.hpp"
-#include "engine/vectors/vector_store.hpp"
+#include "engine/knowledge/vector_store.hpp"
 
 namespace kvroute {
 namespace {

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "bench/model/block_cache.hpp"
-#include "registry/cost_model.hpp"
+#include "registry/estimates/cost_model.hpp"
 
 namespace kvroute::bench {
 

@@ -2,8 +2,8 @@
 
 #include <memory>
 
+#include "base/json.hpp"
 #include "bench/report/summary.hpp"
-#include "fingerprint/json.hpp"
 
 namespace kvroute::bench {
 

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "base/text.hpp"
 #include "bench/report/report.hpp"
-#include "fingerprint/text.hpp"
 
 namespace kvroute::bench {
 namespace {

@@ -1,6 +1,6 @@
 #include "bench/sim/cluster.hpp"
 
-#include "registry/hash.hpp"
+#include "base/hash.hpp"
 
 namespace kvroute::bench {
 
@@ -23,33 +23,33 @@ std::uint64_t Cluster::schedule(double at_s, Event::Kind kind, std::size_t subje
   return serial_;
 }
 
-void Cluster::run(Dispatcher& dispatcher) {
+void Cluster::run(Driver& driver) {
   const std::size_t failing_at = setting_.fail_at > 0
                                      ? static_cast<std::size_t>(setting_.fail_at * static_cast<double>(samples_.size()))
                                      : SIZE_MAX;
   for (std::size_t next = 0;;) {
     const double arrival_s = next < samples_.size() ? samples_[next].arrival_s : HUGE_VAL;
-    const double wake_s = dispatcher.next_wake_s();
+    const double wake_s = driver.next_wake_s();
     if (!events_.empty() && events_.top().at_s <= std::min(arrival_s, wake_s)) {
       const Event event = events_.top();
       events_.pop();
-      handle(event, dispatcher);
+      handle(event, driver);
     } else if (wake_s < arrival_s) {
-      dispatcher.settle(wake_s);
+      driver.process_queue(wake_s);
     } else if (next < samples_.size()) {
-      if (next == failing_at) fail_worker(0, arrival_s, dispatcher);
-      dispatcher.arrive(next++, arrival_s);
-      dispatcher.settle(arrival_s);
+      if (next == failing_at) fail_worker(0, arrival_s, driver);
+      driver.arrive(next++, arrival_s);
+      driver.process_queue(arrival_s);
     } else {
       return;
     }
   }
 }
 
-void Cluster::handle(const Event& event, Dispatcher& dispatcher) {
+void Cluster::handle(const Event& event, Driver& driver) {
   switch (event.kind) {
     case Event::Kind::step_end:
-      if (!nodes_[event.subject].dead) end_step(event.subject, event.at_s, dispatcher);
+      if (!nodes_[event.subject].dead) end_step(event.subject, event.at_s, driver);
       break;
     case Event::Kind::reach:
       if (!nodes_[event.subject].stepping) begin_step(event.subject, event.at_s);
@@ -137,28 +137,28 @@ void Cluster::begin_step(std::size_t worker, double now) {
   if (node.stepping) schedule(now + node.model.begin_step(), Event::Kind::step_end, worker);
 }
 
-void Cluster::end_step(std::size_t worker, double now, Dispatcher& dispatcher) {
+void Cluster::end_step(std::size_t worker, double now, Driver& driver) {
   const WorkerModel::StepResult& result = nodes_[worker].model.end_step();
   for (const auto [request, cached_tokens] : result.first_tokens) {
     samples_[request].first_token_s = now;
     samples_[request].cached_tokens = cached_tokens;
-    dispatcher.first_token(request, now);
+    driver.first_token(request, now);
   }
   for (const std::size_t request : result.finished) {
     samples_[request].finish_s = now;
     samples_[request].served = true;
     flights_[request] = {};
-    dispatcher.finish(request, now);
+    driver.finish(request, now);
   }
-  if (!result.first_tokens.empty() || !result.finished.empty()) dispatcher.settle(now);
+  if (!result.first_tokens.empty() || !result.finished.empty()) driver.process_queue(now);
   begin_step(worker, now);
 }
 
-void Cluster::fail_worker(std::size_t worker, double now, Dispatcher& dispatcher) {
+void Cluster::fail_worker(std::size_t worker, double now, Driver& driver) {
   nodes_[worker].dead = true;
-  dispatcher.worker_failed(worker);
+  driver.worker_failed(worker);
   for (std::size_t request = 0; request < flights_.size(); ++request) {
-    if (flights_[request].open && samples_[request].worker == worker) dispatcher.finish(request, now);
+    if (flights_[request].open && samples_[request].worker == worker) driver.finish(request, now);
   }
 }
 

@@ -8,15 +8,15 @@
 namespace kvroute::bench {
 
 // Whoever decides where requests go. It calls Cluster::dispatch, at once or later. Times are in seconds.
-class Dispatcher {
+class Driver {
  public:
-  virtual ~Dispatcher() = default;
+  virtual ~Driver() = default;
   virtual void arrive(std::size_t request, double now) = 0;
   virtual void first_token(std::size_t request, double now) = 0;
   virtual void finish(std::size_t request, double now) = 0;
   virtual void worker_failed(std::size_t worker) = 0;
   // After the events of one moment, and at next_wake_s().
-  virtual void settle(double now) = 0;
+  virtual void process_queue(double now) = 0;
   virtual double next_wake_s() const { return HUGE_VAL; }
 };
 
@@ -36,7 +36,7 @@ class Cluster {
   Cluster(const Workload& workload, const Setting& setting, Caches caches);
 
   // Every request runs to its end.
-  void run(Dispatcher& dispatcher);
+  void run(Driver& driver);
   void dispatch(std::size_t request, const Dispatch& where, double now);
 
   const std::vector<Sample>& samples() const { return samples_; }
@@ -78,12 +78,12 @@ class Cluster {
 
   std::uint64_t schedule(double at_s, Event::Kind kind, std::size_t subject);
   std::vector<std::uint64_t> blocks_with(std::span<const std::uint32_t> documents, const TraceRequest& request) const;
-  void handle(const Event& event, Dispatcher& dispatcher);
+  void handle(const Event& event, Driver& driver);
   void send(std::size_t request, double now);
   void begin_step(std::size_t worker, double now);
-  void end_step(std::size_t worker, double now, Dispatcher& dispatcher);
+  void end_step(std::size_t worker, double now, Driver& driver);
   void advance_link(std::size_t kdn, double now, std::optional<std::size_t> joining);
-  void fail_worker(std::size_t worker, double now, Dispatcher& dispatcher);
+  void fail_worker(std::size_t worker, double now, Driver& driver);
 
   const Workload& workload_;
   const Setting& setting_;

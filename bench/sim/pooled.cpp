@@ -11,7 +11,7 @@ constexpr double kAgeing = 0.1;
 
 // One queue, the least uncached work first. A worker takes from it while it has less than a step's prefill to do.
 // Documents go as text, since the pooled cache already gives every worker their KV.
-class SharedQueue final : public Dispatcher {
+class SharedQueue final : public Driver {
  public:
   SharedQueue(const Workload& workload, const Setting& setting, Cluster& cluster)
       : workload_(workload),
@@ -36,7 +36,7 @@ class SharedQueue final : public Dispatcher {
   }
   void worker_failed(std::size_t worker) override { loads_[worker].dead = true; }
 
-  void settle(double now) override {
+  void process_queue(double now) override {
     while (!queue_.empty()) {
       const auto worker = std::ranges::min_element(
           loads_, {}, [](const Load& each) { return std::tuple(each.dead, each.waiting_tokens, each.active_tokens); });

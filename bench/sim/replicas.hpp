@@ -14,7 +14,7 @@ class Replicas {
 
   std::deque<Router>& all() { return routers_; }
   // Delivers what is due, and offers held requests again.
-  void settle(Time now);
+  void process_queue(Time now);
   Time next_wake() const;
 
  private:

@@ -14,7 +14,7 @@ KvIdentity identity(bool incompatible) {
 }
 
 // Plays the server's part between the cluster and the routing core.
-class RouterDriver final : public Dispatcher {
+class RouterDriver final : public Driver {
  public:
   RouterDriver(const Workload& workload, const Setting& setting, Cluster& cluster, Replicas& replicas)
       : workload_(workload),
@@ -58,8 +58,8 @@ class RouterDriver final : public Dispatcher {
   void worker_failed(std::size_t worker) override {
     for (Router& router : replicas_.all()) router.remove(workers_[worker], Time());
   }
-  void settle(double now) override {
-    timed([&] { replicas_.settle(std::max(at(now), now >= next_wake_s() ? replicas_.next_wake() : Time())); });
+  void process_queue(double now) override {
+    timed([&] { replicas_.process_queue(std::max(at(now), now >= next_wake_s() ? replicas_.next_wake() : Time())); });
     for (const auto& [index, placement] : placed_) dispatch(index, placement, now);
     placed_.clear();
   }
@@ -138,7 +138,7 @@ class RouterDriver final : public Dispatcher {
   std::vector<WorkerHandle> workers_;
   std::vector<BookingId> bookings_;
   std::vector<Request> requests_;                          // Until each is placed.
-  std::vector<std::pair<std::size_t, Placement>> placed_;  // Since the last settle().
+  std::vector<std::pair<std::size_t, Placement>> placed_;  // Since the last process_queue().
   Duration deciding_{};
 };
 

@@ -1,4 +1,3 @@
 kvroute_module(workload
-  SOURCES generators.cpp trace_file.cpp workload.cpp
-  PUBLIC kvr_base
+  PUBLIC kvr_registry
   PRIVATE simdjson::simdjson)

@@ -5,10 +5,10 @@
 #include <array>
 #include <queue>
 
+#include "base/input_error.hpp"
+#include "base/suggest.hpp"
+#include "base/text.hpp"
 #include "bench/workload/random.hpp"
-#include "engine/base/input_error.hpp"
-#include "engine/base/suggest.hpp"
-#include "fingerprint/text.hpp"
 
 namespace kvroute::bench {
 namespace {

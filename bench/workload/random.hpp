@@ -5,7 +5,7 @@
 #include <numbers>
 #include <vector>
 
-#include "registry/hash.hpp"
+#include "base/hash.hpp"
 
 namespace kvroute::bench {
 

@@ -5,10 +5,10 @@
 
 #include <cmath>
 
-#include "engine/base/files.hpp"
-#include "engine/base/input_error.hpp"
-#include "fingerprint/text.hpp"
-#include "registry/hash.hpp"
+#include "base/files.hpp"
+#include "base/hash.hpp"
+#include "base/input_error.hpp"
+#include "base/text.hpp"
 
 namespace kvroute::bench {
 namespace {

@@ -2,14 +2,14 @@
 
 #include <nlohmann/json.hpp>
 
-#include "engine/base/files.hpp"
-#include "engine/base/input_error.hpp"
+#include "base/files.hpp"
+#include "base/input_error.hpp"
+#include "base/text.hpp"
 #include "engine/cli/commands.hpp"
 #include "engine/cli/run.hpp"
 #include "engine/config/capability_file.hpp"
 #include "engine/config/setting.hpp"
 #include "engine/probes/capability_probe.hpp"
-#include "fingerprint/text.hpp"
 
 namespace kvroute {
 namespace {

@@ -1,4 +1,4 @@
-#include "engine/base/input_error.hpp"
+#include "base/input_error.hpp"
 #include "engine/cli/commands.hpp"
 #include "engine/io/tls.hpp"
 #include "engine/plugin_tools/child.hpp"

@@ -1,12 +1,12 @@
 #include <filesystem>
 #include <nlohmann/json.hpp>
 
-#include "engine/base/input_error.hpp"
+#include "base/input_error.hpp"
+#include "base/text.hpp"
 #include "engine/cli/commands.hpp"
 #include "engine/plugin_host/catalog.hpp"
 #include "engine/plugin_tools/child.hpp"
 #include "engine/plugin_tools/scaffold.hpp"
-#include "fingerprint/text.hpp"
 
 namespace kvroute {
 namespace {

@@ -4,8 +4,8 @@
 
 #include <CLI/CLI.hpp>
 
-#include "engine/base/input_error.hpp"
-#include "fingerprint/text.hpp"
+#include "base/input_error.hpp"
+#include "base/text.hpp"
 
 namespace kvroute {
 

@@ -1,6 +1,6 @@
 #include <filesystem>
 
-#include "engine/base/input_error.hpp"
+#include "base/input_error.hpp"
 #include "engine/cli/commands.hpp"
 #include "engine/fleet/reloader.hpp"
 #include "engine/io/threads.hpp"

@@ -2,7 +2,7 @@
 
 #include <unistd.h>
 
-#include "engine/base/random_hex.hpp"
+#include "base/random_hex.hpp"
 
 namespace kvroute {
 namespace {
@@ -21,7 +21,7 @@ Url reachable_at(const ClusterConfig& config, Url control) {
 
 }  // namespace
 
-Cluster::Cluster(const Config& config, SharedRouter& router, Directory& directory, ControlPlane& plane,
+Cluster::Cluster(const Config& config, Dispatcher& router, Directory& directory, ControlPlane& plane,
                  Counters& counters, http::Client& client)
     : config_(config.cluster),
       loop_(client.loop()),

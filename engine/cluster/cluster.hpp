@@ -11,7 +11,7 @@ namespace kvroute {
 class Cluster {
  public:
   // Adds its routes to `plane`. Throws InputError.
-  Cluster(const Config& config, SharedRouter& router, Directory& directory, ControlPlane& plane, Counters& counters,
+  Cluster(const Config& config, Dispatcher& router, Directory& directory, ControlPlane& plane, Counters& counters,
           http::Client& client);
 
   // Each starts a part, and ends when that has caught up, or after a few seconds. `control` is the port as bound.

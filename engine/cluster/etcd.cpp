@@ -4,9 +4,9 @@
 
 #include <charconv>
 
-#include "engine/base/input_error.hpp"
+#include "base/input_error.hpp"
+#include "base/text.hpp"
 #include "engine/http/lines.hpp"
-#include "fingerprint/text.hpp"
 
 namespace kvroute {
 namespace {
@@ -101,7 +101,7 @@ io::Task<Json> Etcd::call(std::string_view route, const std::string& body) {
   co_return co_await post(member, route, body);
 }
 
-io::Task<> Etcd::stream(std::string_view route, const std::string& body, Duration patience,
+io::Task<> Etcd::stream(std::string_view route, const std::string& body, Duration timeout,
                         const std::function<bool(const Json& result)>& take) {
   const std::size_t at = member_;
   co_await log_in(at);
@@ -119,7 +119,7 @@ io::Task<> Etcd::stream(std::string_view route, const std::string& body, Duratio
                            text_of(member(member(message, "error"), "message")));
     return false;
   };
-  const io::Fault fault = co_await http::read_lines(reply, patience, nullptr, take_line);
+  const io::Fault fault = co_await http::read_lines(reply, timeout, nullptr, take_line);
   fail(at, fault == io::Fault::none ? problem : io::describe(fault));
 }
 

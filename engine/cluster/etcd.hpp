@@ -17,9 +17,9 @@ class Etcd {
   // Throws InputError if a certificate cannot be read.
   Etcd(const ClusterConfig& config, io::Loop& loop);
 
-  // Both throw EtcdError. `route` follows /v3/. A stream goes on until `take` says no, or it is silent for `patience`.
+  // Both throw EtcdError. `route` follows /v3/. A stream goes on until `take` says no, or it is silent for `timeout`.
   io::Task<Json> call(std::string_view route, const std::string& body);
-  io::Task<> stream(std::string_view route, const std::string& body, Duration patience,
+  io::Task<> stream(std::string_view route, const std::string& body, Duration timeout,
                     const std::function<bool(const Json& result)>& take);
 
  private:

@@ -1,6 +1,6 @@
 #include "engine/cluster/etcd_mirror.hpp"
 
-#include "fingerprint/text.hpp"
+#include "base/text.hpp"
 
 namespace kvroute {
 namespace {

@@ -3,7 +3,7 @@
 #include <set>
 
 #include "engine/cluster/etcd.hpp"
-#include "engine/runtime/counters.hpp"
+#include "engine/dispatch/counters.hpp"
 
 namespace kvroute {
 

@@ -31,7 +31,7 @@ io::Task<> Feed::keep_telling() {
   for (bool running = true; running && !listeners_.empty();) {
     running =
         co_await loop_.sleep_until(io::now() + (io::now() < last_news + kIdleAfter ? kDigestInterval : kIdleInterval));
-    const Digest digest{.events = router_.with([](Router& router, Time) { return router.take_news(); })};
+    const Digest digest{.events = router_.with([](Router& router, Time) { return router.take_events(); })};
     if (!digest.events.empty()) last_news = io::now();
     tell(digest);
   }
@@ -68,7 +68,7 @@ io::Task<> Feed::serve(http::Exchange& exchange) {
   Digest news;
   router_.with([&](Router& router, Time) {
     router.share(true);
-    news.events = router.take_news();
+    news.events = router.take_events();
     opening.events = router.own_bookings();
   });
   tell(news);

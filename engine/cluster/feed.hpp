@@ -3,8 +3,8 @@
 #include <list>
 
 #include "engine/cluster/digest.hpp"
+#include "engine/dispatch/dispatcher.hpp"
 #include "engine/http/server.hpp"
-#include "engine/runtime/shared_router.hpp"
 
 namespace kvroute {
 
@@ -12,7 +12,7 @@ namespace kvroute {
 // control loop alone.
 class Feed {
  public:
-  Feed(Digest::Hello hello, SharedRouter& router, io::Loop& loop)
+  Feed(Digest::Hello hello, Dispatcher& router, io::Loop& loop)
       : hello_(std::move(hello)), router_(router), loop_(loop) {}
 
   // With ?prefixes=1, the prefix index comes too.
@@ -31,7 +31,7 @@ class Feed {
   void tell(const Digest& digest);
 
   Digest::Hello hello_;
-  SharedRouter& router_;
+  Dispatcher& router_;
   io::Loop& loop_;
   std::list<Listener> listeners_;
   bool telling_ = false;

@@ -2,21 +2,21 @@
 
 #include <set>
 
-#include "fingerprint/text.hpp"
+#include "base/text.hpp"
 
 namespace kvroute {
 namespace {
 
 using namespace std::chrono_literals;
 
-constexpr Duration kLongestSilence = 3s;
-constexpr Duration kRetryInterval = 500ms;
+constexpr Duration kLongestFeedSilence = 3s;
+constexpr Duration kReconnectInterval = 500ms;
 constexpr std::size_t kMaxPeers = 256;
 constexpr std::size_t kEventsPerLock = 64;
 
 }  // namespace
 
-Peers::Peers(Digest::Hello self, const ControlConfig& control, SharedRouter& router, Counters& counters,
+Peers::Peers(Digest::Hello self, const ControlConfig& control, Dispatcher& router, Counters& counters,
              http::Client& client)
     : self_(std::move(self)), router_(router), counters_(counters), client_(client) {
   if (control.token) http::add_header(headers_, "Authorization", "Bearer " + *control.token);
@@ -55,7 +55,7 @@ io::Task<> Peers::keep_listening(std::shared_ptr<Peer> peer) {
       log::warn("the router at {} {}", peer->url.authority(), problem);
     peer->problem = problem;
     peer->tried = true;
-    co_await peer->wake.wait(io::now() + (problem.empty() ? 4 : 1) * kRetryInterval);
+    co_await peer->wake.wait(io::now() + (problem.empty() ? 4 : 1) * kReconnectInterval);
   }
 }
 
@@ -74,7 +74,7 @@ std::string Peers::greet(Peer& peer, const Digest::Hello& hello) {
 
 io::Task<std::string> Peers::listen(Peer& peer, PeerId stream, bool with_prefixes) {
   const std::string target = fmt::format("{}?prefixes={:d}", kFeedRoute, with_prefixes);
-  const http::Call call{&peer.url, "GET", target, headers_, "", io::now() + kLongestSilence, &peer.cancel};
+  const http::Call call{&peer.url, "GET", target, headers_, "", io::now() + kLongestFeedSilence, &peer.cancel};
   http::Client::Reply reply = co_await client_.send(call);
   if (reply.fault() != io::Fault::none) co_return std::string(io::describe(reply.fault()));
   if (const unsigned status = reply.reader().head().status; status != 200)
@@ -84,7 +84,7 @@ io::Task<std::string> Peers::listen(Peer& peer, PeerId stream, bool with_prefixe
         status);
   const io::Cancel::Scope scope(&peer.cancel, [&reply] { reply.socket().close(io::Fault::cancelled); });
   for (std::string bytes; !reply.reader().done();) {
-    reply.socket().expire_at(io::now() + kLongestSilence);
+    reply.socket().expire_at(io::now() + kLongestFeedSilence);
     const io::Fault fault = co_await reply.reader().read_some(bytes);
     if (fault != io::Fault::none) co_return std::string(io::describe(fault));
     Digest digest;
@@ -96,7 +96,7 @@ io::Task<std::string> Peers::listen(Peer& peer, PeerId stream, bool with_prefixe
     for (std::span rest = digest.events; !rest.empty(); rest = rest.subspan(std::min(rest.size(), kEventsPerLock))) {
       router_.with([&](Router& router, Time now) {
         for (const PeerEvent& event : rest.first(std::min(rest.size(), kEventsPerLock)))
-          router.hear(stream, event, now);
+          router.apply(stream, event, now);
       });
     }
     for (const Digest::Prefixes& each : digest.prefixes)

@@ -2,9 +2,9 @@
 
 #include "engine/cluster/digest.hpp"
 #include "engine/config/config.hpp"
+#include "engine/dispatch/counters.hpp"
+#include "engine/dispatch/dispatcher.hpp"
 #include "engine/http/client.hpp"
-#include "engine/runtime/counters.hpp"
-#include "engine/runtime/shared_router.hpp"
 
 namespace kvroute {
 
@@ -23,8 +23,7 @@ class Peers {
     io::Cancel cancel;
   };
 
-  Peers(Digest::Hello self, const ControlConfig& control, SharedRouter& router, Counters& counters,
-        http::Client& client);
+  Peers(Digest::Hello self, const ControlConfig& control, Dispatcher& router, Counters& counters, http::Client& client);
 
   // These may name this router itself, and another twice.
   void set(const std::vector<Url>& addresses);
@@ -40,7 +39,7 @@ class Peers {
 
   Digest::Hello self_;
   std::string headers_;
-  SharedRouter& router_;
+  Dispatcher& router_;
   Counters& counters_;
   http::Client& client_;
   std::map<std::string, std::shared_ptr<Peer>> peers_;  // By address.

@@ -1,7 +1,7 @@
 #include "engine/cluster/shared_registry.hpp"
 
+#include "base/text.hpp"
 #include "engine/control_plane/control_plane.hpp"
-#include "fingerprint/text.hpp"
 
 namespace kvroute {
 namespace {
@@ -37,7 +37,7 @@ template <class Work>
 void guarded(const std::string& key, Work work) {
   try {
     work();
-  } catch (const Answer& refused) {
+  } catch (const HttpError& refused) {
     log::warn("{} in etcd is left out: {}", printable(key), refused.response.body);
   } catch (const std::exception& error) {
     log::warn("{} in etcd is left out: {}", printable(key), error.what());

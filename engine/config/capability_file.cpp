@@ -2,10 +2,10 @@
 
 #include <fmt/core.h>
 
-#include "engine/base/files.hpp"
-#include "engine/base/input_error.hpp"
+#include "base/files.hpp"
+#include "base/input_error.hpp"
+#include "base/text.hpp"
 #include "engine/config/document.hpp"
-#include "fingerprint/text.hpp"
 #include "fingerprint/validation.hpp"
 
 namespace kvroute {

@@ -1,10 +1,10 @@
 // The sections of a config that are about other routers, and about finding workers.
 #include <filesystem>
 
-#include "engine/base/files.hpp"
-#include "engine/base/input_error.hpp"
+#include "base/files.hpp"
+#include "base/input_error.hpp"
+#include "base/text.hpp"
 #include "engine/config/sections.hpp"
-#include "fingerprint/text.hpp"
 
 namespace kvroute {
 namespace {

@@ -5,13 +5,13 @@
 #include <filesystem>
 #include <nlohmann/json.hpp>
 
-#include "engine/base/files.hpp"
-#include "engine/base/input_error.hpp"
-#include "engine/base/suggest.hpp"
+#include "base/files.hpp"
+#include "base/input_error.hpp"
+#include "base/suggest.hpp"
+#include "base/text.hpp"
 #include "engine/config/document.hpp"
 #include "engine/config/live_config.hpp"
 #include "engine/config/sections.hpp"
-#include "fingerprint/text.hpp"
 
 namespace kvroute {
 namespace {

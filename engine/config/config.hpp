@@ -1,12 +1,12 @@
 // Everything that an operator can set. docs/configuration.md describes each key.
 #pragma once
 
-#include "engine/base/log.hpp"
+#include "base/json.hpp"
+#include "base/log.hpp"
 #include "engine/config/network.hpp"
 #include "engine/plugin_host/choice.hpp"
 #include "engine/routing/router.hpp"
-#include "fingerprint/json.hpp"
-#include "registry/nodes.hpp"
+#include "registry/nodes/nodes.hpp"
 
 namespace kvroute {
 

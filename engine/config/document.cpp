@@ -10,9 +10,9 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
-#include "engine/base/files.hpp"
-#include "engine/base/input_error.hpp"
-#include "fingerprint/text.hpp"
+#include "base/files.hpp"
+#include "base/input_error.hpp"
+#include "base/text.hpp"
 
 namespace kvroute {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "fingerprint/json.hpp"
+#include "base/json.hpp"
 
 namespace kvroute {
 

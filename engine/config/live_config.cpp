@@ -2,7 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "fingerprint/text.hpp"
+#include "base/text.hpp"
 
 namespace kvroute {
 

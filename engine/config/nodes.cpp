@@ -2,10 +2,10 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
-#include "engine/base/input_error.hpp"
+#include "base/input_error.hpp"
+#include "base/text.hpp"
 #include "engine/config/capability_file.hpp"
 #include "engine/config/sections.hpp"
-#include "fingerprint/text.hpp"
 
 namespace kvroute {
 namespace {

@@ -2,10 +2,10 @@
 
 #include <nlohmann/json.hpp>
 
-#include "engine/base/input_error.hpp"
+#include "base/input_error.hpp"
+#include "base/text.hpp"
 #include "engine/config/cacheroute_environment.hpp"
 #include "engine/config/sections.hpp"
-#include "fingerprint/text.hpp"
 
 namespace kvroute {
 namespace {

@@ -1,7 +1,7 @@
 // The pools of a config, and their strategies.
-#include "engine/base/suggest.hpp"
+#include "base/suggest.hpp"
+#include "base/text.hpp"
 #include "engine/config/sections.hpp"
-#include "fingerprint/text.hpp"
 
 namespace kvroute {
 namespace {

@@ -5,9 +5,9 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
-#include "engine/base/input_error.hpp"
-#include "engine/base/suggest.hpp"
-#include "fingerprint/text.hpp"
+#include "base/input_error.hpp"
+#include "base/suggest.hpp"
+#include "base/text.hpp"
 
 namespace kvroute {
 namespace {

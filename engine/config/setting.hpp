@@ -3,9 +3,9 @@
 #include <functional>
 #include <vector>
 
-#include "fingerprint/json.hpp"
-#include "registry/time.hpp"
-#include "registry/url.hpp"
+#include "base/json.hpp"
+#include "base/time.hpp"
+#include "base/url.hpp"
 
 namespace kvroute {
 

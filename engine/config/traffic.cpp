@@ -1,11 +1,11 @@
 // The sections of a config that are about clients and their requests.
 #include <nlohmann/json.hpp>
 
-#include "engine/base/files.hpp"
-#include "engine/base/input_error.hpp"
+#include "base/files.hpp"
+#include "base/input_error.hpp"
+#include "base/text.hpp"
 #include "engine/config/document.hpp"
 #include "engine/config/sections.hpp"
-#include "fingerprint/text.hpp"
 
 namespace kvroute {
 namespace {

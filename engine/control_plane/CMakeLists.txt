@@ -1,7 +1,4 @@
 kvroute_module(control_plane
-  SOURCES access.cpp control_plane.cpp dashboard_routes.cpp directory.cpp fields.cpp fleet_routes.cpp gate_routes.cpp
-    instance_routes.cpp kdn_routes.cpp knowledge_routes.cpp node_routes.cpp proxy_routes.cpp registration.cpp
-    report_routes.cpp state_file.cpp status_routes.cpp strategy_routes.cpp
   PUBLIC kvr_fleet kvr_protocol kvr_telemetry
   PRIVATE OpenSSL::Crypto)
 

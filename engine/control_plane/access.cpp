@@ -3,8 +3,8 @@
 #include <openssl/crypto.h>
 #include <openssl/evp.h>
 
+#include "base/text.hpp"
 #include "engine/control_plane/control_plane.hpp"
-#include "fingerprint/text.hpp"
 
 namespace kvroute {
 namespace {

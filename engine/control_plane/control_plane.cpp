@@ -50,7 +50,7 @@ io::Task<http::Response> ControlPlane::answer(const http::Exchange& exchange) {
     const Route& route = route_for(exchange);
     if (route.handler) co_return route.handler(exchange);
     co_return co_await route.waiting_handler(exchange);
-  } catch (Answer& thrown) {
+  } catch (HttpError& thrown) {
     co_return std::move(thrown.response);
   } catch (const std::exception& error) {
     log::at(log::Level::error, "internal error at {}: {}", exchange.head.path(), error.what());
@@ -61,8 +61,8 @@ io::Task<http::Response> ControlPlane::answer(const http::Exchange& exchange) {
 const ControlPlane::Route& ControlPlane::route_for(const http::Exchange& exchange) const {
   const http::Head& head = exchange.head;
   if (std::optional<http::Response> refused = check_access(rules_, head, exchange.peer))
-    throw Answer{*std::move(refused)};
-  if (exchange.body.size() > kMaxBodyBytes) throw Answer{detail_response(413, "the body is over 4 MiB")};
+    throw HttpError{*std::move(refused)};
+  if (exchange.body.size() > kMaxBodyBytes) throw HttpError{detail_response(413, "the body is over 4 MiB")};
   const std::string_view method = head.method == "HEAD" ? std::string_view("GET") : head.method;
   const std::string_view path = head.path();
   std::string allowed;
@@ -72,10 +72,10 @@ const ControlPlane::Route& ControlPlane::route_for(const http::Exchange& exchang
     if (route.method == method) return route;
     allowed.append(allowed.empty() ? "" : ", ").append(route.method);
   }
-  if (allowed.empty()) throw Answer{detail_response(404, "Not Found")};
+  if (allowed.empty()) throw HttpError{detail_response(404, "Not Found")};
   http::Response response = detail_response(405, "Method Not Allowed");
   http::add_header(response.headers, "Allow", allowed);
-  throw Answer{std::move(response)};
+  throw HttpError{std::move(response)};
 }
 
 }  // namespace kvroute

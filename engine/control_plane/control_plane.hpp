@@ -2,9 +2,9 @@
 
 #include <functional>
 
+#include "base/json.hpp"
 #include "engine/config/config.hpp"
 #include "engine/http/server.hpp"
-#include "fingerprint/json.hpp"
 
 namespace kvroute {
 
@@ -13,7 +13,7 @@ http::Response json_response(const Json& body, unsigned status = 200);
 http::Response detail_response(unsigned status, std::string_view message);
 
 // Thrown by a route to answer at once.
-struct Answer {
+struct HttpError {
   http::Response response;
 };
 

@@ -58,13 +58,13 @@ Json grid_of(const Snapshot& snapshot) {
 
 // Running totals of all pools. The page draws their differences.
 Json totals_of(const Snapshot& snapshot) {
-  PoolFigures sum;
+  PoolStats sum;
   std::vector<std::uint64_t> first_tokens(Histogram::kBounds + 1);
   for (const PoolState& pool : snapshot.pools) {
-    for (const auto count : {&PoolFigures::placed, &PoolFigures::prompt_tokens, &PoolFigures::predicted_cached_tokens,
-                             &PoolFigures::reported_prompt_tokens, &PoolFigures::reported_cached_tokens})
-      sum.*count += pool.figures.*count;
-    for (std::size_t i = 0; i < first_tokens.size(); ++i) first_tokens[i] += pool.figures.first_token.count_in(i);
+    for (const auto count : {&PoolStats::placed, &PoolStats::prompt_tokens, &PoolStats::predicted_cached_tokens,
+                             &PoolStats::reported_prompt_tokens, &PoolStats::reported_cached_tokens})
+      sum.*count += pool.stats.*count;
+    for (std::size_t i = 0; i < first_tokens.size(); ++i) first_tokens[i] += pool.stats.first_token.count_in(i);
   }
   return {{"placed", sum.placed},
           {"tokens", sum.prompt_tokens},
@@ -113,7 +113,7 @@ Json state_of(const Snapshot& snapshot) {
 
 }  // namespace
 
-void add_dashboard_routes(ControlPlane& plane, SharedRouter& router) {
+void add_dashboard_routes(ControlPlane& plane, Dispatcher& router) {
   const auto add_file = [&](std::string_view path, std::string_view content, std::string_view type) {
     plane.add("GET", path, [content, type](const http::Exchange&) {
       http::Response response{.body = std::string(content), .content_type = type};

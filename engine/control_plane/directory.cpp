@@ -74,11 +74,11 @@ void Directory::admit(const Registration& node) {
     return is_kdn ? state(router.registry().kdns(), kMaxKdns) : state(router.registry().workers(), kMaxWorkers);
   });
   if (taken) {
-    throw Answer{detail_response(
+    throw HttpError{detail_response(
         409, fmt::format("the id \"{}\" belongs to a node in the config, or to a node of another kind", node.id))};
   }
   if (full)
-    throw Answer{
+    throw HttpError{
         detail_response(429, fmt::format("the limit of {} such nodes is reached", is_kdn ? kMaxKdns : kMaxWorkers))};
 }
 
@@ -113,7 +113,7 @@ void Directory::renew(Registration& known) {
 
 void Directory::put(Registration node, Event event) {
   if (to_text(node.fields).size() + to_text(node.reports).size() > kMaxRecordBytes) {
-    throw Answer{detail_response(413, "a node's record may not be over 1 MiB")};
+    throw HttpError{detail_response(413, "a node's record may not be over 1 MiB")};
   }
   const Key key{node.kind, node.id};
   take(std::move(node), event);

@@ -9,7 +9,7 @@ namespace kvroute {
 // The nodes that registered themselves, and their leases. It keeps the registry in step. For the control loop alone.
 class Directory {
  public:
-  Directory(const RegistryConfig& config, SharedRouter& router, Prober& prober, Refresher& refresher)
+  Directory(const RegistryConfig& config, Dispatcher& router, Prober& prober, Refresher& refresher)
       : config_(config), router_(router), prober_(prober), refresher_(refresher) {}
 
   // Frees expired nodes, until the loop stops.
@@ -29,7 +29,7 @@ class Directory {
   std::uint64_t revision() const { return revision_; }
 
   enum class Event { registered, seen, changed, restored };  // The first two renew the lease.
-  // Adds or replaces a node. Throws an Answer if its id is another node's, or there is no room.
+  // Adds or replaces a node. Throws an HttpError if its id is another node's, or there is no room.
   void put(Registration node, Event event);
   // The quick way for a heartbeat that brings nothing but load: those of `keys` that are not null in `values`. False,
   // and nothing has changed, if the node needs a put().
@@ -59,7 +59,7 @@ class Directory {
   void publish(Registration& node, Event event, bool is_back);
 
   const RegistryConfig& config_;
-  SharedRouter& router_;
+  Dispatcher& router_;
   Prober& prober_;
   Refresher& refresher_;
   Observer* observer_ = nullptr;

@@ -2,7 +2,7 @@
 
 #include <list>
 
-#include "fingerprint/text.hpp"
+#include "base/text.hpp"
 
 namespace kvroute {
 namespace {
@@ -16,7 +16,7 @@ namespace {
                                            {"input", std::move(error.input)}});
     if (!error.context.is_null()) entry["ctx"] = error.context;
   }
-  throw Answer{json_response({{"detail", std::move(detail)}}, 422)};
+  throw HttpError{json_response({{"detail", std::move(detail)}}, 422)};
 }
 
 std::optional<Json> too_small(Validator& validator, const Json& value, const Json& min) {

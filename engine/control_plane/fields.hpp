@@ -13,7 +13,7 @@ class Fields {
   // In place of a default. A default of null also allows null.
   static const Json kRequired;
 
-  // Throws the 422 Answer unless `body` is a JSON object.
+  // Throws the 422 HttpError unless `body` is a JSON object.
   explicit Fields(const std::string& body);
 
   Fields& string(const char* key, const Json& otherwise = kRequired);
@@ -29,7 +29,7 @@ class Fields {
   CapabilitiesPtr capabilities(const char* key);
   void fail(std::initializer_list<const char*> path, std::string_view message);
 
-  // Throws the 422 Answer if anything was wrong.
+  // Throws the 422 HttpError if anything was wrong.
   Json& check();
   const Json& body() const { return body_; }
   const Json& values() const { return values_; }
@@ -44,7 +44,7 @@ class Fields {
   Json values_ = Json::object();
 };
 
-// A flag in the query. Throws the 422 Answer.
+// A flag in the query. Throws the 422 HttpError.
 bool query_flag(const http::Head& head, const char* key, bool otherwise);
 
 }  // namespace kvroute

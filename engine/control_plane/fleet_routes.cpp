@@ -1,8 +1,8 @@
 #include "engine/control_plane/fleet_routes.hpp"
 
-#include "engine/base/input_error.hpp"
+#include "base/input_error.hpp"
+#include "base/text.hpp"
 #include "engine/control_plane/fields.hpp"
-#include "fingerprint/text.hpp"
 
 namespace kvroute {
 namespace {
@@ -18,7 +18,7 @@ io::Task<http::Response> add_worker(Fleet& fleet, const LiveConfig& config, cons
   try {
     spec = worker_from(Fields(body).body(), *config.get());
   } catch (const InputError& error) {
-    throw Answer{detail_response(422, error.what())};
+    throw HttpError{detail_response(422, error.what())};
   }
   const Fleet::Added added = fleet.add(spec);
   if (added == Fleet::Added::id_taken)

@@ -1,8 +1,8 @@
 #include "engine/control_plane/gate_routes.hpp"
 
+#include "base/text.hpp"
 #include "engine/control_plane/fields.hpp"
 #include "engine/protocol/scan.hpp"
-#include "fingerprint/text.hpp"
 
 namespace kvroute {
 namespace {
@@ -11,7 +11,7 @@ constexpr std::array<std::string_view, kApiCount> kApiNames = {"chat",     "comp
                                                                "messages", "generate",    "other"};
 
 // A KDN and a worker may share an id. KV goes from left to right, so the left looks among KDNs first.
-CapabilitiesPtr capabilities_of(SharedRouter& shared, const std::string& id, bool kdn_first) {
+CapabilitiesPtr capabilities_of(Dispatcher& shared, const std::string& id, bool kdn_first) {
   const std::optional<CapabilitiesPtr> found =
       shared.with([&](const Router& router, Time) -> std::optional<CapabilitiesPtr> {
         const Kdn* kdn = router.registry().kdns().find(id);
@@ -20,11 +20,11 @@ CapabilitiesPtr capabilities_of(SharedRouter& shared, const std::string& id, boo
         if (worker != nullptr) return worker->spec->identity.capabilities();
         return std::nullopt;
       });
-  if (!found) throw Answer{detail_response(404, fmt::format("there is no node \"{}\"", printable(id)))};
+  if (!found) throw HttpError{detail_response(404, fmt::format("there is no node \"{}\"", printable(id)))};
   return *found;
 }
 
-http::Response compatibility(SharedRouter& router, const std::string& body) {
+http::Response compatibility(Dispatcher& router, const std::string& body) {
   constexpr std::array<std::array<const char*, 2>, 2> kKeys = {{{"left", "left_id"}, {"right", "right_id"}}};
   Fields fields(body);
   bool any_null = false;
@@ -100,7 +100,7 @@ std::optional<Api> api_to_explain(const http::Head& head, const std::string& bod
   return found == kApiNames.end() ? std::nullopt : std::optional(static_cast<Api>(found - kApiNames.begin()));
 }
 
-http::Response explain(SharedRouter& shared, const Config& config, const ResponseHistories& histories,
+http::Response explain(Dispatcher& shared, const Config& config, const ResponseHistories& histories,
                        const http::Exchange& exchange) {
   const std::string body(without_bom(exchange.body));
   const std::optional<Api> api = api_to_explain(exchange.head, body);
@@ -121,7 +121,7 @@ http::Response explain(SharedRouter& shared, const Config& config, const Respons
 
 }  // namespace
 
-void add_gate_routes(ControlPlane& plane, SharedRouter& router, const LiveConfig& config,
+void add_gate_routes(ControlPlane& plane, Dispatcher& router, const LiveConfig& config,
                      const ResponseHistories& histories) {
   plane.add("POST", "/v1/compatibility",
             [&router](const http::Exchange& exchange) { return compatibility(router, exchange.body); });

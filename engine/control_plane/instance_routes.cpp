@@ -1,11 +1,9 @@
 #include "engine/control_plane/node_routes.hpp"
 
-#include "fingerprint/text.hpp"
+#include "base/text.hpp"
 
 namespace kvroute {
 namespace {
-
-constexpr NodeKind kKind = NodeKind::instance;
 
 constexpr std::array kGauges = {"cpu_util",
                                 "memory_used_mb",
@@ -43,15 +41,15 @@ http::Response register_instance(Directory& directory, const std::string& body) 
         fmt::format("hp_{}:{}", printable(values["host"].get<std::string>()), to_text(values["port"]));
   }
 
-  Registration node = new_registration(directory, kKind, values, capabilities);
-  if (const Registration* known = directory.find(kKind, node.id)) {
+  Registration node = new_registration(directory, NodeKind::instance, values, capabilities);
+  if (const Registration* known = directory.find(NodeKind::instance, node.id)) {
     for (const char* key : {"endpoints", "tags"}) {
       if (node.fields[key].empty()) node.fields[key] = known->fields[key];
     }
     node.fields["meta"] = merged(known->fields["meta"], node.fields["meta"]);
   }
   directory.put(node, Directory::Event::registered);
-  return json_response(register_reply(directory, kKind, node.id));
+  return json_response(register_reply(directory, NodeKind::instance, node.id));
 }
 
 void describe(const Directory& directory, const Registration& node, Json& entry) {
@@ -72,9 +70,9 @@ void add_instance_routes(ControlPlane& plane, Directory& directory) {
     Fields fields(exchange.body);
     // Its own count of requests is checked and then ignored, as the original does: ours is exact.
     fields.string("instance_id").integer("inflight", nullptr).number("qps_1m", nullptr).number("gpu_util", nullptr);
-    return heartbeat(directory, kKind, fields, {"qps_1m", "gpu_util"});
+    return heartbeat(directory, NodeKind::instance, fields, {"qps_1m", "gpu_util"});
   });
-  add_unregister_and_list(plane, directory, kKind, "/v1/instance",
+  add_unregister_and_list(plane, directory, NodeKind::instance, "/v1/instance",
                           [&directory](const Registration& node, Json& entry) { describe(directory, node, entry); });
 }
 

@@ -6,7 +6,7 @@
 namespace kvroute {
 namespace {
 
-std::vector<Kdn> live_kdns(SharedRouter& shared) {
+std::vector<Kdn> live_kdns(Dispatcher& shared) {
   std::vector<Kdn> live;
   shared.with([&](const Router& router, Time now) {
     for (const Kdn* kdn : router.registry().kdns().all()) {

@@ -7,7 +7,7 @@ namespace kvroute {
 
 // /debug/status, /debug/knowledge/peek and /admin/refresh_knowledge. It must outlive the control loop's thread.
 struct KnowledgeRoutes {
-  SharedRouter& router;
+  Dispatcher& router;
   Directory& directory;
   Refresher& refresher;
   const VectorStore& vectors;

@@ -1,10 +1,8 @@
-#include "engine/base/random_hex.hpp"
+#include "base/random_hex.hpp"
 #include "engine/control_plane/node_routes.hpp"
 
 namespace kvroute {
 namespace {
-
-constexpr NodeKind kKind = NodeKind::proxy;
 
 void note_pool_resource(Registration& node, const Json& resource) {
   if (resource.is_null()) return;
@@ -34,10 +32,10 @@ http::Response register_proxy(Directory& directory, const std::string& body) {
   const Json resource = values["pool_resource"];
   values.erase("pool_resource");
 
-  Registration node = new_registration(directory, kKind, values, capabilities);
+  Registration node = new_registration(directory, NodeKind::proxy, values, capabilities);
   note_pool_resource(node, resource);
   directory.put(node, Directory::Event::registered);
-  return json_response(register_reply(directory, kKind, node.id));
+  return json_response(register_reply(directory, NodeKind::proxy, node.id));
 }
 
 http::Response beat(Directory& directory, const std::string& body) {
@@ -50,7 +48,7 @@ http::Response beat(Directory& directory, const std::string& body) {
   };
   if (member(fields.body(), "meta_patch").is_null() && member(fields.body(), "pool_resource").is_null())
     amend = nullptr;
-  return heartbeat(directory, kKind, fields, {"inflight", "qps_1m", "gpu_util"}, amend);
+  return heartbeat(directory, NodeKind::proxy, fields, {"inflight", "qps_1m", "gpu_util"}, amend);
 }
 
 }  // namespace
@@ -72,13 +70,15 @@ void add_proxy_routes(ControlPlane& plane, Directory& directory) {
             [&directory](const http::Exchange& exchange) { return register_proxy(directory, exchange.body); });
   plane.add("POST", "/v1/proxy/heartbeat",
             [&directory](const http::Exchange& exchange) { return beat(directory, exchange.body); });
-  add_unregister_and_list(plane, directory, kKind, "/v1/proxy", [&directory](const Registration& node, Json& entry) {
-    entry.update(proxy_figures(directory, node));
-    add_pool_resource(node, entry);
-  });
+  add_unregister_and_list(plane, directory, NodeKind::proxy, "/v1/proxy",
+                          [&directory](const Registration& node, Json& entry) {
+                            entry.update(proxy_figures(directory, node));
+                            add_pool_resource(node, entry);
+                          });
   plane.add("GET", "/debug/proxy_pool_resources", [&directory](const http::Exchange& exchange) {
     Json proxies = Json::array();
-    for (const Registration* node : listed_nodes(directory, kKind, query_flag(exchange.head, "include_dead", true))) {
+    for (const Registration* node :
+         listed_nodes(directory, NodeKind::proxy, query_flag(exchange.head, "include_dead", true))) {
       add_pool_resource(*node, proxies.emplace_back(Json{{"proxy_id", node->id},
                                                          {"is_alive", io::now() <= node->expires_at},
                                                          {"last_seen_at", node->last_seen_at}}));

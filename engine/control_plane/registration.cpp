@@ -2,9 +2,9 @@
 
 #include <array>
 
-#include "engine/base/input_error.hpp"
+#include "base/input_error.hpp"
+#include "base/text.hpp"
 #include "engine/config/capability_file.hpp"
-#include "fingerprint/text.hpp"
 #include "fingerprint/validation.hpp"
 
 namespace kvroute {

@@ -2,7 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "registry/nodes.hpp"
+#include "registry/nodes/nodes.hpp"
 
 namespace kvroute {
 

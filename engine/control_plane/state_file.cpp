@@ -2,10 +2,10 @@
 
 #include <filesystem>
 
-#include "engine/base/files.hpp"
-#include "engine/base/input_error.hpp"
+#include "base/files.hpp"
+#include "base/input_error.hpp"
+#include "base/text.hpp"
 #include "engine/control_plane/control_plane.hpp"
-#include "fingerprint/text.hpp"
 
 namespace kvroute {
 namespace {
@@ -64,7 +64,7 @@ void StateFile::restore() {
   for (Registration& node : std::exchange(read_, {})) {
     try {
       directory_.put(std::move(node), Directory::Event::restored);
-    } catch (const Answer& refused) {
+    } catch (const HttpError& refused) {
       log::warn("a node in {} was not restored: {}", path_, refused.response.body);
     }
   }

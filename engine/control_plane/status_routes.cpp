@@ -63,8 +63,8 @@ Json describe(const Worker& worker, const Surroundings& around) {
   return {{"id", spec.id},
           {"url", spec.url.text()},
           {"kind", kKinds.at(static_cast<std::size_t>(spec.kind))},
-          {"healthy", worker.healthy && !worker.asleep && now <= worker.expires_at && !worker.vitals.ejected(now) &&
-                          !worker.vitals.stalled(now)},
+          {"healthy", worker.healthy && !worker.asleep && now <= worker.expires_at && !worker.health.ejected(now) &&
+                          !worker.health.stalled(now)},
           {"state", state_of(worker, now)},
           {"draining", worker.draining},
           {"pool", around.pools.at(worker.pool)},
@@ -88,7 +88,7 @@ Json describe(const Kdn& kdn, const Surroundings& around) {
 
 // Copies the nodes under the lock, and describes them outside it.
 template <class Node>
-http::Response list(SharedRouter& shared, const char* key, const NodeTable<Node>& (Registry::*table)() const) {
+http::Response list(Dispatcher& shared, const char* key, const NodeTable<Node>& (Registry::*table)() const) {
   std::vector<Node> nodes;
   const Surroundings around = shared.with([&](const Router& router, Time now) {
     for (const Node* node : (router.registry().*table)().all()) nodes.push_back(*node);
@@ -101,7 +101,7 @@ http::Response list(SharedRouter& shared, const char* key, const NodeTable<Node>
   return json_response({{key, std::move(described)}});
 }
 
-http::Response strategy_state(SharedRouter& shared) {
+http::Response strategy_state(Dispatcher& shared) {
   Json state = Json::object();
   const std::string debug = shared.with([&](Router& router, Time now) {
     Json sample = Json::array();
@@ -128,7 +128,7 @@ http::Response strategy_state(SharedRouter& shared) {
 
 }  // namespace
 
-void add_status_routes(ControlPlane& plane, SharedRouter& router, const Counters& counters) {
+void add_status_routes(ControlPlane& plane, Dispatcher& router, const Counters& counters) {
   plane.add("GET", "/v1/stats", [&](const http::Exchange&) {
     const GateCounts gate = router.with([](const Router& core, Time) { return core.gate_counts(); });
     Json retrievals;

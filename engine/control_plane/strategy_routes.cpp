@@ -2,11 +2,11 @@
 
 #include <nlohmann/json.hpp>
 
-#include "engine/base/input_error.hpp"
-#include "engine/base/suggest.hpp"
+#include "base/input_error.hpp"
+#include "base/suggest.hpp"
+#include "base/text.hpp"
 #include "engine/config/sections.hpp"
 #include "engine/control_plane/fields.hpp"
-#include "fingerprint/text.hpp"
 
 namespace kvroute {
 namespace {
@@ -37,29 +37,30 @@ Json share(std::uint64_t part, std::uint64_t whole) {
 // Strict, since a slip here would swap the strategy of the wrong pool.
 std::string pool_named_by(const http::Head& head, const Json& in_body) {
   if (head.query().size() > 1 && !head.query_value("pool"))
-    throw Answer{detail_response(422, "the only parameter of the query is pool")};
+    throw HttpError{detail_response(422, "the only parameter of the query is pool")};
   std::string name = http::percent_decoded(head.query_value("pool").value_or(""));
   if (in_body.is_null()) return name;
   if (!in_body.is_string() || (!name.empty() && in_body != name))
-    throw Answer{detail_response(422, "pool: must be a pool's name, and the same as in the query")};
+    throw HttpError{detail_response(422, "pool: must be a pool's name, and the same as in the query")};
   return in_body.get<std::string>();
 }
 
 // The first, if `name` is empty.
-PoolState pool_state(SharedRouter& router, const std::string& name) {
+PoolState pool_state(Dispatcher& router, const std::string& name) {
   Snapshot snapshot(router);
   std::vector<std::string> names;
   for (PoolState& pool : snapshot.pools) {
     if (name.empty() || pool.spec.name == name) return std::move(pool);
     names.push_back(pool.spec.name);
   }
-  throw Answer{detail_response(404, fmt::format("there is no pool \"{}\"; {}", printable(name), suggest(name, names)))};
+  throw HttpError{
+      detail_response(404, fmt::format("there is no pool \"{}\"; {}", printable(name), suggest(name, names)))};
 }
 
 StrategyChoice choice_in(Json body) {
   body.erase("pool");
   if (member(body, "name").is_null())
-    throw Answer{detail_response(422, R"(name: is required, as in {"name": "least_delay"})")};
+    throw HttpError{detail_response(422, R"(name: is required, as in {"name": "least_delay"})")};
   // So that what GET gave can be sent back.
   if (body.erase("file_digest") != 0) {
     for (const char* key : {"quarantined", "faults", "last_fault"}) body.erase(key);
@@ -68,12 +69,12 @@ StrategyChoice choice_in(Json body) {
   try {
     read_strategy(Setting(body, ""), choice);
   } catch (const InputError& error) {
-    throw Answer{detail_response(422, error.what())};
+    throw HttpError{detail_response(422, error.what())};
   }
   return choice;
 }
 
-io::Task<http::Response> put_strategy(SharedRouter& router, Reloader& reloader, const http::Exchange& exchange) {
+io::Task<http::Response> put_strategy(Dispatcher& router, Reloader& reloader, const http::Exchange& exchange) {
   const Json body = Fields(exchange.body).body();
   const std::string pool = pool_state(router, pool_named_by(exchange.head, member(body, "pool"))).spec.name;
   const io::Task<Reloader::Result> swap = reloader.swap(pool, choice_in(body));
@@ -95,26 +96,26 @@ io::Task<http::Response> reload(Reloader& reloader) {
 }  // namespace
 
 Json describe_pool(const PoolState& pool) {
-  const PoolFigures figures = pool.recent();
+  const PoolStats stats = pool.recent();
   Json outcomes;
-  for (std::size_t i = 0; i < kOutcomeNames.size(); ++i) outcomes[kOutcomeNames[i]] = figures.outcomes[i];
+  for (std::size_t i = 0; i < kOutcomeNames.size(); ++i) outcomes[kOutcomeNames[i]] = stats.outcomes[i];
   return {{"name", pool.spec.name},
           {"weight", pool.spec.weight},
           {"strategy", describe_strategy(pool)},
           {"workers", pool.workers},
           {"usable_workers", pool.usable_workers},
           {"held", pool.held},
-          {"requests", figures.placed},
+          {"requests", stats.placed},
           {"outcomes", std::move(outcomes)},
-          {"predicted_hit_rate", share(figures.predicted_cached_tokens, figures.prompt_tokens)},
-          {"reported_hit_rate", share(figures.reported_cached_tokens, figures.reported_prompt_tokens)},
-          {"ttft_ms", milliseconds(figures.first_token)},
-          {"duration_ms", milliseconds(figures.duration)},
-          {"queue_wait_ms", milliseconds(figures.queue_wait)},
-          {"decision_ms", milliseconds(figures.decision)}};
+          {"predicted_hit_rate", share(stats.predicted_cached_tokens, stats.prompt_tokens)},
+          {"reported_hit_rate", share(stats.reported_cached_tokens, stats.reported_prompt_tokens)},
+          {"ttft_ms", milliseconds(stats.first_token)},
+          {"duration_ms", milliseconds(stats.duration)},
+          {"queue_wait_ms", milliseconds(stats.queue_wait)},
+          {"decision_ms", milliseconds(stats.decision)}};
 }
 
-void add_strategy_routes(ControlPlane& plane, SharedRouter& router, Reloader& reloader) {
+void add_strategy_routes(ControlPlane& plane, Dispatcher& router, Reloader& reloader) {
   plane.add("GET", "/v1/strategy", [&](const http::Exchange& exchange) {
     return json_response(describe_strategy(pool_state(router, pool_named_by(exchange.head, nullptr))));
   });

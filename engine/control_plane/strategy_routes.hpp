@@ -7,7 +7,7 @@
 namespace kvroute {
 
 // /v1/strategy, /v1/pools and /admin/reload.
-void add_strategy_routes(ControlPlane& plane, SharedRouter& router, Reloader& reloader);
+void add_strategy_routes(ControlPlane& plane, Dispatcher& router, Reloader& reloader);
 
 // An entry of /v1/pools.
 Json describe_pool(const PoolState& pool);

@@ -14,7 +14,7 @@ namespace kvroute {
 // What every request uses.
 struct DataServices {
   const LiveConfig& config;
-  SharedRouter& router;
+  Dispatcher& router;
   TextSource& texts;
   KvLoader& kv;
   Retriever& retriever;

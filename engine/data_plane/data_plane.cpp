@@ -2,11 +2,11 @@
 
 #include <openssl/crypto.h>
 
-#include "engine/base/random_hex.hpp"
+#include "base/random_hex.hpp"
+#include "base/text.hpp"
 #include "engine/data_plane/forwarding.hpp"
 #include "engine/data_plane/model_routes.hpp"
 #include "engine/data_plane/read_request.hpp"
-#include "fingerprint/text.hpp"
 
 namespace kvroute {
 namespace {

@@ -6,14 +6,14 @@
 #include <array>
 #include <nlohmann/json.hpp>
 
-#include "engine/base/random_hex.hpp"
+#include "base/random_hex.hpp"
+#include "base/text.hpp"
 #include "engine/http/client.hpp"
-#include "fingerprint/text.hpp"
 
 namespace kvroute {
 namespace {
 
-std::uint64_t request_id(std::uint64_t serial) { return (serial - 1) % 65535 + 1; }
+std::uint64_t proxy_request_id(std::uint64_t serial) { return (serial - 1) % 65535 + 1; }
 
 struct ServiceLevel {
   bool disaggregate;
@@ -84,14 +84,15 @@ std::string Envelope::body() const {
                      {"decode_instance", ""},
                      {"batch_order", 0},
                      {"User_url_path", client_path}};
-  return fmt::format(R"({{"Request_ID":{},"Request_type":{},"Prompt":{},"Service":{},"Task":{}}})", request_id(serial),
-                     plain.request_type, to_text(prompt_part), to_text(service), to_text(task));
+  return fmt::format(R"({{"Request_ID":{},"Request_type":{},"Prompt":{},"Service":{},"Task":{}}})",
+                     proxy_request_id(serial), plain.request_type, to_text(prompt_part), to_text(service),
+                     to_text(task));
 }
 
 std::string Envelope::headers(const ProxyConfig& config) const {
   const std::string trace_id = "trace_" + random_hex(32);
   std::string lines(http::kJsonContentType);
-  http::add_header(lines, "scheduler-request-id", std::to_string(request_id(serial)));
+  http::add_header(lines, "scheduler-request-id", std::to_string(proxy_request_id(serial)));
   http::add_header(lines, "x-cacheroute-trace-version", "observability.v1");
   http::add_header(lines, "x-cacheroute-trace-id", trace_id);
   http::add_header(lines, "x-cacheroute-runtime-profile", config.runtime_profile);

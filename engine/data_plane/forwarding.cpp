@@ -91,7 +91,7 @@ bool Forwarding::may_go_on(Next next) {
 }
 
 io::Task<Forwarding::Next> Forwarding::attempt(const Placement& placement) {
-  Lease lease(call_.services.router, placement.booking);
+  Reservation reservation(call_.services.router, placement.booking);
   http::Exchange& exchange = call_.exchange;
   const WorkerSpec& worker = *placement.worker;
   Prepared prepared = co_await prepare(call_, placement);
@@ -101,11 +101,11 @@ io::Task<Forwarding::Next> Forwarding::attempt(const Placement& placement) {
   notes_ += prepared.notes;
   if (exchange.cancel.requested()) co_return Next::stop;
   if (prepared.error) {
-    lease.finish(Outcome::refused);
+    reservation.finish(Outcome::refused);
     keep_answer(*prepared.error);
     co_return Next::stop;
   }
-  if (prepared.prompt_changed) lease.prompt_changed();
+  if (prepared.prompt_changed) reservation.prompt_changed();
 
   const std::string_view method = worker.kind == WorkerKind::proxy ? "POST" : std::string_view(exchange.head.method);
   const Timeouts& timeouts = call_.config.timeouts;
@@ -117,14 +117,14 @@ io::Task<Forwarding::Next> Forwarding::attempt(const Placement& placement) {
                             .deadline = io::now() + (prepared.streamed ? timeouts.first_byte : timeouts.reply),
                             .cancel = &exchange.cancel};
   http::Client::Reply reply = co_await call_.client.send(upstream);
-  if (reply.fault() != Fault::none) co_return failed(placement, lease, reply.fault());
+  if (reply.fault() != Fault::none) co_return failed(placement, reservation, reply.fault());
   const io::Cancel::Scope scope(&exchange.cancel, [&reply] { reply.socket().close(Fault::cancelled); });
-  if (may_go_elsewhere(reply.reader().head(), placement)) co_return co_await keep_error(reply, lease, placement);
+  if (may_go_elsewhere(reply.reader().head(), placement)) co_return co_await keep_error(reply, reservation, placement);
 
-  Relay relay(call_, reply, lease, worker, prepared.streamed);
+  Relay relay(call_, reply, reservation, worker, prepared.streamed);
   const Fault fault = co_await relay.open();
-  if (fault != Fault::none) co_return failed(placement, lease, fault);
-  if (relay.early_failure() != nullptr) co_return failed_in_stream(placement, lease, relay);
+  if (fault != Fault::none) co_return failed(placement, reservation, fault);
+  if (relay.early_failure() != nullptr) co_return failed_in_stream(placement, reservation, relay);
 
   // There is no other attempt from here on, and a stream may last for minutes.
   answer_.reset();
@@ -172,15 +172,15 @@ bool Forwarding::may_go_elsewhere(const http::Head& reply, const Placement& plac
   return is_workers_failure(reply.status) || reply.status == 401 || reply.status == 404;
 }
 
-io::Task<Forwarding::Next> Forwarding::keep_error(http::Client::Reply& reply, Lease& lease,
+io::Task<Forwarding::Next> Forwarding::keep_error(http::Client::Reply& reply, Reservation& reservation,
                                                   const Placement& placement) {
   Request& request = call_.scan.request;
   const http::Head& head = reply.reader().head();
   http::Response response{head.status};
   const Fault fault = co_await reply.reader().read_all(response.body, kMaxErrorBytes);
-  if (fault != Fault::none) co_return failed(placement, lease, fault);
+  if (fault != Fault::none) co_return failed(placement, reservation, fault);
   const bool is_failure = is_workers_failure(head.status);
-  lease.finish(is_failure ? Outcome::failed : Outcome::refused, {}, is_failure);
+  reservation.finish(is_failure ? Outcome::failed : Outcome::refused, {}, is_failure);
 
   if (head.status == 404 && placement.guessed_adapter) {
     answer_.reset();
@@ -211,8 +211,9 @@ io::Task<Forwarding::Next> Forwarding::keep_error(http::Client::Reply& reply, Le
 
 // The request may be the cause, so the worker is blamed only if another serves it. The worker's words are not logged,
 // since they may quote the prompt.
-Forwarding::Next Forwarding::failed_in_stream(const Placement& placement, Lease& lease, const Relay& relay) {
-  lease.finish(Outcome::failed);
+Forwarding::Next Forwarding::failed_in_stream(const Placement& placement, Reservation& reservation,
+                                              const Relay& relay) {
+  reservation.finish(Outcome::failed);
   suspects_.push_back(placement.handle);
   log::warn("worker {} reported an error {} before its first token", placement.worker->id,
             relay.early_failure()->status);
@@ -221,10 +222,10 @@ Forwarding::Next Forwarding::failed_in_stream(const Placement& placement, Lease&
   return Next::retry;
 }
 
-Forwarding::Next Forwarding::failed(const Placement& placement, Lease& lease, Fault fault) {
+Forwarding::Next Forwarding::failed(const Placement& placement, Reservation& reservation, Fault fault) {
   if (fault == Fault::cancelled) return Next::stop;
   if (fault == Fault::no_room) {
-    lease.finish(Outcome::refused);
+    reservation.finish(Outcome::refused);
     keep_answer({503, "overloaded", "The router is out of file descriptors."});
     return Next::stop;
   }
@@ -239,7 +240,7 @@ Forwarding::Next Forwarding::failed(const Placement& placement, Lease& lease, Fa
     // It may have restarted between two health checks.
     if (fault == Fault::closed && call_.scan.request.has_prefill) router.forget_prefixes(*worker);
   });
-  lease.finish(Outcome::failed, {}, true);
+  reservation.finish(Outcome::failed, {}, true);
   if (news) log::warn("worker {} at {} {}", spec.id, spec.url.text(), io::describe(fault));
   // A worker that is gone has lost its stored responses, so the answer of the others stands.
   if (unreachable && call_.scan.request.stored_response && answer_) return Next::search;

@@ -36,11 +36,11 @@ class Forwarding {
   bool may_go_on(Next next);
   io::Task<Next> attempt(const Placement& placement);
   bool may_go_elsewhere(const http::Head& reply, const Placement& placement) const;
-  io::Task<Next> keep_error(http::Client::Reply& reply, Lease& lease, const Placement& placement);
+  io::Task<Next> keep_error(http::Client::Reply& reply, Reservation& reservation, const Placement& placement);
   io::Task<> deliver(Relay& relay, unsigned status, const Placement& placement);
-  Next failed_in_stream(const Placement& placement, Lease& lease, const Relay& relay);
+  Next failed_in_stream(const Placement& placement, Reservation& reservation, const Relay& relay);
   void keep_answer(const ApiError& error) { answer_ = error.response(call_.route.api); }
-  Next failed(const Placement& placement, Lease& lease, io::Fault fault);
+  Next failed(const Placement& placement, Reservation& reservation, io::Fault fault);
   Recorded to_record(const Placement& placement) const;
 
   ClientCall& call_;

@@ -70,7 +70,7 @@ http::Response one_card(const ModelList& models, std::string_view id) {
 
 }  // namespace
 
-io::Task<http::Response> list_models(SharedRouter& router, http::Client& client, const Config& config,
+io::Task<http::Response> list_models(Dispatcher& router, http::Client& client, const Config& config,
                                      const http::Headers& headers, std::string id) {
   std::vector<Model> models;
   const Specs keyed = router.with([&](const Router& core, Time now) {

@@ -1,8 +1,8 @@
 #include "engine/data_plane/prepare.hpp"
 
+#include "base/text.hpp"
 #include "engine/data_plane/envelope.hpp"
 #include "engine/protocol/rewrite.hpp"
-#include "fingerprint/text.hpp"
 
 namespace kvroute {
 namespace {

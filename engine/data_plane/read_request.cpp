@@ -2,8 +2,8 @@
 
 #include <charconv>
 
+#include "base/text.hpp"
 #include "engine/protocol/content_encoding.hpp"
-#include "fingerprint/text.hpp"
 
 namespace kvroute {
 namespace {

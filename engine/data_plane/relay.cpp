@@ -1,6 +1,6 @@
 #include "engine/data_plane/relay.hpp"
 
-#include "fingerprint/text.hpp"
+#include "base/text.hpp"
 
 namespace kvroute {
 namespace {
@@ -23,8 +23,9 @@ ApiError worker_error(const WorkerSpec& worker, Fault fault) {
   return {502, io::never_connected(fault) ? "worker_unreachable" : "worker_failed", message};
 }
 
-Relay::Relay(ClientCall& call, http::Client::Reply& reply, Lease& lease, const WorkerSpec& worker, bool streamed)
-    : call_(call), reply_(reply), lease_(lease), worker_(worker), whole_(call.route.api) {
+Relay::Relay(ClientCall& call, http::Client::Reply& reply, Reservation& reservation, const WorkerSpec& worker,
+             bool streamed)
+    : call_(call), reply_(reply), reservation_(reservation), worker_(worker), whole_(call.route.api) {
   const http::Head& head = reply.reader().head();
   const std::string_view type = head.headers.find("content-type").value_or("");
   if (head.status < 300 && starts_ignoring_case(type, "text/event-stream") && !head.headers.find("content-encoding"))
@@ -84,7 +85,7 @@ ReplyFacts Relay::facts() const {
 }
 
 void Relay::finish(Outcome outcome, bool blamed) {
-  lease_.finish(outcome, events_ ? events_->facts().usage : whole_.facts().usage, blamed);
+  reservation_.finish(outcome, events_ ? events_->facts().usage : whole_.facts().usage, blamed);
 }
 
 io::Task<bool> Relay::run(std::string_view router_headers, const std::function<void(const ReplyFacts&)>& on_success) {
@@ -97,7 +98,7 @@ io::Task<bool> Relay::run(std::string_view router_headers, const std::function<v
     call_.exchange.begin(head.status, head.reason, headers.append(router_headers),
                          events_ ? std::nullopt : head.content_length);
   }
-  if (events_ ? events_->token_events() != 0 : flows_ && outcome() == Outcome::ok) lease_.first_token();
+  if (events_ ? events_->token_events() != 0 : flows_ && outcome() == Outcome::ok) reservation_.first_token();
 
   bool finished = false;
   for (Fault fault = pending_fault_;;) {

@@ -12,7 +12,8 @@ namespace kvroute {
 class Relay {
  public:
   // `streamed` is whether the worker was asked for a stream.
-  Relay(ClientCall& call, http::Client::Reply& reply, Lease& lease, const WorkerSpec& worker, bool streamed);
+  Relay(ClientCall& call, http::Client::Reply& reply, Reservation& reservation, const WorkerSpec& worker,
+        bool streamed);
 
   // Reads a stream up to its first token, or up to 1 MiB of another reply, and sends nothing. Engines open a stream
   // long before its first token, and one that fails in between can still be replaced.
@@ -22,8 +23,8 @@ class Relay {
   bool has_error_event() const { return events_ && events_->error(); }
   std::string_view held_events() const { return events_->events(); }
 
-  // Returns whether the client got all of the reply. Before the client has its end, this finishes the lease and calls
-  // `on_success`, so that the client's next request sees the effects of both.
+  // Returns whether the client got all of the reply. Before the client has its end, this finishes the reservation and
+  // calls `on_success`, so that the client's next request sees the effects of both.
   io::Task<bool> run(std::string_view router_headers, const std::function<void(const ReplyFacts&)>& on_success);
   // Where the worker gave no count of its output, a stream's events stand for its tokens.
   ReplyFacts facts() const;
@@ -37,7 +38,7 @@ class Relay {
 
   ClientCall& call_;
   http::Client::Reply& reply_;
-  Lease& lease_;
+  Reservation& reservation_;
   const WorkerSpec& worker_;
   bool flows_;                           // Its pieces come over time, and are not held.
   std::optional<StreamDecoder> events_;  // If it is a stream of events. Otherwise the next two are used.

@@ -1,6 +1,6 @@
 #include "engine/fleet/discovery.hpp"
 
-#include "fingerprint/text.hpp"
+#include "base/text.hpp"
 
 namespace kvroute {
 

@@ -1,8 +1,8 @@
 #pragma once
 
+#include "engine/dispatch/counters.hpp"
 #include "engine/fleet/endpoint_slices.hpp"
 #include "engine/fleet/fleet.hpp"
-#include "engine/runtime/counters.hpp"
 
 namespace kvroute {
 

@@ -1,6 +1,6 @@
 #include "engine/fleet/fleet.hpp"
 
-#include "engine/base/input_error.hpp"
+#include "base/input_error.hpp"
 
 namespace kvroute {
 
@@ -101,7 +101,7 @@ bool Fleet::remove(const std::string& id) {
   return true;
 }
 
-void remove_kdn(SharedRouter& router, Refresher& refresher, const std::string& id) {
+void remove_kdn(Dispatcher& router, Refresher& refresher, const std::string& id) {
   // The copy frees the index outside the lock.
   const Kdn gone = router.with([&](Router& core, Time now) {
     Kdn kdn = *core.registry().kdns().find(id);

@@ -8,12 +8,12 @@
 namespace kvroute {
 
 // Takes a KDN that is there out of the router, and ends its refreshes.
-void remove_kdn(SharedRouter& router, Refresher& refresher, const std::string& id);
+void remove_kdn(Dispatcher& router, Refresher& refresher, const std::string& id);
 
 // The nodes that an operator has named: in the config, by the API or through discovery. For the control loop alone.
 class Fleet {
  public:
-  Fleet(SharedRouter& router, Prober& prober, Refresher& refresher, io::Loop& loop)
+  Fleet(Dispatcher& router, Prober& prober, Refresher& refresher, io::Loop& loop)
       : router_(router), prober_(prober), refresher_(refresher), loop_(loop) {}
 
   // Throws InputError if a node that registered itself has one of the config's ids.
@@ -39,7 +39,7 @@ class Fleet {
  private:
   void put(const WorkerSpec& spec);
 
-  SharedRouter& router_;
+  Dispatcher& router_;
   Prober& prober_;
   Refresher& refresher_;
   io::Loop& loop_;

@@ -1,10 +1,10 @@
 #include "engine/fleet/reloader.hpp"
 
-#include "engine/base/files.hpp"
-#include "engine/base/input_error.hpp"
+#include "base/files.hpp"
+#include "base/input_error.hpp"
+#include "base/text.hpp"
 #include "engine/config/document.hpp"
 #include "engine/plugin_tools/child.hpp"
-#include "fingerprint/text.hpp"
 
 namespace kvroute {
 namespace {

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "engine/config/live_config.hpp"
+#include "engine/dispatch/counters.hpp"
 #include "engine/fleet/discovery.hpp"
-#include "engine/runtime/counters.hpp"
 
 namespace kvroute {
 
@@ -11,7 +11,7 @@ namespace kvroute {
 class Reloader {
  public:
   // `read` gives the config as it is now, or throws InputError. It runs on `pool`.
-  Reloader(LiveConfig& config, std::function<Config()> read, SharedRouter& router, Fleet& fleet, Discovery& discovery,
+  Reloader(LiveConfig& config, std::function<Config()> read, Dispatcher& router, Fleet& fleet, Discovery& discovery,
            Counters& counters, io::Loop& loop, io::WorkPool& pool)
       : config_(config),
         read_(std::move(read)),
@@ -43,7 +43,7 @@ class Reloader {
 
   LiveConfig& config_;
   std::function<Config()> read_;
-  SharedRouter& router_;
+  Dispatcher& router_;
   Fleet& fleet_;
   Discovery& discovery_;
   Counters& counters_;

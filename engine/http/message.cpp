@@ -6,7 +6,7 @@
 #include <boost/beast/http/status.hpp>
 #include <charconv>
 
-#include "fingerprint/text.hpp"
+#include "base/text.hpp"
 
 namespace kvroute::http {
 

@@ -4,8 +4,8 @@
 
 #include <array>
 
-#include "engine/base/log.hpp"
-#include "fingerprint/text.hpp"
+#include "base/log.hpp"
+#include "base/text.hpp"
 
 namespace kvroute::http {
 namespace {
@@ -73,9 +73,9 @@ class Server::Connection {
   }
 
   io::Task<> run() {
-    Allowance seat(server_.connections_, settings_.max_connections);
-    if (!seat.grow_to(1)) {
-      seat.release();
+    Allowance permit(server_.connections_, settings_.max_connections);
+    if (!permit.grow_to(1)) {
+      permit.release();
       socket_.expire_at(io::now() + kLingerTimeout);
       co_await reader_.read_head();  // Under TLS, this is also the handshake.
       co_await refuse(503, "The router has as many connections as limits.max_connections allows.");

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <system_error>
 
-#include "engine/base/log.hpp"
+#include "base/log.hpp"
 #include "engine/io/address.hpp"
 #include "engine/io/reactor.hpp"
 #include "engine/io/socket.hpp"

@@ -1,4 +1,4 @@
-#include "engine/base/log.hpp"
+#include "base/log.hpp"
 #include "engine/io/reactor.hpp"
 
 namespace kvroute::io {

@@ -3,8 +3,8 @@
 #include <functional>
 #include <memory>
 
+#include "base/time.hpp"
 #include "engine/io/task.hpp"
-#include "registry/time.hpp"
 
 namespace kvroute::io {
 

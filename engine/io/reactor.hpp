@@ -11,7 +11,7 @@
 #include <mutex>
 #include <vector>
 
-#include "engine/base/descriptor.hpp"
+#include "base/descriptor.hpp"
 #include "engine/io/loop.hpp"
 
 namespace kvroute::io {

@@ -193,7 +193,7 @@ void Socket::Read::await_suspend(std::coroutine_handle<> waiter) {
 
 void Socket::stop_reading() { impl_->wake(impl_->reader); }
 
-Task<bool> Socket::write(std::span<std::string_view> parts, Duration patience) {
+Task<bool> Socket::write(std::span<std::string_view> parts, Duration timeout) {
   for (bool has_sent = false; impl_->fault == Fault::none; has_sent = true) {
     while (!parts.empty() && parts.front().empty()) parts = parts.subspan(1);
     if (parts.empty()) co_return true;
@@ -209,7 +209,7 @@ Task<bool> Socket::write(std::span<std::string_view> parts, Duration patience) {
     }
     if (*sent > 0) continue;
     const Time deadline = impl_->deadline;
-    expire_at(std::min(deadline, now() + patience));
+    expire_at(std::min(deadline, now() + timeout));
     co_await impl_->writer;
     expire_at(deadline);
   }

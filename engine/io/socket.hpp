@@ -5,9 +5,9 @@
 #include <string_view>
 #include <vector>
 
+#include "base/url.hpp"
 #include "engine/io/loop.hpp"
 #include "engine/io/tls.hpp"
-#include "registry/url.hpp"
 
 namespace kvroute::io {
 
@@ -55,8 +55,8 @@ class Socket {
   // Ends the waiting read, and leaves the connection open.
   void stop_reading();
   // Sends the parts in one call where it can. A failure leaves what the peer sent readable. Each part that the peer
-  // takes gives it `patience` for the next.
-  Task<bool> write(std::span<std::string_view> parts, Duration patience);
+  // takes gives it `timeout` for the next.
+  Task<bool> write(std::span<std::string_view> parts, Duration timeout);
   void finish_writing();
   // Whether the connection is open and the other end has sent nothing that is still unread. Never waits.
   bool is_quiet();

@@ -108,10 +108,10 @@ void take_over_signals() {
   std::signal(SIGPIPE, SIG_IGN);
 }
 
-bool wait_for_stop_signal(Duration patience, const std::function<void()>& on_hangup) {
+bool wait_for_stop_signal(Duration timeout, const std::function<void()>& on_hangup) {
   const sigset_t signals = stop_signals();
-  const auto seconds = std::chrono::floor<std::chrono::seconds>(patience);
-  const timespec wait{seconds.count(), (patience - seconds).count()};
+  const auto seconds = std::chrono::floor<std::chrono::seconds>(timeout);
+  const timespec wait{seconds.count(), (timeout - seconds).count()};
   const int signal = sigtimedwait(&signals, nullptr, &wait);
   if (signal != SIGHUP || !on_hangup) return signal > 0;
   on_hangup();

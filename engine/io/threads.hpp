@@ -102,8 +102,8 @@ void give_way_on_wakeups();
 
 // Keeps SIGINT, SIGTERM and SIGHUP for wait_for_stop_signal, and ignores SIGPIPE. Call it before any thread starts.
 void take_over_signals();
-// False if `patience` ran out first, or SIGHUP came and went to `on_hangup`. Without that, SIGHUP stops too.
-bool wait_for_stop_signal(Duration patience = std::chrono::hours(24), const std::function<void()>& on_hangup = nullptr);
+// False if `timeout` ran out first, or SIGHUP came and went to `on_hangup`. Without that, SIGHUP stops too.
+bool wait_for_stop_signal(Duration timeout = std::chrono::hours(24), const std::function<void()>& on_hangup = nullptr);
 // Raises the limit on open files as far as this user may.
 void raise_file_limit();
 

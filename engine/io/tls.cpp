@@ -6,7 +6,7 @@
 
 #include <system_error>
 
-#include "engine/base/input_error.hpp"
+#include "base/input_error.hpp"
 
 namespace kvroute::io {
 namespace {

@@ -1,4 +1,6 @@
 kvroute_module(knowledge
-  SOURCES kdn_protocol.cpp kv_loader.cpp refresher.cpp retriever.cpp text_cache.cpp text_source.cpp vector_sync.cpp
-  PUBLIC kvr_config kvr_http kvr_runtime kvr_vectors
+  PUBLIC kvr_config kvr_dispatch kvr_http
   PRIVATE simdjson::simdjson)
+target_include_directories(kvr_knowledge SYSTEM PRIVATE ${HNSWLIB_INCLUDE})
+# hnswlib's hand-written prefetches read past their arrays, and we bring our own inner product.
+target_compile_definitions(kvr_knowledge PRIVATE NO_MANUAL_VECTORIZATION)

@@ -6,9 +6,9 @@
 #include <cmath>
 #include <optional>
 
-#include "fingerprint/json.hpp"
-#include "fingerprint/text.hpp"
-#include "registry/hash.hpp"
+#include "base/hash.hpp"
+#include "base/json.hpp"
+#include "base/text.hpp"
 
 namespace kvroute {
 namespace {

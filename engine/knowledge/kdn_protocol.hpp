@@ -6,7 +6,7 @@
 #include <stdexcept>
 
 #include "engine/http/client.hpp"
-#include "registry/knowledge_index.hpp"
+#include "registry/knowledge/knowledge_index.hpp"
 
 namespace kvroute {
 

@@ -5,7 +5,7 @@
 namespace kvroute {
 namespace {
 
-constexpr std::size_t kMaxReplyBytes = 4 << 20;
+constexpr std::size_t kMaxLoadReplyBytes = 4 << 20;
 // A control port that hangs would otherwise cost every request its whole time-out.
 constexpr std::uint32_t kSilencesBeforePause = 3;
 constexpr std::chrono::seconds kPause(10);
@@ -44,7 +44,7 @@ io::Task<bool> KvLoader::load(http::Client& client, const Request& request, cons
                         .body = body,
                         .deadline = io::now() + timeout_,
                         .cancel = &cancel};
-  const http::Fetched reply = co_await client.fetch(call, kMaxReplyBytes);
+  const http::Fetched reply = co_await client.fetch(call, kMaxLoadReplyBytes);
   if (reply.fault == io::Fault::cancelled) co_return false;
   note_silence(placement, reply.silent());
   ++counters_.kv_loads;

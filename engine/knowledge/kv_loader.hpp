@@ -1,15 +1,15 @@
 #pragma once
 
+#include "engine/dispatch/counters.hpp"
+#include "engine/dispatch/dispatcher.hpp"
 #include "engine/http/client.hpp"
-#include "engine/runtime/counters.hpp"
-#include "engine/runtime/shared_router.hpp"
 
 namespace kvroute {
 
 // Asks workers to load stored KV from a KDN. Thread-safe.
 class KvLoader {
  public:
-  KvLoader(SharedRouter& router, Counters& counters, Duration timeout)
+  KvLoader(Dispatcher& router, Counters& counters, Duration timeout)
       : router_(router), counters_(counters), timeout_(timeout) {}
 
   // Loads what the gate allowed for `placement`. False if the request goes on as text.
@@ -18,7 +18,7 @@ class KvLoader {
  private:
   void note_silence(const Placement& placement, bool silent);
 
-  SharedRouter& router_;
+  Dispatcher& router_;
   Counters& counters_;
   Duration timeout_;
 };

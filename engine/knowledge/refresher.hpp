@@ -2,9 +2,9 @@
 
 #include <set>
 
+#include "engine/dispatch/dispatcher.hpp"
+#include "engine/dispatch/node_tasks.hpp"
 #include "engine/knowledge/vector_sync.hpp"
-#include "engine/runtime/node_tasks.hpp"
-#include "engine/runtime/shared_router.hpp"
 
 namespace kvroute {
 
@@ -23,7 +23,7 @@ class Refresher {
   static constexpr std::size_t kSampleSize = 10;
 
   // `vectors` is null if there is no retrieval.
-  Refresher(SharedRouter& router, http::Client& client, io::BulkWork& bulk, const KnowledgeConfig& config,
+  Refresher(Dispatcher& router, http::Client& client, io::BulkWork& bulk, const KnowledgeConfig& config,
             VectorSync* vectors)
       : router_(router), client_(client), bulk_(bulk), config_(config), vectors_(vectors) {}
 
@@ -56,7 +56,7 @@ class Refresher {
   void publish(const Kdn& kdn, Draft& draft, RefreshStatus& status);
   io::Task<> check_text_route(const Kdn& kdn, io::Cancel& cancel);
 
-  SharedRouter& router_;
+  Dispatcher& router_;
   http::Client& client_;
   io::BulkWork& bulk_;
   const KnowledgeConfig& config_;

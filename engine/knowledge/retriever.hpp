@@ -1,18 +1,18 @@
 #pragma once
 
 #include "engine/config/config.hpp"
+#include "engine/dispatch/counters.hpp"
+#include "engine/dispatch/dispatcher.hpp"
 #include "engine/http/client.hpp"
 #include "engine/io/threads.hpp"
-#include "engine/runtime/counters.hpp"
-#include "engine/runtime/shared_router.hpp"
-#include "engine/vectors/vector_store.hpp"
+#include "engine/knowledge/vector_store.hpp"
 
 namespace kvroute {
 
 // Finds the knowledge that is nearest to a question. Thread-safe.
 class Retriever {
  public:
-  Retriever(SharedRouter& router, const VectorStore& store, io::WorkPool& pool, const KnowledgeConfig& config,
+  Retriever(Dispatcher& router, const VectorStore& store, io::WorkPool& pool, const KnowledgeConfig& config,
             Counters& counters)
       : router_(router), store_(store), pool_(pool), config_(config), counters_(counters) {}
 
@@ -30,7 +30,7 @@ class Retriever {
   io::Task<Found> find(http::Client& client, std::string_view question, io::Cancel& cancel);
   Found search(const std::string& embedder_reply) const;
 
-  SharedRouter& router_;
+  Dispatcher& router_;
   const VectorStore& store_;
   io::WorkPool& pool_;
   const KnowledgeConfig& config_;

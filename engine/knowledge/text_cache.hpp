@@ -4,7 +4,7 @@
 #include <mutex>
 #include <unordered_map>
 
-#include "registry/nodes.hpp"
+#include "registry/nodes/nodes.hpp"
 
 namespace kvroute {
 

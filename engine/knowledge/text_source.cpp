@@ -43,7 +43,7 @@ std::string KnowledgeTexts::context() const {
   return out;
 }
 
-TextSource::TextSource(SharedRouter& router, io::WorkPool& pool, const KnowledgeConfig& config,
+TextSource::TextSource(Dispatcher& router, io::WorkPool& pool, const KnowledgeConfig& config,
                        std::size_t max_reply_bytes)
     : router_(router),
       pool_(pool),

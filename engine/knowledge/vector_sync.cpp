@@ -9,7 +9,7 @@ namespace {
 
 // About 5 MB of JSON at 1,024 dimensions.
 constexpr std::size_t kBatch = 256;
-constexpr std::array<std::string_view, 2> kFields = {"embedding", "embed_dim"};
+constexpr std::array<std::string_view, 2> kVectorFields = {"embedding", "embed_dim"};
 
 }  // namespace
 
@@ -35,7 +35,7 @@ io::Task<> VectorSync::fetch(const Kdn& kdn, const KnowledgeIndex& index, std::s
   for (std::size_t first = 0; first < due.size(); first += kBatch) {
     const std::span batch = due.subspan(first, std::min(kBatch, due.size() - first));
     const http::Fetched reply =
-        co_await call_kdn(client_, kdn.spec->url, kTextRoute, text_request(batch, kFields), timeout_, cancel);
+        co_await call_kdn(client_, kdn.spec->url, kTextRoute, text_request(batch, kVectorFields), timeout_, cancel);
     const std::function<void()> store = [&] { store_batch(reply.body, kdn.handle, index, fetched); };
     try {
       if (!reply.ok()) throw KdnError(reply.problem());

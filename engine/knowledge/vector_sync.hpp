@@ -3,7 +3,7 @@
 #include "engine/config/config.hpp"
 #include "engine/http/client.hpp"
 #include "engine/io/threads.hpp"
-#include "engine/vectors/vector_store.hpp"
+#include "engine/knowledge/vector_store.hpp"
 
 namespace kvroute {
 

@@ -1,5 +1,4 @@
 kvroute_module(plugin_host
-  SOURCES call_monitor.cpp catalog.cpp library.cpp parameters.cpp plugin_file.cpp strategy.cpp
   PUBLIC kvr_base kvroute::plugin_api
   PRIVATE Boost::headers ${CMAKE_DL_LIBS})
 target_compile_definitions(kvr_plugin_host PRIVATE BOOST_DLL_USE_STD_FS)

@@ -5,10 +5,10 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "engine/base/files.hpp"
-#include "engine/base/input_error.hpp"
-#include "engine/base/suggest.hpp"
-#include "fingerprint/text.hpp"
+#include "base/files.hpp"
+#include "base/input_error.hpp"
+#include "base/suggest.hpp"
+#include "base/text.hpp"
 
 namespace kvroute {
 

@@ -10,7 +10,7 @@
 #include <cstring>
 #include <mutex>
 
-#include "engine/base/input_error.hpp"
+#include "base/input_error.hpp"
 
 namespace kvroute {
 namespace {

@@ -5,10 +5,10 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
-#include "engine/base/input_error.hpp"
-#include "engine/base/suggest.hpp"
-#include "fingerprint/json.hpp"
-#include "fingerprint/text.hpp"
+#include "base/input_error.hpp"
+#include "base/json.hpp"
+#include "base/suggest.hpp"
+#include "base/text.hpp"
 
 namespace kvroute {
 namespace {

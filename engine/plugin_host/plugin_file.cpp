@@ -8,9 +8,9 @@
 #include <cstring>
 #include <filesystem>
 
-#include "engine/base/files.hpp"
-#include "engine/base/input_error.hpp"
-#include "registry/hash.hpp"
+#include "base/files.hpp"
+#include "base/hash.hpp"
+#include "base/input_error.hpp"
 
 namespace kvroute {
 namespace {

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <string>
 
-#include "engine/base/descriptor.hpp"
+#include "base/descriptor.hpp"
 
 namespace kvroute {
 

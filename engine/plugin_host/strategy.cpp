@@ -3,10 +3,10 @@
 #include <bit>
 #include <cmath>
 
-#include "engine/base/input_error.hpp"
+#include "base/hash.hpp"
+#include "base/input_error.hpp"
+#include "base/text.hpp"
 #include "engine/plugin_host/parameters.hpp"
-#include "fingerprint/text.hpp"
-#include "registry/hash.hpp"
 
 namespace kvroute {
 namespace {

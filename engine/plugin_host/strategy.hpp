@@ -3,11 +3,11 @@
 #include <functional>
 #include <optional>
 
-#include "engine/base/log.hpp"
+#include "base/log.hpp"
+#include "base/time.hpp"
 #include "engine/plugin_host/call_monitor.hpp"
 #include "engine/plugin_host/choice.hpp"
 #include "engine/plugin_host/library.hpp"
-#include "registry/time.hpp"
 
 namespace kvroute {
 

@@ -15,10 +15,10 @@
 
 #include <nlohmann/json.hpp>
 
-#include "engine/base/files.hpp"
+#include "base/files.hpp"
+#include "base/json.hpp"
+#include "base/text.hpp"
 #include "engine/plugin_tools/conformance.hpp"
-#include "fingerprint/json.hpp"
-#include "fingerprint/text.hpp"
 
 namespace kvroute {
 namespace {
@@ -62,11 +62,11 @@ class Child {
   Child& operator=(const Child&) = delete;
   ~Child() { end(); }
 
-  // Nothing once it has closed its end, or has been silent for `patience`.
-  std::optional<std::string> next_line(Duration patience) {
+  // Nothing once it has closed its end, or has been silent for `timeout`.
+  std::optional<std::string> next_line(Duration timeout) {
     while (pending_.find('\n') == std::string::npos) {
       pollfd readable{reports_.get(), POLLIN};
-      const auto millis = std::chrono::ceil<std::chrono::milliseconds>(patience).count();
+      const auto millis = std::chrono::ceil<std::chrono::milliseconds>(timeout).count();
       const int ready = poll(&readable, 1, static_cast<int>(std::min<std::int64_t>(millis, INT32_MAX)));
       if (ready < 0 && errno == EINTR) continue;
       hung_ = ready == 0;
@@ -81,9 +81,9 @@ class Child {
   }
 
   // Why next_line() gave nothing.
-  std::string fate(Duration patience) {
+  std::string fate(Duration timeout) {
     const int status = end();
-    if (hung_) return fmt::format("it hung: a call did not return within {:g} s", to_seconds(patience));
+    if (hung_) return fmt::format("it hung: a call did not return within {:g} s", to_seconds(timeout));
     if (WIFSIGNALED(status))
       return fmt::format("it crashed: {} (signal {})", sigdescr_np(WTERMSIG(status)), WTERMSIG(status));
     return fmt::format("it crashed, or ended the process: exit status {}", WEXITSTATUS(status));
@@ -108,7 +108,7 @@ class Child {
 
 }  // namespace
 
-bool run_in_child(const PluginFile& file, const StrategyChoice& choice, Suite suite, Duration patience,
+bool run_in_child(const PluginFile& file, const StrategyChoice& choice, Suite suite, Duration timeout,
                   const std::function<void(const StepResult&)>& report) {
   Child child(file, to_text({{"path", file.path()},
                              {"name", choice.name},
@@ -116,20 +116,20 @@ bool run_in_child(const PluginFile& file, const StrategyChoice& choice, Suite su
                              {"conformance", suite == Suite::conformance}}));
   std::string step = "starting";
   bool passed = true;
-  while (const std::optional<std::string> line = child.next_line(patience)) {
+  while (const std::optional<std::string> line = child.next_line(timeout)) {
     if (*line == ".") return passed;
     if (line->starts_with('>')) step = line->substr(1);
     if (line->starts_with('+') || line->starts_with('-')) report({step, line->starts_with('+'), line->substr(1)});
     passed = passed && !line->starts_with('-');
   }
-  report({step, false, child.fate(patience), true});
+  report({step, false, child.fate(timeout), true});
   return false;
 }
 
-std::optional<StepResult> trial_failure(const PluginFile& file, const StrategyChoice& choice, Duration patience) {
+std::optional<StepResult> trial_failure(const PluginFile& file, const StrategyChoice& choice, Duration timeout) {
   constexpr Duration kShortest = std::chrono::seconds(2);  // A child must also start, on a machine that may be busy.
   std::optional<StepResult> failure;
-  run_in_child(file, choice, Suite::trial, std::max(patience, kShortest), [&](const StepResult& step) {
+  run_in_child(file, choice, Suite::trial, std::max(timeout, kShortest), [&](const StepResult& step) {
     if (!step.passed && !failure) failure = step;
   });
   return failure;

@@ -4,9 +4,9 @@
 #include <functional>
 #include <optional>
 
+#include "base/time.hpp"
 #include "engine/plugin_host/choice.hpp"
 #include "engine/plugin_host/plugin_file.hpp"
-#include "registry/time.hpp"
 
 namespace kvroute {
 
@@ -25,13 +25,13 @@ struct StepResult {
   bool fatal = false;  // It crashed or hung.
 };
 
-// Blocks until the suite has ended, and returns whether every step passed. A call that takes `patience` is a hang.
+// Blocks until the suite has ended, and returns whether every step passed. A call that takes `timeout` is a hang.
 // Throws std::runtime_error if no child can be started.
-bool run_in_child(const PluginFile& file, const StrategyChoice& choice, Suite suite, Duration patience,
+bool run_in_child(const PluginFile& file, const StrategyChoice& choice, Suite suite, Duration timeout,
                   const std::function<void(const StepResult&)>& report);
 
 // The first step of the trial that failed, if one did.
-std::optional<StepResult> trial_failure(const PluginFile& file, const StrategyChoice& choice, Duration patience);
+std::optional<StepResult> trial_failure(const PluginFile& file, const StrategyChoice& choice, Duration timeout);
 std::string describe_failure(const StrategyChoice& choice, const StepResult& failure);
 
 // The child's side. It does not return.

@@ -1,14 +1,14 @@
 #include "engine/plugin_tools/conformance.hpp"
 
-#include "engine/base/heap.hpp"
+#include "base/heap.hpp"
 
 #include <nlohmann/json.hpp>
 
-#include "engine/base/files.hpp"
-#include "engine/base/input_error.hpp"
+#include "base/files.hpp"
+#include "base/input_error.hpp"
+#include "base/json.hpp"
+#include "base/text.hpp"
 #include "engine/plugin_tools/exports.hpp"
-#include "fingerprint/json.hpp"
-#include "fingerprint/text.hpp"
 
 namespace kvroute {
 namespace {

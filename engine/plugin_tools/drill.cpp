@@ -102,7 +102,7 @@ void Drill::send_one() {
     if (std::exchange(in_flight_[i].second, false) && draw(16) != 0) router_.first_token(in_flight_[i].first, now_);
   }
   while (in_flight_.size() > kInFlight) end_oldest();
-  router_.settle(now_);
+  router_.process_queue(now_);
 }
 
 void Drill::end_oldest() {
@@ -133,7 +133,7 @@ void Drill::finish() {
       subject_.show_life();
     }
     now_ += 1s;
-    router_.settle(now_);
+    router_.process_queue(now_);
   }
 }
 

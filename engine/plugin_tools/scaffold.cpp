@@ -7,9 +7,9 @@
 #include <filesystem>
 #include <fstream>
 
-#include "engine/base/files.hpp"
-#include "engine/base/input_error.hpp"
-#include "fingerprint/text.hpp"
+#include "base/files.hpp"
+#include "base/input_error.hpp"
+#include "base/text.hpp"
 
 namespace kvroute {
 namespace {

@@ -14,7 +14,7 @@ namespace kvroute {
 namespace {
 
 constexpr Duration kTimeout = std::chrono::seconds(5);
-constexpr std::size_t kMaxReplyBytes = 16 << 20;
+constexpr std::size_t kMaxPageBytes = 16 << 20;
 
 class Probe {
  public:
@@ -62,7 +62,7 @@ class Probe {
   io::Task<> fetch(http::Client& client, std::string_view route, http::Fetched& reply) const {
     const http::Call call{
         .url = &url_, .method = "GET", .target = route, .headers = headers_, .deadline = io::now() + kTimeout};
-    reply = co_await client.fetch(call, kMaxReplyBytes);
+    reply = co_await client.fetch(call, kMaxPageBytes);
     client.loop().stop();
   }
 

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "registry/url.hpp"
+#include "base/url.hpp"
 
 namespace kvroute {
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <map>
 
+#include "base/text.hpp"
 #include "engine/probes/prometheus.hpp"
-#include "fingerprint/text.hpp"
 
 namespace kvroute {
 namespace {

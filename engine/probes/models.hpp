@@ -1,6 +1,6 @@
 #pragma once
 
-#include "registry/nodes.hpp"
+#include "registry/nodes/nodes.hpp"
 
 namespace kvroute {
 

@@ -1,9 +1,9 @@
 #pragma once
 
 #include "engine/config/config.hpp"
+#include "engine/dispatch/dispatcher.hpp"
+#include "engine/dispatch/node_tasks.hpp"
 #include "engine/http/client.hpp"
-#include "engine/runtime/node_tasks.hpp"
-#include "engine/runtime/shared_router.hpp"
 
 namespace kvroute {
 
@@ -11,7 +11,7 @@ namespace kvroute {
 // judged by /v1/models. For the loop of `client` alone.
 class Prober {
  public:
-  Prober(SharedRouter& router, http::Client& client, ProbeConfig config)
+  Prober(Dispatcher& router, http::Client& client, ProbeConfig config)
       : router_(router), client_(client), config_(std::move(config)) {}
 
   // Probes now and then at every interval. A worker that is watched already is probed now only if `again`.
@@ -41,7 +41,7 @@ class Prober {
   void note_sleep(WorkerHandle handle, const WorkerSpec& spec, bool asleep, State& state);
   void note_health(WorkerHandle handle, const WorkerSpec& spec, const http::Fetched& reply, unsigned& misses);
 
-  SharedRouter& router_;
+  Dispatcher& router_;
   http::Client& client_;
   ProbeConfig config_;
   Tasks tasks_;

@@ -1,6 +1,6 @@
 #include "engine/probes/prometheus.hpp"
 
-#include "fingerprint/text.hpp"
+#include "base/text.hpp"
 
 namespace kvroute {
 

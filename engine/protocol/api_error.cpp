@@ -2,8 +2,8 @@
 
 #include <fmt/core.h>
 
+#include "base/text.hpp"
 #include "engine/protocol/dialect.hpp"
-#include "fingerprint/text.hpp"
 
 namespace kvroute {
 

@@ -7,7 +7,7 @@
 
 #include <array>
 
-#include "fingerprint/text.hpp"
+#include "base/text.hpp"
 
 namespace kvroute {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include "fingerprint/json.hpp"
+#include "base/json.hpp"
 
 namespace kvroute {
 namespace {

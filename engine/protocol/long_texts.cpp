@@ -109,10 +109,10 @@ std::optional<unsigned> escaped_unit(std::string_view text) {
 }
 
 LongTexts::LongTexts(const std::string& body) : body_(body) {
-  if (!lift()) texts_.clear();
+  if (!extract()) texts_.clear();
 }
 
-bool LongTexts::lift() {
+bool LongTexts::extract() {
   const std::string_view body = body_;
   std::size_t copied = 0;
   std::string_view last_key;
@@ -170,7 +170,7 @@ std::optional<std::string_view> LongTexts::respell(std::string_view raw) {
   return std::string_view(respelt_).substr(start);
 }
 
-std::string_view LongTexts::spell(std::string_view parsed) {
+std::string_view LongTexts::normalise_escapes(std::string_view parsed) {
   if (std::size_t number = 0; !texts_.empty() && parsed.starts_with('\0')) {
     std::from_chars(parsed.begin() + 1, parsed.end(), number);
     return texts_.at(number);

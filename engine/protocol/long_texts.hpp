@@ -19,10 +19,10 @@ class LongTexts {
   const std::string& rest() const { return texts_.empty() ? body_ : rest_; }
   std::size_t body_bytes() const { return body_.size(); }
   // The standard spelling of a string that the parser has read from rest(). It lasts until the next call.
-  std::string_view spell(std::string_view parsed);
+  std::string_view normalise_escapes(std::string_view parsed);
 
  private:
-  bool lift();
+  bool extract();
   std::optional<std::string_view> respell(std::string_view raw);
 
   const std::string& body_;

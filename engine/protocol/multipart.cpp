@@ -3,7 +3,7 @@
 #include <cstring>
 #include <string>
 
-#include "fingerprint/text.hpp"
+#include "base/text.hpp"
 
 namespace kvroute {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <cmath>
 
+#include "base/text.hpp"
 #include "engine/protocol/json_body.hpp"
-#include "fingerprint/text.hpp"
 
 namespace kvroute {
 namespace {
@@ -62,7 +62,7 @@ void read_messages(dom::array messages, PlainRequest& request) {
   if (!has_user) request.question = request.conversation;
 }
 
-void read_prompt(dom::element prompt, PlainRequest& request) {
+void read_plain_prompt(dom::element prompt, PlainRequest& request) {
   dom::array batch;
   if (prompt.get(batch) == simdjson::SUCCESS) {
     if (batch.size() == 0) return;
@@ -115,7 +115,7 @@ PlainRequest read_plain_request(const std::string& body) {
   } else if (dom::array list; messages && messages->get(list) == simdjson::SUCCESS) {
     read_messages(list, request);
   } else if (prompt && !messages) {
-    read_prompt(*prompt, request);
+    read_plain_prompt(*prompt, request);
   }
   if (!request.has_history) request.conversation = request.question;
   return request;

@@ -84,7 +84,7 @@ void PromptWriter::write_json(dom::element value, bool is_block) {
   } else if (double number = 0; value.get(number) == simdjson::SUCCESS) {
     write(bytes_of(number));
   } else if (value.is_string()) {
-    write(texts_.spell(text_of(value)));
+    write(texts_.normalise_escapes(text_of(value)));
   } else {
     write(value.is_null() ? "null" : (value.get_bool().value_unsafe() ? "true" : "false"));
   }
@@ -132,7 +132,7 @@ void PromptWriter::history() {
 void PromptWriter::begin_message(std::string_view role) {
   if (role != "system" && role != "developer") end_preamble();
   if (prompt_.size != 0) write(kNextMessage);
-  write(texts_.spell(role));
+  write(texts_.normalise_escapes(role));
   write(kBreak);
   in_user_message_ = role == "user";
 }
@@ -151,7 +151,7 @@ void PromptWriter::tool_call(const JsonValue& name, const JsonValue& arguments) 
 
 void PromptWriter::text(const JsonValue& value) {
   if (value.is_string()) {
-    write(texts_.spell(text_of(value)));
+    write(texts_.normalise_escapes(text_of(value)));
   } else if (is_given(value)) {
     write_json(value.value_unsafe(), false);
   }

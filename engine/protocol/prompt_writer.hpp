@@ -30,7 +30,7 @@ class PromptWriter {
   // A string as it is, and anything else as a template prints JSON.
   void text(const JsonValue& value);
   bool starts_with(const JsonValue& value, std::string_view start) {
-    return texts_.spell(text_of(value)).starts_with(start);
+    return texts_.normalise_escapes(text_of(value)).starts_with(start);
   }
   // An image or a sound: known by its content, and of one size whatever its file's.
   void media(const JsonValue& part);

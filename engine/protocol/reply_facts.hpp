@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "registry/usage.hpp"
+#include "registry/estimates/usage.hpp"
 
 namespace kvroute {
 

@@ -6,7 +6,7 @@ namespace {
 // No engine takes more, so larger counts are not believed.
 constexpr double kMaxTokens = 10'000'000;
 
-std::size_t bytes_of(const History& history) {
+std::size_t size_of_history(const History& history) {
   constexpr std::size_t kBookkeeping = 96;
   return sizeof history + kBookkeeping + history.blocks.size() * sizeof(std::uint64_t);
 }
@@ -36,12 +36,12 @@ History history_of(std::uint64_t id, const Prompt& prompt, const Ancestry& ances
 void ResponseHistories::add(std::uint64_t id, const Prompt& prompt, const Ancestry& ancestry, const Usage& usage) {
   auto history = std::make_shared<const History>(history_of(id, prompt, ancestry, usage));
   const std::scoped_lock lock(mutex_);
-  bytes_ += bytes_of(*history);
+  bytes_ += size_of_history(*history);
   by_id_[id] = history;
   oldest_first_.push_back(std::move(history));
   for (; bytes_ > kMaxBytes; oldest_first_.pop_front()) {
     const std::shared_ptr<const History>& oldest = oldest_first_.front();
-    bytes_ -= bytes_of(*oldest);
+    bytes_ -= size_of_history(*oldest);
     if (const auto found = by_id_.find(oldest->id); found != by_id_.end() && found->second == oldest)
       by_id_.erase(found);
   }

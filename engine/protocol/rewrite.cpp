@@ -3,7 +3,7 @@
 
 #include <utility>
 
-#include "fingerprint/json.hpp"
+#include "base/json.hpp"
 
 namespace kvroute {
 namespace {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <array>
 
+#include "base/text.hpp"
 #include "engine/http/message.hpp"
-#include "fingerprint/text.hpp"
 
 namespace kvroute {
 namespace {

@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "registry/usage.hpp"
+#include "registry/estimates/usage.hpp"
 
 namespace kvroute {
 

@@ -2,9 +2,9 @@
 
 #include <fmt/core.h>
 
+#include "base/text.hpp"
 #include "engine/protocol/dialect.hpp"
 #include "engine/protocol/multipart.hpp"
-#include "fingerprint/text.hpp"
 
 namespace kvroute {
 namespace {

@@ -1,7 +1,7 @@
 #include "engine/protocol/whole_reply_decoder.hpp"
 
+#include "base/text.hpp"
 #include "engine/protocol/dialect.hpp"
-#include "fingerprint/text.hpp"
 
 namespace kvroute {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "engine/plugin_host/strategy.hpp"
 #include "fingerprint/compare.hpp"
-#include "registry/kv_identity.hpp"
+#include "registry/nodes/kv_identity.hpp"
 
 namespace kvroute {
 

@@ -4,9 +4,9 @@
 #include <unordered_map>
 
 #include "engine/plugin_host/strategy.hpp"
-#include "engine/routing/figures.hpp"
 #include "engine/routing/peer_event.hpp"
 #include "engine/routing/prompt_view.hpp"
+#include "engine/routing/stats.hpp"
 #include "engine/routing/tenants.hpp"
 #include "registry/estimates/learner.hpp"
 
@@ -21,8 +21,8 @@ class Ledger {
     // Who is told of its progress. The router fills these in.
     std::shared_ptr<Strategy> strategy;
     std::uint64_t word = 0;
-    std::shared_ptr<PoolFigures> figures;
-    Tenants::Seat seat;
+    std::shared_ptr<PoolStats> stats;
+    Tenants::Permit permit;
     Time arrived_at;
 
     Time placed_at;
@@ -41,7 +41,7 @@ class Ledger {
   explicit Ledger(Registry& registry) : registry_(registry) {}
 
   Booking& book(const Request& request, const Placement& placement, double bytes_per_token, Time now);
-  // As other routers would hear of the last book().
+  // As other routers would apply of the last book().
   PeerEvent last_placed(BookingId id, const Request& request) const;
   // The same, without their prompts, for all that this router has in flight.
   std::vector<PeerEvent> own_bookings() const;

@@ -6,38 +6,38 @@ namespace kvroute {
 
 void Outliers::asked(Worker& worker, Time now) const {
   const double expected_s = std::min(2 * std::max(longest_wait_s_, worker.backlog.all().seconds), 86400.0);
-  worker.vitals.asked(now, std::max(policy_.stall, from_seconds(expected_s)));
+  worker.health.asked(now, std::max(policy_.stall, from_seconds(expected_s)));
 }
 
 void Outliers::answered(Worker& worker, Duration after, Time now) {
   // The late answers of a worker that hung say nothing of how long answers take.
-  const double wait_s = worker.vitals.stalled(now)
+  const double wait_s = worker.health.stalled(now)
                             ? std::min(to_seconds(after), 2 * longest_wait_s_ + to_seconds(policy_.stall))
                             : to_seconds(after);
   longest_wait_s_ = std::max(0.995 * longest_wait_s_, wait_s);
-  worker.vitals.answered(now);
+  worker.health.answered(now);
 }
 
 void Outliers::went_unanswered(Worker& worker, Time now) {
-  if (worker.vitals.went_unanswered(now)) eject(worker, "it answers nothing", now);
+  if (worker.health.went_unanswered(now)) eject(worker, "it answers nothing", now);
 }
 
 void Outliers::blame(Worker& worker, Time now) {
-  if (worker.vitals.ejected(now)) return;
-  if (const std::uint32_t failures = worker.vitals.failed(); failures >= policy_.eject_after)
+  if (worker.health.ejected(now)) return;
+  if (const std::uint32_t failures = worker.health.failed(); failures >= policy_.eject_after)
     eject(worker, fmt::format("{} failures in a row", failures), now);
   // Not so for silence, which clients that give up on long replies can also cause.
-  if (worker.vitals.ejected(now)) registry_.prefixes().reset(worker);
+  if (worker.health.ejected(now)) registry_.prefixes().reset(worker);
 }
 
 void Outliers::eject(Worker& worker, std::string_view why, Time now) {
   const auto can_take_over = [&](const Worker* other) {
     return other != &worker && other->pool == worker.pool && other->usable(now);
   };
-  if (policy_.eject_after == 0 || worker.vitals.ejected(now) ||
+  if (policy_.eject_after == 0 || worker.health.ejected(now) ||
       std::ranges::none_of(registry_.workers().all(), can_take_over))
     return;
-  worker.vitals.eject(policy_, now);
+  worker.health.eject(policy_, now);
 
   if (log_) log_(log::Level::warn, fmt::format("worker {} is ejected: {}", worker.spec->id, why));
 }
@@ -47,7 +47,7 @@ void Outliers::hold_back(std::vector<Worker*>& workers, std::uint64_t turn, Time
   const double draw = static_cast<double>(mix(0, turn) >> 11U) * 0x1p-53;
   // A candidate that is idle tends to win, so it is one only as often as its share of the requests is due.
   const auto sits_out = [&](const Worker* worker) {
-    const double share = worker->vitals.share(now);
+    const double share = worker->health.share(now);
     const double due = share / (1 + (1 - share) * static_cast<double>(workers.size() - 1) / 2);
     return std::fmod(draw + 0.618 * worker->handle.slot, 1.0) >= due;
   };

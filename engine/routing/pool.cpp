@@ -59,7 +59,7 @@ void Pool::note_fault(std::string what, Time now) {
   answered_ = false;
   last_fault_ = std::move(what);
   ++faults_;
-  ++figures->faults;
+  ++stats->faults;
   if (++faults_in_a_row_ >= kFaultsBeforeQuarantine) quarantined_until_ = now + kQuarantine;
   // The count doubles between lines, so that a plugin that fails often cannot flood the log.
   if (log_ && (quarantined(now) || std::has_single_bit(faults_))) {

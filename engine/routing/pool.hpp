@@ -1,7 +1,7 @@
 #pragma once
 
 #include "engine/routing/context.hpp"
-#include "engine/routing/figures.hpp"
+#include "engine/routing/stats.hpp"
 #include "engine/routing/wait_queue.hpp"
 
 namespace kvroute {
@@ -45,8 +45,8 @@ class Pool {
   std::uint32_t members = 0;  // The Worker::pool of the workers that it uses.
   WaitQueue queue;
   bool owed_round = false;  // Its queue is to be gone through once there is time for that.
-  const std::shared_ptr<PoolFigures> figures = std::make_shared<PoolFigures>();
-  PoolFigures baseline;  // `figures` when any pool's strategy last changed, so that all are compared over one time.
+  const std::shared_ptr<PoolStats> stats = std::make_shared<PoolStats>();
+  PoolStats baseline;  // `stats` when any pool's strategy last changed, so that all are compared over one time.
 
  private:
   void note_fault(std::string what, Time now);

@@ -17,7 +17,7 @@ class Pools {
  public:
   explicit Pools(LogSink log) : log_(std::move(log)) {}
 
-  // Pools that stay keep their queue and figures. The requests of one that goes join the first.
+  // Pools that stay keep their queue and stats. The requests of one that goes join the first.
   void set(std::vector<PoolChange> changes, const Registry& registry);
   // Tells the new instance of every node.
   void swap_strategy(Pool& pool, std::shared_ptr<Strategy> strategy, const Registry& registry);

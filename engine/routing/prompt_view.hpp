@@ -1,7 +1,7 @@
 #pragma once
 
 #include "engine/routing/request.hpp"
-#include "registry/prefix_index.hpp"
+#include "registry/prefix/prefix_index.hpp"
 
 namespace kvroute {
 

@@ -6,8 +6,8 @@
 #include <variant>
 
 #include "fingerprint/compare.hpp"
+#include "registry/estimates/usage.hpp"
 #include "registry/registry.hpp"
-#include "registry/usage.hpp"
 
 namespace kvroute {
 

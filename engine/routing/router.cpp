@@ -90,13 +90,13 @@ void Router::remove(WorkerHandle handle, Time now) { remove_node(registry_.worke
 void Router::remove(KdnHandle handle, Time now) { remove_node(registry_.kdns(), KVR_NODE_KDN, handle, now); }
 
 Worker* Router::find(WorkerHandle handle) {
-  stir(handle.slot);
+  mark_dirty(handle.slot);
   return registry_.workers().find(handle);
 }
 
 void Router::welcome(Worker& worker, Time now) {
   forget_prefixes(worker);
-  worker.vitals.start(settings_.health, now);
+  worker.health.start(settings_.health, now);
   changed_ = true;
 }
 
@@ -175,7 +175,7 @@ std::variant<Routed, Router::Deferred> Router::offer(Entry& entry, bool may_wait
     result = book(entry, pool, decision, now);
   }
   const Duration took = settings_.stopwatch != nullptr ? settings_.stopwatch() - started : Duration();
-  pool.figures->decision.add(to_seconds(took));
+  pool.stats->decision.add(to_seconds(took));
   if (took > settings_.slow_decision) pool.note_slow(took, now);
   if (decision.action != KVR_DEFER) pool.note_sound(now);
   return result;
@@ -266,20 +266,20 @@ Placement Router::book(Entry& entry, Pool& pool, kvr_decision decision, Time now
   if (is_told) pool.strategy()->placed(context_.candidates(), &context_, placed, now);
 
   Ledger::Booking& booking = ledger_.book(request, placement, context_.bytes_per_token(), now);
-  if (sharing_) news_.push_back(ledger_.last_placed(placement.booking, request));
+  if (sharing_) events_.push_back(ledger_.last_placed(placement.booking, request));
   if (is_told) booking.strategy = pool.strategy();
   booking.word = decision.word;
-  booking.figures = pool.figures;
-  booking.seat = std::move(entry.seat);
-  booking.seat.set_queued(false);
+  booking.stats = pool.stats;
+  booking.permit = std::move(entry.permit);
+  booking.permit.set_queued(false);
   booking.arrived_at = entry.since - request.delay;
   if (request.has_prefill) outliers_.asked(*candidates_[decision.worker], now);
 
-  PoolFigures& figures = *pool.figures;
-  ++figures.placed;
-  figures.prompt_tokens += booking.predicted.tokens;
-  figures.predicted_cached_tokens += booking.predicted.cached_tokens;
-  figures.queue_wait.add(to_seconds(now - entry.since));
+  PoolStats& stats = *pool.stats;
+  ++stats.placed;
+  stats.prompt_tokens += booking.predicted.tokens;
+  stats.predicted_cached_tokens += booking.predicted.cached_tokens;
+  stats.queue_wait.add(to_seconds(now - entry.since));
   recent_[placements_ % recent_.size()] = {.id = placement.booking,
                                            .at = now,
                                            .pool = pool.spec.name,
@@ -304,19 +304,20 @@ void Router::first_token(BookingId id, Time now) {
   const Ledger::Booking* booking = ledger_.first_token(id, now);
   if (booking == nullptr) return;
   got_room(booking->worker.slot);
-  if (sharing_) news_.push_back({PeerEvent::Kind::first_token, id, now});
+  if (sharing_) events_.push_back({PeerEvent::Kind::first_token, id, now});
   if (Worker* worker = registry_.workers().find(booking->worker); worker != nullptr && booking->has_prefill)
     outliers_.answered(*worker, now - booking->placed_at, now);
-  booking->figures->first_token.add(to_seconds(now - booking->arrived_at));
+  booking->stats->first_token.add(to_seconds(now - booking->arrived_at));
   if (booking->strategy) booking->strategy->first_token(progress(id, *booking, KVR_OUTCOME_RUNNING, now), now);
 }
 
 void Router::finish(BookingId id, Outcome outcome, Time now, Usage usage, bool blamed) {
   Ledger::Booking booking = ledger_.finish(id, outcome, usage, now);
-  stir(booking.worker.slot);
+  mark_dirty(booking.worker.slot);
   if (sharing_) {
     using enum PeerEvent::Kind;
-    news_.push_back({booking.started || outcome == Outcome::ok ? prefilled_and_ended : ended_before_prefill, id, now});
+    events_.push_back(
+        {booking.started || outcome == Outcome::ok ? prefilled_and_ended : ended_before_prefill, id, now});
   }
   // A dead engine's API server still counts tokens, and a sound one replays a response that has failed.
   if (Worker* worker = registry_.workers().find(booking.worker); worker != nullptr && booking.has_prefill) {
@@ -325,16 +326,16 @@ void Router::finish(BookingId id, Outcome outcome, Time now, Usage usage, bool b
     } else if (!booking.started) {
       outliers_.answered(*worker, now - booking.placed_at, now);
     }
-    if (outcome == Outcome::ok) worker->vitals.succeeded();
+    if (outcome == Outcome::ok) worker->health.succeeded();
     if (blamed) outliers_.blame(*worker, now);
   }
 
-  PoolFigures& figures = *booking.figures;
-  ++figures.outcomes.at(static_cast<std::size_t>(outcome) - 1);
-  if (outcome == Outcome::ok) figures.duration.add(to_seconds(now - booking.arrived_at));
+  PoolStats& stats = *booking.stats;
+  ++stats.outcomes.at(static_cast<std::size_t>(outcome) - 1);
+  if (outcome == Outcome::ok) stats.duration.add(to_seconds(now - booking.arrived_at));
   if (booking.has_prefill && usage.prompt_tokens && usage.cached_tokens) {
-    figures.reported_prompt_tokens += *usage.prompt_tokens;
-    figures.reported_cached_tokens += std::min(*usage.cached_tokens, *usage.prompt_tokens);
+    stats.reported_prompt_tokens += *usage.prompt_tokens;
+    stats.reported_cached_tokens += std::min(*usage.cached_tokens, *usage.prompt_tokens);
   }
   if (!booking.strategy) return;
   booking.strategy->done(progress(id, booking, static_cast<std::uint32_t>(outcome), now, usage), now);

@@ -24,7 +24,7 @@ struct RouterSettings {
   std::size_t shortlist_above = 128;      // Workers in a pool, for strategies that take a shortlist.
   HealthPolicy health;
   TenantSettings tenants;
-  // Times decisions, for the figures and to catch a slow plugin. Without it, a run can be repeated exactly.
+  // Times decisions, for the stats and to catch a slow plugin. Without it, a run can be repeated exactly.
   Time (*stopwatch)() = nullptr;
   Duration slow_decision = std::chrono::milliseconds(25);
   CallMonitor* monitor = nullptr;
@@ -77,22 +77,22 @@ class Router {
   void finish(BookingId id, Outcome outcome, Time now, Usage usage = {}, bool blamed = false);
   // The worker got another prompt than was booked, so nothing is learned from its reply.
   void prompt_changed(BookingId id) { ledger_.prompt_changed(id); }
-  // The worker of `placement` has the response with this hash of its id. Other routers hear of that too.
+  // The worker of `placement` has the response with this hash of its id. Other routers apply of that too.
   void note_stored_response(std::uint64_t response, const Placement& placement, Time now);
   // For an answer that has since turned out to be the worker's fault.
   void blame(WorkerHandle handle, Time now);
 
   // Offers the held requests again, if anything has changed. Call it after the calls above, and at next_wake().
-  void settle(Time now);
+  void process_queue(Time now);
   Time next_wake() const { return next_wake_; }
 
   // Between routers over one fleet; in router_peers.cpp. While it shares, it keeps its news until they are taken.
   void share(bool sharing);
-  bool has_news() const { return !news_.empty(); }
-  std::vector<PeerEvent> take_news() { return std::exchange(news_, {}); }
+  bool has_events() const { return !events_.empty(); }
+  std::vector<PeerEvent> take_events() { return std::exchange(events_, {}); }
   // What a peer that has heard nothing yet must know ahead of the next news.
   std::vector<PeerEvent> own_bookings() const { return ledger_.own_bookings(); }
-  void hear(PeerId peer, const PeerEvent& event, Time now);
+  void apply(PeerId peer, const PeerEvent& event, Time now);
   // Gives back its bookings. Its prefixes stay.
   void forget_peer(PeerId peer, Time now);
   void add_prefixes(std::string_view worker, std::span<const Stretch> newest_first);
@@ -157,13 +157,13 @@ class Router {
   void remind(Pool& pool, const kvr_decision& deferral, Time now);
   bool offer_again(Pool& pool, Entry& entry, bool may_wait, Time now);
   // Something has changed on one worker.
-  void stir(std::uint32_t slot);
+  void mark_dirty(std::uint32_t slot);
   void got_room(std::uint32_t slot) {
-    stir(slot);
+    mark_dirty(slot);
     shortlist_.got_room(slot);
   }
   void settle_tenants(Time now);
-  void settle(Pool& pool, bool fleet_changed, Time now);
+  void process_queue(Pool& pool, bool fleet_changed, Time now);
   class Round;
   void wake_by(Time when) { next_wake_ = std::min(next_wake_, when); }
 
@@ -183,13 +183,13 @@ class Router {
   BookingId last_booking_ = 0;
   std::map<std::pair<PeerId, BookingId>, BookingId> peer_bookings_;  // Their ids, to ours.
   bool sharing_ = false;
-  std::vector<PeerEvent> news_;
+  std::vector<PeerEvent> events_;
   std::array<Decided, kRecentDecisions> recent_;  // In a ring.
 
   WaitQueue over_limit_;  // Requests that wait for their tenant's turn.
   std::uint64_t tickets_ = 0;
-  bool changed_ = false;                // The fleet or a policy has, since the held requests were last offered.
-  std::vector<std::uint32_t> stirred_;  // Since then too.
+  bool changed_ = false;              // The fleet or a policy has, since the held requests were last offered.
+  std::vector<std::uint32_t> dirty_;  // Since then too.
   Time offers_paid_until_ = Time::min();
   std::uint64_t rounds_ = 0;
   Time next_wake_ = kNever;

@@ -10,10 +10,10 @@ constexpr std::size_t kMaxPeerBookings = 1 << 20;
 
 void Router::share(bool sharing) {
   sharing_ = sharing;
-  if (!sharing) news_.clear();
+  if (!sharing) events_.clear();
 }
 
-void Router::hear(PeerId peer, const PeerEvent& event, Time now) {
+void Router::apply(PeerId peer, const PeerEvent& event, Time now) {
   using enum PeerEvent::Kind;
   if (event.kind == stored_response) {
     if (const Worker* worker = registry_.workers().find(event.worker))
@@ -35,20 +35,20 @@ void Router::hear(PeerId peer, const PeerEvent& event, Time now) {
   }
   Usage none;
   const Outcome outcome = event.kind == prefilled_and_ended ? Outcome::ok : Outcome::failed;
-  stir(ledger_.finish(known->second, outcome, none, at).worker.slot);
+  mark_dirty(ledger_.finish(known->second, outcome, none, at).worker.slot);
   peer_bookings_.erase(known);
 }
 
 void Router::note_stored_response(std::uint64_t response, const Placement& placement, Time now) {
   registry_.responses().note(response, placement.handle);
-  if (sharing_) news_.push_back({PeerEvent::Kind::stored_response, response, now, placement.worker->id});
+  if (sharing_) events_.push_back({PeerEvent::Kind::stored_response, response, now, placement.worker->id});
 }
 
 void Router::forget_peer(PeerId peer, Time now) {
   Usage none;
   for (auto next = peer_bookings_.lower_bound({peer, 0}); next != peer_bookings_.end() && next->first.first == peer;
        next = peer_bookings_.erase(next))
-    stir(ledger_.finish(next->second, Outcome::ok, none, now).worker.slot);
+    mark_dirty(ledger_.finish(next->second, Outcome::ok, none, now).worker.slot);
 }
 
 void Router::add_prefixes(std::string_view worker, std::span<const Stretch> newest_first) {

@@ -13,7 +13,7 @@ constexpr std::size_t kShortQueue = 32;
 constexpr std::chrono::microseconds kPricePerOffer(100);
 constexpr std::chrono::milliseconds kCredit(100);
 // With more workers than this changed at once, the whole fleet counts as changed.
-constexpr std::size_t kMaxStirred = 64;
+constexpr std::size_t kMaxDirty = 64;
 // A plugin cannot make the router spin.
 constexpr double kShortestRetryS = 0.002;
 
@@ -22,13 +22,13 @@ constexpr double kShortestRetryS = 0.002;
 Routed Router::route(const Request& request, Time now, OnRouted on_routed) {
   ledger_.release_guessed_prefills(now);
   const Held held{++tickets_};
-  Entry entry{held.ticket, &request, std::move(on_routed), now, tenants_.seat(request.tenant, settings_.tenants)};
+  Entry entry{held.ticket, &request, std::move(on_routed), now, tenants_.permit(request.tenant, settings_.tenants)};
   std::optional<Routed> routed;
   // A retry has had its turn.
-  if (entry.seat.may_be_admitted() || !request.failed_workers.empty()) {
+  if (entry.permit.may_be_admitted() || !request.failed_workers.empty()) {
     routed = admit(entry, now);
   } else {
-    entry.awaited = entry.seat.tenant_number();
+    entry.awaited = entry.permit.tenant_number();
     routed = hold(entry, over_limit_);
   }
   return routed ? std::move(*routed) : held;
@@ -36,7 +36,7 @@ Routed Router::route(const Request& request, Time now, OnRouted on_routed) {
 
 // Asks the strategy for the first time. Nothing if the entry has gone into a queue.
 std::optional<Routed> Router::admit(Entry& entry, Time now) {
-  entry.seat.admit();
+  entry.permit.admit();
   const bool may_wait = entry.on_routed && settings_.queue.max_length != 0 && entry.request->has_prefill;
   std::variant<Routed, Deferred> result = offer(entry, may_wait, now);
   if (auto* routed = std::get_if<Routed>(&result)) return std::move(*routed);
@@ -44,15 +44,15 @@ std::optional<Routed> Router::admit(Entry& entry, Time now) {
   entry.priority = decision.priority;
   entry.awaited = candidates_[decision.worker]->handle.slot;
   remind(*pool, decision, now);
-  if (pool->queue.size() < kShortQueue) stir(entry.awaited);
+  if (pool->queue.size() < kShortQueue) mark_dirty(entry.awaited);
   return hold(entry, pool->queue);
 }
 
 std::optional<Routed> Router::hold(Entry& entry, WaitQueue& queue) {
   const bool is_full = !entry.on_routed || queue.size() >= settings_.queue.max_length;
-  if (!entry.seat.may_queue() || (is_full && &queue == &over_limit_)) return Refusal{Refusal::Reason::tenant_full};
+  if (!entry.permit.may_queue() || (is_full && &queue == &over_limit_)) return Refusal{Refusal::Reason::tenant_full};
   if (is_full) return Refusal{Refusal::Reason::queue_full};
-  entry.seat.set_queued(true);
+  entry.permit.set_queued(true);
   wake_by(entry.since + settings_.queue.max_wait);
   queue.add(std::move(entry));
   return std::nullopt;
@@ -62,16 +62,16 @@ bool Router::withdraw(Held held) {
   if (over_limit_.take(held.ticket)) return true;
   return std::ranges::any_of(pools_.all(), [&](const auto& pool) {
     const std::optional<Entry> entry = pool->queue.take(held.ticket);
-    if (entry) stir(entry->awaited);
+    if (entry) mark_dirty(entry->awaited);
     return entry.has_value();
   });
 }
 
-void Router::stir(std::uint32_t slot) {
-  if (stirred_.size() == kMaxStirred) {
+void Router::mark_dirty(std::uint32_t slot) {
+  if (dirty_.size() == kMaxDirty) {
     changed_ = true;
-  } else if (std::ranges::find(stirred_, slot) == stirred_.end()) {
-    stirred_.push_back(slot);
+  } else if (std::ranges::find(dirty_, slot) == dirty_.end()) {
+    dirty_.push_back(slot);
   }
 }
 
@@ -106,16 +106,16 @@ bool Router::offer_again(Pool& pool, Entry& entry, bool may_wait, Time now) {
   return true;
 }
 
-void Router::settle(Time now) {
-  if (!changed_ && stirred_.empty() && now < next_wake_) return;
+void Router::process_queue(Time now) {
+  if (!changed_ && dirty_.empty() && now < next_wake_) return;
   const bool fleet_changed = std::exchange(changed_, false);
   next_wake_ = kNever;
   ++rounds_;
   settle_tenants(now);
   for (const std::unique_ptr<Pool>& pool : pools_.all()) {
-    if (!pool->queue.empty()) settle(*pool, fleet_changed, now);
+    if (!pool->queue.empty()) process_queue(*pool, fleet_changed, now);
   }
-  stirred_.clear();
+  dirty_.clear();
   // A request that was refused in this round has made room for another of its tenant's.
   if (tenants_.has_freed()) wake_by(now);
   if (held() == 0) next_wake_ = kNever;
@@ -123,7 +123,7 @@ void Router::settle(Time now) {
 
 void Router::settle_tenants(Time now) {
   for (const std::uint64_t tenant : tenants_.take_freed()) {
-    for (const Entry* next = over_limit_.first_waiting_for(tenant); next != nullptr && next->seat.may_be_admitted();
+    for (const Entry* next = over_limit_.first_waiting_for(tenant); next != nullptr && next->permit.may_be_admitted();
          next = over_limit_.first_waiting_for(tenant)) {
       Entry entry = *over_limit_.take(next->ticket);
       if (std::optional<Routed> routed = admit(entry, now)) entry.on_routed(std::move(*routed));
@@ -169,7 +169,7 @@ class Router::Round {
     offer_first(kDeferralsPerRound);
     // The head of the queue may all be waiting for other workers, as it does with several models.
     if (deferred_ < kDeferralsPerRound) return;
-    for (const std::uint32_t slot : router_.stirred_) {
+    for (const std::uint32_t slot : router_.dirty_) {
       if (const Worker* worker = router_.registry_.workers().at(slot)) offer_waiting_for(*worker);
     }
     const std::vector<Worker*>& workers = router_.registry_.workers().all();
@@ -197,7 +197,7 @@ class Router::Round {
   std::size_t placed_ = 0, deferred_ = 0;
 };
 
-void Router::settle(Pool& pool, bool fleet_changed, Time now) {
+void Router::process_queue(Pool& pool, bool fleet_changed, Time now) {
   WaitQueue& queue = pool.queue;
   ledger_.release_guessed_prefills(now);
   while (queue.next_reminder() <= now) got_room(queue.take_reminder());
@@ -209,7 +209,7 @@ void Router::settle(Pool& pool, bool fleet_changed, Time now) {
   Round round(*this, pool, now);
   round.place_overdue();
   if (!pool.owed_round || !can_pay) {
-    for (const std::uint32_t slot : stirred_) {
+    for (const std::uint32_t slot : dirty_) {
       const Worker* worker = registry_.workers().at(slot);
       if (worker == nullptr || worker->pool != pool.members) continue;
       round.offer_first(1);

@@ -2,52 +2,52 @@
 
 namespace kvroute {
 
-Tenants::Seat Tenants::seat(const std::string& tenant, const TenantSettings& settings) {
+Tenants::Permit Tenants::permit(const std::string& tenant, const TenantSettings& settings) {
   const auto own = settings.by_name.find(tenant);
   const TenantLimits& usual = tenant.empty() ? settings.anonymous : settings.named;
   const TenantLimits& limits = own != settings.by_name.end() ? own->second : usual;
-  Seat seat;
-  if (limits.max_inflight == 0 && limits.max_queued == 0) return seat;
-  seat.owner_ = this;
-  seat.entry_ = &*accounts_.try_emplace(tenant, Account{++numbers_}).first;
-  seat.entry_->second.limits = limits;
-  ++seat.entry_->second.seats;
-  return seat;
+  Permit permit;
+  if (limits.max_inflight == 0 && limits.max_queued == 0) return permit;
+  permit.owner_ = this;
+  permit.entry_ = &*accounts_.try_emplace(tenant, Account{++numbers_}).first;
+  permit.entry_->second.limits = limits;
+  ++permit.entry_->second.permits;
+  return permit;
 }
 
-Tenants::Seat::~Seat() {
+Tenants::Permit::~Permit() {
   if (entry_ == nullptr) return;
   Account& account = entry_->second;
   set_queued(false);
   if (admitted_) --account.admitted;
   if (admitted_ && account.queued != 0) owner_->freed_.push_back(account.number);
-  if (--account.seats == 0) owner_->accounts_.erase(owner_->accounts_.find(entry_->first));
+  if (--account.permits == 0) owner_->accounts_.erase(owner_->accounts_.find(entry_->first));
 }
 
-void Tenants::Seat::swap(Seat& other) noexcept {
+void Tenants::Permit::swap(Permit& other) noexcept {
   std::swap(owner_, other.owner_);
   std::swap(entry_, other.entry_);
   std::swap(admitted_, other.admitted_);
   std::swap(queued_, other.queued_);
 }
 
-bool Tenants::Seat::may_be_admitted() const {
+bool Tenants::Permit::may_be_admitted() const {
   if (entry_ == nullptr) return true;
   const Account& account = entry_->second;
   return account.limits.max_inflight == 0 || account.admitted < account.limits.max_inflight;
 }
 
-bool Tenants::Seat::may_queue() const {
+bool Tenants::Permit::may_queue() const {
   if (entry_ == nullptr || queued_) return true;
   const Account& account = entry_->second;
   return account.limits.max_queued == 0 || account.queued < account.limits.max_queued;
 }
 
-void Tenants::Seat::admit() {
+void Tenants::Permit::admit() {
   if (entry_ != nullptr && !std::exchange(admitted_, true)) ++entry_->second.admitted;
 }
 
-void Tenants::Seat::set_queued(bool queued) {
+void Tenants::Permit::set_queued(bool queued) {
   if (entry_ == nullptr || std::exchange(queued_, queued) == queued) return;
   queued ? ++entry_->second.queued : --entry_->second.queued;
 }

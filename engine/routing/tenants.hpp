@@ -26,32 +26,32 @@ class Tenants {
   struct Account {
     std::uint64_t number;
     TenantLimits limits;
-    std::uint32_t seats = 0, admitted = 0, queued = 0;
+    std::uint32_t permits = 0, admitted = 0, queued = 0;
   };
   using Entry = std::pair<const std::string, Account>;
 
  public:
   // One request's place in the counts, for as long as it lives. It is admitted once the strategy has been asked.
-  class Seat {
+  class Permit {
    public:
-    Seat() = default;
-    Seat(Seat&& other) noexcept { swap(other); }
-    Seat& operator=(Seat other) noexcept {
+    Permit() = default;
+    Permit(Permit&& other) noexcept { swap(other); }
+    Permit& operator=(Permit other) noexcept {
       swap(other);
       return *this;
     }
-    ~Seat();
+    ~Permit();
 
     bool may_be_admitted() const;
     bool may_queue() const;
     void admit();
     void set_queued(bool queued);
-    // The same for all of a tenant's seats.
+    // The same for all of a tenant's permits.
     std::uint64_t tenant_number() const { return entry_->second.number; }
 
    private:
     friend class Tenants;
-    void swap(Seat& other) noexcept;
+    void swap(Permit& other) noexcept;
 
     Tenants* owner_ = nullptr;
     Entry* entry_ = nullptr;  // Null if no limit applies.
@@ -59,7 +59,7 @@ class Tenants {
     bool queued_ = false;
   };
 
-  Seat seat(const std::string& tenant, const TenantSettings& settings);
+  Permit permit(const std::string& tenant, const TenantSettings& settings);
   // The numbers of the tenants that have requests queued and have had one end since the last call.
   std::vector<std::uint64_t> take_freed() { return std::exchange(freed_, {}); }
   bool has_freed() const { return !freed_.empty(); }

@@ -22,7 +22,7 @@ class WaitQueue {
     const Request* request = nullptr;
     OnRouted on_routed;
     Time since;
-    Tenants::Seat seat;
+    Tenants::Permit permit;
     double priority = 0;
     std::uint64_t awaited = 0;     // A worker's slot, or a tenant's number.
     std::uint64_t offered_in = 0;  // The last round in which it was offered.

@@ -13,7 +13,7 @@
 #include "engine/control_plane/status_routes.hpp"
 #include "engine/control_plane/strategy_routes.hpp"
 #include "engine/data_plane/data_plane.hpp"
-#include "engine/runtime/watchdog.hpp"
+#include "engine/dispatch/watchdog.hpp"
 
 namespace kvroute {
 namespace {
@@ -108,7 +108,7 @@ struct Server::Parts {
   Watchdog watchdog{config.plugins.watchdog};
   const KnowledgeConfig& knowledge = config.knowledge;
   const Catalog catalog{config.plugin_dirs};
-  SharedRouter router{catalog, router_settings(config, watchdog.monitor())};
+  Dispatcher router{catalog, router_settings(config, watchdog.monitor())};
   Counters counters;
   ResponseHistories histories;
   std::unique_ptr<Recorder> recorder =

@@ -1,4 +1,3 @@
 kvroute_module(telemetry
-  SOURCES metrics.cpp recorder.cpp snapshot.cpp
-  PUBLIC kvr_runtime
+  PUBLIC kvr_dispatch
   PRIVATE OpenSSL::Crypto)

@@ -40,10 +40,10 @@ class Page {
   }
 
   void histograms(std::string_view name, std::string_view help, const std::vector<PoolState>& pools,
-                  Histogram PoolFigures::* which) {
+                  Histogram PoolStats::* which) {
     family(name, help, "histogram");
     for (const PoolState& pool : pools) {
-      const Histogram& histogram = pool.figures.*which;
+      const Histogram& histogram = pool.stats.*which;
       const std::string labels = label_of(pool);
       std::uint64_t below = 0;
       for (std::size_t i = 0; i < Histogram::kBounds; ++i) {
@@ -62,28 +62,27 @@ class Page {
 };
 
 void write_pools(Page& page, const std::vector<PoolState>& pools) {
-  const auto count = [&](std::string_view name, std::string_view help, std::uint64_t PoolFigures::* which) {
-    page.family(name, help).each(pools, [&](const PoolState& pool) { return pool.figures.*which; });
+  const auto count = [&](std::string_view name, std::string_view help, std::uint64_t PoolStats::* which) {
+    page.family(name, help).each(pools, [&](const PoolState& pool) { return pool.stats.*which; });
   };
   page.family("attempts_total", "Requests placed on a worker, by how they ended.");
   for (const PoolState& pool : pools) {
     for (std::size_t i = 0; i < kOutcomeNames.size(); ++i)
-      page.sample(pool.figures.outcomes[i], label_of(pool) + "," + label("outcome", kOutcomeNames[i]));
+      page.sample(pool.stats.outcomes[i], label_of(pool) + "," + label("outcome", kOutcomeNames[i]));
   }
   page.histograms("time_to_first_token_seconds", "From a stream's arrival to its first token.", pools,
-                  &PoolFigures::first_token);
-  page.histograms("request_duration_seconds", "From arrival to the end of a good reply.", pools,
-                  &PoolFigures::duration);
-  page.histograms("decision_seconds", "To look up, decide and book.", pools, &PoolFigures::decision);
-  page.histograms("queue_wait_seconds", "In the router's queue.", pools, &PoolFigures::queue_wait);
-  count("predicted_prompt_tokens_total", "Prompt tokens placed, by our estimate.", &PoolFigures::prompt_tokens);
+                  &PoolStats::first_token);
+  page.histograms("request_duration_seconds", "From arrival to the end of a good reply.", pools, &PoolStats::duration);
+  page.histograms("decision_seconds", "To look up, decide and book.", pools, &PoolStats::decision);
+  page.histograms("queue_wait_seconds", "In the router's queue.", pools, &PoolStats::queue_wait);
+  count("predicted_prompt_tokens_total", "Prompt tokens placed, by our estimate.", &PoolStats::prompt_tokens);
   count("predicted_cached_tokens_total", "Those that we expected in the worker's cache.",
-        &PoolFigures::predicted_cached_tokens);
+        &PoolStats::predicted_cached_tokens);
   count("reported_prompt_tokens_total", "Prompt tokens of the replies that state their cache hits.",
-        &PoolFigures::reported_prompt_tokens);
+        &PoolStats::reported_prompt_tokens);
   count("reported_cached_tokens_total", "Those that the worker found in its cache.",
-        &PoolFigures::reported_cached_tokens);
-  count("plugin_faults_total", "Errors, invalid answers and slow decisions of a strategy.", &PoolFigures::faults);
+        &PoolStats::reported_cached_tokens);
+  count("plugin_faults_total", "Errors, invalid answers and slow decisions of a strategy.", &PoolStats::faults);
   page.family("plugin_quarantined", "1 while the strategy is in quarantine.").each(pools, &PoolState::quarantined);
   page.family("strategy_info", "The strategy of each pool.");
   for (const PoolState& pool : pools) page.sample(1, label_of(pool) + "," + label("strategy", pool.spec.strategy.name));

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "engine/runtime/counters.hpp"
+#include "engine/dispatch/counters.hpp"
 #include "engine/telemetry/snapshot.hpp"
 
 namespace kvroute {

@@ -8,9 +8,9 @@
 #include <cstring>
 #include <random>
 
-#include "engine/base/input_error.hpp"
-#include "engine/base/log.hpp"
-#include "fingerprint/json.hpp"
+#include "base/input_error.hpp"
+#include "base/json.hpp"
+#include "base/log.hpp"
 
 namespace kvroute {
 namespace {

@@ -4,9 +4,9 @@
 #include <mutex>
 #include <thread>
 
-#include "engine/base/descriptor.hpp"
+#include "base/descriptor.hpp"
+#include "engine/dispatch/counters.hpp"
 #include "engine/routing/request.hpp"
-#include "engine/runtime/counters.hpp"
 
 namespace kvroute {
 

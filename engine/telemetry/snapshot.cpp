@@ -7,23 +7,23 @@ std::string_view state_of(const Worker& worker, Time now) {
   if (worker.draining) return "draining";
   if (!worker.healthy) return "down";
   if (worker.asleep) return "asleep";
-  if (worker.vitals.ejected(now)) return "ejected";
-  return worker.vitals.stalled(now) ? "stalled" : "up";
+  if (worker.health.ejected(now)) return "ejected";
+  return worker.health.stalled(now) ? "stalled" : "up";
 }
 
-PoolFigures PoolState::recent() const {
-  using F = PoolFigures;
-  F recent = figures;
+PoolStats PoolState::recent() const {
+  using F = PoolStats;
+  F recent = stats;
   for (const auto count : {&F::placed, &F::faults, &F::prompt_tokens, &F::predicted_cached_tokens,
                            &F::reported_prompt_tokens, &F::reported_cached_tokens})
     recent.*count -= baseline.*count;
   for (const auto times : {&F::first_token, &F::duration, &F::queue_wait, &F::decision})
-    recent.*times = (figures.*times).since(baseline.*times);
+    recent.*times = (stats.*times).since(baseline.*times);
   for (std::size_t i = 0; i < recent.outcomes.size(); ++i) recent.outcomes[i] -= baseline.outcomes[i];
   return recent;
 }
 
-Snapshot::Snapshot(SharedRouter& shared) {
+Snapshot::Snapshot(Dispatcher& shared) {
   shared.with([&](const Router& router, Time time) {
     now = time;
     lock_held = shared.time_held();
@@ -38,12 +38,12 @@ Snapshot::Snapshot(SharedRouter& shared) {
     for (const Worker* worker : router.registry().workers().all()) {
       workers.push_back({worker->spec, worker->identity(), router.pools().all()[worker->pool]->spec.name,
                          state_of(*worker, now), worker->usable(now), worker->inflight(now), worker->capacity(),
-                         worker->placements - worker->peer_placements, worker->vitals.ejections()});
+                         worker->placements - worker->peer_placements, worker->health.ejections()});
       ++members.at(worker->pool);
       if (workers.back().usable) ++usable.at(worker->pool);
     }
     for (const std::unique_ptr<Pool>& pool : router.pools().all()) {
-      pools.push_back({pool->spec, *pool->figures, members.at(pool->members), usable.at(pool->members),
+      pools.push_back({pool->spec, *pool->stats, members.at(pool->members), usable.at(pool->members),
                        pool->queue.size(), pool->quarantined(now), pool->faults(), pool->last_fault(),
                        pool->strategy()->library().file().digest(), pool->baseline});
       pools.back().spec.strategy = pool->strategy()->choice();

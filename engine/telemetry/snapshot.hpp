@@ -1,21 +1,21 @@
 #pragma once
 
-#include "engine/runtime/shared_router.hpp"
+#include "engine/dispatch/dispatcher.hpp"
 
 namespace kvroute {
 
 struct PoolState {
   PoolSpec spec;
-  PoolFigures figures;
+  PoolStats stats;
   std::size_t workers = 0, usable_workers = 0, held = 0;
   bool quarantined = false;
   std::uint64_t faults = 0;  // Of the present instance.
   std::string last_fault;
   std::uint64_t file_digest = 0;
-  PoolFigures baseline;
+  PoolStats baseline;
 
   // Since any pool's strategy last changed.
-  PoolFigures recent() const;
+  PoolStats recent() const;
 };
 
 struct WorkerState {
@@ -37,7 +37,7 @@ struct KdnState {
 
 // The routing core at one moment, copied so that it can be written out without the lock.
 struct Snapshot {
-  explicit Snapshot(SharedRouter& shared);
+  explicit Snapshot(Dispatcher& shared);
 
   Time now;
   Duration lock_held{};

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "registry/estimates/recent_samples.hpp"
-#include "registry/usage.hpp"
+#include "registry/estimates/usage.hpp"
 
 namespace kvroute {
 

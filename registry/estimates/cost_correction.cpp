@@ -5,7 +5,7 @@
 namespace kvroute {
 namespace {
 
-constexpr double kSmallestFactor = 0.02, kLargestFactor = 200;
+constexpr double kSmallestFactor = 0.02, kLargestCostFactor = 200;
 // Tokenizers take 1 to 10 µs a token. Less than the first figure cannot be told from noise.
 constexpr double kSmallestPromptS = 1e-6, kLargestPromptS = 100e-6;
 
@@ -61,7 +61,7 @@ void CostCorrection::fit_factor(double prompt_s) {
     weights += weight;
   }
   const double mean = sum / weights;
-  measured_factor_ = std::clamp(mean, kSmallestFactor, kLargestFactor);
+  measured_factor_ = std::clamp(mean, kSmallestFactor, kLargestCostFactor);
   if (!adopt_if_close(1) && !adopt_if_close(factor_)) factor_ = measured_factor_;
 }
 

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "registry/estimates/usage.hpp"
 #include "registry/registry.hpp"
-#include "registry/usage.hpp"
 
 namespace kvroute {
 

@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "registry/usage.hpp"
+#include "registry/estimates/usage.hpp"
 
 namespace kvroute {
 

@@ -9,10 +9,10 @@ import textwrap
 import pytest
 
 import mocks
-from harness import KVROUTE, ROOT, SANITIZED, begin, chat_body, run, wait_until
+from harness import KVROUTE, ROOT, begin, chat_body, run, wait_until
 from servers import Etcd, Kubernetes
 
-MANIFESTS = (ROOT / "cmake/package/kubernetes.yaml").read_text().split("\n---\n")
+MANIFESTS = (ROOT / "deploy/kubernetes.yaml").read_text().split("\n---\n")
 SLICES = "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices"
 
 
@@ -40,10 +40,11 @@ def test_each_rank_is_a_worker_and_is_named_to_its_server(serve, worker):
     assert worker.received[-1].json["data_parallel_rank"] == int(chosen[-1])
 
 
+@pytest.mark.unsanitized  # nss_wrapper cannot be loaded beside a sanitizer.
 def test_a_name_is_resolved_again(serve, start, tmp_path):
     wrappers = glob.glob("/usr/lib/*/libnss_wrapper.so")
-    if SANITIZED or not wrappers:
-        pytest.skip("needs nss_wrapper, which cannot be loaded beside a sanitizer")
+    if not wrappers:
+        pytest.skip("needs nss_wrapper")
     port = start(mocks.Worker(host="127.0.0.2")).port
     start(mocks.Worker(port=port, host="127.0.0.3"))
     hosts = tmp_path / "hosts"
@@ -76,6 +77,7 @@ def endpoint_slice(name, port, endpoints, version=None):
                           for address, conditions in endpoints.items()] or None}
 
 
+@pytest.mark.threads
 def test_pages_bookmarks_and_a_version_that_is_too_old(serve, start, worker):
     api, events = start(mocks.Mock()), queue.Queue()
     listed = [endpoint_slice("a", worker.port, {"127.0.0.1": {}}), endpoint_slice("b", worker.port, {"::1": {}})]

@@ -21,7 +21,7 @@ struct TwoRouters : testing::Test {
     Digest heard;
     for (std::string unread; const std::size_t at : std::views::iota(0UL, bytes.size() / piece + 1))
       ASSERT_TRUE(heard.decode(unread += bytes.substr(at * piece, piece), kStart));
-    for (const PeerEvent& event : heard.events) second.hear(1, event, kStart);
+    for (const PeerEvent& event : heard.events) second.apply(1, event, kStart);
   }
 
   static auto view(TestFleet& fleet, const Request& request) {
@@ -43,7 +43,7 @@ TEST_F(TwoRouters, a_peer_comes_to_see_what_the_router_itself_sees) {
         first.finish(open.back(), any_below(2) == 0 ? Outcome::ok : Outcome::cancelled, kStart);
         open.pop_back();
       }
-      tell(first.take_news(), any_below(100, 1));
+      tell(first.take_events(), any_below(100, 1));
       RC_ASSERT((view(first, request) == view(second, request)));
     }
   });
@@ -62,13 +62,13 @@ TEST_F(TwoRouters, a_late_listener_gets_the_open_bookings_and_loses_them_with_th
 
 TEST_F(TwoRouters, a_damaged_digest_leaves_no_booking_behind) {
   first.serve(prompt_of(3000, 1));
-  const std::string whole = Digest{.events = first.take_news(), .prefixes = {{"a", {{{1, 2}, 5}}}}}.encode(kStart);
+  const std::string whole = Digest{.events = first.take_events(), .prefixes = {{"a", {{{1, 2}, 5}}}}}.encode(kStart);
   check_property([&] {
     std::string bytes = whole;
     bytes[any_below(static_cast<int>(bytes.size()))] = static_cast<char>(any_below(256));
     Digest heard;
     if (!heard.decode(bytes, kStart)) return;
-    for (const PeerEvent& event : heard.events) second.hear(1, event, kStart);
+    for (const PeerEvent& event : heard.events) second.apply(1, event, kStart);
     for (const Digest::Prefixes& each : heard.prefixes) second.add_prefixes(each.worker, each.newest_first);
     second.forget_peer(1, kStart);
     RC_ASSERT((view(second, {}) == view(first, {})));

@@ -15,7 +15,7 @@ struct Line {
       left.push_back(name);
       results.emplace(name, std::move(late));
     });
-    fleet.settle(now);
+    fleet.process_queue(now);
     return routed;
   }
   bool holds(const std::string& name, Request request, Time now = kStart) {
@@ -23,7 +23,7 @@ struct Line {
   }
   void start(const Routed& routed, Time now) {
     fleet.first_token(std::get<Placement>(routed).booking, now);
-    fleet.settle(now);
+    fleet.process_queue(now);
   }
 
   TestFleet fleet;
@@ -55,7 +55,7 @@ TEST(Queue, a_worker_gets_its_next_request_before_it_runs_dry) {
   EXPECT_TRUE(single.holds("next", prompt_of(500, 2)));
   const double prefill_s = CostModel().prefill_s(0, 10'000, 0);
   EXPECT_NEAR(to_seconds(single.fleet.next_wake() - kStart), prefill_s * (1 - 0.2048), 1e-6);
-  single.fleet.settle(single.fleet.next_wake() + 1ms);
+  single.fleet.process_queue(single.fleet.next_wake() + 1ms);
   EXPECT_THAT(single.left, ElementsAre("next"));
 }
 
@@ -75,9 +75,9 @@ TEST(Queue, a_plugin_that_always_defers_delays_a_request_by_the_longest_wait_at_
   for (int i = 1; i < 300; ++i) EXPECT_TRUE(line.holds(std::to_string(i), {}));
   EXPECT_EQ(std::get<Refusal>(line.send("over the limit", {})).reason, Refusal::Reason::queue_full);
   EXPECT_TRUE(line.fleet.withdraw(withdrawn));
-  line.fleet.settle(kStart + 1s);
+  line.fleet.process_queue(kStart + 1s);
   EXPECT_TRUE(line.left.empty());
-  while (line.fleet.next_wake() == kStart + 2s) line.fleet.settle(kStart + 2s);
+  while (line.fleet.next_wake() == kStart + 2s) line.fleet.process_queue(kStart + 2s);
   EXPECT_EQ(line.left.size(), 299);
   EXPECT_EQ(line.fleet.bookings(), 299);
   EXPECT_EQ(line.fleet.next_wake(), kNever);
@@ -90,11 +90,11 @@ TEST(Queue, follows_the_fleet) {
   line.send("second", prompt_of(100'000, 2));
   line.send("third", prompt_of(110'000, 3));
   const WorkerHandle b = line.fleet.worker("b").handle;
-  line.fleet.settle(kStart);
+  line.fleet.process_queue(kStart);
   EXPECT_EQ(std::get<Placement>(line.results.at("second")).worker->id, "b");
   line.fleet.remove(a, kStart);
   line.fleet.remove(b, kStart);
-  line.fleet.settle(kStart);
+  line.fleet.process_queue(kStart);
   EXPECT_TRUE(std::holds_alternative<Refusal>(line.results.at("third")));
 }
 
@@ -113,7 +113,7 @@ TEST(Queue, a_long_line_keeps_every_worker_busy_for_a_few_offers_each) {
     if (const Routed routed = line.send(std::to_string(i), prompt_of(10'000, i)); routed.index() == 0)
       run(std::get<Placement>(routed));
   }
-  const std::uint64_t offers_before = line.fleet.first_pool().figures->decision.count();
+  const std::uint64_t offers_before = line.fleet.first_pool().stats->decision.count();
   for (std::size_t dispatched = 0; dispatched < 800;) {
     const auto next = std::ranges::min_element(running, {}, [](const auto& each) { return each.second; });
     now = std::min(next->second, line.fleet.next_wake());
@@ -121,12 +121,12 @@ TEST(Queue, a_long_line_keeps_every_worker_busy_for_a_few_offers_each) {
       line.fleet.first_token(next->first, now);
       line.fleet.finish(running.extract(next).key(), Outcome::ok, now);
     }
-    line.fleet.settle(now);
+    line.fleet.process_queue(now);
     for (; dispatched < line.left.size(); ++dispatched)
       run(std::get<Placement>(line.results.at(line.left[dispatched])));
   }
   EXPECT_LT(now - kStart, 102 * prefill);
-  EXPECT_LT(line.fleet.first_pool().figures->decision.count() - offers_before, 8 * 800);
+  EXPECT_LT(line.fleet.first_pool().stats->decision.count() - offers_before, 8 * 800);
 }
 
 TEST(Queue, a_long_line_for_one_model_does_not_block_another) {

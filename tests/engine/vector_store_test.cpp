@@ -1,4 +1,4 @@
-#include "engine/vectors/vector_store.hpp"
+#include "engine/knowledge/vector_store.hpp"
 #include "support.hpp"
 
 namespace kvroute {

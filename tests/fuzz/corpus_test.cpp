@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#include "engine/base/files.hpp"
+#include "base/files.hpp"
 #include "tests/fuzz/targets.hpp"
 
 namespace kvroute {

@@ -3,8 +3,8 @@
 #include <cassert>
 #include <nlohmann/json.hpp>
 
+#include "base/input_error.hpp"
 #include "bench/workload/trace_file.hpp"
-#include "engine/base/input_error.hpp"
 #include "engine/config/capability_file.hpp"
 #include "engine/config/config.hpp"
 #include "engine/config/document.hpp"

@@ -1,7 +1,7 @@
-#include "registry/prefix_cache.hpp"
+#include "registry/prefix/prefix_cache.hpp"
 
+#include "base/hash.hpp"
 #include "bench/model/block_cache.hpp"
-#include "registry/hash.hpp"
 #include "support.hpp"
 
 namespace kvroute {

@@ -1,6 +1,6 @@
-#include "fingerprint/text.hpp"
-#include "registry/knowledge_index.hpp"
-#include "registry/url.hpp"
+#include "base/text.hpp"
+#include "base/url.hpp"
+#include "registry/knowledge/knowledge_index.hpp"
 #include "support.hpp"
 
 namespace kvroute {

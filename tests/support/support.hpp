@@ -8,8 +8,8 @@
 #include <fstream>
 #include <nlohmann/json.hpp>
 
-#include "engine/base/input_error.hpp"
-#include "fingerprint/json.hpp"
+#include "base/input_error.hpp"
+#include "base/json.hpp"
 
 namespace kvroute {
 

@@ -1,9 +1,9 @@
 // Anthropic's Messages API: /v1/messages.
 #include <fmt/core.h>
 
+#include "base/json.hpp"
 #include "engine/protocol/content_parts.hpp"
 #include "engine/protocol/dialect.hpp"
-#include "fingerprint/json.hpp"
 
 namespace kvroute {
 namespace {

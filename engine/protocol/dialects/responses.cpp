@@ -1,16 +1,16 @@
 // OpenAI's Responses API: /v1/responses.
 #include <fmt/core.h>
 
+#include "base/json.hpp"
 #include "engine/protocol/content_parts.hpp"
 #include "engine/protocol/dialect.hpp"
-#include "fingerprint/json.hpp"
 
 namespace kvroute {
 namespace {
 
 constexpr std::size_t kMaxIdBytes = 4096;
 
-void write_message(std::string_view role, const JsonValue& content, PromptWriter& out) {
+void write_input_message(std::string_view role, const JsonValue& content, PromptWriter& out) {
   out.begin_message(role);
   write_content(content, out);
   out.end_message();
@@ -19,16 +19,16 @@ void write_message(std::string_view role, const JsonValue& content, PromptWriter
 void write_item(const JsonValue& item, PromptWriter& out) {
   const std::string_view type = text_of(item["type"]);
   if (const std::string_view role = text_of(item["role"]); !role.empty()) {
-    write_message(role, item["content"], out);
+    write_input_message(role, item["content"], out);
   } else if (type == "function_call" || type == "custom_tool_call") {
     out.begin_message("assistant");
     out.tool_call(item["name"], either(item["arguments"], item["input"]));
     out.end_message();
   } else if (type.ends_with("_call_output")) {
-    write_message("tool", item["output"], out);
+    write_input_message("tool", item["output"], out);
   } else if (type == "reasoning") {
     if (is_given(item["encrypted_content"])) out.mark_unseen();
-    write_message("assistant", is_given(item["content"].at(0)) ? item["content"] : item["summary"], out);
+    write_input_message("assistant", is_given(item["content"].at(0)) ? item["content"] : item["summary"], out);
   } else {
     // A reference to a stored item, or a call of one of the server's own tools.
     out.mark_unseen();
@@ -61,10 +61,10 @@ class ResponsesDialect final : public Dialect {
     }
     if (has_server_tools(body["tools"])) out.mark_unseen();
     out.tools(body["tools"]);
-    if (!text_of(body["instructions"]).empty()) write_message("system", body["instructions"], out);
+    if (!text_of(body["instructions"]).empty()) write_input_message("system", body["instructions"], out);
     if (!text_of(body["previous_response_id"]).empty()) out.history();
     const JsonValue input = body["input"];
-    if (input.is_string()) write_message("user", input, out);
+    if (input.is_string()) write_input_message("user", input, out);
     const bool is_stored = !body["store"].is_bool() || body["store"].get_bool().value_unsafe();
     for_each_item(input, [&](const JsonValue& item) {
       // A follow-up keeps a developer's message, unlike system text, so it belongs to the history.

@@ -1,0 +1,3 @@
+kvroute_module(base
+  PUBLIC nlohmann_json::nlohmann_json fmt::fmt
+  PRIVATE spdlog::spdlog)

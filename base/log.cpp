@@ -1,0 +1,77 @@
+#include "base/log.hpp"
+
+#include <fmt/chrono.h>
+#include <spdlog/async.h>
+#include <spdlog/sinks/stdout_sinks.h>
+
+#include <array>
+#include <atomic>
+
+#include "base/json.hpp"
+#include "base/text.hpp"
+
+namespace kvroute::log {
+namespace {
+
+constexpr std::size_t kQueueLines = 8192;
+constexpr std::size_t kMaxLineBytes = 4096;
+
+std::atomic<Level> threshold = Level::info;
+std::atomic<bool> as_json = false;
+
+// Destroying the pool writes what is still queued.
+struct Output {
+  std::shared_ptr<spdlog::sinks::stderr_sink_mt> sink = std::make_shared<spdlog::sinks::stderr_sink_mt>();
+  std::shared_ptr<spdlog::details::thread_pool> pool = std::make_shared<spdlog::details::thread_pool>(kQueueLines, 1);
+  std::shared_ptr<spdlog::async_logger> logger =
+      std::make_shared<spdlog::async_logger>("kvroute", sink, pool, spdlog::async_overflow_policy::overrun_oldest);
+
+  Output() {
+    logger->set_level(spdlog::level::debug);
+    logger->set_pattern("%v");
+  }
+};
+
+void enqueue(const std::string& line) {
+  static const Output output;
+  output.logger->info(std::string_view(line));
+}
+
+// `rest` is text, or JSON members if `json`.
+std::string line_of(Level level, bool json, std::string_view rest) {
+  constexpr std::array kNames = {"debug", "info", "warning", "error"};
+  const auto since_epoch = std::chrono::system_clock::now().time_since_epoch();
+  const auto millis = std::chrono::duration_cast<std::chrono::milliseconds>(since_epoch).count();
+  const std::string time =
+      fmt::format("{:%Y-%m-%dT%H:%M:%S}.{:03}Z", fmt::gmtime(static_cast<std::time_t>(millis / 1000)), millis % 1000);
+  const char* name = kNames.at(static_cast<std::size_t>(level));
+  return json ? fmt::format(R"({{"time":"{}","level":"{}",{}}})", time, name, rest)
+              : fmt::format("{} {} {}", time, name, rest);
+}
+
+std::string line_of(Level level, std::string_view message) {
+  const std::string safe = printable(message, kMaxLineBytes);
+  const bool json = as_json;
+  return line_of(level, json, json ? "\"message\":" + json_string(safe) : safe);
+}
+
+}  // namespace
+
+void set_level(Level level) { threshold = level; }
+bool enabled(Level level) { return level >= threshold.load(std::memory_order_relaxed); }
+
+void write(Level level, std::string_view message) {
+  if (enabled(level)) enqueue(line_of(level, message));
+}
+
+void set_json(bool json) { as_json = json; }
+
+void event(std::string_view name, std::string_view fields) {
+  const bool json = as_json;
+  enqueue(line_of(Level::info, json,
+                  json ? fmt::format(R"("message":"{}",{})", name, fields) : fmt::format("{} {{{}}}", name, fields)));
+}
+
+void write_now(Level level, std::string_view message) { std::fputs((line_of(level, message) + "\n").c_str(), stderr); }
+
+}  // namespace kvroute::log

@@ -1,0 +1,104 @@
+#include "base/url.hpp"
+
+#include <arpa/inet.h>
+
+#include <algorithm>
+#include <charconv>
+#include <optional>
+
+#include "base/text.hpp"
+
+namespace kvroute {
+namespace {
+
+constexpr std::size_t kMaxHostBytes = 253;
+constexpr std::size_t kMaxPathBytes = 1024;
+
+std::uint16_t parse_port(std::string_view text) {
+  std::uint16_t port = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), port);
+  if (error != std::errc() || end != text.end()) throw UrlError("the port must be a number up to 65535");
+  return port;
+}
+
+std::pair<std::string_view, std::optional<std::uint16_t>> split_authority(std::string_view text) {
+  const std::size_t colon = text.rfind(':');
+  if (colon == std::string_view::npos || text.ends_with(']')) return {text, std::nullopt};
+  if (!text.starts_with('[') && text.find(':') != colon) {
+    throw UrlError("put an IPv6 address in brackets, as in [::1]:8000");
+  }
+  return {text.substr(0, colon), parse_port(text.substr(colon + 1))};
+}
+
+std::string_view without_scheme(std::string_view text) {
+  const std::size_t end = text.find("://");
+  if (end == std::string_view::npos) return text;
+  if (!equals_ignoring_case(text.substr(0, end), "http") && !equals_ignoring_case(text.substr(0, end), "https"))
+    throw UrlError("only http:// and https:// are supported");
+  return text.substr(end + 3);
+}
+
+std::string_view without_slashes(std::string_view text) {
+  while (text.ends_with('/')) text.remove_suffix(1);
+  return text;
+}
+
+}  // namespace
+
+std::string Url::authority() const {
+  return (host.find(':') == std::string::npos ? host : "[" + host + "]") + ":" + std::to_string(port);
+}
+
+std::string Url::text() const { return (tls ? "https://" : "http://") + authority() + path; }
+
+std::string parse_host(std::string_view text) {
+  text = trim(text);
+  if (text.starts_with('[') && text.ends_with(']')) text = text.substr(1, text.size() - 2);
+  std::string host = ascii_lower(text);
+  if (host.empty()) throw UrlError("the host is missing");
+  const bool is_ipv6 = host.find(':') != std::string::npos;
+  const auto allowed = [&](char c) {
+    return (c >= 'a' && c <= 'z') || (c >= '0' && c <= '9') || c == '.' || c == '-' || c == '_' || c == ':';
+  };
+  in6_addr parsed{};
+  if (host.size() > kMaxHostBytes || !std::ranges::all_of(host, allowed) ||
+      (is_ipv6 && inet_pton(AF_INET6, host.c_str(), &parsed) != 1)) {
+    throw UrlError("the host must be a name or an IP address");
+  }
+  return host;
+}
+
+Url parse_url(std::string_view text) {
+  const bool tls = equals_ignoring_case(trim(text).substr(0, 8), "https://");
+  text = without_scheme(trim(text));
+  if (text.find('@') != std::string_view::npos) throw UrlError("a URL cannot hold credentials; use api_key_env");
+  const std::size_t slash = std::min(text.find('/'), text.size());
+  std::string_view path = without_slashes(text.substr(slash));
+  if (path.ends_with("/v1") || path.ends_with("/V1")) path = without_slashes(path.substr(0, path.size() - 3));
+  if (path.ends_with("/completions") || path.ends_with("/v1/embeddings"))
+    throw UrlError("give the server's base URL, without the route");
+  if (path.size() > kMaxPathBytes ||
+      std::ranges::any_of(path, [](unsigned char c) { return c <= ' ' || c >= 0x7F || c == '?' || c == '#'; })) {
+    throw UrlError("the path must be plain ASCII of at most 1024 bytes, without spaces, a query or a fragment");
+  }
+  const auto [host, port] = split_authority(text.substr(0, slash));
+  if (port == 0) throw UrlError("the port cannot be 0");
+  if (!host.empty() && host.find_first_not_of("0123456789") == std::string_view::npos) {
+    throw UrlError("the host is missing");
+  }
+  return {parse_host(host), port.value_or(tls ? 443 : 80), std::string(path), tls};
+}
+
+Url parse_listen_address(std::string_view text) {
+  if (equals_ignoring_case(trim(text).substr(0, 8), "https://"))
+    throw UrlError("TLS is switched on by tls.cert_file, not by a scheme");
+  text = without_slashes(without_scheme(trim(text)));
+  if (!text.empty() && text.find_first_not_of("0123456789") == std::string_view::npos) {
+    return {"127.0.0.1", parse_port(text)};
+  }
+  const auto [host, port] = split_authority(text);
+  if (!port) throw UrlError("the port is missing");
+  return {parse_host(host), *port};
+}
+
+}  // namespace kvroute

@@ -1,0 +1,13 @@
+# From the top of the checkout: docker build -f deploy/Dockerfile -t kvroute:1.0.0 .
+FROM debian:12 AS build
+COPY . /src
+RUN /src/scripts/package
+
+FROM debian:12-slim
+COPY --from=build /src/build/kvroute*.deb /tmp/
+RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates /tmp/kvroute*.deb \
+    && rm -rf /var/lib/apt/lists/* /tmp/kvroute*.deb
+USER 65532:65532
+EXPOSE 7001 7002
+ENTRYPOINT ["kvroute"]
+CMD ["serve", "--listen", "0.0.0.0:7001"]

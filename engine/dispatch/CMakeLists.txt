@@ -1,0 +1,2 @@
+kvroute_module(dispatch
+  PUBLIC kvr_routing kvr_io)

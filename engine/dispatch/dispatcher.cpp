@@ -1,0 +1,83 @@
+#include "engine/dispatch/dispatcher.hpp"
+
+namespace kvroute {
+
+Dispatcher::Dispatcher(const Catalog& catalog, const RouterSettings& settings)
+    : router_(catalog, settings), timer_([this] { keep_time(); }) {}
+
+Dispatcher::~Dispatcher() {
+  {
+    const std::scoped_lock lock(mutex_);
+    closing_ = true;
+  }
+  alarm_.notify_one();
+  timer_.join();
+}
+
+Dispatcher::Settling::~Settling() {
+  owner.router_.process_queue(now);
+  owner.time_held_ += io::now() - now;
+  if (owner.router_.next_wake() >= owner.alarm_at_ && !owner.router_.pools().has_retired()) return;
+  owner.alarm_at_ = owner.router_.next_wake();
+  owner.alarm_.notify_one();
+}
+
+void Dispatcher::keep_time() {
+  using namespace std::chrono_literals;
+  std::unique_lock lock(mutex_);
+  while (!closing_) {
+    if (auto retired = router_.pools().take_retired(); !retired.empty()) {
+      lock.unlock();
+      retired.clear();
+      lock.lock();
+      continue;
+    }
+    const Time now = io::now();
+    router_.process_queue(now);
+    time_held_ += io::now() - now;
+    alarm_at_ = router_.next_wake();
+    alarm_.wait_until(lock, std::min(alarm_at_, io::now() + 1h));
+  }
+}
+
+io::Task<std::optional<Routed>> Dispatcher::route(const Request& request, io::Loop& loop, io::Cancel& cancel) {
+  // Both are written under the lock, by whichever thread routes the request. Only this loop touches the signal itself.
+  struct Mailbox {
+    io::Loop& loop;
+    std::optional<Routed> result;
+    std::shared_ptr<io::Signal> arrived;
+  } mailbox{loop};
+  const OnRouted deliver = [&mailbox](Routed routed) {
+    mailbox.result = std::move(routed);
+    mailbox.loop.post([arrived = mailbox.arrived] { arrived->notify(); });
+  };
+  Routed routed = with([&](Router& router, Time now) {
+    Routed answer = router.route(request, now, deliver);
+    if (std::holds_alternative<Held>(answer)) mailbox.arrived = std::make_shared<io::Signal>(loop);
+    return answer;
+  });
+  if (!mailbox.arrived) co_return routed;
+
+  const io::Cancel::Scope scope(&cancel, [&mailbox] { mailbox.arrived->notify(); });
+  co_await mailbox.arrived->wait();
+  with([&](Router& router, Time) { router.withdraw(std::get<Held>(routed)); });
+  co_return std::move(mailbox.result);
+}
+
+void Reservation::prompt_changed() {
+  router_->with([this](Router& router, Time) { router.prompt_changed(id_); });
+}
+
+void Reservation::first_token() {
+  if (router_ == nullptr || std::exchange(started_, true)) return;
+  router_->with([this](Router& router, Time now) { router.first_token(id_, now); });
+}
+
+void Reservation::finish(Outcome outcome, const Usage& usage, bool blamed) {
+  if (router_ == nullptr) return;
+  std::exchange(router_, nullptr)->with([&](Router& router, Time now) {
+    router.finish(id_, outcome, now, usage, blamed);
+  });
+}
+
+}  // namespace kvroute

@@ -1,0 +1,46 @@
+// What the routing core counts, since start-up.
+#pragma once
+
+#include "base/histogram.hpp"
+#include "engine/routing/request.hpp"
+
+namespace kvroute {
+
+struct PoolStats {
+  std::uint64_t placed = 0;
+  std::array<std::uint64_t, 4> outcomes{};  // In the order of kOutcomeNames.
+  std::uint64_t faults = 0;                 // Of its strategies.
+  std::uint64_t prompt_tokens = 0;          // Our estimate, at each placement.
+  std::uint64_t predicted_cached_tokens = 0;
+  std::uint64_t reported_prompt_tokens = 0;  // Of the replies that said how much was cached.
+  std::uint64_t reported_cached_tokens = 0;
+  Histogram first_token;  // Of streams, from their arrival.
+  Histogram duration;     // Of good replies, likewise.
+  Histogram queue_wait;
+  Histogram decision;
+};
+
+inline constexpr std::array<std::string_view, 4> kOutcomeNames = {"ok", "refused", "failed", "cancelled"};
+
+// Requests whose client wanted stored KV that the chosen KDN had, by what the gate said.
+struct GateCounts {
+  std::uint64_t compatible = 0;
+  std::uint64_t allowed_unknown = 0;
+  std::uint64_t denied = 0;
+  std::map<std::string_view, std::uint64_t> denied_by_field;  // A compared path, or "other".
+};
+
+// One placement, as an operator would want it told.
+struct Decided {
+  BookingId id = 0;
+  Time at;
+  std::string pool;
+  std::shared_ptr<const WorkerSpec> worker;
+  std::shared_ptr<const KdnSpec> kdn;  // Null unless the request named knowledge.
+  bool load_kv = false;
+  std::uint32_t tokens = 0, cached_tokens = 0;
+  std::uint32_t attempt = 0;
+  Duration waited{};
+};
+
+}  // namespace kvroute

@@ -1,3 +1,0 @@
-kvroute_module(runtime
-  SOURCES shared_router.cpp watchdog.cpp
-  PUBLIC kvr_routing kvr_io)

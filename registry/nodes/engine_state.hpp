@@ -1,0 +1,39 @@
+// What an engine's metrics say of it, between two readings.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/time.hpp"
+
+namespace kvroute {
+
+// The adapters that a worker probably has loaded, most recent first.
+class ResidentAdapters {
+ public:
+  void use(std::string_view adapter);
+  // The engine's own word: those that are running now, and how many it can hold.
+  void report(const std::vector<std::string>& running, std::size_t slots);
+  bool contains(std::string_view adapter) const { return std::ranges::find(names_, adapter) != names_.end(); }
+  const std::vector<std::string>& names() const { return names_; }
+
+ private:
+  std::size_t slots_ = 4;
+  std::vector<std::string> names_;
+};
+
+// Load on a worker that is not ours: what its engine reported, less what we had booked at the time. Our own bookings
+// are always current, so a reading that has aged cannot draw a herd, and after a while it counts for nothing.
+struct ForeignLoad {
+  std::uint32_t requests = 0;
+  std::uint32_t waiting = 0;
+  std::uint64_t tokens = 0;
+  Time fresh_until;
+
+  ForeignLoad at(Time now) const { return now <= fresh_until ? *this : ForeignLoad(); }
+};
+
+}  // namespace kvroute

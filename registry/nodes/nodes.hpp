@@ -1,0 +1,191 @@
+// What the router knows of each worker and KDN.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <limits>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/time.hpp"
+#include "base/url.hpp"
+#include "registry/estimates/cache_correction.hpp"
+#include "registry/estimates/cost_correction.hpp"
+#include "registry/estimates/cost_model.hpp"
+#include "registry/estimates/usage_audit.hpp"
+#include "registry/knowledge/knowledge_index.hpp"
+#include "registry/nodes/backlog.hpp"
+#include "registry/nodes/engine_state.hpp"
+#include "registry/nodes/health.hpp"
+#include "registry/nodes/models.hpp"
+
+namespace kvroute {
+
+inline constexpr std::size_t kMaxNodeIdBytes = 256;
+inline constexpr std::size_t kMaxWorkers = 16384;
+inline constexpr std::size_t kMaxKdns = 1024;
+
+// With cacheroute's default load window of 0.1, affinity can put a worker three requests ahead of the lightest.
+inline constexpr std::uint32_t kDefaultCapacity = 32;
+inline constexpr std::uint64_t kDefaultCacheTokens = 400'000;
+
+// A node for as long as it stays. A slot is reused with a higher generation, so an old handle finds nothing.
+template <class Node>
+struct Handle {
+  std::uint32_t slot = 0;
+  std::uint32_t generation = 0;
+  bool operator==(const Handle&) const = default;
+};
+
+enum class WorkerKind {
+  configured,  // An OpenAI-compatible server that the operator named.
+  instance,    // One that registered itself.
+  proxy,       // A CacheRoute Proxy, which takes an envelope in place of the client's body.
+};
+
+struct Link {
+  double bandwidth_mbps = std::numeric_limits<double>::quiet_NaN();
+  double latency_ms = std::numeric_limits<double>::quiet_NaN();
+};
+// By the KDN's id, or by kdn://host:port.
+using Links = std::map<std::string, Link, std::less<>>;
+
+// What a worker was declared to be. Immutable, so that a request can keep it without the lock.
+struct WorkerSpec {
+  std::string id;
+  Url url;
+  WorkerKind kind = WorkerKind::configured;
+  std::vector<std::string> models;  // Empty to ask the worker.
+  std::uint32_t capacity = 0;       // 0 if unstated.
+  std::string api_key;
+  std::map<std::string, std::string, std::less<>> labels;
+  Links links;
+  KvIdentity identity;
+  std::uint16_t control_port = 0;  // Where it is asked to load KV; 0 if it cannot be.
+  std::uint64_t cache_tokens = 0;  // 0 if unstated.
+  std::uint32_t block_tokens = 0;  // Its engine reuses whole blocks of this size; 0 if unstated.
+  std::optional<CostModel> costs;
+  std::string pool;           // Empty, or unknown, for the first.
+  std::uint32_t dp_size = 1;  // Above 1, the server is split into a worker for each data-parallel rank.
+  std::uint32_t dp_first_rank = 0;
+  std::optional<std::uint32_t> rank;  // Of such a worker.
+  bool rank_in_body = false;          // As well as in the header.
+};
+
+struct WorkerLoad {
+  std::int64_t inflight = 0;
+  double qps_1m = 0;
+  double gpu_util = 0;
+};
+
+struct Worker {
+  using Spec = WorkerSpec;
+
+  Handle<Worker> handle;
+  std::shared_ptr<const WorkerSpec> spec;
+  Time expires_at = kNever;
+  bool healthy = true;     // By its health check, and by whether it can be reached.
+  bool draining = false;   // It gets no new requests.
+  bool asleep = false;     // Its engine passes health checks, and would leave a request hanging.
+  std::uint32_t pool = 0;  // The pool's position in the router.
+  Health health;
+  ModelList models;
+  bool models_need_key = false;  // It refused to list them for us, but may for a client.
+  WorkerLoad reported;
+  std::uint32_t booked = 0;
+  bool contradicted = false;       // Its heartbeat names another fingerprint than its spec has.
+  std::uint32_t silent_loads = 0;  // Calls to load KV that got no answer, in a row.
+  Time loads_paused_until;
+  Backlog backlog;
+
+  // What its engine reports, and what we have learned.
+  std::uint64_t placements = 0;       // Like `booked`, with those of other routers.
+  std::uint64_t peer_placements = 0;  // Those alone.
+  std::uint64_t context_tokens = 0;   // The prompts in flight, summed: each is read in every step, shared or not.
+  std::uint64_t reported_cache_tokens = 0;
+  std::uint32_t reported_block_tokens = 0;
+  ForeignLoad foreign;
+  ResidentAdapters adapters;
+  CostCorrection cost_correction;
+  CacheCorrection cache_correction;
+  UsageAudit usage_audit;  // Last, since no decision reads it.
+
+  bool usable(Time now) const { return healthy && !draining && !asleep && now <= expires_at && health.usable(now); }
+  std::uint64_t stated_cache_tokens() const {
+    return spec->cache_tokens != 0 ? spec->cache_tokens
+                                   : (reported_cache_tokens != 0 ? reported_cache_tokens : kDefaultCacheTokens);
+  }
+  std::uint64_t cache_tokens() const {
+    return std::max<std::uint64_t>(
+        static_cast<std::uint64_t>(static_cast<double>(stated_cache_tokens()) * cache_correction.factor()), 1);
+  }
+  CostModel stated_costs() const { return spec->costs.value_or(CostModel()); }
+  CostModel costs() const {
+    CostModel costs = stated_costs().slowed(cost_correction.factor());
+    costs.prompt_s = cost_correction.prompt_s().value_or(costs.prompt_s);
+    return costs;
+  }
+  // 0 if unknown.
+  std::uint32_t block_tokens() const { return spec->block_tokens != 0 ? spec->block_tokens : reported_block_tokens; }
+
+  const KvIdentity& identity() const { return contradicted ? KvIdentity::contradicted() : spec->identity; }
+  bool loads_kv(Time now) const {
+    return spec->kind == WorkerKind::proxy || (spec->control_port != 0 && now >= loads_paused_until);
+  }
+
+  std::uint32_t inflight(Time now = kNever) const {
+    return static_cast<std::uint32_t>(
+        std::clamp<std::int64_t>(reported.inflight, booked + foreign.at(now).requests, INT32_MAX));
+  }
+  std::uint32_t capacity() const {
+    return spec->capacity == 0 && spec->kind != WorkerKind::proxy ? kDefaultCapacity : spec->capacity;
+  }
+};
+
+struct KdnSpec {
+  std::string id;
+  Url url;
+  KvIdentity identity;
+};
+
+struct KdnLoad {
+  std::int64_t items = 0;
+  std::int64_t pending_transfers = 0;
+  std::int64_t active_transfers = 0;
+  double qps_1m = 0;
+  double network_queue_ms = 0;
+  bool overloaded = false;
+};
+
+struct Kdn {
+  using Spec = KdnSpec;
+
+  Handle<Kdn> handle;
+  std::shared_ptr<const KdnSpec> spec;
+  std::string address;  // kdn://host:port, the other key of a link.
+  Time expires_at = kNever;
+  KdnLoad reported;
+  std::shared_ptr<const KnowledgeIndex> index = std::make_shared<KnowledgeIndex>();  // The last good one.
+  bool indexed = false;                                                              // Some refresh has worked.
+  Time indexed_at;                                                                   // When the last one did.
+  bool stale = true;                // Its last refresh failed, or none has ended yet.
+  bool reachable = true;            // False while it does not answer calls for text.
+  std::uint32_t text_failures = 0;  // In a row.
+  bool contradicted = false;
+
+  const KvIdentity& identity() const { return contradicted ? KvIdentity::contradicted() : spec->identity; }
+  // Under what one of its items' KV was made. An item's hash stands for capabilities only if they are the KDN's own.
+  const KvIdentity& origin_of(const KnowledgeItem& item) const {
+    if (item.origin == 0 || contradicted) return identity();
+    const KvIdentity& own = index->origin(item.origin);
+    return own.fingerprint() == spec->identity.fingerprint() ? spec->identity : own;
+  }
+};
+
+using WorkerHandle = Handle<Worker>;
+using KdnHandle = Handle<Kdn>;
+
+}  // namespace kvroute

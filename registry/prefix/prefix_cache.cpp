@@ -1,0 +1,227 @@
+#include "registry/prefix/prefix_cache.hpp"
+
+#include <algorithm>
+#include <ranges>
+#include <utility>
+
+namespace kvroute {
+
+// The first hash is known to agree. In a chain, so do all before any other that does.
+std::uint32_t PrefixCache::Run::shared_with(std::span<const std::uint64_t> prompt) const {
+  if (prompt.size() >= blocks.size() && prompt[blocks.size() - 1] == last) return size();
+  std::size_t shared = 1;
+  for (std::size_t most = std::min(blocks.size(), prompt.size()); shared < most;) {
+    const std::size_t middle = (shared + most + 1) / 2;
+    if (blocks[middle - 1] == prompt[middle - 1]) {
+      shared = middle;
+    } else {
+      most = middle - 1;
+    }
+  }
+  return static_cast<std::uint32_t>(shared);
+}
+
+std::size_t PrefixCache::slot_of(std::uint64_t first) const {
+  const std::size_t mask = table_.size() - 1;
+  for (std::size_t slot = first & mask;; slot = (slot + 1) & mask) {
+    const auto [low, run] = table_[slot];
+    if (run == 0 || (low == static_cast<std::uint32_t>(first) && runs_[run].blocks.front() == first)) return slot;
+  }
+}
+
+void PrefixCache::grow_table() {
+  for (const Slot slot : std::exchange(table_, std::vector<Slot>(2 * table_.size()))) {
+    if (slot.run != 0) table_[slot_of(runs_[slot.run].blocks.front())] = slot;
+  }
+  // Two copies keep every tag where its hash now points.
+  evicted_tags_.resize(table_.size());
+  std::copy_n(evicted_tags_.begin(), table_.size() / 2, evicted_tags_.begin() + std::ssize(table_) / 2);
+}
+
+// A run that had this first hash can no longer be found, and ages out.
+std::uint32_t PrefixCache::add(std::span<const std::uint64_t> blocks, std::uint32_t block_tokens) {
+  Run added{.blocks = {blocks.begin(), blocks.end()}, .last = blocks.back(), .block_tokens = block_tokens};
+  if (first_free_ == 0) {
+    if (2 * runs_.size() > table_.size()) grow_table();
+    first_free_ = static_cast<std::uint32_t>(runs_.size());
+    runs_.emplace_back();
+  }
+  const std::uint32_t run = std::exchange(first_free_, runs_[first_free_].older);
+  table_[slot_of(added.blocks.front())] = {static_cast<std::uint32_t>(added.blocks.front()), run};
+  runs_[run] = std::move(added);
+  return run;
+}
+
+void PrefixCache::free(std::uint32_t run) {
+  if (std::size_t gap = slot_of(runs_[run].blocks.front()); table_[gap].run == run) {
+    // Later entries move back into the gap, so the table needs no tombstones.
+    const std::size_t mask = table_.size() - 1;
+    for (std::size_t slot = (gap + 1) & mask; table_[slot].run != 0; slot = (slot + 1) & mask) {
+      if (((slot - table_[slot].low) & mask) >= ((slot - gap) & mask)) table_[std::exchange(gap, slot)] = table_[slot];
+    }
+    table_[gap] = {};
+  }
+  runs_[run] = {.older = std::exchange(first_free_, run)};
+}
+
+std::uint32_t PrefixCache::split(std::uint32_t run, std::uint32_t blocks) {
+  const std::uint32_t rest = add(std::span(runs_[run].blocks).subspan(blocks), runs_[run].block_tokens);
+  Run& head = runs_[run];
+  Run& tail = runs_[rest];
+  head.blocks = std::vector(head.blocks.begin(), head.blocks.begin() + blocks);
+  head.last = head.blocks.back();
+  tail.rest = std::exchange(head.rest, rest);
+  tail.holders = head.holders;
+  tail.confirmed = head.confirmed;
+  if (head.cached) {
+    cached_tokens_ -= tail.tokens();
+    link(rest, run);
+  }
+  return rest;
+}
+
+// Puts `run` just behind `newer`.
+void PrefixCache::link(std::uint32_t run, std::uint32_t newer) {
+  Run& entry = runs_[run];
+  entry.newer = newer;
+  entry.older = std::exchange(runs_[newer].older, run);
+  runs_[entry.older].newer = run;
+  entry.cached = true;
+  cached_tokens_ += entry.tokens();
+}
+
+void PrefixCache::unlink(std::uint32_t run) {
+  Run& entry = runs_[run];
+  if (!std::exchange(entry.cached, false)) return;
+  runs_[entry.newer].older = entry.older;
+  runs_[entry.older].newer = entry.newer;
+  cached_tokens_ -= entry.tokens();
+}
+
+void PrefixCache::evict(std::vector<Stretch>* evicted) {
+  while (cached_tokens_ > capacity_) {
+    std::uint32_t oldest = runs_[0].newer;
+    const std::uint64_t blocks = (cached_tokens_ - capacity_ - 1) / runs_[oldest].block_tokens + 1;
+    if (blocks < runs_[oldest].size() && runs_[oldest].holders != 0)
+      oldest = split(oldest, runs_[oldest].size() - blocks);
+    Run& entry = runs_[oldest];
+    const std::span gone = std::span(entry.blocks).last(std::min<std::size_t>(blocks, entry.size()));
+    if (evicted != nullptr && entry.confirmed) evicted->push_back({{gone.begin(), gone.end()}, entry.block_tokens});
+    evicted_tags_[gone.front() & (evicted_tags_.size() - 1)] = tag_of(gone.front());
+    if (gone.size() < entry.size()) {
+      cached_tokens_ -= gone.size() * entry.block_tokens;
+      entry.blocks.resize(entry.size() - gone.size());
+      if (2 * entry.blocks.size() < entry.blocks.capacity()) entry.blocks.shrink_to_fit();
+      entry.last = entry.blocks.back();
+      return;
+    }
+    unlink(oldest);
+    if (entry.holders == 0) free(oldest);
+  }
+}
+
+void PrefixCache::set_capacity(std::uint64_t tokens) {
+  capacity_ = tokens;
+  evict(nullptr);
+}
+
+PrefixCache::Match PrefixCache::match(std::span<const std::uint64_t> blocks) const {
+  Match match;
+  while (match.blocks < blocks.size()) {
+    const std::uint32_t found = table_[slot_of(blocks[match.blocks])].run;
+    const Run& run = runs_[found];
+    if (!run.cached) break;
+    const std::uint32_t shared = run.shared_with(blocks.subspan(match.blocks));
+    match = {match.blocks + shared, run.holders, run.confirmed, found, shared};
+    if (shared < run.size()) break;
+  }
+  return match;
+}
+
+std::uint64_t PrefixCache::depth(std::span<const std::uint64_t> blocks) const {
+  constexpr int kMaxRunsWalked = 512;
+  const Match last = match(blocks);
+  if (last.blocks == 0) return 0;
+  std::uint64_t tokens = std::uint64_t{last.blocks_of_run} * runs_[last.run].block_tokens;
+  int walked = 0;
+  for (std::uint32_t run = runs_[last.run].newer; run != 0; run = runs_[run].newer) {
+    if (++walked > kMaxRunsWalked) return cached_tokens_;
+    tokens += runs_[run].tokens();
+  }
+  return tokens;
+}
+
+PrefixCache::Hold PrefixCache::admit(std::span<const std::uint64_t> blocks, std::uint32_t block_tokens) {
+  Hold hold;
+  for (std::uint32_t newer = 0; !blocks.empty();) {
+    std::uint32_t run = table_[slot_of(blocks.front())].run;
+    if (run == 0) {
+      run = add(blocks, block_tokens);
+    } else if (const std::uint32_t shared = runs_[run].shared_with(blocks); shared < runs_[run].size()) {
+      split(run, shared);
+    }
+    Run& entry = runs_[run];
+    entry.confirmed = entry.confirmed && entry.cached;
+    if (run != newer) {
+      unlink(run);
+      link(run, std::exchange(newer, run));
+    }
+    if (entry.holders++ == 0) {
+      active_blocks_ += entry.size();
+      active_tokens_ += entry.tokens();
+    }
+    hold.parts.push_back({run, entry.size()});
+    blocks = blocks.subspan(entry.size());
+  }
+  evict(&hold.evicted);
+  return hold;
+}
+
+void PrefixCache::let_go(std::uint32_t run, bool prefilled) {
+  Run& entry = runs_[run];
+  entry.confirmed = entry.confirmed || prefilled;
+  if (--entry.holders != 0) return;
+  active_blocks_ -= entry.size();
+  active_tokens_ -= entry.tokens();
+  if (!entry.confirmed) unlink(run);
+  if (!entry.cached) free(run);
+}
+
+void PrefixCache::release(const Hold& hold, bool prefilled) {
+  for (auto [run, blocks] : hold.parts) {
+    while (blocks != 0) {
+      blocks -= runs_[run].size();
+      let_go(std::exchange(run, runs_[run].rest), prefilled);
+    }
+  }
+  if (prefilled) return;
+  for (const Stretch& stretch : std::views::reverse(hold.evicted)) add_oldest(stretch);
+}
+
+std::vector<Stretch> PrefixCache::contents() const {
+  std::vector<Stretch> contents;
+  for (std::uint32_t run = runs_[0].older; run != 0; run = runs_[run].older)
+    contents.push_back({runs_[run].blocks, runs_[run].block_tokens});
+  return contents;
+}
+
+void PrefixCache::add_oldest(const Stretch& stretch) {
+  for (std::span blocks = stretch.blocks; !blocks.empty();) {
+    std::uint32_t run = table_[slot_of(blocks.front())].run;
+    const std::uint64_t room = capacity_ - cached_tokens_;
+    if (run == 0) {
+      const std::size_t fitting = std::min(blocks.size(), room / stretch.block_tokens);
+      if (fitting == 0) return;
+      run = add(blocks.first(fitting), stretch.block_tokens);
+    } else if (const std::uint32_t shared = runs_[run].shared_with(blocks); shared < runs_[run].size()) {
+      split(run, shared);
+    }
+    Run& entry = runs_[run];
+    if (!entry.cached && entry.tokens() > room) return;
+    if (!entry.cached) link(run, runs_[0].newer);
+    entry.confirmed = true;
+    blocks = blocks.subspan(entry.size());
+  }
+}
+
+}  // namespace kvroute
