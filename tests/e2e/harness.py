@@ -1,5 +1,6 @@
 """Runs the built programs, and talks to them."""
 
+import collections
 import http.client
 import json
 import os
@@ -28,10 +29,22 @@ def wait_until(condition, patience_s=PATIENCE_S, pause_s=0.005):
     return value
 
 
+_reserved = collections.deque()
+
+
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """A port that refuses connections until a server takes it, and again once that server has stopped.
+
+    A socket that never listens stays bound to it, so the kernel gives it to no test in another process meanwhile.
+    """
+    holder = socket.socket()
+    for option in (socket.SO_REUSEADDR, socket.SO_REUSEPORT):  # Servers differ in which they set.
+        holder.setsockopt(socket.SOL_SOCKET, option, 1)
+    holder.bind(("127.0.0.1", 0))
+    _reserved.append(holder)
+    if len(_reserved) > 128:  # No test needs as many, so the oldest is of one that has ended.
+        _reserved.popleft().close()
+    return holder.getsockname()[1]
 
 
 def run(*arguments, stdin="", env=None, timeout=PATIENCE_S):

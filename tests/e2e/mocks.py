@@ -8,7 +8,7 @@ import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from harness import PATIENCE_S
+from harness import PATIENCE_S, free_port
 
 INJECT = "/v1/kv/inject_ready"
 
@@ -80,7 +80,7 @@ class Mock(ThreadingHTTPServer):
     request_queue_size = 256
 
     def __init__(self, port=0, host="127.0.0.1"):
-        super().__init__((host, port), Exchange)
+        super().__init__((host, port or free_port()), Exchange)
         self.routes = {}
         self.received = []
         self.hung_up = threading.Event()
