@@ -1,12 +1,31 @@
-"""Fixtures that every folder of Python tests uses."""
+"""Fixtures and hooks that every folder of Python tests uses."""
 
 import contextlib
 import itertools
+import os
 
 import pytest
 
 import mocks
 from harness import KVROUTE, Router
+
+
+def forbid_skip(report):
+    """With KVROUTE_NO_SKIPS=1, as in CI, a tool that is missing cannot leave its tests unrun and the run green."""
+    if os.environ.get("KVROUTE_NO_SKIPS") == "1" and report.skipped and not hasattr(report, "wasxfail"):
+        path, line, reason = report.longrepr
+        report.outcome = "failed"
+        report.longrepr = f"{reason} ({os.path.basename(path)}:{line}), and KVROUTE_NO_SKIPS=1 allows no skip"
+
+
+@pytest.hookimpl(hookwrapper=True, tryfirst=True)
+def pytest_make_collect_report():
+    forbid_skip((yield).get_result())
+
+
+@pytest.hookimpl(hookwrapper=True, tryfirst=True)
+def pytest_runtest_makereport():
+    forbid_skip((yield).get_result())
 
 
 @pytest.fixture

@@ -34,6 +34,7 @@ def layout(released, include, folder):
     return run(folder / "layout").stdout.splitlines()
 
 
+@pytest.mark.unsanitized
 @pytest.mark.parametrize("version", RELEASED)
 def test_every_released_field_keeps_its_offset_and_type(version, tmp_path):
     released = ROOT / "tests/abi" / version
@@ -43,6 +44,7 @@ def test_every_released_field_keeps_its_offset_and_type(version, tmp_path):
     assert layout(released, CURRENT, tmp_path) == then
 
 
+@pytest.mark.unsanitized
 def test_a_field_put_in_the_middle_would_be_noticed(tmp_path):
     released = ROOT / "tests/abi/1.0"
     (tmp_path / "kvroute").mkdir()

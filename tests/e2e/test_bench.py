@@ -7,10 +7,8 @@ import subprocess
 
 import pytest
 
-from harness import BENCH, BUILD, FIXTURES, free_port, run, wait_until
+from harness import BENCH, FIXTURES, free_port, run, wait_until
 from reference_simulator import simulate
-
-OPTIMISED = BUILD.name == "build"
 
 
 def compare(*flags, stdin=""):
@@ -31,6 +29,7 @@ def random_trace(seed, count, gap_ms):
     return trace
 
 
+@pytest.mark.unsanitized
 @pytest.mark.parametrize("seed, workers, cache, gap_ms", [(1, 4, 51_200, 90), (2, 3, 256_000, 80), (3, 7, 20_480, 45)])
 def test_it_agrees_with_a_second_simulator(seed, workers, cache, gap_ms):
     trace = random_trace(seed, 400, gap_ms)
@@ -43,6 +42,7 @@ def test_it_agrees_with_a_second_simulator(seed, workers, cache, gap_ms):
         assert ours == pytest.approx(simulate(trace, result["strategy"], workers, cache), rel=1e-6), result["strategy"]
 
 
+@pytest.mark.threads
 def test_one_seed_gives_one_result_on_any_number_of_threads():
     flags = ["--workload", "rag", "--requests", 300]
     report = compare(*flags, "--threads", 1)
@@ -80,6 +80,7 @@ def test_bad_usage_is_named(flags, message):
     assert result.returncode == 2 and message in result.stderr
 
 
+@pytest.mark.unsanitized
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs Debian's chromium")
 def test_the_report_renders_in_chromium_with_names_as_text(tmp_path):
     trace = tmp_path / "<script>.jsonl"
@@ -92,7 +93,7 @@ def test_the_report_renders_in_chromium_with_names_as_text(tmp_path):
     assert "&lt;script&gt;.jsonl" in page and "<script" not in page and "http" not in page and "nan" not in page
 
 
-@pytest.mark.skipif(not OPTIMISED, reason="a live run keeps its schedule only in an optimised build")
+@pytest.mark.unsanitized  # A live run keeps its schedule only in an optimised build.
 def test_a_live_replay_has_the_simulators_hit_rate(serve, cleanup):
     cluster = ["--workers", "4", "--cache-tokens", "400000"]
     fleet = subprocess.Popen([BENCH, "fleet", *cluster, "--speed", "4"], stdout=subprocess.PIPE)
@@ -107,7 +108,7 @@ def test_a_live_replay_has_the_simulators_hit_rate(serve, cleanup):
     assert live["failed"] == 0 and live["hit_rate"] == pytest.approx(simulated["hit_rate"], rel=0.05)
 
 
-@pytest.mark.skipif(not OPTIMISED, reason="a live run keeps its schedule only in an optimised build")
+@pytest.mark.unsanitized  # A live run keeps its schedule only in an optimised build.
 def test_two_live_routers_have_the_hit_rate_of_one(serve, cleanup):
     cluster = ["--workers", "4", "--cache-tokens", "400000"]
     workload = ["--workload", "agents", "--requests", 600]

@@ -54,7 +54,7 @@ def test_serve_says_why_it_cannot_start(worker):
         assert result.returncode == status and message in result.stderr
 
 
-@pytest.mark.skipif(BUILD.name != "build", reason="the demo is timed for an optimised build")
+@pytest.mark.unsanitized  # The demo is timed for an optimised build.
 def test_the_demo_compares_stays_up_and_leaves_nothing(tmp_path, cleanup):
     output = tmp_path / "output"
     with output.open("w") as file:

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness import PATIENCE_S, SANITIZED, Reply, begin, call, chat_body, free_port, wait_until
+from harness import PATIENCE_S, Reply, begin, call, chat_body, free_port, wait_until
 from mocks import Exchange, Worker
 
 CHAT = "/v1/chat/completions"
@@ -59,6 +59,7 @@ def test_each_event_arrives_before_the_next_is_sent(serve, worker):
     assert debug == {"placed": 1, "first_tokens": 1, "done": 1, "nodes": 1, "outcome": 1}
 
 
+@pytest.mark.threads
 @pytest.mark.parametrize("mid_stream", [False, True])
 def test_a_hang_up_reaches_the_worker_and_frees_the_booking(serve, worker, mid_stream):
     def stall(exchange):
@@ -228,6 +229,7 @@ def test_a_workers_own_key_replaces_the_clients_and_neither_is_logged(serve, sta
     assert "secret" not in router.log
 
 
+@pytest.mark.threads
 def test_a_burst_on_several_threads_sees_its_own_bookings(serve, start):
     everyone = threading.Barrier(32, timeout=PATIENCE_S)
     workers = [start(Worker()) for _ in range(4)]
@@ -240,6 +242,7 @@ def test_a_burst_on_several_threads_sees_its_own_bookings(serve, start):
     assert router.inflight() == 0
 
 
+@pytest.mark.threads
 def test_sigterm_lets_a_request_finish(serve, worker):
     release = threading.Event()
     worker.answer(lambda _: {"released": release.wait(PATIENCE_S)})
@@ -253,14 +256,15 @@ def test_sigterm_lets_a_request_finish(serve, worker):
     assert router.process.wait(PATIENCE_S) == 0
 
 
+@pytest.mark.unsanitized
 def test_a_claimed_length_takes_little_memory_until_the_bytes_come(serve, worker, cleanup):
     router = serve("--threads", "1", workers=[worker.url])
     before = router.resident_kib()
     for _ in range(100):
         client = cleanup.enter_context(socket.create_connection(("127.0.0.1", router.port)))
-        client.sendall(b"POST /v1/completions HTTP/1.1\r\nContent-Length: 500000\r\n\r\n{")
+        client.sendall(b"POST /v1/completions HTTP/1.1\r\nHost: x\r\nContent-Length: 500000\r\n\r\n{")
     assert router.chat().status == 200
-    assert SANITIZED or router.resident_kib() - before < 100 * 128
+    assert router.resident_kib() - before < 100 * 128
 
 
 def test_a_reply_whose_end_comes_with_its_last_bytes(serve, worker):

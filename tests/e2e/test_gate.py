@@ -114,6 +114,7 @@ def test_a_contradicting_heartbeat_stops_reuse_and_not_service(gated, worker):
     assert reuse(router) == "kv"
 
 
+@pytest.mark.threads
 def test_a_rolling_upgrade_fails_no_request_and_reuses_nothing_across_it(gated, start):
     router = gated(strategy="round_robin", threads=2)
     old, new = [start(Worker()) for _ in range(3)], [start(Worker()) for _ in range(3)]

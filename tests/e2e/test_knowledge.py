@@ -19,6 +19,7 @@ def indexed(serve, worker):
     return started
 
 
+@pytest.mark.threads
 def test_text_goes_in_front_kv_ready_first_and_is_fetched_once(indexed, start, worker):
     kdn = start(Kdn(DOCS))
     router = indexed(kdn)
@@ -47,6 +48,7 @@ def test_missing_ids_are_counted_or_refused(indexed, serve, start, worker):
     assert strict.inflight() == 0
 
 
+@pytest.mark.threads
 def test_the_index_is_paged_follows_changes_and_goes_nowhere(indexed, start, worker):
     kdn = start(Kdn({f"private-{i}": {"content": f"text {i}"} for i in range(25)}))
     router = indexed(kdn, page_size=10, refresh_s=0.02)
@@ -100,6 +102,7 @@ def test_a_kdn_that_hangs_from_the_start_holds_up_nothing(serve, start, worker):
     assert router.chat(knowledge_ids=["unknown"]).headers["x-kvroute-missing"] == "1"
 
 
+@pytest.mark.threads
 def test_text_comes_from_another_kdn_when_the_chosen_one_fails(indexed, start):
     first, second = start(Kdn(DOCS)), start(Kdn(DOCS))
     router = indexed(first, second, timeout_s=0.5, cache_bytes=0)

@@ -8,6 +8,8 @@ import pytest
 from harness import KVROUTE, run, wait_until
 from mocks import Kdn
 
+pytestmark = pytest.mark.unsanitized
+
 
 def client_for(router):
     import openai

@@ -12,9 +12,10 @@ import urllib.parse
 import pytest
 
 import mocks
-from harness import KVROUTE, PATIENCE_S, SANITIZED, begin, call, chat_body, run, wait_until
+from harness import KVROUTE, PATIENCE_S, begin, call, chat_body, run, wait_until
 
 
+@pytest.mark.threads
 def test_a_worker_is_added_drained_and_removed_with_a_request_in_flight(serve, worker):
     router = serve()
     entry, path = {"id": "a/b c", "url": worker.url}, "/v1/workers/" + urllib.parse.quote("a/b c", safe="")
@@ -41,6 +42,7 @@ def test_after_sigterm_it_is_not_ready_and_goes_on_accepting_for_the_set_time(se
     assert router.chat().status == 200
 
 
+@pytest.mark.threads
 def test_client_keys_are_checked_and_no_secret_is_shown_or_passed_on(serve, worker, tmp_path):
     (tmp_path / "keys").write_bytes(b"\xef\xbb\xbfsecret-1\r\n\r\n# old\r\nsecret-2\r\n")
     router = serve("--access-log", "--log-format", "json", "--log-level", "debug", workers=[worker.url],
@@ -67,6 +69,7 @@ def test_the_control_port_refuses_foreign_names_and_takes_a_browsers_password(se
             == status
 
 
+@pytest.mark.threads
 def test_tls_on_both_sides_with_verification(serve, worker, tmp_path):
     cert, key = str(tmp_path / "cert"), str(tmp_path / "key")
     assert run("openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-subj",
@@ -110,7 +113,8 @@ def test_metrics_count_and_pass_promtool(busy):
     assert checked.returncode == 0, checked.stdout + checked.stderr
 
 
-@pytest.mark.skipif(SANITIZED or not shutil.which("chromium"), reason="needs Chromium, and a plain build")
+@pytest.mark.unsanitized
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
 def test_the_dashboard_shows_names_as_text(busy, tmp_path):
     page = run("chromium", "--headless", "--no-sandbox", f"--user-data-dir={tmp_path}/chromium", "--dump-dom",
                "--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",

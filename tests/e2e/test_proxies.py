@@ -127,6 +127,7 @@ def test_links_steer_and_a_bad_one_fails_nothing(serve, start, proxy):
     assert [router.chat().headers["x-kvroute-worker"] for _ in range(3)] == ["d"] * 3
 
 
+@pytest.mark.threads
 def test_a_restart_loses_nobody(serve, start, proxy, worker, tmp_path):
     kdn = start(Kdn(DOCS))
     registry = {"state_file": str(tmp_path / "state.json"), "max_expired": 0}

@@ -3,6 +3,8 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from harness import PATIENCE_S, begin, chat_body, wait_until
 from mocks import Worker
 
@@ -18,6 +20,7 @@ def estimates(router):
     return next(iter(router.workers().values()))["estimates"]
 
 
+@pytest.mark.threads
 def test_by_default_a_short_prompt_passes_a_long_one(serve, worker):
     release = threading.Event()
     worker.answer(lambda _: {"released": release.wait(PATIENCE_S)})
@@ -34,6 +37,7 @@ def test_by_default_a_short_prompt_passes_a_long_one(serve, worker):
     assert [each.json["messages"][0]["content"][0] for each in worker.received] == ["a", "c", "b"]
 
 
+@pytest.mark.threads
 def test_the_longest_wait_is_kept_on_every_thread(serve, worker):
     router = serve(workers=[worker.url], strategy=ALWAYS_DEFERS, queue={"max_wait_s": 0.05}, threads=3)
     with ThreadPoolExecutor(16) as pool:
@@ -41,6 +45,7 @@ def test_the_longest_wait_is_kept_on_every_thread(serve, worker):
     assert held(router) == router.inflight() == 0
 
 
+@pytest.mark.threads
 def test_a_hang_up_or_a_stop_takes_a_request_out_of_the_queue(serve, worker):
     router = serve(workers=[worker.url], strategy=ALWAYS_DEFERS, queue={"max_wait_s": 3600}, timeouts={"drain_s": 0.01})
     connections = [begin(router.port, "POST", CHAT, chat_body()) for _ in range(2)]

@@ -37,6 +37,7 @@ def ask(router, worker, question):
     return reply.headers["x-kvroute-retrieval"], "".join(each["content"] for each in context)
 
 
+@pytest.mark.threads
 def test_the_union_is_searched_and_only_changes_are_fetched(rag, start, worker, embedder):
     first, second = start(Kdn({"otters": embedded(OTTERS)})), start(Kdn({"lava": embedded(LAVA)}))
     router = rag(first, second)
@@ -67,6 +68,7 @@ def test_the_cut_offs_are_settings(rag, start, worker, embedder, settings, expec
     assert ask(rag(kdn, **settings), worker, "?") == ("ok", "\n".join("abc"[:expected]))
 
 
+@pytest.mark.threads
 def test_a_bad_item_or_kdn_spoils_only_itself_and_a_failed_fetch_is_repeated(rag, start, worker):
     items = {"short": {"content": "x", "embedding": [1, 0]}, "lying": embedded("otters sleep", embed_dim=8),
              "junk": {"content": "x", "embedding": ["a"] * 32}, "": embedded("no id"), "not hex!": embedded(OTTERS)}

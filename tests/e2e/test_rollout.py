@@ -18,6 +18,7 @@ def strategy(router, query=""):
     return router.control("/v1/strategy" + query).json
 
 
+@pytest.mark.threads
 def test_swaps_under_load_lose_nothing_and_memory_stays_level(serve, worker, tmp_path):
     router = serve(workers=[worker.url], plugin_dirs=[str(tmp_path)], log={"level": "error"})
     files = [(BUILD / f"lib/kvroute/{name}.so").read_bytes() for name in ("random", "least_delay")]
@@ -71,6 +72,7 @@ def test_a_plugin_that_crashes_is_named_at_start_up_and_in_the_list(tmp_path):
     assert "least_delay" in listed.stdout and "crashes_on_load" in listed.stderr
 
 
+@pytest.mark.threads
 def test_state_stays_with_its_instance_and_the_index_with_the_router(serve, worker):
     router = serve(workers=[worker.url], strategy="scripted")
 
@@ -90,6 +92,7 @@ def test_state_stays_with_its_instance_and_the_index_with_the_router(serve, work
     assert router.control("/v1/explain", chat_body("long " * 500)).json["workers"][0]["cached_tokens"] > 500
 
 
+@pytest.mark.threads
 @pytest.mark.parametrize("name, parameters", [("throws", {}), ("slow", {}), ("scripted", {"status": 1}),
                                               ("scripted", {"worker": 9}), ("scripted", {"action": 2})])
 def test_a_faulty_plugin_is_quarantined_and_every_request_served(serve, worker, name, parameters):
@@ -108,6 +111,7 @@ def test_the_watchdog_names_a_plugin_that_never_returns(serve, worker):
     assert router.process.wait() == 1 and "hangs_later has not returned from select" in router.log
 
 
+@pytest.mark.threads
 def test_reloads_change_workers_and_a_bad_one_changes_nothing(serve, start, worker):
     other = start(mocks.Worker())
     router = serve(workers=[{"id": "a", "url": worker.url}])
@@ -140,6 +144,7 @@ def test_a_reload_takes_a_rebuilt_plugin(serve, tmp_path):
     assert router.control("/debug/strategy").json["strategy_debug"]["placed"] == 0
 
 
+@pytest.mark.threads
 def test_a_conversation_stays_in_its_pool_until_that_has_no_worker(serve, start, worker):
     other = start(mocks.Worker())
     router = serve(health={"interval_s": 0.05}, workers=[worker.url, {"id": "new", "url": other.url, "pool": "canary"}],
@@ -164,6 +169,7 @@ def test_a_conversation_stays_in_its_pool_until_that_has_no_worker(serve, start,
     assert set(pools()) == {"stable"}
 
 
+@pytest.mark.threads
 def test_a_recording_has_no_text_and_the_harness_reads_it(serve, worker, tmp_path):
     worker.answer(lambda _: {"usage": {"prompt_tokens": 2500, "completion_tokens": 7}})
     trace = tmp_path / "trace.jsonl"

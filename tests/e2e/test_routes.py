@@ -126,6 +126,7 @@ def test_a_stored_response_is_found_through_any_router_and_while_its_worker_drai
     assert {each["state"] for each in second.workers().values()} == {"up"}
 
 
+@pytest.mark.threads
 def test_routers_that_hear_each_other_need_not_search(serve, six):
     ports = [free_port(), free_port()]
     first, second = [serve(workers=[each.url for each in six], strategy="round_robin", control_port=port,
@@ -180,6 +181,7 @@ def test_a_replay_that_breaks_costs_its_worker_nothing(serve, six):
     assert any(each["cached_tokens"] for each in router.explain(body)["workers"])
 
 
+@pytest.mark.threads
 def test_follow_ups_are_booked_and_recorded_with_their_history(serve, six, tmp_path):
     trace = tmp_path / "trace.jsonl"
     router = serve("--record", trace, workers=[six[0].url])

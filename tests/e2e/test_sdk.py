@@ -8,9 +8,9 @@ import subprocess
 
 import pytest
 
-from harness import BUILD, FIXTURES, KVROUTE, ROOT, SANITIZED, free_port, run
+from harness import BUILD, FIXTURES, KVROUTE, ROOT, free_port, run
 
-plain_build_only = pytest.mark.skipif(SANITIZED, reason="about the build that ships")
+pytestmark = pytest.mark.unsanitized  # These are about compilers, and the build that ships.
 
 
 def shell(script, folder, **env):
@@ -27,7 +27,6 @@ def unpacked(tmp_path_factory):
     return folder / "moved"
 
 
-@plain_build_only
 def test_both_packages_hold_everything(unpacked):
     listing = shell("dpkg-deb --contents *.deb", unpacked.parent)
     for path in ["bin/kvroute", "bin/kvroute-bench", "lib/kvroute/least_delay.so", "include/kvroute/strategy.h",
@@ -39,7 +38,6 @@ def test_both_packages_hold_everything(unpacked):
     assert os.path.samefile(flags.strip()[2:], unpacked / "include")
 
 
-@plain_build_only
 @pytest.mark.parametrize("language", ["c", "cpp", "rust"])
 def test_a_scaffold_builds_passes_is_measured_and_serves(unpacked, serve, worker, tmp_path, language):
     if language == "rust" and not shutil.which("cargo"):
@@ -60,7 +58,6 @@ def test_a_scaffold_builds_passes_is_measured_and_serves(unpacked, serve, worker
     assert router.chat().status == 200 and router.control("/v1/strategy").json["faults"] == 0
 
 
-@plain_build_only
 @pytest.mark.parametrize("language", ["c", "cpp"])
 def test_fetch_content_gives_the_sdk_alone(tmp_path, language):
     shell(f"""mkdir source && cp -r {ROOT}/{{CMakeLists.txt,plugin_api}} source && cd source && git init -qb main
@@ -76,7 +73,6 @@ def test_fetch_content_gives_the_sdk_alone(tmp_path, language):
     assert not list(tmp_path.rglob("libkvr_*"))
 
 
-@plain_build_only
 def test_the_tutorial_works(unpacked, worker, tmp_path):
     tutorial = (ROOT / "docs/plugins.md").read_text().split("## Tutorial")[1].split("\n## ")[0]
     script = "\n".join(re.findall(r"```sh\n(.*?)```", tutorial, re.S)).replace("8000", str(worker.port))
@@ -96,7 +92,6 @@ def test_the_header_is_c99(compiler):
     assert done.returncode == 0, done.stderr
 
 
-@plain_build_only
 @pytest.mark.parametrize("name, step, words", [
     ("no_symbol", "exports", "kvr_strategy_entry"), ("wrong_major", "ABI version", "99"),
     ("newer_minor", "ABI version", "ABI"), ("crashes_on_load", "ABI version", "crashed"),
@@ -108,7 +103,6 @@ def test_check_names_the_step_that_fails(name, step, words):
     assert done.returncode == 1 and re.search(f"FAIL +{step} .*{words}", done.stdout), done.stdout
 
 
-@plain_build_only
 @pytest.mark.parametrize("path", sorted((BUILD / "lib/kvroute").glob("*.so")), ids=lambda path: path.stem)
 def test_each_shipped_strategy_passes_check(path):
     done = run(KVROUTE, "plugin", "check", path, "--timeout", 30)
