@@ -1,8 +1,11 @@
 """Several routers over one fleet, with the real etcd."""
 
+import contextlib
+import http.client
 import json
+import queue
 import shutil
-import signal
+import socket
 import threading
 
 import pytest
@@ -60,6 +63,7 @@ def await_more(results, count):
     wait_until(lambda: len(results) >= wanted)
 
 
+@pytest.mark.threads
 def test_a_node_registers_beats_and_leaves_at_any_router(serve, etcd, worker, start):
     a, b = in_step(*(serve(cluster={"etcd": etcd.urls}) for _ in range(2)))
     a.register("instance", "i", worker, capabilities=mocks.CAPABILITIES)
@@ -101,6 +105,7 @@ def test_a_lease_ends_everywhere_and_a_beat_brings_the_node_back(serve, etcd, wo
     wait_until(lambda: states(a) == states(b) == {"i": "up"})
 
 
+@pytest.mark.threads
 def test_no_request_fails_while_a_router_then_the_leader_then_all_of_etcd_die(serve, start, tmp_path, repeat):
     etcd = start(Etcd(tmp_path, 3)).await_ready()
     workers = [start(mocks.Worker()) for _ in range(4)]
@@ -171,22 +176,69 @@ def test_nobody_expires_while_etcd_takes_no_writes(serve, etcd, worker):
     wait_until(lambda: states(a) == states(b) == {"i": "expired"})
 
 
-def test_a_router_catches_up_past_a_compaction(serve, etcd, worker):
-    a, b = in_step(*(serve(cluster={"etcd": etcd.urls}) for _ in range(2)))
-    a.register("instance", "old", worker)
-    wait_until(b.workers)
-    b.process.send_signal(signal.SIGSTOP)
+class WatchRelay(mocks.Mock):
+    """Passes calls on to an etcd member, but holds watches back until `released` is set.
+
+    It never ends a watch or lets one fall silent, since either would make the router list the keys again.
+    """
+
+    def __init__(self, member):
+        super().__init__()
+        self.member, self.released, self.results = member, threading.Event(), []
+
+    def dispatch(self, exchange):
+        if exchange.path != "/v3/watch":
+            reply = self.member.call("POST", exchange.path, exchange.body)
+            return exchange.reply(reply.body, reply.status)
+        self.received.append(mocks.Received(exchange))
+        exchange.begin_stream()
+        progress = b'{"result":{"header":{}}}\n'
+        while not self.released.wait(0.1):
+            exchange.chunk(progress)
+        lines = queue.Queue()
+        with contextlib.closing(begin(self.member.port, "POST", exchange.path, exchange.body)) as upstream:
+            reader = threading.Thread(target=self.read, args=(upstream.getresponse(), lines), daemon=True)
+            reader.start()
+            try:
+                while True:
+                    try:
+                        exchange.chunk(lines.get(timeout=0.1))
+                    except queue.Empty:
+                        exchange.chunk(progress)
+            finally:
+                with contextlib.suppress(OSError):
+                    upstream.sock.shutdown(socket.SHUT_RDWR)
+                reader.join()
+
+    def read(self, response, lines):
+        with contextlib.suppress(OSError, ValueError, http.client.HTTPException):
+            for line in response:
+                self.results.append(json.loads(line).get("result", {}))
+                lines.put(line)
+
+
+def test_a_router_catches_up_past_a_compaction(serve, start, etcd, worker):
     member = etcd.members[0]
-    member.stop()
-    member.start()
-    etcd.await_ready()
+    a, = in_step(serve(cluster={"etcd": etcd.urls}, registry={"ttl_s": 600}))
+    a.register("instance", "old", worker)
+    wait_until(lambda: "/kvroute/seen/instance/old" in member.keys())
+    relay = start(WatchRelay(member))
+    b, = in_step(serve(cluster={"etcd": [relay.url]}))
+
     a.control("/v1/instance/unregister", {"instance_id": "old"})
     for number in range(300):
         a.register("proxy", f"p{number}", worker)
     wait_until(lambda: sum("/seen/proxy/" in key for key in member.keys()) == 300)
-    member.post("kv/compaction", revision=member.revision())
-    b.process.send_signal(signal.SIGCONT)
+    compacted = member.revision()
+    member.post("kv/compaction", revision=compacted)
+    assert states(b) == {"old": "up"} and len(relay.calls("/v3/watch")) == 1
+
+    relay.released.set()
     wait_until(lambda: states(b) == {f"p{number}": "up" for number in range(300)})
+    assert [int(each["compact_revision"]) for each in relay.results if each.get("canceled")] == [compacted]
+    wait_until(lambda: len(relay.calls("/v3/watch")) == 2)
+    a.register("instance", "new", worker)
+    wait_until(lambda: "new" in b.workers())
 
 
 def test_an_etcd_that_has_lost_its_data_gets_it_back_and_hears_of_no_request(serve, etcd, worker):
@@ -245,6 +297,7 @@ def test_tls_with_a_client_certificate_and_a_password(serve, start, tmp_path, wo
     assert "secret" not in wrong.log + a.log
 
 
+@pytest.mark.threads
 def test_routers_without_etcd_share_bookings_and_a_new_one_gets_the_prefixes(serve, worker):
     ports = [free_port() for _ in range(3)]
     config = {"cluster": {"peers": [f"localhost:{port}" for port in ports]}, "control": {"token_env": "TOKEN"},
@@ -273,6 +326,7 @@ def test_routers_without_etcd_share_bookings_and_a_new_one_gets_the_prefixes(ser
     hanging.close()
 
 
+@pytest.mark.unsanitized
 def test_simulated_replicas_keep_one_routers_hit_rate_only_if_they_share():
     def hit_rate(*flags):
         done = run(BENCH, "compare", "--workload", "chat", "--strategies", "least_delay", "--no-bounds", "--json",

@@ -1,5 +1,6 @@
 """Workers that fail, and clients that ask too much."""
 
+import http.client
 import json
 import resource
 import select
@@ -9,9 +10,10 @@ import threading
 import pytest
 
 import mocks
-from harness import PATIENCE_S, SANITIZED, Reply, begin, call, chat_body, wait_until
+from harness import PATIENCE_S, Reply, begin, call, chat_body, wait_until
 
 CHAT = "/v1/chat/completions"
+TOKEN = b'data: {"choices":[{"delta":{"content":"a"}}]}\n\n'
 
 
 @pytest.fixture
@@ -129,6 +131,7 @@ def test_a_restart_shown_by_the_engines_counter_ends_cache_credit(serve, worker)
     wait_until(lambda: cached() == 0)
 
 
+@pytest.mark.threads
 def test_a_full_queue_is_429(serve, worker):
     router = serve(workers=[worker.url], strategy={"name": "scripted", "config": {"action": 2}},
                    queue={"max_length": 1, "max_wait_s": 600})
@@ -139,6 +142,7 @@ def test_a_full_queue_is_429(serve, worker):
     waiting.close()
 
 
+@pytest.mark.threads
 def test_one_tenants_batch_waits_and_anothers_chat_does_not(serve, worker):
     release = threading.Event()
     worker.answer(lambda e: {"ok": e.headers["x-team"] == "chat" or release.wait(PATIENCE_S)})
@@ -156,10 +160,11 @@ def test_one_tenants_batch_waits_and_anothers_chat_does_not(serve, worker):
     assert [each.headers["x-priority"] for each in worker.received[2:]] == ["-2", "-1"]
 
 
+@pytest.mark.threads
 def test_limits_on_bytes_connections_and_time(serve, worker, cleanup):
     def upload(router, claimed, sent):
         client = cleanup.enter_context(socket.create_connection(("127.0.0.1", router.port), PATIENCE_S))
-        client.sendall(f"POST {CHAT} HTTP/1.1\r\nContent-Length: {claimed}\r\n\r\n".encode() + b" " * sent)
+        client.sendall(f"POST {CHAT} HTTP/1.1\r\nHost: x\r\nContent-Length: {claimed}\r\n\r\n".encode() + b" " * sent)
         return client
 
     router = serve(workers=[worker.url], limits={"max_buffered_bytes": 10_000})
@@ -179,18 +184,45 @@ def test_limits_on_bytes_connections_and_time(serve, worker, cleanup):
     assert upload(serve(timeouts={"request_s": 0.1}), 10, 5).recv(99) == b""
 
 
-@pytest.mark.skipif(SANITIZED, reason="the sanitizers need descriptors of their own")
-def test_running_out_of_descriptors_is_survived(serve, worker):
-    router = serve(workers=[worker.url])
-    assert router.chat().status == 200
+@pytest.mark.unsanitized  # The sanitizers need descriptors of their own.
+def test_running_out_of_descriptors_is_survived_and_no_worker_is_blamed(serve, worker, cleanup):
+    probing, used_up = threading.Event(), threading.Event()
+
+    def end_the_probes_connection(exchange):
+        """The probe's second call, to /health, then needs a descriptor."""
+        probing.set()
+        used_up.wait(PATIENCE_S)
+        exchange.reply({"data": [{"id": "m"}]}, headers=[("Connection", "close")])
+        exchange.hang()
+
+    def ask():
+        client.request("POST", CHAT, json.dumps(chat_body()))
+        return Reply(client.getresponse())
+
+    worker.answer(lambda e: e.reply({}, headers=[("Connection", "close")]))
+    worker.routes["/health"] = lambda _: {}
+    router = serve(workers=[worker.url], health={"interval_s": 0.02, "timeout_s": 600, "ejection_s": 600})
+    client = http.client.HTTPConnection("127.0.0.1", router.port, timeout=PATIENCE_S)
+    cleanup.callback(client.close)
+    assert ask().status == 200
+    worker.routes["/v1/models"] = end_the_probes_connection
+    assert probing.wait(PATIENCE_S)
+
     limits = resource.prlimit(router.process.pid, resource.RLIMIT_NOFILE)
-    resource.prlimit(router.process.pid, resource.RLIMIT_NOFILE, (router.descriptors() + 10, limits[1]))
-    crowd = [socket.create_connection(("127.0.0.1", router.port)) for _ in range(40)]
-    wait_until(lambda: "out of file descriptors" in router.log)
-    for each in crowd:
-        each.close()
-    wait_until(lambda: router.chat().status == 200)
-    resource.prlimit(router.process.pid, resource.RLIMIT_NOFILE, limits)
+    resource.prlimit(router.process.pid, resource.RLIMIT_NOFILE, (3, limits[1]))
+    try:
+        used_up.set()
+        assert worker.hung_up.wait(PATIENCE_S)
+        newcomer = begin(router.port, "GET", "/v1/models")
+        cleanup.callback(newcomer.close)
+        wait_until(lambda: "out of file descriptors" in router.log)
+        replies = [ask() for _ in range(10)]
+    finally:
+        resource.prlimit(router.process.pid, resource.RLIMIT_NOFILE, limits)
+    assert {(each.status, each.json["error"]["code"]) for each in replies} == {(503, "overloaded")}
+    assert newcomer.getresponse().status == ask().status == 200
+    assert [each["state"] for each in router.workers().values()] == ["up"]
+    assert "failed" not in router.outcomes() and "is down" not in router.log
 
 
 def test_the_other_routes_reach_a_worker_and_no_more_do(serve, worker):
@@ -221,13 +253,23 @@ def test_two_workers_with_a_wrong_key_fail_no_request(serve, start, worker):
     assert [each["state"] for each in router.workers().values()] == ["ejected", "ejected", "up"]
 
 
-def test_a_stream_that_ends_with_its_connection_inside_an_event_has_failed(serve, worker):
-    worker.answer(lambda e: (e.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n\r\ndata: {"),
-                             drop(e))[-1])
-    assert b"worker_failed" in serve(workers=[worker.url]).chat(stream=True).body
+@pytest.mark.parametrize("rest", [b"data: {", b"da", TOKEN[:-2]])
+def test_a_stream_that_ends_with_its_connection_inside_an_event_has_failed(serve, worker, rest):
+    def ask(stream):
+        head = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n\r\n"
+        worker.answer(lambda e: (e.wfile.write(head + stream), drop(e))[-1])
+        return router.chat(stream=True)
+
+    # A stream with no token fails wherever it ends, so each of these has one.
+    router = serve(workers=[worker.url])
+    assert ask(TOKEN).body == TOKEN and router.outcomes() == {"ok": 1}
+    reply = ask(TOKEN + rest)
+    assert reply.status == 200 and reply.body.startswith(TOKEN + b'data: {"error"')
+    assert json.loads(reply.body[len(TOKEN + b"data: "):])["error"]["code"] == "worker_failed"
+    assert router.outcomes() == {"ok": 1, "failed": 1}
 
 
 def test_a_blank_line_between_requests_is_ignored(serve):
     with socket.create_connection(("127.0.0.1", serve().port), PATIENCE_S) as client:
-        client.sendall(b"GET /v1/models HTTP/1.1\r\n\r\n\r\nGET /v1/models HTTP/1.0\r\n\r\n")
+        client.sendall(b"GET /v1/models HTTP/1.1\r\nHost: x\r\n\r\n\r\nGET /v1/models HTTP/1.0\r\n\r\n")
         assert client.makefile().read().count("200 OK") == 2
