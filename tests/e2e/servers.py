@@ -81,8 +81,12 @@ class EtcdMember(Daemon):
         return reply.json
 
     def keys(self):
+        return set(self.values())
+
+    def values(self):
         listed = self.post("kv/range", key=coded("/kvroute/"), range_end=coded("/kvroute0"))
-        return {base64.b64decode(each["key"]).decode() for each in listed.get("kvs", [])}
+        return {base64.b64decode(each["key"]).decode(): base64.b64decode(each.get("value", "")).decode()
+                for each in listed.get("kvs", [])}
 
     def revision(self):
         return int(self.post("maintenance/status")["header"]["revision"])
