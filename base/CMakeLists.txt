@@ -1,3 +1,3 @@
 kvroute_module(base
   PUBLIC nlohmann_json::nlohmann_json fmt::fmt
-  PRIVATE spdlog::spdlog)
+  PRIVATE Boost::url OpenSSL::Crypto spdlog::spdlog)

@@ -1,5 +1,7 @@
 #include "base/text.hpp"
 
+#include <openssl/crypto.h>
+
 #include <algorithm>
 #include <array>
 #include <charconv>
@@ -42,6 +44,11 @@ std::string ascii_lower(std::string_view text) {
 
 bool starts_ignoring_case(std::string_view text, std::string_view start) {
   return std::ranges::equal(text.substr(0, start.size()), start, [](char x, char y) { return lower(x) == lower(y); });
+}
+
+bool matches_secret(std::string_view given, std::string_view secret) {
+  return !secret.empty() && given.size() == secret.size() &&
+         CRYPTO_memcmp(given.data(), secret.data(), given.size()) == 0;
 }
 
 std::string_view without_bom(std::string_view text) { return text.starts_with("\xEF\xBB\xBF") ? text.substr(3) : text; }

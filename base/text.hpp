@@ -15,6 +15,8 @@ bool starts_ignoring_case(std::string_view text, std::string_view start);
 inline bool equals_ignoring_case(std::string_view a, std::string_view b) {
   return a.size() == b.size() && starts_ignoring_case(a, b);
 }
+// In time that does not show where they differ. An empty secret matches nothing.
+bool matches_secret(std::string_view given, std::string_view secret);
 std::string_view without_bom(std::string_view text);
 std::size_t code_points(std::string_view utf8);
 // At most `limit` bytes, cut between characters.

@@ -1,10 +1,10 @@
 #include "base/url.hpp"
 
-#include <arpa/inet.h>
-
 #include <algorithm>
-#include <charconv>
-#include <optional>
+#include <boost/url/authority_view.hpp>
+#include <boost/url/encode.hpp>
+#include <boost/url/parse_query.hpp>
+#include <boost/url/rfc/unreserved_chars.hpp>
 
 #include "base/text.hpp"
 
@@ -14,20 +14,22 @@ namespace {
 constexpr std::size_t kMaxHostBytes = 253;
 constexpr std::size_t kMaxPathBytes = 1024;
 
-std::uint16_t parse_port(std::string_view text) {
-  std::uint16_t port = 0;
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), port);
-  if (error != std::errc() || end != text.end()) throw UrlError("the port must be a number up to 65535");
-  return port;
+namespace urls = boost::urls;
+
+bool is_number(std::string_view text) {
+  return !text.empty() && text.find_first_not_of("0123456789") == std::string_view::npos;
 }
 
-std::pair<std::string_view, std::optional<std::uint16_t>> split_authority(std::string_view text) {
-  const std::size_t colon = text.rfind(':');
-  if (colon == std::string_view::npos || text.ends_with(']')) return {text, std::nullopt};
-  if (!text.starts_with('[') && text.find(':') != colon) {
+std::pair<std::string, std::optional<std::uint16_t>> split_authority(std::string_view text) {
+  const urls::result<urls::authority_view> parsed = urls::parse_authority(text);
+  if (!parsed && !text.starts_with('[') && std::ranges::count(text, ':') > 1)
     throw UrlError("put an IPv6 address in brackets, as in [::1]:8000");
-  }
-  return {text.substr(0, colon), parse_port(text.substr(colon + 1))};
+  const std::size_t colon = text.ends_with(']') ? std::string_view::npos : text.rfind(':');
+  const std::string_view port = colon == std::string_view::npos ? "0" : text.substr(colon + 1);
+  if (!is_number(port) || parse_number(port) > UINT16_MAX) throw UrlError("the port must be a number up to 65535");
+  if (!parsed || parsed->has_userinfo()) throw UrlError("the host must be a name or an IP address");
+  return {std::string(parsed->encoded_host()),
+          parsed->has_port() ? std::optional(parsed->port_number()) : std::nullopt};
 }
 
 std::string_view without_scheme(std::string_view text) {
@@ -60,9 +62,9 @@ std::string parse_host(std::string_view text) {
   const auto allowed = [&](char c) {
     return (c >= 'a' && c <= 'z') || (c >= '0' && c <= '9') || c == '.' || c == '-' || c == '_' || c == ':';
   };
-  in6_addr parsed{};
+
   if (host.size() > kMaxHostBytes || !std::ranges::all_of(host, allowed) ||
-      (is_ipv6 && inet_pton(AF_INET6, host.c_str(), &parsed) != 1)) {
+      (is_ipv6 && !urls::parse_ipv6_address(host))) {
     throw UrlError("the host must be a name or an IP address");
   }
   return host;
@@ -83,9 +85,7 @@ Url parse_url(std::string_view text) {
   }
   const auto [host, port] = split_authority(text.substr(0, slash));
   if (port == 0) throw UrlError("the port cannot be 0");
-  if (!host.empty() && host.find_first_not_of("0123456789") == std::string_view::npos) {
-    throw UrlError("the host is missing");
-  }
+  if (is_number(host)) throw UrlError("the host is missing");
   return {parse_host(host), port.value_or(tls ? 443 : 80), std::string(path), tls};
 }
 
@@ -93,12 +93,23 @@ Url parse_listen_address(std::string_view text) {
   if (equals_ignoring_case(trim(text).substr(0, 8), "https://"))
     throw UrlError("TLS is switched on by tls.cert_file, not by a scheme");
   text = without_slashes(without_scheme(trim(text)));
-  if (!text.empty() && text.find_first_not_of("0123456789") == std::string_view::npos) {
-    return {"127.0.0.1", parse_port(text)};
-  }
-  const auto [host, port] = split_authority(text);
+  const auto [host, port] = split_authority(is_number(text) ? "127.0.0.1:" + std::string(text) : std::string(text));
   if (!port) throw UrlError("the port is missing");
   return {parse_host(host), *port};
+}
+
+std::string percent_encoded(std::string_view text) { return urls::encode(text, urls::unreserved_chars); }
+
+std::optional<std::string> percent_decoded(std::string_view text) {
+  const urls::result<urls::pct_string_view> valid = urls::make_pct_string_view(text);
+  return valid ? std::optional(valid->decode()) : std::nullopt;
+}
+
+std::optional<std::string> query_value(std::string_view query, std::string_view key) {
+  const urls::result<urls::params_encoded_view> parameters = urls::parse_query(query);
+  if (!parameters) return std::nullopt;
+  const auto last = parameters->find_last(urls::encode(key, urls::unreserved_chars));
+  return last == parameters->end() ? std::nullopt : std::optional((*last).value.decode());
 }
 
 }  // namespace kvroute

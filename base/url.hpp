@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -30,5 +31,12 @@ Url parse_url(std::string_view text);
 Url parse_listen_address(std::string_view text);
 // Checks and normalises a host name or IP address. Throws UrlError.
 std::string parse_host(std::string_view text);
+
+// Escapes all but the unreserved characters.
+std::string percent_encoded(std::string_view text);
+// Undoes %XX. Nothing if an escape is malformed.
+std::optional<std::string> percent_decoded(std::string_view text);
+// The decoded value of the last parameter with this key. `query` is without its question mark.
+std::optional<std::string> query_value(std::string_view query, std::string_view key);
 
 }  // namespace kvroute

@@ -1,5 +1,6 @@
 find_package(Threads REQUIRED)
-find_package(Boost 1.81 REQUIRED CONFIG)
+set(Boost_USE_STATIC_LIBS ON) # So that a package does not depend on one release of Boost.
+find_package(Boost 1.81 REQUIRED CONFIG COMPONENTS url)
 find_package(OpenSSL REQUIRED)
 find_package(nlohmann_json 3.11 REQUIRED)
 find_package(simdjson REQUIRED)

@@ -29,9 +29,11 @@ need_packages() {
   fi
 }
 
-# Debian 12's default Boost is 1.74, so there we ask for 1.81 by name.
+# It brings Boost's headers too. Debian 12's default Boost is 1.74, so there we ask for 1.81 by name.
 boost_package() {
-  if grep -qs '^VERSION_CODENAME=bookworm' /etc/os-release; then echo libboost1.81-dev; else echo libboost-dev; fi
+  local version=""
+  if grep -qs '^VERSION_CODENAME=bookworm' /etc/os-release; then version=1.81; fi
+  echo "libboost-url$version-dev"
 }
 
 # A compiler needs up to 1 GB, so small machines get fewer jobs than cores.

@@ -28,7 +28,7 @@ class Player {
   Player(const Workload& workload, const ReplaySettings& settings)
       : workload_(workload), settings_(settings), model_(settings.model) {
     result_.samples.resize(workload.requests.size());
-    if (!settings.api_key.empty()) http::add_header(key_header_, "Authorization", "Bearer " + settings.api_key);
+    http::add_bearer(key_header_, settings.api_key);
   }
 
   Replayed run() {

@@ -41,7 +41,7 @@ void stop_gently(Server& server) {
 
 int serve(const Flags& flags) {
   io::take_over_signals();
-  io::raise_file_limit();
+
   const Environment environment = process_environment();
   const std::string path = config_path(flags, environment);
   const std::string content = flags.watch && path != "-" ? watched_content(path) : "";

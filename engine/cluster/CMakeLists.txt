@@ -1,3 +1,2 @@
 kvroute_module(cluster
-  PUBLIC kvr_control_plane
-  PRIVATE OpenSSL::Crypto)
+  PUBLIC kvr_control_plane)

@@ -4,6 +4,8 @@
 
 #include "base/random_hex.hpp"
 
+#include "engine/io/resolver.hpp"
+
 namespace kvroute {
 namespace {
 

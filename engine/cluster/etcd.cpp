@@ -1,7 +1,5 @@
 #include "engine/cluster/etcd.hpp"
 
-#include <openssl/evp.h>
-
 #include <charconv>
 
 #include "base/input_error.hpp"
@@ -21,23 +19,7 @@ std::string_view text_of(const Json& value) {
 
 }  // namespace
 
-std::string to_base64(std::string_view bytes) {
-  std::string text((bytes.size() + 2) / 3 * 4, '\0');
-  EVP_EncodeBlock(reinterpret_cast<unsigned char*>(text.data()), reinterpret_cast<const unsigned char*>(bytes.data()),
-                  static_cast<int>(bytes.size()));
-  return text;
-}
-
-std::string from_base64(const Json& text) {
-  const std::string_view coded = text_of(text);
-  std::string bytes(coded.size(), '\0');
-  const int size = coded.empty() ? 0
-                                 : EVP_DecodeBlock(reinterpret_cast<unsigned char*>(bytes.data()),
-                                                   reinterpret_cast<const unsigned char*>(coded.data()),
-                                                   static_cast<int>(coded.size()));
-  bytes.resize(std::max(size - (coded.ends_with("==") ? 2 : (coded.ends_with('=') ? 1 : 0)), 0));
-  return bytes;
-}
+std::string etcd_bytes(const Json& value) { return from_base64(text_of(value)); }
 
 std::int64_t etcd_number(const Json& value) {
   const std::string_view digits = text_of(value);

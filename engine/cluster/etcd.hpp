@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "base/base64.hpp"
 #include "engine/config/config.hpp"
 #include "engine/http/client.hpp"
 
@@ -35,9 +36,8 @@ class Etcd {
   std::string token_;
 };
 
-// As the gateway writes keys and values.
-std::string to_base64(std::string_view bytes);
-std::string from_base64(const Json& text);
+// The gateway writes keys and values in base64.
+std::string etcd_bytes(const Json& value);
 // It writes numbers as strings, and leaves out those that are 0.
 std::int64_t etcd_number(const Json& value);
 

@@ -39,14 +39,14 @@ std::string EtcdMirror::range_from(std::string_view key) const {
 }
 
 std::string EtcdMirror::key_of(const Json& entry) const {
-  return from_base64(member(entry, "key")).erase(0, prefix_.size());
+  return etcd_bytes(member(entry, "key")).erase(0, prefix_.size());
 }
 
 void EtcdMirror::take_stored(const Json& entry, bool listed) {
   const std::string key = key_of(entry);
   const std::int64_t revision = etcd_number(member(entry, "mod_revision"));
   if (std::exchange(revisions_[key], revision) != revision)
-    listener_->stored(key, from_base64(member(entry, "value")), listed);
+    listener_->stored(key, etcd_bytes(member(entry, "value")), listed);
 }
 
 io::Task<std::int64_t> EtcdMirror::list() {

@@ -19,7 +19,7 @@ constexpr std::size_t kEventsPerLock = 64;
 Peers::Peers(Digest::Hello self, const ControlConfig& control, Dispatcher& router, Counters& counters,
              http::Client& client)
     : self_(std::move(self)), router_(router), counters_(counters), client_(client) {
-  if (control.token) http::add_header(headers_, "Authorization", "Bearer " + *control.token);
+  http::add_bearer(headers_, control.token.value_or(""));
 }
 
 void Peers::set(const std::vector<Url>& addresses) {

@@ -1,7 +1,6 @@
 #include "engine/control_plane/access.hpp"
 
-#include <openssl/crypto.h>
-#include <openssl/evp.h>
+#include "base/base64.hpp"
 
 #include "base/text.hpp"
 #include "engine/control_plane/control_plane.hpp"
@@ -32,35 +31,31 @@ bool from_foreign_page(const ControlConfig& rules, const http::Head& head, const
 std::string basic_password(const http::Headers& headers) {
   const std::string_view header = headers.find("authorization").value_or("");
   if (!equals_ignoring_case(header.substr(0, 6), "basic ")) return "";
-  const std::string_view coded = trim(header.substr(6));
-  std::string plain(coded.size() + 1, '\0');
-  if (EVP_DecodeBlock(reinterpret_cast<unsigned char*>(plain.data()),
-                      reinterpret_cast<const unsigned char*>(coded.data()), static_cast<int>(coded.size())) < 0)
-    return "";
-  plain.resize(plain.find('\0'));
+  const std::string plain = from_base64(trim(header.substr(6)));
   return plain.substr(plain.find(':') + 1);
 }
 
 bool has_token(const http::Head& head, const std::string& token) {
   std::string given(http::bearer_token(head.headers));
   if (given.empty()) given = basic_password(head.headers);
-  return !token.empty() && given.size() == token.size() && CRYPTO_memcmp(given.data(), token.data(), token.size()) == 0;
+  return matches_secret(given, token);
 }
 
 }  // namespace
 
-std::optional<http::Response> check_access(const ControlConfig& rules, const http::Head& head, std::string_view peer) {
+std::optional<http::Response> check_access(const ControlConfig& rules, const http::Head& head,
+                                           std::string_view client) {
   const std::string host = ascii_lower(head.headers.find("host").value_or(""));
   if (from_foreign_page(rules, head, host)) return detail_response(403, "requests from another web origin are refused");
-  if (is_loopback_host(rules.listen.host) && is_loopback_host(peer) && !host.empty() && is_foreign_host(rules, host))
+  if (is_loopback_host(rules.listen.host) && is_loopback_host(client) && !host.empty() && is_foreign_host(rules, host))
     return detail_response(403, "this port is on loopback; call it localhost, or add the name to control.hosts");
   if (head.path() == "/healthz" || head.path() == "/readyz" || head.path() == "/metrics") return std::nullopt;
   if (!rules.allow_from.empty() &&
-      std::ranges::none_of(rules.allow_from, [&](const Network& n) { return n.contains(peer); })) {
-    return detail_response(403, fmt::format("{} is not in control.allow_from", peer));
+      std::ranges::none_of(rules.allow_from, [&](const Network& n) { return n.contains(client); })) {
+    return detail_response(403, fmt::format("{} is not in control.allow_from", client));
   }
   // Only the data port can bring such a caller, and it must not open what the control port keeps to this machine.
-  if (!rules.token && rules.allow_from.empty() && !is_loopback_host(peer)) {
+  if (!rules.token && rules.allow_from.empty() && !is_loopback_host(client)) {
     return detail_response(403, "set control.token_env or control.allow_from to call this from another host");
   }
   if (rules.token && !has_token(head, *rules.token)) {

@@ -6,6 +6,6 @@
 namespace kvroute {
 
 // The refusal, if this request may not use the control port's routes.
-std::optional<http::Response> check_access(const ControlConfig& rules, const http::Head& head, std::string_view peer);
+std::optional<http::Response> check_access(const ControlConfig& rules, const http::Head& head, std::string_view client);
 
 }  // namespace kvroute

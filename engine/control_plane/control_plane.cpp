@@ -22,10 +22,14 @@ void ControlPlane::add_stream(std::string_view path, StreamHandler handler) {
   streams_.emplace(path, std::move(handler));
 }
 
+std::optional<http::Response> ControlPlane::screen(const http::Head& head, std::string_view client) const {
+  return check_access(rules_, head, client);
+}
+
 io::Task<> ControlPlane::handle(http::Exchange& exchange) {
   if (const auto stream = streams_.find(exchange.head.path()); stream != streams_.end() &&
                                                                exchange.head.method == "GET" &&
-                                                               !check_access(rules_, exchange.head, exchange.peer)) {
+                                                               !check_access(rules_, exchange.head, exchange.client)) {
     co_await stream->second(exchange);
     co_return;
   }
@@ -60,7 +64,7 @@ io::Task<http::Response> ControlPlane::answer(const http::Exchange& exchange) {
 
 const ControlPlane::Route& ControlPlane::route_for(const http::Exchange& exchange) const {
   const http::Head& head = exchange.head;
-  if (std::optional<http::Response> refused = check_access(rules_, head, exchange.peer))
+  if (std::optional<http::Response> refused = check_access(rules_, head, exchange.client))
     throw HttpError{*std::move(refused)};
   if (exchange.body.size() > kMaxBodyBytes) throw HttpError{detail_response(413, "the body is over 4 MiB")};
   const std::string_view method = head.method == "HEAD" ? std::string_view("GET") : head.method;

@@ -42,6 +42,7 @@ class ControlPlane final : public http::Service {
   http::Response refusal(std::string_view /*path*/, unsigned status, std::string_view message) const override {
     return detail_response(status, message);
   }
+  std::optional<http::Response> screen(const http::Head& head, std::string_view client) const override;
   std::size_t max_body_bytes() const override { return kMaxBodyBytes; }
 
  private:

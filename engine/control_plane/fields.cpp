@@ -130,7 +130,7 @@ Json& Fields::check() {
 }
 
 bool query_flag(const http::Head& head, const char* key, bool otherwise) {
-  const std::optional<std::string_view> text = head.query_value(key);
+  const std::optional<std::string> text = head.query_value(key);
   if (!text) return otherwise;
   if (http::is_one_of(*text, {"true", "1", "yes", "on", "t", "y"})) return true;
   if (http::is_one_of(*text, {"false", "0", "no", "off", "f", "n"})) return false;

@@ -94,7 +94,7 @@ Json describe(const Explanation& explanation, bool names_knowledge) {
 
 // The query's `api`, or else the API that the body looks like.
 std::optional<Api> api_to_explain(const http::Head& head, const std::string& body) {
-  const std::optional<std::string_view> name = head.query_value("api");
+  const std::optional<std::string> name = head.query_value("api");
   if (!name) return guess_api(body);
   const auto* found = std::ranges::find(kApiNames, ascii_lower(*name));
   return found == kApiNames.end() ? std::nullopt : std::optional(static_cast<Api>(found - kApiNames.begin()));

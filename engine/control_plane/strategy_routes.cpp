@@ -38,7 +38,7 @@ Json share(std::uint64_t part, std::uint64_t whole) {
 std::string pool_named_by(const http::Head& head, const Json& in_body) {
   if (head.query().size() > 1 && !head.query_value("pool"))
     throw HttpError{detail_response(422, "the only parameter of the query is pool")};
-  std::string name = http::percent_decoded(head.query_value("pool").value_or(""));
+  std::string name = head.query_value("pool").value_or("");
   if (in_body.is_null()) return name;
   if (!in_body.is_string() || (!name.empty() && in_body != name))
     throw HttpError{detail_response(422, "pool: must be a pool's name, and the same as in the query")};

@@ -1,7 +1,5 @@
 #include "engine/data_plane/data_plane.hpp"
 
-#include <openssl/crypto.h>
-
 #include "base/random_hex.hpp"
 #include "base/text.hpp"
 #include "engine/data_plane/forwarding.hpp"
@@ -24,9 +22,7 @@ http::Response wrong_method(std::string_view path, Api api, std::string_view all
 }
 
 bool is_valid_key(std::string_view given, const std::vector<std::string>& keys) {
-  return !given.empty() && std::ranges::any_of(keys, [&](const std::string& key) {
-    return key.size() == given.size() && CRYPTO_memcmp(key.data(), given.data(), key.size()) == 0;
-  });
+  return std::ranges::any_of(keys, [&](const std::string& key) { return matches_secret(given, key); });
 }
 
 void log_access(const ClientCall& call, const Forwarding& forwarding) {
@@ -36,8 +32,8 @@ void log_access(const ClientCall& call, const Forwarding& forwarding) {
       "request",
       fmt::format(R"("id":{},"client":{},"path":{},"status":{},"ms":{:.1f},"model":{},"tenant":{},)"
                   R"("pool":{},"worker":{},"attempts":{},"whole":{})",
-                  json_string(call.request_id), json_string(call.exchange.peer), json_string(call.exchange.head.path()),
-                  call.exchange.status() == 0 ? 499 : call.exchange.status(),
+                  json_string(call.request_id), json_string(call.exchange.client),
+                  json_string(call.exchange.head.path()), call.exchange.status() == 0 ? 499 : call.exchange.status(),
                   1000 * to_seconds(io::now() - call.arrived), json_string(printable(request.model)),
                   json_string(request.tenant), json_string(summary.pool),
                   json_string(summary.worker ? summary.worker->id : ""), summary.attempts, summary.whole));
@@ -66,7 +62,7 @@ bool DataPlane::is_for_guest(std::string_view path) const {
   return guest_ && (path.starts_with("/debug/") || path.starts_with("/admin/"));
 }
 
-std::optional<http::Response> DataPlane::screen(const http::Head& head) const {
+std::optional<http::Response> DataPlane::screen(const http::Head& head, std::string_view /*client*/) const {
   const std::shared_ptr<const Config> config = services_.config.get();
   if (!config->client_keys || head.path() == "/health" || is_for_guest(head.path()) ||
       is_valid_key(http::bearer_token(head.headers), *config->client_keys) ||

@@ -18,7 +18,7 @@ class DataPlane final : public http::Service {
   io::Task<> handle(http::Exchange& exchange) override;
   http::Response refusal(std::string_view path, unsigned status, std::string_view message) const override;
   std::size_t max_body_bytes() const override { return max_body_bytes_; }
-  std::optional<http::Response> screen(const http::Head& head) const override;
+  std::optional<http::Response> screen(const http::Head& head, std::string_view client) const override;
 
  private:
   bool is_for_guest(std::string_view path) const;

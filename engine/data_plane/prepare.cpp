@@ -144,7 +144,7 @@ io::Task<> prepare_for_proxy(ClientCall& call, const Placement& placement, Prepa
                     call.scan.request,
                     plain,
                     *placement.worker,
-                    exchange.peer,
+                    exchange.client,
                     exchange.head.path(),
                     std::move(plain.conversation)};
   envelope.top_k = config.knowledge.top_k;
@@ -189,7 +189,7 @@ io::Task<Prepared> prepare(ClientCall& call, const Placement& placement) {
     co_await prepare_for_server(call, placement, prepared);
   }
   http::add_header(prepared.headers, "x-request-id", call.request_id);
-  if (!worker.api_key.empty()) http::add_header(prepared.headers, "Authorization", "Bearer " + worker.api_key);
+  http::add_bearer(prepared.headers, worker.api_key);
   co_return prepared;
 }
 

@@ -2,6 +2,8 @@
 
 #include "base/text.hpp"
 
+#include "engine/io/resolver.hpp"
+
 namespace kvroute {
 
 void Discovery::apply(const Config& config) {

@@ -24,12 +24,6 @@ std::string text_at(const Json& object, std::string_view key) {
 
 std::string metadata(const Json& object, std::string_view key) { return text_at(member(object, "metadata"), key); }
 
-std::string percent_encoded(std::string_view text) {
-  std::string out;
-  for (const unsigned char c : text) out += std::isalnum(c) != 0 ? std::string(1, c) : fmt::format("%{:02X}", c);
-  return out;
-}
-
 std::string problem_of(const http::Fetched& reply) {
   return fmt::format("the API server {} {}", reply.problem(),
                      printable(text_at(try_parse_json(reply.body), "message"), 512));
@@ -56,8 +50,7 @@ std::string EndpointSlices::target(std::string_view query) const {
 std::string EndpointSlices::headers() const {
   std::string lines = "Accept: application/json\r\n";
   if (!config_.token_file.empty())
-    http::add_header(lines, "Authorization",
-                     "Bearer " + printable(trim(read_text_file(config_.token_file, 65536)), 65536));
+    http::add_bearer(lines, printable(trim(read_text_file(config_.token_file, 65536)), 65536));
   return lines;
 }
 
@@ -144,8 +137,11 @@ bool EndpointSlices::take_event(const Json& event) {
   version_ = metadata(slice, "resourceVersion");
   if (version_.empty()) return false;
   if (type == "BOOKMARK") return true;
-  type == "DELETED" ? void(slices_.erase(metadata(slice, "name")))
-                    : void(slices_[metadata(slice, "name")] = read_slice(slice));
+  if (type == "DELETED") {
+    slices_.erase(metadata(slice, "name"));
+  } else {
+    slices_[metadata(slice, "name")] = read_slice(slice);
+  }
   report();
   return true;
 }

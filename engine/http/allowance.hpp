@@ -20,7 +20,9 @@ class Allowance {
     const std::size_t more = amount - std::exchange(held_, amount);
     return (total_ += more) <= limit_;
   }
-  void release() { total_ -= std::exchange(held_, 0); }
+  void release() {
+    if (held_ != 0) total_ -= std::exchange(held_, 0);
+  }
 
  private:
   std::atomic<std::size_t>& total_;

@@ -2,8 +2,6 @@
 
 #include <fmt/format.h>
 
-#include <array>
-
 namespace kvroute::http {
 namespace {
 
@@ -82,7 +80,7 @@ io::Task<Fault> Client::attempt(Connection& connection, const Call& call, std::s
     if (!connection.connected) co_return socket.fault() == Fault::timeout ? Fault::unreachable : socket.fault();
   }
   socket.expire_at(call.deadline);
-  std::array<std::string_view, 2> parts = {head, call.body};
+  const io::Socket::Parts parts = {head, call.body};
   // Even if this fails there may be a reply to read: servers refuse a body without waiting for its end.
   connection.sent_whole = co_await socket.write(parts, kSendTimeout);
   for (;;) {

@@ -4,9 +4,9 @@
 
 #include <algorithm>
 #include <boost/beast/http/status.hpp>
-#include <charconv>
 
 #include "base/text.hpp"
+#include "base/url.hpp"
 
 namespace kvroute::http {
 
@@ -69,25 +69,12 @@ std::string_view Head::query() const {
   return std::string_view(target).substr(std::min(target.find('?'), target.size()));
 }
 
-std::optional<std::string_view> Head::query_value(std::string_view key) const {
-  std::optional<std::string_view> last;
-  for (const std::string_view pair : split(query().substr(query().empty() ? 0 : 1), '&')) {
-    const std::size_t equals = std::min(pair.find('='), pair.size());
-    if (pair.substr(0, equals) == key) last = pair.substr(std::min(equals + 1, pair.size()));
-  }
-  return last;
+std::optional<std::string> Head::query_value(std::string_view key) const {
+  return query().empty() ? std::nullopt : kvroute::query_value(query().substr(1), key);
 }
 
-std::string percent_decoded(std::string_view text) {
-  std::string out;
-  for (std::size_t i = 0; i < text.size(); ++i) {
-    unsigned byte = 0;
-    const bool escaped = text[i] == '%' && i + 2 < text.size() &&
-                         std::from_chars(&text[i + 1], &text[i + 1] + 2, byte, 16).ptr == &text[i + 1] + 2;
-    out += escaped ? static_cast<char>(byte) : text[i];
-    if (escaped) i += 2;
-  }
-  return out;
+void add_bearer(std::string& lines, std::string_view token) {
+  if (!token.empty()) add_header(lines, "Authorization", "Bearer " + std::string(token));
 }
 
 std::string_view bearer_token(const Headers& headers) {

@@ -53,7 +53,7 @@ struct Head {
   std::string_view path() const;
   // From the '?' on, or empty.
   std::string_view query() const;
-  std::optional<std::string_view> query_value(std::string_view key) const;
+  std::optional<std::string> query_value(std::string_view key) const;
 };
 
 // A whole response of our own.
@@ -65,8 +65,8 @@ struct Response {
 };
 
 std::string_view reason_phrase(unsigned status);
-// Undoes %XX.
-std::string percent_decoded(std::string_view text);
+// Appends an Authorization header, unless `token` is empty.
+void add_bearer(std::string& lines, std::string_view token);
 // What follows "Bearer " in the Authorization header; empty if that is not there.
 std::string_view bearer_token(const Headers& headers);
 

@@ -4,6 +4,7 @@
 #include <cstring>
 #include <variant>
 
+#include "base/text.hpp"
 #include "engine/http/spare_strings.hpp"
 
 namespace kvroute::http {
@@ -13,7 +14,7 @@ namespace beast = boost::beast;
 using io::Fault;
 
 constexpr std::size_t kFirstBufferBytes = 4096;
-constexpr std::size_t kMaxBufferBytes = 2 * kMaxHeadBytes;
+
 constexpr std::size_t kParserPadding = 64;
 // A claimed length is not believed beyond this until the bytes come.
 constexpr std::size_t kFirstBodyBytes = (512 << 10) - kParserPadding;
@@ -31,6 +32,18 @@ class Callbacks final : public beast::http::basic_parser<IsRequest> {
     this->body_limit(UINT64_MAX);
   }
 
+  // RFC 9112, sections 3.2 and 6. Two readers that disagree on where a message ends let one be hidden in another.
+  std::string_view framing_problem() const {
+    if (encodings_ != 0 && (IsRequest || this->chunked())) {
+      if (encodings_ > 1 || !equals_ignoring_case(*head_.headers.find("transfer-encoding"), "chunked"))
+        return "The only Transfer-Encoding that is supported is chunked.";
+      if (head_.headers.find("content-length")) return "Send Transfer-Encoding or Content-Length, and not both.";
+      if (IsRequest && !head_.http11) return "HTTP/1.0 has no Transfer-Encoding.";
+    }
+    if (IsRequest && (hosts_ > 1 || (hosts_ == 0 && head_.http11))) return "The request must have one Host header.";
+    return "";
+  }
+
  private:
   using Text = beast::string_view;
   using Error = beast::error_code;
@@ -45,9 +58,12 @@ class Callbacks final : public beast::http::basic_parser<IsRequest> {
     head_.reason = view(reason);
     head_.http11 = version >= 11;
   }
-  void on_field_impl(beast::http::field /*field*/, Text name, Text value, Error& error) override {
+  void on_field_impl(beast::http::field field, Text name, Text value, Error& error) override {
     if (++fields_ > kMaxHeaderFields) error = beast::http::error::header_limit;
-    if (!in_body_) head_.headers.add(view(name), view(value));
+    if (in_body_) return;
+    head_.headers.add(view(name), view(value));
+    if (field == beast::http::field::host) ++hosts_;
+    if (field == beast::http::field::transfer_encoding) ++encodings_;
   }
   void on_header_impl(Error& /*error*/) override { in_body_ = true; }
   void on_body_init_impl(const boost::optional<std::uint64_t>& /*length*/, Error& /*error*/) override {}
@@ -63,7 +79,7 @@ class Callbacks final : public beast::http::basic_parser<IsRequest> {
 
   Head& head_;
   std::string*& body_;
-  std::size_t fields_ = 0;
+  std::size_t fields_ = 0, hosts_ = 0, encodings_ = 0;
   bool in_body_ = false;
 };
 
@@ -85,14 +101,17 @@ Reader::Reader(io::Socket& socket, Kind kind)
     : socket_(socket), kind_(kind), parser_(std::make_unique<Parser>(head_)) {}
 Reader::~Reader() = default;
 
-io::Task<bool> Reader::fill() {
-  // It grows for a large head, and for a fast body.
-  if (end_ - begin_ == buffer_.size() || (was_filled_ && !done()))
-    buffer_.resize(std::clamp(4 * buffer_.size(), kFirstBufferBytes, kMaxBufferBytes));
-  if (begin_ != 0) {
-    std::memmove(buffer_.data(), buffer_.data() + begin_, end_ - begin_);
+io::Task<bool> Reader::fill(std::size_t max_bytes) {
+  const bool is_large = buffer_.size() > kMaxBufferBytes;
+  if (is_large && !has_buffered()) buffer_ = std::vector<char>();
+  // A large buffer waits until half of it has been used, or many small requests would each move all the others.
+  if (begin_ != 0 && (!is_large || begin_ >= buffered_bytes() || buffered_bytes() < kMaxBufferBytes)) {
+    if (has_buffered()) std::memmove(buffer_.data(), buffer_.data() + begin_, buffered_bytes());
     end_ -= std::exchange(begin_, 0);
   }
+  // It grows for a large head, for a fast body, and for pipelined requests.
+  if (buffer_.size() < max_bytes && (end_ == buffer_.size() || (was_filled_ && !done())))
+    buffer_.resize(std::clamp(4 * buffer_.size(), kFirstBufferBytes, max_bytes));
   if (end_ == buffer_.size()) co_return false;
   const std::size_t bytes = co_await socket_.read_some(std::span(buffer_).subspan(end_));
   end_ += bytes;
@@ -125,6 +144,7 @@ io::Task<Fault> Reader::read_head() {
   head_.target.clear();
   head_.headers.clear();
   remaining_.reset();
+  problem_ = "The request is not valid HTTP/1.1.";
   received_any_ = has_buffered();
   for (;;) {
     if (const Fault fault = parse(); fault != Fault::none) co_return fault;
@@ -133,6 +153,7 @@ io::Task<Fault> Reader::read_head() {
     if (!filled) co_return fill_failure();
   }
   parser_->with([this](auto& parser) {
+    problem_ = parser.framing_problem();
     head_.keep_alive = parser.keep_alive();
     head_.content_length.reset();
     if (parser.is_done()) {
@@ -142,7 +163,7 @@ io::Task<Fault> Reader::read_head() {
     }
   });
   remaining_ = head_.content_length;
-  co_return Fault::none;
+  co_return problem_.empty() ? Fault::none : Fault::malformed;
 }
 
 bool Reader::done() const {
@@ -168,8 +189,8 @@ io::Task<Fault> Reader::read_some(std::string& out) {
     if (out.size() != before || done()) co_return Fault::none;
     const bool filled = co_await fill();
     if (filled) continue;
-    if (socket_.fault() != Fault::closed || !parser_->with([](auto& parser) { return parser.need_eof(); }) ||
-        remaining_ || parser_->with([](auto& parser) { return parser.chunked(); })) {
+    if (!socket_.has_ended_cleanly() || !parser_->with([](auto& parser) { return parser.need_eof(); }) || remaining_ ||
+        parser_->with([](auto& parser) { return parser.chunked(); })) {
       co_return fill_failure();
     }
     remaining_ = 0;  // This body ends where the connection does.

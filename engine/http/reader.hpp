@@ -10,6 +10,7 @@ namespace kvroute::http {
 
 inline constexpr std::size_t kMaxHeadBytes = 65536;
 inline constexpr std::size_t kMaxHeaderFields = 256;
+inline constexpr std::size_t kMaxBufferBytes = 2 * kMaxHeadBytes;
 
 // Reads HTTP/1 messages from a socket, one after another.
 class Reader {
@@ -22,6 +23,8 @@ class Reader {
   // Starts the next message.
   io::Task<io::Fault> read_head();
   const Head& head() const { return head_; }
+  // Why read_head() found the message malformed, as a sentence for its sender.
+  std::string_view problem() const { return problem_; }
 
   // Appends the part of the body that has already arrived, which may be nothing.
   io::Fault take_body(std::string& out);
@@ -33,8 +36,9 @@ class Reader {
   // Whether the message has been read to its end.
   bool done() const;
 
-  // Reads into the buffer without parsing. False on a fault, or if the buffer is full.
-  io::Task<bool> fill();
+  // Reads into the buffer without parsing. False on a fault, or if the buffer is full at `max_bytes`.
+  io::Task<bool> fill(std::size_t max_bytes = kMaxBufferBytes);
+  std::size_t buffered_bytes() const { return end_ - begin_; }
   bool has_buffered() const { return begin_ != end_; }
   // Drops the line ends that some clients send between requests. Returns whether anything else is buffered.
   bool skip_blank_lines() {
@@ -56,6 +60,7 @@ class Reader {
   Kind kind_;
   std::unique_ptr<Parser> parser_;
   Head head_;
+  std::string_view problem_;
   std::vector<char> buffer_;
   std::size_t begin_ = 0;
   std::size_t end_ = 0;

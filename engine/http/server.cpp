@@ -2,8 +2,6 @@
 
 #include <fmt/format.h>
 
-#include <array>
-
 #include "base/log.hpp"
 #include "base/text.hpp"
 
@@ -48,7 +46,7 @@ io::Task<bool> Exchange::send(std::string_view data, bool last) {
   } else if (chunked_ && last) {
     tail = "0\r\n\r\n";
   }
-  std::array<std::string_view, 3> parts = {pending_, data, tail};
+  const io::Socket::Parts parts = {pending_, data, tail};
   const bool sent = co_await socket_.write(parts, send_timeout_);
   pending_.clear();
   finished_ = sent && last;
@@ -63,26 +61,18 @@ io::Task<> Exchange::reply(Response response) {
 
 class Server::Connection {
  public:
-  Connection(Server& server, std::size_t thread, io::Listener::Accepted accepted)
-      : server_(server),
-        thread_(thread),
-        loop_(*server.loops_[thread]),
-        peer_(std::move(accepted.peer)),
-        socket_(loop_) {
-    socket_.adopt(accepted.descriptor, settings_.tls);
-  }
+  Connection(Server& server, std::size_t thread, std::string client)
+      : server_(server), thread_(thread), loop_(*server.loops_[thread]), client_(std::move(client)), socket_(loop_) {}
 
-  io::Task<> run() {
-    Allowance permit(server_.connections_, settings_.max_connections);
-    if (!permit.grow_to(1)) {
-      permit.release();
-      socket_.expire_at(io::now() + kLingerTimeout);
-      co_await reader_.read_head();  // Under TLS, this is also the handshake.
+  io::Task<> run(int descriptor, bool is_refused) {
+    socket_.expire_at(io::now() + (is_refused ? kLingerTimeout : std::min(settings_.request, settings_.keep_alive)));
+    bool is_open = co_await socket_.adopt(descriptor, settings_.tls);
+    if (is_open && is_refused) {
+      co_await reader_.read_head();
       co_await refuse(503, "The router has as many connections as limits.max_connections allows.");
       co_return;
     }
-    socket_.expire_at(io::now() + std::min(settings_.request, settings_.keep_alive));
-    for (bool open = true; open;) open = co_await serve_one();
+    while (is_open) is_open = co_await serve_one();
   }
 
  private:
@@ -104,7 +94,7 @@ class Server::Connection {
     socket_.expire_at(io::now() + settings_.request);
     const Fault fault = co_await reader_.read_head();
     if (fault != Fault::none) {
-      if (fault == Fault::malformed) co_await refuse(400, "The request is not valid HTTP/1.1.");
+      if (fault == Fault::malformed) co_await refuse(400, reader_.problem());
       if (fault == Fault::too_large) co_await refuse(431, "The headers are over 64 KiB, or more than 256.");
       co_return false;
     }
@@ -113,14 +103,18 @@ class Server::Connection {
 
     // On a quiet connection, the watcher's read is also the read of the next request.
     socket_.expire_at(io::now() + settings_.keep_alive);
-    if (watching_ && (!reusable || reader_.has_buffered())) socket_.stop_reading();
+    while (watching_ && (!reusable || reader_.has_buffered())) {
+      socket_.stop_reading();
+      co_await loop_.yield();
+    }
     WatcherEnd watcher_end{*this};
     co_await watcher_end;
+    if (has_discarded_) co_await linger();
     co_return reusable;
   }
 
   io::Task<bool> answer() {
-    Exchange exchange(loop_, thread_, socket_, reader_.head(), peer_, settings_, server_.buffered_bytes_);
+    Exchange exchange(loop_, thread_, socket_, reader_.head(), client_, settings_, server_.buffered_bytes_);
     const bool complete = co_await read_body(exchange);
     if (!complete) co_return false;
     exchange.close_if(server_.draining_);
@@ -140,19 +134,16 @@ class Server::Connection {
   io::Task<bool> read_body(Exchange& exchange) {
     const Head& head = reader_.head();
     const std::size_t limit = server_.service_.max_body_bytes();
-    if (std::optional<Response> refused = server_.service_.screen(head)) {
+    if (std::optional<Response> refused = server_.service_.screen(head, client_)) {
       co_await refuse(*std::move(refused));
-      co_return false;
-    }
-    if (head.content_length == 0 && head.headers.find("transfer-encoding")) {
-      co_await refuse(400, "The only Transfer-Encoding that is supported is chunked.");
       co_return false;
     }
     if (head.content_length.value_or(0) <= limit && head.http11 &&
         equals_ignoring_case(head.headers.find("expect").value_or(""), "100-continue")) {
-      std::array<std::string_view, 1> proceed = {"HTTP/1.1 100 Continue\r\n\r\n"};
+      const io::Socket::Parts proceed = {"HTTP/1.1 100 Continue\r\n\r\n"};
       co_await socket_.write(proceed, settings_.send);
     }
+    pipelined_.release();
     const Fault fault = co_await reader_.read_all(exchange.body, limit, &exchange.allowance);
     if (fault != Fault::none) exchange.drop_body();
     if (fault == Fault::no_room)
@@ -169,11 +160,15 @@ class Server::Connection {
     return refuse(std::move(response));
   }
 
-  // Answers, then reads on for a while: closing with unread bytes would reset the connection and lose the answer.
   io::Task<> refuse(Response response) {
     const Head unknown;
-    Exchange exchange(loop_, thread_, socket_, unknown, peer_, settings_, server_.buffered_bytes_);
+    Exchange exchange(loop_, thread_, socket_, unknown, client_, settings_, server_.buffered_bytes_);
     co_await exchange.reply(std::move(response));
+    co_await linger();
+  }
+
+  // Reads on for a while, since closing with unread bytes would reset the connection and lose the last reply.
+  io::Task<> linger() {
     socket_.finish_writing();
     socket_.expire_at(io::now() + kLingerTimeout);
     for (bool more = true; more;) {
@@ -182,10 +177,23 @@ class Server::Connection {
     }
   }
 
-  // Reads while a request is being answered, which is how a hang-up is noticed. Pipelined bytes wait in the buffer.
+  // Reads while a request is being answered, which is how a hang-up is noticed. A hang-up comes behind any pipelined
+  // requests, so they are buffered too. What is beyond the limit on a body is discarded, and the connection then
+  // closes.
   io::Task<> watch() {
     watching_ = true;
-    for (bool more = true; more && current_ != nullptr;) more = co_await reader_.fill();
+    const std::size_t limit = server_.service_.max_body_bytes() + kMaxBufferBytes;
+    while (current_ != nullptr && socket_.fault() == Fault::none) {
+      const bool has_room = co_await reader_.fill(limit);
+      if (reader_.buffered_bytes() < kMaxBufferBytes) pipelined_.release();
+      const bool is_allowed =
+          reader_.buffered_bytes() < kMaxBufferBytes || pipelined_.grow_to(reader_.buffered_bytes());
+      if (current_ != nullptr && socket_.fault() == Fault::none && !(has_room && is_allowed)) {
+        has_discarded_ = true;
+        current_->close_afterwards();
+      }
+      if (has_discarded_) reader_.discard_buffered();
+    }
     if (current_ != nullptr && socket_.fault() != Fault::none) current_->cancel.request();
     watching_ = false;
     // The connection may be gone once this returns.
@@ -196,11 +204,13 @@ class Server::Connection {
   const ServerSettings& settings_ = server_.settings_;
   std::size_t thread_;
   io::Loop& loop_;
-  std::string peer_;
+  std::string client_;
   io::Socket socket_;
   Reader reader_{socket_, Reader::Kind::requests};
   Exchange* current_ = nullptr;
+  Allowance pipelined_{server_.buffered_bytes_, settings_.max_buffered_bytes};
   bool watching_ = false;
+  bool has_discarded_ = false;
   std::coroutine_handle<> awaiting_watcher_;
 };
 
@@ -217,16 +227,25 @@ void Server::drain() {
 }
 
 io::Task<> Server::accept() {
+  io::Loop& loop = *loops_.front();
+  const std::size_t limit = settings_.max_connections, max_refused = std::max<std::size_t>(limit / 8, 4);
   for (std::size_t thread = 0;; thread = (thread + 1) % loops_.size()) {
+    while (connections_ >= limit && refused_connections_ >= max_refused && !loop.stopping())
+      co_await loop.sleep_until(io::now() + 5ms);
     const io::Listener::Accepted accepted = co_await listener_.accept();
     if (accepted.descriptor < 0) co_return;
-    loops_[thread]->post([this, thread, accepted] { loops_[thread]->spawn(serve(thread, accepted)); });
+    const bool is_refused = connections_ >= limit;
+    ++(is_refused ? refused_connections_ : connections_);
+    loops_[thread]->post([=, this] { loops_[thread]->spawn(serve(thread, accepted, is_refused)); });
   }
 }
 
-io::Task<> Server::serve(std::size_t thread, io::Listener::Accepted accepted) {
-  Connection connection(*this, thread, std::move(accepted));
-  co_await connection.run();
+io::Task<> Server::serve(std::size_t thread, io::Listener::Accepted accepted, bool is_refused) {
+  const auto count_down = [](std::atomic<std::size_t>* count) { --*count; };
+  const std::unique_ptr<std::atomic<std::size_t>, decltype(count_down)> counted(
+      is_refused ? &refused_connections_ : &connections_, count_down);
+  Connection connection(*this, thread, std::move(accepted.client));
+  co_await connection.run(accepted.descriptor, is_refused);
 }
 
 }  // namespace kvroute::http

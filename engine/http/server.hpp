@@ -8,6 +8,7 @@
 namespace kvroute::http {
 
 struct ServerSettings {
+  // An eighth as many more are told so with a 503, and any others wait to be accepted.
   std::size_t max_connections = SIZE_MAX;
   std::size_t max_buffered_bytes = SIZE_MAX;       // Of all request bodies together.
   Duration request = std::chrono::seconds(120);    // From a request's first byte to its last.
@@ -24,7 +25,7 @@ class Exchange {
       : loop(on),
         thread(thread_index),
         head(request),
-        peer(from),
+        client(from),
         allowance(buffered_bytes, settings.max_buffered_bytes),
         socket_(socket),
         send_timeout_(settings.send),
@@ -52,15 +53,16 @@ class Exchange {
   unsigned status() const { return status_; }
   // The connection closes after this reply, and the reply says so, if `flag` is set by the time that it begins.
   void close_if(const std::atomic<bool>& flag) { closing_ = &flag; }
+  void close_afterwards() { keep_alive_ = false; }
   bool reusable() const { return finished_ && keep_alive_; }
 
   io::Loop& loop;
   const std::size_t thread;  // Which of the server's loops this is.
   const Head& head;
-  const std::string_view peer;  // The client's IP address.
+  const std::string_view client;  // The client's IP address.
   std::string body;
   Allowance allowance;  // For the body.
-  io::Cancel cancel;    // Requested when the client hangs up.
+  io::Cancel cancel;    // Requested when the client hangs up, or ends its side of the connection.
 
  private:
   io::Socket& socket_;
@@ -82,7 +84,9 @@ class Service {
   virtual Response refusal(std::string_view path, unsigned status, std::string_view message) const = 0;
   virtual std::size_t max_body_bytes() const = 0;
   // The answer to a request whose body is not worth reading, if it is one.
-  virtual std::optional<Response> screen(const Head& /*head*/) const { return std::nullopt; }
+  virtual std::optional<Response> screen(const Head& /*head*/, std::string_view /*client*/) const {
+    return std::nullopt;
+  }
 };
 
 // Accepts on the first loop, and deals connections out to all of them. It must outlive their threads.
@@ -101,13 +105,13 @@ class Server {
   class Connection;
 
   io::Task<> accept();
-  io::Task<> serve(std::size_t thread, io::Listener::Accepted accepted);
+  io::Task<> serve(std::size_t thread, io::Listener::Accepted accepted, bool is_refused);
 
   std::vector<io::Loop*> loops_;
   io::Listener listener_;
   Service& service_;
   ServerSettings settings_;
-  std::atomic<std::size_t> connections_ = 0;
+  std::atomic<std::size_t> connections_ = 0, refused_connections_ = 0;
   std::atomic<std::size_t> buffered_bytes_ = 0;
   std::atomic<bool> draining_ = false;
   std::atomic<std::size_t> in_flight_ = 0;

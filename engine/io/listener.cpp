@@ -1,43 +1,42 @@
-#include <algorithm>
-#include <system_error>
-
 #include "base/log.hpp"
-#include "engine/io/address.hpp"
-#include "engine/io/reactor.hpp"
+#include "engine/io/asio.hpp"
 #include "engine/io/socket.hpp"
 
 namespace kvroute::io {
+namespace {
 
-struct Listener::Impl final : Watcher {
-  explicit Impl(Loop& owner) : Watcher(owner.reactor()), loop(owner) {}
+using asio::ip::tcp;
 
-  void interrupt() override {
-    close_descriptor();
-    wake(waiter);
-  }
-  void take_events(std::uint32_t /*events*/) override { wake(waiter); }
+// An IPv4 address that came through an IPv6 socket reads as itself.
+std::string host_of(const tcp::endpoint& endpoint) {
+  const asio::ip::address address = endpoint.address();
+  if (address.is_v4()) return address.to_string();
+  const asio::ip::address_v6 without_scope(address.to_v6().to_bytes());
+  if (!without_scope.is_v4_mapped()) return without_scope.to_string();
+  return asio::ip::make_address_v4(asio::ip::v4_mapped, without_scope).to_string();
+}
 
-  Loop& loop;
-  Waiter waiter;
+}  // namespace
+
+struct Listener::Impl final : Interruptible {
+  using Interruptible::Interruptible;
+  void interrupt() override { acceptor.close(); }
+
+  tcp::acceptor::rebind_executor<Executor>::other acceptor{loop.impl().context};
   Url address;
 };
 
 Listener::Listener(Loop& loop, const Url& address) : impl_(std::make_unique<Impl>(loop)) {
-  const auto fail = [&](std::string_view why) {
-    throw std::runtime_error(fmt::format("cannot listen on {}: {}", address.authority(), why));
-  };
-  const std::vector<Address> found = look_up_and_block(address.host).value_or(std::vector<Address>());
-  if (found.empty()) fail("there is no such host");
-  const auto ipv4 = std::ranges::find(found, AF_INET, &Address::family);
-  Address local = ipv4 != found.end() ? *ipv4 : found.front();
-  local.set_port(address.port);
-  const int opened = ::socket(local.family(), SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-  const int yes = 1;
-  if (opened < 0 || !impl_->watch(opened) || setsockopt(opened, SOL_SOCKET, SO_REUSEADDR, &yes, sizeof yes) != 0 ||
-      ::bind(opened, local.data(), local.size) != 0 || ::listen(opened, SOMAXCONN) != 0 ||
-      getsockname(opened, local.data(), &local.size) != 0)
-    fail(std::generic_category().message(errno));
-  impl_->address = {local.host(), local.port()};
+  try {
+    const auto found = tcp::resolver(loop.impl().context).resolve(address.host, std::to_string(address.port), {});
+    const auto ipv4 = std::ranges::find_if(found, [](const auto& each) { return each.endpoint().address().is_v4(); });
+    impl_->acceptor = {loop.impl().context, (ipv4 != found.end() ? ipv4 : found.begin())->endpoint()};
+    impl_->address = {host_of(impl_->acceptor.local_endpoint()), impl_->acceptor.local_endpoint().port()};
+  } catch (const boost::system::system_error& error) {
+    const bool is_look_up = error.code().category() != asio::error::get_system_category();
+    throw std::runtime_error(fmt::format("cannot listen on {}: {}", address.authority(),
+                                         is_look_up ? "there is no such host" : error.code().message()));
+  }
 }
 
 Listener::~Listener() = default;
@@ -45,17 +44,18 @@ Url Listener::address() const { return impl_->address; }
 void Listener::close() { impl_->interrupt(); }
 
 Task<Listener::Accepted> Listener::accept() {
-  bool warned = false;
-  while (impl_->descriptor() >= 0) {
-    Address peer;
-    const int descriptor = ::accept4(impl_->descriptor(), peer.data(), &peer.size, SOCK_NONBLOCK | SOCK_CLOEXEC);
-    if (descriptor >= 0) co_return Accepted{descriptor, peer.host()};
-    if (errno == EMFILE || errno == ENFILE || errno == ENOBUFS || errno == ENOMEM) {
-      if (!std::exchange(warned, true)) log::warn("out of file descriptors or memory; new connections must wait");
-      co_await impl_->loop.sleep_until(now() + std::chrono::milliseconds(50));
-    } else if (errno == EAGAIN) {
-      co_await impl_->waiter;
-    }
+  bool has_warned = false;
+  while (impl_->acceptor.is_open()) {
+    TcpSocket socket(impl_->loop.impl().context);
+    tcp::endpoint client;
+    Completion done;
+    impl_->acceptor.async_accept(socket, client, done.handler());
+    co_await done;
+    if (!done.error) co_return Accepted{socket.release(), host_of(client)};
+    if (!is_out_of_room(done.error)) continue;
+    if (!has_warned) log::warn("out of file descriptors or memory; new connections must wait");
+    has_warned = true;
+    co_await impl_->loop.sleep_until(now() + std::chrono::milliseconds(50));
   }
   co_return Accepted{};
 }

@@ -1,5 +1,8 @@
+#include <boost/asio/post.hpp>
+#include <cassert>
+
 #include "base/log.hpp"
-#include "engine/io/reactor.hpp"
+#include "engine/io/asio.hpp"
 
 namespace kvroute::io {
 namespace {
@@ -14,40 +17,56 @@ struct Detached {
   };
 };
 
-Detached run_to_end(Reactor& reactor, Task<> task) {
-  ++reactor.tasks;
+void end_if_done(Loop::Impl& loop) {
+  if (loop.is_stopping && loop.tasks == 0) loop.context.stop();
+}
+
+Detached run_to_end(Loop::Impl& loop, Task<> task) {
+  ++loop.tasks;
   try {
     const Task<> owned = std::move(task);
     co_await owned;
   } catch (const std::exception& error) {
     log::at(log::Level::error, "internal error: {}", error.what());
   }
-  --reactor.tasks;
+  --loop.tasks;
+  end_if_done(loop);
 }
 
-Task<> visit(const Task<>& task, Loop& home, Waiter& caller) {
+Task<> visit(const Task<>& task, Loop& home, Completion& caller) {
   co_await task;
-  home.post([&caller] { caller.task.resume(); });
+  home.post([&caller] { caller.waiter.resume(); });
 }
 
 }  // namespace
 
-Loop::Loop() : reactor_(std::make_unique<Reactor>()) {}
+Interruptible::Interruptible(Loop& owner) : loop(owner) { owner.impl().interruptibles.push_back(*this); }
+
+Loop::Loop() : impl_(std::make_unique<Impl>()) {}
 Loop::~Loop() = default;
 
 void Loop::run() {
-  while (!reactor_->stopping || reactor_->tasks != 0) reactor_->turn();
+  const auto work = asio::make_work_guard(impl_->context);
+  impl_->is_running = true;
+  impl_->context.run();
+  impl_->is_running = false;
 }
 
-void Loop::post(std::function<void()> work) { reactor_->mailbox->post(std::move(work)); }
-void Loop::Yield::await_suspend(std::coroutine_handle<> waiter) const { loop.reactor_->make_ready(waiter); }
-void Loop::spawn(Task<> task) { run_to_end(*reactor_, std::move(task)); }
-bool Loop::stopping() const { return reactor_->stopping; }
+void Loop::post(std::function<void()> work) { asio::post(impl_->context, std::move(work)); }
+void Loop::Yield::await_suspend(std::coroutine_handle<> waiter) const { asio::post(loop.impl_->context, waiter); }
+bool Loop::stopping() const { return impl_->is_stopping; }
+bool Loop::is_current() const { return impl_->context.get_executor().running_in_this_thread() || !impl_->is_running; }
+
+void Loop::spawn(Task<> task) {
+  assert(is_current());
+  run_to_end(*impl_, std::move(task));
+}
 
 void Loop::stop() {
   post([this] {
-    reactor_->stopping = true;
-    reactor_->interrupt_all();
+    impl_->is_stopping = true;
+    for (Interruptible& each : impl_->interruptibles) each.interrupt();
+    end_if_done(*impl_);
   });
 }
 
@@ -62,18 +81,16 @@ Task<> Loop::wait_for(const std::function<bool()>& condition, Time deadline) {
 }
 
 Task<> run_on(Loop& there, Loop& here, Task<> task) {
-  Waiter back;
+  Completion back;
   there.post([&] { there.spawn(visit(task, here, back)); });
   co_await back;
 }
 
-struct Signal::Impl final : Watcher {
-  explicit Impl(Loop& owner) : Watcher(owner.reactor()), loop(owner) {}
-  void interrupt() override { wake(waiter); }
-  void ring() override { wake(waiter); }
+struct Signal::Impl final : Interruptible {
+  using Interruptible::Interruptible;
+  void interrupt() override { timer.cancel(); }
 
-  Loop& loop;
-  Waiter waiter;
+  Timer timer{loop.impl().context};
   bool notified = false;
 };
 
@@ -81,15 +98,17 @@ Signal::Signal(Loop& loop) : impl_(std::make_unique<Impl>(loop)) {}
 Signal::~Signal() = default;
 
 void Signal::notify() {
+  assert(impl_->loop.is_current());
   impl_->notified = true;
-  impl_->wake(impl_->waiter);
+  impl_->timer.cancel();
 }
 
 Task<bool> Signal::wait(Time deadline) {
   if (!impl_->notified && !impl_->loop.stopping()) {
-    impl_->set_alarm(deadline);
-    co_await impl_->waiter;
-    impl_->clear_alarm();
+    Completion done;
+    impl_->timer.expires_at(deadline);
+    impl_->timer.async_wait(done.handler());
+    co_await done;
   }
   co_return std::exchange(impl_->notified, false) && !impl_->loop.stopping();
 }

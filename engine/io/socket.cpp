@@ -1,13 +1,10 @@
 #include "engine/io/socket.hpp"
 
-#include <netinet/tcp.h>
-#include <openssl/err.h>
-#include <openssl/ssl.h>
-
 #include <array>
+#include <boost/asio/ssl/stream.hpp>
 
-#include "engine/io/address.hpp"
-#include "engine/io/reactor.hpp"
+#include "engine/io/asio.hpp"
+#include "engine/io/resolver.hpp"
 
 namespace kvroute::io {
 
@@ -27,218 +24,206 @@ std::string_view describe(Fault fault) {
   return kTexts.at(static_cast<std::size_t>(fault));
 }
 
-struct Socket::Impl final : Watcher {
-  explicit Impl(Loop& owner) : Watcher(owner.reactor()), loop(owner) {
-    if (owner.stopping()) fault = Fault::cancelled;
-  }
+// Shared with its timer's handler alone, which can still be queued when the socket has gone.
+struct Socket::Impl final : Interruptible, std::enable_shared_from_this<Impl> {
+  using Interruptible::Interruptible;
 
   void interrupt() override { close(Fault::cancelled); }
-
   void close(Fault why) {
     if (fault == Fault::none) fault = why;
     close_descriptor();
-    clear_alarm();
-    wake(reader);
-    wake(writer);
-    if (resolving != nullptr) resolving->request();
+    timer.cancel();
+    closed.request();
+  }
+  void close_descriptor() {
+    ErrorCode ignored;
+    std::ignore = socket.close(ignored);
   }
 
-  // The alarm only ever moves earlier. When it rings ahead of a deadline that has moved on, it is set again.
-  void ring() override { deadline <= now() ? close(Fault::timeout) : set_alarm(deadline); }
-
-  void take_events(std::uint32_t events) override {
-    peer_has_closed = peer_has_closed || (events & (EPOLLRDHUP | EPOLLHUP | EPOLLERR)) != 0;
-    readable = readable || peer_has_closed || (events & EPOLLIN) != 0;
-    if ((events & (EPOLLOUT | EPOLLHUP | EPOLLERR)) != 0) wake(writer);
-    if (reader && try_read()) wake(reader);
-    reads_in_a_row = 0;
+  // The timer only ever moves earlier. When it runs out ahead of a deadline that has moved on, it is set again.
+  void expire_at(Time when) {
+    deadline = when;
+    if (deadline >= timer_at || closed.requested()) return;
+    timer.expires_at(timer_at = deadline);
+    timer.async_wait([self = shared_from_this()](ErrorCode error) {
+      if (!error) self->check_deadline();
+    });
+  }
+  void check_deadline() {
+    timer_at = kNever;
+    if (now() < deadline) return expire_at(deadline);
+    if (has_next_address) return close_descriptor();
+    close(Fault::timeout);
   }
 
-  bool open(int opened) {
-    const int yes = 1;
-    setsockopt(opened, IPPROTO_TCP, TCP_NODELAY, &yes, sizeof yes);
-    readable = peer_has_closed = false;
-    return watch(opened);
+  void set_options() {
+    ErrorCode ignored;
+    std::ignore = socket.set_option(asio::ip::tcp::no_delay(true), ignored);
+    std::ignore = socket.non_blocking(true, ignored);
   }
 
-  // Returns errno, or 0.
-  Task<int> connect(const Address& address) {
-    const int opened = ::socket(address.family(), SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    if (opened < 0) co_return errno;
-    int error = ::connect(opened, address.data(), address.size) == 0 ? 0 : errno;
-    if (!open(opened)) co_return ENOBUFS;
-    if (error != EINPROGRESS) co_return error;
-    co_await writer;
-    socklen_t size = sizeof error;
-    co_return getsockopt(descriptor(), SOL_SOCKET, SO_ERROR, &error, &size) == 0 ? error : errno;
-  }
-
-  // Whether a TLS call that gave `result` only has to be made again.
-  bool tls_must_wait(int result) const {
-    const int why = SSL_get_error(session.get(), result);
-    return why == SSL_ERROR_WANT_READ || why == SSL_ERROR_WANT_WRITE;
-  }
-
-  // Every event of a socket with room to write wakes the writer, so that also serves to wait for bytes.
-  Task<bool> shake_hands() {
-    while (fault == Fault::none) {
-      ERR_clear_error();
-      const int result = SSL_do_handshake(session.get());
-      if (result == 1) co_return true;
-      if (!tls_must_wait(result)) break;
-      co_await writer;
+  // Each address gets an equal share of the time that is left, so that a dead one hides no other.
+  Task<bool> connect(const Url& url) {
+    const std::vector<std::string> addresses = co_await addresses_to_try(loop, url.host, closed);
+    const Time last_deadline = deadline;
+    Completion done;
+    // A look-up that failed for want of a descriptor says nothing about the host.
+    if (addresses.empty()) std::ignore = socket.open(asio::ip::tcp::v4(), done.error);
+    for (std::size_t i = 0; i < addresses.size() && fault == Fault::none && !is_out_of_room(done.error); ++i) {
+      expire_at(now() + (last_deadline - now()) / static_cast<std::int64_t>(addresses.size() - i));
+      has_next_address = i + 1 < addresses.size();
+      close_descriptor();
+      socket.async_connect({asio::ip::make_address(addresses[i]), url.port}, done.handler());
+      co_await done;
+      has_next_address = false;
+      expire_at(last_deadline);
+      if (done.error || !socket.is_open()) continue;
+      if (i != 0) note_working_address(url.host, addresses[i]);
+      set_options();
+      co_return true;
     }
-    close(Fault::untrusted);
+    close(is_out_of_room(done.error) ? Fault::no_room : Fault::unreachable);
     co_return false;
   }
 
-  // Returns whether it got bytes.
-  bool try_read() {
-    if (session) {
-      ERR_clear_error();
-      const int result = SSL_read_ex(session.get(), space.data(), space.size(), bytes_read);
-      if (result != 1 && !tls_must_wait(result)) close(Fault::closed);
-      return result == 1;
-    }
-    if (!readable) return false;
-    const ssize_t bytes = ::recv(descriptor(), space.data(), space.size(), 0);
-    if (bytes == 0 || (bytes < 0 && errno != EAGAIN)) close(Fault::closed);
-    // After a short read there is nothing left, and asking again would cost a system call for each read.
-    readable = peer_has_closed || bytes == std::ssize(space);
-    if (bytes > 0) *bytes_read = static_cast<std::size_t>(bytes);
-    return bytes > 0;
+  Task<bool> shake_hands(asio::ssl::stream_base::handshake_type role) {
+    Completion done;
+    tls->async_handshake(role, done.handler());
+    co_await done;
+    if (done.error) close(Fault::untrusted);
+    co_return fault == Fault::none;
   }
 
-  // Both return the bytes taken, which are 0 if the peer is slow, or nothing on a failure.
-  std::optional<std::size_t> send_tls(std::string_view part) const {
-    std::size_t sent = 0;
-    ERR_clear_error();
-    const int result = SSL_write_ex(session.get(), part.data(), part.size(), &sent);
-    if (result != 1 && SSL_get_error(session.get(), result) != SSL_ERROR_WANT_WRITE) return std::nullopt;
-    return sent;
-  }
-
-  // Sent directly, since nearly every write fits the socket's buffer and needs no trip through the loop.
-  std::optional<std::size_t> send_plain(std::span<std::string_view> parts) {
-    std::array<iovec, 4> vectors{};
-    msghdr message{};
-    message.msg_iov = vectors.data();
-    for (const std::string_view part : parts.first(std::min(parts.size(), vectors.size()))) {
-      ++message.msg_iovlen;
-      if (part.size() > kMaxBytesPerCall) break;  // Nothing may follow a part that is cut.
-    }
-    for (std::size_t i = 0; i < message.msg_iovlen; ++i)
-      vectors[i] = {const_cast<char*>(parts[i].data()), std::min(parts[i].size(), kMaxBytesPerCall)};
-    const ssize_t sent = ::sendmsg(descriptor(), &message, MSG_NOSIGNAL);
-    if (sent < 0 && errno != EAGAIN && errno != EINTR) return std::nullopt;
-    return static_cast<std::size_t>(std::max<ssize_t>(sent, 0));
-  }
-
-  Loop& loop;
-  Tls::Session session{nullptr, nullptr};
-  Waiter reader, writer;
-  std::span<char> space;  // Of the read that waits, as is the next.
-  std::size_t* bytes_read = nullptr;
-  std::size_t reads_in_a_row = 0;  // Since its last event.
-  bool readable = false;
-  bool peer_has_closed = false;
-  Time deadline = kNever;
-  Cancel* resolving = nullptr;
-  Fault fault = Fault::none;
+  TcpSocket socket{loop.impl().context};
+  std::optional<asio::ssl::stream<TcpSocket&>> tls;
+  Completion reading;
+  Timer timer{loop.impl().context};
+  Time deadline = kNever, timer_at = kNever;
+  Cancel closed;
+  Fault fault = loop.stopping() ? Fault::cancelled : Fault::none;
+  bool has_next_address = false;
+  bool was_reset = false;
 };
 
-Socket::Socket(Loop& loop) : impl_(std::make_unique<Impl>(loop)) {}
+Socket::Socket(Loop& loop) : impl_(std::make_shared<Impl>(loop)) {}
 
 Socket::~Socket() {
-  if (impl_->session) finish_writing();
+  if (impl_->tls && impl_->socket.is_open()) {
+    // Sends the closing alert, without waiting for the other side's.
+    SSL_set_shutdown(impl_->tls->native_handle(), SSL_RECEIVED_SHUTDOWN);
+    ErrorCode ignored;
+    std::ignore = impl_->tls->shutdown(ignored);
+  }
+  close(Fault::closed);
 }
 
-void Socket::adopt(int descriptor, Tls* tls) {
-  if (!impl_->open(descriptor) || impl_->fault != Fault::none) return close(Fault::closed);
-  if (tls != nullptr) impl_->session = tls->session(descriptor);
+Task<bool> Socket::adopt(int descriptor, Tls* tls) {
+  ErrorCode error;
+  // The protocol matters only to queries about addresses, which we never make.
+  if (impl_->socket.assign(asio::ip::tcp::v4(), descriptor, error)) ::close(descriptor);
+  if (error || impl_->fault != Fault::none) {
+    close(Fault::closed);
+    co_return false;
+  }
+  impl_->set_options();
+  if (tls == nullptr) co_return true;
+  impl_->tls.emplace(impl_->socket, tls->new_session());
+  co_return co_await impl_->shake_hands(asio::ssl::stream_base::server);
 }
 
 Task<bool> Socket::connect(const Url& url, Tls* tls) {
-  Cancel cancel;
-  impl_->resolving = &cancel;
-  const Addresses addresses = co_await look_up(impl_->loop, url.host, &cancel);
-  impl_->resolving = nullptr;
-  for (Address address : addresses.value_or(std::vector<Address>())) {
-    if (impl_->fault != Fault::none) break;
-    address.set_port(url.port);
-    const int error = co_await impl_->connect(address);
-    if (error == 0 && impl_->fault == Fault::none) {
-      if (!url.tls) co_return true;
-      impl_->session = (tls != nullptr ? *tls : Tls::system_client()).session(impl_->descriptor(), url.host);
-      co_return co_await impl_->shake_hands();
-    }
-    if (error == EMFILE || error == ENFILE || error == ENOBUFS) close(Fault::no_room);
-    impl_->close_descriptor();
-  }
-  close(Fault::unreachable);
-  co_return false;
+  const bool is_connected = co_await impl_->connect(url);
+  if (!is_connected || !url.tls) co_return is_connected;
+  impl_->tls.emplace(impl_->socket, (tls != nullptr ? *tls : Tls::system_client()).new_session(url.host));
+  co_return co_await impl_->shake_hands(asio::ssl::stream_base::client);
 }
 
-bool Socket::Read::await_ready() const { return socket_.fault != Fault::none; }
+bool Socket::Read::await_ready() const {
+  socket_.reading = {};
+  return socket_.fault != Fault::none;
+}
 
-// Bytes that were there already are used while they are in the processor's cache. But a fast peer must not keep the
-// loop to itself.
 void Socket::Read::await_suspend(std::coroutine_handle<> waiter) {
-  socket_.reader.await_suspend(waiter);
-  socket_.space = space_.first(std::min(space_.size(), kMaxBytesPerCall));
-  socket_.bytes_read = &bytes_;
-  if (!socket_.try_read()) return;
-  ++socket_.reads_in_a_row <= 2 ? socket_.wake_first(socket_.reader) : socket_.wake(socket_.reader);
+  const asio::mutable_buffer buffer(space_.data(), std::min(space_.size(), kMaxBytesPerCall));
+  socket_.reading.waiter = waiter;
+  if (socket_.tls) return socket_.tls->async_read_some(buffer, socket_.reading.handler());
+  socket_.socket.async_read_some(buffer, socket_.reading.handler());
 }
 
-void Socket::stop_reading() { impl_->wake(impl_->reader); }
-
-Task<bool> Socket::write(std::span<std::string_view> parts, Duration timeout) {
-  for (bool has_sent = false; impl_->fault == Fault::none; has_sent = true) {
-    while (!parts.empty() && parts.front().empty()) parts = parts.subspan(1);
-    if (parts.empty()) co_return true;
-    if (has_sent && parts.front().size() > kMaxBytesPerCall) co_await impl_->loop.yield();
-    if (impl_->fault != Fault::none) break;
-    const std::optional<std::size_t> sent = impl_->session ? impl_->send_tls(parts.front()) : impl_->send_plain(parts);
-    if (!sent) break;
-    std::size_t left = *sent;
-    for (std::string_view& part : parts) {
-      const std::size_t taken = std::min(left, part.size());
-      part.remove_prefix(taken);
-      left -= taken;
-    }
-    if (*sent > 0) continue;
-    const Time deadline = impl_->deadline;
-    expire_at(std::min(deadline, now() + timeout));
-    co_await impl_->writer;
-    expire_at(deadline);
+// The end of the other side's bytes leaves the descriptor open, since that side may still be reading.
+std::size_t Socket::Read::await_resume() const {
+  const ErrorCode error = socket_.reading.error;
+  if (error && error != asio::error::operation_aborted && socket_.fault == Fault::none) {
+    socket_.fault = Fault::closed;
+    // Many servers end TLS without its closing alert.
+    if (error != asio::error::eof && error != asio::ssl::error::stream_truncated) socket_.was_reset = true;
   }
+  return socket_.reading.bytes;
+}
+
+void Socket::stop_reading() {
+  ErrorCode ignored;
+  std::ignore = impl_->socket.cancel(ignored);
+}
+
+Task<bool> Socket::write(Parts parts, Duration timeout) {
+  Impl& self = *impl_;
+  while (self.socket.is_open()) {
+    std::array<asio::const_buffer, std::tuple_size_v<Parts>> buffers;
+    std::size_t offered = 0;
+    for (std::size_t i = 0; i < parts.size(); ++i) {
+      buffers[i] = asio::buffer(parts[i].substr(0, kMaxBytesPerCall - offered));
+      offered += buffers[i].size();
+    }
+    if (offered == 0) co_return true;
+
+    // Nearly every write fits the kernel's buffer, and needs no trip through the loop.
+    Completion done;
+    if (!self.tls) done.bytes = self.socket.write_some(buffers, done.error);
+    if (self.tls || done.error == asio::error::would_block) {
+      const Time deadline = self.deadline;
+      self.expire_at(std::min(deadline, now() + timeout));
+      if (self.tls) {
+        self.tls->async_write_some(buffers, done.handler());
+      } else {
+        self.socket.async_write_some(buffers, done.handler());
+      }
+      co_await done;
+      self.expire_at(deadline);
+    } else if (done.bytes == kMaxBytesPerCall) {
+      co_await self.loop.yield();
+    }
+    if (done.error) break;
+    for (std::string_view& part : parts) {
+      const std::size_t taken = std::min(done.bytes, part.size());
+      part.remove_prefix(taken);
+      done.bytes -= taken;
+    }
+  }
+  self.was_reset = true;  // The kernel reports a reset once, so a later read would not.
   co_return false;
 }
 
 void Socket::finish_writing() {
-  if (impl_->fault != Fault::none) return;
-  if (impl_->session) SSL_shutdown(impl_->session.get());
-  ::shutdown(impl_->descriptor(), SHUT_WR);
+  ErrorCode ignored;
+  std::ignore = impl_->socket.shutdown(TcpSocket::shutdown_send, ignored);
 }
 
-// Asks the kernel, since the loop may not have seen the latest event yet.
+// Asks the kernel, since the loop may not have seen the latest event yet. TLS session tickets are not data.
 bool Socket::is_quiet() {
-  if (impl_->fault != Fault::none) return false;
   char byte = 0;
-  if (!impl_->session) return ::recv(impl_->descriptor(), &byte, 1, MSG_PEEK) < 0 && errno == EAGAIN;
-  // Session tickets may arrive at any time, and are not data.
-  ERR_clear_error();
-  const int result = SSL_peek(impl_->session.get(), &byte, 1);
-  return result <= 0 && impl_->tls_must_wait(result);
+  ErrorCode error;
+  if (impl_->tls) {
+    impl_->tls->read_some(asio::buffer(&byte, 1), error);
+  } else {
+    impl_->socket.read_some(asio::buffer(&byte, 1), error);
+  }
+  return error == asio::error::would_block;
 }
 
-void Socket::expire_at(Time deadline) {
-  impl_->deadline = deadline;
-  if (deadline < impl_->alarm() && impl_->fault == Fault::none) impl_->set_alarm(deadline);
-}
-
+void Socket::expire_at(Time deadline) { impl_->expire_at(deadline); }
 void Socket::close(Fault why) { impl_->close(why); }
 Fault Socket::fault() const { return impl_->fault; }
+bool Socket::has_ended_cleanly() const { return impl_->fault == Fault::closed && !impl_->was_reset; }
 
 }  // namespace kvroute::io

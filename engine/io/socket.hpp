@@ -1,9 +1,9 @@
 #pragma once
 
+#include <array>
 #include <span>
 #include <string>
 #include <string_view>
-#include <vector>
 
 #include "base/url.hpp"
 #include "engine/io/loop.hpp"
@@ -19,25 +19,22 @@ inline bool never_connected(Fault fault) { return fault == Fault::unreachable ||
 // For messages: "timed out" and the like.
 std::string_view describe(Fault fault);
 
-// The IP addresses of a host, which are none if it has no such name. Nothing if the look-up failed.
-Task<std::optional<std::vector<std::string>>> resolve(Loop& loop, std::string host);
-
 // A TCP connection on one loop, with TLS or without. One read and one write may wait at a time.
 class Socket {
  public:
   struct Impl;
+  using Parts = std::array<std::string_view, 3>;
 
   class [[nodiscard]] Read {
    public:
     Read(Impl& socket, std::span<char> space) : socket_(socket), space_(space) {}
     bool await_ready() const;
     void await_suspend(std::coroutine_handle<> waiter);
-    std::size_t await_resume() const { return bytes_; }
+    std::size_t await_resume() const;
 
    private:
     Impl& socket_;
     std::span<char> space_;
-    std::size_t bytes_ = 0;
   };
 
   explicit Socket(Loop& loop);
@@ -45,30 +42,33 @@ class Socket {
   Socket& operator=(const Socket&) = delete;
   ~Socket();
 
-  // Takes over a descriptor from Listener::accept.
-  void adopt(int descriptor, Tls* tls = nullptr);
+  // Takes over a connected descriptor, as from Listener::accept. With `tls`, it is the server's side of a handshake.
+  Task<bool> adopt(int descriptor, Tls* tls = nullptr);
   // `tls` is for an https URL; null trusts the system's authorities.
   Task<bool> connect(const Url& url, Tls* tls = nullptr);
 
   // The bytes read. 0 means a fault, or stop_reading().
   Read read_some(std::span<char> space) { return {*impl_, space}; }
-  // Ends the waiting read, and leaves the connection open.
+  // Ends the waiting read, and leaves the connection open. Under TLS a read may need it twice.
   void stop_reading();
-  // Sends the parts in one call where it can. A failure leaves what the peer sent readable. Each part that the peer
-  // takes gives it `timeout` for the next.
-  Task<bool> write(std::span<std::string_view> parts, Duration timeout);
+  // Sends the parts in one call where it can. The other side has `timeout` to take each piece. After a failure, what
+  // that side has sent is still readable.
+  Task<bool> write(Parts parts, Duration timeout);
   void finish_writing();
-  // Whether the connection is open and the other end has sent nothing that is still unread. Never waits.
+  // Whether the connection is open and the other end has sent nothing that is still unread. Never waits. If the
+  // answer is no, the connection is spoilt.
   bool is_quiet();
 
   // Closes the socket with Fault::timeout at `deadline`. Cheap enough to call before every read.
   void expire_at(Time deadline);
   void close(Fault why);
-  // Why it closed.
+  // Why nothing more can be read. After the other side's last byte it is `closed`, and writing may still work.
   Fault fault() const;
+  // Whether the other side ended its bytes in order, and not by a reset.
+  bool has_ended_cleanly() const;
 
  private:
-  std::unique_ptr<Impl> impl_;
+  std::shared_ptr<Impl> impl_;
 };
 
 class Listener {
@@ -76,7 +76,7 @@ class Listener {
   struct Accepted {
     int descriptor = -1;  // Negative once the listener is closed.
 
-    std::string peer;  // Its IP address.
+    std::string client;  // Its IP address.
   };
 
   // Throws std::runtime_error if the address cannot be bound.

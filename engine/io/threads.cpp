@@ -5,7 +5,10 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <boost/asio/post.hpp>
 #include <csignal>
+
+#include "engine/io/asio.hpp"
 
 namespace kvroute::io {
 namespace {
@@ -41,45 +44,36 @@ void LoopThreads::stop() {
   threads_.clear();
 }
 
-WorkPool::WorkPool(std::size_t threads, Priority priority) {
-  for (std::size_t i = 0; i < threads; ++i) threads_.emplace_back([this, priority] { serve(priority); });
+struct WorkPool::Queue {
+  asio::io_context context;
+  asio::executor_work_guard<Executor> open = asio::make_work_guard(context);
+};
+
+WorkPool::WorkPool(std::size_t threads, Priority priority) : queue_(std::make_unique<Queue>()) {
+  const auto serve = [this, priority] {
+    pthread_setname_np(pthread_self(), priority == Priority::normal ? "kvr-work" : "kvr-background");
+    // On Linux both are the thread's own.
+    if (const sched_param none{}; priority == Priority::idle) pthread_setschedparam(pthread_self(), SCHED_IDLE, &none);
+    if (priority == Priority::background) setpriority(PRIO_PROCESS, 0, std::min(getpriority(PRIO_PROCESS, 0) + 10, 19));
+    queue_->context.run();
+  };
+  while (threads_.size() < threads) threads_.emplace_back(serve);
 }
 
 WorkPool::~WorkPool() {
-  {
-    const std::scoped_lock lock(mutex_);
-    closing_ = true;
-  }
-  wake_.notify_all();
+  queue_->open.reset();
   for (std::thread& thread : threads_) thread.join();
 }
 
 void WorkPool::Job::await_suspend(std::coroutine_handle<> waiter) {
-  waiter_ = waiter;
-  const std::scoped_lock lock(pool_.mutex_);
-  pool_.jobs_.push_back(this);
-  pool_.wake_.notify_one();
-}
-
-void WorkPool::serve(Priority priority) {
-  pthread_setname_np(pthread_self(), priority == Priority::normal ? "kvr-work" : "kvr-background");
-  // On Linux both are the thread's own.
-  if (const sched_param none{}; priority == Priority::idle) pthread_setschedparam(pthread_self(), SCHED_IDLE, &none);
-  if (priority == Priority::background) setpriority(PRIO_PROCESS, 0, std::min(getpriority(PRIO_PROCESS, 0) + 10, 19));
-  for (;;) {
-    std::unique_lock lock(mutex_);
-    wake_.wait(lock, [this] { return closing_ || !jobs_.empty(); });
-    if (jobs_.empty()) return;
-    Job& job = *jobs_.front();
-    jobs_.pop_front();
-    lock.unlock();
+  asio::post(pool_.queue_->context, [this, waiter] {
     try {
-      job.work_();
+      work_();
     } catch (...) {
-      job.error_ = std::current_exception();
+      error_ = std::current_exception();
     }
-    job.loop_.post([waiter = job.waiter_] { waiter.resume(); });
-  }
+    loop_.post(waiter);
+  });
 }
 
 Task<> BulkWork::run(const std::function<void()>& work, bool urgent) {
@@ -118,11 +112,11 @@ bool wait_for_stop_signal(Duration timeout, const std::function<void()>& on_hang
   return false;
 }
 
-void raise_file_limit() {
+std::size_t raise_file_limit() {
   rlimit limit{};
-  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
-  limit.rlim_cur = limit.rlim_max;
-  setrlimit(RLIMIT_NOFILE, &limit);
+  getrlimit(RLIMIT_NOFILE, &limit);
+  const rlimit raised{limit.rlim_max, limit.rlim_max};
+  return setrlimit(RLIMIT_NOFILE, &raised) == 0 ? raised.rlim_cur : limit.rlim_cur;
 }
 
 }  // namespace kvroute::io

@@ -1,8 +1,6 @@
 #pragma once
 
-#include <condition_variable>
 #include <deque>
-#include <mutex>
 #include <string>
 #include <thread>
 #include <vector>
@@ -52,12 +50,10 @@ class WorkPool {
     }
 
    private:
-    friend class WorkPool;
     WorkPool& pool_;
     Loop& loop_;
     const std::function<void()>& work_;
     bool in_place_;
-    std::coroutine_handle<> waiter_;
     std::exception_ptr error_;
   };
 
@@ -72,12 +68,8 @@ class WorkPool {
   }
 
  private:
-  void serve(Priority priority);
-
-  std::mutex mutex_;
-  std::condition_variable wake_;
-  std::deque<Job*> jobs_;
-  bool closing_ = false;
+  struct Queue;
+  std::unique_ptr<Queue> queue_;
   std::vector<std::thread> threads_;
 };
 
@@ -104,7 +96,7 @@ void give_way_on_wakeups();
 void take_over_signals();
 // False if `timeout` ran out first, or SIGHUP came and went to `on_hangup`. Without that, SIGHUP stops too.
 bool wait_for_stop_signal(Duration timeout = std::chrono::hours(24), const std::function<void()>& on_hangup = nullptr);
-// Raises the limit on open files as far as this user may.
-void raise_file_limit();
+// Raises the limit on open files as far as this user may, and returns it.
+std::size_t raise_file_limit();
 
 }  // namespace kvroute::io

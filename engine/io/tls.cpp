@@ -35,7 +35,7 @@ void Tls::reload() {
   ERR_clear_error();
   SSL_CTX_set_min_proto_version(raw, TLS1_2_VERSION);
   SSL_CTX_set_options(raw, SSL_OP_NO_RENEGOTIATION);
-  SSL_CTX_set_mode(raw, SSL_MODE_ENABLE_PARTIAL_WRITE | SSL_MODE_RELEASE_BUFFERS);
+
   // Or an encrypted key would make OpenSSL ask the terminal.
   SSL_CTX_set_default_passwd_cb(raw, [](char*, int, int, void*) { return 0; });
   if (!files_.cert.empty()) {
@@ -53,26 +53,21 @@ void Tls::reload() {
   context_ = std::move(context);
 }
 
-Tls::Session Tls::session(int descriptor, const std::string& host) {
+SSL* Tls::new_session(const std::string& host) {
   std::unique_lock lock(mutex_);
   if (!context_) {
     lock.unlock();
     reload();
     lock.lock();
   }
-  Session session(SSL_new(context_.get()), SSL_free);
+  std::unique_ptr<SSL, decltype(&SSL_free)> session(SSL_new(context_.get()), SSL_free);
   SSL* raw = session.get();
-  if (raw == nullptr || SSL_set_fd(raw, descriptor) != 1) throw std::bad_alloc();
-  if (role_ == Role::server) {
-    SSL_set_accept_state(raw);
-    return session;
-  }
-  SSL_set_connect_state(raw);
-  if (X509_VERIFY_PARAM_set1_ip_asc(SSL_get0_param(raw), host.c_str()) != 1) {
+  if (raw == nullptr) throw std::bad_alloc();
+  if (role_ == Role::client && X509_VERIFY_PARAM_set1_ip_asc(SSL_get0_param(raw), host.c_str()) != 1) {
     if (SSL_set1_host(raw, host.c_str()) != 1) throw std::bad_alloc();
     SSL_set_tlsext_host_name(raw, host.c_str());
   }
-  return session;
+  return session.release();
 }
 
 }  // namespace kvroute::io

@@ -17,7 +17,6 @@ class Tls {
   struct Files {
     std::string cert, key, authority;
   };
-  using Session = std::unique_ptr<ssl_st, void (*)(ssl_st*)>;
 
   Tls(Role role, Files files) : role_(role), files_(std::move(files)) {}
   static Tls& system_client();
@@ -25,7 +24,8 @@ class Tls {
   // Reads the files again, for the sessions from now on. Throws InputError, and then keeps what it had.
   void reload();
   // Reads the files if that has not been done. A client's session accepts only a certificate for `host`.
-  Session session(int descriptor, const std::string& host = "");
+  // The caller owns the session.
+  ssl_st* new_session(const std::string& host = "");
 
  private:
   Role role_;

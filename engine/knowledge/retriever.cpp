@@ -46,7 +46,7 @@ io::Task<Retriever::Found> Retriever::find(http::Client& client, std::string_vie
 
   const EmbeddingsConfig& embedder = *config_.embeddings;
   std::string headers(http::kJsonContentType);
-  if (!embedder.api_key.empty()) http::add_header(headers, "Authorization", "Bearer " + embedder.api_key);
+  http::add_bearer(headers, embedder.api_key);
   const std::string body = fmt::format(R"({{{}"input":{}}})",
                                        embedder.model.empty() ? "" : R"("model":)" + json_string(embedder.model) + ",",
                                        json_string(first_bytes(question, embedder.max_bytes)));

@@ -18,9 +18,7 @@ constexpr std::size_t kMaxPageBytes = 16 << 20;
 
 class Probe {
  public:
-  Probe(const Url& url, const std::string& api_key) : url_(url) {
-    if (!api_key.empty()) http::add_header(headers_, "Authorization", "Bearer " + api_key);
-  }
+  Probe(const Url& url, const std::string& api_key) : url_(url) { http::add_bearer(headers_, api_key); }
 
   CapabilityDraft run() {
     const http::Fetched listing = get("/v1/models");

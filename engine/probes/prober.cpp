@@ -34,7 +34,7 @@ void Prober::watch(WorkerHandle handle, bool again) {
 
 io::Task<http::Fetched> Prober::get(const WorkerSpec& worker, std::string_view route, io::Cancel& cancel) {
   std::string headers;
-  if (!worker.api_key.empty()) http::add_header(headers, "Authorization", "Bearer " + worker.api_key);
+  http::add_bearer(headers, worker.api_key);
   const http::Call call{.url = &worker.url,
                         .method = "GET",
                         .target = route,

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "base/text.hpp"
+#include "base/url.hpp"
 #include "engine/http/message.hpp"
 
 namespace kvroute {
@@ -102,8 +103,9 @@ Route route_at(std::string_view path, std::span<const std::string> extra) {
 
 Route find_route(std::string_view method, std::string_view path, std::span<const std::string> extra) {
   // Engines match the decoded path, so we must too.
-  const std::string decoded = path.find('%') == std::string_view::npos ? "" : http::percent_decoded(path);
-  if (!decoded.empty()) path = decoded;
+  const bool has_escapes = path.find('%') != std::string_view::npos;
+  const std::string decoded = has_escapes ? percent_decoded(path).value_or("") : "";
+  if (has_escapes) path = decoded;
   Route route = route_at(path, extra);
   if (route.kind == unknown) return route;
   const bool reads = method == "GET" || method == "HEAD";

@@ -31,6 +31,20 @@ RouterSettings router_settings(const Config& config, CallMonitor& monitor) {
 
 io::Task<> reload_unasked(Reloader& reloader) { co_await reloader.reload(); }
 
+// Each client needs a descriptor and another for its worker. The rest is kept back for probes, files and the control
+// port, which must answer however many clients come.
+struct ConnectionLimits {
+  explicit ConnectionLimits(const Config& config) {
+    const std::size_t descriptors = io::raise_file_limit();
+    const std::size_t spare = descriptors - std::min(descriptors / 2, 32 + 4 * config.threads);
+    data = std::min(config.limits.max_connections, spare / 8 * 3);
+    control = std::min(kMaxWorkers + 4096, spare / 8);
+    if (data < config.limits.max_connections)
+      log::warn("the limit of {} open files leaves room for {} clients; raise it with ulimit -n", descriptors, data);
+  }
+  std::size_t data, control;
+};
+
 SearchSettings search_settings(const KnowledgeConfig& config) {
   SearchSettings settings;
   settings.breadth = config.search_breadth.value_or(settings.breadth);
@@ -70,9 +84,9 @@ struct Server::Parts {
   }
 
   http::ServerSettings data_settings() {
-    return {config.limits.max_connections, config.limits.max_buffered_bytes,
-            config.timeouts.request,       config.timeouts.keep_alive,
-            config.timeouts.send,          config.tls.cert_file.empty() ? nullptr : &own_tls};
+    return {connection_limits.data,  config.limits.max_buffered_bytes,
+            config.timeouts.request, config.timeouts.keep_alive,
+            config.timeouts.send,    config.tls.cert_file.empty() ? nullptr : &own_tls};
   }
 
   DataPlane::Guest debug_routes() {
@@ -80,7 +94,16 @@ struct Server::Parts {
     return [this](http::Exchange& exchange) { return control_plane.handle_guest(exchange); };
   }
 
-  io::Task<> start(std::promise<void> started) {
+  io::Task<> report_start(std::promise<void> started) {
+    try {
+      co_await start();
+      started.set_value();
+    } catch (...) {
+      started.set_exception(std::current_exception());
+    }
+  }
+
+  io::Task<> start() {
     io::give_way_on_wakeups();  // It reads snapshots by the megabyte.
     co_await fleet.apply(config);
     state_file.restore();
@@ -97,11 +120,11 @@ struct Server::Parts {
     if (cluster) co_await cluster->join_peers();
     router.with([](Router& core, Time) { core.set_closed(false); });
     data_server.start();
-    started.set_value();
   }
 
   const Config config;  // As at start-up.
   LiveConfig live{config};
+  const ConnectionLimits connection_limits{config};
   std::function<Config()> read_again;
   io::Tls own_tls{io::Tls::Role::server, {config.tls.cert_file, config.tls.key_file}};
   io::Tls upstream_tls{io::Tls::Role::client, {.authority = config.tls.ca_file}};
@@ -152,17 +175,17 @@ struct Server::Parts {
   http::Server control_server{control_thread.loops(),
                               config.control.listen,
                               control_plane,
-                              {.max_connections = kMaxWorkers + 4096, .max_buffered_bytes = 256 << 20}};
+                              {.max_connections = connection_limits.control, .max_buffered_bytes = 256 << 20}};
 };
 
 Server::Server(Config config, std::function<Config()> read_again)
     : parts_(std::make_unique<Parts>(std::move(config), std::move(read_again))) {
   std::promise<void> started;
-  const std::future<void> running = started.get_future();
-  parts_->control_loop.post([&] { parts_->control_loop.spawn(parts_->start(std::move(started))); });
+  std::future<void> running = started.get_future();
+  parts_->control_loop.post([&] { parts_->control_loop.spawn(parts_->report_start(std::move(started))); });
   parts_->data_threads.start("kvr-io");
   parts_->control_thread.start("kvr-control");
-  running.wait();
+  running.get();
 }
 
 Server::~Server() = default;
