@@ -23,8 +23,10 @@ class KnowledgeRig {
     for (int i = 0; i < kWorkers; ++i) router_.put(WorkerSpec{.id = fmt::format("w{}", i), .models = {"m"}});
     KnowledgeIndex index;
     for (std::uint64_t i = 0; i < items; ++i) index.put({.key = id(i).key, .length = 1000, .kv_ready = i % 2 == 0});
-    for (int i = 0; i < kKdns; ++i)
-      router_.put(KdnSpec{.id = fmt::format("k{}", i)}).index = std::make_shared<KnowledgeIndex>(index);
+    for (int i = 0; i < kKdns; ++i) {
+      const Kdn& kdn = router_.put(KdnSpec{.id = fmt::format("k{}", i)});
+      router_.update(kdn.handle, update::Refreshed{kdn.spec->url, std::make_shared<KnowledgeIndex>(index)}, Time());
+    }
   }
 
   // Nanoseconds per decision, over a batch of new requests.
@@ -35,7 +37,7 @@ class KnowledgeRig {
     }
     const auto start = std::chrono::steady_clock::now();
     for (const Request& request : requests_) {
-      router_.finish(std::get<Placement>(router_.route(request, Time())).booking, Outcome::ok, Time());
+      router_.finish(std::get<Plan>(router_.route(request, Time())).last().booking, Outcome::ok, Time());
     }
     return std::chrono::duration<double, std::nano>(std::chrono::steady_clock::now() - start).count() / kBatch;
   }

@@ -89,8 +89,8 @@ class Rig {
     for (std::size_t i = 0; i * 256 < bytes_; ++i)
       request.prompt.blocks.push_back(mix(i < bytes_ / 2560 ? 0 : mix(0, serial), i));
     const OnRouted deliver = [this, serial](const Routed& routed) {
-      if (const auto* placement = std::get_if<Placement>(&routed))
-        delivered_.push_back({serial, placement->booking, placement->handle.slot});
+      if (const auto* plan = std::get_if<Plan>(&routed))
+        delivered_.push_back({serial, plan->last().booking, plan->last().handle.slot});
     };
     timed(routing_, [&] { deliver(router_.route(request, now_, deliver)); });
   }

@@ -39,7 +39,7 @@ class RouterDriver final : public Driver {
                .streamed = is_streamed(index)};
     for (const std::uint32_t document : asked.documents) request.knowledge.emplace_back(document_id(document));
     const OnRouted deliver = [this, index](Routed routed) {
-      if (auto* placement = std::get_if<Placement>(&routed)) placed_.emplace_back(index, std::move(*placement));
+      if (auto* plan = std::get_if<Plan>(&routed)) placed_.emplace_back(index, std::move(plan->legs.back()));
     };
     timed([&] { deliver(router_of(index).route(request, at(now), deliver)); });
   }
@@ -60,7 +60,7 @@ class RouterDriver final : public Driver {
   }
   void process_queue(double now) override {
     timed([&] { replicas_.process_queue(std::max(at(now), now >= next_wake_s() ? replicas_.next_wake() : Time())); });
-    for (const auto& [index, placement] : placed_) dispatch(index, placement, now);
+    for (const auto& [index, leg] : placed_) dispatch(index, leg, now);
     placed_.clear();
   }
 
@@ -95,10 +95,8 @@ class RouterDriver final : public Driver {
                   .kv_ready = document.at[number] == Document::Stored::kv});
     }
     for (Router& router : replicas_.all()) {
-      Kdn& kdn = router.put(KdnSpec{.id = fmt::format("kdn-{}", number), .identity = identity(false)});
-      kdn.index = index;
-      kdn.indexed = true;
-      kdn.stale = false;
+      const Kdn& kdn = router.put(KdnSpec{.id = fmt::format("kdn-{}", number), .identity = identity(false)});
+      router.update(kdn.handle, update::Refreshed{kdn.spec->url, index}, Time());
     }
   }
 
@@ -119,14 +117,14 @@ class RouterDriver final : public Driver {
   }
 
   // Nodes were added in order to an empty registry, so their slots are their numbers.
-  void dispatch(std::size_t index, const Placement& placement, double now) {
-    const KnowledgePlan& plan = placement.knowledge;
-    Dispatch where{.worker = placement.handle.slot, .kdn = plan.handle.slot};
+  void dispatch(std::size_t index, const Leg& leg, double now) {
+    const KnowledgePlan& plan = leg.knowledge;
+    Dispatch where{.worker = leg.handle.slot, .kdn = plan.handle.slot};
     for (const std::size_t position : plan.layout()) {
       where.documents.push_back(workload_.requests[index].documents[position]);
-      where.loaded_documents += placement.load_kv && plan.reusable[position] ? 1 : 0;
+      where.loaded_documents += leg.load_kv && plan.may_reuse(position) ? 1 : 0;
     }
-    bookings_[index] = placement.booking;
+    bookings_[index] = leg.booking;
     requests_[index] = {};
     cluster_.dispatch(index, where, now);
   }
@@ -137,8 +135,8 @@ class RouterDriver final : public Driver {
   Replicas& replicas_;
   std::vector<WorkerHandle> workers_;
   std::vector<BookingId> bookings_;
-  std::vector<Request> requests_;                          // Until each is placed.
-  std::vector<std::pair<std::size_t, Placement>> placed_;  // Since the last process_queue().
+  std::vector<Request> requests_;                    // Until each is placed.
+  std::vector<std::pair<std::size_t, Leg>> placed_;  // Since the last process_queue().
   Duration deciding_{};
 };
 

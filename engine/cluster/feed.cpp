@@ -31,11 +31,11 @@ io::Task<> Feed::keep_telling() {
   for (bool running = true; running && !listeners_.empty();) {
     running =
         co_await loop_.sleep_until(io::now() + (io::now() < last_news + kIdleAfter ? kDigestInterval : kIdleInterval));
-    const Digest digest{.events = router_.with([](Router& router, Time) { return router.take_events(); })};
+    const Digest digest{.events = router_.with([](Router& router, Time) { return router.peers().take_events(); })};
     if (!digest.events.empty()) last_news = io::now();
     tell(digest);
   }
-  router_.with([](Router& router, Time) { router.share(false); });
+  router_.with([](Router& router, Time) { router.peers().set_publishing(false); });
   telling_ = false;
 }
 
@@ -67,9 +67,9 @@ io::Task<> Feed::serve(http::Exchange& exchange) {
   Digest opening{.hello = hello_};
   Digest news;
   router_.with([&](Router& router, Time) {
-    router.share(true);
-    news.events = router.take_events();
-    opening.events = router.own_bookings();
+    router.peers().set_publishing(true);
+    news.events = router.peers().take_events();
+    opening.events = router.peers().own_bookings();
   });
   tell(news);
   const auto listener = listeners_.emplace(listeners_.end(), loop_);

@@ -50,7 +50,7 @@ io::Task<> Peers::keep_listening(std::shared_ptr<Peer> peer) {
     const PeerId stream = ++streams_;
     const std::string problem = co_await listen(*peer, stream, !has_prefixes_);
     if (!std::exchange(peer->router, "").empty()) --counters_.peers;
-    router_.with([stream](Router& router, Time now) { router.forget_peer(stream, now); });
+    router_.with([stream](Router& router, Time now) { router.peers().forget(stream, now); });
     if (!problem.empty() && problem != peer->problem && !peer->cancel.requested() && !loop.stopping())
       log::warn("the router at {} {}", peer->url.authority(), problem);
     peer->problem = problem;
@@ -96,11 +96,11 @@ io::Task<std::string> Peers::listen(Peer& peer, PeerId stream, bool with_prefixe
     for (std::span rest = digest.events; !rest.empty(); rest = rest.subspan(std::min(rest.size(), kEventsPerLock))) {
       router_.with([&](Router& router, Time now) {
         for (const PeerEvent& event : rest.first(std::min(rest.size(), kEventsPerLock)))
-          router.apply(stream, event, now);
+          router.peers().apply(stream, event, now);
       });
     }
     for (const Digest::Prefixes& each : digest.prefixes)
-      router_.with([&](Router& router, Time) { router.add_prefixes(each.worker, each.newest_first); });
+      router_.with([&](Router& router, Time) { router.peers().add_prefixes(each.worker, each.newest_first); });
     has_prefixes_ = has_prefixes_ || digest.caught_up;
   }
   co_return "sent something else than a feed; name its control port";

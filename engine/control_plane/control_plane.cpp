@@ -27,26 +27,19 @@ std::optional<http::Response> ControlPlane::screen(const http::Head& head, std::
 }
 
 io::Task<> ControlPlane::handle(http::Exchange& exchange) {
-  if (const auto stream = streams_.find(exchange.head.path()); stream != streams_.end() &&
-                                                               exchange.head.method == "GET" &&
-                                                               !check_access(rules_, exchange.head, exchange.client)) {
-    co_await stream->second(exchange);
-    co_return;
-  }
-  http::Response response = co_await answer(exchange);
-  if (exchange.head.method == "POST") co_await commit_();
-  co_await exchange.reply(std::move(response));
-}
-
-io::Task<> ControlPlane::handle_guest(http::Exchange& exchange) {
+  const auto stream = streams_.find(exchange.head.path());
+  if (stream != streams_.end() && exchange.head.method == "GET") co_return co_await stream->second(exchange);
   http::Response response;
-  const io::Task<> visit = io::run_on(loop_, exchange.loop, answer_into(exchange, response));
-  co_await visit;
+  const io::Task<> answering = &exchange.loop == &loop_
+                                   ? answer_into(exchange, response)
+                                   : io::run_on(loop_, exchange.loop, answer_into(exchange, response));
+  co_await answering;
   co_await exchange.reply(std::move(response));
 }
 
 io::Task<> ControlPlane::answer_into(const http::Exchange& exchange, http::Response& response) {
   response = co_await answer(exchange);
+  if (exchange.head.method == "POST") co_await commit_();
 }
 
 io::Task<http::Response> ControlPlane::answer(const http::Exchange& exchange) {
@@ -64,8 +57,6 @@ io::Task<http::Response> ControlPlane::answer(const http::Exchange& exchange) {
 
 const ControlPlane::Route& ControlPlane::route_for(const http::Exchange& exchange) const {
   const http::Head& head = exchange.head;
-  if (std::optional<http::Response> refused = check_access(rules_, head, exchange.client))
-    throw HttpError{*std::move(refused)};
   if (exchange.body.size() > kMaxBodyBytes) throw HttpError{detail_response(413, "the body is over 4 MiB")};
   const std::string_view method = head.method == "HEAD" ? std::string_view("GET") : head.method;
   const std::string_view path = head.path();

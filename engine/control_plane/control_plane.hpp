@@ -33,12 +33,11 @@ class ControlPlane final : public http::Service {
   void add(std::string_view method, std::string_view path, Handler handler);
   void add_waiting(std::string_view method, std::string_view path, WaitingHandler handler);
 
-  // A GET whose handler writes the reply itself. Guests cannot call it.
+  // A GET whose handler writes the reply itself.
   void add_stream(std::string_view path, StreamHandler handler);
 
+  // Thread: any. A request that came to the data port is answered on the control loop, under this port's rules.
   io::Task<> handle(http::Exchange& exchange) override;
-  // Answers a request that came to another port, on another loop, under this port's rules.
-  io::Task<> handle_guest(http::Exchange& exchange);
   http::Response refusal(std::string_view /*path*/, unsigned status, std::string_view message) const override {
     return detail_response(status, message);
   }

@@ -96,19 +96,13 @@ bool Directory::take_load(const Registration& node, const Json& values, std::ini
 void Directory::renew(Registration& known) {
   known.last_seen_at = io::unix_seconds();
   known.expires_at = lease_end(known.kind);
-  const auto set = [&](const auto& table, Router& router, const auto& load) {
-    auto* entry = router.find(table.find(known.id)->handle);
-    entry->reported = load;
-    entry->expires_at = known.expires_at;
-    return entry;
-  };
-  if (known.kind == NodeKind::kdn) {
-    router_.with([&, load = known.kdn_load()](Router& router, Time) { set(router.registry().kdns(), router, load); });
-  } else {
-    router_.with([&, load = known.worker_load()](Router& router, Time) {
-      set(router.registry().workers(), router, load)->healthy = true;
-    });
-  }
+  router_.with([&](Router& router, Time now) {
+    if (known.kind == NodeKind::kdn)
+      return router.update(router.registry().kdns().find(known.id)->handle,
+                           update::Heartbeat<KdnLoad>{known.kdn_load(), known.expires_at, known.contradicted}, now);
+    router.update(router.registry().workers().find(known.id)->handle,
+                  update::Heartbeat<WorkerLoad>{known.worker_load(), known.expires_at, known.contradicted, true}, now);
+  });
 }
 
 void Directory::put(Registration node, Event event) {
@@ -178,20 +172,19 @@ void Directory::take(Registration node, Event event) {
 }
 
 void Directory::publish(Registration& node, Event event, bool is_back) {
-  const auto put = [&](auto declared, auto load, auto also) {
+  const auto put = [&](auto declared, auto load) {
     declared.identity = KvIdentity(capabilities_of(node));
-    return router_.with([&](Router& router, Time) {
-      auto& entry = router.put(std::move(declared));
-      entry.reported = load;
-      entry.expires_at = node.expires_at;
-      entry.contradicted = node.contradicted;
-      also(entry);
-      return entry.handle;
+    return router_.with([&](Router& router, Time now) {
+      const auto handle = router.put(std::move(declared)).handle;
+      router.update(
+          handle, update::Heartbeat<decltype(load)>{load, node.expires_at, node.contradicted, event != Event::changed},
+          now);
+      return handle;
     });
   };
   if (node.kind == NodeKind::kdn) {
-    const KdnHandle handle = put(node.kdn_spec(), node.kdn_load(), [](Kdn&) {});
-    refresher_.watch(handle, is_back);
+    const KdnHandle handle = put(node.kdn_spec(), node.kdn_load());
+    refresher_.watch(handle, is_back ? Refresher::When::now : Refresher::When::as_due);
     return;
   }
   WorkerSpec spec = node.worker_spec();
@@ -204,17 +197,9 @@ void Directory::publish(Registration& node, Event event, bool is_back) {
   node.shares_control_port = !sharing.empty();
   if (std::ranges::all_of(sharing, [&](const Registration* other) { return other->address == node.address; }))
     spec.control_port = node.control_address.port;
-  const WorkerHandle handle = put(std::move(spec), node.worker_load(), [&](Worker& worker) {
-    if (event != Event::changed) worker.healthy = true;
-    if (event != Event::registered) return;
-    // It has restarted, perhaps with other models.
-    worker.models = {};
-    worker.silent_loads = 0;
-    worker.loads_paused_until = {};
-  });
-  if (event == Event::registered)
-    router_.with([&](Router& router, Time now) { router.welcome(*router.find(handle), now); });
-  if (node.kind == NodeKind::instance) prober_.watch(handle, is_back);
+  const WorkerHandle handle = put(std::move(spec), node.worker_load());
+  if (event == Event::registered) router_.update(handle, update::Restarted{});
+  if (node.kind == NodeKind::instance) prober_.watch(handle, is_back ? Prober::When::now : Prober::When::as_due);
 }
 
 bool Directory::unregister(NodeKind kind, const std::string& id) {

@@ -77,7 +77,8 @@ Json describe(const Explanation& explanation, bool names_knowledge) {
     }
   }
   Json decision;
-  if (const std::optional<Placement>& choice = explanation.choice) {
+  if (explanation.choice) {
+    const Leg* choice = &explanation.choice->last();
     const bool has_kdn = names_knowledge && choice->knowledge.kdn;
     decision = {{"worker", choice->worker->id},
                 {"kdn", has_kdn ? Json(choice->knowledge.kdn->id) : Json()},

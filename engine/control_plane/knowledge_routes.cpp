@@ -59,7 +59,11 @@ io::Task<http::Response> refresh(const KnowledgeRoutes& parts) {
   const std::vector<RefreshStatus> statuses = co_await parts.refresher.refresh_now(handles);
 
   std::vector<Kdn> after = before;
-  for (Kdn& kdn : after) parts.router.update(kdn.handle, [&](const Kdn& current) { kdn = current; });
+  parts.router.with([&](const Router& router, Time) {
+    for (Kdn& kdn : after) {
+      if (const Kdn* current = router.registry().kdns().find(kdn.handle)) kdn = *current;
+    }
+  });
   const auto failed = static_cast<std::size_t>(
       std::ranges::count_if(statuses, [](const RefreshStatus& s) { return !s.error.empty(); }));
   Json reply = {{"ok", failed == 0}};

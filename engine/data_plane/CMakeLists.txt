@@ -1,3 +1,3 @@
 kvroute_module(data_plane
-  PUBLIC kvr_knowledge kvr_protocol kvr_telemetry
-  PRIVATE kvr_probes OpenSSL::Crypto)
+  PUBLIC kvr_pipeline
+  PRIVATE kvr_probes)

@@ -3,7 +3,7 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
-#include "engine/data_plane/prepare.hpp"
+#include "engine/pipeline/upstream.hpp"
 #include "engine/probes/models.hpp"
 
 namespace kvroute {

@@ -14,7 +14,7 @@ Dispatcher::~Dispatcher() {
   timer_.join();
 }
 
-Dispatcher::Settling::~Settling() {
+Dispatcher::AfterWork::~AfterWork() {
   owner.router_.process_queue(now);
   owner.time_held_ += io::now() - now;
   if (owner.router_.next_wake() >= owner.alarm_at_ && !owner.router_.pools().has_retired()) return;
@@ -40,7 +40,8 @@ void Dispatcher::keep_time() {
   }
 }
 
-io::Task<std::optional<Routed>> Dispatcher::route(const Request& request, io::Loop& loop, io::Cancel& cancel) {
+io::Task<std::variant<ReservedPlan, Refusal>> Dispatcher::reserve(const Request& request, io::Loop& loop,
+                                                                  io::Cancel& cancel) {
   // Both are written under the lock, by whichever thread routes the request. Only this loop touches the signal itself.
   struct Mailbox {
     io::Loop& loop;
@@ -56,28 +57,18 @@ io::Task<std::optional<Routed>> Dispatcher::route(const Request& request, io::Lo
     if (std::holds_alternative<Held>(answer)) mailbox.arrived = std::make_shared<io::Signal>(loop);
     return answer;
   });
-  if (!mailbox.arrived) co_return routed;
-
-  const io::Cancel::Scope scope(&cancel, [&mailbox] { mailbox.arrived->notify(); });
-  co_await mailbox.arrived->wait();
-  with([&](Router& router, Time) { router.withdraw(std::get<Held>(routed)); });
-  co_return std::move(mailbox.result);
-}
-
-void Reservation::prompt_changed() {
-  router_->with([this](Router& router, Time) { router.prompt_changed(id_); });
-}
-
-void Reservation::first_token() {
-  if (router_ == nullptr || std::exchange(started_, true)) return;
-  router_->with([this](Router& router, Time now) { router.first_token(id_, now); });
-}
-
-void Reservation::finish(Outcome outcome, const Usage& usage, bool blamed) {
-  if (router_ == nullptr) return;
-  std::exchange(router_, nullptr)->with([&](Router& router, Time now) {
-    router.finish(id_, outcome, now, usage, blamed);
-  });
+  if (mailbox.arrived) {
+    const io::Cancel::Scope scope(&cancel, [&mailbox] { mailbox.arrived->notify(); });
+    co_await mailbox.arrived->wait();
+    with([&](Router& router, Time) { router.withdraw(std::get<Held>(routed)); });
+    if (mailbox.result) routed = *std::move(mailbox.result);
+  }
+  if (auto* refusal = std::get_if<Refusal>(&routed)) co_return std::move(*refusal);
+  ReservedPlan reserved;
+  if (auto* plan = std::get_if<Plan>(&routed)) {
+    for (Leg& leg : plan->legs) reserved.emplace_back(*this, std::move(leg), cancel);
+  }
+  co_return reserved;
 }
 
 }  // namespace kvroute

@@ -4,13 +4,14 @@
 #include <mutex>
 #include <thread>
 
+#include "engine/dispatch/reservation.hpp"
 #include "engine/io/loop.hpp"
 #include "engine/routing/router.hpp"
 
 namespace kvroute {
 
 // The routing core behind its one lock, on the real clock, with a thread that wakes it when it asks and destroys the
-// strategy instances that it has retired.
+// strategy instances that it has retired. Thread: any.
 class Dispatcher {
  public:
   Dispatcher(const Catalog& catalog, const RouterSettings& settings);
@@ -20,16 +21,19 @@ class Dispatcher {
   template <class Work>
   auto with(Work work) {
     const std::scoped_lock lock(mutex_);
-    const Settling settling{*this, io::now()};
-    return work(router_, settling.now);
+    const AfterWork after{*this, io::now()};
+    return work(router_, after.now);
   }
 
-  // Runs `change(node)` under the lock, if the node is still there.
-  template <class Node, class Change>
-  void update(Handle<Node> handle, Change change) {
-    with([&](Router& router, Time) {
-      if (Node* node = router.find(handle)) change(*node);
-    });
+  // See Router::update.
+  bool update(WorkerHandle handle, WorkerUpdate change) {
+    return with([&](Router& router, Time now) { return router.update(handle, std::move(change), now); });
+  }
+  void update(KdnHandle handle, KdnUpdate change) {
+    with([&](Router& router, Time now) { router.update(handle, std::move(change), now); });
+  }
+  bool still_holds(const KvGrant& grant) {
+    return with([&](const Router& router, Time) { return grant.still_holds(router.registry()); });
   }
 
   // Registry::cache_key, for any thread.
@@ -40,17 +44,18 @@ class Dispatcher {
     };
   }
 
-  // Routes a request, waiting in the queue if the strategy says so. Nothing if it was cancelled there.
-  io::Task<std::optional<Routed>> route(const Request& request, io::Loop& loop, io::Cancel& cancel);
+  // Plans a request and books every leg, after a wait in the queue if the strategy says so. The plan is empty if the
+  // request was cancelled there.
+  io::Task<std::variant<ReservedPlan, Refusal>> reserve(const Request& request, io::Loop& loop, io::Cancel& cancel);
 
   // For how long with() has held the lock, since start-up. Read it from inside with().
   Duration time_held() const { return time_held_; }
 
  private:
-  struct Settling {
+  struct AfterWork {
     Dispatcher& owner;
     Time now;
-    ~Settling();
+    ~AfterWork();
   };
 
   void keep_time();
@@ -62,26 +67,6 @@ class Dispatcher {
   Duration time_held_{};
   bool closing_ = false;
   std::thread timer_;
-};
-
-// A booking, given back exactly once, however the request ends.
-class [[nodiscard]] Reservation {
- public:
-  Reservation(Dispatcher& router, BookingId id) : router_(&router), id_(id) {}
-  Reservation(const Reservation&) = delete;
-  Reservation& operator=(const Reservation&) = delete;
-  ~Reservation() { finish(Outcome::cancelled); }
-
-  // See Router::prompt_changed.
-  void prompt_changed();
-  // Only the first call of each counts.
-  void first_token();
-  void finish(Outcome outcome, const Usage& usage = {}, bool blamed = false);
-
- private:
-  Dispatcher* router_;  // Null once finished.
-  BookingId id_;
-  bool started_ = false;
 };
 
 }  // namespace kvroute

@@ -34,15 +34,15 @@ void Fleet::check(const Config& config) const {
 
 void Fleet::put(const WorkerSpec& spec) {
   bool is_new = false;
-  const WorkerHandle handle = router_.with([&](Router& router, Time) {
+  const WorkerHandle handle = router_.with([&](Router& router, Time now) {
     const Worker* known = router.registry().workers().find(spec.id);
     is_new = known == nullptr || known->spec->url != spec.url;
-    Worker& worker = router.put(spec);
-    if (is_new && running_) worker.healthy = false;
+    const Worker& worker = router.put(spec);
+    if (is_new && running_) router.update(worker.handle, update::Reachable{false}, now);
     return worker.handle;
   });
   if (is_new) prober_.forget(handle);
-  prober_.watch(handle);
+  prober_.watch(handle, Prober::When::as_due);
 }
 
 io::Task<> Fleet::apply(const Config& config) {
@@ -54,7 +54,8 @@ io::Task<> Fleet::apply(const Config& config) {
     old_workers.erase(spec.id);
   }
   for (const KdnSpec& spec : config.kdns) {
-    refresher_.watch(router_.with([&](Router& router, Time) { return router.put(spec).handle; }), running_);
+    refresher_.watch(router_.with([&](Router& router, Time) { return router.put(spec).handle; }),
+                     running_ ? Refresher::When::now : Refresher::When::as_due);
     kdns_.insert(spec.id);
     old_kdns.erase(spec.id);
   }
@@ -64,7 +65,7 @@ io::Task<> Fleet::apply(const Config& config) {
 }
 
 io::Task<> Fleet::first_probes() {
-  const std::function<bool()> settled = [this] { return prober_.settled() && refresher_.settled(); };
+  const std::function<bool()> settled = [this] { return prober_.has_tried_all() && refresher_.has_tried_all(); };
   co_await loop_.wait_for(settled, io::now() + 1s);
 }
 
@@ -112,9 +113,9 @@ void remove_kdn(Dispatcher& router, Refresher& refresher, const std::string& id)
 }
 
 bool Fleet::set_draining(const std::string& id, bool draining) {
-  return router_.with([&](Router& router, Time) {
+  return router_.with([&](Router& router, Time now) {
     const Worker* worker = router.registry().workers().find(id);
-    if (worker != nullptr) router.find(worker->handle)->draining = draining;
+    if (worker != nullptr) router.update(worker->handle, update::Draining{draining}, now);
     return worker != nullptr;
   });
 }

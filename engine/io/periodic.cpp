@@ -29,6 +29,7 @@ Task<> Periodic::run(std::string name, Step step) {
     has_run_ = true;
     co_await wake_.wait(next);
   }
+  has_ended_ = true;
 }
 
 }  // namespace kvroute::io

@@ -28,6 +28,8 @@ class Periodic {
 
   bool is_stopped() const { return cancel.requested() || loop_.stopping(); }
   bool has_run() const { return has_run_; }
+  // Whether it is stopped, and its last step is over.
+  bool has_ended() const { return has_ended_; }
 
   Cancel cancel;  // For the calls that a step makes.
 
@@ -37,6 +39,7 @@ class Periodic {
   Loop& loop_;
   Signal wake_;
   bool has_run_ = false;
+  bool has_ended_ = false;
 };
 
 }  // namespace kvroute::io

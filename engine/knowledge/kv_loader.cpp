@@ -6,38 +6,34 @@ namespace kvroute {
 namespace {
 
 constexpr std::size_t kMaxLoadReplyBytes = 4 << 20;
-// A control port that hangs would otherwise cost every request its whole time-out.
-constexpr std::uint32_t kSilencesBeforePause = 3;
-constexpr std::chrono::seconds kPause(10);
-
-std::string load_request(const Request& request, const Placement& placement, const std::string& model) {
+std::string load_request(const Request& request, const Leg& leg, const KvGrant& grant, const std::string& model) {
   Json ids = Json::array();
   for (std::size_t i = 0; i < request.knowledge.size(); ++i) {
-    if (placement.knowledge.reusable[i]) ids.push_back(request.knowledge[i].text);
+    if (grant.covers(i)) ids.push_back(request.knowledge[i].text);
   }
-  return to_text({{"request_id", placement.booking},
-                  {"kdn_addr", placement.knowledge.kdn->url.authority()},
+  return to_text({{"request_id", leg.booking},
+                  {"kdn_addr", leg.knowledge.kdn->url.authority()},
                   {"model", model},
                   {"knowledge_ids", std::move(ids)}});
 }
 
 }  // namespace
 
-io::Task<bool> KvLoader::load(http::Client& client, const Request& request, const Placement& placement,
+io::Task<bool> KvLoader::load(http::Client& client, const Request& request, const Leg& leg, const KvGrant& grant,
                               io::Cancel& cancel) {
   // The text has been fetched since the decision, and a node may have been replaced meanwhile.
   std::string model = request.model;
-  const bool allowed = router_.with([&](Router& router, Time) {
-    if (!router.gate_holds(placement)) return false;
-    if (model.empty()) model = router.find(placement.handle)->models.match({}).base;
+  const bool allowed = router_.with([&](const Router& router, Time) {
+    if (!grant.still_holds(router.registry())) return false;
+    if (model.empty()) model = router.registry().workers().find(leg.handle)->models.match({}).base;
     return true;
   });
   if (!allowed) co_return false;
   if (!request.adapter.empty() && model != request.adapter && !model.ends_with(":" + request.adapter))
     model += ":" + request.adapter;
 
-  const Url control{placement.worker->url.host, placement.worker->control_port};
-  const std::string body = load_request(request, placement, model);
+  const Url control{leg.worker->url.host, leg.worker->control_port};
+  const std::string body = load_request(request, leg, grant, model);
   const http::Call call{.url = &control,
                         .target = "/v1/kv/inject_ready",
                         .headers = http::kJsonContentType,
@@ -46,23 +42,16 @@ io::Task<bool> KvLoader::load(http::Client& client, const Request& request, cons
                         .cancel = &cancel};
   const http::Fetched reply = co_await client.fetch(call, kMaxLoadReplyBytes);
   if (reply.fault == io::Fault::cancelled) co_return false;
-  note_silence(placement, reply.silent());
+  router_.update(leg.handle, update::KvLoadEnded{reply.silent()});
   ++counters_.kv_loads;
   if (reply.ok()) {
     const Json answer = try_parse_json(reply.body);
     if (answer.is_object() && member(answer, "ok") != false) co_return true;
   }
   ++counters_.kv_loads_failed;
-  log::warn("worker {} loaded no KV: its control port {} {}; the request goes on as text", placement.worker->id,
+  log::warn("worker {} loaded no KV: its control port {} {}; the request goes on as text", leg.worker->id,
             control.authority(), reply.ok() ? "did not say ok" : reply.problem());
   co_return false;
-}
-
-void KvLoader::note_silence(const Placement& placement, bool silent) {
-  router_.update(placement.handle, [&](Worker& worker) {
-    worker.silent_loads = silent ? worker.silent_loads + 1 : 0;
-    if (worker.silent_loads >= kSilencesBeforePause) worker.loads_paused_until = io::now() + kPause;
-  });
 }
 
 }  // namespace kvroute

@@ -12,12 +12,11 @@ class KvLoader {
   KvLoader(Dispatcher& router, Counters& counters, Duration timeout)
       : router_(router), counters_(counters), timeout_(timeout) {}
 
-  // Loads what the gate allowed for `placement`. False if the request goes on as text.
-  io::Task<bool> load(http::Client& client, const Request& request, const Placement& placement, io::Cancel& cancel);
+  // Loads what `grant` covers from the leg's KDN. False if the request goes on as text.
+  io::Task<bool> load(http::Client& client, const Request& request, const Leg& leg, const KvGrant& grant,
+                      io::Cancel& cancel);
 
  private:
-  void note_silence(const Placement& placement, bool silent);
-
   Dispatcher& router_;
   Counters& counters_;
   Duration timeout_;

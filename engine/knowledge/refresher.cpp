@@ -32,42 +32,46 @@ struct Refresher::Draft {
   std::vector<std::string> vectors_due;
 };
 
-void Refresher::watch(KdnHandle handle, bool again) {
-  if (Tasks::Shared task = tasks_.add(client_.loop(), handle, again))
-    client_.loop().spawn(keep_fresh(handle, std::move(task)));
+io::Task<Time> Refresher::step(Task& task) {
+  std::optional<Kdn> kdn;  // A copy, which also frees the old index here and not under the lock.
+  dispatcher_.with([&](const Router& router, Time now) {
+    const Kdn* current = router.registry().kdns().find(task.handle);
+    if (current != nullptr && now <= current->expires_at) kdn = *current;
+  });
+  const RefreshState::Waiters waiters = std::exchange(task.waiters, {});
+  const bool is_hurried = std::exchange(task.is_hurried, false);
+  if (kdn && (is_hurried || io::now() >= task.due)) {
+    co_await refresh(*kdn, task);
+  } else if (kdn && !kdn->reachable) {
+    co_await check_text_route(*kdn, task.periodic.cancel);
+  }
+  for (const auto& waiter : waiters) waiter->notify();
+  co_return kdn ? std::min(task.due, io::now() + kTick) : io::now() + kTick;
 }
 
-io::Task<> Refresher::keep_fresh(KdnHandle handle, Tasks::Shared task) {
-  for (bool asked = true; !task->cancel.requested() && !client_.loop().stopping();) {
-    std::optional<Kdn> kdn;  // A copy, which also frees the old index here and not under the lock.
-    router_.update(handle, [&](const Kdn& current) {
-      if (io::now() <= current.expires_at) kdn = current;
-    });
-    const Waiters waiters = std::exchange(task->waiters, {});
-    if (kdn && (asked || io::now() >= task->due)) {
-      co_await refresh(*kdn, *task);
-    } else if (kdn && !kdn->reachable) {
-      co_await check_text_route(*kdn, task->cancel);
-    }
-    task->tried = true;
-    for (const auto& waiter : waiters) waiter->notify();
-    const Time next = kdn ? std::min(task->due, io::now() + kTick) : io::now() + kTick;
-    kdn.reset();
-    asked = co_await task->wake.wait(next);
-  }
+void Refresher::forget(KdnHandle handle) {
+  const std::shared_ptr<Task> task = find(handle);
+  NodeTasks::forget(handle);
+  if (!task) return;
   for (const auto& waiter : task->waiters) waiter->notify();
+  if (vectors_ != nullptr) client_.loop().spawn(drop_vectors(task));
+}
+
+// NOLINTNEXTLINE(performance-unnecessary-value-param): the coroutine keeps the task's state.
+io::Task<> Refresher::drop_vectors(std::shared_ptr<Task> task) {
+  const std::function<bool()> has_ended = [&] { return task->periodic.has_ended(); };
+  co_await client_.loop().wait_for(has_ended, kNever);
   const KnowledgeIndex nothing;
-  if (vectors_ != nullptr && !client_.loop().stopping())
-    co_await vectors_->drop_missing(handle, nothing, task->fetched);
+  if (!client_.loop().stopping()) co_await vectors_->drop_missing(task->handle, nothing, task->fetched);
 }
 
 io::Task<std::vector<RefreshStatus>> Refresher::refresh_now(std::vector<KdnHandle> handles) {
-  Waiters waiters;
+  RefreshState::Waiters waiters;
   for (const KdnHandle handle : handles) {
     const auto& waiter = waiters.emplace_back(std::make_shared<io::Signal>(client_.loop()));
-    if (const Tasks::Shared task = tasks_.find(handle)) {
+    if (const std::shared_ptr<Task> task = find(handle)) {
       task->waiters.push_back(waiter);
-      task->wake.notify();
+      watch(handle, When::now);
     } else {
       waiter->notify();
     }
@@ -83,32 +87,32 @@ io::Task<std::vector<RefreshStatus>> Refresher::refresh_now(std::vector<KdnHandl
 }
 
 RefreshStatus Refresher::status(KdnHandle handle) const {
-  const Tasks::Shared task = tasks_.find(handle);
+  const std::shared_ptr<Task> task = find(handle);
   return task ? task->status : RefreshStatus{"has left"};
 }
 
-io::Task<> Refresher::refresh(const Kdn& kdn, Tasks::Task& task) {
+io::Task<> Refresher::refresh(const Kdn& kdn, Task& task) {
   Draft draft{.expected = kdn.index->size(), .fetched = vectors_ != nullptr ? &task.fetched : nullptr};
   std::string error;
   bool published = false;
   try {
-    co_await download(kdn, draft, task.cancel);
+    co_await download(kdn, draft, task.periodic.cancel);
     publish(kdn, draft, task.status);
     published = true;
     if (vectors_ != nullptr) {
       co_await vectors_->drop_missing(kdn.handle, *draft.index, task.fetched);
-      co_await vectors_->fetch(kdn, *draft.index, draft.vectors_due, task.fetched, task.cancel);
+      co_await vectors_->fetch(kdn, *draft.index, draft.vectors_due, task.fetched, task.periodic.cancel);
     }
   } catch (const std::exception& failure) {
     error = failure.what();
   }
-  if (task.cancel.requested() || client_.loop().stopping()) co_return;
-  if (!published) router_.update(kdn.handle, [](Kdn& current) { current.stale = true; });
+  if (task.periodic.is_stopped()) co_return;
+  if (!published) dispatcher_.update(kdn.handle, update::Refreshed{kdn.spec->url, nullptr});
   if (!error.empty() && error != task.status.error) {
     log::warn("KDN {} {}{}", kdn.spec->id, error,
               published ? "" : fmt::format("; keeping its last index of {} items", kdn.index->size()));
   }
-  if (draft.silent || !kdn.reachable) co_await check_text_route(kdn, task.cancel);
+  if (draft.silent || !kdn.reachable) co_await check_text_route(kdn, task.periodic.cancel);
 
   task.retry = std::min(task.status.error.empty() ? kFirstRetry : 2 * task.retry, config_.refresh);
   task.status.error = error;
@@ -117,13 +121,7 @@ io::Task<> Refresher::refresh(const Kdn& kdn, Tasks::Task& task) {
 }
 
 void Refresher::publish(const Kdn& kdn, Draft& draft, RefreshStatus& status) {
-  router_.update(kdn.handle, [&](Kdn& current) {
-    if (current.spec->url != kdn.spec->url) return;
-    current.indexed = true;
-    current.indexed_at = io::now();
-    current.stale = false;
-    current.index = draft.index;
-  });
+  dispatcher_.update(kdn.handle, update::Refreshed{kdn.spec->url, draft.index});
   status.published_at = io::unix_seconds();
   status.skipped = draft.skipped;
   status.sample = std::move(draft.sample);
@@ -181,8 +179,7 @@ io::Task<> Refresher::check_text_route(const Kdn& kdn, io::Cancel& cancel) {
   static constexpr std::array<std::string_view, 1> kFields = {"length"};
   const std::string body = text_request({}, kFields);
   const http::Fetched reply = co_await call_kdn(client_, kdn.spec->url, kTextRoute, body, config_.timeout, cancel);
-  router_.update(kdn.handle,
-                 [&](Kdn& current) { current.reachable = reply.fault == io::Fault::none && reply.status < 500; });
+  dispatcher_.update(kdn.handle, update::Reachable{reply.fault == io::Fault::none && reply.status < 500});
 }
 
 }  // namespace kvroute

@@ -9,7 +9,7 @@ namespace {
 
 // Ids are opaque, so a text can change while its record in the index does not.
 constexpr Duration kTrustedFor = std::chrono::minutes(5);
-constexpr std::uint32_t kFailuresBeforeDown = 3;
+
 constexpr std::array<std::string_view, 3> kFields = {"content", "length", "kv_ready"};
 
 }  // namespace
@@ -26,7 +26,7 @@ std::size_t KnowledgeTexts::bytes() const {
 
 bool KnowledgeTexts::reuses() const {
   for (std::size_t i = 0; i < items.size(); ++i) {
-    if (items[i].text && plan.reusable[i]) return true;
+    if (items[i].text && plan.may_reuse(i)) return true;
   }
   return false;
 }
@@ -58,8 +58,9 @@ io::Task<KnowledgeTexts> TextSource::fetch(http::Client& client, const Request& 
   if (!texts.plan.kdn || texts.missing() <= (texts.failure.empty() ? unindexed : 0) || cancel.requested())
     co_return texts;
 
-  KnowledgePlan other =
-      router_.with([&](Router& router, Time now) { return router.other_kdn(request, texts.plan.handle, now); });
+  KnowledgePlan other = router_.with([&](const Router& router, Time now) {
+    return next_best_kdn(router.registry(), request, texts.plan.handle, now);
+  });
   if (!other.kdn) co_return texts;
   KnowledgeTexts second = co_await fetch_from(client, request, std::move(other), cancel);
   co_return second.missing() < texts.missing() ? std::move(second) : std::move(texts);
@@ -89,10 +90,7 @@ io::Task<KnowledgeTexts> TextSource::fetch_from(http::Client& client, const Requ
   }
   // A refusal or an oversized reply is this request's doing.
   const bool kdn_at_fault = !texts.failure.empty() && reply.status / 100 != 4 && reply.fault != io::Fault::too_large;
-  router_.update(texts.plan.handle, [&](Kdn& kdn) {
-    kdn.text_failures = kdn_at_fault ? kdn.text_failures + 1 : 0;
-    if (reply.silent() || kdn.text_failures >= kFailuresBeforeDown) kdn.reachable = false;
-  });
+  router_.update(texts.plan.handle, update::TextFetched{kdn_at_fault, reply.silent()});
   co_return texts;
 }
 

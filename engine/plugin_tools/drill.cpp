@@ -34,14 +34,16 @@ void Drill::add_worker() {
   }
   if (draw(2) == 0) spec.labels["zone"] = draw(2) == 0 ? "a" : "b";
   if (draw(2) == 0) spec.links["kdn-0"] = {1000, 1};
-  router_.put(std::move(spec)).reported.gpu_util = static_cast<double>(draw(2) * draw(100));
+  const WorkerLoad load{.gpu_util = static_cast<double>(draw(2) * draw(100))};
+  router_.update(router_.put(std::move(spec)).handle, update::Heartbeat<WorkerLoad>{load, kNever}, now_);
 }
 
 void Drill::add_kdn() {
   auto index = std::make_shared<KnowledgeIndex>();
   for (std::uint64_t item = draw(2); item < kItems; item += 1 + draw(2))
     index->put({.key = KnowledgeId(std::to_string(item)).key, .length = 2000, .kv_ready = draw(2) == 0});
-  router_.put(KdnSpec{.id = fmt::format("kdn-{}", nodes_++)}).index = std::move(index);
+  const Kdn& kdn = router_.put(KdnSpec{.id = fmt::format("kdn-{}", nodes_++)});
+  router_.update(kdn.handle, update::Refreshed{kdn.spec->url, std::move(index)}, now_);
 }
 
 void Drill::churn() {
@@ -49,10 +51,11 @@ void Drill::churn() {
   const std::vector<Worker*>& workers = registry.workers().all();
   const std::vector<Kdn*>& kdns = registry.kdns().all();
   if (draw(4) == 0) {
-    kdns.size() > draw(4) ? router_.remove(kdns[draw(kdns.size())]->handle, now_) : add_kdn();
-  } else {
-    workers.size() > 1 + draw(16) ? router_.remove(workers[draw(workers.size())]->handle, now_) : add_worker();
+    if (kdns.size() <= draw(4)) return add_kdn();
+    return router_.remove(kdns[draw(kdns.size())]->handle, now_);
   }
+  if (workers.size() <= 1 + draw(16)) return add_worker();
+  router_.remove(workers[draw(workers.size())]->handle, now_);
 }
 
 Request Drill::next_request() {
@@ -78,9 +81,9 @@ Request Drill::next_request() {
 }
 
 void Drill::take(const Request& request, const Routed& routed) {
-  if (const auto* placement = std::get_if<Placement>(&routed)) {
-    in_flight_.emplace_back(placement->booking, request.streamed);
-    answers_ = mix(mix(answers_, placement->handle.slot), placement->knowledge.handle.slot);
+  if (const auto* plan = std::get_if<Plan>(&routed)) {
+    in_flight_.emplace_back(plan->last().booking, request.streamed);
+    answers_ = mix(mix(answers_, plan->last().handle.slot), plan->last().knowledge.handle.slot);
   } else if (std::get<Refusal>(routed).reason == Refusal::Reason::rejected) {
     answers_ = mix(answers_, ++rejected_);
   }

@@ -23,16 +23,7 @@ constexpr std::size_t kWorkersAtFullPace = 100;
 
 }  // namespace
 
-void Prober::watch(WorkerHandle handle, bool again) {
-  if (Tasks::Shared task = tasks_.add(client_.loop(), handle, again)) {
-    client_.loop().spawn(keep_probing(handle, std::move(task)));
-  } else if (again) {
-    tasks_.find(handle)->next_listing = {};
-    tasks_.find(handle)->listing_intervals = 1;
-  }
-}
-
-io::Task<http::Fetched> Prober::get(const WorkerSpec& worker, std::string_view route, io::Cancel& cancel) {
+io::Task<http::Fetched> Prober::get(const WorkerSpec& worker, std::string_view route, Task& task) {
   std::string headers;
   http::add_bearer(headers, worker.api_key);
   const http::Call call{.url = &worker.url,
@@ -40,33 +31,29 @@ io::Task<http::Fetched> Prober::get(const WorkerSpec& worker, std::string_view r
                         .target = route,
                         .headers = headers,
                         .deadline = io::now() + config_.timeout,
-                        .cancel = &cancel};
+                        .cancel = &task.periodic.cancel};
   co_return co_await client_.fetch(call, kMaxReplyBytes);
 }
 
-io::Task<> Prober::keep_probing(WorkerHandle handle, Tasks::Shared task) {
-  while (!task->cancel.requested() && !client_.loop().stopping()) {
-    std::shared_ptr<const WorkerSpec> spec;
-    router_.with([&](const Router& router, Time now) {
-      const Worker* worker = router.registry().workers().find(handle);
-      if (worker != nullptr && now <= worker->expires_at) spec = worker->spec;
-    });
-    if (spec && io::now() >= task->next_listing) co_await probe(handle, *spec, *task);
-    if (spec && config_.scrape_metrics && task->misses == 0 && io::now() >= task->next_scrape)
-      co_await scrape(handle, *spec, *task);
-    task->tried = true;
-    const Time wanted = std::min(task->next_listing, config_.scrape_metrics ? task->next_scrape : kNever);
-    const Duration pause = task->misses == 0 ? config_.interval : std::min(config_.interval, kIntervalWhileDown);
-    // Those that can wait long are woken together, since waking costs more than asking.
-    const Time together = wanted + (pause - wanted.time_since_epoch() % pause);
-    co_await task->wake.wait(wanted > io::now() + pause ? together : io::now() + pause);
-  }
+io::Task<Time> Prober::step(Task& task) {
+  std::shared_ptr<const WorkerSpec> spec;
+  dispatcher_.with([&](const Router& router, Time now) {
+    const Worker* worker = router.registry().workers().find(task.handle);
+    if (worker != nullptr && now <= worker->expires_at) spec = worker->spec;
+  });
+  if (spec && io::now() >= task.next_listing) co_await probe(*spec, task);
+  if (spec && config_.scrape_metrics && task.misses == 0 && io::now() >= task.next_scrape) co_await scrape(*spec, task);
+  const Time wanted = std::min(task.next_listing, config_.scrape_metrics ? task.next_scrape : kNever);
+  const Duration pause = task.misses == 0 ? config_.interval : std::min(config_.interval, kIntervalWhileDown);
+  // Workers that can wait long are woken together, since waking costs more than asking.
+  const Time together = wanted + (pause - wanted.time_since_epoch() % pause);
+  co_return wanted > io::now() + pause ? together : io::now() + pause;
 }
 
-io::Task<> Prober::probe(WorkerHandle handle, const WorkerSpec& spec, Tasks::Task& task) {
-  const http::Fetched reply = co_await get(spec, "/v1/models", task.cancel);
+io::Task<> Prober::probe(const WorkerSpec& spec, Task& task) {
+  const http::Fetched reply = co_await get(spec, "/v1/models", task);
   if (reply.fault == io::Fault::cancelled) co_return;
-  note_models(handle, spec, reply, task);
+  note_models(spec, reply, task);
   // A node that registered itself has no health route, and is judged by its heartbeats. So it is asked less and less
   // often, until it registers again.
   if (spec.kind != WorkerKind::configured) {
@@ -76,95 +63,68 @@ io::Task<> Prober::probe(WorkerHandle handle, const WorkerSpec& spec, Tasks::Tas
     co_return;
   }
   if (reply.fault != io::Fault::none || reply.status >= 500 || io::now() < task.next_health_check) {
-    note_health(handle, spec, reply, task.misses);
+    note_health(spec, reply, task);
     co_return;
   }
   // vLLM lists its models even when its engine is dead.
-  const http::Fetched health = co_await get(spec, config_.path, task.cancel);
+  const http::Fetched health = co_await get(spec, config_.path, task);
   if (health.status == 404) task.next_health_check = io::now() + kIntervalsWithoutRoute * config_.interval;
-  if (health.fault != io::Fault::cancelled) note_health(handle, spec, health, task.misses);
+  if (health.fault != io::Fault::cancelled) note_health(spec, health, task);
 }
 
-io::Task<> Prober::scrape(WorkerHandle handle, const WorkerSpec& spec, Tasks::Task& task) {
-  // The reading may include any request that was ours at the start, or was placed before the end.
+io::Task<> Prober::scrape(const WorkerSpec& spec, Task& task) {
   std::uint64_t ended_before = 0;
-  router_.update(handle, [&](const Worker& worker) { ended_before = worker.placements - worker.booked; });
+  std::size_t fleet_size = 0;
+  dispatcher_.with([&](const Router& router, Time) {
+    fleet_size = router.registry().workers().all().size();
+    if (const Worker* worker = router.registry().workers().find(task.handle))
+      ended_before = worker->placements - worker->booked;
+  });
   const Time asked = io::now();
-  const http::Fetched reply = co_await get(spec, "/metrics", task.cancel);
+  const http::Fetched reply = co_await get(spec, "/metrics", task);
   const std::optional<EngineMetrics> metrics = reply.ok() ? read_engine_metrics(reply.body, spec.rank) : std::nullopt;
   if (!metrics) {
     // Only metrics say that an engine has woken, so a sleeping one is asked again soon, and not kept asleep for ever.
     if (task.asleep && reply.fault != io::Fault::none) co_return;
-    note_sleep(handle, spec, false, task);
+    note_sleep(spec, false, task);
     task.next_scrape = io::now() + kIntervalsWithoutRoute * config_.interval;
     co_return;
   }
-  note_sleep(handle, spec, metrics->asleep, task);
+  note_sleep(spec, metrics->asleep, task);
   task.serves_adapters = metrics->adapter_slots != 0;
-  const bool restarted = metrics->prompt_tokens < std::exchange(task.prompt_tokens, metrics->prompt_tokens);
-  router_.with([&](Router& router, Time) {
-    if (const std::size_t count = router.registry().workers().all().size(); count > kWorkersAtFullPace)
-      task.next_scrape = asked + kScrapeTimePerWorker * count;
-    Worker* worker = router.find(handle);
-    if (worker == nullptr) return;
-    if (restarted) router.forget_prefixes(*worker);
-    const std::uint64_t all = metrics->running + metrics->waiting;
-    ForeignLoad foreign{
-        .requests = static_cast<std::uint32_t>(all - std::min(all, worker->placements - ended_before)),
-        .fresh_until = asked + std::max<Duration>(kIntervalsFresh * config_.interval, std::chrono::seconds(1))};
-    foreign.waiting = std::min(foreign.requests, metrics->waiting);
-    const auto used = static_cast<std::uint64_t>(metrics->kv_use * static_cast<double>(metrics->cache_tokens));
-    if (foreign.requests != 0)
-      foreign.tokens = used - std::min(used, router.registry().prefixes().use(*worker).active_tokens);
-    worker->foreign = foreign;
-    // What was learned corrected another figure.
-    const std::uint64_t stated = worker->stated_cache_tokens();
-    worker->reported_cache_tokens = metrics->cache_tokens;
-    worker->reported_block_tokens = metrics->block_tokens;
-    if (worker->stated_cache_tokens() != stated) worker->cache_correction = {};
-    if (metrics->adapter_slots != 0) worker->adapters.report(metrics->running_adapters, metrics->adapter_slots);
-  });
+  const bool has_restarted = metrics->prompt_tokens < task.prompt_tokens;
+  task.prompt_tokens = metrics->prompt_tokens;
+  if (fleet_size > kWorkersAtFullPace) task.next_scrape = asked + kScrapeTimePerWorker * fleet_size;
+  const Time fresh_until = asked + std::max<Duration>(kIntervalsFresh * config_.interval, std::chrono::seconds(1));
+  dispatcher_.update(task.handle, update::Metrics{*metrics, ended_before, fresh_until, has_restarted});
 }
 
-void Prober::note_models(WorkerHandle handle, const WorkerSpec& spec, const http::Fetched& reply, const State& state) {
+void Prober::note_models(const WorkerSpec& spec, const http::Fetched& reply, const Task& task) {
   const bool needs_key = reply.status == 401 || reply.status == 403;
   if (!reply.ok() && !needs_key) return;
   ModelList models =
-      needs_key ? ModelList() : read_model_list(try_parse_json(reply.body), spec.models, state.serves_adapters);
-  bool needed_key = true;
-  router_.update(handle, [&](Worker& worker) {
-    if (worker.spec->url != spec.url || worker.spec->models != spec.models) return;
-    needed_key = std::exchange(worker.models_need_key, needs_key);
-    if (!models.empty()) std::swap(worker.models, models);
-  });
-  if (!needs_key || needed_key) return;
+      needs_key ? ModelList() : read_model_list(try_parse_json(reply.body), spec.models, task.serves_adapters);
+  const bool has_changed = dispatcher_.update(task.handle, update::Models{spec, std::move(models), needs_key});
+  if (!needs_key || !has_changed) return;
   log::warn("worker {} answers /v1/models with status {}: {}", spec.id, reply.status,
             spec.api_key.empty() ? "set its api_key_env, or it is offered requests for every model"
                                  : "check the key in its api_key_env");
 }
 
-void Prober::note_sleep(WorkerHandle handle, const WorkerSpec& spec, bool asleep, State& state) {
-  const bool changed = std::exchange(state.asleep, asleep) != asleep;
-  router_.with([&](Router& router, Time now) {
-    Worker* worker = router.find(handle);
-    // An engine gives up its cache when it goes to sleep.
-    if (worker != nullptr && std::exchange(worker->asleep, asleep) != asleep) router.welcome(*worker, now);
-  });
+void Prober::note_sleep(const WorkerSpec& spec, bool asleep, Task& task) {
+  task.asleep = asleep;
+  const bool changed = dispatcher_.update(task.handle, update::Asleep{asleep});
   if (changed) log::info("worker {} is {}", spec.id, asleep ? "asleep" : "awake");
 }
 
-void Prober::note_health(WorkerHandle handle, const WorkerSpec& spec, const http::Fetched& reply, unsigned& misses) {
+void Prober::note_health(const WorkerSpec& spec, const http::Fetched& reply, Task& task) {
+  unsigned& misses = task.misses;
   if (reply.fault == io::Fault::no_room) return;
   const bool down = io::never_connected(reply.fault) || (reply.status >= 502 && reply.status <= 504);
   misses = down || reply.fault != io::Fault::none || reply.status == 500 ? misses + 1 : 0;
   if (misses != 0 && misses < kMissesBeforeDown && !down) return;
   const bool healthy = misses == 0;
-  bool changed = false;
-  router_.with([&](Router& router, Time now) {
-    Worker* worker = router.find(handle);
-    changed = worker != nullptr && std::exchange(worker->healthy, healthy) != healthy;
-    if (changed && healthy) router.welcome(*worker, now);
-  });
+  const bool changed = dispatcher_.update(task.handle, update::Reachable{healthy});
   if (changed && healthy) log::info("worker {} is up", spec.id);
   if (changed && !healthy) log::warn("worker {} is down: {} {}", spec.id, spec.url.text(), reply.problem());
 }

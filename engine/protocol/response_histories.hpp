@@ -4,7 +4,7 @@
 #include <mutex>
 #include <unordered_map>
 
-#include "engine/routing/request.hpp"
+#include "engine/routing/plan.hpp"
 
 namespace kvroute {
 

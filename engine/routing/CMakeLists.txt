@@ -1,2 +1,3 @@
 kvroute_module(routing
-  PUBLIC kvr_plugin_host kvr_registry)
+  PUBLIC kvr_plugin_host kvr_registry
+  PRIVATE Boost::headers)

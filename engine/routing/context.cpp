@@ -236,12 +236,12 @@ const kvr_pairs* Context::pairs(std::uint32_t kdn) {
   pairs.latency_ms.clear();
   pairs.verdict.clear();
   pairs.kv_length.clear();
-  Pairing pairing;
+  Gate::Answer answer;
   for (std::uint32_t i = 0; i < workers_.size(); ++i) {
     // Most fleets have one or two fingerprints.
-    if (i == 0 || workers_[i]->identity().key() != workers_[i - 1]->identity().key()) pairing = pair(kdn, i);
-    pairs.verdict.push_back(static_cast<std::uint8_t>(pairing.ruling->verdict));
-    pairs.kv_length.push_back(pairing.kv_length);
+    if (i == 0 || workers_[i]->identity().key() != workers_[i - 1]->identity().key()) answer = assess(kdn, i);
+    pairs.verdict.push_back(static_cast<std::uint8_t>(answer.ruling->verdict));
+    pairs.kv_length.push_back(answer.kv_length);
     const Link link = link_between(*knowledge_.kdns()[kdn], *workers_[i]);
     pairs.bandwidth_mbps.push_back(link.bandwidth_mbps);
     pairs.latency_ms.push_back(link.latency_ms);
@@ -254,57 +254,6 @@ const kvr_pairs* Context::pairs(std::uint32_t kdn) {
   return &pairs.view;
 }
 
-// Every adapter that the engine could take the request to name must pass.
-std::shared_ptr<const Ruling> Context::adapter_objection(const Worker& worker) const {
-  const KvIdentity& reader = worker.identity();
-  const std::string_view name = request_->model;
-  std::string_view adapter = worker.models.match(request_->model_request()).adapter;
-  // With no list to go by, a name that the capabilities do not give as their model may be an adapter's: if it could be
-  // base:adapter, or if the worker has a list that it will not show us.
-  if (worker.models.empty() && !name.empty() && !Gate::is_model_of(reader, name)) {
-    const std::size_t colon = name.rfind(':');
-    if (colon != std::string_view::npos || worker.models_need_key) adapter = name.substr(colon + 1);
-  }
-  if (std::shared_ptr<const Ruling> objection = Gate::adapter_objection(reader, adapter)) return objection;
-  return Gate::adapter_objection(reader, request_->adapter);
-}
-
-Context::Pairing Context::pair(std::uint32_t kdn, std::uint32_t worker, KnowledgePlan* plan) {
-  const Kdn& store = *knowledge_.kdns()[kdn];
-  const Gate::Side reader{workers_[worker]->identity(), workers_[worker]->spec->id};
-  const std::span items = knowledge_.items(kdn);
-  const std::shared_ptr<const Ruling> objection = adapter_objection(*workers_[worker]);
-  const auto rule = [&](const KvIdentity& origin, bool at_stake) -> const std::shared_ptr<const Ruling>& {
-    return objection ? objection : gate_.rule({origin, store.spec->id}, reader, at_stake);
-  };
-  Pairing pairing;
-  for (std::size_t i = 0; i < items.size(); ++i) {
-    if (items[i] == nullptr || !items[i]->kv_ready) continue;
-    const auto& ruling = rule(store.origin_of(*items[i]), true);
-    if (pairing.ruling == nullptr || ruling->verdict > pairing.ruling->verdict)
-      pairing.ruling = (worst_ruling_ = ruling).get();
-    if (ruling->allowed) pairing.kv_length += items[i]->length;
-    if (plan != nullptr) plan->reusable[i] = ruling->allowed;
-  }
-  const bool has_kv = pairing.ruling != nullptr;
-  if (!has_kv) pairing.ruling = (worst_ruling_ = rule(store.identity(), false)).get();
-  if (plan != nullptr) {
-    plan->denied = has_kv && !pairing.ruling->allowed;
-    const auto allows = [&](const KvIdentity& origin) { return rule(origin, false)->allowed; };
-    if (workers_[worker]->spec->kind == WorkerKind::proxy) {
-      // An item that is not indexed yet may turn out to have a fingerprint of its own, unless no other has.
-      const bool may_differ = reader.identity.known() && (!store.indexed || store.index->has_origins());
-      plan->safe_by_id =
-          items.empty() ? allows(store.identity()) : std::ranges::all_of(items, [&](const KnowledgeItem* item) {
-            return item != nullptr ? allows(store.origin_of(*item)) : !may_differ && allows(store.identity());
-          });
-    }
-    plan->kdn_identity = store.identity().key();
-    plan->worker_identity = reader.identity.key();
-  }
-  return pairing;
-}
-
 std::uint32_t Context::least_inflight() const {
   return lowest(candidates_.worker_count, candidates_.placements,
                 [&](std::uint32_t i) { return worker_views_[i].inflight; });
@@ -313,7 +262,7 @@ std::uint32_t Context::least_inflight() const {
 std::uint32_t Context::best_kdn(std::uint32_t worker) {
   const kvr_coverage& coverage = knowledge_.coverage();
   return lowest(candidates_.kdn_count, candidates_.placements, [&](std::uint32_t k) {
-    const std::uint64_t usable = coverage.kv_length[k] == 0 ? 0 : pair(k, worker).kv_length;
+    const std::uint64_t usable = coverage.kv_length[k] == 0 ? 0 : assess(k, worker).kv_length;
     return std::tuple(coverage.missing[k], -static_cast<std::int64_t>(usable), kdn_views_[k].overloaded);
   });
 }

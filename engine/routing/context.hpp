@@ -19,12 +19,6 @@ kvr_node node_view(const Node& node) {
 // Reused from one decision to the next, so that a decision allocates nothing here.
 class Context : public kvr_context {
  public:
-  // What the gate says of one KDN and one worker, for this request.
-  struct Pairing {
-    const Ruling* ruling = nullptr;  // The worst; it lasts until the next pairing.
-    std::uint64_t kv_length = 0;     // What may be reused.
-  };
-
   // `bytes_per_token` is the operator's figure, if there is one.
   explicit Context(Gate& gate, std::optional<double> bytes_per_token = {})
       : gate_(gate), bytes_per_token_(bytes_per_token) {}
@@ -58,8 +52,11 @@ class Context : public kvr_context {
   std::uint32_t least_inflight() const;
   std::uint32_t best_kdn(std::uint32_t worker);
 
-  // From the host's own records, never from anything that a plugin could have written to. Marks `plan`, if given.
-  Pairing pair(std::uint32_t kdn, std::uint32_t worker, KnowledgePlan* plan = nullptr);
+  // What to ask the gate about two of the candidates.
+  Gate::Question question(std::uint32_t kdn, std::uint32_t worker) const {
+    return {*request_, *knowledge_.kdns()[kdn], knowledge_.items(kdn), *workers_[worker]};
+  }
+  Gate::Answer assess(std::uint32_t kdn, std::uint32_t worker) const { return gate_.assess(question(kdn, worker)); }
 
  private:
   struct Pairs {
@@ -80,7 +77,7 @@ class Context : public kvr_context {
     const ModelRequest asked = request_->model_request();
     return workers_.empty() ? ModelList().match(asked) : workers_.front()->models.match(asked);
   }
-  std::shared_ptr<const Ruling> adapter_objection(const Worker& worker) const;
+
   kvr_worker view_of(const Worker& worker) const;
   const kvr_request* request_view();
   const kvr_pairs* pairs(std::uint32_t kdn);
@@ -91,7 +88,7 @@ class Context : public kvr_context {
   std::vector<Tentative> tentative_;  // By slot.
   std::vector<std::uint32_t> tentative_slots_;
   Duration waited_{};
-  std::shared_ptr<const Ruling> worst_ruling_;
+
   const Request* request_ = nullptr;
   Time now_;
   std::span<Worker* const> workers_;

@@ -14,7 +14,7 @@ Explanation explain_offers(Context& context) {
     Explanation::KdnOffer offer{context.knowledge().kdns()[k]->spec, coverage.missing[k], coverage.text_length[k],
                                 coverage.kv_length[k]};
     for (std::uint32_t w = 0; w < candidates.worker_count; ++w) {
-      const auto [ruling, kv_length] = context.pair(k, w);
+      const auto [ruling, kv_length, has_kv] = context.assess(k, w);
       offer.pairs.push_back({ruling->verdict, ruling->allowed, ruling->reason, ruling->comparison, kv_length});
     }
     explanation.kdns.push_back(std::move(offer));

@@ -29,7 +29,7 @@ struct Explanation {
   std::uint32_t prompt_tokens = 0;
   std::vector<WorkerOffer> workers;
   std::vector<KdnOffer> kdns;
-  std::optional<Placement> choice;  // Without a booking.
+  std::optional<Plan> choice;  // Without a booking.
   bool would_wait = false;
 };
 

@@ -26,25 +26,45 @@ std::string describe(const std::vector<Difference>& differences, Compatibility v
   return verdict == Compatibility::unknown ? "not stated by both: " + listed(parts) : listed(parts);
 }
 
+bool is_model_of(const KvIdentity& reader, std::string_view name) {
+  const Json& identifier = member(member(reader.capabilities()->canonical(), "model"), "identifier");
+  return identifier.is_string() && identifier.get_ref<const std::string&>() == name;
+}
+
+bool lists_adapter(const KvIdentity& reader, std::string_view adapter) {
+  return adapter.empty() ||
+         std::ranges::any_of(member(reader.capabilities()->canonical(), "adapters"), [&](const Json& each) {
+           return member(each, "identifier").get_ref<const std::string&>() == adapter;
+         });
+}
+
+// KV that is sound for a base model is garbage under an adapter. A worker that states its capabilities must list there
+// every adapter that its engine could take the request to name, or the comparison has said nothing about it.
+bool names_unlisted_adapter(const Request& request, const Worker& worker) {
+  const KvIdentity& reader = worker.identity();
+  if (!reader.capabilities()) return false;
+  const std::string_view name = request.model;
+  std::string_view adapter = worker.models.match(request.model_request()).adapter;
+  // With no list to go by, a name that the capabilities do not give as their model may be an adapter's: if it could be
+  // base:adapter, or if the worker has a list that it will not show us.
+  if (worker.models.empty() && !name.empty() && !is_model_of(reader, name)) {
+    const std::size_t colon = name.rfind(':');
+    if (colon != std::string_view::npos || worker.models_need_key) adapter = name.substr(colon + 1);
+  }
+  return !lists_adapter(reader, adapter) || !lists_adapter(reader, request.adapter);
+}
+
+bool has_kv(const KnowledgeItem* item) { return item != nullptr && item->kv_ready; }
+
 }  // namespace
 
 bool covers(std::string_view ignored, std::string_view path) {
   return ignored == path || ignored == path.substr(0, path.find('.'));
 }
 
-bool Gate::is_model_of(const KvIdentity& reader, std::string_view name) {
-  if (!reader.capabilities()) return false;
-  const Json& identifier = member(member(reader.capabilities()->canonical(), "model"), "identifier");
-  return identifier.is_string() && identifier.get_ref<const std::string&>() == name;
-}
-
-std::shared_ptr<const Ruling> Gate::adapter_objection(const KvIdentity& reader, std::string_view adapter) {
-  if (adapter.empty() || !reader.capabilities()) return nullptr;
-  for (const Json& listed_adapter : member(reader.capabilities()->canonical(), "adapters")) {
-    if (member(listed_adapter, "identifier").get_ref<const std::string&>() == adapter) return nullptr;
-  }
-  return std::make_shared<const Ruling>(
-      Ruling{Compatibility::incompatible, false, "the request names an adapter that the capabilities do not list"});
+void Gate::set_policy(const GatePolicy& policy) {
+  if (policy != policy_) rulings_.clear();
+  policy_ = policy;
 }
 
 Ruling Gate::judge_pair(const KvIdentity& maker, const KvIdentity& reader) const {
@@ -100,6 +120,62 @@ const std::shared_ptr<const Ruling>& Gate::rule(Side maker, Side reader, bool at
                      ruling.reason));
   }
   return entry.ruling;
+}
+
+std::shared_ptr<const Ruling> Gate::rule_for(const Question& question, const KvIdentity& origin, bool at_stake) {
+  static const auto kUnlistedAdapter = std::make_shared<const Ruling>(
+      Ruling{Compatibility::incompatible, false, "the request names an adapter that the capabilities do not list"});
+  if (names_unlisted_adapter(question.request, question.reader)) return kUnlistedAdapter;
+  return rule({origin, question.store.spec->id}, {question.reader.identity(), question.reader.spec->id}, at_stake);
+}
+
+Gate::Answer Gate::assess(const Question& question) {
+  Answer answer;
+  const KvIdentity* origin = nullptr;
+  std::shared_ptr<const Ruling> ruling;
+  for (const KnowledgeItem* item : question.items) {
+    if (!has_kv(item)) continue;
+    if (origin != &question.store.origin_of(*item)) {
+      origin = &question.store.origin_of(*item);
+      ruling = rule_for(question, *origin, true);
+    }
+    if (!answer.has_kv || ruling->verdict > answer.ruling->verdict) answer.ruling = ruling;
+    if (ruling->allowed) answer.kv_length += item->length;
+    answer.has_kv = true;
+  }
+  if (!answer.has_kv) answer.ruling = rule_for(question, question.store.identity(), false);
+  return answer;
+}
+
+std::optional<KvGrant> Gate::grant(const Question& question) {
+  const auto& [request, store, items, reader] = question;
+  const auto allows = [&](const KvIdentity& origin) { return rule_for(question, origin, false)->allowed; };
+  std::vector<bool> covered;
+  for (const KnowledgeItem* item : items)
+    covered.push_back(has_kv(item) && rule_for(question, store.origin_of(*item), true)->allowed);
+
+  // An item that is not indexed yet may turn out to have a fingerprint of its own, unless no other has.
+  const bool may_differ = reader.identity().known() && (!store.indexed || store.index->has_origins());
+  bool allows_ids = reader.spec->kind == WorkerKind::proxy && (!items.empty() || allows(store.identity()));
+  for (const KnowledgeItem* item : items)
+    allows_ids =
+        allows_ids && (item != nullptr ? allows(store.origin_of(*item)) : !may_differ && allows(store.identity()));
+
+  KvGrant grant(store, reader, std::move(covered), allows_ids);
+  if (!grant.covers_any() && !allows_ids) return std::nullopt;
+  return grant;
+}
+
+void Gate::count(const Question& question) {
+  if (std::ranges::none_of(question.items, has_kv)) return;
+  const std::shared_ptr<const Ruling> ruling = assess(question).ruling;
+  if (ruling->allowed) {
+    ++(ruling->verdict == Compatibility::compatible ? counts_.compatible : counts_.allowed_unknown);
+    return;
+  }
+  ++counts_.denied;
+  for (const std::string_view field : ruling->fields) ++counts_.denied_by_field[field];
+  if (ruling->fields.empty()) ++counts_.denied_by_field["other"];
 }
 
 }  // namespace kvroute

@@ -3,8 +3,8 @@
 #include <map>
 
 #include "engine/plugin_host/strategy.hpp"
+#include "engine/routing/plan.hpp"
 #include "fingerprint/compare.hpp"
-#include "registry/nodes/kv_identity.hpp"
 
 namespace kvroute {
 
@@ -26,6 +26,14 @@ struct Ruling {
   std::vector<std::string_view> fields;  // The compared paths that the verdict rests on.
 };
 
+// Requests whose client wanted stored KV that the chosen KDN had, by what the gate said.
+struct GateCounts {
+  std::uint64_t compatible = 0;
+  std::uint64_t allowed_unknown = 0;
+  std::uint64_t denied = 0;
+  std::map<std::string_view, std::uint64_t> denied_by_field;  // A compared path, or "other".
+};
+
 // Decides whether KV made by one node may be read by another. It denies reuse, never service.
 class Gate {
  public:
@@ -35,13 +43,29 @@ class Gate {
     std::string_view id;
   };
 
-  Gate(GatePolicy policy, LogSink log) : policy_(std::move(policy)), log_(std::move(log)) {}
+  // May `reader` load the KV that `store` has for the request's knowledge?
+  struct Question {
+    const Request& request;
+    const Kdn& store;
+    std::span<const KnowledgeItem* const> items;  // One per id; null where the KDN lacks it.
+    const Worker& reader;
+  };
+  struct Answer {
+    std::shared_ptr<const Ruling> ruling;  // The worst.
+    std::uint64_t kv_length = 0;           // What may be reused.
+    bool has_kv = false;
+  };
 
-  // KV that is sound for a base model is garbage under an adapter. A worker that states its capabilities must list
-  // the request's adapter there, or the comparison has said nothing about it. Null if that is no obstacle.
-  static std::shared_ptr<const Ruling> adapter_objection(const KvIdentity& reader, std::string_view adapter);
-  // Whether the reader's capabilities name this as their model.
-  static bool is_model_of(const KvIdentity& reader, std::string_view name);
+  Gate(GatePolicy policy, LogSink log) : policy_(std::move(policy)), log_(std::move(log)) {}
+  void set_policy(const GatePolicy& policy);
+
+  // From the host's own records, never from anything that a plugin could have written to.
+  Answer assess(const Question& question);
+  // Nothing if no KV may be loaded.
+  std::optional<KvGrant> grant(const Question& question);
+  // For a request that wants KV, and has been placed.
+  void count(const Question& question);
+  const GateCounts& counts() const { return counts_; }
 
   // Computed once for each pair of fingerprints. Where KV is `at_stake` for the first time, a pair that is denied or
   // unknown is logged. The reference lasts until the next call.
@@ -54,9 +78,11 @@ class Gate {
   };
 
   Ruling judge_pair(const KvIdentity& maker, const KvIdentity& reader) const;
+  std::shared_ptr<const Ruling> rule_for(const Question& question, const KvIdentity& origin, bool at_stake);
 
   GatePolicy policy_;
   LogSink log_;
+  GateCounts counts_;
   std::map<std::pair<std::uint64_t, std::uint64_t>, Entry> rulings_;
 };
 

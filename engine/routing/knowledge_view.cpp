@@ -75,9 +75,20 @@ KnowledgePlan KnowledgeView::plan(std::uint32_t kdn) const {
                      .reachable = kdns_[kdn]->reachable,
                      .answering = !kdns_[kdn]->stale && kdns_[kdn]->reachable};
   plan.items.reserve(ids_.size());
-  plan.reusable.resize(ids_.size());
+
   for (const KnowledgeItem* item : items(kdn)) plan.items.push_back(item != nullptr ? *item : KnowledgeItem{});
   return plan;
+}
+
+KnowledgePlan next_best_kdn(const Registry& registry, const Request& request, KdnHandle failed, Time now) {
+  std::vector<Kdn*> others = registry.kdns().all();
+  std::erase_if(others, [&](const Kdn* kdn) { return kdn->handle == failed || !kdn->reachable; });
+  KnowledgeView view;
+  view.load(request.knowledge, others, now);
+  const std::span missing(view.coverage().missing, view.kdns().size());
+  const auto best = std::ranges::min_element(missing);
+  if (best == missing.end() || *best == request.knowledge.size()) return {};
+  return view.plan(static_cast<std::uint32_t>(best - missing.begin()));
 }
 
 }  // namespace kvroute

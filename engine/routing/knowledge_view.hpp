@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "engine/routing/request.hpp"
+#include "engine/routing/plan.hpp"
 #include "kvroute/strategy.h"
 
 namespace kvroute {
@@ -21,7 +21,7 @@ class KnowledgeView {
   const kvr_coverage& coverage() const { return coverage_; }
   const kvr_knowledge& knowledge();
 
-  // With nothing reusable, until the gate has spoken.
+  // It has no grant until the gate has spoken.
   KnowledgePlan plan(std::uint32_t kdn) const;
 
  private:
@@ -41,5 +41,8 @@ class KnowledgeView {
   std::vector<std::uint64_t> keys_;
   std::vector<std::uint32_t> lengths_;
 };
+
+// Where else to get a request's knowledge, once the KDN `failed` has let it down. The plan has no grant.
+KnowledgePlan next_best_kdn(const Registry& registry, const Request& request, KdnHandle failed, Time now);
 
 }  // namespace kvroute

@@ -19,15 +19,16 @@ PeerEvent placed_event(BookingId id, const Ledger::Booking& booking) {
 
 }  // namespace
 
-Ledger::Booking& Ledger::book(const Request& request, const Placement& placement, double bytes_per_token, Time now) {
-  Worker& worker = *registry_.workers().find(placement.handle);
+Ledger::Booking& Ledger::book(const Request& request, Leg& leg, double bytes_per_token, Time now) {
+  Worker& worker = *registry_.workers().find(leg.handle);
   PrefixIndex& prefixes = registry_.prefixes();
-  const KnowledgePlan& plan = placement.knowledge;
+  const KnowledgePlan& plan = leg.knowledge;
   prompt_.load(request.prompt, plan, bytes_per_token);
   const BlockChain& chain = prompt_.chain();
   const ModelMatch model = worker.models.match(request.model_request());
   const PrefixIndex::Hit hit = prefixes.hit(chain, worker);
-  Booking& booking = bookings_[placement.booking];
+  leg.booking = ++last_id_;
+  Booking& booking = bookings_[leg.booking];
   booking = {.worker = worker.handle,
              .spec = worker.spec,
              .placed_at = now,
@@ -37,7 +38,7 @@ Ledger::Booking& Ledger::book(const Request& request, const Placement& placement
                            .model = std::string(model.canonical),
                            .saw_prompt = request.has_prefill && !request.prompt.is_partly_unseen &&
                                          std::ranges::all_of(plan.items, &KnowledgeItem::present),
-                           .loaded_kv = placement.load_kv,
+                           .loaded_kv = leg.load_kv,
                            .bytes = request.prompt.in_tokens ? 0 : prompt_.size(),
                            .tokens = request.has_prefill ? chain.tokens : 0,
                            .cached_tokens = hit.tokens,
@@ -48,10 +49,10 @@ Ledger::Booking& Ledger::book(const Request& request, const Placement& placement
     booking.predicted.hit_depth = prefixes.depth(chain, worker);
 
   std::uint64_t loaded = 0;
-  for (std::size_t i = 0; placement.load_kv && i < plan.items.size(); ++i)
-    loaded += plan.reusable[i] ? plan.items[i].length : 0;
+  for (std::size_t i = 0; leg.load_kv && i < plan.items.size(); ++i)
+    loaded += plan.may_reuse(i) ? plan.items[i].length : 0;
   booking.held_tokens = std::max(hit.tokens, std::min(prompt_.tokens_of(loaded), chain.tokens - 1));
-  enter(placement.booking, booking, worker, chain, model.adapter, now);
+  enter(leg.booking, booking, worker, chain, model.adapter, now);
   return booking;
 }
 
@@ -60,6 +61,7 @@ void Ledger::enter(BookingId id, Booking& booking, Worker& worker, const BlockCh
   ++worker.booked;
   ++worker.placements;
   if (!booking.has_prefill) return;
+  assert(booking.held_tokens <= chain.tokens && booking.predicted.tokens == chain.tokens);
   const auto beside = static_cast<double>(registry_.prefixes().use(worker).active_tokens);
   booking.claim = registry_.prefixes().admit(chain, worker);
   const double seconds = worker.costs().prefill_s(booking.held_tokens, chain.tokens, beside);
@@ -72,7 +74,8 @@ void Ledger::enter(BookingId id, Booking& booking, Worker& worker, const BlockCh
   guessed_starts_.emplace(booking.guessed_start, id);
 }
 
-void Ledger::book_for_peer(BookingId id, Worker& worker, const PeerEvent& placed, Time now) {
+BookingId Ledger::book_for_peer(Worker& worker, const PeerEvent& placed, Time now) {
+  const BookingId id = ++last_id_;
   const std::uint32_t tokens = std::max(placed.tokens, 1U);
   Booking& booking = bookings_[id] = {.worker = worker.handle,
                                       .spec = worker.spec,
@@ -84,6 +87,7 @@ void Ledger::book_for_peer(BookingId id, Worker& worker, const PeerEvent& placed
                                       .predicted = {.tokens = placed.tokens}};
   enter(id, booking, worker, {placed.prompt.blocks, placed.prompt.block_tokens, tokens}, placed.adapter, now);
   ++worker.peer_placements;
+  return id;
 }
 
 PeerEvent Ledger::last_placed(BookingId id, const Request& request) const {
@@ -141,12 +145,15 @@ Ledger::Booking Ledger::finish(BookingId id, Outcome outcome, Usage& usage, Time
   const bool prefilled = booking.started || outcome == Outcome::ok;
   PrefixIndex::release(booking.claim, prefilled);
   if (Worker* worker = registry_.workers().find(booking.worker)) {
+    assert(worker->booked != 0 && worker->context_tokens >= booking.predicted.tokens);
     --worker->booked;
     worker->context_tokens -= booking.predicted.tokens;
+    assert(worker->backlog.all().count <= worker->booked && (worker->booked != 0 || worker->context_tokens == 0));
     if (outcome == Outcome::ok) worker->usage_audit.fill_in(usage);  // A cut reply may not have come to it.
     // A worker that has been reset since is no longer the one that this request met.
     if (prefilled && !booking.claim.cache.expired()) learner_.learn(*worker, booking.predicted, usage, booking.timing);
   }
+  assert(guessed_starts_.size() <= bookings_.size());
   return std::move(booking);
 }
 

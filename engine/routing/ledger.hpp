@@ -12,13 +12,14 @@
 
 namespace kvroute {
 
-// The requests in flight: what each has booked on its worker, and what is learned when it ends.
+// The legs in flight: what each has booked on its worker, and what is learned when it ends. A worker's counts are
+// always the sums over its bookings here, so a worker with none reads zero.
 class Ledger {
  public:
   struct Booking {
     WorkerHandle worker;
     std::shared_ptr<const WorkerSpec> spec;
-    // Who is told of its progress. The router fills these in.
+    // Who is told of its progress. Placements fills these in.
     std::shared_ptr<Strategy> strategy;
     std::uint64_t word = 0;
     std::shared_ptr<PoolStats> stats;
@@ -40,12 +41,13 @@ class Ledger {
 
   explicit Ledger(Registry& registry) : registry_(registry) {}
 
-  Booking& book(const Request& request, const Placement& placement, double bytes_per_token, Time now);
-  // As other routers would apply of the last book().
+  // Gives the leg its booking id.
+  Booking& book(const Request& request, Leg& leg, double bytes_per_token, Time now);
+  // The event that publishes the last book() to other routers.
   PeerEvent last_placed(BookingId id, const Request& request) const;
   // The same, without their prompts, for all that this router has in flight.
   std::vector<PeerEvent> own_bookings() const;
-  void book_for_peer(BookingId id, Worker& worker, const PeerEvent& placed, Time now);
+  BookingId book_for_peer(Worker& worker, const PeerEvent& placed, Time now);
   // Null if it had begun already.
   const Booking* first_token(BookingId id, Time now);
   // The worker got another prompt than was booked, so nothing is to be learned from it.
@@ -55,6 +57,7 @@ class Ledger {
   // A reply that is not streamed shows no first token, so its prefill ends when it is due to.
   void release_guessed_prefills(Time now);
 
+  BookingId next_id() const { return last_id_ + 1; }
   std::size_t size() const { return bookings_.size(); }
 
  private:
@@ -64,6 +67,7 @@ class Ledger {
 
   Registry& registry_;
   Learner learner_{registry_};
+  BookingId last_id_ = 0;
   std::unordered_map<BookingId, Booking> bookings_;
   std::set<std::pair<Time, BookingId>> guessed_starts_;
   PromptView prompt_;  // Scratch.

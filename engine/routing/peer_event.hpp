@@ -1,10 +1,10 @@
 #pragma once
 
-#include "engine/routing/request.hpp"
+#include "engine/routing/plan.hpp"
 
 namespace kvroute {
 
-// What one router tells the others of a request, so that they book it as if it were their own.
+// What one router publishes to the others about a request, so that they book it as if it were their own.
 struct PeerEvent {
   enum class Kind : std::uint8_t { placed, first_token, prefilled_and_ended, ended_before_prefill, stored_response };
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "engine/routing/request.hpp"
+#include "engine/routing/plan.hpp"
 #include "registry/prefix/prefix_index.hpp"
 
 namespace kvroute {

@@ -1,11 +1,9 @@
-// What goes into the routing core, and what comes out.
+// What goes into the routing core.
 #pragma once
 
 #include <functional>
 #include <optional>
-#include <variant>
 
-#include "fingerprint/compare.hpp"
 #include "registry/estimates/usage.hpp"
 #include "registry/registry.hpp"
 
@@ -54,69 +52,5 @@ struct Request {
     return {model_request(), any_model, may_guess_adapter, failed_workers, stored_response};
   }
 };
-
-// The KDN chosen for a request, and what it has of the request's knowledge.
-struct KnowledgePlan {
-  KdnHandle handle;
-  std::shared_ptr<const KdnSpec> kdn;  // Null if there is none.
-  bool reachable = false;
-  bool answering = false;            // Its last refresh worked, so it is worth asking for ids not yet indexed.
-  std::vector<KnowledgeItem> items;  // One per id of the request; not `present` where the index lacks it.
-
-  // The gate's word on the worker that was chosen with it.
-  Compatibility verdict = Compatibility::unknown;
-  std::vector<bool> reusable;  // One per id: its stored KV may be loaded.
-  bool denied = false;         // Some stored KV may not.
-  // For a Proxy, which fetches by id: whatever KV the KDN has for these ids may be loaded, even KV that it has made
-  // since its index was read.
-  bool safe_by_id = true;
-  std::uint64_t kdn_identity = 0, worker_identity = 0;  // What the gate went by.
-
-  // The positions of the items that the KDN has, in the order in which their texts go in front of the prompt.
-  std::vector<std::size_t> layout() const {
-    std::vector<std::size_t> order;
-    for (int group = 0; group < 3; ++group) {
-      for (std::size_t i = 0; i < items.size(); ++i) {
-        if (items[i].present && group == layout_group(i, items[i].kv_ready)) order.push_back(i);
-      }
-    }
-    return order;
-  }
-  // KV that may be reused comes first, then other stored KV, then plain text.
-  int layout_group(std::size_t i, bool kv_ready) const { return reusable[i] ? 0 : (kv_ready ? 1 : 2); }
-  bool reuses() const { return std::ranges::find(reusable, true) != reusable.end(); }
-};
-
-using BookingId = std::uint64_t;
-
-struct Placement {
-  BookingId booking = 0;
-  WorkerHandle handle;
-  std::shared_ptr<const WorkerSpec> worker;
-  KnowledgePlan knowledge;
-  bool kv_declined = false;  // By the client or the strategy.
-  bool load_kv = false;      // It is not declined, the gate allows some, and the worker can be asked.
-  std::string pool;
-  bool guessed_adapter = false;               // The worker does not list the model, and may answer 404.
-  std::uint32_t max_length = kNoLengthLimit;  // The worker's.
-};
-
-struct Refusal {
-  enum class Reason { no_worker, unknown_model, model_required, rejected, queue_full, tenant_full };
-  Reason reason = Reason::no_worker;
-  std::vector<std::string> models;  // On offer, where the model may be at fault.
-};
-
-// The request waits in the router's queue.
-struct Held {
-  std::uint64_t ticket = 0;
-};
-
-using Routed = std::variant<Placement, Refusal, Held>;
-// Gets a held request's Placement or Refusal, from inside a call to the router. It must not call the router.
-using OnRouted = std::function<void(Routed)>;
-
-// The values are the ABI's KVR_OUTCOME_ ones.
-enum class Outcome : std::uint32_t { ok = 1, refused = 2, failed = 3, cancelled = 4 };
 
 }  // namespace kvroute

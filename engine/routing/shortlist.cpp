@@ -65,7 +65,7 @@ void Shortlist::pick(std::span<Worker* const> members, ModelFit fit, const Reque
   slots_.clear();
   registry_.prefixes().recent_holders().find(prompt.blocks, prompt.block_tokens, kHolders, slots_);
   if (awaited) slots_.push_back(*awaited);
-  slots_.insert(slots_.end(), freed_.begin(), freed_.end());
+  slots_.insert(slots_.end(), changes_.last_freed.begin(), changes_.last_freed.end());
   for (const std::uint32_t slot : slots_) out.push_back(registry_.workers().at(slot));
   std::erase(out, nullptr);
   // Each turn's stretch starts at a place of its own, so that no pattern in the traffic can keep missing a worker.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "engine/routing/changes.hpp"
 #include "engine/routing/pools.hpp"
 
 namespace kvroute {
@@ -18,14 +19,12 @@ class Shortlist {
     std::vector<std::vector<Worker*>> by_pool;
   };
 
-  explicit Shortlist(Registry& registry) : registry_(registry) {}
+  Shortlist(Registry& registry, const Changes& changes) : registry_(registry), changes_(changes) {}
 
   // Null if the request must be shown every worker.
   const Roster* roster_for(const Request& request, Time now);
   // Call it when a worker joins, leaves or changes.
   void fleet_changed(bool is_large);
-  void got_room(std::uint32_t slot) { freed_.at(next_freed_++ % freed_.size()) = slot; }
-
   // Fills `out` from among `members`, which are one pool's. It can come out empty.
   void pick(std::span<Worker* const> members, ModelFit fit, const Request& request, const BlockChain& prompt,
             std::optional<std::uint32_t> awaited, Time now, std::vector<Worker*>& out);
@@ -34,10 +33,9 @@ class Shortlist {
   void make_room();
 
   Registry& registry_;
+  const Changes& changes_;
   std::size_t sized_for_ = 0;  // Workers.
   std::map<std::string, Roster, std::less<>> rosters_;
-  std::array<std::uint32_t, 8> freed_{};  // Slots, in a ring.
-  std::size_t next_freed_ = 0;
   std::uint64_t turn_ = 0;
   std::vector<std::uint32_t> slots_;      // Scratch.
   std::vector<std::uint64_t> picked_in_;  // By slot: the last turn.

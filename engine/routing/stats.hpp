@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/histogram.hpp"
-#include "engine/routing/request.hpp"
+#include "engine/routing/plan.hpp"
 
 namespace kvroute {
 
@@ -21,14 +21,6 @@ struct PoolStats {
 };
 
 inline constexpr std::array<std::string_view, 4> kOutcomeNames = {"ok", "refused", "failed", "cancelled"};
-
-// Requests whose client wanted stored KV that the chosen KDN had, by what the gate said.
-struct GateCounts {
-  std::uint64_t compatible = 0;
-  std::uint64_t allowed_unknown = 0;
-  std::uint64_t denied = 0;
-  std::map<std::string_view, std::uint64_t> denied_by_field;  // A compared path, or "other".
-};
 
 // One placement, as an operator would want it told.
 struct Decided {

@@ -1,5 +1,7 @@
 #include "engine/routing/tenants.hpp"
 
+#include <cassert>
+
 namespace kvroute {
 
 Tenants::Permit Tenants::permit(const std::string& tenant, const TenantSettings& settings) {
@@ -19,6 +21,7 @@ Tenants::Permit::~Permit() {
   if (entry_ == nullptr) return;
   Account& account = entry_->second;
   set_queued(false);
+  assert(account.permits != 0 && account.admitted <= account.permits && account.queued < account.permits);
   if (admitted_) --account.admitted;
   if (admitted_ && account.queued != 0) owner_->freed_.push_back(account.number);
   if (--account.permits == 0) owner_->accounts_.erase(owner_->accounts_.find(entry_->first));
@@ -48,8 +51,9 @@ void Tenants::Permit::admit() {
 }
 
 void Tenants::Permit::set_queued(bool queued) {
-  if (entry_ == nullptr || std::exchange(queued_, queued) == queued) return;
-  queued ? ++entry_->second.queued : --entry_->second.queued;
+  if (entry_ == nullptr || queued_ == queued) return;
+  queued_ = queued;
+  entry_->second.queued += queued ? 1 : -1;
 }
 
 }  // namespace kvroute

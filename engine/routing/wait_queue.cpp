@@ -1,35 +1,59 @@
 #include "engine/routing/wait_queue.hpp"
 
+#include <boost/multi_index/composite_key.hpp>
+#include <boost/multi_index/key.hpp>
+#include <boost/multi_index/ordered_index.hpp>
+#include <boost/multi_index_container.hpp>
+#include <cassert>
+
 namespace kvroute {
 
-void WaitQueue::index(Entry& entry) {
-  by_rank_.emplace(entry.rank(), &entry);
-  by_awaited_.emplace(std::pair(entry.awaited, entry.rank()), &entry);
-}
+namespace multi = boost::multi_index;
 
-void WaitQueue::unindex(const Entry& entry) {
-  by_rank_.erase(entry.rank());
-  by_awaited_.erase({entry.awaited, entry.rank()});
-}
+struct WaitQueue::Entries {
+  template <auto... Keys>
+  using By = multi::ordered_unique<multi::key<Keys...>>;
+  multi::multi_index_container<
+      Entry, multi::indexed_by<By<&Entry::ticket>, By<&Entry::rank>, By<&Entry::awaited, &Entry::rank>>>
+      by_ticket;
+};
+
+WaitQueue::WaitQueue() : entries_(std::make_unique<Entries>()) {}
+WaitQueue::~WaitQueue() = default;
+std::size_t WaitQueue::size() const { return entries_->by_ticket.size(); }
 
 void WaitQueue::add(Entry entry) {
-  const std::uint64_t ticket = entry.ticket;
-  index(entries_.emplace(ticket, std::move(entry)).first->second);
+  assert(entry.on_routed && !std::isnan(entry.priority));
+  const bool is_new = entries_->by_ticket.insert(std::move(entry)).second;
+  assert(is_new);
 }
 
-void WaitQueue::update(Entry& entry, double priority, std::uint64_t awaited) {
-  if (priority == entry.priority && awaited == entry.awaited) return;
-  unindex(entry);
-  entry.priority = priority;
-  entry.awaited = awaited;
-  index(entry);
+void WaitQueue::update(const Entry& entry, double priority, std::uint64_t awaited) {
+  assert(!std::isnan(priority));
+  entries_->by_ticket.modify(entries_->by_ticket.iterator_to(entry), [&](Entry& changed) {
+    changed.priority = priority;
+    changed.awaited = awaited;
+  });
 }
 
 std::optional<WaitQueue::Entry> WaitQueue::take(std::uint64_t ticket) {
-  auto node = entries_.extract(ticket);
+  auto node = entries_->by_ticket.extract(ticket);
   if (node.empty()) return std::nullopt;
-  unindex(node.mapped());
-  return std::move(node.mapped());
+  return std::move(node.value());
+}
+
+const WaitQueue::Entry* WaitQueue::oldest() const { return empty() ? nullptr : &*entries_->by_ticket.begin(); }
+
+const WaitQueue::Entry* WaitQueue::first_after(const Rank& rank) const {
+  const auto& by_rank = entries_->by_ticket.get<1>();
+  const auto next = by_rank.upper_bound(rank);
+  return next == by_rank.end() ? nullptr : &*next;
+}
+
+const WaitQueue::Entry* WaitQueue::first_waiting_for(std::uint64_t awaited) const {
+  const auto& by_awaited = entries_->by_ticket.get<2>();
+  const auto next = by_awaited.lower_bound(awaited);
+  return next == by_awaited.end() || next->awaited != awaited ? nullptr : &*next;
 }
 
 void WaitQueue::remind(std::uint32_t slot, Time when) {
@@ -43,16 +67,6 @@ std::uint32_t WaitQueue::take_reminder() {
   const std::uint32_t slot = reminders_.extract(reminders_.begin()).value().second;
   reminded_at_[slot] = kNever;
   return slot;
-}
-
-WaitQueue::Entry* WaitQueue::first_after(const Rank& rank) {
-  const auto next = by_rank_.upper_bound(rank);
-  return next == by_rank_.end() ? nullptr : next->second;
-}
-
-WaitQueue::Entry* WaitQueue::first_waiting_for(std::uint64_t awaited) {
-  const auto next = by_awaited_.lower_bound({awaited, kBeforeAll});
-  return next == by_awaited_.end() || next->first.first != awaited ? nullptr : next->second;
 }
 
 }  // namespace kvroute

@@ -89,11 +89,6 @@ struct Server::Parts {
             config.timeouts.send,    config.tls.cert_file.empty() ? nullptr : &own_tls};
   }
 
-  DataPlane::Guest debug_routes() {
-    if (!config.control.debug_on_data_port) return nullptr;
-    return [this](http::Exchange& exchange) { return control_plane.handle_guest(exchange); };
-  }
-
   io::Task<> report_start(std::promise<void> started) {
     try {
       co_await start();
@@ -166,11 +161,9 @@ struct Server::Parts {
   TextSource texts{router, request_pool, knowledge, std::max<std::size_t>(config.limits.max_body_bytes, 64 << 20)};
   KvLoader kv{router, counters, knowledge.inject_timeout.value_or(knowledge.timeout)};
   Retriever retriever{router, vectors, request_pool, knowledge, counters};
-  DataPlane data_plane{{live, router, texts, kv, retriever, request_pool, counters, histories, recorder.get()},
-                       data_threads.loops(),
-                       upstream_tls,
-                       debug_routes()};
-
+  Services services{live, router, texts, kv, retriever, request_pool, counters, histories, recorder.get()};
+  DataPlane data_plane{services, data_threads.loops(), upstream_tls,
+                       config.control.debug_on_data_port ? &control_plane : nullptr};
   http::Server data_server{data_threads.loops(), config.listen, data_plane, data_settings()};
   http::Server control_server{control_thread.loops(),
                               config.control.listen,

@@ -6,7 +6,7 @@
 
 #include "base/descriptor.hpp"
 #include "engine/dispatch/counters.hpp"
-#include "engine/routing/request.hpp"
+#include "engine/routing/plan.hpp"
 
 namespace kvroute {
 

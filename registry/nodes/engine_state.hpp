@@ -1,4 +1,4 @@
-// What an engine's metrics say of it, between two readings.
+// What an engine's metrics say of it.
 #pragma once
 
 #include <algorithm>
@@ -10,6 +10,19 @@
 #include "base/time.hpp"
 
 namespace kvroute {
+
+// One reading of them.
+struct EngineMetrics {
+  std::uint32_t running = 0;
+  std::uint32_t waiting = 0;
+  double kv_use = 0;               // From 0 to 1.
+  std::uint64_t cache_tokens = 0;  // 0 if it does not say.
+  std::uint32_t block_tokens = 0;  // Likewise.
+  bool asleep = false;
+  double prompt_tokens = 0;  // Since it started.
+  std::vector<std::string> running_adapters;
+  std::size_t adapter_slots = 0;  // 0 without adapters.
+};
 
 // The adapters that a worker probably has loaded, most recent first.
 class ResidentAdapters {

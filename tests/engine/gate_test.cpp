@@ -18,6 +18,9 @@ std::pair<Compatibility, bool> ruling(const KvIdentity& maker, const KvIdentity&
   return {result.verdict, result.allowed};
 }
 
+static_assert(!std::is_default_constructible_v<KvGrant> &&
+              !std::is_constructible_v<KvGrant, const Kdn&, const Worker&, std::vector<bool>, bool>);
+
 TEST(Gate, rules_by_what_is_known) {
   EXPECT_EQ(ruling(running("1"), running("1"), {.deny_unknown = true}), std::pair(compatible, true));
   EXPECT_EQ(ruling(running("1"), running("2")), std::pair(incompatible, false));
@@ -50,16 +53,16 @@ TEST(Gate, cacheroute_counts_only_usable_kv_and_prefers_its_workers_within_the_l
   fleet.put(WorkerSpec{.id = "b", .identity = running("2"), .control_port = 1});
   fleet.kdn({"more", {}, running("1")}, {{"doc", 900}});
   fleet.kdn({"usable", {}, running("2")}, {{"doc", 100}});
-  const Placement placement = fleet.serve(asking_for({"doc"}));
-  EXPECT_EQ(placement.worker->id, "b");
-  EXPECT_EQ(placement.knowledge.kdn->id, "usable");
-  EXPECT_TRUE(placement.load_kv);
-  EXPECT_TRUE(fleet.gate_holds(placement));
+  const Leg leg = fleet.serve(asking_for({"doc"}));
+  EXPECT_EQ(leg.worker->id, "b");
+  EXPECT_EQ(leg.knowledge.kdn->id, "usable");
+  EXPECT_TRUE(leg.load_kv);
+  EXPECT_TRUE(leg.knowledge.grant->still_holds(fleet.registry()));
 
   for (int i = 0; i < 40; ++i) fleet.place(asking_for({"doc"}));
   EXPECT_GE(other.inflight(), 17);
   fleet.put(WorkerSpec{.id = "b", .identity = running("3")});
-  EXPECT_FALSE(fleet.gate_holds(placement));
+  EXPECT_FALSE(leg.knowledge.grant->still_holds(fleet.registry()));
 }
 
 }  // namespace

@@ -12,7 +12,7 @@ using namespace std::chrono_literals;
 struct TwoRouters : testing::Test {
   TwoRouters() {
     for (TestFleet* fleet : {&first, &second}) fleet->put(WorkerSpec{.id = "a", .cache_tokens = 8000});
-    first.share(true);
+    first.peers().set_publishing(true);
   }
 
   // Over the wire, in pieces.
@@ -21,7 +21,7 @@ struct TwoRouters : testing::Test {
     Digest heard;
     for (std::string unread; const std::size_t at : std::views::iota(0UL, bytes.size() / piece + 1))
       ASSERT_TRUE(heard.decode(unread += bytes.substr(at * piece, piece), kStart));
-    for (const PeerEvent& event : heard.events) second.apply(1, event, kStart);
+    for (const PeerEvent& event : heard.events) second.peers().apply(1, event, kStart);
   }
 
   static auto view(TestFleet& fleet, const Request& request) {
@@ -43,7 +43,7 @@ TEST_F(TwoRouters, a_peer_comes_to_see_what_the_router_itself_sees) {
         first.finish(open.back(), any_below(2) == 0 ? Outcome::ok : Outcome::cancelled, kStart);
         open.pop_back();
       }
-      tell(first.take_events(), any_below(100, 1));
+      tell(first.peers().take_events(), any_below(100, 1));
       RC_ASSERT((view(first, request) == view(second, request)));
     }
   });
@@ -52,25 +52,26 @@ TEST_F(TwoRouters, a_peer_comes_to_see_what_the_router_itself_sees) {
 TEST_F(TwoRouters, a_late_listener_gets_the_open_bookings_and_loses_them_with_the_peer) {
   first.first_token(first.place(prompt_of(1000, 1)).booking, kStart);
   first.place(prompt_of(2000, 2));
-  tell(first.own_bookings());
+  tell(first.peers().own_bookings());
   EXPECT_EQ(view(second, {}), std::tuple(0, 2, 2000, 0));
   EXPECT_EQ(second.bookings(), 0);
-  EXPECT_TRUE(second.own_bookings().empty());
-  second.forget_peer(1, kStart);
+  EXPECT_TRUE(second.peers().own_bookings().empty());
+  second.peers().forget(1, kStart);
   EXPECT_EQ(view(second, {}), std::tuple(0, 0, 0, 0));
 }
 
 TEST_F(TwoRouters, a_damaged_digest_leaves_no_booking_behind) {
   first.serve(prompt_of(3000, 1));
-  const std::string whole = Digest{.events = first.take_events(), .prefixes = {{"a", {{{1, 2}, 5}}}}}.encode(kStart);
+  const std::string whole =
+      Digest{.events = first.peers().take_events(), .prefixes = {{"a", {{{1, 2}, 5}}}}}.encode(kStart);
   check_property([&] {
     std::string bytes = whole;
     bytes[any_below(static_cast<int>(bytes.size()))] = static_cast<char>(any_below(256));
     Digest heard;
     if (!heard.decode(bytes, kStart)) return;
-    for (const PeerEvent& event : heard.events) second.apply(1, event, kStart);
-    for (const Digest::Prefixes& each : heard.prefixes) second.add_prefixes(each.worker, each.newest_first);
-    second.forget_peer(1, kStart);
+    for (const PeerEvent& event : heard.events) second.peers().apply(1, event, kStart);
+    for (const Digest::Prefixes& each : heard.prefixes) second.peers().add_prefixes(each.worker, each.newest_first);
+    second.peers().forget(1, kStart);
     RC_ASSERT((view(second, {}) == view(first, {})));
   });
 }

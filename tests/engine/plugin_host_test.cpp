@@ -51,7 +51,7 @@ TEST(PluginHost, runs_a_private_copy_and_refuses_a_half_written_file) {
 
   fs::resize_file(folder / "mine.so", 5000);
   router.put(WorkerSpec{.id = "a"});
-  EXPECT_TRUE(std::holds_alternative<Placement>(router.route({}, kStart)));
+  EXPECT_TRUE(std::holds_alternative<Plan>(router.route({}, kStart)));
   EXPECT_THAT(input_error([&] { const Router second(catalog, {.strategy = {"mine"}}); }), HasSubstr("cut short"));
   fs::remove_all(folder);
 }

@@ -22,7 +22,7 @@ struct Line {
     return std::holds_alternative<Held>(send(name, std::move(request), now));
   }
   void start(const Routed& routed, Time now) {
-    fleet.first_token(std::get<Placement>(routed).booking, now);
+    fleet.first_token(std::get<Plan>(routed).last().booking, now);
     fleet.process_queue(now);
   }
 
@@ -91,7 +91,7 @@ TEST(Queue, follows_the_fleet) {
   line.send("third", prompt_of(110'000, 3));
   const WorkerHandle b = line.fleet.worker("b").handle;
   line.fleet.process_queue(kStart);
-  EXPECT_EQ(std::get<Placement>(line.results.at("second")).worker->id, "b");
+  EXPECT_EQ(std::get<Plan>(line.results.at("second")).last().worker->id, "b");
   line.fleet.remove(a, kStart);
   line.fleet.remove(b, kStart);
   line.fleet.process_queue(kStart);
@@ -104,14 +104,14 @@ TEST(Queue, a_long_line_keeps_every_worker_busy_for_a_few_offers_each) {
   std::map<std::string, Time> free_at;
   const Duration prefill = from_seconds(CostModel().prefill_s(0, 10'000, 0));
   Time now = kStart;
-  const auto run = [&](const Placement& placement) {
-    Time& end = free_at[placement.worker->id];
-    running[placement.booking] = end = std::max(end, now) + prefill;
+  const auto run = [&](const Leg& leg) {
+    Time& end = free_at[leg.worker->id];
+    running[leg.booking] = end = std::max(end, now) + prefill;
   };
   for (int i = 0; i < 8; ++i) line.fleet.worker(std::to_string(i));
   for (int i = 0; i < 1000; ++i) {
     if (const Routed routed = line.send(std::to_string(i), prompt_of(10'000, i)); routed.index() == 0)
-      run(std::get<Placement>(routed));
+      run(std::get<Plan>(routed).last());
   }
   const std::uint64_t offers_before = line.fleet.first_pool().stats->decision.count();
   for (std::size_t dispatched = 0; dispatched < 800;) {
@@ -123,7 +123,7 @@ TEST(Queue, a_long_line_keeps_every_worker_busy_for_a_few_offers_each) {
     }
     line.fleet.process_queue(now);
     for (; dispatched < line.left.size(); ++dispatched)
-      run(std::get<Placement>(line.results.at(line.left[dispatched])));
+      run(std::get<Plan>(line.results.at(line.left[dispatched])).last());
   }
   EXPECT_LT(now - kStart, 102 * prefill);
   EXPECT_LT(line.fleet.first_pool().stats->decision.count() - offers_before, 8 * 800);

@@ -87,7 +87,7 @@ TEST(Router, the_hosts_kdn_has_the_most_text_then_the_most_kv_and_answers) {
 TEST(Router, bookings_add_up_through_any_churn) {
   check_property([] {
     TestFleet fleet("scripted");
-    std::vector<Placement> open;
+    std::vector<Leg> open;
     int placed = 0;
     for (int step = any_below(60); step > 0; --step) {
       const std::string id(1, static_cast<char>('a' + any_below(3)));
@@ -106,10 +106,10 @@ TEST(Router, bookings_add_up_through_any_churn) {
         ++placed;
       }
       for (const Worker* worker : fleet.registry().workers().all()) {
-        RC_ASSERT(worker->booked == std::ranges::count(open, worker->handle, &Placement::handle));
+        RC_ASSERT(worker->booked == std::ranges::count(open, worker->handle, &Leg::handle));
       }
     }
-    for (const Placement& placement : open) fleet.finish(placement.booking, Outcome::ok, kStart);
+    for (const Leg& leg : open) fleet.finish(leg.booking, Outcome::ok, kStart);
     RC_ASSERT(fleet.bookings() == 0U);
     RC_ASSERT(fleet.debug()["done"].get<int>() == placed);
     RC_ASSERT(fleet.debug()["nodes"].get<std::size_t>() == fleet.registry().workers().all().size());

@@ -1,7 +1,7 @@
 // Pools, tenants, ejection and the retry budget, on a clock of our own.
 #include <gtest/gtest.h>
 
-#include "engine/data_plane/retry_budget.hpp"
+#include "engine/pipeline/retry_budget.hpp"
 #include "engine/routing/router.hpp"
 
 namespace kvroute {
@@ -15,10 +15,10 @@ Router two_pools(double canary_weight) {
   return {Catalog({}), {.pools = {{"stable", 95, {"round_robin"}}, {"canary", canary_weight, {"round_robin"}}}}};
 }
 
-Placement serve(Router& router, const Request& request, Outcome outcome = Outcome::ok, Time now = kNow) {
-  Placement placement = std::get<Placement>(router.route(request, now));
-  router.finish(placement.booking, outcome, now, {}, outcome == Outcome::failed);
-  return placement;
+Leg serve(Router& router, const Request& request, Outcome outcome = Outcome::ok, Time now = kNow) {
+  Leg leg = std::get<Plan>(router.route(request, now)).last();
+  router.finish(leg.booking, outcome, now, {}, outcome == Outcome::failed ? Blame::worker : Blame::nobody);
+  return leg;
 }
 
 TEST(Pools, WeightsShareOutConversationsAndRaisingOneMovesNoneOutOfIt) {
@@ -51,7 +51,7 @@ TEST(Ejection, FiveFailuresInARowEjectButNeverTheLastWorker) {
 TEST(Ejection, ASlowStartGrowsToAFullShare) {
   Router router(Catalog({}), {.strategy = {"random"}, .health = {.slow_start = 100s}});
   router.put(WorkerSpec{.id = "old"});
-  router.welcome(router.put(WorkerSpec{.id = "new"}), kNow);
+  router.update(router.put(WorkerSpec{.id = "new"}).handle, update::Restarted{}, kNow);
   const auto share_at = [&](Time now) {
     int count = 0;
     for (int i = 0; i < 2000; ++i) count += serve(router, {}, Outcome::ok, now).worker->id == "new" ? 1 : 0;

@@ -59,7 +59,7 @@ TEST(LeastDelay, avoids_a_worker_that_fails_fast_and_tries_it_again) {
   const auto failures_at = [&](Time now) {
     int failures = 0;
     for (int i = 0; i < 20; ++i) {
-      const Placement placement = fleet.place({}, now);
+      const Leg placement = fleet.place({}, now);
       failures += placement.worker->id == "broken" ? 1 : 0;
       fleet.finish(placement.booking, placement.worker->id == "broken" ? Outcome::failed : Outcome::ok, now);
     }

@@ -27,7 +27,7 @@ void load_scenario(TestFleet& fleet, const Json& scenario) {
 // With no worker the host refuses without asking, so the plugin's choice of KDN is asked for directly.
 Json decide(TestFleet& fleet, const Request& request) {
   if (!fleet.registry().workers().all().empty()) {
-    const Placement placement = fleet.serve(request);
+    const Leg placement = fleet.serve(request);
     return {placement.knowledge.kdn ? Json(placement.knowledge.kdn->id) : Json(), placement.worker->id};
   }
   EXPECT_TRUE(std::holds_alternative<Refusal>(fleet.route(request, kStart)));

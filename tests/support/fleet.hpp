@@ -19,6 +19,10 @@ class TestFleet : public Router {
   explicit TestFleet(const std::string& strategy, const std::string& config = "{}", RouterSettings settings = {})
       : Router(Catalog({fixture_folder()}), with_strategy(std::move(settings), {strategy, config})) {}
 
+  // Tests may edit a node directly.
+  Worker& put(WorkerSpec spec) { return *registry().workers().find(Router::put(std::move(spec)).handle); }
+  Kdn& put(KdnSpec spec) { return *registry().kdns().find(Router::put(std::move(spec)).handle); }
+
   Worker& worker(const std::string& id, std::vector<std::string> models = {}) {
     return put(WorkerSpec{.id = id, .models = std::move(models)});
   }
@@ -33,13 +37,13 @@ class TestFleet : public Router {
     return added;
   }
 
-  Placement place(const Request& request = {}, Time now = kStart) { return std::get<Placement>(route(request, now)); }
+  Leg place(const Request& request = {}, Time now = kStart) { return std::get<Plan>(route(request, now)).last(); }
 
   // Places a request and finishes it.
-  Placement serve(const Request& request = {}, Time now = kStart) {
-    Placement placement = place(request, now);
-    finish(placement.booking, Outcome::ok, now);
-    return placement;
+  Leg serve(const Request& request = {}, Time now = kStart) {
+    Leg leg = place(request, now);
+    finish(leg.booking, Outcome::ok, now);
+    return leg;
   }
 
   Strategy& strategy() const { return *first_pool().strategy(); }

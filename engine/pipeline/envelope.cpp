@@ -1,4 +1,4 @@
-#include "engine/data_plane/envelope.hpp"
+#include "engine/pipeline/envelope.hpp"
 
 #include <fmt/chrono.h>
 #include <openssl/sha.h>
@@ -50,7 +50,9 @@ std::string utc_now() {
 std::string Envelope::body() const {
   const ServiceLevel level = service_level(client_address);
   Json ids = Json::array();
-  for (const KnowledgeId& id : knowledge) ids.push_back(id.text);
+  if (grant != nullptr) {
+    for (const KnowledgeId& id : request.knowledge) ids.push_back(id.text);
+  }
   const Json prompt_part = {{"model", request.model},
                             {"user_prompt", prompt},
                             {"token_length", code_points(prompt)},
@@ -61,7 +63,7 @@ std::string Envelope::body() const {
                             {"top_p", plain.top_p}};
   const Json service = {{"Enable_PD_Disaggregation", level.disaggregate},
                         {"Enable_know_injection", inject},
-                        {"Injection_type", as_kv ? "kvcache" : "text"},
+                        {"Injection_type", as_kv() ? "kvcache" : "text"},
                         {"Enable_compress", true},
                         {"Compress_factor", 0.3},
                         {"Enable_security", false},

@@ -1,4 +1,4 @@
-#include "engine/data_plane/relay.hpp"
+#include "engine/pipeline/relay.hpp"
 
 #include "base/text.hpp"
 
@@ -23,13 +23,12 @@ ApiError worker_error(const WorkerSpec& worker, Fault fault) {
   return {502, io::never_connected(fault) ? "worker_unreachable" : "worker_failed", message};
 }
 
-Relay::Relay(ClientCall& call, http::Client::Reply& reply, Reservation& reservation, const WorkerSpec& worker,
-             bool streamed)
-    : call_(call), reply_(reply), reservation_(reservation), worker_(worker), whole_(call.route.api) {
-  const http::Head& head = reply.reader().head();
+Relay::Relay(Session& session, http::Client::Reply reply, bool streamed)
+    : session_(session), reply_(std::move(reply)), whole_(session.route.api) {
+  const http::Head& head = reply_.reader().head();
   const std::string_view type = head.headers.find("content-type").value_or("");
   if (head.status < 300 && starts_ignoring_case(type, "text/event-stream") && !head.headers.find("content-encoding"))
-    events_.emplace(call.route.api);
+    events_.emplace(session.route.api);
   flows_ = events_ || (!head.content_length && (streamed || starts_ignoring_case(type, "audio/")));
 }
 
@@ -44,13 +43,14 @@ Fault Relay::decode(Fault fault) {
   return events_->buffer().size() > kMaxEventBytes ? Fault::too_large : fault;
 }
 
-io::Task<Fault> Relay::open() {
+io::Task<Fault> Relay::open(io::Cancel& cancel) {
+  const io::Cancel::Scope scope(&cancel, [this] { reply_.socket().close(Fault::cancelled); });
   http::Reader& reader = reply_.reader();
   const auto has_begun = [this] {
     if (!events_) return piece_.size() >= (flows_ ? 1 : kMaxHeldBytes);
-    return events_->token_events() != 0 || events_->has_ended() || events_->error();
+    return events_->token_events() != 0 || is_over();
   };
-  const Timeouts& timeouts = call_.config.timeouts;
+  const Timeouts& timeouts = session_.config.timeouts;
   const Time give_up_at = io::now() + timeouts.reply;
   Fault fault = decode(reader.take_body(buffer()));
   while (fault == Fault::none && !reader.done() && !has_begun()) {
@@ -61,7 +61,7 @@ io::Task<Fault> Relay::open() {
   }
   if (!events_) whole_.take(piece_);
   // A stream that has begun and broken in one read is treated like one that took two.
-  if (events_ && has_begun() && fault != Fault::cancelled) pending_fault_ = std::exchange(fault, Fault::none);
+  if (events_ && has_begun() && fault != Fault::cancelled) fault_ = std::exchange(fault, Fault::none);
   co_return fault;
 }
 
@@ -72,9 +72,8 @@ const StreamError* Relay::early_failure() const {
 
 Outcome Relay::outcome() const {
   if (events_ && events_->error()) return events_->error()->is_clients_fault() ? Outcome::refused : Outcome::failed;
-  const unsigned status = reply_.reader().head().status;
-  if (status < 400) return Outcome::ok;
-  return status < 500 ? Outcome::refused : Outcome::failed;
+  if (status_ < 400) return Outcome::ok;
+  return status_ < 500 ? Outcome::refused : Outcome::failed;
 }
 
 ReplyFacts Relay::facts() const {
@@ -84,61 +83,61 @@ ReplyFacts Relay::facts() const {
   return facts;
 }
 
-void Relay::finish(Outcome outcome, bool blamed) {
-  reservation_.finish(outcome, events_ ? events_->facts().usage : whole_.facts().usage, blamed);
-}
-
-io::Task<bool> Relay::run(std::string_view router_headers, const std::function<void(const ReplyFacts&)>& on_success) {
-  http::Reader& reader = reply_.reader();
+io::Task<> Relay::pump(Until until, io::Cancel& cancel) {
   io::Socket& upstream = reply_.socket();
-  const http::Head& head = reader.head();
-  {
-    std::string headers;
-    head.headers.forward(headers, is_routers_header);
-    call_.exchange.begin(head.status, head.reason, headers.append(router_headers),
-                         events_ ? std::nullopt : head.content_length);
-  }
-  if (events_ ? events_->token_events() != 0 : flows_ && outcome() == Outcome::ok) reservation_.first_token();
-
-  bool finished = false;
-  for (Fault fault = pending_fault_;;) {
+  const io::Cancel::Scope scope(&cancel, [&upstream] { upstream.close(Fault::cancelled); });
+  while (!has_client_left_) {
     if (flows_) upstream.expire_at(kNever);  // The time that the client takes is not the worker's.
-    const bool last = fault == Fault::none && reader.done();
-    if (!finished && (last || (events_ && (events_->has_ended() || events_->error())))) {
-      finished = true;
-      if (outcome() == Outcome::ok && on_success) on_success(facts());
-      finish(outcome(), events_ && outcome() == Outcome::failed);
-    }
+    const bool is_last = is_read_whole();
+    if (until == Until::end_is_next && (is_last || is_over())) co_return;
     const std::string_view ready = events_ ? events_->events() : piece_;
-    bool sent = true;
-    if (last || !ready.empty()) sent = co_await call_.exchange.send(ready, last);
-    if (!sent) finish(Outcome::cancelled, false);
-    if (last || !sent) co_return sent && (!events_ || !events_->error());
-    if (fault != Fault::none) co_return co_await end_with_error(fault);
-
+    if (is_last || !ready.empty()) {
+      const bool is_sent = co_await session_.exchange.send(ready, is_last);
+      has_client_left_ = !is_sent;
+    }
     piece_.clear();
     if (events_) events_->drop_events();
-    if (flows_) upstream.expire_at(io::now() + call_.config.timeouts.idle);
-    const Fault read = co_await reader.read_some(buffer());
-    fault = decode(read);
+    if (is_last || has_client_left_ || fault_ != Fault::none) co_return;
+
+    if (flows_) upstream.expire_at(io::now() + session_.config.timeouts.idle);
+    const Fault read = co_await reply_.reader().read_some(buffer());
+    fault_ = decode(read);
     whole_.take(piece_);
   }
 }
 
-// Half an event is never delivered. What is not an event stream is cut off, which is all that HTTP has to say it with.
-io::Task<bool> Relay::end_with_error(Fault fault) {
-  const bool was_over = events_ && (events_->has_ended() || events_->error());
-  if (fault == Fault::cancelled) {
-    finish(Outcome::cancelled, false);
-  } else {
-    finish(Outcome::failed, true);
-    if (!was_over) log::warn("worker {} {} in the middle of a reply", worker_.id, io::describe(fault));
-    if (events_) {
-      piece_ = was_over ? "" : events_->error_events(worker_error(worker_, fault));
-      co_await call_.exchange.send(piece_, true);
-    }
+io::Task<> Relay::send_all_but_end(std::string_view router_headers, Reservation& reservation) {
+  const http::Head& head = reply_.reader().head();
+  {
+    std::string headers;
+    head.headers.forward(headers, is_routers_header);
+    session_.exchange.begin(status_, head.reason, headers.append(router_headers),
+                            events_ ? std::nullopt : head.content_length);
   }
-  co_return was_over && !events_->error();
+  if (events_ ? events_->token_events() != 0 : flows_ && outcome() == Outcome::ok) reservation.first_token();
+  if (!is_read_whole()) co_await pump(Until::end_is_next, reservation.cancel);
+
+  result_.usage = events_ ? events_->facts().usage : whole_.facts().usage;
+  if (is_read_whole() || is_over()) {
+    result_.outcome = outcome();
+    if (events_ && outcome() == Outcome::failed) result_.blame = Blame::worker;
+  } else if (!has_client_left_ && fault_ != Fault::cancelled) {
+    result_.outcome = Outcome::failed;
+    result_.blame = Blame::worker;
+    log::warn("worker {} {} in the middle of a reply", session_.worker->id, io::describe(fault_));
+  }
+  reservation.result = result_;
+}
+
+// Half an event is never delivered. What is not an event stream is cut off, which is all that HTTP has to say it with.
+io::Task<bool> Relay::send_end() {
+  co_await pump(Until::end_is_sent, session_.exchange.cancel);
+  if (has_client_left_) co_return false;
+  if (events_ && fault_ != Fault::none && fault_ != Fault::cancelled) {
+    piece_ = is_over() ? "" : events_->error_events(worker_error(*session_.worker, fault_));
+    co_await session_.exchange.send(piece_, true);
+  }
+  co_return (fault_ == Fault::none || is_over()) && !has_error_event();
 }
 
 }  // namespace kvroute

@@ -1,4 +1,4 @@
-#include "engine/data_plane/retry_budget.hpp"
+#include "engine/pipeline/retry_budget.hpp"
 
 namespace kvroute {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "engine/data_plane/client_call.hpp"
+#include "engine/pipeline/session.hpp"
 #include "engine/protocol/stream_decoder.hpp"
 #include "engine/protocol/whole_reply_decoder.hpp"
 
@@ -12,39 +12,48 @@ namespace kvroute {
 class Relay {
  public:
   // `streamed` is whether the worker was asked for a stream.
-  Relay(ClientCall& call, http::Client::Reply& reply, Reservation& reservation, const WorkerSpec& worker,
-        bool streamed);
+  Relay(Session& session, http::Client::Reply reply, bool streamed);
 
   // Reads a stream up to its first token, or up to 1 MiB of another reply, and sends nothing. Engines open a stream
   // long before its first token, and one that fails in between can still be replaced.
-  io::Task<io::Fault> open();
+  io::Task<io::Fault> open(io::Cancel& cancel);
   // After open(): a failure of the worker's own that it has reported ahead of any token.
   const StreamError* early_failure() const;
   bool has_error_event() const { return events_ && events_->error(); }
   std::string_view held_events() const { return events_->events(); }
 
-  // Returns whether the client got all of the reply. Before the client has its end, this finishes the reservation and
-  // calls `on_success`, so that the client's next request sees the effects of both.
-  io::Task<bool> run(std::string_view router_headers, const std::function<void(const ReplyFacts&)>& on_success);
+  unsigned status() const { return status_; }
+
+  // Stops ahead of the reply's end, or where the reply breaks, and sets the reservation's result. So the booking can be
+  // given back before the client has the end, and the client's next request sees the room.
+  io::Task<> send_all_but_end(std::string_view router_headers, Reservation& reservation);
+  const LegResult& result() const { return result_; }
+  // Returns whether the client got all of the reply.
+  io::Task<bool> send_end();
   // Where the worker gave no count of its output, a stream's events stand for its tokens.
   ReplyFacts facts() const;
 
  private:
+  enum class Until { end_is_next, end_is_sent };
+
   std::string& buffer() { return events_ ? events_->buffer() : piece_; }
   io::Fault decode(io::Fault fault);
+  // Whether the worker has said its last, though some bytes may still follow.
+  bool is_over() const { return events_ && (events_->has_ended() || events_->error()); }
+  bool is_read_whole() { return fault_ == io::Fault::none && reply_.reader().done(); }
+  io::Task<> pump(Until until, io::Cancel& cancel);
   Outcome outcome() const;
-  void finish(Outcome outcome, bool blamed);
-  io::Task<bool> end_with_error(io::Fault fault);
 
-  ClientCall& call_;
-  http::Client::Reply& reply_;
-  Reservation& reservation_;
-  const WorkerSpec& worker_;
+  Session& session_;
+  http::Client::Reply reply_;
+  unsigned status_ = reply_.reader().head().status;
   bool flows_;                           // Its pieces come over time, and are not held.
   std::optional<StreamDecoder> events_;  // If it is a stream of events. Otherwise the next two are used.
   std::string piece_;
   WholeReplyDecoder whole_;
-  io::Fault pending_fault_ = io::Fault::none;  // One that open() met after the stream had begun.
+  io::Fault fault_ = io::Fault::none;  // One that came after the reply had begun.
+  bool has_client_left_ = false;
+  LegResult result_;
 };
 
 // Whether a worker's header would clash with one of ours.

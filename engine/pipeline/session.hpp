@@ -1,20 +1,20 @@
 #pragma once
 
 #include "engine/config/live_config.hpp"
-#include "engine/data_plane/retry_budget.hpp"
 #include "engine/http/server.hpp"
 #include "engine/knowledge/kv_loader.hpp"
 #include "engine/knowledge/retriever.hpp"
 #include "engine/knowledge/text_source.hpp"
+#include "engine/pipeline/retry_budget.hpp"
 #include "engine/protocol/scan.hpp"
 #include "engine/telemetry/recorder.hpp"
 
 namespace kvroute {
 
-// What every request uses.
-struct DataServices {
+// What every request uses. Thread: any.
+struct Services {
   const LiveConfig& config;
-  Dispatcher& router;
+  Dispatcher& dispatcher;
   TextSource& texts;
   KvLoader& kv;
   Retriever& retriever;
@@ -22,26 +22,31 @@ struct DataServices {
   Counters& counters;
   ResponseHistories& histories;
   Recorder* recorder;  // Null unless recording.
-};
-
-// What requests leave for later ones.
-struct DataMemory {
   RetryBudget retries;
   RetryBudget second_opinions;  // Apart, so that clients with wrong keys cannot use up the retries.
 };
 
-// One scanned request of a client.
-struct ClientCall {
-  const DataServices& services;
-  DataMemory& memory;
+// One client's request, through all of its phases and attempts. Thread: the exchange's loop.
+struct Session {
+  Services& services;
   const Config& config;  // As it was when the request came.
   http::Client& client;
   http::Exchange& exchange;
   const Route& route;
-  Scan scan;
   std::string request_id;
-  std::uint64_t serial;
   Time arrived;
+
+  Scan scan;
+  std::uint64_t serial = 0;  // Counts the requests that could be parsed, from 1.
+
+  std::size_t attempts = 0;
+  std::shared_ptr<const WorkerSpec> worker;  // Of the latest attempt's last leg, as are the next two.
+  std::string pool;
+  std::uint32_t max_length = kNoLengthLimit;
+  std::vector<WorkerHandle> suspects;  // Their errors count against them only if another worker serves the request.
+  // Set once a good reply has begun.
+  std::unique_ptr<Recorded> record;
+  std::optional<std::uint64_t> stored_as;  // The hash of the id under which the worker stores the response.
 };
 
 }  // namespace kvroute

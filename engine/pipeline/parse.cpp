@@ -1,4 +1,4 @@
-#include "engine/data_plane/read_request.hpp"
+#include "engine/pipeline/phases.hpp"
 
 #include <charconv>
 
@@ -45,8 +45,10 @@ std::optional<ApiError> decompress_body(http::Exchange& exchange, std::string_vi
 
 }  // namespace
 
-io::Task<std::variant<Scan, ApiError>> read_request(const DataServices& services, const Config& config,
-                                                    const Route& route, http::Exchange& exchange) {
+io::Task<std::optional<ApiError>> parse(Session& session) {
+  Services& services = session.services;
+  const Config& config = session.config;
+  http::Exchange& exchange = session.exchange;
   const http::Headers& headers = exchange.head.headers;
   std::string& body = exchange.body;
   if (const std::string_view encoding = headers.find("content-encoding").value_or("");
@@ -54,21 +56,22 @@ io::Task<std::variant<Scan, ApiError>> read_request(const DataServices& services
     std::optional<ApiError> error;
     const std::function<void()> work = [&] { error = decompress_body(exchange, encoding, config.limits); };
     co_await services.pool.run(exchange.loop, work);  // Its size says little of how long that takes.
-    if (error) co_return *std::move(error);
+    if (error) co_return error;
   }
   if (const std::string_view rest = without_bom(body); rest.size() != body.size() && trim(rest).starts_with('{'))
     body.erase(0, body.size() - rest.size());
 
-  const ScanContext context{config.block_bytes, services.router.cache_keys(), &services.histories,
+  const ScanContext context{config.block_bytes, services.dispatcher.cache_keys(), &services.histories,
                             headers.find("content-type").value_or("")};
   std::variant<Scan, ApiError> scanned;
-  const std::function<void()> work = [&] { scanned = scan_body(body, route, context); };
+  const std::function<void()> work = [&] { scanned = scan_body(body, session.route, context); };
   co_await services.pool.run_if_large(body.size(), exchange.loop, work);
-  if (auto* scan = std::get_if<Scan>(&scanned)) {
-    if (std::optional<ApiError> error = read_headers(scan->request, headers, config.headers))
-      scanned = *std::move(error);
-  }
-  co_return scanned;
+  if (auto* error = std::get_if<ApiError>(&scanned)) co_return std::move(*error);
+  std::optional<ApiError> error = read_headers(std::get<Scan>(scanned).request, headers, config.headers);
+  if (error) co_return error;
+  session.scan = std::get<Scan>(std::move(scanned));
+  session.serial = ++services.counters.requests;
+  co_return std::nullopt;
 }
 
 }  // namespace kvroute

@@ -1,24 +1,24 @@
+// The call to a worker whose reply is for the client, and what follows from each way in which it can fail.
 #pragma once
 
-#include "engine/data_plane/client_call.hpp"
+#include "engine/pipeline/flow.hpp"
 
 namespace kvroute {
 
-// What to send to one worker.
-struct Prepared {
+struct WorkerCall {
   std::optional<ApiError> error;  // If set, nothing is sent.
+  std::string_view method = "POST";
   std::string target;
   std::string headers;
   std::optional<std::string> body;  // Nothing for the client's own.
   bool streamed = false;
   bool prompt_changed = false;  // The worker gets more or less than was booked.
-  std::string notes;            // Response headers that tell the client what was done.
 };
 
 // Whether a client's credentials are passed on to this worker.
 bool gets_clients_key(const WorkerSpec& worker, const Config& config);
 
-// Fetches and injects knowledge as the gate allowed, and puts the request in the form that the worker takes.
-io::Task<Prepared> prepare(ClientCall& call, const Placement& placement);
+// Adds the request's id and the worker's key to `call`, and empties it once a reply has begun.
+io::Task<Next> call_and_relay(Session& session, Reservation& reservation, WorkerCall& call, ReplySink& sink);
 
 }  // namespace kvroute

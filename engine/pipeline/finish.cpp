@@ -1,0 +1,48 @@
+#include "base/text.hpp"
+#include "engine/pipeline/phases.hpp"
+
+namespace kvroute {
+namespace {
+
+// So that a request which continues this stored response is known to share its prefix.
+void keep_history(Session& session, const ReplyFacts& facts) {
+  const Scan& scan = session.scan;
+  Usage usage = facts.usage;
+  const std::uint32_t limit = scan.request.max_tokens != 0 ? scan.request.max_tokens : session.max_length;
+  if (usage.output_tokens > limit) usage.output_tokens = limit;
+  session.services.histories.add(*session.stored_as, scan.request.prompt, *scan.ancestry, usage);
+}
+
+void log_access(const Session& session, bool is_whole) {
+  const Request& request = session.scan.request;
+  const http::Exchange& exchange = session.exchange;
+  log::event(
+      "request",
+      fmt::format(R"("id":{},"client":{},"path":{},"status":{},"ms":{:.1f},"model":{},"tenant":{},)"
+                  R"("pool":{},"worker":{},"attempts":{},"whole":{})",
+                  json_string(session.request_id), json_string(exchange.client), json_string(exchange.head.path()),
+                  exchange.status() == 0 ? 499 : exchange.status(), 1000 * to_seconds(io::now() - session.arrived),
+                  json_string(printable(request.model)), json_string(request.tenant), json_string(session.pool),
+                  json_string(session.worker ? session.worker->id : ""), session.attempts, is_whole));
+}
+
+}  // namespace
+
+io::Task<> finish(Session& session, ReplySink& sink) {
+  Services& services = session.services;
+  const Relay* relay = sink.relay();
+  // Before the client has the end, so that its next request finds the history.
+  if (relay != nullptr && session.stored_as && relay->result().outcome == Outcome::ok)
+    keep_history(session, relay->facts());
+  const bool is_whole = co_await sink.send_end();
+
+  if (relay != nullptr && session.record) {
+    session.record->usage = relay->facts().usage;
+    services.recorder->add(std::move(*session.record));
+  }
+  ++services.counters
+        .responses[std::min<std::size_t>(session.exchange.status(), services.counters.responses.size() - 1)];
+  if (session.config.log.access) log_access(session, is_whole);
+}
+
+}  // namespace kvroute

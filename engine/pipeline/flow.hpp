@@ -1,0 +1,37 @@
+#pragma once
+
+#include "engine/pipeline/reply_sink.hpp"
+
+namespace kvroute {
+
+// What an attempt asks for.
+enum class Next {
+  stop,
+  retry,
+  second_opinion,  // A 400, 401 or 404 that another worker might not give.
+  guess_again,     // The worker did not know the model as an adapter either.
+  search,          // What the request asks about may be stored on another worker.
+};
+
+// Runs the plans that begin with one kind of leg. A flow sets the result of each leg that it has run, and either
+// commits a reply to the sink or leaves a fallback there. Flows have no state, and know nothing of each other.
+class Flow {
+ public:
+  virtual ~Flow() = default;
+  virtual io::Task<Next> run(Session& session, ReservedPlan& legs, ReplySink& sink) const = 0;
+};
+
+const Flow& server_flow();
+const Flow& proxy_flow();
+
+inline const Flow& flow_for(LegKind kind) {
+  switch (kind) {
+    case LegKind::whole:
+      return server_flow();
+    case LegKind::proxied:
+      return proxy_flow();
+  }
+  __builtin_unreachable();
+}
+
+}  // namespace kvroute

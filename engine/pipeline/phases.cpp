@@ -1,0 +1,114 @@
+#include "engine/pipeline/phases.hpp"
+
+#include "base/random_hex.hpp"
+#include "base/text.hpp"
+#include "engine/pipeline/flow.hpp"
+#include "engine/protocol/plain_request.hpp"
+
+namespace kvroute {
+namespace {
+
+constexpr std::size_t kMaxRequestIdBytes = 256;
+// Workers that are asked for a stored response whatever the budget says, and at most.
+constexpr std::size_t kFreeSearches = 16, kMaxSearches = 1024;
+
+std::string request_id(const http::Head& head) {
+  const std::string_view given = head.headers.find("x-request-id").value_or("");
+  return given.empty() || given.size() > kMaxRequestIdBytes ? random_hex(32) : std::string(given);
+}
+
+// Adds the knowledge that retrieval finds for the request's question.
+io::Task<> enrich(Session& session, ReplySink& sink) {
+  http::Exchange& exchange = session.exchange;
+  std::string question;
+  const std::function<void()> read = [&] {
+    PlainRequest plain = read_plain_request(exchange.body);
+    if (!plain.is_token_ids) question = std::move(plain.question);
+  };
+  co_await session.services.pool.run_if_large(exchange.body.size(), exchange.loop, read);
+  const Retrieval outcome = co_await session.services.retriever.retrieve(
+      session.client, question, session.scan.request.knowledge, exchange.cancel);
+  sink.add_header("x-kvroute-retrieval", name_of(outcome));
+}
+
+io::Task<std::variant<ReservedPlan, Refusal>> plan(Session& session) {
+  session.scan.request.delay = io::now() - session.arrived;
+  return session.services.dispatcher.reserve(session.scan.request, session.exchange.loop, session.exchange.cancel);
+}
+
+io::Task<Next> run_legs(Session& session, ReservedPlan& legs, ReplySink& sink) {
+  const Leg& last = legs.back().leg;
+  session.worker = last.worker;
+  session.pool = last.pool;
+  session.max_length = last.max_length;
+  if (++session.attempts > 1) ++session.services.counters.retries;
+  sink.begin_attempt(last);
+  return flow_for(legs.front().leg.kind).run(session, legs, sink);
+}
+
+// Takes the attempt from a budget.
+bool may_try_again(Session& session, Next next) {
+  if (next == Next::search && session.attempts < kFreeSearches) return true;
+  if (session.attempts >= (next == Next::search ? kMaxSearches : session.config.retries.max_attempts)) return false;
+  Services& services = session.services;
+  RetryBudget& budget = next == Next::retry ? services.retries : services.second_opinions;
+  if (budget.take(session.config.retries, services.counters.requests, io::now())) return true;
+  ++services.counters.retries_over_budget;
+  return false;
+}
+
+// Each attempt's bookings are given back as its plan goes out of scope.
+io::Task<> make_attempts(Session& session, ReplySink& sink) {
+  Request& request = session.scan.request;
+  while (!session.exchange.cancel.requested()) {
+    std::variant<ReservedPlan, Refusal> planned = co_await plan(session);
+    if (const auto* refusal = std::get_if<Refusal>(&planned)) {
+      if (!sink.has_fallback()) sink.keep_fallback(error_for(*refusal, request.model));
+      co_return;
+    }
+    auto& legs = std::get<ReservedPlan>(planned);
+    if (legs.empty()) co_return;
+    const Next next = co_await run_legs(session, legs, sink);
+    if (next == Next::stop) co_return;
+    for (const Reservation& each : legs) {
+      if (each.result.outcome != Outcome::cancelled) request.failed_workers.push_back(each.leg.handle);
+    }
+    if (may_try_again(session, next)) continue;
+    if (next != Next::guess_again) co_return;
+    request.may_guess_adapter = false;  // The router's own refusal says what is on offer.
+  }
+}
+
+}  // namespace
+
+std::optional<ApiError> authenticate(const Config& config, const http::Head& head) {
+  const auto is_given = [&](const std::string& key) {
+    return matches_secret(http::bearer_token(head.headers), key) ||
+           matches_secret(head.headers.find("x-api-key").value_or(""), key);
+  };
+  if (!config.client_keys || std::ranges::any_of(*config.client_keys, is_given)) return std::nullopt;
+  return ApiError{401, "invalid_api_key", "Send a valid key as Authorization: Bearer KEY."};
+}
+
+Route resolve(const Config& config, const http::Head& head) {
+  return find_route(head.method, head.path(), config.routes);
+}
+
+// NOLINTNEXTLINE(performance-unnecessary-value-param): the coroutine keeps the config and the route for the session.
+io::Task<> run_pipeline(Services& services, std::shared_ptr<const Config> config, Route route, http::Client& client,
+                        http::Exchange& exchange) {
+  Session session{services, *config, client, exchange, route, request_id(exchange.head), io::now()};
+  ReplySink sink(session);
+  try {
+    const std::optional<ApiError> error = co_await parse(session);
+    if (error) sink.keep_fallback(*error);
+    if (!error && session.scan.wants_retrieval) co_await enrich(session, sink);
+    if (!error) co_await make_attempts(session, sink);
+  } catch (const std::exception& error) {
+    log::at(log::Level::error, "internal error at {}: {}", exchange.head.path(), error.what());
+    sink.keep_fallback({500, "internal_error", "The router has failed on this request. Its log says why."});
+  }
+  co_await finish(session, sink);
+}
+
+}  // namespace kvroute

@@ -1,0 +1,46 @@
+#pragma once
+
+#include "engine/pipeline/relay.hpp"
+
+namespace kvroute {
+
+// All that goes to one client. It outlives attempts: until a worker's reply is committed, the client has had nothing,
+// and the sink only keeps the best answer to fall back on.
+class ReplySink {
+ public:
+  explicit ReplySink(Session& session) : session_(session) { add_header("x-request-id", session.request_id); }
+
+  // A response header. Those that are added during an attempt last until the next begins.
+  void add_header(std::string_view name, std::string_view value) { http::add_header(headers_, name, value); }
+  void begin_attempt(const Leg& last);
+
+  // An outage is the failure of a worker that may have the stored response which the request needs.
+  enum class Cause { other, outage };
+  void keep_fallback(http::Response response, Cause cause);
+  void keep_fallback(const ApiError& error, Cause cause = Cause::other) {
+    keep_fallback(error.response(session_.route.api), cause);
+  }
+  void drop_fallback() { fallback_.reset(); }
+  bool has_fallback() const { return fallback_.has_value(); }
+  bool has_seen_outage() const { return cause_ == Cause::outage; }
+
+  // Sends the client all of an opened reply but its end. No other attempt can follow.
+  io::Task<> commit(std::unique_ptr<Relay> relay, Reservation& reservation);
+  // Null unless a reply is committed.
+  const Relay* relay() const { return relay_.get(); }
+  // Sends the end of the committed reply, or else the fallback. Returns whether the client got a worker's whole reply.
+  io::Task<bool> send_end();
+
+ private:
+  io::Task<bool> send_fallback();
+
+  Session& session_;
+  std::string headers_;
+  std::size_t lasting_header_bytes_ = 0;
+  std::optional<http::Response> fallback_;
+  std::string fallback_type_;
+  Cause cause_ = Cause::other;
+  std::unique_ptr<Relay> relay_;
+};
+
+}  // namespace kvroute

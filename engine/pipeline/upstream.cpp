@@ -1,0 +1,183 @@
+#include "engine/pipeline/upstream.hpp"
+
+#include "engine/routing/prompt_view.hpp"
+
+namespace kvroute {
+namespace {
+
+using io::Fault;
+using Cause = ReplySink::Cause;
+
+constexpr std::size_t kMaxErrorBytes = 1 << 20;
+
+// A refusal for the prompt's length is short. A longer 400 echoes the body, and goes straight to the client.
+constexpr std::size_t kMaxLengthErrorBytes = 16 << 10;
+bool is_workers_failure(unsigned status) { return status >= 502 && status <= 504; }
+
+// As vLLM, SGLang and llama.cpp word it.
+bool says_too_long(std::string_view error) {
+  const auto has = [error](std::string_view words) { return error.find(words) != std::string_view::npos; };
+  return has("context length") || has("context_length") || has("context size") || has("max_model_len") ||
+         has("maximum model length") || has("maximum allowed length");
+}
+
+bool may_go_elsewhere(const http::Head& reply, const Leg& leg) {
+  if (reply.status == 400) return leg.max_length != kNoLengthLimit && reply.content_length <= kMaxLengthErrorBytes;
+  return is_workers_failure(reply.status) || reply.status == 401 || reply.status == 404;
+}
+
+Next after_fault(Session& session, Reservation& reservation, Fault fault, ReplySink& sink) {
+  if (fault == Fault::cancelled) return Next::stop;
+  if (fault == Fault::no_room) {
+    reservation.result = {Outcome::refused};
+    sink.keep_fallback({503, "overloaded", "The router is out of file descriptors."});
+    return Next::stop;
+  }
+  const Request& request = session.scan.request;
+  const WorkerSpec& worker = *reservation.leg.worker;
+  const bool is_unreachable = io::never_connected(fault);
+  const bool may_have_restarted = fault == Fault::closed && request.has_prefill;  // Between two health checks.
+  const bool went_down = session.services.dispatcher.update(
+      reservation.leg.handle, update::CallFailed{worker.url, is_unreachable, may_have_restarted});
+  reservation.result = {Outcome::failed, Blame::worker};
+  if (went_down || !is_unreachable) log::warn("worker {} at {} {}", worker.id, worker.url.text(), io::describe(fault));
+  // A worker that is gone has lost its stored responses, so the answer of the others stands.
+  if (is_unreachable && request.stored_response && sink.has_fallback()) return Next::search;
+  sink.keep_fallback(worker_error(worker, fault), is_unreachable ? Cause::other : Cause::outage);
+  return Next::retry;
+}
+
+io::Task<Next> after_error_status(Session& session, Reservation& reservation, http::Client::Reply& reply,
+                                  ReplySink& sink) {
+  Request& request = session.scan.request;
+  const Leg& leg = reservation.leg;
+  const http::Head& head = reply.reader().head();
+  http::Response response{.status = head.status,
+                          .content_type = head.headers.find("content-type").value_or("text/plain")};
+  const io::Cancel::Scope scope(&reservation.cancel, [&reply] { reply.socket().close(Fault::cancelled); });
+  const Fault fault = co_await reply.reader().read_all(response.body, kMaxErrorBytes);
+  if (fault != Fault::none) co_return after_fault(session, reservation, fault, sink);
+  const bool is_failure = is_workers_failure(head.status);
+  reservation.result = is_failure ? LegResult{Outcome::failed, Blame::worker} : LegResult{Outcome::refused};
+  if (head.status == 404 && leg.guessed_adapter) {
+    sink.drop_fallback();
+    co_return Next::guess_again;
+  }
+  const bool lacks_response = head.status == 404 && request.stored_response;
+  // A client gives its conversation up on a 404, which must therefore not hide that its worker is only busy.
+  if (lacks_response && sink.has_seen_outage()) co_return Next::search;
+  const bool is_too_long = head.status == 400 && says_too_long(response.body);
+  head.headers.forward(response.headers, [](std::string_view name) {
+    return is_routers_header(name) || http::is_one_of(name, {"content-type"});
+  });
+  sink.keep_fallback(std::move(response), is_failure ? Cause::outage : Cause::other);
+
+  if (is_failure) co_return request.stored_response ? Next::search : Next::retry;
+  const bool lacks_object = head.status == 404 && !request.has_prefill && !session.scan.is_json;
+  if (lacks_response || lacks_object) co_return Next::search;
+  if (head.status == 400) {
+    request.too_long_for = leg.max_length;
+    co_return is_too_long && !request.stored_response ? Next::second_opinion : Next::stop;
+  }
+  // A worker may well lack one of the lesser routes.
+  if (head.status == 401 || session.route.kind == Route::Kind::generation) session.suspects.push_back(leg.handle);
+  co_return Next::second_opinion;
+}
+
+// The request may be the cause, so the worker is blamed only if another serves it. The worker's words are not logged,
+// since they may quote the prompt.
+Next after_error_event(Session& session, Reservation& reservation, const Relay& relay, ReplySink& sink) {
+  reservation.result = {Outcome::failed};
+  session.suspects.push_back(reservation.leg.handle);
+  log::warn("worker {} reported an error {} before its first token", reservation.leg.worker->id,
+            relay.early_failure()->status);
+  sink.keep_fallback(http::Response{.body = std::string(relay.held_events()), .content_type = "text/event-stream"},
+                     Cause::outage);
+  return Next::retry;
+}
+
+Recorded to_record(const Session& session, const Leg& leg) {
+  const Request& request = session.scan.request;
+  Recorded record{.arrived_unix_s = io::unix_seconds() - to_seconds(io::now() - session.arrived),
+                  .model = request.model.substr(0, request.model.rfind(':')),
+                  .tenant = request.tenant,
+                  .session = request.session};
+  session.services.dispatcher.with([&](const Router& router, Time) {
+    const Worker* worker = router.registry().workers().find(leg.handle);
+    if (worker == nullptr) return;
+    const ModelMatch name = worker->models.match(request.model_request());
+    record.model = name.base;
+    record.adapter = name.adapter;
+  });
+  PromptView view;
+  view.load(request.prompt, leg.knowledge, TokenSizes::kDefault);
+  record.prompt = {.blocks = {view.chain().blocks.begin(), view.chain().blocks.end()},
+                   .size = view.size(),
+                   .block_size = request.prompt.block_size,
+                   .in_tokens = request.prompt.in_tokens,
+                   .is_partly_unseen = request.prompt.is_partly_unseen};
+  return record;
+}
+
+void note_good_reply(Session& session, const Leg& leg, const Relay& relay) {
+  const Request& request = session.scan.request;
+  const std::string id = session.scan.ancestry ? relay.facts().response_id : "";
+  if (!id.empty()) session.stored_as = hash64(id);
+  if (session.services.recorder != nullptr && request.has_prefill && session.scan.is_json)
+    session.record = std::make_unique<Recorded>(to_record(session, leg));
+  if (session.suspects.empty() && !request.stored_response && !session.stored_as) return;
+  session.services.dispatcher.with([&](Router& router, Time now) {
+    for (const WorkerHandle suspect : session.suspects) router.blame(suspect, now);
+    if (request.stored_response) router.note_stored_response(*request.stored_response, leg, now);
+    if (session.stored_as) router.note_stored_response(*session.stored_as, leg, now);
+  });
+}
+
+}  // namespace
+
+bool gets_clients_key(const WorkerSpec& worker, const Config& config) {
+  return worker.api_key.empty() && !config.client_keys &&
+         (worker.kind == WorkerKind::configured || config.registry.forward_client_keys);
+}
+
+io::Task<Next> call_and_relay(Session& session, Reservation& reservation, WorkerCall& call, ReplySink& sink) {
+  const Leg& leg = reservation.leg;
+  if (reservation.cancel.requested()) co_return Next::stop;
+  if (call.error) {
+    reservation.result = {Outcome::refused};
+    sink.keep_fallback(*call.error);
+    co_return Next::stop;
+  }
+  if (call.prompt_changed) reservation.prompt_changed();
+
+  http::add_header(call.headers, "x-request-id", session.request_id);
+  http::add_bearer(call.headers, leg.worker->api_key);
+  const Timeouts& timeouts = session.config.timeouts;
+  const http::Call request{.url = &leg.worker->url,
+                           .method = call.method,
+                           .target = call.target,
+                           .headers = call.headers,
+                           .body = call.body ? *call.body : session.exchange.body,
+                           .deadline = io::now() + (call.streamed ? timeouts.first_byte : timeouts.reply),
+                           .cancel = &reservation.cancel};
+  http::Client::Reply reply = co_await session.client.send(request);
+  if (reply.fault() != Fault::none) co_return after_fault(session, reservation, reply.fault(), sink);
+  if (may_go_elsewhere(reply.reader().head(), leg))
+    co_return co_await after_error_status(session, reservation, reply, sink);
+
+  auto relay = std::make_unique<Relay>(session, std::move(reply), call.streamed);
+  const Fault fault = co_await relay->open(reservation.cancel);
+  if (fault != Fault::none) co_return after_fault(session, reservation, fault, sink);
+  if (relay->early_failure() != nullptr) co_return after_error_event(session, reservation, *relay, sink);
+
+  // There is no other attempt from here on, and a stream may last for minutes.
+  if (relay->status() < 300 && !relay->has_error_event()) note_good_reply(session, leg, *relay);
+  call = WorkerCall();
+  session.exchange.drop_body();
+  if (!session.stored_as) session.scan.request.prompt = {};
+  const io::Task<> sending = sink.commit(std::move(relay), reservation);
+  co_await sending;
+  co_return Next::stop;
+}
+
+}  // namespace kvroute

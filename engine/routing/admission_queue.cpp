@@ -1,0 +1,257 @@
+#include "engine/routing/admission_queue.hpp"
+
+#include <cassert>
+
+namespace kvroute {
+namespace {
+
+// These bound the work of one round. What is left over gets another round at once, behind whoever waits for the lock.
+constexpr std::size_t kDeferralsPerRound = 64;
+constexpr std::size_t kPlacementsPerRound = 256;
+// In a queue up to this long, every request is evaluated again at each event.
+constexpr std::size_t kShortQueue = 32;
+// Passes over a whole queue may end in 10,000 deferrals a second, and in those of a tenth of a second at once.
+constexpr std::chrono::microseconds kPricePerDeferral(100);
+constexpr std::chrono::milliseconds kCredit(100);
+// A plugin cannot make the router spin.
+constexpr double kShortestRetryS = 0.002;
+
+}  // namespace
+
+Routed AdmissionQueue::route(const Request& request, Time now, OnRouted on_routed) {
+  ledger_.release_guessed_prefills(now);
+  const Held held{++tickets_};
+  Entry entry{held.ticket, &request, std::move(on_routed), now, tenants_.permit(request.tenant, settings_.tenants)};
+  std::optional<Routed> routed;
+  // A retry has had its turn.
+  if (entry.permit.may_be_admitted() || !request.failed_workers.empty()) {
+    routed = admit(entry, now);
+  } else {
+    entry.awaited = entry.permit.tenant_number();
+    routed = hold(entry, over_limit_);
+  }
+  return routed ? std::move(*routed) : held;
+}
+
+std::variant<Routed, AdmissionQueue::Deferred> AdmissionQueue::evaluate(const Entry& entry, Wait wait,
+                                                                        std::optional<std::uint32_t> awaited,
+                                                                        Time now) {
+  const Time started = settings_.stopwatch != nullptr ? settings_.stopwatch() : Time();
+  std::variant<Pool*, Refusal> loaded = selector_.load(*entry.request, now - entry.since, awaited, now);
+  if (auto* refused = std::get_if<Refusal>(&loaded)) return std::move(*refused);
+  Pool& pool = *std::get<Pool*>(loaded);
+  const kvr_decision decision = pool.decide(selector_.context(), now);
+
+  std::variant<Routed, Deferred> result = Refusal{Refusal::Reason::rejected};
+  if (decision.action != KVR_REJECT) {
+    const Worker& worker = *selector_.context().workers()[decision.worker];
+    if (decision.action == KVR_DEFER && wait == Wait::allowed) {
+      result = Deferred{&pool, decision, worker.handle.slot};
+    } else {
+      // An overloaded fleet keeps requests waiting too, but then there is something to wait for.
+      if (decision.action == KVR_DEFER && now > entry.since && entry.request->has_prefill &&
+          worker.backlog.streams().count == 0)
+        pool.note_needless_wait(entry.since, now);
+      result = placements_.book(entry, pool, decision, now);
+    }
+  }
+
+  const Duration took = settings_.stopwatch != nullptr ? settings_.stopwatch() - started : Duration();
+  pool.stats->decision.add(to_seconds(took));
+  if (took > settings_.slow_decision) pool.note_slow(took, now);
+  if (decision.action != KVR_DEFER) pool.note_sound(now);
+  return result;
+}
+
+std::optional<Routed> AdmissionQueue::admit(Entry& entry, Time now) {
+  entry.permit.admit();
+  const bool may_wait = entry.on_routed && settings_.queue.max_length != 0 && entry.request->has_prefill;
+  std::variant<Routed, Deferred> result = evaluate(entry, may_wait ? Wait::allowed : Wait::over, {}, now);
+  if (auto* routed = std::get_if<Routed>(&result)) return std::move(*routed);
+  const Deferred& deferred = std::get<Deferred>(result);
+  entry.priority = deferred.decision.priority;
+  entry.awaited = deferred.awaited;
+  remind(deferred, now);
+  if (deferred.pool->queue.size() < kShortQueue) changes_.mark_dirty(deferred.awaited);
+  return hold(entry, deferred.pool->queue);
+}
+
+std::optional<Routed> AdmissionQueue::hold(Entry& entry, WaitQueue& queue) {
+  const bool is_full = !entry.on_routed || queue.size() >= settings_.queue.max_length;
+  if (!entry.permit.may_queue() || (is_full && &queue == &over_limit_)) return Refusal{Refusal::Reason::tenant_full};
+  if (is_full) return Refusal{Refusal::Reason::queue_full};
+  entry.permit.set_queued(true);
+  wake_by(entry.since + settings_.queue.max_wait);
+  queue.add(std::move(entry));
+  return std::nullopt;
+}
+
+bool AdmissionQueue::withdraw(Held held) {
+  if (over_limit_.take(held.ticket)) return true;
+  return std::ranges::any_of(pools_.all(), [&](const auto& pool) {
+    const std::optional<Entry> entry = pool->queue.take(held.ticket);
+    if (entry) changes_.mark_dirty(entry->awaited);
+    return entry.has_value();
+  });
+}
+
+void AdmissionQueue::remind(const Deferred& deferred, Time now) {
+  if (!(deferred.decision.retry_s > 0)) return;
+  const Time when = now + from_seconds(std::clamp(deferred.decision.retry_s, kShortestRetryS, 3600.0));
+  deferred.pool->queue.remind(deferred.awaited, when);
+  wake_by(when);
+}
+
+std::size_t AdmissionQueue::size() const {
+  std::size_t count = over_limit_.size();
+  for (const std::unique_ptr<Pool>& pool : pools_.all()) count += pool->queue.size();
+  return count;
+}
+
+bool AdmissionQueue::evaluate_again(Pool& pool, const Entry& entry, Wait wait, Time now) {
+  entry.evaluated_in = rounds_;
+  std::variant<Routed, Deferred> result = evaluate(entry, wait, entry.awaited, now);
+  if (auto* routed = std::get_if<Routed>(&result)) {
+    pool.queue.take(entry.ticket)->on_routed(std::move(*routed));
+    return true;
+  }
+  const Deferred& deferred = std::get<Deferred>(result);
+  pool.queue.update(entry, deferred.decision.priority, deferred.awaited);
+  selector_.context().book_tentatively(deferred.decision.worker);
+  remind(deferred, now);
+  if (deferred.pool == &pool) return false;
+  wake_by(entry.since + settings_.queue.max_wait);
+  deferred.pool->queue.add(*pool.queue.take(entry.ticket));
+  return true;
+}
+
+void AdmissionQueue::process(Time now) {
+  if (!changes_.is_fleet_dirty && changes_.dirty.empty() && now < next_wake_) return;
+  const bool has_fleet_changed = std::exchange(changes_.is_fleet_dirty, false);
+  next_wake_ = kNever;
+  ++rounds_;
+  process_tenants(now);
+  for (const std::unique_ptr<Pool>& pool : pools_.all()) {
+    if (!pool->queue.empty()) process_pool(*pool, has_fleet_changed, now);
+  }
+  changes_.dirty.clear();
+  // A request that was refused in this round has made room for another of its tenant's.
+  if (tenants_.has_freed()) wake_by(now);
+  if (size() == 0) next_wake_ = kNever;
+  assert(size() == 0 || next_wake_ != kNever);  // No request is forgotten.
+}
+
+void AdmissionQueue::process_tenants(Time now) {
+  for (const std::uint64_t tenant : tenants_.take_freed()) {
+    for (const Entry* next = over_limit_.first_waiting_for(tenant); next != nullptr && next->permit.may_be_admitted();
+         next = over_limit_.first_waiting_for(tenant)) {
+      Entry entry = *over_limit_.take(next->ticket);
+      if (std::optional<Routed> routed = admit(entry, now)) entry.on_routed(std::move(*routed));
+    }
+  }
+  while (const Entry* oldest = over_limit_.oldest()) {
+    const Time due = oldest->since + settings_.queue.max_wait;
+    if (now < due) return wake_by(due);
+    over_limit_.take(oldest->ticket)->on_routed(Refusal{Refusal::Reason::tenant_full});
+  }
+}
+
+// One pass over a pool's queue, in which a request is evaluated once at most.
+class AdmissionQueue::Round {
+ public:
+  Round(AdmissionQueue& owner, Pool& pool, Time now) : owner_(owner), pool_(pool), now_(now) {}
+
+  void place_overdue() {
+    for (; !queue_.empty() && now_ - queue_.oldest()->since >= owner_.settings_.queue.max_wait && !is_full(); ++placed_)
+      owner_.evaluate_again(pool_, *queue_.oldest(), Wait::over, now_);
+  }
+
+  // From the head of the queue on, until this round has seen that many deferrals.
+  void evaluate_first(std::size_t deferrals) {
+    for (WaitQueue::Rank rank = WaitQueue::kBeforeAll; deferred_ < deferrals && !is_full();) {
+      const Entry* entry = queue_.first_after(rank);
+      if (entry == nullptr) break;
+      rank = entry->rank();
+      evaluate(*entry);
+    }
+  }
+
+  // The requests that wait for this worker, until any request in this round has been deferred for it.
+  void evaluate_waiting_for(const Worker& worker) {
+    while (!owner_.selector_.context().has_tentative(worker) && !is_full()) {
+      const Entry* entry = queue_.first_waiting_for(worker.handle.slot);
+      if (entry == nullptr || !evaluate(*entry)) break;
+    }
+  }
+
+  void evaluate_all() {
+    evaluate_first(kDeferralsPerRound);
+    // The head of the queue may all be waiting for other workers, as it does with several models.
+    if (deferred_ < kDeferralsPerRound) return;
+    for (const std::uint32_t slot : owner_.changes_.dirty) {
+      if (const Worker* worker = owner_.registry_.workers().at(slot)) evaluate_waiting_for(*worker);
+    }
+    const std::vector<Worker*>& workers = owner_.registry_.workers().all();
+    const std::size_t start = mix(0, owner_.rounds_) >> 32U;
+    for (std::size_t i = 0; i < workers.size() && deferred_ < 2 * kDeferralsPerRound; ++i)
+      evaluate_waiting_for(*workers[(start + i) % workers.size()]);
+  }
+
+  bool is_full() const { return placed_ >= kPlacementsPerRound; }
+  std::size_t deferred() const { return deferred_; }
+
+ private:
+  // Returns whether the entry has left the queue.
+  bool evaluate(const Entry& entry) {
+    if (entry.evaluated_in == owner_.rounds_) return false;
+    const bool left = owner_.evaluate_again(pool_, entry, Wait::allowed, now_);
+    ++(left ? placed_ : deferred_);
+    return left;
+  }
+
+  AdmissionQueue& owner_;
+  Pool& pool_;
+  WaitQueue& queue_ = pool_.queue;
+  Time now_;
+  std::size_t placed_ = 0, deferred_ = 0;
+};
+
+void AdmissionQueue::process_pool(Pool& pool, bool has_fleet_changed, Time now) {
+  WaitQueue& queue = pool.queue;
+  ledger_.release_guessed_prefills(now);
+  while (queue.next_reminder() <= now) changes_.got_room(queue.take_reminder());
+  paid_until_ = std::max(paid_until_, now - kCredit);
+  const bool can_pay = paid_until_ <= now;
+  const bool is_short = queue.size() <= kShortQueue;
+  if (!pool.owed_round && !has_fleet_changed) has_fleet_changed = std::exchange(changes_.is_fleet_dirty, false);
+  pool.owed_round = pool.owed_round || has_fleet_changed || is_short;
+
+  Round round(*this, pool, now);
+  round.place_overdue();
+  if (!pool.owed_round || !can_pay) {
+    for (const std::uint32_t slot : changes_.dirty) {
+      const Worker* worker = registry_.workers().at(slot);
+      if (worker == nullptr || worker->pool != pool.members) continue;
+      round.evaluate_first(1);
+      round.evaluate_waiting_for(*worker);
+      // Some request further back may be glad of a worker that has nothing to do, or must leave one that is down.
+      pool.owed_round = pool.owed_round || (worker->usable(now) ? worker->backlog.all().count == 0
+                                                                : queue.first_waiting_for(slot) != nullptr);
+    }
+  } else if (is_short) {
+    queue.clear_reminders();
+  }
+  if (pool.owed_round && can_pay) {
+    round.evaluate_all();
+    paid_until_ += round.deferred() * kPricePerDeferral;
+    pool.owed_round = false;
+  }
+  selector_.context().clear_tentative();
+
+  if (queue.empty()) return queue.clear_reminders();
+  pool.owed_round = pool.owed_round || round.is_full();
+  if (pool.owed_round) wake_by(round.is_full() ? now : paid_until_);
+  wake_by(std::min(queue.next_reminder(), queue.oldest()->since + settings_.queue.max_wait));
+}
+
+}  // namespace kvroute

@@ -1,0 +1,68 @@
+#pragma once
+
+#include "engine/routing/placements.hpp"
+
+namespace kvroute {
+
+// Asks the strategy about each request, and holds those that must wait: for their tenant's turn, or because the
+// strategy has deferred them. docs/queue.md describes when a held request is evaluated again.
+class AdmissionQueue {
+ public:
+  AdmissionQueue(const RouterSettings& settings, const Registry& registry, Tenants& tenants, const Pools& pools,
+                 Selector& selector, Placements& placements, Ledger& ledger, Changes& changes)
+      : settings_(settings),
+        registry_(registry),
+        tenants_(tenants),
+        pools_(pools),
+        selector_(selector),
+        placements_(placements),
+        ledger_(ledger),
+        changes_(changes) {}
+
+  // Router describes these.
+  Routed route(const Request& request, Time now, OnRouted on_routed);
+  bool withdraw(Held held);
+  void process(Time now);
+  Time next_wake() const { return next_wake_; }
+  std::size_t size() const;
+
+ private:
+  using Entry = WaitQueue::Entry;
+  // The strategy wants the request to wait. The selector's context is still that request's.
+  struct Deferred {
+    Pool* pool;
+    kvr_decision decision;
+    std::uint32_t awaited;  // The slot of the worker that the decision names.
+  };
+  enum class Wait { allowed, over };
+  class Round;
+
+  std::variant<Routed, Deferred> evaluate(const Entry& entry, Wait wait, std::optional<std::uint32_t> awaited,
+                                          Time now);
+  // Both return nothing if the entry has gone into a queue.
+  std::optional<Routed> admit(Entry& entry, Time now);
+  std::optional<Routed> hold(Entry& entry, WaitQueue& queue);
+  void remind(const Deferred& deferred, Time now);
+  // Returns whether the entry has left this pool's queue.
+  bool evaluate_again(Pool& pool, const Entry& entry, Wait wait, Time now);
+  void process_tenants(Time now);
+  void process_pool(Pool& pool, bool has_fleet_changed, Time now);
+  void wake_by(Time when) { next_wake_ = std::min(next_wake_, when); }
+
+  const RouterSettings& settings_;
+  const Registry& registry_;
+  Tenants& tenants_;
+  const Pools& pools_;
+  Selector& selector_;
+  Placements& placements_;
+  Ledger& ledger_;
+  Changes& changes_;
+
+  WaitQueue over_limit_;  // Requests that wait for their tenant's turn.
+  std::uint64_t tickets_ = 0;
+  std::uint64_t rounds_ = 0;
+  Time paid_until_ = Time::min();  // See kPricePerDeferral.
+  Time next_wake_ = kNever;
+};
+
+}  // namespace kvroute

@@ -1,0 +1,123 @@
+#include "engine/routing/placements.hpp"
+
+namespace kvroute {
+namespace {
+
+kvr_progress progress(BookingId id, const Ledger::Booking& booking, std::uint32_t outcome, Time now,
+                      const Usage& usage = {}) {
+  return {
+      .struct_size = sizeof(kvr_progress),
+      .outcome = outcome,
+      .placement_id = id,
+      .word = booking.word,
+      .worker = {booking.worker.slot, booking.worker.generation, {booking.spec->id.data(), booking.spec->id.size()}},
+      .elapsed_s = to_seconds(now - booking.placed_at),
+      .prompt_tokens = usage.prompt_tokens.value_or(KVR_NONE),
+      .cached_tokens = usage.cached_tokens.value_or(KVR_NONE),
+      .output_tokens = usage.output_tokens.value_or(KVR_NONE)};
+}
+
+}  // namespace
+
+Plan Placements::book(const WaitQueue::Entry& entry, Pool& pool, kvr_decision decision, Time now) {
+  const Request& request = *entry.request;
+  Context& context = selector_.context();
+  Plan plan = selector_.make_plan(request, pool, decision, now);
+  if (request.wants_kv && decision.kdn != KVR_NONE) gate_.count(context.question(decision.kdn, decision.worker));
+
+  // The strategy follows the last leg, and sees the candidates as they were before the booking. An instance in
+  // quarantine is left alone, since it may be slow in every call.
+  const bool is_followed = !pool.quarantined(now);
+  const kvr_placement placed{.struct_size = sizeof placed,
+                             .worker = decision.worker,
+                             .kdn = decision.kdn,
+                             .id = ledger_.next_id() + plan.legs.size() - 1,
+                             .word = decision.word};
+  if (is_followed) pool.strategy()->placed(context.candidates(), &context, placed, now);
+
+  for (Leg& leg : plan.legs) {
+    Ledger::Booking& booking = book_leg(entry, leg, pool, now);
+    if (leg.booking != placed.id) continue;
+    if (is_followed) booking.strategy = pool.strategy();
+    booking.word = decision.word;
+    booking.permit = std::move(entry.permit);
+    booking.permit.set_queued(false);
+  }
+  return plan;
+}
+
+Ledger::Booking& Placements::book_leg(const WaitQueue::Entry& entry, Leg& leg, const Pool& pool, Time now) {
+  const Request& request = *entry.request;
+  Ledger::Booking& booking = ledger_.book(request, leg, selector_.context().bytes_per_token(), now);
+  if (peers_.is_publishing()) peers_.publish(ledger_.last_placed(leg.booking, request));
+  booking.stats = pool.stats;
+  booking.arrived_at = entry.since - request.delay;
+  if (request.has_prefill) outliers_.asked(*registry_.workers().find(leg.handle), now);
+
+  PoolStats& stats = *pool.stats;
+  ++stats.placed;
+  stats.prompt_tokens += booking.predicted.tokens;
+  stats.predicted_cached_tokens += booking.predicted.cached_tokens;
+  stats.queue_wait.add(to_seconds(now - entry.since));
+  recent_[selector_.count_placement() % recent_.size()] = {
+      .id = leg.booking,
+      .at = now,
+      .pool = leg.pool,
+      .worker = leg.worker,
+      .kdn = request.knowledge.empty() ? nullptr : leg.knowledge.kdn,
+      .load_kv = leg.load_kv,
+      .tokens = booking.predicted.tokens,
+      .cached_tokens = booking.predicted.cached_tokens,
+      .attempt = static_cast<std::uint32_t>(request.failed_workers.size()),
+      .waited = now - entry.since};
+  return booking;
+}
+
+std::vector<Decided> Placements::recent() const {
+  std::vector<Decided> recent;
+  std::ranges::copy_if(recent_, std::back_inserter(recent), [](const Decided& each) { return each.id != 0; });
+  std::ranges::sort(recent, std::greater(), &Decided::id);
+  return recent;
+}
+
+void Placements::first_token(BookingId id, Time now) {
+  const Ledger::Booking* booking = ledger_.first_token(id, now);
+  if (booking == nullptr) return;
+  changes_.got_room(booking->worker.slot);
+  peers_.publish({PeerEvent::Kind::first_token, id, now});
+  if (Worker* worker = registry_.workers().find(booking->worker); worker != nullptr && booking->has_prefill)
+    outliers_.answered(*worker, now - booking->placed_at, now);
+  booking->stats->first_token.add(to_seconds(now - booking->arrived_at));
+  if (booking->strategy) booking->strategy->first_token(progress(id, *booking, KVR_OUTCOME_RUNNING, now), now);
+}
+
+void Placements::finish(BookingId id, Outcome outcome, Time now, Usage usage, Blame blame) {
+  Ledger::Booking booking = ledger_.finish(id, outcome, usage, now);
+  changes_.mark_dirty(booking.worker.slot);
+  const bool is_prefilled = booking.started || outcome == Outcome::ok;
+  peers_.publish(
+      {is_prefilled ? PeerEvent::Kind::prefilled_and_ended : PeerEvent::Kind::ended_before_prefill, id, now});
+  // A dead engine's API server still counts tokens, and a sound one replays a response that has failed.
+  if (Worker* worker = registry_.workers().find(booking.worker); worker != nullptr && booking.has_prefill) {
+    if (!booking.started && (blame == Blame::worker || outcome == Outcome::cancelled)) {
+      outliers_.went_unanswered(*worker, now);
+    } else if (!booking.started) {
+      outliers_.answered(*worker, now - booking.placed_at, now);
+    }
+    if (outcome == Outcome::ok) worker->health.succeeded();
+    if (blame == Blame::worker) outliers_.blame(*worker, now);
+  }
+
+  PoolStats& stats = *booking.stats;
+  ++stats.outcomes.at(static_cast<std::size_t>(outcome) - 1);
+  if (outcome == Outcome::ok) stats.duration.add(to_seconds(now - booking.arrived_at));
+  if (booking.has_prefill && usage.prompt_tokens && usage.cached_tokens) {
+    stats.reported_prompt_tokens += *usage.prompt_tokens;
+    stats.reported_cached_tokens += std::min(*usage.cached_tokens, *usage.prompt_tokens);
+  }
+  if (!booking.strategy) return;
+  booking.strategy->done(progress(id, booking, static_cast<std::uint32_t>(outcome), now, usage), now);
+  pools_.release(std::move(booking.strategy));
+}
+
+}  // namespace kvroute

@@ -1,0 +1,45 @@
+#pragma once
+
+#include "engine/routing/peer_bookings.hpp"
+#include "engine/routing/selector.hpp"
+
+namespace kvroute {
+
+// Books this router's own plans in the ledger, and reports each step of a leg to all that follow it: the strategy, the
+// pool's stats, the worker's health and the other routers.
+class Placements {
+ public:
+  Placements(Registry& registry, Ledger& ledger, Selector& selector, Gate& gate, Pools& pools, Outliers& outliers,
+             PeerBookings& peers, Changes& changes)
+      : registry_(registry),
+        ledger_(ledger),
+        selector_(selector),
+        gate_(gate),
+        pools_(pools),
+        outliers_(outliers),
+        peers_(peers),
+        changes_(changes) {}
+
+  // For the request that the selector has loaded. It takes the entry's permit.
+  Plan book(const WaitQueue::Entry& entry, Pool& pool, kvr_decision decision, Time now);
+  void first_token(BookingId id, Time now);
+  void finish(BookingId id, Outcome outcome, Time now, Usage usage, Blame blame);
+
+  // The latest, newest first.
+  std::vector<Decided> recent() const;
+
+ private:
+  Ledger::Booking& book_leg(const WaitQueue::Entry& entry, Leg& leg, const Pool& pool, Time now);
+
+  Registry& registry_;
+  Ledger& ledger_;
+  Selector& selector_;
+  Gate& gate_;
+  Pools& pools_;
+  Outliers& outliers_;
+  PeerBookings& peers_;
+  Changes& changes_;
+  std::array<Decided, 32> recent_;  // A ring.
+};
+
+}  // namespace kvroute

@@ -1,0 +1,86 @@
+// What comes out of the routing core.
+#pragma once
+
+#include <variant>
+
+#include "engine/routing/kv_grant.hpp"
+#include "engine/routing/request.hpp"
+
+namespace kvroute {
+
+// The KDN chosen for a request, and what it has of the request's knowledge.
+struct KnowledgePlan {
+  KdnHandle handle;
+  std::shared_ptr<const KdnSpec> kdn;  // Null if there is none.
+  bool reachable = false;
+  bool answering = false;            // Its last refresh worked, so it is worth asking for ids not yet indexed.
+  std::vector<KnowledgeItem> items;  // One per id of the request; not `present` where the index lacks it.
+  std::optional<KvGrant> grant;      // For the worker that was chosen with it.
+
+  bool may_reuse(std::size_t i) const { return grant && grant->covers(i); }
+  bool may_reuse_any() const { return grant && grant->covers_any(); }
+  // KV that may be reused comes first, then other stored KV, then plain text.
+  int layout_group(std::size_t i, bool kv_ready) const { return may_reuse(i) ? 0 : (kv_ready ? 1 : 2); }
+  // The positions of the items that the KDN has, in the order in which their texts go in front of the prompt.
+  std::vector<std::size_t> layout() const {
+    std::vector<std::size_t> order;
+    for (int group = 0; group < 3; ++group) {
+      for (std::size_t i = 0; i < items.size(); ++i) {
+        if (items[i].present && group == layout_group(i, items[i].kv_ready)) order.push_back(i);
+      }
+    }
+    return order;
+  }
+};
+
+using BookingId = std::uint64_t;
+
+// Each kind has a Flow in engine/pipeline that runs it.
+enum class LegKind {
+  whole,    // An engine gets the client's own request.
+  proxied,  // A CacheRoute Proxy gets the request in an envelope.
+};
+
+// One worker's part in serving a request.
+struct Leg {
+  LegKind kind = LegKind::whole;
+  BookingId booking = 0;
+  WorkerHandle handle;
+  std::shared_ptr<const WorkerSpec> worker;
+  KnowledgePlan knowledge;
+  bool kv_declined = false;  // By the client or the strategy.
+  bool load_kv = false;      // KV is not declined, the gate has granted some, and the worker can be asked.
+  std::string pool;
+  bool guessed_adapter = false;               // The worker does not list the model, and may answer 404.
+  std::uint32_t max_length = kNoLengthLimit;  // The worker's.
+};
+
+// The legs that serve one attempt at a request. They are booked together or not at all, and each must be finished.
+struct Plan {
+  std::vector<Leg> legs;
+
+  // The leg whose reply the client gets.
+  const Leg& last() const { return legs.back(); }
+};
+
+struct Refusal {
+  enum class Reason { no_worker, unknown_model, model_required, rejected, queue_full, tenant_full };
+  Reason reason = Reason::no_worker;
+  std::vector<std::string> models;  // On offer, where the model may be at fault.
+};
+
+// The request waits in the router's queue.
+struct Held {
+  std::uint64_t ticket = 0;
+};
+
+using Routed = std::variant<Plan, Refusal, Held>;
+// Gets a held request's Plan or Refusal, from inside a call to the router. It must not call the router.
+using OnRouted = std::function<void(Routed)>;
+
+// The values are the ABI's KVR_OUTCOME_ ones.
+enum class Outcome : std::uint32_t { ok = 1, refused = 2, failed = 3, cancelled = 4 };
+// Only a failure that is blamed on the worker counts towards its ejection.
+enum class Blame { nobody, worker };
+
+}  // namespace kvroute

@@ -1,0 +1,114 @@
+#include "engine/routing/selector.hpp"
+
+namespace kvroute {
+
+Pool* Selector::load_shortlist(const Request& request, Duration waited, std::optional<std::uint32_t> awaited,
+                               Time now) {
+  if (!is_large()) return nullptr;
+  const Shortlist::Roster* roster = shortlist_.roster_for(request, now);
+  if (roster == nullptr) return nullptr;
+  // Only some workers may have room for it, and a shortlist could miss them.
+  if (roster->lengths_differ && length_needed(request, *roster->shortest) > roster->shortest->models.max_length())
+    return nullptr;
+  candidates_fit_ = roster->fit;
+  Pool& pool = pools_.choose(request, roster->present);
+  const std::span members = roster->by_pool[pool.members];
+  if (members.size() <= settings_.shortlist_above || !pool.strategy()->takes_shortlist()) return nullptr;
+  context_.load(request, registry_, members.first(1), placements_, now, waited);
+  shortlist_.pick(members, roster->fit, request, context_.prompt().chain(), awaited, now, candidates_);
+  if (candidates_.empty()) return nullptr;
+  outliers_.hold_back(candidates_, placements_, now);
+  context_.set_workers(candidates_);
+  return &pool;
+}
+
+double Selector::length_needed(const Request& request, const Worker& worker) const {
+  constexpr double kMargin = 1.15;
+  const double size_per_token =
+      request.prompt.in_tokens ? 1 : context_.bytes_per_token(registry_, worker, request) / kMargin;
+  return static_cast<double>(request.prompt.size) / size_per_token + request.max_tokens;
+}
+
+// Where the request seems too long for all, the roomiest workers stay: the engine's count is the one that decides.
+void Selector::keep_those_that_fit(const Request& request) {
+  std::uint32_t shortest = kNoLengthLimit, longest = 0;
+  std::erase_if(candidates_, [&](const Worker* worker) {
+    const std::uint32_t length = worker->models.max_length();
+    if (length <= request.too_long_for || (request.needs_server && worker->spec->kind == WorkerKind::proxy))
+      return true;
+    shortest = std::min(shortest, length);
+    longest = std::max(longest, length);
+    return false;
+  });
+  if (shortest >= longest) return;
+  const double needed = std::min<double>(length_needed(request, *candidates_.front()), longest);
+  std::erase_if(candidates_, [needed](const Worker* worker) { return worker->models.max_length() < needed; });
+}
+
+std::variant<Pool*, Refusal> Selector::load(const Request& request, Duration waited,
+                                            std::optional<std::uint32_t> awaited, Time now) {
+  if (Pool* pool = load_shortlist(request, waited, awaited, now)) return pool;
+  const Lookup lookup = registry_.candidates(request.worker_query(), now, candidates_);
+  if (lookup.result != Lookup::Result::found) return refusal(request, lookup.result, now);
+  candidates_fit_ = lookup.fit;
+  keep_those_that_fit(request);
+  if (candidates_.empty()) return Refusal{Refusal::Reason::no_worker};
+  Pool& pool = pools_.choose(request, candidates_);
+  outliers_.hold_back(candidates_, placements_, now);
+  context_.load(request, registry_, candidates_, placements_, now, waited);
+  return &pool;
+}
+
+Refusal Selector::refusal(const Request& request, Lookup::Result result, Time now) const {
+  // A pool that is still empty, as before its discovery has found anything, may be about to bring the model.
+  const auto may_bring_it = [&](const std::unique_ptr<Pool>& pool) {
+    const std::vector<std::string>& models = pool->spec.models;
+    const auto is_member = [&](const Worker* worker) { return worker->pool == pool->members; };
+    return pool->spec.workers_of.empty() && (models.empty() || std::ranges::count(models, request.model) != 0) &&
+           std::ranges::none_of(registry_.workers().all(), is_member);
+  };
+  Refusal refusal{Refusal::Reason::no_worker};
+  if (result == Lookup::Result::ambiguous) {
+    refusal.reason = Refusal::Reason::model_required;
+  } else if (result == Lookup::Result::unknown_model && std::ranges::none_of(pools_.all(), may_bring_it)) {
+    refusal.reason = Refusal::Reason::unknown_model;
+  } else if (request.any_model || registry_.resolve(request.model_request()).fit >= ModelFit::respelled) {
+    return refusal;
+  }
+  for (const Model* model : registry_.models(now)) refusal.models.push_back(model->id);
+  return refusal;
+}
+
+Plan Selector::make_plan(const Request& request, const Pool& pool, kvr_decision& decision, Time now) {
+  const Worker& worker = *candidates_[decision.worker];
+  const bool is_proxy = worker.spec->kind == WorkerKind::proxy;
+  if (decision.kdn == KVR_NONE) decision.kdn = context_.best_kdn(decision.worker);
+  Plan plan;
+  Leg& leg = plan.legs.emplace_back(Leg{.kind = is_proxy ? LegKind::proxied : LegKind::whole,
+                                        .handle = worker.handle,
+                                        .worker = worker.spec,
+                                        .knowledge = context_.knowledge().plan(decision.kdn),
+                                        .pool = pool.spec.name,
+                                        .guessed_adapter = candidates_fit_ == ModelFit::on_demand,
+                                        .max_length = worker.models.max_length()});
+  if (decision.kdn == KVR_NONE) return plan;
+  leg.knowledge.grant = gate_.grant(context_.question(decision.kdn, decision.worker));
+  const bool may_reuse = leg.knowledge.may_reuse_any();
+  leg.kv_declined = !request.wants_kv || ((decision.flags & KVR_AS_TEXT) != 0 && may_reuse);
+  leg.load_kv =
+      !leg.kv_declined && may_reuse && worker.loads_kv(now) && (!is_proxy || leg.knowledge.grant->allows_ids());
+  return plan;
+}
+
+std::variant<Explanation, Refusal> Selector::explain(const Request& request, Time now) {
+  std::variant<Pool*, Refusal> loaded = load(request, {}, {}, now);
+  if (auto* refused = std::get_if<Refusal>(&loaded)) return std::move(*refused);
+  const Pool& pool = *std::get<Pool*>(loaded);
+  Explanation explanation = explain_offers(context_);
+  kvr_decision decision = pool.rehearse(context_, now);
+  if (decision.action != KVR_REJECT) explanation.choice = make_plan(request, pool, decision, now);
+  explanation.would_wait = decision.action == KVR_DEFER;
+  return explanation;
+}
+
+}  // namespace kvroute

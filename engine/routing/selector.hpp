@@ -1,0 +1,56 @@
+#pragma once
+
+#include "engine/routing/explain.hpp"
+#include "engine/routing/outliers.hpp"
+#include "engine/routing/settings.hpp"
+#include "engine/routing/shortlist.hpp"
+
+namespace kvroute {
+
+// Finds the pool and the candidates for one request at a time, and turns a strategy's decision into a plan.
+class Selector {
+ public:
+  Selector(const RouterSettings& settings, Registry& registry, const Pools& pools, const Outliers& outliers, Gate& gate,
+           const Changes& changes)
+      : settings_(settings),
+        registry_(registry),
+        pools_(pools),
+        outliers_(outliers),
+        gate_(gate),
+        shortlist_(registry, changes) {}
+
+  // Loads context() with the request's candidates. `awaited` is the slot of the worker that it has been waiting for.
+  std::variant<Pool*, Refusal> load(const Request& request, Duration waited, std::optional<std::uint32_t> awaited,
+                                    Time now);
+  Context& context() { return context_; }
+  // For the loaded request. Fills in what the strategy has left to the host, and then applies the gate.
+  Plan make_plan(const Request& request, const Pool& pool, kvr_decision& decision, Time now);
+  std::variant<Explanation, Refusal> explain(const Request& request, Time now);
+
+  // Call it when a worker joins, leaves or gets a new spec.
+  void fleet_changed() { shortlist_.fleet_changed(is_large()); }
+  // Candidates that tie take turns by this count.
+  std::uint64_t count_placement() { return ++placements_; }
+
+ private:
+  bool is_large() const { return registry_.workers().all().size() > settings_.shortlist_above; }
+  // Null if the request gets no shortlist.
+  Pool* load_shortlist(const Request& request, Duration waited, std::optional<std::uint32_t> awaited, Time now);
+  Refusal refusal(const Request& request, Lookup::Result result, Time now) const;
+  // The max_model_len that a request needs, with a margin for the error of our count.
+  double length_needed(const Request& request, const Worker& worker) const;
+  void keep_those_that_fit(const Request& request);
+
+  const RouterSettings& settings_;
+  Registry& registry_;
+  const Pools& pools_;
+  const Outliers& outliers_;
+  Gate& gate_;
+  Shortlist shortlist_;
+  Context context_{gate_, settings_.bytes_per_token};
+  std::vector<Worker*> candidates_;
+  ModelFit candidates_fit_ = ModelFit::none;
+  std::uint64_t placements_ = 0;
+};
+
+}  // namespace kvroute

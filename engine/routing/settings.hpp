@@ -1,0 +1,34 @@
+#pragma once
+
+#include "engine/routing/pool.hpp"
+
+namespace kvroute {
+
+struct QueueSettings {
+  Duration max_wait = std::chrono::seconds(10);
+  std::size_t max_length = 4096;
+};
+
+struct RouterSettings {
+  StrategyChoice strategy;      // Of the one pool that there is if `pools` is empty.
+  std::vector<PoolSpec> pools;  // At least one has workers of its own.
+  std::uint64_t seed = 1;
+  LogSink log;  // Empty to drop the lines.
+  GatePolicy gate;
+  QueueSettings queue;
+  std::optional<double> bytes_per_token;  // Learned, unless given.
+  std::size_t shortlist_above = 128;      // Workers in a pool, for strategies that take a shortlist.
+  HealthPolicy health;
+  TenantSettings tenants;
+  // Times decisions, for the stats, and to catch a slow plugin. Without it, a run can be repeated exactly.
+  Time (*stopwatch)() = nullptr;
+  Duration slow_decision = std::chrono::milliseconds(25);
+  CallMonitor* monitor = nullptr;
+};
+
+// What a strategy instance for a router with these settings is made with.
+inline HostServices host_services(const RouterSettings& settings) {
+  return {Context::queries(), settings.seed, settings.log, settings.monitor};
+}
+
+}  // namespace kvroute

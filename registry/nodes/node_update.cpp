@@ -1,0 +1,127 @@
+#include "registry/nodes/node_update.hpp"
+
+#include <utility>
+
+#include "registry/prefix/prefix_index.hpp"
+
+namespace kvroute {
+namespace {
+
+// A control port that hangs would otherwise cost every request its whole time-out.
+constexpr std::uint32_t kSilentLoadsBeforePause = 3;
+constexpr std::chrono::seconds kLoadPause(10);
+constexpr std::uint32_t kTextFailuresBeforeDown = 3;
+
+UpdateEffect flip(bool& flag, bool value, UpdateEffect effect = UpdateEffect::changed) {
+  return std::exchange(flag, value) != value ? effect : UpdateEffect::none;
+}
+
+template <class Node, class Load>
+void take_heartbeat(Node& node, const update::Heartbeat<Load>& heartbeat) {
+  node.reported = heartbeat.load;
+  node.expires_at = heartbeat.expires_at;
+  node.contradicted = heartbeat.is_contradicted;
+}
+
+struct WorkerUpdater {
+  using enum UpdateEffect;
+
+  UpdateEffect operator()(update::Reachable& said) const {
+    return flip(worker.healthy, said.is_up, said.is_up ? rejoined : changed);
+  }
+  // An engine gives up its cache when it goes to sleep.
+  UpdateEffect operator()(update::Asleep& said) const { return flip(worker.asleep, said.is_asleep, rejoined); }
+  UpdateEffect operator()(update::Draining& said) const { return flip(worker.draining, said.is_draining); }
+
+  UpdateEffect operator()(update::Restarted& /*said*/) const {
+    worker.models = {};
+    worker.silent_loads = 0;
+    worker.loads_paused_until = {};
+    return rejoined;
+  }
+
+  UpdateEffect operator()(update::Models& said) const {
+    if (worker.spec->url != said.asked.url || worker.spec->models != said.asked.models) return none;
+    if (!said.list.empty()) std::swap(worker.models, said.list);
+    return flip(worker.models_need_key, said.needs_key);
+  }
+
+  UpdateEffect operator()(update::Metrics& said) const {
+    const EngineMetrics& reading = said.reading;
+    if (said.has_restarted) prefixes.reset(worker);
+    const std::uint64_t all = reading.running + reading.waiting;
+    const auto foreign = static_cast<std::uint32_t>(all - std::min(all, worker.placements - said.ended_before));
+    const auto used = static_cast<std::uint64_t>(reading.kv_use * static_cast<double>(reading.cache_tokens));
+    worker.foreign = {.requests = foreign,
+                      .waiting = std::min(foreign, reading.waiting),
+                      .tokens = foreign == 0 ? 0 : used - std::min(used, prefixes.use(worker).active_tokens),
+                      .fresh_until = said.fresh_until};
+    const std::uint64_t stated = worker.stated_cache_tokens();
+    worker.reported_cache_tokens = reading.cache_tokens;
+    worker.reported_block_tokens = reading.block_tokens;
+    // What was learned corrected another figure.
+    if (worker.stated_cache_tokens() != stated) worker.cache_correction = {};
+    if (reading.adapter_slots != 0) worker.adapters.report(reading.running_adapters, reading.adapter_slots);
+    return none;
+  }
+
+  // An unreachable worker is passed over until it shows life.
+  UpdateEffect operator()(update::CallFailed& said) const {
+    if (worker.spec->url != said.url) return none;
+    if (said.may_have_restarted) prefixes.reset(worker);
+    return said.is_unreachable ? flip(worker.healthy, false) : none;
+  }
+
+  UpdateEffect operator()(update::KvLoadEnded& said) const {
+    worker.silent_loads = said.was_silent ? worker.silent_loads + 1 : 0;
+    if (worker.silent_loads >= kSilentLoadsBeforePause) worker.loads_paused_until = now + kLoadPause;
+    return none;
+  }
+
+  UpdateEffect operator()(update::Heartbeat<WorkerLoad>& said) const {
+    take_heartbeat(worker, said);
+    return said.is_sign_of_life ? flip(worker.healthy, true) : none;
+  }
+
+  Worker& worker;
+  PrefixIndex& prefixes;
+  Time now;
+};
+
+struct KdnUpdater {
+  void operator()(update::Reachable& said) const { kdn.reachable = said.is_up; }
+  void operator()(update::Heartbeat<KdnLoad>& said) const { take_heartbeat(kdn, said); }
+
+  void operator()(update::Refreshed& said) const {
+    if (kdn.spec->url != said.url) return;
+    kdn.stale = !said.index;
+    if (kdn.stale) return;
+    kdn.indexed = true;
+    kdn.indexed_at = now;
+    std::swap(kdn.index, said.index);
+  }
+
+  void operator()(update::TextFetched& said) const {
+    kdn.text_failures = said.has_failed ? kdn.text_failures + 1 : 0;
+    if (said.was_silent || kdn.text_failures >= kTextFailuresBeforeDown) kdn.reachable = false;
+  }
+
+  Kdn& kdn;
+  Time now;
+};
+
+}  // namespace
+
+UpdateEffect apply_update(Worker& worker, WorkerUpdate& change, PrefixIndex& prefixes, const HealthPolicy& policy,
+                          Time now) {
+  const UpdateEffect effect = std::visit(WorkerUpdater{worker, prefixes, now}, change);
+  if (effect == UpdateEffect::rejoined) {
+    prefixes.reset(worker);
+    worker.health.start(policy, now);
+  }
+  return effect;
+}
+
+void apply_update(Kdn& kdn, KdnUpdate& change, Time now) { std::visit(KdnUpdater{kdn, now}, change); }
+
+}  // namespace kvroute

@@ -1,0 +1,82 @@
+// All that the rest of the program may change about a node that is in the registry. Whoever learns something sends
+// one of these, and never edits a Worker or a Kdn.
+#pragma once
+
+#include <variant>
+
+#include "registry/nodes/nodes.hpp"
+
+namespace kvroute {
+namespace update {
+
+struct Reachable {
+  bool is_up;
+};
+struct Asleep {
+  bool is_asleep;
+};
+struct Draining {
+  bool is_draining;
+};
+// The worker has registered, so it has restarted, perhaps with other models.
+struct Restarted {};
+// The answer to /v1/models. It is dropped if the worker's spec has changed since it was asked.
+struct Models {
+  const WorkerSpec& asked;
+  ModelList list;
+  bool needs_key;
+};
+struct Metrics {
+  const EngineMetrics& reading;
+  std::uint64_t ended_before;  // Placements that had ended when the engine was asked. The reading may count any other.
+  Time fresh_until;
+  bool has_restarted;
+};
+// A client's request got no reply from this address.
+struct CallFailed {
+  const Url& url;
+  bool is_unreachable;
+  bool may_have_restarted;
+};
+struct KvLoadEnded {
+  bool was_silent;
+};
+template <class Load>
+struct Heartbeat {
+  Load load;
+  Time expires_at;
+  bool is_contradicted;
+  bool is_sign_of_life;
+};
+
+// A refresh of the KDN at `url` has ended. A null index means that it failed.
+struct Refreshed {
+  const Url& url;
+  std::shared_ptr<const KnowledgeIndex> index;
+};
+struct TextFetched {
+  bool has_failed;  // Through the KDN's fault.
+  bool was_silent;
+};
+
+}  // namespace update
+
+using WorkerUpdate =
+    std::variant<update::Reachable, update::Asleep, update::Draining, update::Restarted, update::Models,
+                 update::Metrics, update::CallFailed, update::KvLoadEnded, update::Heartbeat<WorkerLoad>>;
+using KdnUpdate = std::variant<update::Reachable, update::Refreshed, update::TextFetched, update::Heartbeat<KdnLoad>>;
+
+class PrefixIndex;
+
+enum class UpdateEffect {
+  none,
+  changed,   // What the update is about has flipped, which its sender may want to log.
+  rejoined,  // The same, and the worker starts afresh: empty, with a clean record, and slowly.
+};
+
+// What an update replaces is left in `change`, so that the sender frees it outside any lock.
+UpdateEffect apply_update(Worker& worker, WorkerUpdate& change, PrefixIndex& prefixes, const HealthPolicy& policy,
+                          Time now);
+void apply_update(Kdn& kdn, KdnUpdate& change, Time now);
+
+}  // namespace kvroute
