@@ -1,5 +1,5 @@
 # In order of dependency: each folder may use those before it.
 foreach(folder io http plugin_host routing plugin_tools dispatch config protocol knowledge probes telemetry
-               fleet pipeline data_plane control_plane cluster server cli)
+               membership peers pipeline data_plane control_plane app cli)
   add_subdirectory(${folder})
 endforeach()

@@ -5,10 +5,10 @@
 #include <nlohmann/json.hpp>
 
 #include "base/heap.hpp"
+#include "engine/app/server.hpp"
 #include "engine/http/client.hpp"
 #include "engine/http/server.hpp"
 #include "engine/io/threads.hpp"
-#include "engine/server/server.hpp"
 
 namespace kvroute {
 namespace {

@@ -5,5 +5,5 @@ kvroute_module(cli
 target_compile_definitions(kvr_cli PRIVATE KVROUTE_VERSION="${PROJECT_VERSION}")
 
 add_executable(kvroute capability_commands.cpp config_check.cpp main.cpp plugin_commands.cpp serve.cpp)
-target_link_libraries(kvroute PRIVATE kvr_cli kvr_plugin_tools kvr_fleet kvr_server)
+target_link_libraries(kvroute PRIVATE kvr_app kvr_cli kvr_plugin_tools kvr_probes)
 add_dependencies(kvroute strategies)

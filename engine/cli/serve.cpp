@@ -1,10 +1,10 @@
 #include <filesystem>
 
 #include "base/input_error.hpp"
+#include "engine/app/reloader.hpp"
+#include "engine/app/server.hpp"
 #include "engine/cli/commands.hpp"
-#include "engine/fleet/reloader.hpp"
 #include "engine/io/threads.hpp"
-#include "engine/server/server.hpp"
 
 namespace kvroute {
 namespace {

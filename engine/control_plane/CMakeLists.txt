@@ -1,5 +1,5 @@
 kvroute_module(control_plane
-  PUBLIC kvr_fleet kvr_protocol kvr_telemetry)
+  PUBLIC kvr_knowledge kvr_membership kvr_peers kvr_protocol kvr_telemetry)
 
 # The dashboard's files become string literals.
 foreach(file index.html style.css app.js)

@@ -10,6 +10,12 @@ http::Response detail_response(unsigned status, std::string_view message) {
   return {status, R"({"detail":)" + json_string(message) + "}"};
 }
 
+http::Response rejection_response(const Rejection& rejection) {
+  using enum Rejection::Reason;
+  return detail_response(rejection.reason == id_taken ? 409 : (rejection.reason == no_room ? 429 : 413),
+                         rejection.message);
+}
+
 void ControlPlane::add(std::string_view method, std::string_view path, Handler handler) {
   routes_.push_back({method, std::string(path), std::move(handler)});
 }

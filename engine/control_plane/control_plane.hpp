@@ -5,12 +5,15 @@
 #include "base/json.hpp"
 #include "engine/config/config.hpp"
 #include "engine/http/server.hpp"
+#include "engine/membership/membership.hpp"
 
 namespace kvroute {
 
 http::Response json_response(const Json& body, unsigned status = 200);
 // An error in CacheRoute's shape: {"detail": message}.
 http::Response detail_response(unsigned status, std::string_view message);
+
+http::Response rejection_response(const Rejection& rejection);
 
 // Thrown by a route to answer at once.
 struct HttpError {

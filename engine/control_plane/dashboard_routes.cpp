@@ -1,8 +1,6 @@
-#include "engine/control_plane/dashboard_routes.hpp"
+#include "engine/control_plane/routes.hpp"
 
 #include <nlohmann/json.hpp>
-
-#include "engine/control_plane/strategy_routes.hpp"
 
 namespace kvroute {
 namespace {
@@ -113,7 +111,7 @@ Json state_of(const Snapshot& snapshot) {
 
 }  // namespace
 
-void add_dashboard_routes(ControlPlane& plane, Dispatcher& router) {
+void add_dashboard_routes(ControlPlane& plane, Dispatcher& dispatcher) {
   const auto add_file = [&](std::string_view path, std::string_view content, std::string_view type) {
     plane.add("GET", path, [content, type](const http::Exchange&) {
       http::Response response{.body = std::string(content), .content_type = type};
@@ -126,7 +124,7 @@ void add_dashboard_routes(ControlPlane& plane, Dispatcher& router) {
   add_file("/dashboard/style.css", kStyle, "text/css; charset=utf-8");
   add_file("/dashboard/app.js", kScript, "text/javascript; charset=utf-8");
   plane.add("GET", "/dashboard/state",
-            [&](const http::Exchange&) { return json_response(state_of(Snapshot(router))); });
+            [&](const http::Exchange&) { return json_response(state_of(Snapshot(dispatcher))); });
 }
 
 }  // namespace kvroute

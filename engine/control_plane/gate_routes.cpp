@@ -1,4 +1,4 @@
-#include "engine/control_plane/gate_routes.hpp"
+#include "engine/control_plane/routes.hpp"
 
 #include "base/text.hpp"
 #include "engine/control_plane/fields.hpp"
@@ -11,9 +11,9 @@ constexpr std::array<std::string_view, kApiCount> kApiNames = {"chat",     "comp
                                                                "messages", "generate",    "other"};
 
 // A KDN and a worker may share an id. KV goes from left to right, so the left looks among KDNs first.
-CapabilitiesPtr capabilities_of(Dispatcher& shared, const std::string& id, bool kdn_first) {
+CapabilitiesPtr capabilities_of(Dispatcher& dispatcher, const std::string& id, bool kdn_first) {
   const std::optional<CapabilitiesPtr> found =
-      shared.with([&](const Router& router, Time) -> std::optional<CapabilitiesPtr> {
+      dispatcher.with([&](const Router& router, Time) -> std::optional<CapabilitiesPtr> {
         const Kdn* kdn = router.registry().kdns().find(id);
         const Worker* worker = router.registry().workers().find(id);
         if (kdn != nullptr && (kdn_first || worker == nullptr)) return kdn->spec->identity.capabilities();
@@ -24,7 +24,7 @@ CapabilitiesPtr capabilities_of(Dispatcher& shared, const std::string& id, bool 
   return *found;
 }
 
-http::Response compatibility(Dispatcher& router, const std::string& body) {
+http::Response compatibility(Dispatcher& dispatcher, const std::string& body) {
   constexpr std::array<std::array<const char*, 2>, 2> kKeys = {{{"left", "left_id"}, {"right", "right_id"}}};
   Fields fields(body);
   bool any_null = false;
@@ -40,7 +40,7 @@ http::Response compatibility(Dispatcher& router, const std::string& body) {
   std::array<CapabilitiesPtr, 2> sides;
   for (std::size_t i = 0; i < sides.size() && !any_null; ++i) {
     const Json& id = ids[kKeys[i][1]];
-    sides[i] = id.is_null() ? fields.capabilities(kKeys[i][0]) : capabilities_of(router, id, i == 0);
+    sides[i] = id.is_null() ? fields.capabilities(kKeys[i][0]) : capabilities_of(dispatcher, id, i == 0);
   }
   fields.check();
   return json_response(compare(sides[0], sides[1]).json());
@@ -101,18 +101,18 @@ std::optional<Api> api_to_explain(const http::Head& head, const std::string& bod
   return found == kApiNames.end() ? std::nullopt : std::optional(static_cast<Api>(found - kApiNames.begin()));
 }
 
-http::Response explain(Dispatcher& shared, const Config& config, const ResponseHistories& histories,
+http::Response explain(Dispatcher& dispatcher, const Config& config, const ResponseHistories& histories,
                        const http::Exchange& exchange) {
   const std::string body(without_bom(exchange.body));
   const std::optional<Api> api = api_to_explain(exchange.head, body);
   if (!api) return detail_response(422, "api must be one of " + listed({kApiNames.begin(), kApiNames.end()}));
   std::variant<Scan, ApiError> scanned =
-      scan_body(body, {.api = *api}, {config.block_bytes, shared.cache_keys(), &histories});
+      scan_body(body, {.api = *api}, {config.block_bytes, dispatcher.cache_keys(), &histories});
   if (const auto* error = std::get_if<ApiError>(&scanned)) return error->response(Api::chat);
 
   Request& request = std::get<Scan>(scanned).request;
   show_headers(request, exchange.head.headers, config.headers.session);
-  const auto result = shared.with([&](Router& router, Time now) { return router.explain(request, now); });
+  const auto result = dispatcher.with([&](Router& router, Time now) { return router.explain(request, now); });
   if (const auto* refusal = std::get_if<Refusal>(&result))
     return error_for(*refusal, request.model).response(Api::chat);
   Json answer = describe(std::get<Explanation>(result), !request.knowledge.empty());
@@ -122,12 +122,12 @@ http::Response explain(Dispatcher& shared, const Config& config, const ResponseH
 
 }  // namespace
 
-void add_gate_routes(ControlPlane& plane, Dispatcher& router, const LiveConfig& config,
+void add_gate_routes(ControlPlane& plane, Dispatcher& dispatcher, const LiveConfig& config,
                      const ResponseHistories& histories) {
   plane.add("POST", "/v1/compatibility",
-            [&router](const http::Exchange& exchange) { return compatibility(router, exchange.body); });
+            [&dispatcher](const http::Exchange& exchange) { return compatibility(dispatcher, exchange.body); });
   plane.add("POST", "/v1/explain",
-            [&](const http::Exchange& exchange) { return explain(router, *config.get(), histories, exchange); });
+            [&](const http::Exchange& exchange) { return explain(dispatcher, *config.get(), histories, exchange); });
 }
 
 }  // namespace kvroute

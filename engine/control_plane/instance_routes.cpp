@@ -29,7 +29,7 @@ constexpr std::array kGauges = {"cpu_util",
                                 "resource_report_wall_time_ms",
                                 "reported_instance_id"};
 
-http::Response register_instance(Directory& directory, const std::string& body) {
+http::Response register_instance(Registrations& registrations, const std::string& body) {
   Fields fields(body);
   fields.id("instance_id", nullptr).address().strings("endpoints").strings("tags").number("weight", 1.0).object("meta");
   if (!control_port_in(member(fields.values(), "meta")))
@@ -41,20 +41,21 @@ http::Response register_instance(Directory& directory, const std::string& body) 
         fmt::format("hp_{}:{}", printable(values["host"].get<std::string>()), to_text(values["port"]));
   }
 
-  Registration node = new_registration(directory, NodeKind::instance, values, capabilities);
-  if (const Registration* known = directory.find(NodeKind::instance, node.id)) {
+  Registration node = new_registration(registrations, NodeKind::instance, values, capabilities);
+  if (const Registration* known = registrations.find(NodeKind::instance, node.id)) {
     for (const char* key : {"endpoints", "tags"}) {
       if (node.fields[key].empty()) node.fields[key] = known->fields[key];
     }
     node.fields["meta"] = merged(known->fields["meta"], node.fields["meta"]);
   }
-  directory.put(node, Directory::Event::registered);
-  return json_response(register_reply(directory, NodeKind::instance, node.id));
+  put_node(registrations, node, Registrations::Event::registered);
+  return json_response(register_reply(registrations, NodeKind::instance, node.id));
 }
 
-void describe(const Directory& directory, const Registration& node, Json& entry) {
-  entry["load"] = {
-      {"inflight", directory.inflight(node)}, {"qps_1m", node.report("qps_1m")}, {"gpu_util", node.report("gpu_util")}};
+void describe(const Registrations& registrations, const Registration& node, Json& entry) {
+  entry["load"] = {{"inflight", registrations.inflight(node)},
+                   {"qps_1m", node.report("qps_1m")},
+                   {"gpu_util", node.report("gpu_util")}};
   const Json reported = node.report("resource");
   Json& resource = entry["resource"];
   for (const char* gauge : kGauges) resource[gauge] = member(reported, gauge);
@@ -63,17 +64,19 @@ void describe(const Directory& directory, const Registration& node, Json& entry)
 
 }  // namespace
 
-void add_instance_routes(ControlPlane& plane, Directory& directory) {
-  plane.add("POST", "/v1/instance/register",
-            [&directory](const http::Exchange& exchange) { return register_instance(directory, exchange.body); });
-  plane.add("POST", "/v1/instance/heartbeat", [&directory](const http::Exchange& exchange) {
+void add_instance_routes(ControlPlane& plane, Registrations& registrations) {
+  plane.add("POST", "/v1/instance/register", [&registrations](const http::Exchange& exchange) {
+    return register_instance(registrations, exchange.body);
+  });
+  plane.add("POST", "/v1/instance/heartbeat", [&registrations](const http::Exchange& exchange) {
     Fields fields(exchange.body);
     // Its own count of requests is checked and then ignored, as the original does: ours is exact.
     fields.string("instance_id").integer("inflight", nullptr).number("qps_1m", nullptr).number("gpu_util", nullptr);
-    return heartbeat(directory, NodeKind::instance, fields, {"qps_1m", "gpu_util"});
+    return heartbeat(registrations, NodeKind::instance, fields, {"qps_1m", "gpu_util"});
   });
-  add_unregister_and_list(plane, directory, NodeKind::instance, "/v1/instance",
-                          [&directory](const Registration& node, Json& entry) { describe(directory, node, entry); });
+  add_unregister_and_list(
+      plane, registrations, NodeKind::instance, "/v1/instance",
+      [&registrations](const Registration& node, Json& entry) { describe(registrations, node, entry); });
 }
 
 }  // namespace kvroute

@@ -1,4 +1,4 @@
-#include "engine/control_plane/knowledge_routes.hpp"
+#include "engine/control_plane/routes.hpp"
 
 #include "engine/control_plane/node_routes.hpp"
 #include "engine/knowledge/kdn_protocol.hpp"
@@ -6,9 +6,9 @@
 namespace kvroute {
 namespace {
 
-std::vector<Kdn> live_kdns(Dispatcher& shared) {
+std::vector<Kdn> live_kdns(Dispatcher& dispatcher) {
   std::vector<Kdn> live;
-  shared.with([&](const Router& router, Time now) {
+  dispatcher.with([&](const Router& router, Time now) {
     for (const Kdn* kdn : router.registry().kdns().all()) {
       if (now <= kdn->expires_at) live.push_back(*kdn);
     }
@@ -51,7 +51,7 @@ Json changes(std::span<const Kdn> before, std::span<const Kdn> after) {
 }
 
 io::Task<http::Response> refresh(const KnowledgeRoutes& parts) {
-  const std::vector<Kdn> before = live_kdns(parts.router);
+  const std::vector<Kdn> before = live_kdns(parts.dispatcher);
   if (before.empty()) co_return json_response({{"ok", false}, {"reason", "no alive kdn in pool"}});
   std::vector<KdnHandle> handles;
   handles.reserve(before.size());
@@ -59,7 +59,7 @@ io::Task<http::Response> refresh(const KnowledgeRoutes& parts) {
   const std::vector<RefreshStatus> statuses = co_await parts.refresher.refresh_now(handles);
 
   std::vector<Kdn> after = before;
-  parts.router.with([&](const Router& router, Time) {
+  parts.dispatcher.with([&](const Router& router, Time) {
     for (Kdn& kdn : after) {
       if (const Kdn* current = router.registry().kdns().find(kdn.handle)) kdn = *current;
     }
@@ -109,12 +109,12 @@ void add_refresh_status(const KnowledgeRoutes& parts, const std::vector<Kdn>& kd
        {"kdn_last_refresh_ts", static_cast<std::int64_t>(latest.tried_at)}});
 }
 
-Json node_entry(const char* id_key, const std::string& id, const Url& url, const Json& figures) {
-  return merged({{id_key, id}, {"host", url.host}, {"port", url.port}}, figures);
+Json node_entry(const char* id_key, const std::string& id, const Url& url, const Json& stats) {
+  return merged({{id_key, id}, {"host", url.host}, {"port", url.port}}, stats);
 }
 
 io::Task<http::Response> status(const KnowledgeRoutes& parts) {
-  const std::vector<Kdn> kdns = live_kdns(parts.router);
+  const std::vector<Kdn> kdns = live_kdns(parts.dispatcher);
   std::size_t entries = 0;
   VectorStore::Size vectors;
   const std::function<void()> count = [&] {
@@ -124,7 +124,7 @@ io::Task<http::Response> status(const KnowledgeRoutes& parts) {
   co_await parts.bulk.run(count, are_small(kdns));
 
   Json reply = {
-      {"strategy", parts.router.with([](Router& router, Time) { return router.first_pool().spec.strategy.name; })},
+      {"strategy", parts.dispatcher.with([](Router& router, Time) { return router.first_pool().spec.strategy.name; })},
       {"entries", entries},
       {"dim", vectors.vectors != 0 ? Json(vectors.dimension) : Json()},
       {"faiss_total", vectors.vectors != 0 ? Json(vectors.vectors) : Json()},
@@ -136,8 +136,9 @@ io::Task<http::Response> status(const KnowledgeRoutes& parts) {
     reply["kdn_alive_addrs"].push_back(kdn.address);
     reply["kdns"].push_back(node_entry("kdn_id", kdn.spec->id, kdn.spec->url, load_json(kdn.reported)));
   }
-  for (const Registration* proxy : listed_nodes(parts.directory, NodeKind::proxy, false)) {
-    reply["proxies"].push_back(node_entry("proxy_id", proxy->id, proxy->url(), proxy_figures(parts.directory, *proxy)));
+  for (const Registration* proxy : listed_nodes(parts.registrations, NodeKind::proxy, false)) {
+    reply["proxies"].push_back(
+        node_entry("proxy_id", proxy->id, proxy->url(), proxy_stats(parts.registrations, *proxy)));
   }
   co_return json_response(reply);
 }
@@ -181,7 +182,7 @@ io::Task<http::Response> peek(const KnowledgeRoutes& parts, const std::string& b
   fields.strings("kids").strings("need_fields", Json::array({"length", "avail_kdn_servers", "text_abstract"}));
   if (member(fields.values(), "kids").size() > kMaxKnowledgeIds) fields.fail({"kids"}, "may have 1024 ids at most");
   const Json& values = fields.check();
-  const std::vector<Kdn> kdns = live_kdns(parts.router);
+  const std::vector<Kdn> kdns = live_kdns(parts.dispatcher);
   Json items = Json::array();
   Json missed = Json::array();
   for (const Json& kid : values["kids"]) {

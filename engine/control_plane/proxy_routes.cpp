@@ -14,7 +14,7 @@ void add_pool_resource(const Registration& node, Json& entry) {
   for (const char* key : {"pool_resource", "pool_resource_reported_at"}) entry[key] = node.report(key);
 }
 
-http::Response register_proxy(Directory& directory, const std::string& body) {
+http::Response register_proxy(Registrations& registrations, const std::string& body) {
   Fields fields(body);
   fields.id("proxy_id", nullptr).address().strings("endpoints", Json::array({"chat/completions", "completions"}));
   fields.strings("tags")
@@ -32,13 +32,13 @@ http::Response register_proxy(Directory& directory, const std::string& body) {
   const Json resource = values["pool_resource"];
   values.erase("pool_resource");
 
-  Registration node = new_registration(directory, NodeKind::proxy, values, capabilities);
+  Registration node = new_registration(registrations, NodeKind::proxy, values, capabilities);
   note_pool_resource(node, resource);
-  directory.put(node, Directory::Event::registered);
-  return json_response(register_reply(directory, NodeKind::proxy, node.id));
+  put_node(registrations, node, Registrations::Event::registered);
+  return json_response(register_reply(registrations, NodeKind::proxy, node.id));
 }
 
-http::Response beat(Directory& directory, const std::string& body) {
+http::Response proxy_heartbeat(Registrations& registrations, const std::string& body) {
   Fields fields(body);
   fields.string("proxy_id").integer("inflight", nullptr).number("qps_1m", nullptr).number("gpu_util", nullptr);
   fields.object("meta_patch", nullptr).object("pool_resource", nullptr);
@@ -48,39 +48,39 @@ http::Response beat(Directory& directory, const std::string& body) {
   };
   if (member(fields.body(), "meta_patch").is_null() && member(fields.body(), "pool_resource").is_null())
     amend = nullptr;
-  return heartbeat(directory, NodeKind::proxy, fields, {"inflight", "qps_1m", "gpu_util"}, amend);
+  return heartbeat(registrations, NodeKind::proxy, fields, {"inflight", "qps_1m", "gpu_util"}, amend);
 }
 
 }  // namespace
 
-Json proxy_figures(const Directory& directory, const Registration& proxy) {
-  Json figures;
+Json proxy_stats(const Registrations& registrations, const Registration& proxy) {
+  Json stats;
   for (const char* key : {"max_capacity", "instance_count", "kv_mem_per_instance_gb", "kv_cache_update_policy"})
-    figures[key] = member(proxy.fields, key);
-  figures["kv_cache_pool_gb"] =
+    stats[key] = member(proxy.fields, key);
+  stats["kv_cache_pool_gb"] =
       proxy.fields.value("instance_count", 0.0) * proxy.fields.value("kv_mem_per_instance_gb", 0.0);
-  figures["inflight"] = directory.inflight(proxy);
-  figures["qps_1m"] = proxy.report("qps_1m", 0.0);
-  figures["gpu_util"] = proxy.report("gpu_util", 0.0);
-  return figures;
+  stats["inflight"] = registrations.inflight(proxy);
+  stats["qps_1m"] = proxy.report("qps_1m", 0.0);
+  stats["gpu_util"] = proxy.report("gpu_util", 0.0);
+  return stats;
 }
 
-void add_proxy_routes(ControlPlane& plane, Directory& directory) {
+void add_proxy_routes(ControlPlane& plane, Registrations& registrations) {
   plane.add("POST", "/v1/proxy/register",
-            [&directory](const http::Exchange& exchange) { return register_proxy(directory, exchange.body); });
+            [&registrations](const http::Exchange& exchange) { return register_proxy(registrations, exchange.body); });
   plane.add("POST", "/v1/proxy/heartbeat",
-            [&directory](const http::Exchange& exchange) { return beat(directory, exchange.body); });
-  add_unregister_and_list(plane, directory, NodeKind::proxy, "/v1/proxy",
-                          [&directory](const Registration& node, Json& entry) {
-                            entry.update(proxy_figures(directory, node));
+            [&registrations](const http::Exchange& exchange) { return proxy_heartbeat(registrations, exchange.body); });
+  add_unregister_and_list(plane, registrations, NodeKind::proxy, "/v1/proxy",
+                          [&registrations](const Registration& node, Json& entry) {
+                            entry.update(proxy_stats(registrations, node));
                             add_pool_resource(node, entry);
                           });
-  plane.add("GET", "/debug/proxy_pool_resources", [&directory](const http::Exchange& exchange) {
+  plane.add("GET", "/debug/proxy_pool_resources", [&registrations](const http::Exchange& exchange) {
     Json proxies = Json::array();
     for (const Registration* node :
-         listed_nodes(directory, NodeKind::proxy, query_flag(exchange.head, "include_dead", true))) {
+         listed_nodes(registrations, NodeKind::proxy, query_flag(exchange.head, "include_dead", true))) {
       add_pool_resource(*node, proxies.emplace_back(Json{{"proxy_id", node->id},
-                                                         {"is_alive", io::now() <= node->expires_at},
+                                                         {"is_alive", registrations.is_alive(*node)},
                                                          {"last_seen_at", node->last_seen_at}}));
     }
     return json_response({{"ok", true}, {"proxies", std::move(proxies)}});

@@ -54,14 +54,14 @@ Json gauges_of(const Json& snapshot, const Json& metadata) {
 }
 
 // For each KDN, the best link that any instance has: the widest, then the quickest.
-Json best_links(const Directory& directory) {
+Json best_links(const Registrations& registrations) {
   const auto rank = [](const Json& report) {
     const Link link = link_from(report);
     return std::pair(std::isnan(link.bandwidth_mbps) ? 0 : -link.bandwidth_mbps,
                      std::isnan(link.latency_ms) ? HUGE_VAL : link.latency_ms);
   };
   std::map<std::string, Json> best;
-  for (const Registration* node : directory.list(NodeKind::instance, true)) {
+  for (const Registration* node : registrations.list(NodeKind::instance, true)) {
     for (const auto& [key, report] : member(node->reports, "links").items()) {
       if (!report.is_object() || (best.contains(key) && rank(best[key]) <= rank(report))) continue;
       (best[key] = report)["reported_by"] = node->id;
@@ -74,31 +74,32 @@ Json best_links(const Directory& directory) {
 
 }  // namespace
 
-void add_report_routes(ControlPlane& plane, Directory& directory) {
-  plane.add("POST", "/v1/instance/resource_snapshot", [&directory](const http::Exchange& exchange) {
+void add_report_routes(ControlPlane& plane, Registrations& registrations) {
+  plane.add("POST", "/v1/instance/resource_snapshot", [&registrations](const http::Exchange& exchange) {
     const Json values =
         Fields(exchange.body).string("instance_id").object("snapshot", Fields::kRequired).object("metadata").check();
-    const Registration* known = directory.find(NodeKind::instance, values["instance_id"]);
+    const Registration* known = registrations.find(NodeKind::instance, values["instance_id"]);
     if (known == nullptr) return unknown_instance();
     Registration node = *known;
     node.reports["resource"] = gauges_of(values["snapshot"], values["metadata"]);
     node.reports["raw_resource"] = values["snapshot"];
-    directory.put(std::move(node), Directory::Event::seen);
+    put_node(registrations, std::move(node), Registrations::Event::seen);
     return json_response({{"ok", true}});
   });
 
-  plane.add("POST", "/v1/topology/report", [&directory](const http::Exchange& exchange) {
+  plane.add("POST", "/v1/topology/report", [&registrations](const http::Exchange& exchange) {
     const Json values = Fields(exchange.body).string("instance_id").object("links").check();
-    const Registration* known = directory.find(NodeKind::instance, values["instance_id"]);
+    const Registration* known = registrations.find(NodeKind::instance, values["instance_id"]);
     if (known == nullptr) return unknown_instance();
     Registration node = *known;
     node.reports["links"] = values["links"];
-    directory.put(std::move(node), Directory::Event::changed);
-    return json_response({{"ok", true}, {"merged_links", best_links(directory).size()}});
+    put_node(registrations, std::move(node), Registrations::Event::changed);
+    return json_response({{"ok", true}, {"merged_links", best_links(registrations).size()}});
   });
 
-  plane.add("GET", "/v1/topology/kdn_links",
-            [&directory](const http::Exchange&) { return json_response({{"kdn_links", best_links(directory)}}); });
+  plane.add("GET", "/v1/topology/kdn_links", [&registrations](const http::Exchange&) {
+    return json_response({{"kdn_links", best_links(registrations)}});
+  });
 }
 
 }  // namespace kvroute

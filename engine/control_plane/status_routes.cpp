@@ -1,4 +1,4 @@
-#include "engine/control_plane/status_routes.hpp"
+#include "engine/control_plane/routes.hpp"
 
 #include <array>
 #include <nlohmann/json.hpp>
@@ -88,9 +88,9 @@ Json describe(const Kdn& kdn, const Surroundings& around) {
 
 // Copies the nodes under the lock, and describes them outside it.
 template <class Node>
-http::Response list(Dispatcher& shared, const char* key, const NodeTable<Node>& (Registry::*table)() const) {
+http::Response list(Dispatcher& dispatcher, const char* key, const NodeTable<Node>& (Registry::*table)() const) {
   std::vector<Node> nodes;
-  const Surroundings around = shared.with([&](const Router& router, Time now) {
+  const Surroundings around = dispatcher.with([&](const Router& router, Time now) {
     for (const Node* node : (router.registry().*table)().all()) nodes.push_back(*node);
     Surroundings found{now, router.settings().bytes_per_token, router.registry().token_sizes()};
     for (const std::unique_ptr<Pool>& pool : router.pools().all()) found.pools.push_back(pool->spec.name);
@@ -101,9 +101,9 @@ http::Response list(Dispatcher& shared, const char* key, const NodeTable<Node>& 
   return json_response({{key, std::move(described)}});
 }
 
-http::Response strategy_state(Dispatcher& shared) {
+http::Response strategy_state(Dispatcher& dispatcher) {
   Json state = Json::object();
-  const std::string debug = shared.with([&](Router& router, Time now) {
+  const std::string debug = dispatcher.with([&](Router& router, Time now) {
     Json sample = Json::array();
     std::size_t live = 0;
     for (const Worker* worker : router.registry().workers().all()) {
@@ -128,33 +128,34 @@ http::Response strategy_state(Dispatcher& shared) {
 
 }  // namespace
 
-void add_status_routes(ControlPlane& plane, Dispatcher& router, const Counters& counters) {
+void add_status_routes(ControlPlane& plane, Dispatcher& dispatcher, const Counters& counters) {
   plane.add("GET", "/v1/stats", [&](const http::Exchange&) {
-    const GateCounts gate = router.with([](const Router& core, Time) { return core.gate_counts(); });
+    const GateCounts gate = dispatcher.with([](const Router& core, Time) { return core.gate_counts(); });
     Json retrievals;
     for (std::size_t i = 0; i < kRetrievalNames.size(); ++i)
       retrievals[kRetrievalNames[i]] = counters.retrievals[i].load();
     return json_response(
         {{"requests", counters.requests.load()},
-         {"held", router.with([](const Router& core, Time) { return core.held(); })},
+         {"held", dispatcher.with([](const Router& core, Time) { return core.held(); })},
          {"retrieval", retrievals},
          {"gate",
           {{"compatible", gate.compatible}, {"allowed_unknown", gate.allowed_unknown}, {"denied", gate.denied}}},
          {"kv_loads", {{"total", counters.kv_loads.load()}, {"failed", counters.kv_loads_failed.load()}}}});
   });
   plane.add("GET", "/metrics", [&](const http::Exchange&) {
-    return http::Response{.body = metrics_text(Snapshot(router), counters),
+    return http::Response{.body = metrics_text(Snapshot(dispatcher), counters),
                           .content_type = "text/plain; version=0.0.4; charset=utf-8"};
   });
   plane.add("GET", "/healthz", [](const http::Exchange&) { return json_response({{"ok", true}}); });
-  plane.add("GET", "/readyz", [&router](const http::Exchange&) {
-    const bool ready = router.with([](const Router& core, Time now) { return core.ready(now); });
+  plane.add("GET", "/readyz", [&dispatcher](const http::Exchange&) {
+    const bool ready = dispatcher.with([](const Router& core, Time now) { return core.ready(now); });
     return json_response({{"ready", ready}}, ready ? 200 : 503);
   });
   plane.add("GET", "/v1/workers",
-            [&router](const http::Exchange&) { return list<Worker>(router, "workers", &Registry::workers); });
-  plane.add("GET", "/v1/kdns", [&router](const http::Exchange&) { return list<Kdn>(router, "kdns", &Registry::kdns); });
-  plane.add("GET", "/debug/strategy", [&router](const http::Exchange&) { return strategy_state(router); });
+            [&dispatcher](const http::Exchange&) { return list<Worker>(dispatcher, "workers", &Registry::workers); });
+  plane.add("GET", "/v1/kdns",
+            [&dispatcher](const http::Exchange&) { return list<Kdn>(dispatcher, "kdns", &Registry::kdns); });
+  plane.add("GET", "/debug/strategy", [&dispatcher](const http::Exchange&) { return strategy_state(dispatcher); });
 }
 
 }  // namespace kvroute

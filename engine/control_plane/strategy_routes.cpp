@@ -1,4 +1,4 @@
-#include "engine/control_plane/strategy_routes.hpp"
+#include "engine/control_plane/routes.hpp"
 
 #include <nlohmann/json.hpp>
 
@@ -46,8 +46,8 @@ std::string pool_named_by(const http::Head& head, const Json& in_body) {
 }
 
 // The first, if `name` is empty.
-PoolState pool_state(Dispatcher& router, const std::string& name) {
-  Snapshot snapshot(router);
+PoolState pool_state(Dispatcher& dispatcher, const std::string& name) {
+  Snapshot snapshot(dispatcher);
   std::vector<std::string> names;
   for (PoolState& pool : snapshot.pools) {
     if (name.empty() || pool.spec.name == name) return std::move(pool);
@@ -74,22 +74,23 @@ StrategyChoice choice_in(Json body) {
   return choice;
 }
 
-io::Task<http::Response> put_strategy(Dispatcher& router, Reloader& reloader, const http::Exchange& exchange) {
+io::Task<http::Response> put_strategy(Dispatcher& dispatcher, Reconfigurer& reconfigurer,
+                                      const http::Exchange& exchange) {
   const Json body = Fields(exchange.body).body();
-  const std::string pool = pool_state(router, pool_named_by(exchange.head, member(body, "pool"))).spec.name;
-  const io::Task<Reloader::Result> swap = reloader.swap(pool, choice_in(body));
-  const Reloader::Result result = co_await swap;
+  const std::string pool = pool_state(dispatcher, pool_named_by(exchange.head, member(body, "pool"))).spec.name;
+  const io::Task<Reconfigurer::Result> swap = reconfigurer.swap(pool, choice_in(body));
+  const Reconfigurer::Result result = co_await swap;
   if (!result.error.empty()) co_return detail_response(422, result.error);
-  co_return json_response(describe_strategy(pool_state(router, pool)));
+  co_return json_response(describe_strategy(pool_state(dispatcher, pool)));
 }
 
-http::Response reloaded(const Reloader::Result& result) {
+http::Response reloaded(const Reconfigurer::Result& result) {
   if (!result.error.empty()) return detail_response(422, result.error);
   return json_response({{"ok", true}, {"needs_restart", result.needs_restart}});
 }
 
-io::Task<http::Response> reload(Reloader& reloader) {
-  const Reloader::Result result = co_await reloader.reload();
+io::Task<http::Response> reload(Reconfigurer& reconfigurer) {
+  const Reconfigurer::Result result = co_await reconfigurer.reload();
   co_return reloaded(result);
 }
 
@@ -115,15 +116,15 @@ Json describe_pool(const PoolState& pool) {
           {"decision_ms", milliseconds(stats.decision)}};
 }
 
-void add_strategy_routes(ControlPlane& plane, Dispatcher& router, Reloader& reloader) {
+void add_strategy_routes(ControlPlane& plane, Dispatcher& dispatcher, Reconfigurer& reconfigurer) {
   plane.add("GET", "/v1/strategy", [&](const http::Exchange& exchange) {
-    return json_response(describe_strategy(pool_state(router, pool_named_by(exchange.head, nullptr))));
+    return json_response(describe_strategy(pool_state(dispatcher, pool_named_by(exchange.head, nullptr))));
   });
   plane.add_waiting("PUT", "/v1/strategy",
-                    [&](const http::Exchange& exchange) { return put_strategy(router, reloader, exchange); });
-  plane.add_waiting("POST", "/admin/reload", [&](const http::Exchange&) { return reload(reloader); });
+                    [&](const http::Exchange& exchange) { return put_strategy(dispatcher, reconfigurer, exchange); });
+  plane.add_waiting("POST", "/admin/reload", [&](const http::Exchange&) { return reload(reconfigurer); });
   plane.add("GET", "/v1/pools", [&](const http::Exchange&) {
-    const Snapshot snapshot(router);
+    const Snapshot snapshot(dispatcher);
     Json pools = Json::array();
     for (const PoolState& pool : snapshot.pools) pools.push_back(describe_pool(pool));
     return json_response({{"pools", std::move(pools)}});

@@ -70,10 +70,10 @@ http::Response one_card(const ModelList& models, std::string_view id) {
 
 }  // namespace
 
-io::Task<http::Response> list_models(Dispatcher& router, http::Client& client, const Config& config,
+io::Task<http::Response> list_models(Dispatcher& dispatcher, http::Client& client, const Config& config,
                                      const http::Headers& headers, std::string id) {
   std::vector<Model> models;
-  const Specs keyed = router.with([&](const Router& core, Time now) {
+  const Specs keyed = dispatcher.with([&](const Router& core, Time now) {
     for (const Model* model : core.registry().models(now)) models.push_back(*model);
     return keyed_workers(core.registry(), config);
   });

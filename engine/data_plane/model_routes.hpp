@@ -8,7 +8,7 @@ namespace kvroute {
 
 // Answers GET /v1/models with the workers' lists, merged, or with the one card of `id` if that is not empty. Workers
 // that show their list only for a key are asked with the client's.
-io::Task<http::Response> list_models(Dispatcher& router, http::Client& client, const Config& config,
+io::Task<http::Response> list_models(Dispatcher& dispatcher, http::Client& client, const Config& config,
                                      const http::Headers& headers, std::string id);
 
 }  // namespace kvroute

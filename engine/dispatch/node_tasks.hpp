@@ -7,12 +7,12 @@
 
 namespace kvroute {
 
+enum class When { as_due, now };
+
 // Whatever does background work for each node of one kind. Thread: the control loop.
 template <class Node>
 class NodeWatcher {
  public:
-  enum class When { as_due, now };
-
   virtual ~NodeWatcher() = default;
   // Work on a new node starts at once. For one that is watched already, `when` says whether to hurry.
   virtual void watch(Handle<Node> handle, When when) = 0;
@@ -25,8 +25,6 @@ class NodeWatcher {
 template <class Node, class State>
 class NodeTasks : public NodeWatcher<Node> {
  public:
-  using typename NodeWatcher<Node>::When;
-
   void watch(Handle<Node> handle, When when) override {
     std::shared_ptr<Task>& task = tasks_[{handle.slot, handle.generation}];
     if (!task) {

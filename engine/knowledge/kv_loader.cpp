@@ -23,7 +23,7 @@ io::Task<bool> KvLoader::load(http::Client& client, const Request& request, cons
                               io::Cancel& cancel) {
   // The text has been fetched since the decision, and a node may have been replaced meanwhile.
   std::string model = request.model;
-  const bool allowed = router_.with([&](const Router& router, Time) {
+  const bool allowed = dispatcher_.with([&](const Router& router, Time) {
     if (!grant.still_holds(router.registry())) return false;
     if (model.empty()) model = router.registry().workers().find(leg.handle)->models.match({}).base;
     return true;
@@ -42,7 +42,7 @@ io::Task<bool> KvLoader::load(http::Client& client, const Request& request, cons
                         .cancel = &cancel};
   const http::Fetched reply = co_await client.fetch(call, kMaxLoadReplyBytes);
   if (reply.fault == io::Fault::cancelled) co_return false;
-  router_.update(leg.handle, update::KvLoadEnded{reply.silent()});
+  dispatcher_.update(leg.handle, update::KvLoadEnded{reply.silent()});
   ++counters_.kv_loads;
   if (reply.ok()) {
     const Json answer = try_parse_json(reply.body);

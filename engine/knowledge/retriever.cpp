@@ -72,7 +72,7 @@ Retriever::Found Retriever::search(const std::string& embedder_reply) const {
   if (!normalize(query)) return {Retrieval::no_match};
 
   std::vector<KdnHandle> live;
-  router_.with([&](const Router& router, Time now) {
+  dispatcher_.with([&](const Router& router, Time now) {
     for (const Kdn* kdn : router.registry().kdns().all()) {
       if (now <= kdn->expires_at) live.push_back(kdn->handle);
     }

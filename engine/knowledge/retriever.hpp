@@ -12,9 +12,9 @@ namespace kvroute {
 // Finds the knowledge that is nearest to a question. Thread-safe.
 class Retriever {
  public:
-  Retriever(Dispatcher& router, const VectorStore& store, io::WorkPool& pool, const KnowledgeConfig& config,
+  Retriever(Dispatcher& dispatcher, const VectorStore& store, io::WorkPool& pool, const KnowledgeConfig& config,
             Counters& counters)
-      : router_(router), store_(store), pool_(pool), config_(config), counters_(counters) {}
+      : dispatcher_(dispatcher), store_(store), pool_(pool), config_(config), counters_(counters) {}
 
   // Adds the hits to `ids`. A failure adds nothing, and is counted and logged.
   io::Task<Retrieval> retrieve(http::Client& client, std::string_view question, std::vector<KnowledgeId>& ids,
@@ -30,7 +30,7 @@ class Retriever {
   io::Task<Found> find(http::Client& client, std::string_view question, io::Cancel& cancel);
   Found search(const std::string& embedder_reply) const;
 
-  Dispatcher& router_;
+  Dispatcher& dispatcher_;
   const VectorStore& store_;
   io::WorkPool& pool_;
   const KnowledgeConfig& config_;

@@ -43,9 +43,9 @@ std::string KnowledgeTexts::context() const {
   return out;
 }
 
-TextSource::TextSource(Dispatcher& router, io::WorkPool& pool, const KnowledgeConfig& config,
+TextSource::TextSource(Dispatcher& dispatcher, io::WorkPool& pool, const KnowledgeConfig& config,
                        std::size_t max_reply_bytes)
-    : router_(router),
+    : dispatcher_(dispatcher),
       pool_(pool),
       timeout_(config.timeout),
       max_reply_bytes_(max_reply_bytes),
@@ -58,7 +58,7 @@ io::Task<KnowledgeTexts> TextSource::fetch(http::Client& client, const Request& 
   if (!texts.plan.kdn || texts.missing() <= (texts.failure.empty() ? unindexed : 0) || cancel.requested())
     co_return texts;
 
-  KnowledgePlan other = router_.with([&](const Router& router, Time now) {
+  KnowledgePlan other = dispatcher_.with([&](const Router& router, Time now) {
     return next_best_kdn(router.registry(), request, texts.plan.handle, now);
   });
   if (!other.kdn) co_return texts;
@@ -90,7 +90,7 @@ io::Task<KnowledgeTexts> TextSource::fetch_from(http::Client& client, const Requ
   }
   // A refusal or an oversized reply is this request's doing.
   const bool kdn_at_fault = !texts.failure.empty() && reply.status / 100 != 4 && reply.fault != io::Fault::too_large;
-  router_.update(texts.plan.handle, update::TextFetched{kdn_at_fault, reply.silent()});
+  dispatcher_.update(texts.plan.handle, update::TextFetched{kdn_at_fault, reply.silent()});
   co_return texts;
 }
 

@@ -31,7 +31,7 @@ struct KnowledgeTexts {
 // Gets knowledge text through a cache that all threads share.
 class TextSource {
  public:
-  TextSource(Dispatcher& router, io::WorkPool& pool, const KnowledgeConfig& config, std::size_t max_reply_bytes);
+  TextSource(Dispatcher& dispatcher, io::WorkPool& pool, const KnowledgeConfig& config, std::size_t max_reply_bytes);
 
   // From the planned KDN, or from the next best if that one fails or has lost a text. A KDN that has stopped
   // answering is not called, so it delays no more requests; the refresher finds out when it is back.
@@ -43,7 +43,7 @@ class TextSource {
   std::vector<std::string> fill_from_cache(const Request& request, KnowledgeTexts& texts);
   void fill_from_reply(const std::string& body, const Request& request, KnowledgeTexts& texts);
 
-  Dispatcher& router_;
+  Dispatcher& dispatcher_;
   io::WorkPool& pool_;
   Duration timeout_;
   std::size_t max_reply_bytes_;

@@ -23,10 +23,10 @@ PoolStats PoolState::recent() const {
   return recent;
 }
 
-Snapshot::Snapshot(Dispatcher& shared) {
-  shared.with([&](const Router& router, Time time) {
+Snapshot::Snapshot(Dispatcher& dispatcher) {
+  dispatcher.with([&](const Router& router, Time time) {
     now = time;
-    lock_held = shared.time_held();
+    lock_held = dispatcher.time_held();
     ready = router.ready(now);
     bookings = router.bookings();
     held = router.held();

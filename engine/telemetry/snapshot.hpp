@@ -37,7 +37,7 @@ struct KdnState {
 
 // The routing core at one moment, copied so that it can be written out without the lock.
 struct Snapshot {
-  explicit Snapshot(Dispatcher& shared);
+  explicit Snapshot(Dispatcher& dispatcher);
 
   Time now;
   Duration lock_held{};

@@ -1,6 +1,6 @@
 #include <ranges>
 
-#include "engine/cluster/digest.hpp"
+#include "engine/peers/batch.hpp"
 #include "engine/probes/engine_metrics.hpp"
 #include "fleet.hpp"
 
@@ -16,12 +16,12 @@ struct TwoRouters : testing::Test {
   }
 
   // Over the wire, in pieces.
-  void tell(std::vector<PeerEvent> events, std::size_t piece = 7) {
-    const std::string bytes = Digest{.events = std::move(events)}.encode(kStart);
-    Digest heard;
+  void publish(std::vector<PeerEvent> events, std::size_t piece = 7) {
+    const std::string bytes = Batch{.events = std::move(events)}.encode(kStart);
+    Batch received;
     for (std::string unread; const std::size_t at : std::views::iota(0UL, bytes.size() / piece + 1))
-      ASSERT_TRUE(heard.decode(unread += bytes.substr(at * piece, piece), kStart));
-    for (const PeerEvent& event : heard.events) second.peers().apply(1, event, kStart);
+      ASSERT_TRUE(received.decode(unread += bytes.substr(at * piece, piece), kStart));
+    for (const PeerEvent& event : received.events) second.peers().apply(1, event, kStart);
   }
 
   static auto view(TestFleet& fleet, const Request& request) {
@@ -43,7 +43,7 @@ TEST_F(TwoRouters, a_peer_comes_to_see_what_the_router_itself_sees) {
         first.finish(open.back(), any_below(2) == 0 ? Outcome::ok : Outcome::cancelled, kStart);
         open.pop_back();
       }
-      tell(first.peers().take_events(), any_below(100, 1));
+      publish(first.peers().take_events(), any_below(100, 1));
       RC_ASSERT((view(first, request) == view(second, request)));
     }
   });
@@ -52,7 +52,7 @@ TEST_F(TwoRouters, a_peer_comes_to_see_what_the_router_itself_sees) {
 TEST_F(TwoRouters, a_late_listener_gets_the_open_bookings_and_loses_them_with_the_peer) {
   first.first_token(first.place(prompt_of(1000, 1)).booking, kStart);
   first.place(prompt_of(2000, 2));
-  tell(first.peers().own_bookings());
+  publish(first.peers().own_bookings());
   EXPECT_EQ(view(second, {}), std::tuple(0, 2, 2000, 0));
   EXPECT_EQ(second.bookings(), 0);
   EXPECT_TRUE(second.peers().own_bookings().empty());
@@ -60,17 +60,17 @@ TEST_F(TwoRouters, a_late_listener_gets_the_open_bookings_and_loses_them_with_th
   EXPECT_EQ(view(second, {}), std::tuple(0, 0, 0, 0));
 }
 
-TEST_F(TwoRouters, a_damaged_digest_leaves_no_booking_behind) {
+TEST_F(TwoRouters, a_damaged_batch_leaves_no_booking_behind) {
   first.serve(prompt_of(3000, 1));
   const std::string whole =
-      Digest{.events = first.peers().take_events(), .prefixes = {{"a", {{{1, 2}, 5}}}}}.encode(kStart);
+      Batch{.events = first.peers().take_events(), .prefixes = {{"a", {{{1, 2}, 5}}}}}.encode(kStart);
   check_property([&] {
     std::string bytes = whole;
     bytes[any_below(static_cast<int>(bytes.size()))] = static_cast<char>(any_below(256));
-    Digest heard;
-    if (!heard.decode(bytes, kStart)) return;
-    for (const PeerEvent& event : heard.events) second.peers().apply(1, event, kStart);
-    for (const Digest::Prefixes& each : heard.prefixes) second.peers().add_prefixes(each.worker, each.newest_first);
+    Batch received;
+    if (!received.decode(bytes, kStart)) return;
+    for (const PeerEvent& event : received.events) second.peers().apply(1, event, kStart);
+    for (const Batch::Prefixes& each : received.prefixes) second.peers().add_prefixes(each.worker, each.newest_first);
     second.peers().forget(1, kStart);
     RC_ASSERT((view(second, {}) == view(first, {})));
   });

@@ -1,0 +1,157 @@
+#include "engine/app/reloader.hpp"
+
+#include "base/files.hpp"
+#include "base/input_error.hpp"
+#include "base/text.hpp"
+#include "engine/config/document.hpp"
+#include "engine/plugin_tools/child.hpp"
+
+namespace kvroute {
+namespace {
+
+constexpr Duration kWatchInterval = std::chrono::milliseconds(250);
+constexpr Duration kLongestPause = std::chrono::seconds(60);
+
+}  // namespace
+
+void apply_log_config(const LogConfig& config) {
+  log::set_level(config.level);
+  log::set_json(config.json);
+}
+
+std::string watched_content(const std::string& path) {
+  try {
+    return read_file(path, kMaxDocumentBytes);
+  } catch (const InputError&) {
+    return "";
+  }
+}
+
+// Passes the turn on when a change ends, however it ends.
+class Reloader::Turn {
+ public:
+  explicit Turn(std::deque<io::Signal>& turns) : turns_(turns) {}
+  Turn(const Turn&) = delete;
+  Turn& operator=(const Turn&) = delete;
+  ~Turn() {
+    turns_.pop_front();
+    if (!turns_.empty()) turns_.front().notify();
+  }
+
+ private:
+  std::deque<io::Signal>& turns_;
+};
+
+io::Task<> Reloader::wait_for_turn() {
+  io::Signal& mine = turns_.emplace_back(loop_);
+  if (turns_.size() > 1) co_await mine.wait();
+  if (loop_.stopping()) throw InputError("the router is stopping");
+}
+
+std::shared_ptr<Strategy> Reloader::prepare(const std::string& pool, StrategyChoice& choice, const Config& config) {
+  PluginFile file = Catalog(config.plugin_dirs).read(choice);
+  HostServices services;
+  const bool unchanged = dispatcher_.with([&](const Router& router, Time) {
+    services = host_services(router.settings());
+    const Pool* running = router.pools().find(pool);
+    return running != nullptr && running->strategy()->choice() == choice &&
+           running->strategy()->library().file().digest() == file.digest();
+  });
+  if (unchanged) return nullptr;
+
+  if (const auto failure = trial_failure(file, choice, config.plugins.watchdog))
+    throw InputError(describe_failure(choice, *failure));
+  return std::make_shared<Strategy>(choice, std::make_unique<Library>(std::move(file)), services);
+}
+
+io::Task<Reloader::Result> Reloader::swap(std::string pool, StrategyChoice choice) {
+  Result result;
+  try {
+    co_await wait_for_turn();
+    const Turn turn(turns_);
+    std::shared_ptr<Strategy> strategy;
+    const std::function<void()> load = [&] { strategy = prepare(pool, choice, *config_.get()); };
+    co_await pool_.run(loop_, load);
+    dispatcher_.with([&](Router& router, Time) {
+      Pool* found = router.pools().find(pool);
+      if (found == nullptr) throw InputError(fmt::format("the pool \"{}\" has gone", pool));
+      if (!strategy) return found->pardon();
+      router.swap_strategy(*found, std::move(strategy));
+    });
+    log::info("pool {} runs the strategy {}", pool, choice.name);
+  } catch (const std::runtime_error& error) {
+    result.error = error.what();
+    log::warn("pool {} keeps its strategy: {}", pool, result.error);
+  }
+  co_return result;
+}
+
+io::Task<std::vector<std::string>> Reloader::reload_now() {
+  co_await wait_for_turn();
+  const Turn turn(turns_);
+  Config fresh;
+  std::vector<PoolChange> pools;
+  const std::function<void()> load = [&] {
+    fresh = read_();
+    // An editor may have emptied the file, on its way to writing it.
+    if (fresh.is_blank && !config_.get()->is_blank)
+      throw InputError(fresh.source + ": it is empty; write {} if that is meant");
+    if (!fresh.unset_variables.empty()) throw InputError(fresh.unset_variables.front());
+    for (PoolSpec& spec : fresh.router_settings().pools) {
+      std::shared_ptr<Strategy> strategy = prepare(spec.name, spec.strategy, fresh);
+      pools.push_back({std::move(spec), std::move(strategy)});
+    }
+  };
+  co_await pool_.run(loop_, load);
+  membership_.check(fresh);
+
+  dispatcher_.with([&](Router& router, Time) {
+    router.set_pools(std::move(pools));
+    router.set_policies(fresh.router_settings());
+  });
+  apply_log_config(fresh.log);
+  std::vector<std::string> needs_restart = config_.replace(std::move(fresh));
+  const std::shared_ptr<const Config> config = config_.get();
+  co_await membership_.apply(*config);
+  discovery_.apply(*config);
+  co_return needs_restart;
+}
+
+io::Task<Reloader::Result> Reloader::reload() {
+  Result result;
+  try {
+    result.needs_restart = co_await reload_now();
+    log::info("reloaded the config");
+    if (!result.needs_restart.empty()) log::warn("only a restart changes {}", listed(result.needs_restart));
+  } catch (const std::runtime_error& error) {
+    result.error = error.what();
+    ++counters_.reloads_failed;
+    log::at(log::Level::error, "the reload failed, and nothing has changed: {}", result.error);
+  }
+  ++counters_.reloads;
+  co_return result;
+}
+
+void Reloader::watch(std::string path, std::string content) {
+  watch_ = {std::move(path), content, std::move(content)};
+  watcher_.start("the watch on the config", [this] { return look_at_file(); });
+}
+
+io::Task<Time> Reloader::look_at_file() {
+  std::string latest;
+  const std::function<void()> read = [&] { latest = watched_content(watch_.path); };
+  co_await pool_.run(loop_, read);
+  // The same twice, so that a file is not taken while it is being written.
+  const bool is_steady = latest == watch_.seen;
+  const bool is_retry = latest == watch_.loaded;
+  watch_.seen = latest;
+  if (is_steady && (!is_retry || io::now() >= watch_.retry_at)) {
+    watch_.loaded = latest;
+    watch_.pause = is_retry ? std::min(2 * watch_.pause, kLongestPause) : 4 * kWatchInterval;
+    const Result result = co_await reload();
+    watch_.retry_at = result.error.empty() ? kNever : io::now() + watch_.pause;
+  }
+  co_return io::now() + kWatchInterval;
+}
+
+}  // namespace kvroute

@@ -1,0 +1,222 @@
+#include "engine/app/server.hpp"
+
+#include <future>
+#include <random>
+
+#include "base/random_hex.hpp"
+#include "engine/app/reloader.hpp"
+#include "engine/control_plane/node_routes.hpp"
+#include "engine/control_plane/routes.hpp"
+#include "engine/data_plane/data_plane.hpp"
+#include "engine/dispatch/watchdog.hpp"
+#include "engine/membership/state_file.hpp"
+#include "engine/probes/prober.hpp"
+
+namespace kvroute {
+namespace {
+
+using Priority = io::WorkPool::Priority;
+
+RouterSettings router_settings(const Config& config, CallMonitor& monitor) {
+  RouterSettings settings = config.router_settings();
+  settings.seed = std::random_device()();
+  settings.log = log::write;
+  settings.stopwatch = io::now;
+  settings.monitor = &monitor;
+  return settings;
+}
+
+io::Task<> reload_unasked(Reloader& reloader) { co_await reloader.reload(); }
+
+// Each client needs a descriptor and another for its worker. The rest is kept back for probes, files and the control
+// port, which must answer however many clients come.
+struct ConnectionLimits {
+  explicit ConnectionLimits(const Config& config) {
+    const std::size_t descriptors = io::raise_file_limit();
+    const std::size_t spare = descriptors - std::min(descriptors / 2, 32 + 4 * config.threads);
+    data = std::min(config.limits.max_connections, spare / 8 * 3);
+    control = std::min(kMaxWorkers + 4096, spare / 8);
+    if (data < config.limits.max_connections)
+      log::warn("the limit of {} open files leaves room for {} clients; raise it with ulimit -n", descriptors, data);
+  }
+  std::size_t data, control;
+};
+
+SearchSettings search_settings(const KnowledgeConfig& config) {
+  SearchSettings settings;
+  settings.breadth = config.search_breadth.value_or(settings.breadth);
+  return settings;
+}
+
+}  // namespace
+
+// In order of dependency. The threads stop first, in the destructor, so that no task outlives what it uses.
+struct Server::Parts {
+  Parts(Config settings, std::function<Config()> read) : config(std::move(settings)), read_again(std::move(read)) {
+    read_certificates();
+    add_strategy_routes(control_plane, dispatcher, reloader);
+    add_worker_routes(control_plane, membership, live);
+    add_dashboard_routes(control_plane, dispatcher);
+    add_status_routes(control_plane, dispatcher, counters);
+    add_gate_routes(control_plane, dispatcher, live, histories);
+    for (const auto add : {add_instance_routes, add_proxy_routes, add_kdn_routes, add_report_routes})
+      add(control_plane, registrations);
+    knowledge_routes.add_to(control_plane);
+    if (!config.cluster.etcd.empty())
+      shared_registry.emplace(config, hello.router, registrations, counters, control_loop);
+    if (config.cluster.given)
+      add_cluster_routes(control_plane, feed, peers, peer_finder, shared_registry ? &*shared_registry : nullptr);
+  }
+  ~Parts() {
+    data_threads.stop();
+    control_thread.stop();
+  }
+
+  void read_certificates() {
+    if (!config.tls.cert_file.empty()) own_tls.reload();
+    if (!config.tls.ca_file.empty()) upstream_tls.reload();
+  }
+
+  Config read_for_reload() {
+    Config fresh = read_again();
+    read_certificates();
+    return fresh;
+  }
+
+  http::ServerSettings data_settings() {
+    return {connection_limits.data,  config.limits.max_buffered_bytes,
+            config.timeouts.request, config.timeouts.keep_alive,
+            config.timeouts.send,    config.tls.cert_file.empty() ? nullptr : &own_tls};
+  }
+
+  io::Task<> report_start(std::promise<void> started) {
+    try {
+      co_await start();
+      started.set_value();
+    } catch (...) {
+      started.set_exception(std::current_exception());
+    }
+  }
+
+  io::Task<> start() {
+    io::give_way_on_wakeups();  // It reads snapshots by the megabyte.
+    co_await membership.apply(config);
+    state_file.restore();
+    sweeper.start("the sweep of expired nodes", registrations.sweep_interval(), [this] { registrations.sweep(); });
+    discovery.apply(config);
+    const Url control = control_server.address();
+    if (shared_registry) co_await shared_registry->start(control);
+    const std::function<bool()> discovered = [this] { return discovery.has_tried_all(); };
+    co_await control_loop.wait_for(discovered, io::now() + std::chrono::seconds(3));
+    membership.started();
+    co_await membership.first_probes();
+    // Routers that start together ask each other, and one may find its own address among its peers.
+    dispatcher.with([](Router& core, Time) { core.set_closed(true); });
+    feed.start();
+    control_server.start();
+    if (config.cluster.given) co_await peer_finder.start();
+    dispatcher.with([](Router& core, Time) { core.set_closed(false); });
+    data_server.start();
+  }
+
+  const Config config;  // As at start-up.
+  LiveConfig live{config};
+  const ConnectionLimits connection_limits{config};
+  std::function<Config()> read_again;
+  io::Tls own_tls{io::Tls::Role::server, {config.tls.cert_file, config.tls.key_file}};
+  io::Tls upstream_tls{io::Tls::Role::client, {.authority = config.tls.ca_file}};
+  Watchdog watchdog{config.plugins.watchdog};
+  const KnowledgeConfig& knowledge = config.knowledge;
+  const Catalog catalog{config.plugin_dirs};
+  Dispatcher dispatcher{catalog, router_settings(config, watchdog.monitor())};
+  Counters counters;
+  ResponseHistories histories;
+  std::unique_ptr<Recorder> recorder =
+      config.record_file.empty() ? nullptr : std::make_unique<Recorder>(config.record_file, counters);
+  VectorStore vectors{search_settings(knowledge)};
+
+  io::LoopThreads data_threads{config.threads};
+  io::LoopThreads control_thread{1};
+  io::Loop& control_loop = *control_thread.loops().front();
+  io::WorkPool request_pool{std::max<std::size_t>(config.threads, 2), Priority::normal};
+  io::BulkWork bulk{control_loop};
+  io::WorkPool vector_writer{1, Priority::background};
+  io::WorkPool file_writer{1, Priority::normal};
+
+  io::WorkPool loader{1, Priority::normal};
+
+  http::Client control_client{control_loop, config.timeouts.connect, &upstream_tls};
+  Prober prober{dispatcher, control_client, config.probes};
+  VectorSync vector_sync{vectors, control_client, vector_writer, knowledge.timeout};
+  Refresher refresher{dispatcher, control_client, bulk, knowledge, knowledge.embeddings ? &vector_sync : nullptr};
+  Membership membership{dispatcher, prober, refresher, control_loop};
+  Discovery discovery{membership, counters, control_loop};
+  Reloader reloader{
+      live, [this] { return read_for_reload(); }, dispatcher, membership, discovery, counters, control_loop, loader};
+  Registrations registrations{config.registry, membership};
+  io::Periodic sweeper{control_loop};
+  StateFile state_file{config.registry.state_file, registrations, control_loop, file_writer};
+  KnowledgeRoutes knowledge_routes{dispatcher,     registrations, refresher,        vectors,
+                                   control_client, bulk,          knowledge.timeout};
+  ControlPlane control_plane{control_loop, config.control, [this] { return state_file.commit(); }};
+
+  const Batch::Hello hello{random_hex(16), config.block_bytes};
+  std::optional<SharedRegistry> shared_registry;
+  Feed feed{hello, dispatcher, control_loop};
+  Peers peers{hello, config.control, dispatcher, counters, control_client};
+  PeerFinder peer_finder{config.cluster.peers,
+                         [this] { return shared_registry ? shared_registry->routers() : std::vector<Url>(); }, peers,
+                         control_loop};
+
+  TextSource texts{dispatcher, request_pool, knowledge, std::max<std::size_t>(config.limits.max_body_bytes, 64 << 20)};
+  KvLoader kv{dispatcher, counters, knowledge.inject_timeout.value_or(knowledge.timeout)};
+  Retriever retriever{dispatcher, vectors, request_pool, knowledge, counters};
+  Services services{live, dispatcher, texts, kv, retriever, request_pool, counters, histories, recorder.get()};
+  DataPlane data_plane{services, data_threads.loops(), upstream_tls,
+                       config.control.debug_on_data_port ? &control_plane : nullptr};
+  http::Server data_server{data_threads.loops(), config.listen, data_plane, data_settings()};
+  http::Server control_server{control_thread.loops(),
+                              config.control.listen,
+                              control_plane,
+                              {.max_connections = connection_limits.control, .max_buffered_bytes = 256 << 20}};
+};
+
+Server::Server(Config config, std::function<Config()> read_again)
+    : parts_(std::make_unique<Parts>(std::move(config), std::move(read_again))) {
+  std::promise<void> started;
+  std::future<void> running = started.get_future();
+  parts_->control_loop.post([&] { parts_->control_loop.spawn(parts_->report_start(std::move(started))); });
+  parts_->data_threads.start("kvr-io");
+  parts_->control_thread.start("kvr-control");
+  running.get();
+}
+
+Server::~Server() = default;
+
+Url Server::data_address() const {
+  Url address = parts_->data_server.address();
+  address.tls = !parts_->config.tls.cert_file.empty();
+  return address;
+}
+Url Server::control_address() const { return parts_->control_server.address(); }
+std::size_t Server::requests_in_flight() const { return parts_->data_server.requests_in_flight(); }
+
+void Server::reload() {
+  parts_->control_loop.post([&parts = *parts_] { parts.control_loop.spawn(reload_unasked(parts.reloader)); });
+}
+
+void Server::watch(std::string path, std::string content) {
+  parts_->control_loop.post([&parts = *parts_, path = std::move(path), content = std::move(content)] {
+    parts.reloader.watch(path, content);
+  });
+}
+
+void Server::announce_stop() {
+  parts_->dispatcher.with([](Router& router, Time) { router.set_closed(true); });
+}
+
+void Server::drain() { parts_->data_server.drain(); }
+
+Timeouts Server::timeouts() const { return parts_->live.get()->timeouts; }
+
+}  // namespace kvroute

@@ -1,2 +1,0 @@
-kvroute_module(cluster
-  PUBLIC kvr_control_plane)

@@ -1,0 +1,58 @@
+#include "engine/control_plane/routes.hpp"
+
+#include "base/input_error.hpp"
+#include "base/text.hpp"
+#include "engine/control_plane/fields.hpp"
+
+namespace kvroute {
+namespace {
+
+constexpr std::string_view kFolder = "/v1/workers/";
+
+std::string id_in(std::string_view segment) { return percent_decoded(segment).value_or(std::string(segment)); }
+
+http::Response done(const std::string& id, unsigned status = 200) {
+  return json_response({{"ok", true}, {"id", id}}, status);
+}
+
+io::Task<http::Response> add_worker(Membership& membership, const LiveConfig& config, const std::string& body) {
+  WorkerSpec spec;
+  try {
+    spec = worker_from(Fields(body).body(), *config.get());
+  } catch (const InputError& error) {
+    throw HttpError{detail_response(422, error.what())};
+  }
+  if (const std::optional<Rejection> rejection = membership.add(spec)) co_return rejection_response(*rejection);
+  co_await membership.first_probes();
+  co_return done(spec.id, 201);
+}
+
+http::Response set_draining(Membership& membership, std::string_view rest) {
+  const std::size_t slash = rest.rfind('/');
+  const std::string_view verb = slash == std::string_view::npos ? "" : rest.substr(slash + 1);
+  if (verb != "drain" && verb != "undrain")
+    return detail_response(404, "use /v1/workers/ID/drain or /v1/workers/ID/undrain");
+  const std::string id = id_in(rest.substr(0, slash));
+  if (membership.set_draining(id, verb == "drain")) return done(id);
+  return detail_response(404, fmt::format("there is no worker \"{}\"", printable(id)));
+}
+
+}  // namespace
+
+void add_worker_routes(ControlPlane& plane, Membership& membership, const LiveConfig& config) {
+  plane.add_waiting("POST", "/v1/workers",
+                    [&](const http::Exchange& exchange) { return add_worker(membership, config, exchange.body); });
+  plane.add("POST", kFolder, [&](const http::Exchange& exchange) {
+    return set_draining(membership, exchange.head.path().substr(kFolder.size()));
+  });
+  plane.add("DELETE", kFolder, [&](const http::Exchange& exchange) {
+    const std::string id = id_in(exchange.head.path().substr(kFolder.size()));
+    if (membership.remove(id)) return done(id);
+    return detail_response(
+        404,
+        fmt::format("there is no worker \"{}\" from the config or this API; one that registered itself must unregister",
+                    printable(id)));
+  });
+}
+
+}  // namespace kvroute

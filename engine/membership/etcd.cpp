@@ -1,0 +1,108 @@
+#include "engine/membership/etcd.hpp"
+
+#include <charconv>
+
+#include "base/input_error.hpp"
+#include "base/text.hpp"
+#include "engine/http/lines.hpp"
+
+namespace kvroute {
+namespace {
+
+constexpr std::chrono::seconds kConnectTimeout(1);
+constexpr std::chrono::seconds kEtcdTimeout(3);
+constexpr std::size_t kMaxReplyBytes = 256 << 20;
+
+std::string_view text_of(const Json& value) {
+  return value.is_string() ? std::string_view(value.get_ref<const std::string&>()) : std::string_view();
+}
+
+}  // namespace
+
+std::string etcd_bytes(const Json& value) { return from_base64(text_of(value)); }
+
+std::int64_t etcd_number(const Json& value) {
+  const std::string_view digits = text_of(value);
+  std::int64_t number = 0;
+  std::from_chars(digits.begin(), digits.end(), number);
+  return number;
+}
+
+Etcd::Etcd(const ClusterConfig& config, io::Loop& loop)
+    : config_(config),
+      tls_(io::Tls::Role::client, {config.tls.cert_file, config.tls.key_file, config.tls.ca_file}),
+      client_(loop, kConnectTimeout, &tls_) {
+  try {
+    if (std::ranges::any_of(config.etcd, &Url::tls)) tls_.reload();
+  } catch (const InputError& error) {
+    throw InputError(fmt::format("cluster.{}", error.what()));
+  }
+}
+
+// A member that is cut off from its leader then fails at once, where it would keep a watch open and silent.
+std::string Etcd::headers() const {
+  std::string lines = "Grpc-Metadata-Hasleader: true\r\n";
+  if (!token_.empty()) http::add_header(lines, "Authorization", token_);
+  return lines.append(http::kJsonContentType);
+}
+
+void Etcd::fail(std::size_t member, std::string_view problem) {
+  if (member == member_) member_ = (member_ + 1) % config_.etcd.size();
+  token_.clear();
+  const Url& url = config_.etcd[member];
+  // Its certificates may have been renewed.
+  try {
+    if (url.tls) tls_.reload();
+  } catch (const InputError& error) {
+    throw EtcdError(fmt::format("cluster.{}", error.what()));
+  }
+  throw EtcdError(fmt::format("etcd at {} {}", url.text(), printable(trim(problem), 512)));
+}
+
+io::Task<Json> Etcd::post(std::size_t member, std::string_view route, const std::string& body) {
+  const std::string target = fmt::format("/v3/{}", route);
+  const std::string lines = headers();
+  const http::Call request{&config_.etcd[member], "POST", target, lines, body, io::now() + kEtcdTimeout};
+  const http::Fetched reply = co_await client_.fetch(request, kMaxReplyBytes);
+  Json answer = try_parse_json(reply.body);
+  if (!reply.ok()) fail(member, fmt::format("{} {}", reply.problem(), text_of(kvroute::member(answer, "message"))));
+  if (!kvroute::member(answer, "header").is_object()) fail(member, "does not answer as etcd 3.4 or later does");
+  co_return answer;
+}
+
+io::Task<> Etcd::log_in(std::size_t member) {
+  if (config_.username.empty() || !token_.empty()) co_return;
+  const std::string body = to_text({{"name", config_.username}, {"password", config_.password}});
+  const Json answer = co_await post(member, "auth/authenticate", body);
+  token_ = printable(text_of(kvroute::member(answer, "token")), 16384);
+}
+
+io::Task<Json> Etcd::call(std::string_view route, const std::string& body) {
+  const std::size_t member = member_;
+  co_await log_in(member);
+  co_return co_await post(member, route, body);
+}
+
+io::Task<> Etcd::stream(std::string_view route, const std::string& body, Duration timeout,
+                        const std::function<bool(const Json& result)>& take) {
+  const std::size_t at = member_;
+  co_await log_in(at);
+  const std::string target = fmt::format("/v3/{}", route);
+  const std::string lines = headers();
+  const http::Call request{&config_.etcd[at], "POST", target, lines, body, io::now() + kEtcdTimeout};
+  http::Client::Reply reply = co_await client_.send(request);
+  if (reply.fault() != io::Fault::none) fail(at, io::describe(reply.fault()));
+  std::string problem = "ended the watch";
+  const std::function<bool(std::string_view)> take_line = [&](std::string_view line) {
+    const Json message = try_parse_json(line);
+    const Json& result = member(message, "result");
+    if (result.is_object() && member(result, "canceled") != true) return take(result);
+    problem += fmt::format(" {}{}", text_of(member(result, "cancel_reason")),
+                           text_of(member(member(message, "error"), "message")));
+    return false;
+  };
+  const io::Fault fault = co_await http::read_lines(reply, timeout, nullptr, take_line);
+  fail(at, fault == io::Fault::none ? problem : io::describe(fault));
+}
+
+}  // namespace kvroute

@@ -1,0 +1,2 @@
+kvroute_module(peers
+  PUBLIC kvr_config kvr_dispatch kvr_http)

@@ -1,3 +1,0 @@
-kvroute_module(server
-  PUBLIC kvr_config
-  PRIVATE kvr_cluster kvr_data_plane)
