@@ -76,6 +76,13 @@ TEST_F(TwoRouters, a_damaged_batch_leaves_no_booking_behind) {
   });
 }
 
+TEST(Feed, its_hello_states_the_version) {
+  std::string bytes = Batch{.hello = Batch::Hello{"router", 256, kFeedVersion + 1}}.encode(kStart);
+  Batch received;
+  ASSERT_TRUE(received.decode(bytes, kStart));
+  EXPECT_EQ(received.hello.value().version, kFeedVersion + 1);
+}
+
 TEST(Ranks, each_has_its_own_metrics) {
   const std::string text = "vllm:num_requests_running{engine=\"0\"} 2\nvllm:num_requests_running{engine=\"1\"} 5\n";
   EXPECT_EQ(read_engine_metrics(text)->running, 7);

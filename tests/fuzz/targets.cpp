@@ -8,12 +8,17 @@
 #include "engine/config/capability_file.hpp"
 #include "engine/config/config.hpp"
 #include "engine/config/document.hpp"
+#include "engine/knowledge/kdn_protocol.hpp"
+#include "engine/peers/batch.hpp"
+#include "engine/probes/engine_metrics.hpp"
 #include "engine/protocol/content_encoding.hpp"
 #include "engine/protocol/plain_request.hpp"
 #include "engine/protocol/rewrite.hpp"
 #include "engine/protocol/stream_decoder.hpp"
 #include "engine/protocol/whole_reply_decoder.hpp"
+#include "engine/routing/router.hpp"
 #include "fingerprint/validation.hpp"
+#include "tests/fuzz/wire.hpp"
 
 namespace kvroute::fuzz {
 namespace {
@@ -108,6 +113,76 @@ void url(const std::string& text) {
   assert(parse_url(parsed.text()).authority() == parsed.authority());
 }
 
+// Every message in `bytes`, and the fault that ends them. The first `cut` bytes are read before the rest are sent.
+std::string read_messages(http::Reader::Kind kind, std::string_view bytes, std::size_t cut) {
+  Wire wire(kind);
+  wire.send(bytes.substr(0, cut));
+  while (wire.reader.buffered_bytes() < cut) wire.run(wire.reader.fill());
+  wire.send(bytes.substr(cut));
+  wire.end_sending();
+  std::string messages, body;
+  while (wire.run(wire.reader.read_head()) == io::Fault::none &&
+         wire.run(wire.reader.read_all(body, 1000)) == io::Fault::none) {
+    assert(body.size() <= 1000);
+    std::string lines;
+    wire.reader.head().headers.forward(lines, [](std::string_view) { return false; });
+    assert(std::ranges::count(lines, '\r') == std::ranges::count(lines, '\n') &&
+           lines.find("\r\n\r\n") == std::string::npos);
+    messages += wire.reader.head().target + lines + body;
+  }
+  return messages;
+}
+
+// Where the bytes are cut makes no difference to the messages.
+void http_reader(const std::string& input) {
+  for (const auto kind : {http::Reader::Kind::requests, http::Reader::Kind::responses})
+    assert(read_messages(kind, input, input.size()) == read_messages(kind, input, input.size() / 2));
+}
+
+// Whatever a peer sends, forgetting that peer leaves nothing booked.
+void feed(std::string input) {
+  Batch batch;
+  if (!batch.decode(input, Time())) return;
+  Registry registry;
+  Ledger ledger(registry);
+  Changes changes;
+  PeerBookings peers(registry, ledger, changes);
+  const Worker& worker = registry.put(WorkerSpec{.id = "a", .cache_tokens = 8000});
+  for (const PeerEvent& event : batch.events) peers.apply(1, event, Time());
+  for (const Batch::Prefixes& each : batch.prefixes) peers.add_prefixes(each.worker, each.newest_first);
+  peers.forget(1, Time());
+  assert(ledger.size() == 0 && worker.inflight() == 0 && registry.prefixes().use(worker).active_tokens == 0);
+}
+
+void metrics(const std::string& text) {
+  for (const std::optional<std::uint32_t> rank : {std::optional<std::uint32_t>(), std::optional(1U)}) {
+    const std::optional<EngineMetrics> read = read_engine_metrics(text, rank);
+    assert(!read || (read->kv_use >= 0 && read->kv_use <= 1));
+  }
+}
+
+// The input is tried as each of a KDN's three replies.
+void kdn(const std::string& body) {
+  std::size_t taken = 0;
+  const std::array<std::function<void()>, 3> readers = {
+      [&] {
+        const SnapshotPage page = read_snapshot_page(body, 3, [&](const SnapshotItem&) { ++taken; });
+        assert(page.count == taken + page.skipped);
+      },
+      [&] { read_texts(body); },
+      [&] {
+        for (const FetchedVector& each : read_embeddings(body))
+          assert(std::ranges::all_of(each.values, [](float value) { return std::isfinite(value); }));
+      }};
+  for (const std::function<void()>& read : readers) {
+    try {
+      read();
+    } catch (const KdnError&) {
+      continue;
+    }
+  }
+}
+
 }  // namespace
 
 void run(std::string_view target, const std::string& input) {
@@ -123,6 +198,10 @@ void run(std::string_view target, const std::string& input) {
     if (target == "config") return config(input);
     if (target == "trace") return trace(input);
     if (target == "url") return url(input);
+    if (target == "http") return http_reader(input);
+    if (target == "feed") return feed(input);
+    if (target == "metrics") return metrics(input);
+    if (target == "kdn") return kdn(input);
   } catch (const InputError&) {
     return;
   } catch (const UrlError&) {

@@ -1,0 +1,119 @@
+#include "engine/io/periodic.hpp"
+#include "support.hpp"
+#include "tests/fuzz/wire.hpp"
+
+namespace kvroute {
+namespace {
+
+using namespace std::chrono_literals;
+using io::Fault;
+
+io::Task<std::string> read_once(io::Socket& socket) {
+  std::string bytes(64, ' ');
+  const std::size_t count = co_await socket.read_some(bytes);
+  co_return bytes.substr(0, count);
+}
+
+std::string receive(const Wire& wire, std::size_t count) {
+  std::string bytes(count, ' ');
+  bytes.resize(recv(wire.other_end.get(), bytes.data(), count, MSG_WAITALL));
+  return bytes;
+}
+
+TEST(Socket, a_write_larger_than_every_buffer_arrives_whole_and_in_order) {
+  Wire wire;
+  std::string large;
+  for (int i = 0; large.size() < 3 << 20; ++i) large += std::to_string(i);
+  std::future<bool> written = wire.start(wire.socket.write({"head", large, "tail"}, 1min));
+  EXPECT_TRUE(receive(wire, large.size() + 8) == "head" + large + "tail");
+  EXPECT_TRUE(written.get());
+}
+
+TEST(Socket, a_write_that_nobody_takes_times_out) {
+  Wire wire;
+  const std::string large(8 << 20, 'x');
+  EXPECT_FALSE(wire.run(wire.socket.write({large}, 1ms)));
+  EXPECT_EQ(wire.socket.fault(), Fault::timeout);
+}
+
+TEST(Socket, a_deadline_that_has_moved_on_does_not_close_it) {
+  Wire wire;
+  wire.on_loop([&] {
+    wire.socket.expire_at(io::now());
+    wire.socket.expire_at(kNever);
+    return true;
+  });
+  wire.run(wire.loop.sleep_until(io::now() + 1ms));  // Timers run in order.
+  wire.send("x");
+  EXPECT_EQ(wire.run(read_once(wire.socket)), "x");
+  wire.on_loop([&] { return wire.socket.expire_at(io::now()), true; });
+  EXPECT_EQ(wire.run(read_once(wire.socket)), "");
+  EXPECT_EQ(wire.socket.fault(), Fault::timeout);
+}
+
+TEST(Socket, it_can_be_written_after_the_other_side_has_ended) {
+  Wire wire;
+  wire.end_sending();
+  EXPECT_EQ(wire.run(read_once(wire.socket)), "");
+  EXPECT_TRUE(wire.socket.has_ended_cleanly());
+  EXPECT_TRUE(wire.run(wire.socket.write({"answer"}, 1min)));
+  EXPECT_EQ(receive(wire, 6), "answer");
+}
+
+TEST(Socket, it_is_not_quiet_with_unread_bytes_or_after_a_close) {
+  for (const bool closes : {false, true}) {
+    Wire wire;
+    EXPECT_TRUE(wire.on_loop([&] { return wire.socket.is_quiet(); }));
+    wire.send(closes ? "" : "HTTP/1.1 408");
+    if (closes) wire.end_sending();
+    EXPECT_FALSE(wire.on_loop([&] { return wire.socket.is_quiet(); }));
+  }
+}
+
+TEST(Socket, stop_reading_loses_nothing_and_a_loop_that_stops_ends_every_wait) {
+  Wire wire;
+  std::future<std::string> stopped = wire.start(read_once(wire.socket));
+  wire.on_loop([&] { return wire.socket.stop_reading(), true; });
+  EXPECT_EQ(stopped.get(), "");
+  wire.send("later");
+  EXPECT_EQ(wire.run(read_once(wire.socket)), "later");
+
+  std::future<std::string> reading = wire.start(read_once(wire.socket));
+  std::future<bool> sleeping = wire.start(wire.loop.sleep_until(kNever));
+  wire.stop();
+  EXPECT_EQ(reading.get(), "");
+  EXPECT_FALSE(sleeping.get());
+  EXPECT_EQ(wire.socket.fault(), Fault::cancelled);
+}
+
+TEST(Cancel, a_child_follows_its_parent_and_not_its_sibling) {
+  io::Cancel parent;
+  io::Cancel first(&parent), second(&parent);
+  std::string called;
+  std::optional<io::Cancel::Scope> ended(std::in_place, &second, [&] { called += "ended "; });
+  const io::Cancel::Scope lasting(&second, [&] { called += "lasting "; });
+  ended.reset();
+  first.request();
+  EXPECT_FALSE(parent.requested() || second.requested());
+  parent.request();
+  EXPECT_EQ(called, "lasting ");
+  EXPECT_TRUE(io::Cancel(&parent).requested());
+}
+
+TEST(Periodic, it_goes_on_after_a_step_has_thrown) {
+  io::Loop loop;
+  io::Periodic periodic(loop);
+  int steps = 0;
+  periodic.start("a test", 1h, [&] {
+    if (++steps == 3) loop.stop();
+    periodic.wake();
+    if (steps == 1) throw std::runtime_error("on purpose");
+    if (steps == 3) periodic.stop();
+  });
+  loop.run();
+  EXPECT_EQ(steps, 3);
+  EXPECT_TRUE(periodic.has_ended());
+}
+
+}  // namespace
+}  // namespace kvroute
