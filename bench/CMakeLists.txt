@@ -1,7 +1,7 @@
 foreach(folder workload model report sim live cli)
   add_subdirectory(${folder})
 endforeach()
-if(KVROUTE_TESTS)
+if(KVROUTE_TESTS AND NOT KVROUTE_SANITIZE)
   add_subdirectory(load)
   add_subdirectory(micro)
 endif()

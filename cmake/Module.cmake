@@ -1,10 +1,10 @@
-# kvroute_module(NAME [COLD] [SOURCES file...] [PUBLIC target...] [PRIVATE target...])
+# kvroute_module(NAME [SOURCES file...] [PUBLIC target...] [PRIVATE target...])
 #
 # Makes the current folder the static library kvr_NAME, from SOURCES or else from every C++ file in and below it. Its
 # include path holds a link to this folder alone, so a target that includes "engine/http/client.hpp" without depending
 # on kvr_http fails to compile.
 function(kvroute_module name)
-  cmake_parse_arguments(ARG "COLD" "" "SOURCES;PUBLIC;PRIVATE" ${ARGN})
+  cmake_parse_arguments(ARG "" "" "SOURCES;PUBLIC;PRIVATE" ${ARGN})
   file(RELATIVE_PATH folder ${PROJECT_SOURCE_DIR} ${CMAKE_CURRENT_SOURCE_DIR})
   set(root ${PROJECT_BINARY_DIR}/include/${name})
   cmake_path(GET folder PARENT_PATH parent)
@@ -17,14 +17,4 @@ function(kvroute_module name)
   add_library(kvr_${name} STATIC ${ARG_SOURCES})
   target_include_directories(kvr_${name} PUBLIC ${root})
   target_link_libraries(kvr_${name} PUBLIC ${ARG_PUBLIC} PRIVATE ${ARG_PRIVATE})
-  if(ARG_COLD)
-    kvroute_cold(kvr_${name})
-  endif()
-endfunction()
-
-# For code that no client's request runs through. It is optimised less, which halves the time to compile it.
-function(kvroute_cold target)
-  if(CMAKE_BUILD_TYPE STREQUAL "Release" AND NOT KVROUTE_SANITIZE)
-    target_compile_options(${target} PRIVATE -Og)
-  endif()
 endfunction()

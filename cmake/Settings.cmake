@@ -21,11 +21,13 @@ set(CMAKE_CXX_FLAGS_RELEASE "-O2")
 add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers)
 # A fused multiply-add rounds differently, and decisions must be the same on every processor.
 add_compile_options(-ffp-contract=off)
+# Calls into shared libraries, such as to malloc, then take one jump less.
+add_compile_options(-fno-plt)
 if(KVROUTE_WERROR)
   add_compile_options(-Werror)
 endif()
-# GCC takes every file of a unity build for a header.
-add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
+# GCC takes every file of a unity build for a header, and in so large a unit it stops inlining too soon.
+add_compile_options("$<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage;--param=inline-unit-growth=200>")
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
   add_compile_options(-Wno-restrict) # GCC bug 105329: a false alarm on "text" + std::string.
 endif()

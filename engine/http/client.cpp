@@ -21,6 +21,7 @@ struct Client::Connection {
   io::Socket socket;
   Reader reader{socket, Reader::Kind::responses};
   bool connected = false;
+  bool was_quiet = true;  // Nothing came before the request was sent.
   bool sent_whole = false;
   Time idle_since;
 };
@@ -57,14 +58,14 @@ io::Task<Client::Reply> Client::send(const Call& call) {
   head.append(call.headers).append("\r\n");
   if (call.url->tls) authority += " tls";  // Never to be mistaken for a plain connection to the same port.
 
-  co_await loop_.yield();
   if (std::unique_ptr<Connection> reused = take_idle(authority)) {
     const Fault fault = co_await attempt(*reused, call, head);
     // A server may close an idle connection at any moment, and llama.cpp does after every stream without saying so.
     // Some servers first write a 408, which then crosses our request on the wire.
-    const bool was_stale = fault == Fault::none ? reused->reader.head().status == 408
-                                                : fault == Fault::closed && !reused->reader.received_any();
-    if (!was_stale) co_return Reply(*this, std::move(reused), fault);
+    const bool was_stale =
+        !reused->was_quiet || (fault == Fault::none ? reused->reader.head().status == 408
+                                                    : fault == Fault::closed && !reused->reader.received_any());
+    if (!was_stale || fault == Fault::cancelled) co_return Reply(*this, std::move(reused), fault);
   }
   auto fresh = std::make_unique<Connection>(loop_, authority);
   const Fault fault = co_await attempt(*fresh, call, head);
@@ -74,19 +75,29 @@ io::Task<Client::Reply> Client::send(const Call& call) {
 io::Task<Fault> Client::attempt(Connection& connection, const Call& call, std::string_view head) {
   io::Socket& socket = connection.socket;
   const io::Cancel::Scope scope(call.cancel, [&socket] { socket.close(Fault::cancelled); });
-  if (!connection.connected) {
+  const bool is_reused = connection.connected;
+  if (!is_reused) {
     socket.expire_at(std::min(call.deadline, io::now() + connect_timeout_));
     connection.connected = co_await socket.connect(*call.url, tls_);
     if (!connection.connected) co_return socket.fault() == Fault::timeout ? Fault::unreachable : socket.fault();
   }
   socket.expire_at(call.deadline);
-  const io::Socket::Parts parts = {head, call.body};
+  // The read begins first, and what it finds at once is handled before the yield is over. Bytes that came while nothing
+  // was asked would otherwise be taken for the reply to the next client's request.
+  Reader& reader = connection.reader;
+  const io::Task<Fault> reading = reader.read_head();
+  reading.start();
+  co_await loop_.yield();
+  connection.was_quiet = !is_reused || (!reader.received_any() && socket.fault() == Fault::none);
+  if (!connection.was_quiet) socket.close(Fault::closed);
+
   // Even if this fails there may be a reply to read: servers refuse a body without waiting for its end.
-  connection.sent_whole = co_await socket.write(parts, kSendTimeout);
-  for (;;) {
-    const Fault fault = co_await connection.reader.read_head();
-    if (fault != Fault::none || connection.reader.head().status >= 200) co_return fault;
-  }
+  io::Socket::Parts parts = {head, call.body};
+  connection.sent_whole = socket.try_write(parts);
+  if (!connection.sent_whole) connection.sent_whole = co_await socket.write(parts, kSendTimeout);
+  Fault fault = co_await reading;
+  while (fault == Fault::none && reader.head().status < 200) fault = co_await reader.read_head();
+  co_return fault;
 }
 
 io::Task<Fetched> Client::fetch(const Call& call, std::size_t max_bytes) {
@@ -104,8 +115,7 @@ std::unique_ptr<Client::Connection> Client::take_idle(const std::string& authori
   while (found != idle_.end() && !found->second.empty()) {
     std::unique_ptr<Connection> newest = std::move(found->second.back());
     found->second.pop_back();
-    // Bytes that came while nothing was asked would be taken for the reply to the next client's request.
-    if (io::now() - newest->idle_since < kMaxIdle && newest->socket.is_quiet()) return newest;
+    if (io::now() - newest->idle_since < kMaxIdle) return newest;
   }
   return nullptr;
 }

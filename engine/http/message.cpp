@@ -13,7 +13,7 @@ namespace kvroute::http {
 void add_header(std::string& lines, std::string_view name, std::string_view value) {
   // In one step, and with room for the next few.
   const std::size_t start = lines.size();
-  if (start == 0) lines.reserve(240);
+  if (start == 0) lines.reserve(360);
   lines.resize(start + name.size() + value.size() + 4);
   char* out = lines.data() + start;
   for (const std::string_view part : {name, std::string_view(": "), value, std::string_view("\r\n")})

@@ -23,6 +23,8 @@ constexpr std::size_t kMaxGrowthBytes = 1 << 20;
 
 std::string_view view(beast::string_view text) { return {text.data(), text.size()}; }
 
+bool fits(Allowance* allowance, std::size_t bytes) { return allowance == nullptr || allowance->grow_to(bytes); }
+
 // Beast's parser, writing straight into a Head and a string.
 template <bool IsRequest>
 class Callbacks final : public beast::http::basic_parser<IsRequest> {
@@ -101,7 +103,7 @@ Reader::Reader(io::Socket& socket, Kind kind)
     : socket_(socket), kind_(kind), parser_(std::make_unique<Parser>(head_)) {}
 Reader::~Reader() = default;
 
-io::Task<bool> Reader::fill(std::size_t max_bytes) {
+Reader::Fill Reader::fill(std::size_t max_bytes) {
   const bool is_large = buffer_.size() > kMaxBufferBytes;
   if (is_large && !has_buffered()) buffer_ = std::vector<char>();
   // A large buffer waits until half of it has been used, or many small requests would each move all the others.
@@ -112,12 +114,14 @@ io::Task<bool> Reader::fill(std::size_t max_bytes) {
   // It grows for a large head, for a fast body, and for pipelined requests.
   if (buffer_.size() < max_bytes && (end_ == buffer_.size() || (was_filled_ && !done())))
     buffer_.resize(std::clamp(4 * buffer_.size(), kFirstBufferBytes, max_bytes));
-  if (end_ == buffer_.size()) co_return false;
-  const std::size_t bytes = co_await socket_.read_some(std::span(buffer_).subspan(end_));
+  return {socket_.read_some(std::span(buffer_).subspan(end_)), *this};
+}
+
+bool Reader::note_filled(std::size_t bytes) {
   end_ += bytes;
   was_filled_ = end_ == buffer_.size();
   received_any_ = received_any_ || bytes != 0;
-  co_return bytes != 0;
+  return bytes != 0;
 }
 
 Fault Reader::fill_failure() const { return socket_.fault() == Fault::none ? Fault::too_large : socket_.fault(); }
@@ -206,7 +210,7 @@ io::Task<Fault> Reader::read_counted(std::string& out, Allowance* allowance) {
   begin_ += filled;
   *remaining_ -= filled;
   while (*remaining_ != 0) {
-    if (allowance != nullptr && !allowance->grow_to(filled)) co_return Fault::no_room;
+    if (!fits(allowance, filled)) break;
     if (filled == out.size()) {
       const std::size_t size = filled + std::min<std::uint64_t>(*remaining_, std::min(filled, kMaxGrowthBytes));
       // Address space alone, until it is touched.
@@ -214,32 +218,34 @@ io::Task<Fault> Reader::read_counted(std::string& out, Allowance* allowance) {
       out.resize(size);
     }
     const std::size_t bytes = co_await socket_.read_some(std::span(out).subspan(filled));
-    if (bytes == 0) co_return fill_failure();
+    if (bytes == 0) {
+      out.clear();  // What was not read may be part of another body.
+      co_return fill_failure();
+    }
     filled += bytes;
     *remaining_ -= bytes;
   }
-  co_return Fault::none;
+  if (*remaining_ == 0 && fits(allowance, filled)) co_return Fault::none;
+  out.clear();
+  co_return Fault::no_room;
 }
 
-io::Task<Fault> Reader::read_all(std::string& out, std::size_t limit, Allowance* allowance) {
-  const auto fits = [allowance](std::size_t bytes) { return allowance == nullptr || allowance->grow_to(bytes); };
+io::Task<Fault> Reader::read_uncounted(std::string& out, std::size_t limit, Allowance* allowance) {
   out.clear();
   if (remaining_.value_or(0) > limit) co_return Fault::too_large;
-  if (remaining_.value_or(0) != 0) {
-    const Fault fault = co_await read_counted(out, allowance);
-    if (fault != Fault::none) {
-      out.clear();  // What was not read may be part of another body.
-      co_return fault;
-    }
-  }
   while (!done() && out.size() <= limit) {
-    if (!fits(out.size())) co_return Fault::no_room;
+    if (!fits(allowance, out.size())) co_return Fault::no_room;
     const Fault fault = co_await read_some(out);
     if (fault != Fault::none) co_return fault;
   }
   out.reserve(out.size() + kParserPadding);
   if (out.size() > limit) co_return Fault::too_large;
-  co_return fits(out.size()) ? Fault::none : Fault::no_room;
+  co_return fits(allowance, out.size()) ? Fault::none : Fault::no_room;
+}
+
+io::Task<Fault> Reader::read_all(std::string& out, std::size_t limit, Allowance* allowance) {
+  const bool is_counted = remaining_.value_or(0) != 0 && *remaining_ <= limit;
+  return is_counted ? read_counted(out, allowance) : read_uncounted(out, limit, allowance);
 }
 
 }  // namespace kvroute::http

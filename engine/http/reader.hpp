@@ -37,7 +37,11 @@ class Reader {
   bool done() const;
 
   // Reads into the buffer without parsing. False on a fault, or if the buffer is full at `max_bytes`.
-  io::Task<bool> fill(std::size_t max_bytes = kMaxBufferBytes);
+  struct [[nodiscard]] Fill : io::Socket::Read {
+    Reader& reader;
+    bool await_resume() const { return reader.note_filled(Read::await_resume()); }
+  };
+  Fill fill(std::size_t max_bytes = kMaxBufferBytes);
   std::size_t buffered_bytes() const { return end_ - begin_; }
   bool has_buffered() const { return begin_ != end_; }
   // Drops the line ends that some clients send between requests. Returns whether anything else is buffered.
@@ -53,7 +57,9 @@ class Reader {
   struct Parser;
 
   io::Fault parse();
+  bool note_filled(std::size_t bytes);
   io::Task<io::Fault> read_counted(std::string& out, Allowance* allowance);
+  io::Task<io::Fault> read_uncounted(std::string& out, std::size_t limit, Allowance* allowance);
   io::Fault fill_failure() const;
 
   io::Socket& socket_;

@@ -36,7 +36,7 @@ void Exchange::begin(unsigned status, std::string_view reason, std::string_view 
 }
 
 io::Task<bool> Exchange::send(std::string_view data, bool last) {
-  if (!pending_.empty()) co_await loop.yield();
+  // YIELD
   std::string_view tail;
   if (head.method == "HEAD") {
     data = {};
@@ -46,8 +46,9 @@ io::Task<bool> Exchange::send(std::string_view data, bool last) {
   } else if (chunked_ && last) {
     tail = "0\r\n\r\n";
   }
-  const io::Socket::Parts parts = {pending_, data, tail};
-  const bool sent = co_await socket_.write(parts, send_timeout_);
+  io::Socket::Parts parts = {pending_, data, tail};
+  bool sent = socket_.try_write(parts);
+  if (!sent) sent = co_await socket_.write(parts, send_timeout_);
   pending_.clear();
   finished_ = sent && last;
   co_return sent;

@@ -7,7 +7,7 @@
 namespace kvroute::http {
 namespace {
 
-constexpr std::size_t kSmallest = 8 << 10;
+constexpr std::size_t kSmallest = 1 << 10;
 constexpr std::size_t kLargest = 1 << 20;
 constexpr std::size_t kMaxNewBytes = 64 << 10;
 constexpr std::size_t kMaxKeptBytes = 16 << 20;

@@ -9,7 +9,7 @@ namespace kvroute::http {
 // Has room for `size` bytes and `padding`. It may be shorter than `size`, since it touches no more than 64 KiB of new
 // memory. Its bytes may be anything, an earlier body included.
 std::string take_spare(std::size_t size, std::size_t padding);
-// Each thread keeps up to 16 MiB, in strings of 8 KiB to 1 MiB.
+// Each thread keeps up to 16 MiB, in strings of 1 KiB to 1 MiB.
 void keep_spare(std::string text);
 
 }  // namespace kvroute::http

@@ -8,8 +8,27 @@
 
 namespace kvroute::io {
 
+namespace {
+
 // The kernel may not give up the core in the middle of a copy.
 constexpr std::size_t kMaxBytesPerCall = 256 << 10;
+
+auto next_buffers(const Socket::Parts& parts) {
+  std::array<asio::const_buffer, std::tuple_size_v<Socket::Parts>> buffers;
+  for (std::size_t i = 0, room = kMaxBytesPerCall; i < parts.size(); room -= buffers[i++].size())
+    buffers[i] = asio::buffer(parts[i], room);
+  return buffers;
+}
+
+void drop_front(Socket::Parts& parts, std::size_t bytes) {
+  for (std::string_view& part : parts) {
+    const std::size_t taken = std::min(bytes, part.size());
+    part.remove_prefix(taken);
+    bytes -= taken;
+  }
+}
+
+}  // namespace
 
 std::string_view describe(Fault fault) {
   constexpr std::array kTexts = {"worked",
@@ -140,7 +159,7 @@ Task<bool> Socket::connect(const Url& url, Tls* tls) {
 
 bool Socket::Read::await_ready() const {
   socket_.reading = {};
-  return socket_.fault != Fault::none;
+  return socket_.fault != Fault::none || space_.empty();
 }
 
 void Socket::Read::await_suspend(std::coroutine_handle<> waiter) {
@@ -166,39 +185,27 @@ void Socket::stop_reading() {
   std::ignore = impl_->socket.cancel(ignored);
 }
 
+bool Socket::try_write(Parts& parts) {
+  ErrorCode error;
+  if (!impl_->tls) drop_front(parts, impl_->socket.write_some(next_buffers(parts), error));
+  return !error && std::ranges::all_of(parts, &std::string_view::empty);
+}
+
 Task<bool> Socket::write(Parts parts, Duration timeout) {
   Impl& self = *impl_;
-  while (self.socket.is_open()) {
-    std::array<asio::const_buffer, std::tuple_size_v<Parts>> buffers;
-    std::size_t offered = 0;
-    for (std::size_t i = 0; i < parts.size(); ++i) {
-      buffers[i] = asio::buffer(parts[i].substr(0, kMaxBytesPerCall - offered));
-      offered += buffers[i].size();
+  Completion done;
+  while (self.socket.is_open() && !done.error) {
+    if (std::ranges::all_of(parts, &std::string_view::empty)) co_return true;
+    const Time deadline = self.deadline;
+    self.expire_at(std::min(deadline, now() + timeout));
+    if (self.tls) {
+      self.tls->async_write_some(next_buffers(parts), done.handler());
+    } else {
+      self.socket.async_write_some(next_buffers(parts), done.handler());
     }
-    if (offered == 0) co_return true;
-
-    // Nearly every write fits the kernel's buffer, and needs no trip through the loop.
-    Completion done;
-    if (!self.tls) done.bytes = self.socket.write_some(buffers, done.error);
-    if (self.tls || done.error == asio::error::would_block) {
-      const Time deadline = self.deadline;
-      self.expire_at(std::min(deadline, now() + timeout));
-      if (self.tls) {
-        self.tls->async_write_some(buffers, done.handler());
-      } else {
-        self.socket.async_write_some(buffers, done.handler());
-      }
-      co_await done;
-      self.expire_at(deadline);
-    } else if (done.bytes == kMaxBytesPerCall) {
-      co_await self.loop.yield();
-    }
-    if (done.error) break;
-    for (std::string_view& part : parts) {
-      const std::size_t taken = std::min(done.bytes, part.size());
-      part.remove_prefix(taken);
-      done.bytes -= taken;
-    }
+    co_await done;
+    self.expire_at(deadline);
+    drop_front(parts, done.bytes);
   }
   self.was_reset = true;  // The kernel reports a reset once, so a later read would not.
   co_return false;
@@ -207,18 +214,6 @@ Task<bool> Socket::write(Parts parts, Duration timeout) {
 void Socket::finish_writing() {
   ErrorCode ignored;
   std::ignore = impl_->socket.shutdown(TcpSocket::shutdown_send, ignored);
-}
-
-// Asks the kernel, since the loop may not have seen the latest event yet. TLS session tickets are not data.
-bool Socket::is_quiet() {
-  char byte = 0;
-  ErrorCode error;
-  if (impl_->tls) {
-    impl_->tls->read_some(asio::buffer(&byte, 1), error);
-  } else {
-    impl_->socket.read_some(asio::buffer(&byte, 1), error);
-  }
-  return error == asio::error::would_block;
 }
 
 void Socket::expire_at(Time deadline) { impl_->expire_at(deadline); }

@@ -47,18 +47,17 @@ class Socket {
   // `tls` is for an https URL; null trusts the system's authorities.
   Task<bool> connect(const Url& url, Tls* tls = nullptr);
 
-  // The bytes read. 0 means a fault, or stop_reading().
+  // The bytes read. 0 means a fault, no space, or stop_reading().
   Read read_some(std::span<char> space) { return {*impl_, space}; }
   // Ends the waiting read, and leaves the connection open. Under TLS a read may need it twice.
   void stop_reading();
   // Sends the parts in one call where it can. The other side has `timeout` to take each piece. After a failure, what
   // that side has sent is still readable.
   Task<bool> write(Parts parts, Duration timeout);
+  // Nearly every write fits the kernel's buffer, and needs no trip through the loop. This sends what it can at once,
+  // and returns whether that was all. If not, write() must follow with what is left of `parts`.
+  bool try_write(Parts& parts);
   void finish_writing();
-  // Whether the connection is open and the other end has sent nothing that is still unread. Never waits. If the
-  // answer is no, the connection is spoilt.
-  bool is_quiet();
-
   // Closes the socket with Fault::timeout at `deadline`. Cheap enough to call before every read.
   void expire_at(Time deadline);
   void close(Fault why);

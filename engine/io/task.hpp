@@ -33,6 +33,7 @@ class [[nodiscard]] Task {
   struct promise_type : detail::Result<T> {
     std::coroutine_handle<> waiter = std::noop_coroutine();
     std::exception_ptr error;
+    bool is_started = false;
 
     struct ResumeWaiter : std::suspend_always {
       std::coroutine_handle<> await_suspend(std::coroutine_handle<promise_type> self) const noexcept {
@@ -52,11 +53,17 @@ class [[nodiscard]] Task {
     if (handle_) handle_.destroy();
   }
 
-  // Running the task here means that one that never suspends returns like a call, and the stack cannot grow.
-  bool await_ready() const {
-    handle_.resume();
+  // Runs the task up to its first wait, beside the caller, who must still await it. Returns whether it has ended.
+  bool start() const {
+    if (!handle_.promise().is_started) {
+      handle_.promise().is_started = true;
+      handle_.resume();
+    }
     return handle_.done();
   }
+
+  // Running the task here means that one that never suspends returns like a call, and the stack cannot grow.
+  bool await_ready() const { return start(); }
   void await_suspend(std::coroutine_handle<> waiter) const noexcept { handle_.promise().waiter = waiter; }
   T await_resume() const {
     if (handle_.promise().error) std::rethrow_exception(handle_.promise().error);

@@ -43,35 +43,44 @@ std::optional<ApiError> decompress_body(http::Exchange& exchange, std::string_vi
   return std::nullopt;
 }
 
-}  // namespace
+// Empty unless the body is compressed.
+std::string_view encoding_of(const http::Exchange& exchange) {
+  const std::string_view encoding = exchange.head.headers.find("content-encoding").value_or("");
+  return !exchange.body.empty() && is_compressed(encoding) ? encoding : "";
+}
 
-io::Task<std::optional<ApiError>> parse(Session& session) {
-  Services& services = session.services;
+std::optional<ApiError> read_request(Session& session) {
   const Config& config = session.config;
-  http::Exchange& exchange = session.exchange;
-  const http::Headers& headers = exchange.head.headers;
-  std::string& body = exchange.body;
-  if (const std::string_view encoding = headers.find("content-encoding").value_or("");
-      !body.empty() && is_compressed(encoding)) {
-    std::optional<ApiError> error;
-    const std::function<void()> work = [&] { error = decompress_body(exchange, encoding, config.limits); };
-    co_await services.pool.run(exchange.loop, work);  // Its size says little of how long that takes.
-    if (error) co_return error;
+  const http::Headers& headers = session.exchange.head.headers;
+  std::string& body = session.exchange.body;
+  if (const std::string_view encoding = encoding_of(session.exchange); !encoding.empty()) {
+    if (std::optional<ApiError> error = decompress_body(session.exchange, encoding, config.limits)) return error;
   }
   if (const std::string_view rest = without_bom(body); rest.size() != body.size() && trim(rest).starts_with('{'))
     body.erase(0, body.size() - rest.size());
 
-  const ScanContext context{config.block_bytes, services.dispatcher.cache_keys(), &services.histories,
+  const ScanContext context{config.block_bytes, session.services.dispatcher.cache_keys(), &session.services.histories,
                             headers.find("content-type").value_or("")};
-  std::variant<Scan, ApiError> scanned;
-  const std::function<void()> work = [&] { scanned = scan_body(body, session.route, context); };
-  co_await services.pool.run_if_large(body.size(), exchange.loop, work);
-  if (auto* error = std::get_if<ApiError>(&scanned)) co_return std::move(*error);
+  std::variant<Scan, ApiError> scanned = scan_body(body, session.route, context);
+  if (auto* error = std::get_if<ApiError>(&scanned)) return std::move(*error);
   std::optional<ApiError> error = read_headers(std::get<Scan>(scanned).request, headers, config.headers);
-  if (error) co_return error;
-  session.scan = std::get<Scan>(std::move(scanned));
-  session.serial = ++services.counters.requests;
-  co_return std::nullopt;
+  if (!error) session.scan = std::get<Scan>(std::move(scanned));
+  return error;
+}
+
+}  // namespace
+
+io::Task<bool> parse(Session& session, ReplySink& sink) {
+  const http::Exchange& exchange = session.exchange;
+  const std::function<void()> work = [&session, &sink] {
+    const std::optional<ApiError> error = read_request(session);
+    if (error) return sink.keep_fallback(*error);
+    session.serial = ++session.services.counters.requests;
+  };
+  // The size of a compressed body says little of how long it takes.
+  const std::size_t bytes = encoding_of(exchange).empty() ? exchange.body.size() : SIZE_MAX;
+  co_await session.services.pool.run_if_large(bytes, exchange.loop, work);
+  co_return session.serial != 0;
 }
 
 }  // namespace kvroute

@@ -100,10 +100,9 @@ io::Task<> run_pipeline(Services& services, std::shared_ptr<const Config> config
   Session session{services, *config, client, exchange, route, request_id(exchange.head), io::now()};
   ReplySink sink(session);
   try {
-    const std::optional<ApiError> error = co_await parse(session);
-    if (error) sink.keep_fallback(*error);
-    if (!error && session.scan.wants_retrieval) co_await enrich(session, sink);
-    if (!error) co_await make_attempts(session, sink);
+    const bool is_parsed = co_await parse(session, sink);
+    if (is_parsed && session.scan.wants_retrieval) co_await enrich(session, sink);
+    if (is_parsed) co_await make_attempts(session, sink);
   } catch (const std::exception& error) {
     log::at(log::Level::error, "internal error at {}: {}", exchange.head.path(), error.what());
     sink.keep_fallback({500, "internal_error", "The router has failed on this request. Its log says why."});

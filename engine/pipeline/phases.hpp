@@ -14,8 +14,8 @@ io::Task<> run_pipeline(Services& services, std::shared_ptr<const Config> config
                         http::Exchange& exchange);
 
 // Reads the headers and the body into session.scan. The model and the adapter are resolved before the prompt is hashed.
-// A compressed body is replaced by its content, and a BOM is taken off.
-io::Task<std::optional<ApiError>> parse(Session& session);
+// A compressed body is replaced by its content, and a BOM is taken off. If it fails, the sink has the error.
+io::Task<bool> parse(Session& session, ReplySink& sink);
 // Every request ends here, once, and with no booking left. The client gets the end of its answer.
 io::Task<> finish(Session& session, ReplySink& sink);
 

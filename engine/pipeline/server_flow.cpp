@@ -34,8 +34,9 @@ WorkerCall call_as_sent(const Session& session, const WorkerSpec& worker) {
   const http::Head& head = session.exchange.head;
   // For a HEAD, the exchange leaves the reply's body out.
   WorkerCall call{.method = head.method == "HEAD" ? "GET" : std::string_view(head.method),
-                  .target = std::string(head.path()).append(head.query()),
+                  .target = std::string(head.path()),
                   .streamed = session.scan.request.streamed};
+  call.target += head.query();
   if (gets_clients_key(worker, session.config)) {
     head.headers.forward(call.headers, worker.rank ? stays_behind<true, true> : stays_behind<false, true>);
   } else {

@@ -36,7 +36,7 @@ const Model* ModelList::find(const std::vector<Name>& names, std::string_view na
   return found != names.end() && found->text == name ? &models_[found->model] : nullptr;
 }
 
-ModelMatch ModelList::match(ModelRequest request) const {
+ModelMatch ModelList::search(const ModelRequest& request) const {
   ModelMatch match{ModelFit::none, request.name, request.adapter, request.name};
   if (models_.empty()) return match;
 

@@ -54,7 +54,12 @@ class ModelList {
   // The longest sequence that any of its models takes.
   std::uint32_t max_length() const { return max_length_; }
   // Without a fit, the result repeats the request.
-  ModelMatch match(ModelRequest request) const;
+  ModelMatch match(const ModelRequest& request) const {
+    // The usual case, which a decision meets several times for each candidate.
+    if (!empty() && request.adapter.empty() && request.name == models_.front().id && models_.front().parent.empty())
+      return {ModelFit::exact, models_.front().id, {}, models_.front().id};
+    return search(request);
+  }
   // Makes a later match() quicker.
   void prefetch() const {
     __builtin_prefetch(names_.data());
@@ -67,6 +72,7 @@ class ModelList {
     std::uint32_t model;
   };
 
+  ModelMatch search(const ModelRequest& request) const;
   const Model* find(const std::vector<Name>& names, std::string_view name) const;
 
   std::vector<Model> models_;

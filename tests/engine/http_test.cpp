@@ -73,7 +73,7 @@ TEST(HttpReader, pipelined_requests_come_out_whole_however_they_are_cut_and_read
     const auto cut = static_cast<std::size_t>(any_below(static_cast<int>(bytes.size())));
     Wire wire(Kind::requests);
     std::future<void> sending = std::async([&] { wire.send(bytes.substr(0, cut)); });
-    while (wire.reader.buffered_bytes() < cut) RC_ASSERT(wire.run(wire.reader.fill(2 << 20)));
+    while (wire.reader.buffered_bytes() < cut) RC_ASSERT(wire.fill(2 << 20));
     sending.get();
     sending = std::async([&] { wire.send(bytes.substr(cut)); });
     for (const std::string& body : bodies) RC_ASSERT(next_message(wire) == body);

@@ -60,16 +60,6 @@ TEST(Socket, it_can_be_written_after_the_other_side_has_ended) {
   EXPECT_EQ(receive(wire, 6), "answer");
 }
 
-TEST(Socket, it_is_not_quiet_with_unread_bytes_or_after_a_close) {
-  for (const bool closes : {false, true}) {
-    Wire wire;
-    EXPECT_TRUE(wire.on_loop([&] { return wire.socket.is_quiet(); }));
-    wire.send(closes ? "" : "HTTP/1.1 408");
-    if (closes) wire.end_sending();
-    EXPECT_FALSE(wire.on_loop([&] { return wire.socket.is_quiet(); }));
-  }
-}
-
 TEST(Socket, stop_reading_loses_nothing_and_a_loop_that_stops_ends_every_wait) {
   Wire wire;
   std::future<std::string> stopped = wire.start(read_once(wire.socket));

@@ -117,7 +117,7 @@ void url(const std::string& text) {
 std::string read_messages(http::Reader::Kind kind, std::string_view bytes, std::size_t cut) {
   Wire wire(kind);
   wire.send(bytes.substr(0, cut));
-  while (wire.reader.buffered_bytes() < cut) wire.run(wire.reader.fill());
+  while (wire.reader.buffered_bytes() < cut) wire.fill();
   wire.send(bytes.substr(cut));
   wire.end_sending();
   std::string messages, body;

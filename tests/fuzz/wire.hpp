@@ -37,12 +37,14 @@ class Wire {
   auto on_loop(Work work) {
     return run(call(std::move(work)));
   }
+  bool fill(std::size_t max_bytes = http::kMaxBufferBytes) { return run(fill_reader(max_bytes)); }
   void stop() { thread_.stop(); }
 
   void send(std::string_view bytes) const { other_end.write_all(bytes); }
   void end_sending() const { shutdown(other_end.get(), SHUT_WR); }
 
  private:
+  io::Task<bool> fill_reader(std::size_t max_bytes) { co_return co_await reader.fill(max_bytes); }
   template <class Shared>
   static io::Task<> deliver(Shared shared) {  // NOLINT(performance-unnecessary-value-param)
     auto result = co_await shared->first;
