@@ -8,7 +8,7 @@ from pathlib import Path
 from headline import compare
 
 # A title, a strategy, and how often the routers tell each other their bookings.
-WAYS = [("digests every 20 ms", "least_delay", 20), ("digests every 200 ms", "least_delay", 200),
+WAYS = [("a batch every 20 ms", "least_delay", 20), ("a batch every 200 ms", "least_delay", 200),
         ("nothing shared", "least_delay", 0), ("agreement by hashing", "consistent_hash", 0)]
 
 

@@ -71,4 +71,18 @@ io::Task<std::variant<ReservedPlan, Refusal>> Dispatcher::reserve(const Request&
   co_return reserved;
 }
 
+Reservation::~Reservation() {
+  dispatcher_.with([this](Router& router, Time now) {
+    router.finish(leg.booking, result.outcome, now, result.usage, result.blame);
+  });
+}
+
+void Reservation::prompt_changed() {
+  dispatcher_.with([this](Router& router, Time) { router.prompt_changed(leg.booking); });
+}
+
+void Reservation::first_token() {
+  dispatcher_.with([this](Router& router, Time now) { router.first_token(leg.booking, now); });
+}
+
 }  // namespace kvroute

@@ -5,7 +5,6 @@
 #include "base/files.hpp"
 #include "base/input_error.hpp"
 #include "base/text.hpp"
-#include "engine/http/lines.hpp"
 
 namespace kvroute {
 namespace {

@@ -4,7 +4,6 @@
 
 #include "base/input_error.hpp"
 #include "base/text.hpp"
-#include "engine/http/lines.hpp"
 
 namespace kvroute {
 namespace {

@@ -19,9 +19,10 @@ constexpr double kShortestRetryS = 0.002;
 }  // namespace
 
 Routed AdmissionQueue::route(const Request& request, Time now, OnRouted on_routed) {
-  ledger_.release_guessed_prefills(now);
+  state_.ledger.release_guessed_prefills(now);
   const Held held{++tickets_};
-  Entry entry{held.ticket, &request, std::move(on_routed), now, tenants_.permit(request.tenant, settings_.tenants)};
+  Entry entry{held.ticket, &request, std::move(on_routed), now,
+              state_.tenants.permit(request.tenant, state_.settings.tenants)};
   std::optional<Routed> routed;
   // A retry has had its turn.
   if (entry.permit.may_be_admitted() || !request.failed_workers.empty()) {
@@ -36,7 +37,7 @@ Routed AdmissionQueue::route(const Request& request, Time now, OnRouted on_route
 std::variant<Routed, AdmissionQueue::Deferred> AdmissionQueue::evaluate(const Entry& entry, Wait wait,
                                                                         std::optional<std::uint32_t> awaited,
                                                                         Time now) {
-  const Time started = settings_.stopwatch != nullptr ? settings_.stopwatch() : Time();
+  const Time started = state_.settings.stopwatch != nullptr ? state_.settings.stopwatch() : Time();
   std::variant<Pool*, Refusal> loaded = selector_.load(*entry.request, now - entry.since, awaited, now);
   if (auto* refused = std::get_if<Refusal>(&loaded)) return std::move(*refused);
   Pool& pool = *std::get<Pool*>(loaded);
@@ -56,41 +57,41 @@ std::variant<Routed, AdmissionQueue::Deferred> AdmissionQueue::evaluate(const En
     }
   }
 
-  const Duration took = settings_.stopwatch != nullptr ? settings_.stopwatch() - started : Duration();
+  const Duration took = state_.settings.stopwatch != nullptr ? state_.settings.stopwatch() - started : Duration();
   pool.stats->decision.add(to_seconds(took));
-  if (took > settings_.slow_decision) pool.note_slow(took, now);
+  if (took > state_.settings.slow_decision) pool.note_slow(took, now);
   if (decision.action != KVR_DEFER) pool.note_sound(now);
   return result;
 }
 
 std::optional<Routed> AdmissionQueue::admit(Entry& entry, Time now) {
   entry.permit.admit();
-  const bool may_wait = entry.on_routed && settings_.queue.max_length != 0 && entry.request->has_prefill;
+  const bool may_wait = entry.on_routed && state_.settings.queue.max_length != 0 && entry.request->has_prefill;
   std::variant<Routed, Deferred> result = evaluate(entry, may_wait ? Wait::allowed : Wait::over, {}, now);
   if (auto* routed = std::get_if<Routed>(&result)) return std::move(*routed);
   const Deferred& deferred = std::get<Deferred>(result);
   entry.priority = deferred.decision.priority;
   entry.awaited = deferred.awaited;
   remind(deferred, now);
-  if (deferred.pool->queue.size() < kShortQueue) changes_.mark_dirty(deferred.awaited);
+  if (deferred.pool->queue.size() < kShortQueue) state_.changes.mark_dirty(deferred.awaited);
   return hold(entry, deferred.pool->queue);
 }
 
 std::optional<Routed> AdmissionQueue::hold(Entry& entry, WaitQueue& queue) {
-  const bool is_full = !entry.on_routed || queue.size() >= settings_.queue.max_length;
+  const bool is_full = !entry.on_routed || queue.size() >= state_.settings.queue.max_length;
   if (!entry.permit.may_queue() || (is_full && &queue == &over_limit_)) return Refusal{Refusal::Reason::tenant_full};
   if (is_full) return Refusal{Refusal::Reason::queue_full};
   entry.permit.set_queued(true);
-  wake_by(entry.since + settings_.queue.max_wait);
+  wake_by(entry.since + state_.settings.queue.max_wait);
   queue.add(std::move(entry));
   return std::nullopt;
 }
 
 bool AdmissionQueue::withdraw(Held held) {
   if (over_limit_.take(held.ticket)) return true;
-  return std::ranges::any_of(pools_.all(), [&](const auto& pool) {
+  return std::ranges::any_of(state_.pools.all(), [&](const auto& pool) {
     const std::optional<Entry> entry = pool->queue.take(held.ticket);
-    if (entry) changes_.mark_dirty(entry->awaited);
+    if (entry) state_.changes.mark_dirty(entry->awaited);
     return entry.has_value();
   });
 }
@@ -104,7 +105,7 @@ void AdmissionQueue::remind(const Deferred& deferred, Time now) {
 
 std::size_t AdmissionQueue::size() const {
   std::size_t count = over_limit_.size();
-  for (const std::unique_ptr<Pool>& pool : pools_.all()) count += pool->queue.size();
+  for (const std::unique_ptr<Pool>& pool : state_.pools.all()) count += pool->queue.size();
   return count;
 }
 
@@ -120,29 +121,29 @@ bool AdmissionQueue::evaluate_again(Pool& pool, const Entry& entry, Wait wait, T
   selector_.context().book_tentatively(deferred.decision.worker);
   remind(deferred, now);
   if (deferred.pool == &pool) return false;
-  wake_by(entry.since + settings_.queue.max_wait);
+  wake_by(entry.since + state_.settings.queue.max_wait);
   deferred.pool->queue.add(*pool.queue.take(entry.ticket));
   return true;
 }
 
 void AdmissionQueue::process(Time now) {
-  if (!changes_.is_fleet_dirty && changes_.dirty.empty() && now < next_wake_) return;
-  const bool has_fleet_changed = std::exchange(changes_.is_fleet_dirty, false);
+  if (!state_.changes.is_fleet_dirty && state_.changes.dirty.empty() && now < next_wake_) return;
+  const bool has_fleet_changed = std::exchange(state_.changes.is_fleet_dirty, false);
   next_wake_ = kNever;
   ++rounds_;
   process_tenants(now);
-  for (const std::unique_ptr<Pool>& pool : pools_.all()) {
+  for (const std::unique_ptr<Pool>& pool : state_.pools.all()) {
     if (!pool->queue.empty()) process_pool(*pool, has_fleet_changed, now);
   }
-  changes_.dirty.clear();
+  state_.changes.dirty.clear();
   // A request that was refused in this round has made room for another of its tenant's.
-  if (tenants_.has_freed()) wake_by(now);
+  if (state_.tenants.has_freed()) wake_by(now);
   if (size() == 0) next_wake_ = kNever;
   assert(size() == 0 || next_wake_ != kNever);  // No request is forgotten.
 }
 
 void AdmissionQueue::process_tenants(Time now) {
-  for (const std::uint64_t tenant : tenants_.take_freed()) {
+  for (const std::uint64_t tenant : state_.tenants.take_freed()) {
     for (const Entry* next = over_limit_.first_waiting_for(tenant); next != nullptr && next->permit.may_be_admitted();
          next = over_limit_.first_waiting_for(tenant)) {
       Entry entry = *over_limit_.take(next->ticket);
@@ -150,7 +151,7 @@ void AdmissionQueue::process_tenants(Time now) {
     }
   }
   while (const Entry* oldest = over_limit_.oldest()) {
-    const Time due = oldest->since + settings_.queue.max_wait;
+    const Time due = oldest->since + state_.settings.queue.max_wait;
     if (now < due) return wake_by(due);
     over_limit_.take(oldest->ticket)->on_routed(Refusal{Refusal::Reason::tenant_full});
   }
@@ -162,7 +163,8 @@ class AdmissionQueue::Round {
   Round(AdmissionQueue& owner, Pool& pool, Time now) : owner_(owner), pool_(pool), now_(now) {}
 
   void place_overdue() {
-    for (; !queue_.empty() && now_ - queue_.oldest()->since >= owner_.settings_.queue.max_wait && !is_full(); ++placed_)
+    for (; !queue_.empty() && now_ - queue_.oldest()->since >= owner_.state_.settings.queue.max_wait && !is_full();
+         ++placed_)
       owner_.evaluate_again(pool_, *queue_.oldest(), Wait::over, now_);
   }
 
@@ -188,10 +190,10 @@ class AdmissionQueue::Round {
     evaluate_first(kDeferralsPerRound);
     // The head of the queue may all be waiting for other workers, as it does with several models.
     if (deferred_ < kDeferralsPerRound) return;
-    for (const std::uint32_t slot : owner_.changes_.dirty) {
-      if (const Worker* worker = owner_.registry_.workers().at(slot)) evaluate_waiting_for(*worker);
+    for (const std::uint32_t slot : owner_.state_.changes.dirty) {
+      if (const Worker* worker = owner_.state_.registry.workers().at(slot)) evaluate_waiting_for(*worker);
     }
-    const std::vector<Worker*>& workers = owner_.registry_.workers().all();
+    const std::vector<Worker*>& workers = owner_.state_.registry.workers().all();
     const std::size_t start = mix(0, owner_.rounds_) >> 32U;
     for (std::size_t i = 0; i < workers.size() && deferred_ < 2 * kDeferralsPerRound; ++i)
       evaluate_waiting_for(*workers[(start + i) % workers.size()]);
@@ -218,19 +220,19 @@ class AdmissionQueue::Round {
 
 void AdmissionQueue::process_pool(Pool& pool, bool has_fleet_changed, Time now) {
   WaitQueue& queue = pool.queue;
-  ledger_.release_guessed_prefills(now);
-  while (queue.next_reminder() <= now) changes_.got_room(queue.take_reminder());
+  state_.ledger.release_guessed_prefills(now);
+  while (queue.next_reminder() <= now) state_.changes.got_room(queue.take_reminder());
   paid_until_ = std::max(paid_until_, now - kCredit);
   const bool can_pay = paid_until_ <= now;
   const bool is_short = queue.size() <= kShortQueue;
-  if (!pool.owed_round && !has_fleet_changed) has_fleet_changed = std::exchange(changes_.is_fleet_dirty, false);
+  if (!pool.owed_round && !has_fleet_changed) has_fleet_changed = std::exchange(state_.changes.is_fleet_dirty, false);
   pool.owed_round = pool.owed_round || has_fleet_changed || is_short;
 
   Round round(*this, pool, now);
   round.place_overdue();
   if (!pool.owed_round || !can_pay) {
-    for (const std::uint32_t slot : changes_.dirty) {
-      const Worker* worker = registry_.workers().at(slot);
+    for (const std::uint32_t slot : state_.changes.dirty) {
+      const Worker* worker = state_.registry.workers().at(slot);
       if (worker == nullptr || worker->pool != pool.members) continue;
       round.evaluate_first(1);
       round.evaluate_waiting_for(*worker);
@@ -251,7 +253,7 @@ void AdmissionQueue::process_pool(Pool& pool, bool has_fleet_changed, Time now) 
   if (queue.empty()) return queue.clear_reminders();
   pool.owed_round = pool.owed_round || round.is_full();
   if (pool.owed_round) wake_by(round.is_full() ? now : paid_until_);
-  wake_by(std::min(queue.next_reminder(), queue.oldest()->since + settings_.queue.max_wait));
+  wake_by(std::min(queue.next_reminder(), queue.oldest()->since + state_.settings.queue.max_wait));
 }
 
 }  // namespace kvroute

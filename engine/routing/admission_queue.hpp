@@ -8,16 +8,8 @@ namespace kvroute {
 // strategy has deferred them. docs/queue.md describes when a held request is evaluated again.
 class AdmissionQueue {
  public:
-  AdmissionQueue(const RouterSettings& settings, const Registry& registry, Tenants& tenants, const Pools& pools,
-                 Selector& selector, Placements& placements, Ledger& ledger, Changes& changes)
-      : settings_(settings),
-        registry_(registry),
-        tenants_(tenants),
-        pools_(pools),
-        selector_(selector),
-        placements_(placements),
-        ledger_(ledger),
-        changes_(changes) {}
+  AdmissionQueue(RouterState& state, Selector& selector, Placements& placements)
+      : state_(state), selector_(selector), placements_(placements) {}
 
   // Router describes these.
   Routed route(const Request& request, Time now, OnRouted on_routed);
@@ -49,15 +41,9 @@ class AdmissionQueue {
   void process_pool(Pool& pool, bool has_fleet_changed, Time now);
   void wake_by(Time when) { next_wake_ = std::min(next_wake_, when); }
 
-  const RouterSettings& settings_;
-  const Registry& registry_;
-  Tenants& tenants_;
-  const Pools& pools_;
+  RouterState& state_;
   Selector& selector_;
   Placements& placements_;
-  Ledger& ledger_;
-  Changes& changes_;
-
   WaitQueue over_limit_;  // Requests that wait for their tenant's turn.
   std::uint64_t tickets_ = 0;
   std::uint64_t rounds_ = 0;

@@ -23,7 +23,7 @@ Plan Placements::book(const WaitQueue::Entry& entry, Pool& pool, kvr_decision de
   const Request& request = *entry.request;
   Context& context = selector_.context();
   Plan plan = selector_.make_plan(request, pool, decision, now);
-  if (request.wants_kv && decision.kdn != KVR_NONE) gate_.count(context.question(decision.kdn, decision.worker));
+  if (request.wants_kv && decision.kdn != KVR_NONE) state_.gate.count(context.question(decision.kdn, decision.worker));
 
   // The strategy follows the last leg, and sees the candidates as they were before the booking. An instance in
   // quarantine is left alone, since it may be slow in every call.
@@ -31,7 +31,7 @@ Plan Placements::book(const WaitQueue::Entry& entry, Pool& pool, kvr_decision de
   const kvr_placement placed{.struct_size = sizeof placed,
                              .worker = decision.worker,
                              .kdn = decision.kdn,
-                             .id = ledger_.next_id() + plan.legs.size() - 1,
+                             .id = state_.ledger.next_id() + plan.legs.size() - 1,
                              .word = decision.word};
   if (is_followed) pool.strategy()->placed(context.candidates(), &context, placed, now);
 
@@ -48,11 +48,11 @@ Plan Placements::book(const WaitQueue::Entry& entry, Pool& pool, kvr_decision de
 
 Ledger::Booking& Placements::book_leg(const WaitQueue::Entry& entry, Leg& leg, const Pool& pool, Time now) {
   const Request& request = *entry.request;
-  Ledger::Booking& booking = ledger_.book(request, leg, selector_.context().bytes_per_token(), now);
-  if (peers_.is_publishing()) peers_.publish(ledger_.last_placed(leg.booking, request));
+  Ledger::Booking& booking = state_.ledger.book(request, leg, selector_.context().bytes_per_token(), now);
+  if (state_.peers.is_publishing()) state_.peers.publish(state_.ledger.last_placed(leg.booking, request));
   booking.stats = pool.stats;
   booking.arrived_at = entry.since - request.delay;
-  if (request.has_prefill) outliers_.asked(*registry_.workers().find(leg.handle), now);
+  if (request.has_prefill) state_.outliers.asked(*state_.registry.workers().find(leg.handle), now);
 
   PoolStats& stats = *pool.stats;
   ++stats.placed;
@@ -81,31 +81,31 @@ std::vector<Decided> Placements::recent() const {
 }
 
 void Placements::first_token(BookingId id, Time now) {
-  const Ledger::Booking* booking = ledger_.first_token(id, now);
+  const Ledger::Booking* booking = state_.ledger.first_token(id, now);
   if (booking == nullptr) return;
-  changes_.got_room(booking->worker.slot);
-  peers_.publish({PeerEvent::Kind::first_token, id, now});
-  if (Worker* worker = registry_.workers().find(booking->worker); worker != nullptr && booking->has_prefill)
-    outliers_.answered(*worker, now - booking->placed_at, now);
+  state_.changes.got_room(booking->worker.slot);
+  state_.peers.publish({PeerEvent::Kind::first_token, id, now});
+  if (Worker* worker = state_.registry.workers().find(booking->worker); worker != nullptr && booking->has_prefill)
+    state_.outliers.answered(*worker, now - booking->placed_at, now);
   booking->stats->first_token.add(to_seconds(now - booking->arrived_at));
   if (booking->strategy) booking->strategy->first_token(progress(id, *booking, KVR_OUTCOME_RUNNING, now), now);
 }
 
 void Placements::finish(BookingId id, Outcome outcome, Time now, Usage usage, Blame blame) {
-  Ledger::Booking booking = ledger_.finish(id, outcome, usage, now);
-  changes_.mark_dirty(booking.worker.slot);
+  Ledger::Booking booking = state_.ledger.finish(id, outcome, usage, now);
+  state_.changes.mark_dirty(booking.worker.slot);
   const bool is_prefilled = booking.started || outcome == Outcome::ok;
-  peers_.publish(
+  state_.peers.publish(
       {is_prefilled ? PeerEvent::Kind::prefilled_and_ended : PeerEvent::Kind::ended_before_prefill, id, now});
   // A dead engine's API server still counts tokens, and a sound one replays a response that has failed.
-  if (Worker* worker = registry_.workers().find(booking.worker); worker != nullptr && booking.has_prefill) {
+  if (Worker* worker = state_.registry.workers().find(booking.worker); worker != nullptr && booking.has_prefill) {
     if (!booking.started && (blame == Blame::worker || outcome == Outcome::cancelled)) {
-      outliers_.went_unanswered(*worker, now);
+      state_.outliers.went_unanswered(*worker, now);
     } else if (!booking.started) {
-      outliers_.answered(*worker, now - booking.placed_at, now);
+      state_.outliers.answered(*worker, now - booking.placed_at, now);
     }
     if (outcome == Outcome::ok) worker->health.succeeded();
-    if (blame == Blame::worker) outliers_.blame(*worker, now);
+    if (blame == Blame::worker) state_.outliers.blame(*worker, now);
   }
 
   PoolStats& stats = *booking.stats;
@@ -117,7 +117,7 @@ void Placements::finish(BookingId id, Outcome outcome, Time now, Usage usage, Bl
   }
   if (!booking.strategy) return;
   booking.strategy->done(progress(id, booking, static_cast<std::uint32_t>(outcome), now, usage), now);
-  pools_.release(std::move(booking.strategy));
+  state_.pools.release(std::move(booking.strategy));
 }
 
 }  // namespace kvroute

@@ -1,6 +1,5 @@
 #pragma once
 
-#include "engine/routing/peer_bookings.hpp"
 #include "engine/routing/selector.hpp"
 
 namespace kvroute {
@@ -9,16 +8,7 @@ namespace kvroute {
 // pool's stats, the worker's health and the other routers.
 class Placements {
  public:
-  Placements(Registry& registry, Ledger& ledger, Selector& selector, Gate& gate, Pools& pools, Outliers& outliers,
-             PeerBookings& peers, Changes& changes)
-      : registry_(registry),
-        ledger_(ledger),
-        selector_(selector),
-        gate_(gate),
-        pools_(pools),
-        outliers_(outliers),
-        peers_(peers),
-        changes_(changes) {}
+  Placements(RouterState& state, Selector& selector) : state_(state), selector_(selector) {}
 
   // For the request that the selector has loaded. It takes the entry's permit.
   Plan book(const WaitQueue::Entry& entry, Pool& pool, kvr_decision decision, Time now);
@@ -31,14 +21,8 @@ class Placements {
  private:
   Ledger::Booking& book_leg(const WaitQueue::Entry& entry, Leg& leg, const Pool& pool, Time now);
 
-  Registry& registry_;
-  Ledger& ledger_;
+  RouterState& state_;
   Selector& selector_;
-  Gate& gate_;
-  Pools& pools_;
-  Outliers& outliers_;
-  PeerBookings& peers_;
-  Changes& changes_;
   std::array<Decided, 32> recent_;  // A ring.
 };
 

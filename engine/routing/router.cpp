@@ -18,40 +18,40 @@ std::vector<PoolChange> load_pools(const Catalog& catalog, const RouterSettings&
 Router::Router(const Catalog& catalog, const RouterSettings& settings)
     : Router(settings, load_pools(catalog, settings)) {}
 
-Router::Router(RouterSettings settings, std::vector<PoolChange> pools) : settings_(std::move(settings)) {
+Router::Router(RouterSettings settings, std::vector<PoolChange> pools) : state_{std::move(settings)} {
   set_pools(std::move(pools));
 }
 
 void Router::set_pools(std::vector<PoolChange> changes) {
-  pools_.set(std::move(changes), registry_);
+  state_.pools.set(std::move(changes), state_.registry);
   selector_.fleet_changed();
-  changes_.is_fleet_dirty = true;
+  state_.changes.is_fleet_dirty = true;
 }
 
 void Router::swap_strategy(Pool& pool, std::shared_ptr<Strategy> strategy) {
-  pools_.swap_strategy(pool, std::move(strategy), registry_);
-  changes_.is_fleet_dirty = true;
+  state_.pools.swap_strategy(pool, std::move(strategy), state_.registry);
+  state_.changes.is_fleet_dirty = true;
 }
 
 void Router::set_policies(const RouterSettings& settings) {
-  gate_.set_policy(settings.gate);
-  settings_.gate = settings.gate;
-  settings_.queue = settings.queue;
-  settings_.shortlist_above = settings.shortlist_above;
-  settings_.health = settings.health;
-  settings_.tenants = settings.tenants;
-  settings_.slow_decision = settings.slow_decision;
-  changes_.is_fleet_dirty = true;
+  state_.gate.set_policy(settings.gate);
+  state_.settings.gate = settings.gate;
+  state_.settings.queue = settings.queue;
+  state_.settings.shortlist_above = settings.shortlist_above;
+  state_.settings.health = settings.health;
+  state_.settings.tenants = settings.tenants;
+  state_.settings.slow_decision = settings.slow_decision;
+  state_.changes.is_fleet_dirty = true;
 }
 
 template <class Node>
 Node& Router::put_node(const NodeTable<Node>& table, std::uint32_t kind, typename Node::Spec spec) {
   const bool is_new = table.find(spec.id) == nullptr;
-  Node& node = registry_.put(std::move(spec));
-  for (const std::unique_ptr<Pool>& pool : pools_.all()) {
+  Node& node = state_.registry.put(std::move(spec));
+  for (const std::unique_ptr<Pool>& pool : state_.pools.all()) {
     if (is_new) pool->strategy()->node_joined(kind, node_view(node));
   }
-  changes_.is_fleet_dirty = true;
+  state_.changes.is_fleet_dirty = true;
   return node;
 }
 
@@ -59,47 +59,49 @@ template <class Node>
 void Router::remove_node(const NodeTable<Node>& table, std::uint32_t kind, Handle<Node> handle, Time now) {
   Node* node = table.find(handle);
   if (node == nullptr) return;
-  for (const std::unique_ptr<Pool>& pool : pools_.all()) pool->strategy()->node_left(kind, node_view(*node));
-  registry_.remove(*node, now);
+  for (const std::unique_ptr<Pool>& pool : state_.pools.all()) pool->strategy()->node_left(kind, node_view(*node));
+  state_.registry.remove(*node, now);
   selector_.fleet_changed();
-  changes_.is_fleet_dirty = true;
+  state_.changes.is_fleet_dirty = true;
 }
 
 const Worker& Router::put(WorkerSpec spec) {
-  Worker& worker = put_node(registry_.workers(), KVR_NODE_WORKER, std::move(spec));
-  worker.pool = pools_.position_of(*worker.spec);
+  Worker& worker = put_node(state_.registry.workers(), KVR_NODE_WORKER, std::move(spec));
+  worker.pool = state_.pools.position_of(*worker.spec);
   selector_.fleet_changed();
   return worker;
 }
-const Kdn& Router::put(KdnSpec spec) { return put_node(registry_.kdns(), KVR_NODE_KDN, std::move(spec)); }
-void Router::remove(WorkerHandle handle, Time now) { remove_node(registry_.workers(), KVR_NODE_WORKER, handle, now); }
-void Router::remove(KdnHandle handle, Time now) { remove_node(registry_.kdns(), KVR_NODE_KDN, handle, now); }
+const Kdn& Router::put(KdnSpec spec) { return put_node(state_.registry.kdns(), KVR_NODE_KDN, std::move(spec)); }
+void Router::remove(WorkerHandle handle, Time now) {
+  remove_node(state_.registry.workers(), KVR_NODE_WORKER, handle, now);
+}
+void Router::remove(KdnHandle handle, Time now) { remove_node(state_.registry.kdns(), KVR_NODE_KDN, handle, now); }
 
 bool Router::update(WorkerHandle handle, WorkerUpdate&& change, Time now) {
-  Worker* worker = registry_.workers().find(handle);
+  Worker* worker = state_.registry.workers().find(handle);
   if (worker == nullptr) return false;
-  const UpdateEffect effect = apply_update(*worker, change, registry_.prefixes(), settings_.health, now);
-  changes_.mark_dirty(handle.slot);
-  if (effect == UpdateEffect::rejoined) changes_.is_fleet_dirty = true;
+  const UpdateEffect effect = apply_update(*worker, change, state_.registry.prefixes(), state_.settings.health, now);
+  state_.changes.mark_dirty(handle.slot);
+  if (effect == UpdateEffect::rejoined) state_.changes.is_fleet_dirty = true;
   return effect != UpdateEffect::none;
 }
 
 void Router::update(KdnHandle handle, KdnUpdate&& change, Time now) {
-  if (Kdn* kdn = registry_.kdns().find(handle)) apply_update(*kdn, change, now);
+  if (Kdn* kdn = state_.registry.kdns().find(handle)) apply_update(*kdn, change, now);
 }
 
 void Router::note_stored_response(std::uint64_t response, const Leg& leg, Time now) {
-  registry_.responses().note(response, leg.handle);
-  peers_.publish({PeerEvent::Kind::stored_response, response, now, leg.worker->id});
+  state_.registry.responses().note(response, leg.handle);
+  state_.peers.publish({PeerEvent::Kind::stored_response, response, now, leg.worker->id});
 }
 
 void Router::blame(WorkerHandle handle, Time now) {
-  if (Worker* worker = registry_.workers().find(handle)) outliers_.blame(*worker, now);
-  changes_.mark_dirty(handle.slot);
+  if (Worker* worker = state_.registry.workers().find(handle)) state_.outliers.blame(*worker, now);
+  state_.changes.mark_dirty(handle.slot);
 }
 
 std::variant<Explanation, Refusal> Router::explain(const Request& request, Time now) {
-  ledger_.release_guessed_prefills(now);
+  state_.ledger.release_guessed_prefills(now);
   return selector_.explain(request, now);
 }
 

@@ -42,7 +42,7 @@ class Router {
     placements_.finish(id, outcome, now, usage, blame);
   }
   // The worker got another prompt than was booked, so nothing is learned from its reply.
-  void prompt_changed(BookingId id) { ledger_.prompt_changed(id); }
+  void prompt_changed(BookingId id) { state_.ledger.prompt_changed(id); }
   // The leg's worker has the response with this hash of its id.
   void note_stored_response(std::uint64_t response, const Leg& leg, Time now);
   // For an answer that has since turned out to be the worker's fault.
@@ -55,21 +55,21 @@ class Router {
   // Books nothing.
   std::variant<Explanation, Refusal> explain(const Request& request, Time now);
   // This router's own.
-  std::size_t bookings() const { return ledger_.size() - peers_.size(); }
+  std::size_t bookings() const { return state_.ledger.size() - state_.peers.size(); }
   std::size_t held() const { return queue_.size(); }
   std::vector<Decided> recent_decisions() const { return placements_.recent(); }
   // Whether a balancer should send requests here. While the router is closed it should not, though they are routed.
-  bool ready(Time now) const { return !is_closed_ && registry_.ready(now); }
+  bool ready(Time now) const { return !is_closed_ && state_.registry.ready(now); }
   void set_closed(bool is_closed) { is_closed_ = is_closed; }
 
-  const RouterSettings& settings() const { return settings_; }
-  const Registry& registry() const { return registry_; }
-  PeerBookings& peers() { return peers_; }
-  Gate& gate() { return gate_; }
-  const GateCounts& gate_counts() const { return gate_.counts(); }
-  Pools& pools() { return pools_; }
-  const Pools& pools() const { return pools_; }
-  Pool& first_pool() const { return *pools_.all().front(); }
+  const RouterSettings& settings() const { return state_.settings; }
+  const Registry& registry() const { return state_.registry; }
+  PeerBookings& peers() { return state_.peers; }
+  Gate& gate() { return state_.gate; }
+  const GateCounts& gate_counts() const { return state_.gate.counts(); }
+  Pools& pools() { return state_.pools; }
+  const Pools& pools() const { return state_.pools; }
+  Pool& first_pool() const { return *state_.pools.all().front(); }
 
  private:
   template <class Node>
@@ -77,19 +77,10 @@ class Router {
   template <class Node>
   void remove_node(const NodeTable<Node>& table, std::uint32_t kind, Handle<Node> handle, Time now);
 
-  // In order of dependency.
-  RouterSettings settings_;
-  Registry registry_;
-  Changes changes_;
-  Tenants tenants_;
-  Pools pools_{settings_.log};
-  Outliers outliers_{registry_, settings_.health, settings_.log};
-  Gate gate_{settings_.gate, settings_.log};
-  Ledger ledger_{registry_};
-  PeerBookings peers_{registry_, ledger_, changes_};
-  Selector selector_{settings_, registry_, pools_, outliers_, gate_, changes_};
-  Placements placements_{registry_, ledger_, selector_, gate_, pools_, outliers_, peers_, changes_};
-  AdmissionQueue queue_{settings_, registry_, tenants_, pools_, selector_, placements_, ledger_, changes_};
+  RouterState state_;
+  Selector selector_{state_};
+  Placements placements_{state_, selector_};
+  AdmissionQueue queue_{state_, selector_, placements_};
   bool is_closed_ = false;
 };
 

@@ -11,13 +11,13 @@ Pool* Selector::load_shortlist(const Request& request, Duration waited, std::opt
   if (roster->lengths_differ && length_needed(request, *roster->shortest) > roster->shortest->models.max_length())
     return nullptr;
   candidates_fit_ = roster->fit;
-  Pool& pool = pools_.choose(request, roster->present);
+  Pool& pool = state_.pools.choose(request, roster->present);
   const std::span members = roster->by_pool[pool.members];
-  if (members.size() <= settings_.shortlist_above || !pool.strategy()->takes_shortlist()) return nullptr;
-  context_.load(request, registry_, members.first(1), placements_, now, waited);
+  if (members.size() <= state_.settings.shortlist_above || !pool.strategy()->takes_shortlist()) return nullptr;
+  context_.load(request, state_.registry, members.first(1), placements_, now, waited);
   shortlist_.pick(members, roster->fit, request, context_.prompt().chain(), awaited, now, candidates_);
   if (candidates_.empty()) return nullptr;
-  outliers_.hold_back(candidates_, placements_, now);
+  state_.outliers.hold_back(candidates_, placements_, now);
   context_.set_workers(candidates_);
   return &pool;
 }
@@ -25,7 +25,7 @@ Pool* Selector::load_shortlist(const Request& request, Duration waited, std::opt
 double Selector::length_needed(const Request& request, const Worker& worker) const {
   constexpr double kMargin = 1.15;
   const double size_per_token =
-      request.prompt.in_tokens ? 1 : context_.bytes_per_token(registry_, worker, request) / kMargin;
+      request.prompt.in_tokens ? 1 : context_.bytes_per_token(state_.registry, worker, request) / kMargin;
   return static_cast<double>(request.prompt.size) / size_per_token + request.max_tokens;
 }
 
@@ -48,14 +48,14 @@ void Selector::keep_those_that_fit(const Request& request) {
 std::variant<Pool*, Refusal> Selector::load(const Request& request, Duration waited,
                                             std::optional<std::uint32_t> awaited, Time now) {
   if (Pool* pool = load_shortlist(request, waited, awaited, now)) return pool;
-  const Lookup lookup = registry_.candidates(request.worker_query(), now, candidates_);
+  const Lookup lookup = state_.registry.candidates(request.worker_query(), now, candidates_);
   if (lookup.result != Lookup::Result::found) return refusal(request, lookup.result, now);
   candidates_fit_ = lookup.fit;
   keep_those_that_fit(request);
   if (candidates_.empty()) return Refusal{Refusal::Reason::no_worker};
-  Pool& pool = pools_.choose(request, candidates_);
-  outliers_.hold_back(candidates_, placements_, now);
-  context_.load(request, registry_, candidates_, placements_, now, waited);
+  Pool& pool = state_.pools.choose(request, candidates_);
+  state_.outliers.hold_back(candidates_, placements_, now);
+  context_.load(request, state_.registry, candidates_, placements_, now, waited);
   return &pool;
 }
 
@@ -65,17 +65,17 @@ Refusal Selector::refusal(const Request& request, Lookup::Result result, Time no
     const std::vector<std::string>& models = pool->spec.models;
     const auto is_member = [&](const Worker* worker) { return worker->pool == pool->members; };
     return pool->spec.workers_of.empty() && (models.empty() || std::ranges::count(models, request.model) != 0) &&
-           std::ranges::none_of(registry_.workers().all(), is_member);
+           std::ranges::none_of(state_.registry.workers().all(), is_member);
   };
   Refusal refusal{Refusal::Reason::no_worker};
   if (result == Lookup::Result::ambiguous) {
     refusal.reason = Refusal::Reason::model_required;
-  } else if (result == Lookup::Result::unknown_model && std::ranges::none_of(pools_.all(), may_bring_it)) {
+  } else if (result == Lookup::Result::unknown_model && std::ranges::none_of(state_.pools.all(), may_bring_it)) {
     refusal.reason = Refusal::Reason::unknown_model;
-  } else if (request.any_model || registry_.resolve(request.model_request()).fit >= ModelFit::respelled) {
+  } else if (request.any_model || state_.registry.resolve(request.model_request()).fit >= ModelFit::respelled) {
     return refusal;
   }
-  for (const Model* model : registry_.models(now)) refusal.models.push_back(model->id);
+  for (const Model* model : state_.registry.models(now)) refusal.models.push_back(model->id);
   return refusal;
 }
 
@@ -92,7 +92,7 @@ Plan Selector::make_plan(const Request& request, const Pool& pool, kvr_decision&
                                         .guessed_adapter = candidates_fit_ == ModelFit::on_demand,
                                         .max_length = worker.models.max_length()});
   if (decision.kdn == KVR_NONE) return plan;
-  leg.knowledge.grant = gate_.grant(context_.question(decision.kdn, decision.worker));
+  leg.knowledge.grant = state_.gate.grant(context_.question(decision.kdn, decision.worker));
   const bool may_reuse = leg.knowledge.may_reuse_any();
   leg.kv_declined = !request.wants_kv || ((decision.flags & KVR_AS_TEXT) != 0 && may_reuse);
   leg.load_kv =

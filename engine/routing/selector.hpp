@@ -1,23 +1,15 @@
 #pragma once
 
 #include "engine/routing/explain.hpp"
-#include "engine/routing/outliers.hpp"
-#include "engine/routing/settings.hpp"
 #include "engine/routing/shortlist.hpp"
+#include "engine/routing/state.hpp"
 
 namespace kvroute {
 
 // Finds the pool and the candidates for one request at a time, and turns a strategy's decision into a plan.
 class Selector {
  public:
-  Selector(const RouterSettings& settings, Registry& registry, const Pools& pools, const Outliers& outliers, Gate& gate,
-           const Changes& changes)
-      : settings_(settings),
-        registry_(registry),
-        pools_(pools),
-        outliers_(outliers),
-        gate_(gate),
-        shortlist_(registry, changes) {}
+  explicit Selector(RouterState& state) : state_(state) {}
 
   // Loads context() with the request's candidates. `awaited` is the slot of the worker that it has been waiting for.
   std::variant<Pool*, Refusal> load(const Request& request, Duration waited, std::optional<std::uint32_t> awaited,
@@ -33,7 +25,7 @@ class Selector {
   std::uint64_t count_placement() { return ++placements_; }
 
  private:
-  bool is_large() const { return registry_.workers().all().size() > settings_.shortlist_above; }
+  bool is_large() const { return state_.registry.workers().all().size() > state_.settings.shortlist_above; }
   // Null if the request gets no shortlist.
   Pool* load_shortlist(const Request& request, Duration waited, std::optional<std::uint32_t> awaited, Time now);
   Refusal refusal(const Request& request, Lookup::Result result, Time now) const;
@@ -41,13 +33,9 @@ class Selector {
   double length_needed(const Request& request, const Worker& worker) const;
   void keep_those_that_fit(const Request& request);
 
-  const RouterSettings& settings_;
-  Registry& registry_;
-  const Pools& pools_;
-  const Outliers& outliers_;
-  Gate& gate_;
-  Shortlist shortlist_;
-  Context context_{gate_, settings_.bytes_per_token};
+  RouterState& state_;
+  Shortlist shortlist_{state_.registry, state_.changes};
+  Context context_{state_.gate, state_.settings.bytes_per_token};
   std::vector<Worker*> candidates_;
   ModelFit candidates_fit_ = ModelFit::none;
   std::uint64_t placements_ = 0;

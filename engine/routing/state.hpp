@@ -1,0 +1,23 @@
+#pragma once
+
+#include "engine/routing/outliers.hpp"
+#include "engine/routing/peer_bookings.hpp"
+#include "engine/routing/pools.hpp"
+#include "engine/routing/settings.hpp"
+
+namespace kvroute {
+
+// What the selector, the placements and the admission queue all work on, in order of dependency.
+struct RouterState {
+  RouterSettings settings;
+  Registry registry;
+  Changes changes;
+  Tenants tenants;
+  Pools pools{settings.log};
+  Outliers outliers{registry, settings.health, settings.log};
+  Gate gate{settings.gate, settings.log};
+  Ledger ledger{registry};
+  PeerBookings peers{registry, ledger, changes};
+};
+
+}  // namespace kvroute
