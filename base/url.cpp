@@ -1,9 +1,10 @@
 #include "base/url.hpp"
 
 #include <algorithm>
-#include <boost/url/authority_view.hpp>
+
 #include <boost/url/encode.hpp>
-#include <boost/url/parse_query.hpp>
+#include <boost/url/ipv6_address.hpp>
+#include <boost/url/pct_string_view.hpp>
 #include <boost/url/rfc/unreserved_chars.hpp>
 
 #include "base/text.hpp"
@@ -20,16 +21,16 @@ bool is_number(std::string_view text) {
   return !text.empty() && text.find_first_not_of("0123456789") == std::string_view::npos;
 }
 
+// Not Boost's parse_authority, which in 1.81 refuses a name that begins with an IPv4 address, such as 10.0.0.1.nip.io.
 std::pair<std::string, std::optional<std::uint16_t>> split_authority(std::string_view text) {
-  const urls::result<urls::authority_view> parsed = urls::parse_authority(text);
-  if (!parsed && !text.starts_with('[') && std::ranges::count(text, ':') > 1)
+  const std::size_t colon = text.rfind(':');
+  if (colon == std::string_view::npos || text.ends_with(']')) return {std::string(text), std::nullopt};
+  if (!text.starts_with('[') && text.find(':') != colon)
     throw UrlError("put an IPv6 address in brackets, as in [::1]:8000");
-  const std::size_t colon = text.ends_with(']') ? std::string_view::npos : text.rfind(':');
-  const std::string_view port = colon == std::string_view::npos ? "0" : text.substr(colon + 1);
-  if (!is_number(port) || parse_number(port) > UINT16_MAX) throw UrlError("the port must be a number up to 65535");
-  if (!parsed || parsed->has_userinfo()) throw UrlError("the host must be a name or an IP address");
-  return {std::string(parsed->encoded_host()),
-          parsed->has_port() ? std::optional(parsed->port_number()) : std::nullopt};
+  const std::string_view digits = text.substr(colon + 1);
+  const double port = is_number(digits) ? parse_number(digits).value_or(-1) : -1;
+  if (port < 0 || port > UINT16_MAX) throw UrlError("the port must be a number up to 65535");
+  return {std::string(text.substr(0, colon)), static_cast<std::uint16_t>(port)};
 }
 
 std::string_view without_scheme(std::string_view text) {
@@ -100,16 +101,25 @@ Url parse_listen_address(std::string_view text) {
 
 std::string percent_encoded(std::string_view text) { return urls::encode(text, urls::unreserved_chars); }
 
-std::optional<std::string> percent_decoded(std::string_view text) {
-  const urls::result<urls::pct_string_view> valid = urls::make_pct_string_view(text);
-  return valid ? std::optional(valid->decode()) : std::nullopt;
+std::string percent_decoded(std::string_view text) {
+  std::string plain;
+  while (!text.empty()) {
+    const std::string_view piece = text.substr(0, text.find('%', 1));
+    const urls::result<urls::pct_string_view> valid = urls::make_pct_string_view(piece);
+    plain += valid ? valid->decode() : std::string(piece);
+    text.remove_prefix(piece.size());
+  }
+  return plain;
 }
 
+// People type characters that a query may not have, and one such parameter must not cost the others.
 std::optional<std::string> query_value(std::string_view query, std::string_view key) {
-  const urls::result<urls::params_encoded_view> parameters = urls::parse_query(query);
-  if (!parameters) return std::nullopt;
-  const auto last = parameters->find_last(urls::encode(key, urls::unreserved_chars));
-  return last == parameters->end() ? std::nullopt : std::optional((*last).value.decode());
+  std::optional<std::string> last;
+  for (const std::string_view pair : split(query, '&')) {
+    const std::size_t equals = std::min(pair.find('='), pair.size());
+    if (pair.substr(0, equals) == key) last = percent_decoded(pair.substr(std::min(equals + 1, pair.size())));
+  }
+  return last;
 }
 
 }  // namespace kvroute

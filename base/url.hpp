@@ -34,8 +34,8 @@ std::string parse_host(std::string_view text);
 
 // Escapes all but the unreserved characters.
 std::string percent_encoded(std::string_view text);
-// Undoes %XX. Nothing if an escape is malformed.
-std::optional<std::string> percent_decoded(std::string_view text);
+// Undoes %XX. A malformed escape stays as it is, as it does in the engines.
+std::string percent_decoded(std::string_view text);
 // The decoded value of the last parameter with this key. `query` is without its question mark.
 std::optional<std::string> query_value(std::string_view query, std::string_view key);
 

@@ -26,8 +26,8 @@ add_compile_options(-fno-plt)
 if(KVROUTE_WERROR)
   add_compile_options(-Werror)
 endif()
-# GCC takes every file of a unity build for a header, and in so large a unit it stops inlining too soon.
-add_compile_options("$<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage;--param=inline-unit-growth=200>")
+# GCC takes every file of a unity build for a header.
+add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
   add_compile_options(-Wno-restrict) # GCC bug 105329: a false alarm on "text" + std::string.
 endif()

@@ -1,2 +1,2 @@
-kvroute_module(registry
+kvroute_module(registry HOT
   PUBLIC kvr_fingerprint)

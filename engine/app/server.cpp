@@ -36,10 +36,11 @@ struct ConnectionLimits {
     const std::size_t spare = descriptors - std::min(descriptors / 2, 32 + 4 * config.threads);
     data = std::min(config.limits.max_connections, spare / 8 * 3);
     control = std::min(kMaxWorkers + 4096, spare / 8);
+    refused = std::min<std::size_t>(spare / 32, 1024);
     if (data < config.limits.max_connections)
       log::warn("the limit of {} open files leaves room for {} clients; raise it with ulimit -n", descriptors, data);
   }
-  std::size_t data, control;
+  std::size_t data, control, refused;
 };
 
 SearchSettings search_settings(const KnowledgeConfig& config) {
@@ -84,9 +85,10 @@ struct Server::Parts {
   }
 
   http::ServerSettings data_settings() {
-    return {connection_limits.data,  config.limits.max_buffered_bytes,
-            config.timeouts.request, config.timeouts.keep_alive,
-            config.timeouts.send,    config.tls.cert_file.empty() ? nullptr : &own_tls};
+    return {connection_limits.data,   config.limits.max_buffered_bytes,
+            config.timeouts.request,  config.timeouts.keep_alive,
+            config.timeouts.send,     config.tls.cert_file.empty() ? nullptr : &own_tls,
+            connection_limits.refused};
   }
 
   io::Task<> report_start(std::promise<void> started) {
@@ -178,7 +180,10 @@ struct Server::Parts {
   http::Server control_server{control_thread.loops(),
                               config.control.listen,
                               control_plane,
-                              {.max_connections = connection_limits.control, .max_buffered_bytes = 256 << 20}};
+                              {.max_connections = connection_limits.control,
+                               .max_buffered_bytes = 256 << 20,
+                               .max_refused = connection_limits.refused,
+                               .closes_idle = true}};
 };
 
 Server::Server(Config config, std::function<Config()> read_again)

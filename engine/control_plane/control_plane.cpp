@@ -63,6 +63,8 @@ io::Task<http::Response> ControlPlane::answer(const http::Exchange& exchange) {
 
 const ControlPlane::Route& ControlPlane::route_for(const http::Exchange& exchange) const {
   const http::Head& head = exchange.head;
+  // Again, since a reload may have made this a route of ours after the data port had screened it as a worker's.
+  if (std::optional<http::Response> refused = screen(head, exchange.client)) throw HttpError{*std::move(refused)};
   if (exchange.body.size() > kMaxBodyBytes) throw HttpError{detail_response(413, "the body is over 4 MiB")};
   const std::string_view method = head.method == "HEAD" ? std::string_view("GET") : head.method;
   const std::string_view path = head.path();

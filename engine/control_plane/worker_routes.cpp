@@ -9,8 +9,6 @@ namespace {
 
 constexpr std::string_view kFolder = "/v1/workers/";
 
-std::string id_in(std::string_view segment) { return percent_decoded(segment).value_or(std::string(segment)); }
-
 http::Response done(const std::string& id, unsigned status = 200) {
   return json_response({{"ok", true}, {"id", id}}, status);
 }
@@ -32,7 +30,7 @@ http::Response set_draining(Membership& membership, std::string_view rest) {
   const std::string_view verb = slash == std::string_view::npos ? "" : rest.substr(slash + 1);
   if (verb != "drain" && verb != "undrain")
     return detail_response(404, "use /v1/workers/ID/drain or /v1/workers/ID/undrain");
-  const std::string id = id_in(rest.substr(0, slash));
+  const std::string id = percent_decoded(rest.substr(0, slash));
   if (membership.set_draining(id, verb == "drain")) return done(id);
   return detail_response(404, fmt::format("there is no worker \"{}\"", printable(id)));
 }
@@ -46,7 +44,7 @@ void add_worker_routes(ControlPlane& plane, Membership& membership, const LiveCo
     return set_draining(membership, exchange.head.path().substr(kFolder.size()));
   });
   plane.add("DELETE", kFolder, [&](const http::Exchange& exchange) {
-    const std::string id = id_in(exchange.head.path().substr(kFolder.size()));
+    const std::string id = percent_decoded(exchange.head.path().substr(kFolder.size()));
     if (membership.remove(id)) return done(id);
     return detail_response(
         404,

@@ -1,2 +1,2 @@
-kvroute_module(dispatch
+kvroute_module(dispatch HOT
   PUBLIC kvr_routing kvr_io)

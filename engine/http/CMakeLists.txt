@@ -1,3 +1,3 @@
-kvroute_module(http
+kvroute_module(http HOT
   PUBLIC kvr_io
   PRIVATE Boost::headers)

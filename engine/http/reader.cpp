@@ -193,7 +193,9 @@ io::Task<Fault> Reader::read_some(std::string& out) {
     if (out.size() != before || done()) co_return Fault::none;
     const bool filled = co_await fill();
     if (filled) continue;
-    if (!socket_.has_ended_cleanly() || !parser_->with([](auto& parser) { return parser.need_eof(); }) || remaining_ ||
+    // A server that refuses a body without reading it causes a reset, and its error is better than none.
+    const bool has_ended = head_.status >= 400 ? socket_.fault() == Fault::closed : socket_.has_ended_cleanly();
+    if (!has_ended || !parser_->with([](auto& parser) { return parser.need_eof(); }) || remaining_ ||
         parser_->with([](auto& parser) { return parser.chunked(); })) {
       co_return fill_failure();
     }

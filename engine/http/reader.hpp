@@ -42,6 +42,7 @@ class Reader {
     bool await_resume() const { return reader.note_filled(Read::await_resume()); }
   };
   Fill fill(std::size_t max_bytes = kMaxBufferBytes);
+  std::size_t buffer_bytes() const { return buffer_.size(); }
   std::size_t buffered_bytes() const { return end_ - begin_; }
   bool has_buffered() const { return begin_ != end_; }
   // Drops the line ends that some clients send between requests. Returns whether anything else is buffered.

@@ -13,6 +13,26 @@ using namespace std::chrono_literals;
 
 constexpr Duration kLingerTimeout = 5s;
 
+// A socket's place among those that may be closed to make room. Closing one leaves null in its place.
+class Expendable {
+ public:
+  Expendable(std::list<io::Socket*>& list, io::Socket& socket)
+      : list_(list), place_(list.insert(list.end(), &socket)) {}
+  Expendable(const Expendable&) = delete;
+  Expendable& operator=(const Expendable&) = delete;
+  ~Expendable() { list_.erase(place_); }
+
+ private:
+  std::list<io::Socket*>& list_;
+  std::list<io::Socket*>::iterator place_;
+};
+
+bool close_oldest(std::list<io::Socket*>& sockets) {
+  const auto oldest = std::ranges::find_if(sockets, std::identity());
+  if (oldest != sockets.end()) std::exchange(*oldest, nullptr)->close(Fault::cancelled);
+  return oldest != sockets.end();
+}
+
 }  // namespace
 
 void Exchange::begin(unsigned status, std::string_view reason, std::string_view header_lines,
@@ -36,7 +56,6 @@ void Exchange::begin(unsigned status, std::string_view reason, std::string_view 
 }
 
 io::Task<bool> Exchange::send(std::string_view data, bool last) {
-  // YIELD
   std::string_view tail;
   if (head.method == "HEAD") {
     data = {};
@@ -67,6 +86,8 @@ class Server::Connection {
 
   io::Task<> run(int descriptor, bool is_refused) {
     socket_.expire_at(io::now() + (is_refused ? kLingerTimeout : std::min(settings_.request, settings_.keep_alive)));
+    if (is_refused) expendable_.emplace(server_.refused_, socket_);
+    if (!is_refused && settings_.closes_idle) expendable_.emplace(server_.idle_, socket_);
     bool is_open = co_await socket_.adopt(descriptor, settings_.tls);
     if (is_open && is_refused) {
       co_await reader_.read_head();
@@ -90,6 +111,7 @@ class Server::Connection {
       const bool begun = co_await reader_.fill();
       if (!begun) co_return false;
     }
+    expendable_.reset();
     Allowance counted(server_.in_flight_, SIZE_MAX);
     counted.grow_to(1);
     socket_.expire_at(io::now() + settings_.request);
@@ -101,6 +123,7 @@ class Server::Connection {
     }
     const bool reusable = co_await answer();
     counted.release();
+    if (settings_.closes_idle) expendable_.emplace(server_.idle_, socket_);
 
     // On a quiet connection, the watcher's read is also the read of the next request.
     socket_.expire_at(io::now() + settings_.keep_alive);
@@ -110,7 +133,7 @@ class Server::Connection {
     }
     WatcherEnd watcher_end{*this};
     co_await watcher_end;
-    if (has_discarded_) co_await linger();
+
     co_return reusable;
   }
 
@@ -165,11 +188,7 @@ class Server::Connection {
     const Head unknown;
     Exchange exchange(loop_, thread_, socket_, unknown, client_, settings_, server_.buffered_bytes_);
     co_await exchange.reply(std::move(response));
-    co_await linger();
-  }
-
-  // Reads on for a while, since closing with unread bytes would reset the connection and lose the last reply.
-  io::Task<> linger() {
+    // Closing with unread bytes would reset the connection and lose the answer.
     socket_.finish_writing();
     socket_.expire_at(io::now() + kLingerTimeout);
     for (bool more = true; more;) {
@@ -179,21 +198,18 @@ class Server::Connection {
   }
 
   // Reads while a request is being answered, which is how a hang-up is noticed. A hang-up comes behind any pipelined
-  // requests, so they are buffered too. What is beyond the limit on a body is discarded, and the connection then
-  // closes.
+  // requests, so they are buffered too, as far as the limits on one body and on all bodies allow.
   io::Task<> watch() {
     watching_ = true;
-    const std::size_t limit = server_.service_.max_body_bytes() + kMaxBufferBytes;
-    while (current_ != nullptr && socket_.fault() == Fault::none) {
-      const bool has_room = co_await reader_.fill(limit);
-      if (reader_.buffered_bytes() < kMaxBufferBytes) pipelined_.release();
-      const bool is_allowed =
-          reader_.buffered_bytes() < kMaxBufferBytes || pipelined_.grow_to(reader_.buffered_bytes());
-      if (current_ != nullptr && socket_.fault() == Fault::none && !(has_room && is_allowed)) {
-        has_discarded_ = true;
-        current_->close_afterwards();
-      }
-      if (has_discarded_) reader_.discard_buffered();
+    for (std::size_t limit = kMaxBufferBytes; current_ != nullptr && socket_.fault() == Fault::none;) {
+      const bool has_read = co_await reader_.fill(limit);
+      if (reader_.buffer_bytes() <= kMaxBufferBytes) pipelined_.release();
+      if (has_read || current_ == nullptr || socket_.fault() != Fault::none) continue;
+      limit = 2 * reader_.buffer_bytes();
+      if (limit / 2 <= server_.service_.max_body_bytes() && pipelined_.grow_to(limit)) continue;
+      pipelined_.release();
+      pipelined_.grow_to(limit / 2);
+      break;
     }
     if (current_ != nullptr && socket_.fault() != Fault::none) current_->cancel.request();
     watching_ = false;
@@ -211,7 +227,7 @@ class Server::Connection {
   Exchange* current_ = nullptr;
   Allowance pipelined_{server_.buffered_bytes_, settings_.max_buffered_bytes};
   bool watching_ = false;
-  bool has_discarded_ = false;
+  std::optional<Expendable> expendable_;
   std::coroutine_handle<> awaiting_watcher_;
 };
 
@@ -228,23 +244,23 @@ void Server::drain() {
 }
 
 io::Task<> Server::accept() {
-  io::Loop& loop = *loops_.front();
-  const std::size_t limit = settings_.max_connections, max_refused = std::max<std::size_t>(limit / 8, 4);
-  for (std::size_t thread = 0;; thread = (thread + 1) % loops_.size()) {
-    while (connections_ >= limit && refused_connections_ >= max_refused && !loop.stopping())
-      co_await loop.sleep_until(io::now() + 5ms);
+  for (std::size_t turn = 0;; ++turn) {
     const io::Listener::Accepted accepted = co_await listener_.accept();
     if (accepted.descriptor < 0) co_return;
-    const bool is_refused = connections_ >= limit;
-    ++(is_refused ? refused_connections_ : connections_);
-    loops_[thread]->post([=, this] { loops_[thread]->spawn(serve(thread, accepted, is_refused)); });
+    if (connections_ >= settings_.max_connections && !close_oldest(idle_)) {
+      if (refused_.size() >= settings_.max_refused) close_oldest(refused_);
+      loops_.front()->spawn(serve(0, accepted, true));
+      continue;
+    }
+    ++connections_;
+    const std::size_t thread = turn % loops_.size();
+    loops_[thread]->post([=, this] { loops_[thread]->spawn(serve(thread, accepted, false)); });
   }
 }
 
 io::Task<> Server::serve(std::size_t thread, io::Listener::Accepted accepted, bool is_refused) {
-  const auto count_down = [](std::atomic<std::size_t>* count) { --*count; };
-  const std::unique_ptr<std::atomic<std::size_t>, decltype(count_down)> counted(
-      is_refused ? &refused_connections_ : &connections_, count_down);
+  const auto count_down = [](Server* server) { --server->connections_; };
+  const std::unique_ptr<Server, decltype(count_down)> counted(is_refused ? nullptr : this, count_down);
   Connection connection(*this, thread, std::move(accepted.client));
   co_await connection.run(accepted.descriptor, is_refused);
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <list>
 
 #include "engine/http/reader.hpp"
 #include "engine/http/spare_strings.hpp"
@@ -8,13 +9,16 @@
 namespace kvroute::http {
 
 struct ServerSettings {
-  // An eighth as many more are told so with a 503, and any others wait to be accepted.
   std::size_t max_connections = SIZE_MAX;
   std::size_t max_buffered_bytes = SIZE_MAX;       // Of all request bodies together.
   Duration request = std::chrono::seconds(120);    // From a request's first byte to its last.
   Duration keep_alive = std::chrono::seconds(75);  // Between requests.
   Duration send = std::chrono::seconds(300);       // For a client that takes no bytes.
   io::Tls* tls = nullptr;
+  // The connections beyond max_connections that are open to be told so with a 503. One more closes the oldest.
+  std::size_t max_refused = 64;
+  // At max_connections, the one that has been idle longest makes way for a new one. For a server with one loop.
+  bool closes_idle = false;
 };
 
 // One request, read whole, and the way to answer it.
@@ -53,7 +57,8 @@ class Exchange {
   unsigned status() const { return status_; }
   // The connection closes after this reply, and the reply says so, if `flag` is set by the time that it begins.
   void close_if(const std::atomic<bool>& flag) { closing_ = &flag; }
-  void close_afterwards() { keep_alive_ = false; }
+  // Ends a send() that waits for a client who has stopped listening.
+  void abandon() { socket_.close(io::Fault::cancelled); }
   bool reusable() const { return finished_ && keep_alive_; }
 
   io::Loop& loop;
@@ -111,7 +116,8 @@ class Server {
   io::Listener listener_;
   Service& service_;
   ServerSettings settings_;
-  std::atomic<std::size_t> connections_ = 0, refused_connections_ = 0;
+  std::atomic<std::size_t> connections_ = 0;
+  std::list<io::Socket*> idle_, refused_;  // Of the first loop, oldest first.
   std::atomic<std::size_t> buffered_bytes_ = 0;
   std::atomic<bool> draining_ = false;
   std::atomic<std::size_t> in_flight_ = 0;

@@ -1,3 +1,3 @@
-kvroute_module(io
+kvroute_module(io HOT
   PUBLIC kvr_base Threads::Threads
   PRIVATE Boost::headers OpenSSL::SSL)

@@ -77,7 +77,7 @@ bool join_look_up(const std::string& host, const std::shared_ptr<Signal>& done, 
       return false;
     }
     name.is_pending = true;
-    name.latest.reset();
+
     ++names().pending;
   }
   name.waiters.emplace(done, &loop);

@@ -81,7 +81,8 @@ struct Socket::Impl final : Interruptible, std::enable_shared_from_this<Impl> {
     std::ignore = socket.non_blocking(true, ignored);
   }
 
-  // Each address gets an equal share of the time that is left, so that a dead one hides no other.
+  // Each address gets a share of the time that is left, so that a dead one hides no other, and enough for a distant
+  // host.
   Task<bool> connect(const Url& url) {
     const std::vector<std::string> addresses = co_await addresses_to_try(loop, url.host, closed);
     const Time last_deadline = deadline;
@@ -89,7 +90,9 @@ struct Socket::Impl final : Interruptible, std::enable_shared_from_this<Impl> {
     // A look-up that failed for want of a descriptor says nothing about the host.
     if (addresses.empty()) std::ignore = socket.open(asio::ip::tcp::v4(), done.error);
     for (std::size_t i = 0; i < addresses.size() && fault == Fault::none && !is_out_of_room(done.error); ++i) {
-      expire_at(now() + (last_deadline - now()) / static_cast<std::int64_t>(addresses.size() - i));
+      const Duration left = last_deadline - now();
+      const Duration share = left / static_cast<std::int64_t>(addresses.size() - i);
+      expire_at(now() + std::max(share, std::min<Duration>(left / 2, std::chrono::seconds(1))));
       has_next_address = i + 1 < addresses.size();
       close_descriptor();
       socket.async_connect({asio::ip::make_address(addresses[i]), url.port}, done.handler());
@@ -127,12 +130,7 @@ struct Socket::Impl final : Interruptible, std::enable_shared_from_this<Impl> {
 Socket::Socket(Loop& loop) : impl_(std::make_shared<Impl>(loop)) {}
 
 Socket::~Socket() {
-  if (impl_->tls && impl_->socket.is_open()) {
-    // Sends the closing alert, without waiting for the other side's.
-    SSL_set_shutdown(impl_->tls->native_handle(), SSL_RECEIVED_SHUTDOWN);
-    ErrorCode ignored;
-    std::ignore = impl_->tls->shutdown(ignored);
-  }
+  if (impl_->tls) finish_writing();
   close(Fault::closed);
 }
 
@@ -213,6 +211,13 @@ Task<bool> Socket::write(Parts parts, Duration timeout) {
 
 void Socket::finish_writing() {
   ErrorCode ignored;
+  if (impl_->tls && impl_->socket.is_open()) {
+    // Sends the closing alert, without waiting for the other side's.
+    SSL_set_shutdown(impl_->tls->native_handle(), SSL_RECEIVED_SHUTDOWN);
+
+    std::ignore = impl_->tls->shutdown(ignored);
+    impl_->tls.reset();
+  }
   std::ignore = impl_->socket.shutdown(TcpSocket::shutdown_send, ignored);
 }
 

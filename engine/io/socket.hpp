@@ -57,6 +57,7 @@ class Socket {
   // Nearly every write fits the kernel's buffer, and needs no trip through the loop. This sends what it can at once,
   // and returns whether that was all. If not, write() must follow with what is left of `parts`.
   bool try_write(Parts& parts);
+  // No read or write may be waiting. Under TLS, later reads give the raw bytes.
   void finish_writing();
   // Closes the socket with Fault::timeout at `deadline`. Cheap enough to call before every read.
   void expire_at(Time deadline);

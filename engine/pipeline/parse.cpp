@@ -80,7 +80,7 @@ io::Task<bool> parse(Session& session, ReplySink& sink) {
   // The size of a compressed body says little of how long it takes.
   const std::size_t bytes = encoding_of(exchange).empty() ? exchange.body.size() : SIZE_MAX;
   co_await session.services.pool.run_if_large(bytes, exchange.loop, work);
-  co_return session.serial != 0;
+  co_return session.is_parsed();
 }
 
 }  // namespace kvroute

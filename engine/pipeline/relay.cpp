@@ -85,7 +85,10 @@ ReplyFacts Relay::facts() const {
 
 io::Task<> Relay::pump(Until until, io::Cancel& cancel) {
   io::Socket& upstream = reply_.socket();
-  const io::Cancel::Scope scope(&cancel, [&upstream] { upstream.close(Fault::cancelled); });
+  const io::Cancel::Scope scope(&cancel, [this] {
+    reply_.socket().close(Fault::cancelled);
+    if (session_.exchange.cancel.requested()) session_.exchange.abandon();
+  });
   while (!has_client_left_) {
     if (flows_) upstream.expire_at(kNever);  // The time that the client takes is not the worker's.
     const bool is_last = is_read_whole();

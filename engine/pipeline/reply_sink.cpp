@@ -28,7 +28,7 @@ io::Task<bool> ReplySink::send_end() { return relay_ && !fallback_ ? relay_->sen
 io::Task<bool> ReplySink::send_fallback() {
   // A request that could not be parsed has cost no worker anything, and is answered even if its client has stopped
   // sending.
-  const bool is_wanted = session_.serial == 0 || !session_.exchange.cancel.requested();
+  const bool is_wanted = !session_.is_parsed() || !session_.exchange.cancel.requested();
   if (!fallback_ || relay_ || !is_wanted) co_return false;
   fallback_->headers += headers_;
   co_await session_.exchange.reply(*std::move(fallback_));

@@ -38,6 +38,7 @@ struct Session {
 
   Scan scan;
   std::uint64_t serial = 0;  // Counts the requests that could be parsed, from 1.
+  bool is_parsed() const { return serial != 0; }
 
   std::size_t attempts = 0;
   std::shared_ptr<const WorkerSpec> worker;  // Of the latest attempt's last leg, as are the next two.

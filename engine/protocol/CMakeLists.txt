@@ -1,3 +1,3 @@
-kvroute_module(protocol
+kvroute_module(protocol HOT
   PUBLIC kvr_http kvr_routing
   PRIVATE simdjson::simdjson ZLIB::ZLIB ${ZSTD_LIBRARY})

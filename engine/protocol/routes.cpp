@@ -104,7 +104,7 @@ Route route_at(std::string_view path, std::span<const std::string> extra) {
 Route find_route(std::string_view method, std::string_view path, std::span<const std::string> extra) {
   // Engines match the decoded path, so we must too.
   const bool has_escapes = path.find('%') != std::string_view::npos;
-  const std::string decoded = has_escapes ? percent_decoded(path).value_or("") : "";
+  const std::string decoded = has_escapes ? percent_decoded(path) : "";
   if (has_escapes) path = decoded;
   Route route = route_at(path, extra);
   if (route.kind == unknown) return route;

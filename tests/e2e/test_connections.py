@@ -226,11 +226,18 @@ def test_a_large_pipelined_request_does_not_cost_the_one_ahead_its_reply(serve, 
         assert reply.readline() == b"HTTP/1.1 200 OK\r\n"
 
 
+@pytest.fixture
+def limited(tmp_path):
+    """The program, with a limit of 256 open files."""
+    program = tmp_path / "limited"
+    program.write_text(f'#!/bin/sh\nulimit -n 256 && exec "{KVROUTE}" "$@"\n')
+    program.chmod(0o755)
+    return program
+
+
 @pytest.mark.unsanitized  # The sanitizers need descriptors of their own.
-def test_idle_clients_cannot_take_the_descriptors_of_the_control_port_and_the_probes(serve, worker, connect, tmp_path):
-    limited, probes = tmp_path / "limited", []
-    limited.write_text(f'#!/bin/sh\nulimit -n 256 && exec "{KVROUTE}" "$@"\n')
-    limited.chmod(0o755)
+def test_idle_clients_cannot_take_the_descriptors_of_the_control_port_and_the_probes(serve, worker, connect, limited):
+    probes = []
     worker.routes["/health"] = lambda exchange: probes.append(exchange.reply({}, headers=[("Connection", "close")]))
     router = serve(program=limited, workers=[worker.url], health={"interval_s": 0.02},
                    timeouts={"request_s": 600, "keep_alive_s": 600})
@@ -308,3 +315,23 @@ def test_a_streamed_chunk_is_one_tls_record(serve, worker, connect, tmp_path):
     events.put(b"data: [DONE]\n\n")
     events.put(b"")
     events.put(None)
+
+
+@pytest.mark.unsanitized
+def test_idle_connections_keep_nobody_from_an_answer(serve, connect, limited):
+    router = serve(limits={"max_connections": 4}, timeouts={"keep_alive_s": 600, "request_s": 600},
+                   program=limited)
+    for port in (router.port, router.control_port):
+        for _ in range(150):
+            connect(port)
+    assert router.control("/healthz").status == 200
+    assert router.chat().json["error"]["code"] == "overloaded"
+
+
+def test_pipelined_requests_beyond_the_limit_on_a_body_are_all_answered(serve, worker):
+    body = json.dumps(chat_body("x" * 200_000))
+    request = f"POST /v1/chat/completions HTTP/1.1\r\nHost: x\r\nContent-Length: {len(body)}\r\n\r\n{body}"
+    router = serve(workers=[worker.url], limits={"max_body_bytes": 300_000})
+    with socket.create_connection(("127.0.0.1", router.port), PATIENCE_S) as client:
+        client.sendall(request.encode() * 6 + b"GET /health HTTP/1.0\r\n\r\n")
+        assert client.makefile("rb").read().count(b"200 OK") == 7

@@ -76,7 +76,7 @@ void dialect(Api api, const std::string& input) {
 // The input is tried as a path, as a form and as a compressed body.
 void upload(const std::string& input) {
   const Route route = find_route("POST", input, {});
-  assert(!route.goes_to_worker() || percent_decoded(input).value_or("/../").find("/../") == std::string::npos);
+  assert(!route.goes_to_worker() || percent_decoded(input).find("/../") == std::string::npos);
   scan_body(input, {Route::Kind::inference, Api::other}, {.content_type = "multipart/form-data; boundary=b"});
   constexpr std::size_t kLimit = 1 << 20;
   const auto check = [](std::size_t size) { return size > kLimit ? std::optional(ApiError{413}) : std::nullopt; };

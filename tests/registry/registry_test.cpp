@@ -26,6 +26,8 @@ TEST(KnowledgeIndex, behaves_as_a_map) {
 TEST(Url, reads_what_people_type) {
   EXPECT_EQ(parse_url(" HTTP://Example.COM:8000/v1/ ").text(), "http://example.com:8000");
   EXPECT_EQ(parse_url("host").text(), "http://host:80");
+  EXPECT_EQ(parse_url("10.0.0.1.nip.test:1").host, "10.0.0.1.nip.test");
+  EXPECT_EQ(query_value("x[]={|}&pool=a%2Fb%&y=%", "pool"), "a/b%");
   EXPECT_EQ(parse_url("[::1]:9/Team/v1").text(), "http://[::1]:9/Team");
   for (const char* bad :
        {"", "8000", "ftp://a", "a:0", "a:x", "::1", "a b:1", "u:p@a", "a/x?y", "a/\r\nx", "[zz:]:1"}) {
