@@ -211,7 +211,7 @@ io::Task<Fault> Reader::read_counted(std::string& out, Allowance* allowance) {
   std::memcpy(out.data(), buffer_.data() + begin_, filled);
   begin_ += filled;
   *remaining_ -= filled;
-  while (*remaining_ != 0) {
+  for (std::size_t reads = 0; *remaining_ != 0; ++reads) {
     if (!fits(allowance, filled)) break;
     if (filled == out.size()) {
       const std::size_t size = filled + std::min<std::uint64_t>(*remaining_, std::min(filled, kMaxGrowthBytes));
@@ -219,7 +219,11 @@ io::Task<Fault> Reader::read_counted(std::string& out, Allowance* allowance) {
       if (size + kParserPadding > out.capacity()) out.reserve(filled + *remaining_ + kParserPadding);
       out.resize(size);
     }
-    const std::size_t bytes = co_await socket_.read_some(std::span(out).subspan(filled));
+    // The first bytes are used while they are in the processor's cache. But a fast sender must not keep the loop to
+    // itself.
+    const std::span<char> space = std::span(out).subspan(filled);
+    std::size_t bytes = reads < 2 ? socket_.try_read(space) : 0;
+    if (bytes == 0) bytes = co_await socket_.read_some(space);
     if (bytes == 0) {
       out.clear();  // What was not read may be part of another body.
       co_return fill_failure();

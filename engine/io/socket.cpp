@@ -178,6 +178,15 @@ std::size_t Socket::Read::await_resume() const {
   return socket_.reading.bytes;
 }
 
+std::size_t Socket::try_read(std::span<char> space) {
+  if (impl_->tls) return 0;
+  ErrorCode error;
+  const std::size_t bytes =
+      impl_->socket.read_some(asio::buffer(space.data(), std::min(space.size(), kMaxBytesPerCall)), error);
+  if (error == asio::error::connection_reset) impl_->was_reset = true;
+  return bytes;
+}
+
 void Socket::stop_reading() {
   ErrorCode ignored;
   std::ignore = impl_->socket.cancel(ignored);

@@ -49,6 +49,8 @@ class Socket {
 
   // The bytes read. 0 means a fault, no space, or stop_reading().
   Read read_some(std::span<char> space) { return {*impl_, space}; }
+  // The bytes that are there already, with no trip through the loop. Under TLS, and after a failure, there are none.
+  std::size_t try_read(std::span<char> space);
   // Ends the waiting read, and leaves the connection open. Under TLS a read may need it twice.
   void stop_reading();
   // Sends the parts in one call where it can. The other side has `timeout` to take each piece. After a failure, what
