@@ -32,6 +32,8 @@ Json try_parse_json(std::string_view text);
 // The member `key`, or null if it is absent or `value` is no object.
 const Json& member(const Json& value, std::string_view key);
 
+// The member `key`, or empty if it is no string.
+std::string text_at(const Json& value, std::string_view key);
 // The object `base` with the members of `patch` over it, in linear time.
 Json merged(Json base, const Json& patch);
 

@@ -151,6 +151,11 @@ Json try_parse_json(std::string_view text) {
   }
 }
 
+std::string text_at(const Json& value, std::string_view key) {
+  const Json& found = member(value, key);
+  return found.is_string() ? found.get<std::string>() : "";
+}
+
 const Json& member(const Json& value, std::string_view key) {
   static const Json absent;
   if (!value.is_object()) return absent;

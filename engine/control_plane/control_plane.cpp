@@ -16,18 +16,6 @@ http::Response rejection_response(const Rejection& rejection) {
                          rejection.message);
 }
 
-void ControlPlane::add(std::string_view method, std::string_view path, Handler handler) {
-  routes_.push_back({method, std::string(path), std::move(handler)});
-}
-
-void ControlPlane::add_waiting(std::string_view method, std::string_view path, WaitingHandler handler) {
-  routes_.push_back({method, std::string(path), nullptr, std::move(handler)});
-}
-
-void ControlPlane::add_stream(std::string_view path, StreamHandler handler) {
-  streams_.emplace(path, std::move(handler));
-}
-
 std::optional<http::Response> ControlPlane::screen(const http::Head& head, std::string_view client) const {
   return check_access(rules_, head, client);
 }

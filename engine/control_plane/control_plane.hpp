@@ -33,11 +33,15 @@ class ControlPlane final : public http::Service {
       : loop_(loop), rules_(std::move(rules)), commit_(std::move(commit)) {}
 
   // A `path` that ends in '/' stands for all below it, unless it is the root.
-  void add(std::string_view method, std::string_view path, Handler handler);
-  void add_waiting(std::string_view method, std::string_view path, WaitingHandler handler);
+  void add(std::string_view method, std::string_view path, Handler handler) {
+    routes_.push_back({method, std::string(path), std::move(handler)});
+  }
+  void add_waiting(std::string_view method, std::string_view path, WaitingHandler handler) {
+    routes_.push_back({method, std::string(path), nullptr, std::move(handler)});
+  }
 
   // A GET whose handler writes the reply itself.
-  void add_stream(std::string_view path, StreamHandler handler);
+  void add_stream(std::string_view path, StreamHandler handler) { streams_.emplace(path, std::move(handler)); }
 
   // Thread: any. A request that came to the data port is answered on the control loop, under this port's rules.
   io::Task<> handle(http::Exchange& exchange) override;

@@ -16,11 +16,6 @@ constexpr std::size_t kMaxPageBytes = 64 << 20;
 constexpr std::chrono::seconds kWatchTime(60);
 constexpr std::chrono::seconds kTimeout(10);
 
-std::string text_at(const Json& object, std::string_view key) {
-  const Json& value = member(object, key);
-  return value.is_string() ? value.get<std::string>() : "";
-}
-
 std::string metadata(const Json& object, std::string_view key) { return text_at(member(object, "metadata"), key); }
 
 std::string problem_of(const http::Fetched& reply) {

@@ -1,7 +1,5 @@
 #include "engine/membership/etcd.hpp"
 
-#include <charconv>
-
 #include "base/input_error.hpp"
 #include "base/text.hpp"
 
@@ -12,19 +10,10 @@ constexpr std::chrono::seconds kConnectTimeout(1);
 constexpr std::chrono::seconds kEtcdTimeout(3);
 constexpr std::size_t kMaxReplyBytes = 256 << 20;
 
-std::string_view text_of(const Json& value) {
-  return value.is_string() ? std::string_view(value.get_ref<const std::string&>()) : std::string_view();
-}
-
 }  // namespace
 
-std::string etcd_bytes(const Json& value) { return from_base64(text_of(value)); }
-
-std::int64_t etcd_number(const Json& value) {
-  const std::string_view digits = text_of(value);
-  std::int64_t number = 0;
-  std::from_chars(digits.begin(), digits.end(), number);
-  return number;
+std::int64_t etcd_number(const Json& object, std::string_view key) {
+  return std::strtoll(text_at(object, key).c_str(), nullptr, 10);
 }
 
 Etcd::Etcd(const ClusterConfig& config, io::Loop& loop)
@@ -64,7 +53,7 @@ io::Task<Json> Etcd::post(std::size_t member, std::string_view route, const std:
   const http::Call request{&config_.etcd[member], "POST", target, lines, body, io::now() + kEtcdTimeout};
   const http::Fetched reply = co_await client_.fetch(request, kMaxReplyBytes);
   Json answer = try_parse_json(reply.body);
-  if (!reply.ok()) fail(member, fmt::format("{} {}", reply.problem(), text_of(kvroute::member(answer, "message"))));
+  if (!reply.ok()) fail(member, fmt::format("{} {}", reply.problem(), text_at(answer, "message")));
   if (!kvroute::member(answer, "header").is_object()) fail(member, "does not answer as etcd 3.4 or later does");
   co_return answer;
 }
@@ -73,7 +62,7 @@ io::Task<> Etcd::log_in(std::size_t member) {
   if (config_.username.empty() || !token_.empty()) co_return;
   const std::string body = to_text({{"name", config_.username}, {"password", config_.password}});
   const Json answer = co_await post(member, "auth/authenticate", body);
-  token_ = printable(text_of(kvroute::member(answer, "token")), 16384);
+  token_ = printable(text_at(answer, "token"), 16384);
 }
 
 io::Task<Json> Etcd::call(std::string_view route, const std::string& body) {
@@ -96,8 +85,7 @@ io::Task<> Etcd::stream(std::string_view route, const std::string& body, Duratio
     const Json message = try_parse_json(line);
     const Json& result = member(message, "result");
     if (result.is_object() && member(result, "canceled") != true) return take(result);
-    problem += fmt::format(" {}{}", text_of(member(result, "cancel_reason")),
-                           text_of(member(member(message, "error"), "message")));
+    problem += fmt::format(" {}{}", text_at(result, "cancel_reason"), text_at(member(message, "error"), "message"));
     return false;
   };
   const io::Fault fault = co_await http::read_lines(reply, timeout, nullptr, take_line);

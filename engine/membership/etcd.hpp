@@ -36,9 +36,7 @@ class Etcd {
   std::string token_;
 };
 
-// The gateway writes keys and values in base64.
-std::string etcd_bytes(const Json& value);
-// It writes numbers as strings, and leaves out those that are 0.
-std::int64_t etcd_number(const Json& value);
+// The gateway writes numbers as strings, and leaves out those that are 0. It writes keys and values in base64.
+std::int64_t etcd_number(const Json& object, std::string_view key);
 
 }  // namespace kvroute

@@ -39,14 +39,14 @@ std::string EtcdMirror::range_from(std::string_view key) const {
 }
 
 std::string EtcdMirror::key_of(const Json& entry) const {
-  return etcd_bytes(member(entry, "key")).erase(0, prefix_.size());
+  return from_base64(text_at(entry, "key")).erase(0, prefix_.size());
 }
 
 void EtcdMirror::take_stored(const Json& entry, bool listed) {
   const std::string key = key_of(entry);
-  const std::int64_t revision = etcd_number(member(entry, "mod_revision"));
+  const std::int64_t revision = etcd_number(entry, "mod_revision");
   if (std::exchange(revisions_[key], revision) != revision)
-    listener_->stored(key, etcd_bytes(member(entry, "value")), listed);
+    listener_->stored(key, from_base64(text_at(entry, "value")), listed);
 }
 
 io::Task<std::int64_t> EtcdMirror::list() {
@@ -56,7 +56,7 @@ io::Task<std::int64_t> EtcdMirror::list() {
     const std::string body =
         fmt::format(R"({{{},"limit":{},"revision":"{}"}})", range_from(from), kKeysPerPage, revision);
     const Json page = co_await etcd_.call("kv/range", body);
-    if (revision == 0) revision = etcd_number(member(member(page, "header"), "revision"));
+    if (revision == 0) revision = etcd_number(member(page, "header"), "revision");
     for (const Json& entry : member(page, "kvs")) {
       from = *keys.insert(key_of(entry)).first + '\0';
       take_stored(entry, true);
@@ -112,7 +112,7 @@ io::Task<std::int64_t> EtcdMirror::lease_for(Duration life) {
   const std::chrono::seconds length = std::chrono::ceil<std::chrono::seconds>(life + life / 6);
   const std::string body = fmt::format(R"({{"TTL":{}}})", length.count());
   const Json granted = co_await etcd_.call("lease/grant", body);
-  co_return (leases_[life] = {etcd_number(member(granted, "ID")), asked + length - life}).id;
+  co_return (leases_[life] = {etcd_number(granted, "ID"), asked + length - life}).id;
 }
 
 io::Task<> EtcdMirror::send_batch() {

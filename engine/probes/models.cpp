@@ -5,11 +5,6 @@
 namespace kvroute {
 namespace {
 
-std::string text_at(const Json& card, std::string_view key) {
-  const Json& value = member(card, key);
-  return value.is_string() ? value.get<std::string>() : "";
-}
-
 Model read_card(const Json& card) {
   Model model{text_at(card, "id"), text_at(card, "parent"), to_text(card), text_at(card, "root")};
   if (const Json& aliases = member(card, "aliases"); aliases.is_array()) {

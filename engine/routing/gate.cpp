@@ -26,16 +26,10 @@ std::string describe(const std::vector<Difference>& differences, Compatibility v
   return verdict == Compatibility::unknown ? "not stated by both: " + listed(parts) : listed(parts);
 }
 
-bool is_model_of(const KvIdentity& reader, std::string_view name) {
-  const Json& identifier = member(member(reader.capabilities()->canonical(), "model"), "identifier");
-  return identifier.is_string() && identifier.get_ref<const std::string&>() == name;
-}
-
 bool lists_adapter(const KvIdentity& reader, std::string_view adapter) {
   return adapter.empty() ||
-         std::ranges::any_of(member(reader.capabilities()->canonical(), "adapters"), [&](const Json& each) {
-           return member(each, "identifier").get_ref<const std::string&>() == adapter;
-         });
+         std::ranges::any_of(member(reader.capabilities()->canonical(), "adapters"),
+                             [&](const Json& each) { return text_at(each, "identifier") == adapter; });
 }
 
 // KV that is sound for a base model is garbage under an adapter. A worker that states its capabilities must list there
@@ -47,7 +41,8 @@ bool names_unlisted_adapter(const Request& request, const Worker& worker) {
   std::string_view adapter = worker.models.match(request.model_request()).adapter;
   // With no list to go by, a name that the capabilities do not give as their model may be an adapter's: if it could be
   // base:adapter, or if the worker has a list that it will not show us.
-  if (worker.models.empty() && !name.empty() && !is_model_of(reader, name)) {
+  if (worker.models.empty() && !name.empty() &&
+      name != text_at(member(reader.capabilities()->canonical(), "model"), "identifier")) {
     const std::size_t colon = name.rfind(':');
     if (colon != std::string_view::npos || worker.models_need_key) adapter = name.substr(colon + 1);
   }
