@@ -6,6 +6,7 @@
 
 #include <array>
 #include <atomic>
+#include <future>
 
 #include "base/json.hpp"
 #include "base/text.hpp"
@@ -16,10 +17,11 @@ namespace {
 constexpr std::size_t kQueueLines = 8192;
 constexpr std::size_t kMaxLineBytes = 4096;
 
+constexpr std::chrono::seconds kLongestFlush(2);
+
 std::atomic<Level> threshold = Level::info;
 std::atomic<bool> as_json = false;
 
-// Destroying the pool writes what is still queued.
 struct Output {
   std::shared_ptr<spdlog::sinks::stderr_sink_mt> sink = std::make_shared<spdlog::sinks::stderr_sink_mt>();
   std::shared_ptr<spdlog::details::thread_pool> pool = std::make_shared<spdlog::details::thread_pool>(kQueueLines, 1);
@@ -29,6 +31,13 @@ struct Output {
   Output() {
     logger->set_level(spdlog::level::debug);
     logger->set_pattern("%v");
+  }
+
+  // Destroying the pool writes what is still queued. A reader of standard error that has stopped must not keep the
+  // process from ending, and the usual way out would wait for that stream too.
+  ~Output() {
+    const std::future<void> written = std::async(std::launch::async, [this] { pool.reset(); });
+    if (written.wait_for(kLongestFlush) == std::future_status::timeout) std::_Exit(0);
   }
 };
 

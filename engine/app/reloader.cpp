@@ -110,6 +110,8 @@ io::Task<std::vector<std::string>> Reloader::reload_now() {
     router.set_policies(fresh.router_settings());
   });
   apply_log_config(fresh.log);
+  if (config_.get()->client_keys && !fresh.client_keys)
+    log::warn("the new config has no auth, so anyone may call the data port");
   std::vector<std::string> needs_restart = config_.replace(std::move(fresh));
   const std::shared_ptr<const Config> config = config_.get();
   co_await membership_.apply(*config);

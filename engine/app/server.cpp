@@ -10,6 +10,7 @@
 #include "engine/data_plane/data_plane.hpp"
 #include "engine/dispatch/watchdog.hpp"
 #include "engine/membership/state_file.hpp"
+#include "engine/pipeline/open_sessions.hpp"
 #include "engine/probes/prober.hpp"
 
 namespace kvroute {
@@ -71,6 +72,10 @@ struct Server::Parts {
   ~Parts() {
     data_threads.stop();
     control_thread.stop();
+  }
+
+  void on_data_threads(const std::function<void()>& work) const {
+    for (io::Loop* loop : data_threads.loops()) loop->post(work);
   }
 
   void read_certificates() {
@@ -148,7 +153,8 @@ struct Server::Parts {
   io::WorkPool loader{1, Priority::normal};
 
   http::Client control_client{control_loop, config.timeouts.connect, &upstream_tls};
-  Prober prober{dispatcher, control_client, config.probes};
+  Prober prober{dispatcher, control_client, config.probes,
+                [this](WorkerHandle worker) { on_data_threads([worker] { leave_frozen_worker(worker); }); }};
   VectorSync vector_sync{vectors, control_client, vector_writer, knowledge.timeout};
   Refresher refresher{dispatcher, control_client, bulk, knowledge, knowledge.embeddings ? &vector_sync : nullptr};
   Membership membership{dispatcher, prober, refresher, control_loop};
@@ -222,6 +228,7 @@ void Server::announce_stop() {
 
 void Server::drain() { parts_->data_server.drain(); }
 
+void Server::cut_off() { parts_->on_data_threads(cut_off_open_sessions); }
 Timeouts Server::timeouts() const { return parts_->live.get()->timeouts; }
 
 }  // namespace kvroute

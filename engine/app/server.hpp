@@ -26,6 +26,8 @@ class Server {
   void announce_stop();
   // Takes no new connections on the data port, and lets its requests finish.
   void drain();
+  // Ends the requests that are left with a 503, or with an error event.
+  void cut_off();
   std::size_t requests_in_flight() const;
   Timeouts timeouts() const;
 

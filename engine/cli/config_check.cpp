@@ -1,3 +1,4 @@
+#include "base/files.hpp"
 #include "base/input_error.hpp"
 #include "engine/cli/commands.hpp"
 #include "engine/io/tls.hpp"
@@ -26,6 +27,9 @@ void check_loadable(const Config& config) {
 
 int check_config(const Flags& flags) {
   const Config config = resolve_config(flags, process_environment());
+  // As a reload does. Standard input is never reloaded.
+  if (config.is_blank && !config.source.empty() && config.source != file_label("-"))
+    throw InputError(config.source + ": it is empty; write {} if that is meant");
   check_loadable(config);
   for (const auto* problems : {&config.unset_variables, &config.warnings}) {
     for (const std::string& problem : *problems) fmt::print(stderr, "kvroute: warning: {}\n", problem);

@@ -37,6 +37,17 @@ void stop_gently(Server& server) {
   }
 }
 
+void cut_off(Server& server) {
+  const std::size_t count = server.requests_in_flight();
+  if (count == 0) return;
+  log::warn("cutting off {} requests that have not finished", count);
+  server.drain();
+  server.cut_off();
+  const Time deadline = io::now() + std::chrono::seconds(1);
+  while (server.requests_in_flight() != 0 && io::now() < deadline)
+    std::this_thread::sleep_for(std::chrono::milliseconds(2));
+}
+
 }  // namespace
 
 int serve(const Flags& flags) {
@@ -60,6 +71,7 @@ int serve(const Flags& flags) {
   while (!io::wait_for_stop_signal(std::chrono::hours(24), [&] { server.reload(); })) {
   }
   stop_gently(server);
+  cut_off(server);
   return 0;
 }
 

@@ -24,6 +24,7 @@ double as_number(const Json& value) {
 }  // namespace
 
 bool Setting::given() const { return !value_->is_null(); }
+bool Setting::is_blank() const { return !given() && value_ != &member(Json(), ""); }
 bool Setting::is_text() const { return value_->is_string(); }
 
 void Setting::fail(std::string_view problem) const {

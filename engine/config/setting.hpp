@@ -18,6 +18,8 @@ class Setting {
   Setting(const Json& value, std::string path) : value_(&value), path_(std::move(path)) {}
 
   bool given() const;
+  // Whether its key is there, with no value.
+  bool is_blank() const;
   bool is_text() const;
   const Json& json() const { return *value_; }
   const std::string& path() const { return path_; }

@@ -14,7 +14,12 @@ using Keys = Setting::Keys;
 
 void read_auth(const Setting& setting, ConfigReader& reader) {
   setting.object([&](Keys& keys) {
-    if (!keys["keys_env"].given() && !keys["keys_file"].given()) return;
+    const bool has_keys_env = keys["keys_env"].given(), has_keys_file = keys["keys_file"].given();
+    // A file that has been cut off here must not open the port to everyone.
+    if (!has_keys_env && !has_keys_file &&
+        (setting.is_blank() || keys["keys_env"].is_blank() || keys["keys_file"].is_blank()))
+      setting.fail("names no keys; give keys_env or keys_file, or write auth: {} to let anyone call");
+    if (!has_keys_env && !has_keys_file) return;
     std::vector<std::string>& all = reader.config.client_keys.emplace();
     const std::string from_variable = reader.secret(keys["keys_env"]);
     for (const std::string_view key : split(from_variable, ',')) all.emplace_back(key);

@@ -67,6 +67,7 @@ Json describe(const Worker& worker, const Surroundings& around) {
                           !worker.health.stalled(now)},
           {"state", state_of(worker, now)},
           {"draining", worker.draining},
+          {"backing_off", worker.health.is_backing_off(now)},
           {"pool", around.pools.at(worker.pool)},
           {"inflight", worker.inflight(now)},
           {"waiting", worker.backlog.all().count},

@@ -32,6 +32,9 @@ class Dispatcher {
   void update(KdnHandle handle, KdnUpdate change) {
     with([&](Router& router, Time now) { router.update(handle, std::move(change), now); });
   }
+  void release(Tenants::Permit& permit) {
+    if (permit.is_counted()) with([&](Router&, Time) { permit = {}; });
+  }
   bool still_holds(const KvGrant& grant) {
     return with([&](const Router& router, Time) { return grant.still_holds(router.registry()); });
   }

@@ -30,7 +30,8 @@ class Reservation {
   void first_token();
 
   const Leg leg;
-  io::Cancel cancel;  // A child of the request's, so that one leg can be called off alone.
+  io::Cancel cancel;              // A child of the request's, so that one leg can be called off alone.
+  bool is_worker_frozen = false;  // That is why it was cancelled.
   LegResult result;
 
  private:

@@ -14,6 +14,8 @@ class Allowance {
   Allowance& operator=(const Allowance&) = delete;
   ~Allowance() { release(); }
 
+  // An empty part of the same total.
+  Allowance another() const { return {total_, limit_}; }
   // False if that takes the total over its limit. It counts either way, until release().
   bool grow_to(std::size_t amount) {
     if (amount <= held_) return true;

@@ -33,6 +33,7 @@ void drop_front(Socket::Parts& parts, std::size_t bytes) {
 std::string_view describe(Fault fault) {
   constexpr std::array kTexts = {"worked",
                                  "could not be reached",
+                                 "could not be reached",
                                  "closed the connection",
                                  "timed out",
                                  "was cancelled",
@@ -104,7 +105,8 @@ struct Socket::Impl final : Interruptible, std::enable_shared_from_this<Impl> {
       set_options();
       co_return true;
     }
-    close(is_out_of_room(done.error) ? Fault::no_room : Fault::unreachable);
+    if (is_out_of_room(done.error)) close(Fault::no_room);
+    close(done.error == asio::error::connection_refused ? Fault::refused : Fault::unreachable);
     co_return false;
   }
 

@@ -11,10 +11,13 @@
 
 namespace kvroute::io {
 
-enum class Fault { none, unreachable, closed, timeout, cancelled, malformed, too_large, untrusted, no_room };
+// `refused` says that nothing listens at the address. `unreachable` does not say whether anything does.
+enum class Fault { none, unreachable, refused, closed, timeout, cancelled, malformed, too_large, untrusted, no_room };
 
 // Whether there never was a connection to send a request on.
-inline bool never_connected(Fault fault) { return fault == Fault::unreachable || fault == Fault::untrusted; }
+inline bool never_connected(Fault fault) {
+  return fault == Fault::unreachable || fault == Fault::refused || fault == Fault::untrusted;
+}
 
 // For messages: "timed out" and the like.
 std::string_view describe(Fault fault);

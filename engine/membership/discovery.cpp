@@ -39,6 +39,7 @@ io::Task<Time> Discovery::follow_name(Source& source) {
   std::vector<Found> all;
   for (const std::string& address : addresses.value_or(std::vector<std::string>()))
     all.push_back({{address, name.port, name.path, name.tls}});
+  keep_one_address_family(all);
   if (addresses) take(source, all);
   note_problem(source, !all.empty() ? "" : name.host + (addresses ? " has no address" : " could not be looked up"));
   co_return io::now() + source.config.interval;
@@ -72,6 +73,10 @@ void Discovery::take(Source& source, const std::vector<Found>& all) {
 
   source.found = all;
   sync(source, Sync::changes);
+  // An address that this pool has given up may be one that another has had to leave out.
+  for (const auto& [pool, other] : sources_) {
+    if (other.get() != &source && !other->left_out.empty()) sync(*other, Sync::changes);
+  }
 }
 
 void Discovery::remove_workers(const Server& server, const std::vector<std::string>& except) {

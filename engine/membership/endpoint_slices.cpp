@@ -35,6 +35,11 @@ std::uint16_t port_of(const Json& ports, const std::string& wanted) {
 
 }  // namespace
 
+void keep_one_address_family(std::vector<Found>& all) {
+  const auto is_ipv6 = [](const Found& found) { return found.url.host.find(':') != std::string::npos; };
+  if (!std::ranges::all_of(all, is_ipv6)) std::erase_if(all, is_ipv6);
+}
+
 std::string EndpointSlices::target(std::string_view query) const {
   return fmt::format("/apis/discovery.k8s.io/v1/namespaces/{}/endpointslices?labelSelector={}&{}", config_.name_space,
                      percent_encoded("kubernetes.io/service-name=" + config_.service), query);
@@ -60,7 +65,8 @@ std::vector<Found> EndpointSlices::read_slice(const Json& slice) {
     try {
       found.push_back({{parse_host(addresses[0].get<std::string>()), port, "", config_.workers_use_tls},
                        member(conditions, "ready") != false && member(conditions, "terminating") != true,
-                       printable(text_at(member(endpoint, "targetRef"), "name"))});
+                       printable(text_at(member(endpoint, "targetRef"), "name")),
+                       member(conditions, "serving") == true});
     } catch (const UrlError& error) {
       log::warn("an endpoint of the service {} is left out: {}", config_.service, error.what());
     }
@@ -71,9 +77,11 @@ std::vector<Found> EndpointSlices::read_slice(const Json& slice) {
 void EndpointSlices::report() {
   std::vector<Found> all;
   for (const auto& [name, found] : slices_) all.insert(all.end(), found.begin(), found.end());
-  // A dual-stack Service lists each pod twice.
-  const auto is_ipv6 = [](const Found& found) { return found.url.host.find(':') != std::string::npos; };
-  if (!std::ranges::all_of(all, is_ipv6)) std::erase_if(all, is_ipv6);
+  keep_one_address_family(all);
+  // As kube-proxy does, so that a rollout that is out of ready pods is no outage.
+  if (std::ranges::none_of(all, &Found::ready)) {
+    for (Found& found : all) found.ready = found.is_serving;
+  }
   on_change_(all);
 }
 

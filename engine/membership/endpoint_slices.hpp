@@ -10,8 +10,12 @@ struct Found {
   Url url;
   bool ready = true;
   std::string pod;
+  bool is_serving = true;  // It may be so while it terminates, and is then not ready.
   bool operator==(const Found&) const = default;
 };
+
+// A dual-stack name or Service lists each server twice.
+void keep_one_address_family(std::vector<Found>& all);
 
 // Follows a Service's EndpointSlices by list and watch.
 class EndpointSlices {

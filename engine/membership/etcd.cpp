@@ -10,6 +10,10 @@ constexpr std::chrono::seconds kConnectTimeout(1);
 constexpr std::chrono::seconds kEtcdTimeout(3);
 constexpr std::size_t kMaxReplyBytes = 256 << 20;
 
+bool says(const http::Fetched& reply, std::string_view words) {
+  return !reply.ok() && reply.body.find(words) != std::string::npos;
+}
+
 }  // namespace
 
 std::int64_t etcd_number(const Json& object, std::string_view key) {
@@ -30,13 +34,13 @@ Etcd::Etcd(const ClusterConfig& config, io::Loop& loop)
 // A member that is cut off from its leader then fails at once, where it would keep a watch open and silent.
 std::string Etcd::headers() const {
   std::string lines = "Grpc-Metadata-Hasleader: true\r\n";
-  if (!token_.empty()) http::add_header(lines, "Authorization", token_);
+  if (token_ && !token_->empty()) http::add_header(lines, "Authorization", *token_);
   return lines.append(http::kJsonContentType);
 }
 
 void Etcd::fail(std::size_t member, std::string_view problem) {
   if (member == member_) member_ = (member_ + 1) % config_.etcd.size();
-  token_.clear();
+  token_.reset();
   const Url& url = config_.etcd[member];
   // Its certificates may have been renewed.
   try {
@@ -47,28 +51,40 @@ void Etcd::fail(std::size_t member, std::string_view problem) {
   throw EtcdError(fmt::format("etcd at {} {}", url.text(), printable(trim(problem), 512)));
 }
 
-io::Task<Json> Etcd::post(std::size_t member, std::string_view route, const std::string& body) {
+io::Task<http::Fetched> Etcd::post(std::size_t member, std::string_view route, const std::string& body) {
   const std::string target = fmt::format("/v3/{}", route);
   const std::string lines = headers();
   const http::Call request{&config_.etcd[member], "POST", target, lines, body, io::now() + kEtcdTimeout};
-  const http::Fetched reply = co_await client_.fetch(request, kMaxReplyBytes);
+  co_return co_await client_.fetch(request, kMaxReplyBytes);
+}
+
+Json Etcd::answer_in(std::size_t member, const http::Fetched& reply) {
   Json answer = try_parse_json(reply.body);
   if (!reply.ok()) fail(member, fmt::format("{} {}", reply.problem(), text_at(answer, "message")));
   if (!kvroute::member(answer, "header").is_object()) fail(member, "does not answer as etcd 3.4 or later does");
-  co_return answer;
+  return answer;
 }
 
 io::Task<> Etcd::log_in(std::size_t member) {
-  if (config_.username.empty() || !token_.empty()) co_return;
+  if (config_.username.empty() || token_) co_return;
   const std::string body = to_text({{"name", config_.username}, {"password", config_.password}});
-  const Json answer = co_await post(member, "auth/authenticate", body);
-  token_ = printable(text_at(answer, "token"), 16384);
+  const http::Fetched reply = co_await post(member, "auth/authenticate", body);
+  token_ =
+      says(reply, "authentication is not enabled") ? "" : printable(text_at(answer_in(member, reply), "token"), 16384);
 }
 
 io::Task<Json> Etcd::call(std::string_view route, const std::string& body) {
   const std::size_t member = member_;
   co_await log_in(member);
-  co_return co_await post(member, route, body);
+  http::Fetched reply = co_await post(member, route, body);
+  // A token expires, and auth may have been switched on or off. None of these is an outage.
+  if (!config_.username.empty() &&
+      (says(reply, "invalid auth token") || says(reply, "user name is empty") || says(reply, "auth store is old"))) {
+    token_.reset();
+    co_await log_in(member);
+    reply = co_await post(member, route, body);
+  }
+  co_return answer_in(member, reply);
 }
 
 io::Task<> Etcd::stream(std::string_view route, const std::string& body, Duration timeout,

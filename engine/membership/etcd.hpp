@@ -24,7 +24,8 @@ class Etcd {
                     const std::function<bool(const Json& result)>& take);
 
  private:
-  io::Task<Json> post(std::size_t member, std::string_view route, const std::string& body);
+  io::Task<http::Fetched> post(std::size_t member, std::string_view route, const std::string& body);
+  Json answer_in(std::size_t member, const http::Fetched& reply);
   io::Task<> log_in(std::size_t member);
   std::string headers() const;
   [[noreturn]] void fail(std::size_t member, std::string_view problem);
@@ -33,7 +34,7 @@ class Etcd {
   io::Tls tls_;
   http::Client client_;
   std::size_t member_ = 0;
-  std::string token_;
+  std::optional<std::string> token_;  // Empty if etcd has its auth off.
 };
 
 // The gateway writes numbers as strings, and leaves out those that are 0. It writes keys and values in base64.

@@ -1,5 +1,7 @@
 #include "engine/membership/etcd_mirror.hpp"
 
+#include <ranges>
+
 #include "base/text.hpp"
 
 namespace kvroute {
@@ -103,6 +105,7 @@ void EtcdMirror::write(const std::string& key, std::string value, Duration life,
   if (waiting_.empty()) batch_due_ = io::now() + kBatchInterval;
   if (urgency == Urgency::urgent) urgent_ = true;
   if (waiting_.empty() || urgent_) writer_.wake();
+  if (!waiting_.contains(key)) order_.push_back(key);
   waiting_[key] = {std::move(value), life};
 }
 
@@ -117,9 +120,10 @@ io::Task<std::int64_t> EtcdMirror::lease_for(Duration life) {
 
 io::Task<> EtcdMirror::send_batch() {
   for (std::size_t bytes = 0; !waiting_.empty() && sending_.size() < kKeysPerBatch;) {
-    bytes += waiting_.begin()->second.value.size();
+    bytes += waiting_.at(order_.front()).value.size();
     if (bytes > kBytesPerBatch) break;
-    sending_.insert(waiting_.extract(waiting_.begin()));
+    sending_[order_.front()] = std::move(waiting_.extract(order_.front()).mapped());
+    order_.pop_front();
   }
   std::string body = R"({"success":[)";
   for (const auto& entry : sending_) {
@@ -151,7 +155,9 @@ io::Task<Time> EtcdMirror::write_waiting() {
          --batches)
       co_await send_batch();
   } catch (const EtcdError& error) {
-    waiting_.merge(sending_);
+    for (const auto& [key, write] : sending_ | std::views::reverse) {
+      if (waiting_.emplace(key, write).second) order_.push_front(key);
+    }
     sending_.clear();
     leases_.clear();
     cannot_write_ = true;  // As when etcd is over its quota. Leases still run out then.

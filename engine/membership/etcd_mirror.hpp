@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <set>
 
 #include "engine/dispatch/counters.hpp"
@@ -32,7 +33,7 @@ class EtcdMirror {
   // Some key must be written at least every second, since a watch that is silent for a few counts as dead.
   void start(Listener& listener);
   // It lasts for `life` and up to a sixth more. Of writes to one key that are still waiting, the last counts. Keys go
-  // out in their order; batched ones wait up to 0.25 s for others.
+  // out first in, first out; batched ones wait up to 0.25 s for others.
   void write(const std::string& key, std::string value, Duration life, Urgency urgency);
   bool has(const std::string& key) const { return revisions_.contains(key); }
   bool will_write(const std::string& key) const { return waiting_.contains(key) || sending_.contains(key); }
@@ -71,6 +72,7 @@ class EtcdMirror {
   Listener* listener_ = nullptr;
   std::map<std::string, std::int64_t> revisions_;  // Of the keys that etcd has.
   std::map<std::string, Write> waiting_, sending_;
+  std::deque<std::string> order_;  // The keys of waiting_, oldest first.
   std::map<Duration, Lease> leases_;
   io::Periodic follower_, writer_;
   Time batch_due_;

@@ -1,3 +1,3 @@
 kvroute_module(pipeline HOT
-  PUBLIC kvr_knowledge kvr_protocol kvr_telemetry
+  PUBLIC Boost::headers kvr_knowledge kvr_protocol kvr_telemetry
   PRIVATE OpenSSL::Crypto)

@@ -30,6 +30,7 @@ void log_access(const Session& session, bool is_whole) {
 
 io::Task<> finish(Session& session, ReplySink& sink) {
   Services& services = session.services;
+  services.dispatcher.release(session.permit);
   const Relay* relay = sink.relay();
   // Before the client has the end, so that its next request finds the history.
   if (relay != nullptr && session.stored_as && relay->result().outcome == Outcome::ok)

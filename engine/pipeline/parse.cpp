@@ -24,6 +24,10 @@ std::optional<ApiError> read_headers(Request& request, const http::Headers& head
                   fmt::format("The header {} must be a whole number; the lowest goes first.", names.priority)};
 }
 
+ApiError out_of_room() {
+  return {503, "overloaded", "The router holds as many bytes as limits.max_buffered_bytes allows."};
+}
+
 // Workers get the plain body, since vLLM reads no other.
 std::optional<ApiError> decompress_body(http::Exchange& exchange, std::string_view encoding, const Limits& limits) {
   const auto check_size = [&](std::size_t bytes) -> std::optional<ApiError> {
@@ -32,7 +36,7 @@ std::optional<ApiError> decompress_body(http::Exchange& exchange, std::string_vi
                       fmt::format("Decompressed, the body is over the limit of {} bytes.", limits.max_body_bytes)};
     }
     if (exchange.allowance.grow_to(exchange.body.size() + bytes)) return std::nullopt;
-    return ApiError{503, "overloaded", "The router holds as many bytes as limits.max_buffered_bytes allows."};
+    return out_of_room();
   };
   std::variant<std::string, ApiError> plain = decompress(exchange.body, encoding, check_size);
   if (auto* error = std::get_if<ApiError>(&plain)) {
@@ -59,8 +63,15 @@ std::optional<ApiError> read_request(Session& session) {
   if (const std::string_view rest = without_bom(body); rest.size() != body.size() && trim(rest).starts_with('{'))
     body.erase(0, body.size() - rest.size());
 
+  http::Allowance for_parser = session.exchange.allowance.another();
+  const auto reserve = [&session, &for_parser](std::size_t bytes) -> std::optional<ApiError> {
+    if (session.exchange.body.size() + bytes > session.config.limits.max_buffered_bytes)
+      return ApiError{413, "too_large",
+                      "The body has so many values that parsing it would take more than limits.max_buffered_bytes."};
+    return for_parser.grow_to(bytes) ? std::nullopt : std::optional(out_of_room());
+  };
   const ScanContext context{config.block_bytes, session.services.dispatcher.cache_keys(), &session.services.histories,
-                            headers.find("content-type").value_or("")};
+                            headers.find("content-type").value_or(""), reserve};
   std::variant<Scan, ApiError> scanned = scan_body(body, session.route, context);
   if (auto* error = std::get_if<ApiError>(&scanned)) return std::move(*error);
   std::optional<ApiError> error = read_headers(std::get<Scan>(scanned).request, headers, config.headers);

@@ -3,15 +3,14 @@
 #include "base/random_hex.hpp"
 #include "base/text.hpp"
 #include "engine/pipeline/flow.hpp"
+#include "engine/pipeline/open_sessions.hpp"
+#include "engine/pipeline/retries.hpp"
 #include "engine/protocol/plain_request.hpp"
 
 namespace kvroute {
 namespace {
 
 constexpr std::size_t kMaxRequestIdBytes = 256;
-// Workers that are asked for a stored response whatever the budget says, and at most.
-constexpr std::size_t kFreeSearches = 16, kMaxSearches = 1024;
-
 std::string request_id(const http::Head& head) {
   const std::string_view given = head.headers.find("x-request-id").value_or("");
   return given.empty() || given.size() > kMaxRequestIdBytes ? random_hex(32) : std::string(given);
@@ -27,13 +26,13 @@ io::Task<> enrich(Session& session, ReplySink& sink) {
   };
   co_await session.services.pool.run_if_large(exchange.body.size(), exchange.loop, read);
   const Retrieval outcome = co_await session.services.retriever.retrieve(
-      session.client, question, session.scan.request.knowledge, exchange.cancel);
+      session.client, question, session.scan.request.knowledge, session.cancel);
   sink.add_header("x-kvroute-retrieval", name_of(outcome));
 }
 
 io::Task<std::variant<ReservedPlan, Refusal>> plan(Session& session) {
   session.scan.request.delay = io::now() - session.arrived;
-  return session.services.dispatcher.reserve(session.scan.request, session.exchange.loop, session.exchange.cancel);
+  return session.services.dispatcher.reserve(session.scan.request, session.exchange.loop, session.cancel);
 }
 
 io::Task<Next> run_legs(Session& session, ReservedPlan& legs, ReplySink& sink) {
@@ -42,25 +41,16 @@ io::Task<Next> run_legs(Session& session, ReservedPlan& legs, ReplySink& sink) {
   session.pool = last.pool;
   session.max_length = last.max_length;
   if (++session.attempts > 1) ++session.services.counters.retries;
+  session.legs = &legs;
   sink.begin_attempt(last);
   return flow_for(legs.front().leg.kind).run(session, legs, sink);
-}
-
-// Takes the attempt from a budget.
-bool may_try_again(Session& session, Next next) {
-  if (next == Next::search && session.attempts < kFreeSearches) return true;
-  if (session.attempts >= (next == Next::search ? kMaxSearches : session.config.retries.max_attempts)) return false;
-  Services& services = session.services;
-  RetryBudget& budget = next == Next::retry ? services.retries : services.second_opinions;
-  if (budget.take(session.config.retries, services.counters.requests, io::now())) return true;
-  ++services.counters.retries_over_budget;
-  return false;
 }
 
 // Each attempt's bookings are given back as its plan goes out of scope.
 io::Task<> make_attempts(Session& session, ReplySink& sink) {
   Request& request = session.scan.request;
-  while (!session.exchange.cancel.requested()) {
+  request.permit = &session.permit;
+  while (!session.cancel.requested()) {
     std::variant<ReservedPlan, Refusal> planned = co_await plan(session);
     if (const auto* refusal = std::get_if<Refusal>(&planned)) {
       if (!sink.has_fallback()) sink.keep_fallback(error_for(*refusal, request.model));
@@ -69,6 +59,7 @@ io::Task<> make_attempts(Session& session, ReplySink& sink) {
     auto& legs = std::get<ReservedPlan>(planned);
     if (legs.empty()) co_return;
     const Next next = co_await run_legs(session, legs, sink);
+    session.legs = nullptr;
     if (next == Next::stop) co_return;
     for (const Reservation& each : legs) {
       if (each.result.outcome != Outcome::cancelled) request.failed_workers.push_back(each.leg.handle);
@@ -98,12 +89,14 @@ Route resolve(const Config& config, const http::Head& head) {
 io::Task<> run_pipeline(Services& services, std::shared_ptr<const Config> config, Route route, http::Client& client,
                         http::Exchange& exchange) {
   Session session{services, *config, client, exchange, route, request_id(exchange.head), io::now()};
+  add_open_session(session);
   ReplySink sink(session);
   try {
     const bool is_parsed = co_await parse(session, sink);
     if (is_parsed && session.scan.wants_retrieval) co_await enrich(session, sink);
     if (is_parsed) co_await make_attempts(session, sink);
   } catch (const std::exception& error) {
+    session.legs = nullptr;
     log::at(log::Level::error, "internal error at {}: {}", exchange.head.path(), error.what());
     sink.keep_fallback({500, "internal_error", "The router has failed on this request. Its log says why."});
   }

@@ -17,6 +17,8 @@ bool is_routers_header(std::string_view name) {
   return equals_ignoring_case(name, "x-request-id") || equals_ignoring_case(name.substr(0, 10), "x-kvroute-");
 }
 
+ApiError shutdown_error() { return {503, "shutting_down", "The router has stopped before the reply was complete."}; }
+
 ApiError worker_error(const WorkerSpec& worker, Fault fault) {
   const std::string message = fmt::format("The worker '{}' {}.", worker.id, io::describe(fault));
   if (fault == Fault::timeout) return {504, "worker_timeout", message};
@@ -134,10 +136,11 @@ io::Task<> Relay::send_all_but_end(std::string_view router_headers, Reservation&
 
 // Half an event is never delivered. What is not an event stream is cut off, which is all that HTTP has to say it with.
 io::Task<bool> Relay::send_end() {
-  co_await pump(Until::end_is_sent, session_.exchange.cancel);
+  co_await pump(Until::end_is_sent, session_.cancel);
   if (has_client_left_) co_return false;
-  if (events_ && fault_ != Fault::none && fault_ != Fault::cancelled) {
-    piece_ = is_over() ? "" : events_->error_events(worker_error(*session_.worker, fault_));
+  if (events_ && fault_ != Fault::none && (fault_ != Fault::cancelled || session_.is_cut_off)) {
+    const ApiError error = fault_ == Fault::cancelled ? shutdown_error() : worker_error(*session_.worker, fault_);
+    piece_ = is_over() ? "" : events_->error_events(error);
     co_await session_.exchange.send(piece_, true);
   }
   co_return (fault_ == Fault::none || is_over()) && !has_error_event();

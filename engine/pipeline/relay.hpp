@@ -59,6 +59,7 @@ class Relay {
 // Whether a worker's header would clash with one of ours.
 bool is_routers_header(std::string_view name);
 
+ApiError shutdown_error();
 ApiError worker_error(const WorkerSpec& worker, io::Fault fault);
 
 }  // namespace kvroute

@@ -26,6 +26,7 @@ io::Task<> ReplySink::commit(std::unique_ptr<Relay> relay, Reservation& reservat
 io::Task<bool> ReplySink::send_end() { return relay_ && !fallback_ ? relay_->send_end() : send_fallback(); }
 
 io::Task<bool> ReplySink::send_fallback() {
+  if (session_.is_cut_off) keep_fallback(shutdown_error());
   // A request that could not be parsed has cost no worker anything, and is answered even if its client has stopped
   // sending.
   const bool is_wanted = !session_.is_parsed() || !session_.exchange.cancel.requested();

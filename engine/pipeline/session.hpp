@@ -1,5 +1,7 @@
 #pragma once
 
+#include <boost/intrusive/list_hook.hpp>
+
 #include "engine/config/live_config.hpp"
 #include "engine/http/server.hpp"
 #include "engine/knowledge/kv_loader.hpp"
@@ -36,11 +38,16 @@ struct Session {
   std::string request_id;
   Time arrived;
 
+  io::Cancel cancel{&exchange.cancel};  // Also requested when the router stops.
+  bool is_cut_off = false;              // By the router's stop.
   Scan scan;
+  Tenants::Permit permit;
   std::uint64_t serial = 0;  // Counts the requests that could be parsed, from 1.
   bool is_parsed() const { return serial != 0; }
 
+  ReservedPlan* legs = nullptr;  // While they run, and the client has had nothing.
   std::size_t attempts = 0;
+  std::vector<Url> broken;                   // The servers that were sound until they were given this request.
   std::shared_ptr<const WorkerSpec> worker;  // Of the latest attempt's last leg, as are the next two.
   std::string pool;
   std::uint32_t max_length = kNoLengthLimit;
@@ -48,6 +55,8 @@ struct Session {
   // Set once a good reply has begun.
   std::unique_ptr<Recorded> record;
   std::optional<std::uint64_t> stored_as;  // The hash of the id under which the worker stores the response.
+
+  boost::intrusive::list_member_hook<boost::intrusive::link_mode<boost::intrusive::auto_unlink>> in_open_sessions;
 };
 
 }  // namespace kvroute

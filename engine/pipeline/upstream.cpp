@@ -1,5 +1,7 @@
 #include "engine/pipeline/upstream.hpp"
 
+#include "base/text.hpp"
+#include "engine/pipeline/retries.hpp"
 #include "engine/routing/prompt_view.hpp"
 
 namespace kvroute {
@@ -21,12 +23,20 @@ bool says_too_long(std::string_view error) {
          has("maximum model length") || has("maximum allowed length");
 }
 
-bool may_go_elsewhere(const http::Head& reply, const Leg& leg) {
+// A short pause, since a worker that is passed over loses its conversations' cache hits.
+Duration pause_after_429(const http::Head& reply) {
+  return from_seconds(std::clamp(parse_number(reply.headers.find("retry-after").value_or("")).value_or(0), 0.5, 5.0));
+}
+
+bool may_go_elsewhere(const http::Head& reply, const Request& request, const Leg& leg) {
+  if (reply.status == 429 || reply.status == 500) return request.has_prefill && reply.content_length <= kMaxErrorBytes;
   if (reply.status == 400) return leg.max_length != kNoLengthLimit && reply.content_length <= kMaxLengthErrorBytes;
   return is_workers_failure(reply.status) || reply.status == 401 || reply.status == 404;
 }
 
 Next after_fault(Session& session, Reservation& reservation, Fault fault, ReplySink& sink) {
+  const bool is_frozen = reservation.is_worker_frozen && !session.cancel.requested();
+  if (is_frozen) fault = Fault::timeout;
   if (fault == Fault::cancelled) return Next::stop;
   if (fault == Fault::no_room) {
     reservation.result = {Outcome::refused};
@@ -36,15 +46,23 @@ Next after_fault(Session& session, Reservation& reservation, Fault fault, ReplyS
   const Request& request = session.scan.request;
   const WorkerSpec& worker = *reservation.leg.worker;
   const bool is_unreachable = io::never_connected(fault);
-  const bool may_have_restarted = fault == Fault::closed && request.has_prefill;  // Between two health checks.
+  const bool may_have_restarted = fault == Fault::refused || (fault == Fault::closed && request.has_prefill);
   const bool went_down = session.services.dispatcher.update(
       reservation.leg.handle, update::CallFailed{worker.url, is_unreachable, may_have_restarted});
   reservation.result = {Outcome::failed, Blame::worker};
+  if (fault == Fault::closed || is_frozen) note_breakage(session, reservation.leg);
   if (went_down || !is_unreachable) log::warn("worker {} at {} {}", worker.id, worker.url.text(), io::describe(fault));
   // A worker that is gone has lost its stored responses, so the answer of the others stands.
   if (is_unreachable && request.stored_response && sink.has_fallback()) return Next::search;
   sink.keep_fallback(worker_error(worker, fault), is_unreachable ? Cause::other : Cause::outage);
-  return Next::retry;
+  return is_unreachable || is_frozen || fault == Fault::closed ? Next::move : Next::retry;
+}
+
+// The request may be the cause, so the worker is blamed only if another serves it.
+void note_suspect(Session& session, Reservation& reservation) {
+  reservation.result = {Outcome::failed};
+  session.suspects.push_back(reservation.leg.handle);
+  note_breakage(session, reservation.leg);
 }
 
 io::Task<Next> after_error_status(Session& session, Reservation& reservation, http::Client::Reply& reply,
@@ -73,6 +91,9 @@ io::Task<Next> after_error_status(Session& session, Reservation& reservation, ht
   sink.keep_fallback(std::move(response), is_failure ? Cause::outage : Cause::other);
 
   if (is_failure) co_return request.stored_response ? Next::search : Next::retry;
+  if (head.status == 429) session.services.dispatcher.update(leg.handle, update::Busy{pause_after_429(head)});
+  if (head.status == 500) note_suspect(session, reservation);
+  if (head.status == 429 || head.status == 500) co_return request.stored_response ? Next::stop : Next::retry;
   const bool lacks_object = head.status == 404 && !request.has_prefill && !session.scan.is_json;
   if (lacks_response || lacks_object) co_return Next::search;
   if (head.status == 400) {
@@ -84,11 +105,9 @@ io::Task<Next> after_error_status(Session& session, Reservation& reservation, ht
   co_return Next::second_opinion;
 }
 
-// The request may be the cause, so the worker is blamed only if another serves it. The worker's words are not logged,
-// since they may quote the prompt.
+// The worker's words are not logged, since they may quote the prompt.
 Next after_error_event(Session& session, Reservation& reservation, const Relay& relay, ReplySink& sink) {
-  reservation.result = {Outcome::failed};
-  session.suspects.push_back(reservation.leg.handle);
+  note_suspect(session, reservation);
   log::warn("worker {} reported an error {} before its first token", reservation.leg.worker->id,
             relay.early_failure()->status);
   sink.keep_fallback(http::Response{.body = std::string(relay.held_events()), .content_type = "text/event-stream"},
@@ -142,7 +161,7 @@ bool gets_clients_key(const WorkerSpec& worker, const Config& config) {
 
 io::Task<Next> call_and_relay(Session& session, Reservation& reservation, WorkerCall& call, ReplySink& sink) {
   const Leg& leg = reservation.leg;
-  if (reservation.cancel.requested()) co_return Next::stop;
+  if (reservation.cancel.requested()) co_return after_fault(session, reservation, Fault::cancelled, sink);
   if (call.error) {
     reservation.result = {Outcome::refused};
     sink.keep_fallback(*call.error);
@@ -162,16 +181,18 @@ io::Task<Next> call_and_relay(Session& session, Reservation& reservation, Worker
                            .cancel = &reservation.cancel};
   http::Client::Reply reply = co_await session.client.send(request);
   if (reply.fault() != Fault::none) co_return after_fault(session, reservation, reply.fault(), sink);
-  if (may_go_elsewhere(reply.reader().head(), leg))
+  if (may_go_elsewhere(reply.reader().head(), session.scan.request, leg))
     co_return co_await after_error_status(session, reservation, reply, sink);
 
   auto relay = std::make_unique<Relay>(session, std::move(reply), call.streamed);
-  const Fault fault = co_await relay->open(reservation.cancel);
+  Fault fault = co_await relay->open(reservation.cancel);
+  if (reservation.cancel.requested()) fault = Fault::cancelled;
   if (fault != Fault::none) co_return after_fault(session, reservation, fault, sink);
   if (relay->early_failure() != nullptr) co_return after_error_event(session, reservation, *relay, sink);
 
   // There is no other attempt from here on, and a stream may last for minutes.
   if (relay->status() < 300 && !relay->has_error_event()) note_good_reply(session, leg, *relay);
+  session.legs = nullptr;
   call = WorkerCall();
   session.exchange.drop_body();
   if (!session.stored_as) session.scan.request.prompt = {};

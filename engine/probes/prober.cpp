@@ -14,6 +14,8 @@ constexpr Duration kIntervalWhileDown = std::chrono::milliseconds(500);
 constexpr std::size_t kMaxReplyBytes = 16 << 20;
 // A busy engine may be slow to answer once or twice. One that refuses connections, or says 503, is down at once.
 constexpr unsigned kMissesBeforeDown = 3;
+// A list of models is read again one interval later for each this many bytes, unless it stands in for the health check.
+constexpr std::size_t kListBytesPerInterval = 8 << 10;
 constexpr int kIntervalsFresh = 3;
 constexpr int kIntervalsWithoutRoute = 15;
 
@@ -51,12 +53,20 @@ io::Task<Time> Prober::step(Task& task) {
 }
 
 io::Task<> Prober::probe(const WorkerSpec& spec, Task& task) {
+  const Time asked = io::now();
+  if (asked < task.next_large_listing && asked >= task.next_health_check && task.misses == 0) {
+    co_await check_health(spec, task);
+    co_return;
+  }
   const http::Fetched reply = co_await get(spec, "/v1/models", task);
   if (reply.fault == io::Fault::cancelled) co_return;
   note_models(spec, reply, task);
+  if (reply.fault != io::Fault::none || spec.kind != WorkerKind::configured || asked < task.next_health_check)
+    note_silence(reply, asked, task);
   // A node that registered itself has no health route, and is judged by its heartbeats. So it is asked less and less
   // often, until it registers again.
   if (spec.kind != WorkerKind::configured) {
+    if (task.silences != 0 && task.silences < kMissesBeforeDown) co_return;
     task.next_listing = io::now() + task.listing_intervals * config_.interval;
     task.listing_intervals =
         reply.ok() ? kIntervalsWithoutRoute : std::min(2 * task.listing_intervals, kIntervalsWithoutRoute);
@@ -66,8 +76,16 @@ io::Task<> Prober::probe(const WorkerSpec& spec, Task& task) {
     note_health(spec, reply, task);
     co_return;
   }
-  // vLLM lists its models even when its engine is dead.
+  const auto intervals =
+      static_cast<int>(std::min<std::size_t>(reply.body.size() / kListBytesPerInterval, kIntervalsWithoutRoute));
+  task.next_large_listing = asked + intervals * config_.interval;
+  co_await check_health(spec, task);  // vLLM lists its models even when its engine is dead.
+}
+
+io::Task<> Prober::check_health(const WorkerSpec& spec, Task& task) {
+  const Time asked = io::now();
   const http::Fetched health = co_await get(spec, config_.path, task);
+  note_silence(health, asked, task);
   if (health.status == 404) task.next_health_check = io::now() + kIntervalsWithoutRoute * config_.interval;
   if (health.fault != io::Fault::cancelled) note_health(spec, health, task);
 }
@@ -117,6 +135,30 @@ void Prober::note_sleep(const WorkerSpec& spec, bool asleep, Task& task) {
   if (changed) log::info("worker {} is {}", spec.id, asleep ? "asleep" : "awake");
 }
 
+// A worker that says 503, or has closed its port to drain, may still be at work on its requests.
+void Prober::note_silence(const http::Fetched& reply, Time asked, Task& task) {
+  if (reply.fault != io::Fault::timeout && reply.fault != io::Fault::unreachable) {
+    task.silences = 0;
+    return;
+  }
+  if (++task.silences == 1) task.silent_since = asked;
+  if (task.silences < kMissesBeforeDown) return;
+  const bool is_frozen = dispatcher_.with([&](const Router& router, Time now) {
+    const Worker* worker = router.registry().workers().find(task.handle);
+    if (worker == nullptr || worker->booked == 0 || worker->health.answered_at() > task.silent_since) return false;
+    const ModelRequest model{worker->models.match({}).base};
+    return std::ranges::any_of(router.registry().workers().all(), [&](const Worker* other) {
+      return other->spec->url != worker->spec->url && other->usable(now) &&
+             may_serve(*other, model, ModelFit::respelled);
+    });
+  });
+  if (is_frozen) {
+    on_frozen_(task.handle);
+  } else {
+    task.silent_since = asked;
+  }
+}
+
 void Prober::note_health(const WorkerSpec& spec, const http::Fetched& reply, Task& task) {
   unsigned& misses = task.misses;
   if (reply.fault == io::Fault::no_room) return;
@@ -124,7 +166,7 @@ void Prober::note_health(const WorkerSpec& spec, const http::Fetched& reply, Tas
   misses = down || reply.fault != io::Fault::none || reply.status == 500 ? misses + 1 : 0;
   if (misses != 0 && misses < kMissesBeforeDown && !down) return;
   const bool healthy = misses == 0;
-  const bool changed = dispatcher_.update(task.handle, update::Reachable{healthy});
+  const bool changed = dispatcher_.update(task.handle, update::Reachable{healthy, reply.fault == io::Fault::refused});
   if (changed && healthy) log::info("worker {} is up", spec.id);
   if (changed && !healthy) log::warn("worker {} is down: {} {}", spec.id, spec.url.text(), reply.problem());
 }

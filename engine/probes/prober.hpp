@@ -9,6 +9,9 @@ namespace kvroute {
 
 struct ProbeState {
   unsigned misses = 0;
+  unsigned silences = 0;  // Probes in a row that have timed out.
+  Time silent_since;
+  Time next_large_listing;
   Time next_scrape;
   Time next_listing;  // Of a node that registered itself.
   int listing_intervals = 1;
@@ -18,7 +21,7 @@ struct ProbeState {
   bool asleep = false;
 
   void hurry() {
-    next_listing = {};
+    next_listing = next_large_listing = {};
     listing_intervals = 1;
   }
 };
@@ -27,24 +30,29 @@ struct ProbeState {
 // judged by /v1/models. Thread: the loop of `client`.
 class Prober final : public NodeTasks<Worker, ProbeState> {
  public:
-  Prober(Dispatcher& dispatcher, http::Client& client, ProbeConfig config)
+  // `on_frozen` is called for a worker that answers neither probes nor requests, while another could take its place.
+  Prober(Dispatcher& dispatcher, http::Client& client, ProbeConfig config, std::function<void(WorkerHandle)> on_frozen)
       : NodeTasks(client.loop(), "a worker's probes"),
         dispatcher_(dispatcher),
         client_(client),
-        config_(std::move(config)) {}
+        config_(std::move(config)),
+        on_frozen_(std::move(on_frozen)) {}
 
  private:
   io::Task<Time> step(Task& task) override;
   io::Task<> probe(const WorkerSpec& spec, Task& task);
+  io::Task<> check_health(const WorkerSpec& spec, Task& task);
   io::Task<> scrape(const WorkerSpec& spec, Task& task);
   io::Task<http::Fetched> get(const WorkerSpec& worker, std::string_view route, Task& task);
   void note_models(const WorkerSpec& spec, const http::Fetched& reply, const Task& task);
   void note_sleep(const WorkerSpec& spec, bool asleep, Task& task);
+  void note_silence(const http::Fetched& reply, Time asked, Task& task);
   void note_health(const WorkerSpec& spec, const http::Fetched& reply, Task& task);
 
   Dispatcher& dispatcher_;
   http::Client& client_;
   ProbeConfig config_;
+  std::function<void(WorkerHandle)> on_frozen_;
 };
 
 }  // namespace kvroute

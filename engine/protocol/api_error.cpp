@@ -9,7 +9,8 @@ namespace kvroute {
 
 http::Response ApiError::response(Api api) const {
   http::Response response{status, dialect_of(api).error_body(*this)};
-  if (status == 429 || code == "overloaded") http::add_header(response.headers, "Retry-After", "1");
+  if (status == 429 || code == "overloaded" || code == "shutting_down")
+    http::add_header(response.headers, "Retry-After", "1");
   return response;
 }
 

@@ -48,11 +48,19 @@ std::string tamed(std::string body) {
 
 }  // namespace
 
+std::size_t JsonBody::bytes_to_parse(std::string_view body) {
+  if (body.size() <= kSharedParserBytes) return 0;
+  // A value and its separator take 8 bytes of the parser's index and 16 of its tape, and strings are copied.
+  const auto is_separator = [](char c) { return c == ',' || c == ':' || c == '[' || c == '{'; };
+  return 24 * static_cast<std::size_t>(std::ranges::count_if(body, is_separator)) + body.size();
+}
+
 JsonBody::JsonBody(const std::string& body) {
   thread_local simdjson::dom::parser shared_parser;
   simdjson::dom::parser& parser = body.size() <= kSharedParserBytes ? shared_parser : own_parser_;
   simdjson::error_code error = simdjson::SUCCESS;
-  if (parser.max_depth() != kMaxBodyDepth) error = parser.allocate(body.size() + 1, kMaxBodyDepth);
+  // simdjson refuses a document that reaches its limit.
+  if (parser.max_depth() != kMaxBodyDepth + 1) error = parser.allocate(body.size() + 1, kMaxBodyDepth + 1);
 
   if (error == simdjson::SUCCESS) error = parser.parse(body).get(root_);
   if (error != simdjson::SUCCESS && error != simdjson::DEPTH_ERROR && error != simdjson::UTF8_ERROR) {

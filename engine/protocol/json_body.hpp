@@ -50,6 +50,9 @@ class JsonBody {
  public:
   explicit JsonBody(const std::string& body);
 
+  // About how much memory a large body takes while it is parsed; 0 for a small one.
+  static std::size_t bytes_to_parse(std::string_view body);
+
   // If set, there is no root.
   const std::optional<ApiError>& error() const { return error_; }
   simdjson::dom::object members() const { return root_.get_object().value_unsafe(); }

@@ -161,6 +161,9 @@ void read_prompt(const JsonValue& body, LongTexts& texts, const ScanContext& con
 
 Problem scan_json(const std::string& body, const ScanContext& context, Scan& scan) {
   LongTexts texts(body);
+  if (const std::size_t bytes = JsonBody::bytes_to_parse(texts.rest()); bytes != 0 && context.reserve) {
+    if (Problem problem = context.reserve(bytes)) return problem;
+  }
   const JsonBody json(texts.rest());
   if (json.error()) return json.error();
   scan.is_json = true;

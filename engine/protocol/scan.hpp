@@ -29,6 +29,8 @@ struct ScanContext {
   std::function<std::uint64_t(ModelRequest)> cache_key;
   const ResponseHistories* histories = nullptr;
   std::string_view content_type;
+  // Is asked for the memory that the parser needs for a large body, and may refuse it.
+  std::function<std::optional<ApiError>(std::size_t bytes)> reserve;
 };
 
 // The body is JSON, unless the route is not one of generation: there it may also be a form, a file or nothing.

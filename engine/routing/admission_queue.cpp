@@ -21,8 +21,10 @@ constexpr double kShortestRetryS = 0.002;
 Routed AdmissionQueue::route(const Request& request, Time now, OnRouted on_routed) {
   state_.ledger.release_guessed_prefills(now);
   const Held held{++tickets_};
-  Entry entry{held.ticket, &request, std::move(on_routed), now,
-              state_.tenants.permit(request.tenant, state_.settings.tenants)};
+  Entry entry{held.ticket, &request, std::move(on_routed), now};
+  const bool has_permit = request.permit != nullptr && request.permit->is_counted();
+  entry.permit =
+      has_permit ? std::move(*request.permit) : state_.tenants.permit(request.tenant, state_.settings.tenants);
   std::optional<Routed> routed;
   // A retry has had its turn.
   if (entry.permit.may_be_admitted() || !request.failed_workers.empty()) {
@@ -127,7 +129,8 @@ bool AdmissionQueue::evaluate_again(Pool& pool, const Entry& entry, Wait wait, T
 }
 
 void AdmissionQueue::process(Time now) {
-  if (!state_.changes.is_fleet_dirty && state_.changes.dirty.empty() && now < next_wake_) return;
+  if (!state_.changes.is_fleet_dirty && state_.changes.dirty.empty() && !state_.tenants.has_freed() && now < next_wake_)
+    return;
   const bool has_fleet_changed = std::exchange(state_.changes.is_fleet_dirty, false);
   next_wake_ = kNever;
   ++rounds_;

@@ -23,11 +23,17 @@ void Outliers::went_unanswered(Worker& worker, Time now) {
 }
 
 void Outliers::blame(Worker& worker, Time now) {
+  worker.health.had_error();
   if (worker.health.ejected(now)) return;
   if (const std::uint32_t failures = worker.health.failed(); failures >= policy_.eject_after)
     eject(worker, fmt::format("{} failures in a row", failures), now);
-  // Not so for silence, which clients that give up on long replies can also cause.
-  if (worker.health.ejected(now)) registry_.prefixes().reset(worker);
+}
+
+// Blame may come much later, once another worker has served the request, and a worker that fails at once looks idle.
+void Outliers::note_unblamed_failure(Worker& worker, Time now) const {
+  constexpr std::chrono::seconds kPause(1);
+  if (worker.health.had_error() >= policy_.eject_after && policy_.eject_after != 0)
+    worker.health.back_off(now + kPause);
 }
 
 void Outliers::eject(Worker& worker, std::string_view why, Time now) {

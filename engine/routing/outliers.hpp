@@ -18,6 +18,9 @@ class Outliers {
   // A failure that was the worker's doing.
   void blame(Worker& worker, Time now);
 
+  // One that the request may have caused.
+  void note_unblamed_failure(Worker& worker, Time now) const;
+
   // Leaves out those that are starting slowly and whose turn it is not, unless no other would be left.
   void hold_back(std::vector<Worker*>& workers, std::uint64_t turn, Time now) const;
 

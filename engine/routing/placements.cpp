@@ -40,8 +40,8 @@ Plan Placements::book(const WaitQueue::Entry& entry, Pool& pool, kvr_decision de
     if (leg.booking != placed.id) continue;
     if (is_followed) booking.strategy = pool.strategy();
     booking.word = decision.word;
-    booking.permit = std::move(entry.permit);
-    booking.permit.set_queued(false);
+    entry.permit.set_queued(false);
+    (request.permit != nullptr ? *request.permit : booking.permit) = std::move(entry.permit);
   }
   return plan;
 }
@@ -106,6 +106,7 @@ void Placements::finish(BookingId id, Outcome outcome, Time now, Usage usage, Bl
     }
     if (outcome == Outcome::ok) worker->health.succeeded();
     if (blame == Blame::worker) state_.outliers.blame(*worker, now);
+    if (blame == Blame::nobody && outcome == Outcome::failed) state_.outliers.note_unblamed_failure(*worker, now);
   }
 
   PoolStats& stats = *booking.stats;

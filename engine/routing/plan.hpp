@@ -51,6 +51,7 @@ struct Leg {
   bool kv_declined = false;  // By the client or the strategy.
   bool load_kv = false;      // KV is not declined, the gate has granted some, and the worker can be asked.
   std::string pool;
+  bool was_failing = false;                   // The worker's last attempt had ended in an error.
   bool guessed_adapter = false;               // The worker does not list the model, and may answer 404.
   std::uint32_t max_length = kNoLengthLimit;  // The worker's.
 };

@@ -4,6 +4,7 @@
 #include <functional>
 #include <optional>
 
+#include "engine/routing/tenants.hpp"
 #include "registry/estimates/usage.hpp"
 #include "registry/registry.hpp"
 
@@ -38,6 +39,8 @@ struct Request {
   std::function<std::optional<std::string_view>(std::string_view name)> header;  // May be empty.
   std::vector<WorkerHandle> failed_workers;
   std::string tenant;
+  // Where its tenant's permit is kept between attempts, for the router alone to touch. If null, a booking keeps it.
+  Tenants::Permit* permit = nullptr;
   std::int32_t priority = 0;                     // The lowest goes first.
   std::optional<std::uint64_t> stored_response;  // The hash of the id of a response that only one worker has.
   bool has_prefill = true;                       // False if it only counts tokens, or asks about something stored.

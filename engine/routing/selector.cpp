@@ -89,6 +89,7 @@ Plan Selector::make_plan(const Request& request, const Pool& pool, kvr_decision&
                                         .worker = worker.spec,
                                         .knowledge = context_.knowledge().plan(decision.kdn),
                                         .pool = pool.spec.name,
+                                        .was_failing = worker.health.has_errors(),
                                         .guessed_adapter = candidates_fit_ == ModelFit::on_demand,
                                         .max_length = worker.models.max_length()});
   if (decision.kdn == KVR_NONE) return plan;

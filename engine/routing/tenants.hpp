@@ -42,6 +42,8 @@ class Tenants {
     }
     ~Permit();
 
+    // False if no limit applies.
+    bool is_counted() const { return entry_ != nullptr; }
     bool may_be_admitted() const;
     bool may_queue() const;
     void admit();

@@ -12,6 +12,7 @@ void Health::asked(Time now, Duration timeout) {
 
 void Health::answered(Time now) {
   asked_since_answer_ = --awaited_;
+  answered_at_ = now;
   silent_since_ = now;
   earlier_silence_ = {};
   stalls_at_ = kNever;
@@ -36,7 +37,7 @@ void Health::eject(const HealthPolicy& policy, Time now) {
 
 void Health::start(const HealthPolicy& policy, Time now) {
   succeeded();
-  ejected_until_ = Time::min();
+  ejected_until_ = backs_off_until_ = Time::min();
   on_trial_ = false;
   asked_since_answer_ = 0;
   silent_since_ = now;

@@ -24,7 +24,14 @@ class Health {
   void answered(Time now);
   bool went_unanswered(Time now);
 
-  void succeeded() { failures_ = relapses_ = 0; }
+  void succeeded() { failures_ = relapses_ = errors_ = 0; }
+  // An attempt has ended in an error, whoever is to blame. Returns the errors in a row.
+  std::uint32_t had_error() { return ++errors_; }
+  bool has_errors() const { return errors_ != 0; }
+  // It is passed over until then, while any other worker will do.
+  void back_off(Time until) { backs_off_until_ = std::max(backs_off_until_, until); }
+  bool is_backing_off(Time now) const { return now < backs_off_until_; }
+  Time answered_at() const { return answered_at_; }
   // Returns the failures in a row.
   std::uint32_t failed() { return ++failures_; }
   void eject(const HealthPolicy& policy, Time now);
@@ -33,7 +40,8 @@ class Health {
 
   bool ejected(Time now) const { return now < ejected_until_; }
   bool stalled(Time now) const { return now >= stalls_at_; }
-  bool usable(Time now) const { return !ejected(now) && !stalled(now) && (!on_trial_ || awaited_ == 0); }
+  bool usable(Time now) const { return is_trusted(now) && !is_backing_off(now); }
+  bool is_trusted(Time now) const { return !ejected(now) && !stalled(now) && (!on_trial_ || awaited_ == 0); }
   // Of the requests, those that it may be offered: from 0.1 to 1.
   double share(Time now) const {
     return now >= warm_at_ ? 1 : std::max(1 - to_seconds(warm_at_ - now) / to_seconds(slow_start_), 0.1);
@@ -43,11 +51,14 @@ class Health {
  private:
   Time ejected_until_ = Time::min();
   Time stalls_at_ = kNever;
+  Time backs_off_until_ = Time::min();
+  Time answered_at_ = Time::min();
   Time warm_at_ = Time::min();
   bool on_trial_ = false;
   std::uint32_t awaited_ = 0;
   std::uint32_t asked_since_answer_ = 0;
   std::uint32_t failures_ = 0;
+  std::uint32_t errors_ = 0;
   std::uint32_t relapses_ = 0;
   std::uint64_t ejections_ = 0;
   Time silent_since_;

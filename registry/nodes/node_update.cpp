@@ -10,6 +10,8 @@ namespace {
 // A control port that hangs would otherwise cost every request its whole time-out.
 constexpr std::uint32_t kSilentLoadsBeforePause = 3;
 constexpr std::chrono::seconds kLoadPause(10);
+// Behind a proxy, a restart looks like any other failure. One that lasts this long is taken for a restart.
+constexpr std::chrono::seconds kLongestOutageWithCache(60);
 constexpr std::uint32_t kTextFailuresBeforeDown = 3;
 
 UpdateEffect flip(bool& flag, bool value, UpdateEffect effect = UpdateEffect::changed) {
@@ -27,13 +29,25 @@ struct WorkerUpdater {
   using enum UpdateEffect;
 
   UpdateEffect operator()(update::Reachable& said) const {
+    if (worker.healthy) worker.down_since = now;
+    if (said.is_gone || (said.is_up && now - worker.down_since > kLongestOutageWithCache)) prefixes.reset(worker);
     return flip(worker.healthy, said.is_up, said.is_up ? rejoined : changed);
   }
+
+  UpdateEffect operator()(update::Busy& said) const {
+    worker.health.had_error();
+    worker.health.back_off(now + said.pause);
+    return none;
+  }
   // An engine gives up its cache when it goes to sleep.
-  UpdateEffect operator()(update::Asleep& said) const { return flip(worker.asleep, said.is_asleep, rejoined); }
+  UpdateEffect operator()(update::Asleep& said) const {
+    if (worker.asleep != said.is_asleep) prefixes.reset(worker);
+    return flip(worker.asleep, said.is_asleep, rejoined);
+  }
   UpdateEffect operator()(update::Draining& said) const { return flip(worker.draining, said.is_draining); }
 
   UpdateEffect operator()(update::Restarted& /*said*/) const {
+    prefixes.reset(worker);
     worker.models = {};
     worker.silent_loads = 0;
     worker.loads_paused_until = {};
@@ -69,6 +83,7 @@ struct WorkerUpdater {
   UpdateEffect operator()(update::CallFailed& said) const {
     if (worker.spec->url != said.url) return none;
     if (said.may_have_restarted) prefixes.reset(worker);
+    if (worker.healthy) worker.down_since = now;
     return said.is_unreachable ? flip(worker.healthy, false) : none;
   }
 
@@ -115,10 +130,7 @@ struct KdnUpdater {
 UpdateEffect apply_update(Worker& worker, WorkerUpdate& change, PrefixIndex& prefixes, const HealthPolicy& policy,
                           Time now) {
   const UpdateEffect effect = std::visit(WorkerUpdater{worker, prefixes, now}, change);
-  if (effect == UpdateEffect::rejoined) {
-    prefixes.reset(worker);
-    worker.health.start(policy, now);
-  }
+  if (effect == UpdateEffect::rejoined) worker.health.start(policy, now);
   return effect;
 }
 

@@ -11,6 +11,11 @@ namespace update {
 
 struct Reachable {
   bool is_up;
+  bool is_gone = false;  // Nothing listens on its port, so whatever comes to listen there has an empty cache.
+};
+// It has answered 429.
+struct Busy {
+  Duration pause;
 };
 struct Asleep {
   bool is_asleep;
@@ -62,7 +67,7 @@ struct TextFetched {
 }  // namespace update
 
 using WorkerUpdate =
-    std::variant<update::Reachable, update::Asleep, update::Draining, update::Restarted, update::Models,
+    std::variant<update::Reachable, update::Busy, update::Asleep, update::Draining, update::Restarted, update::Models,
                  update::Metrics, update::CallFailed, update::KvLoadEnded, update::Heartbeat<WorkerLoad>>;
 using KdnUpdate = std::variant<update::Reachable, update::Refreshed, update::TextFetched, update::Heartbeat<KdnLoad>>;
 
@@ -71,7 +76,7 @@ class PrefixIndex;
 enum class UpdateEffect {
   none,
   changed,   // What the update is about has flipped, which its sender may want to log.
-  rejoined,  // The same, and the worker starts afresh: empty, with a clean record, and slowly.
+  rejoined,  // The same, and the worker starts afresh: with a clean record, and slowly.
 };
 
 // What an update replaces is left in `change`, so that the sender frees it outside any lock.

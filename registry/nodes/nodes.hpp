@@ -87,7 +87,8 @@ struct Worker {
   Handle<Worker> handle;
   std::shared_ptr<const WorkerSpec> spec;
   Time expires_at = kNever;
-  bool healthy = true;     // By its health check, and by whether it can be reached.
+  bool healthy = true;  // By its health check, and by whether it can be reached.
+  Time down_since;
   bool draining = false;   // It gets no new requests.
   bool asleep = false;     // Its engine passes health checks, and would leave a request hanging.
   std::uint32_t pool = 0;  // The pool's position in the router.

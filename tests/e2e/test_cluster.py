@@ -334,3 +334,17 @@ def test_simulated_replicas_keep_one_routers_hit_rate_only_if_they_share():
         return json.loads(done.stdout)["results"][0]["hit_rate"]
     one = hit_rate()
     assert hit_rate("--routers", 4) > 0.97 * one and hit_rate("--routers", 4, "--digest-ms", 0) < 0.9 * one
+
+
+def test_a_user_works_with_auth_off_and_after_it_is_switched_on(serve, etcd, worker):
+    member = etcd.members[0]
+    router, = in_step(serve(cluster={"etcd": etcd.urls, "username": "root", "password_env": "P"}, env={"P": "secret"}))
+    member.post("auth/user/add", name="root", password="secret")
+    member.post("auth/role/add", name="root")
+    member.post("auth/user/grant", user="root", role="root")
+    member.post("auth/enable")
+    token = member.post("auth/authenticate", name="root", password="secret")["token"]
+    router.register("instance", "i", worker)
+    wait_until(lambda: "kvs" in member.call("POST", "/v3/kv/range", {"key": coded("/kvroute/nodes/instance/i")},
+                                            {"Authorization": token}).json)
+    assert "user name is empty" not in router.log

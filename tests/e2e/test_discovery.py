@@ -50,7 +50,8 @@ def test_a_name_is_resolved_again(serve, start, tmp_path):
     hosts = tmp_path / "hosts"
 
     def resolves_to(*numbers):
-        (tmp_path / "next").write_text("127.0.0.1 localhost\n" + "".join(f"127.0.0.{n} pods.test\n" for n in numbers))
+        (tmp_path / "next").write_text("127.0.0.1 localhost\n::1 pods.test\n" +  # The name is dual-stack.
+                                       "".join(f"127.0.0.{n} pods.test\n" for n in numbers))
         (tmp_path / "next").replace(hosts)
         return {f"127.0.0.{n}:{port}": "up" for n in numbers}
 
@@ -103,6 +104,39 @@ def test_pages_bookmarks_and_a_version_that_is_too_old(serve, start, worker):
     events.put({"type": "ERROR", "object": {"kind": "Status", "code": 410, "metadata": {}}})
     wait_until(lambda: list(states(router).values()) == ["draining"])
     events.put({})
+
+
+def test_an_address_moves_between_pools_and_terminating_pods_serve_when_no_other_does(serve, start, worker):
+    api, events = start(mocks.Mock()), {"old": queue.Queue(), "new": queue.Queue()}
+
+    def answer(exchange):
+        if "watch=1" not in exchange.path:
+            return {"metadata": {"resourceVersion": "1"}, "items": []}
+        exchange.begin_stream()
+        while event := events["old" if "%3Dold" in exchange.path else "new"].get():
+            exchange.chunk(json.dumps(event).encode() + b"\n")
+
+    def lists(service, endpoints):
+        events[service].put({"type": "MODIFIED", "object": endpoint_slice("a", worker.port, endpoints, "2")})
+
+    def pools():
+        return [each["pool"] for each in router.workers().values()]
+    api.routes[SLICES] = answer
+    router = serve(pools=[{"name": name, "discovery": {"kubernetes": {"api": api.url, "service": name, "port": "http"}}}
+                          for name in events])
+    lists("old", {"127.0.0.1": {}})
+    wait_until(lambda: pools() == ["old"])
+    lists("new", {"127.0.0.1": {}})
+    wait_until(lambda: "leaves out" in router.log)
+    lists("old", {})
+    wait_until(lambda: pools() == ["new"])
+
+    lists("new", {"127.0.0.1": {"ready": False, "terminating": True, "serving": False}})
+    wait_until(lambda: list(states(router).values()) == ["draining"])
+    lists("new", {"127.0.0.1": {"ready": False, "terminating": True, "serving": True}})
+    wait_until(lambda: router.chat().status == 200)
+    for each in events.values():
+        each.put({})
 
 
 def test_the_manifests_and_endpoint_slices_on_a_real_api_server(serve, start, tmp_path, worker):

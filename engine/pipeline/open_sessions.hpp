@@ -1,0 +1,15 @@
+// The requests under way on the calling thread's loop, for the events that concern many of them at once.
+#pragma once
+
+#include "engine/pipeline/session.hpp"
+
+namespace kvroute {
+
+// The session leaves the list by itself.
+void add_open_session(Session& session);
+// Sends the requests that have had nothing from this worker to another.
+void leave_frozen_worker(WorkerHandle worker);
+// Ends every request with an error, since the router is about to exit.
+void cut_off_open_sessions();
+
+}  // namespace kvroute

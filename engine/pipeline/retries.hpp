@@ -1,0 +1,12 @@
+#pragma once
+
+#include "engine/pipeline/flow.hpp"
+
+namespace kvroute {
+
+// Whether the request gets the further attempt that the last one has asked for. It may be charged to a budget.
+bool may_try_again(Session& session, Next next);
+// The leg's worker has taken the request, and has then failed. The request itself may be the cause.
+void note_breakage(Session& session, const Leg& leg);
+
+}  // namespace kvroute
