@@ -189,7 +189,8 @@ def test_a_config_that_was_cut_off_opens_nothing(serve, worker, text):
     router = serve(workers=[worker.url], auth={"keys_env": "KEYS"}, env={"KEYS": "secret"})
     router.config_file.write_text(text)
     assert router.control("/admin/reload", {}).status == 422 and router.chat().status == 401
-    assert run(KVROUTE, "config", "check", "--config", router.config_file).returncode == 2
+    checked = run(KVROUTE, "config", "check", router.config_file)
+    assert checked.returncode == 2 and ("names no keys" if text else "it is empty") in checked.stderr
     assert router.reload(workers=[worker.url], auth={}).status == router.chat().status == 200
     wait_until(lambda: "anyone may call" in router.log)
 
