@@ -185,11 +185,12 @@ def test_it_stops_though_nobody_reads_its_log(worker, cleanup):
 
 
 @pytest.mark.parametrize("text", ["", "auth:", "auth:\n  keys_env:"])
-def test_a_config_that_was_cut_off_opens_nothing(serve, worker, text):
+def test_a_config_that_was_cut_off_opens_nothing(serve, worker, tmp_path, text):
     router = serve(workers=[worker.url], auth={"keys_env": "KEYS"}, env={"KEYS": "secret"})
-    router.config_file.write_text(text)
+    router.config_file.write_text(text and json.dumps({"auth": {"keys_env": None} if "keys_env" in text else None}))
     assert router.control("/admin/reload", {}).status == 422 and router.chat().status == 401
-    checked = run(KVROUTE, "config", "check", router.config_file)
+    (tmp_path / "cut.yaml").write_text(text)
+    checked = run(KVROUTE, "config", "check", tmp_path / "cut.yaml")
     assert checked.returncode == 2 and ("names no keys" if text else "it is empty") in checked.stderr
     assert router.reload(workers=[worker.url], auth={}).status == router.chat().status == 200
     wait_until(lambda: "anyone may call" in router.log)
