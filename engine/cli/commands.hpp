@@ -19,6 +19,19 @@ struct PluginFlags {
 int new_plugin(const PluginFlags& flags);
 int check_plugin(const PluginFlags& flags);
 
+struct WorkerFlags {
+  std::string control, token_env;
+  std::string id, url, pool;
+  bool json = false;
+  bool wait = false;
+};
+
+int list_workers(const WorkerFlags& flags);
+int add_worker(const WorkerFlags& flags);
+int drain_worker(const WorkerFlags& flags);
+int undrain_worker(const WorkerFlags& flags);
+int remove_worker(const WorkerFlags& flags);
+
 struct CapabilityFlags {
   std::string file, other_file;
   std::string probe_url, api_key_env;

@@ -85,6 +85,28 @@ void add_plugin(CLI::App& app, Flags& flags, PluginFlags& plugin, int& status) {
   check.callback([&] { status = check_plugin(plugin); });
 }
 
+void add_worker_commands(CLI::App& app, WorkerFlags& flags, int& status) {
+  CLI::App& group = *app.add_subcommand("worker", "Work with a running router's workers")->require_subcommand(1);
+  const auto command = [&](const char* name, const char* description, int (*run)(const WorkerFlags&)) {
+    CLI::App* added = group.add_subcommand(name, description);
+    added->add_option("--control", flags.control, "The router's control port (127.0.0.1:7002)")->type_name("HOST:PORT");
+    added->add_option("--token-env", flags.token_env, "The environment variable with its control token")
+        ->type_name("NAME");
+    return added->callback([&flags, &status, run] { status = run(flags); });
+  };
+  command("list", "Show the workers and their states", list_workers)
+      ->add_flag("--json", flags.json, "Print all that the router says, as JSON");
+  CLI::App* add = command("add", "Add a worker, and print its id", add_worker);
+  add->add_option("URL", flags.url, "An OpenAI-compatible server")->required();
+  add->add_option("--id", flags.id, "Its id (its host and port)");
+  add->add_option("--pool", flags.pool, "Its pool (the first)");
+  CLI::App* drain = command("drain", "Give a worker no new requests", drain_worker);
+  drain->add_flag("--wait", flags.wait, "Return only when it has no request in flight");
+  for (CLI::App* each : {drain, command("undrain", "Give it requests again", undrain_worker),
+                         command("remove", "Remove a worker; its requests finish", remove_worker)})
+    each->add_option("ID", flags.id, "A worker, or a server with all its data-parallel ranks")->required();
+}
+
 }  // namespace
 }  // namespace kvroute
 
@@ -94,11 +116,13 @@ int main(int argc, char** argv) {
   Flags flags;
   CapabilityFlags capability_flags;
   PluginFlags plugin_flags;
+  WorkerFlags worker_flags;
   return run_program("kvroute", "Routes each LLM request to where its KV cache already is.", argc, argv,
                      [&](CLI::App& app, int& status) {
                        app.require_subcommand(1);
                        add_serve(app, flags, status);
                        add_config(app, flags, status);
+                       add_worker_commands(app, worker_flags, status);
                        add_capability_commands(app, capability_flags, status);
                        add_plugin(app, flags, plugin_flags, status);
                      });

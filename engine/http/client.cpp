@@ -140,6 +140,24 @@ io::Task<> Client::close_idle() {
   sweeping_ = false;
 }
 
+namespace {
+
+io::Task<> fetch_and_stop(Client& client, const Call& call, std::size_t max_bytes, Fetched& reply) {
+  reply = co_await client.fetch(call, max_bytes);
+  client.loop().stop();
+}
+
+}  // namespace
+
+Fetched fetch_and_block(const Call& call, std::size_t max_bytes) {
+  io::Loop loop;
+  Client client(loop, std::chrono::seconds(5));
+  Fetched reply;
+  loop.spawn(fetch_and_stop(client, call, max_bytes, reply));
+  loop.run();
+  return reply;
+}
+
 io::Task<io::Fault> read_lines(Client::Reply& reply, Duration timeout, io::Cancel* cancel,
                                const std::function<bool(std::string_view line)>& take) {
   constexpr std::size_t kMaxLineBytes = 64 << 20;

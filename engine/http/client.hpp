@@ -77,6 +77,9 @@ class Client {
   bool sweeping_ = false;
 };
 
+// One call on a loop of its own, for a command that has none.
+Fetched fetch_and_block(const Call& call, std::size_t max_bytes);
+
 // Passes on each line of a reply that goes on for long, until it ends, `take` returns false, nothing comes for
 // `timeout` or a line is over 64 MiB.
 io::Task<io::Fault> read_lines(Client::Reply& reply, Duration timeout, io::Cancel* cancel,

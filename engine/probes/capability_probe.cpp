@@ -49,19 +49,9 @@ class Probe {
 
  private:
   http::Fetched get(std::string_view route) const {
-    io::Loop loop;
-    http::Client client(loop, kTimeout);
-    http::Fetched reply;
-    loop.spawn(fetch(client, route, reply));
-    loop.run();
-    return reply;
-  }
-
-  io::Task<> fetch(http::Client& client, std::string_view route, http::Fetched& reply) const {
     const http::Call call{
         .url = &url_, .method = "GET", .target = route, .headers = headers_, .deadline = io::now() + kTimeout};
-    reply = co_await client.fetch(call, kMaxPageBytes);
-    client.loop().stop();
+    return http::fetch_and_block(call, kMaxPageBytes);
   }
 
   // From the first of the routes that answers; null if none does.
