@@ -9,7 +9,7 @@ constexpr Duration kDepartedModelsKept = std::chrono::hours(24);
 constexpr std::size_t kMaxDepartedModels = 65536;
 
 // The best that is not empty is offered.
-enum class Standing { usable, draining, ejected, down, unavailable };
+enum class Standing { usable, backing_off, draining, ejected, down, unavailable };
 
 Standing standing_of(const Worker& worker, const WorkerQuery& query, Time now) {
   if (now > worker.expires_at || worker.asleep || std::ranges::find(query.avoid, worker.handle) != query.avoid.end())
@@ -17,7 +17,8 @@ Standing standing_of(const Worker& worker, const WorkerQuery& query, Time now) {
   if (worker.draining && !query.stored_response) return Standing::unavailable;
   if (!worker.healthy) return Standing::down;
   if (worker.draining) return Standing::draining;
-  return worker.health.usable(now) ? Standing::usable : Standing::ejected;
+  if (!worker.health.is_trusted(now)) return Standing::ejected;
+  return worker.health.is_backing_off(now) ? Standing::backing_off : Standing::usable;
 }
 
 template <class Node>

@@ -153,8 +153,9 @@ struct Server::Parts {
   io::WorkPool loader{1, Priority::normal};
 
   http::Client control_client{control_loop, config.timeouts.connect, &upstream_tls};
-  Prober prober{dispatcher, control_client, config.probes,
-                [this](WorkerHandle worker) { on_data_threads([worker] { leave_frozen_worker(worker); }); }};
+  Prober prober{dispatcher, control_client, config.probes, [this](WorkerHandle worker, Time since) {
+                  on_data_threads([=] { leave_frozen_worker(worker, since); });
+                }};
   VectorSync vector_sync{vectors, control_client, vector_writer, knowledge.timeout};
   Refresher refresher{dispatcher, control_client, bulk, knowledge, knowledge.embeddings ? &vector_sync : nullptr};
   Membership membership{dispatcher, prober, refresher, control_loop};

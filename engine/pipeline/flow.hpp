@@ -9,6 +9,7 @@ enum class Next {
   stop,
   retry,
   move,            // The worker has died or frozen. Its load moves to another, and does not grow.
+  retry_if_sound,  // The answer is a proper one, and better than what a worker that is down or ejected would give.
   second_opinion,  // A 400, 401 or 404 that another worker might not give.
   guess_again,     // The worker did not know the model as an adapter either.
   search,          // What the request asks about may be stored on another worker.

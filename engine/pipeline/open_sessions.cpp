@@ -2,6 +2,8 @@
 
 #include <boost/intrusive/list.hpp>
 
+#include "engine/pipeline/retries.hpp"
+
 namespace kvroute {
 namespace {
 
@@ -14,11 +16,13 @@ thread_local intrusive::list<Session, SessionHook, intrusive::constant_time_size
 
 void add_open_session(Session& session) { open_sessions.push_back(session); }
 
-void leave_frozen_worker(WorkerHandle worker) {
+void leave_frozen_worker(WorkerHandle worker, Time silent_since) {
+  const auto shows_life = [&](const Session& each) { return each.handle == worker && each.relayed_at > silent_since; };
+  if (std::ranges::any_of(open_sessions, shows_life)) return;
   for (const Session& session : open_sessions) {
-    if (session.legs == nullptr || session.attempts >= session.config.retries.max_attempts) continue;
+    if (session.legs == nullptr) continue;
     for (Reservation& each : *session.legs) {
-      if (each.leg.handle != worker) continue;
+      if (each.leg.handle != worker || !could_move(session)) continue;
       each.is_worker_frozen = true;
       each.cancel.request();
     }

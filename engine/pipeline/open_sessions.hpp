@@ -7,8 +7,9 @@ namespace kvroute {
 
 // The session leaves the list by itself.
 void add_open_session(Session& session);
-// Sends the requests that have had nothing from this worker to another.
-void leave_frozen_worker(WorkerHandle worker);
+// Sends the requests that have had nothing from this worker to another, where there is one. It does nothing if
+// a stream shows that the worker has been at work since `silent_since`.
+void leave_frozen_worker(WorkerHandle worker, Time silent_since);
 // Ends every request with an error, since the router is about to exit.
 void cut_off_open_sessions();
 

@@ -38,6 +38,7 @@ io::Task<std::variant<ReservedPlan, Refusal>> plan(Session& session) {
 io::Task<Next> run_legs(Session& session, ReservedPlan& legs, ReplySink& sink) {
   const Leg& last = legs.back().leg;
   session.worker = last.worker;
+  session.handle = last.handle;
   session.pool = last.pool;
   session.max_length = last.max_length;
   if (++session.attempts > 1) ++session.services.counters.retries;

@@ -104,7 +104,8 @@ io::Task<> Relay::pump(Until until, io::Cancel& cancel) {
     if (events_) events_->drop_events();
     if (is_last || has_client_left_ || fault_ != Fault::none) co_return;
 
-    if (flows_) upstream.expire_at(io::now() + session_.config.timeouts.idle);
+    session_.relayed_at = io::now();
+    if (flows_) upstream.expire_at(session_.relayed_at + session_.config.timeouts.idle);
     const Fault read = co_await reply_.reader().read_some(buffer());
     fault_ = decode(read);
     whole_.take(piece_);

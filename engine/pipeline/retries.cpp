@@ -8,14 +8,17 @@ constexpr std::size_t kFreeSearches = 16, kMaxSearches = 1024;
 // One server may fail under a request by chance. After the second, the request is taken to be the cause.
 constexpr std::size_t kMaxBroken = 2;
 
-// The budget is there for a fleet that is failing as a whole, and not for one sick worker.
-bool is_another_worker_sound(const Session& session) {
-  const Request& request = session.scan.request;
+// Whether `is_wanted` holds for some worker that could take the request and has not had it.
+template <class Test>
+bool has_alternative(const Session& session, Test is_wanted) {
   return session.services.dispatcher.with([&](const Router& router, Time now) {
+    std::vector<WorkerHandle> tried = session.scan.request.failed_workers;
+    tried.push_back(session.handle);
+    WorkerQuery query = session.scan.request.worker_query();
+    query.avoid = tried;
     std::vector<Worker*> others;
-    router.registry().candidates(request.worker_query(), now, others);
-    return std::ranges::any_of(
-        others, [now](const Worker* other) { return other->usable(now) && !other->health.has_errors(); });
+    router.registry().candidates(query, now, others);
+    return std::ranges::any_of(others, [&](const Worker* other) { return other->is_sound(now) && is_wanted(*other); });
   });
 }
 
@@ -26,20 +29,31 @@ void note_breakage(Session& session, const Leg& leg) {
     session.broken.push_back(leg.worker->url);
 }
 
+bool could_move(const Session& session) {
+  const RetryConfig& config = session.config.retries;
+  const auto is_elsewhere = [&](const Worker& other) { return other.spec->url != session.worker->url; };
+  return session.attempts < config.max_attempts && config.min_per_s > 0 && session.broken.size() + 1 < kMaxBroken &&
+         !session.scan.request.stored_response && has_alternative(session, is_elsewhere);
+}
+
 bool may_try_again(Session& session, Next next) {
   const RetryConfig& config = session.config.retries;
   if (session.broken.size() >= kMaxBroken) return false;
   if (next == Next::search && session.attempts < kFreeSearches) return true;
   if (session.attempts >= (next == Next::search ? kMaxSearches : config.max_attempts)) return false;
 
+  if (next == Next::retry_if_sound && !has_alternative(session, [](const Worker&) { return true; })) return false;
+
   Services& services = session.services;
-  const bool is_retry = next == Next::retry || next == Next::move;
+  const bool is_retry = next == Next::retry || next == Next::retry_if_sound || next == Next::move;
   // An operator who sets no floor wants the share to be a hard limit.
   const bool has_exemptions = is_retry && config.min_per_s > 0;
   if (has_exemptions && next == Next::move) return true;
   if ((is_retry ? services.retries : services.second_opinions).take(config, services.counters.requests, io::now()))
     return true;
-  if (has_exemptions && is_another_worker_sound(session)) return true;
+  // The budget is there for a fleet that is failing as a whole, and not for one sick worker.
+  if (has_exemptions && has_alternative(session, [](const Worker& other) { return !other.health.has_errors(); }))
+    return true;
   ++services.counters.retries_over_budget;
   return false;
 }

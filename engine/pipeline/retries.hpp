@@ -6,6 +6,8 @@ namespace kvroute {
 
 // Whether the request gets the further attempt that the last one has asked for. It may be charged to a budget.
 bool may_try_again(Session& session, Next next);
+// Whether another worker would get the request, were the present attempt called off.
+bool could_move(const Session& session);
 // The leg's worker has taken the request, and has then failed. The request itself may be the cause.
 void note_breakage(Session& session, const Leg& leg);
 

@@ -48,10 +48,14 @@ struct Session {
   ReservedPlan* legs = nullptr;  // While they run, and the client has had nothing.
   std::size_t attempts = 0;
   std::vector<Url> broken;                   // The servers that were sound until they were given this request.
-  std::shared_ptr<const WorkerSpec> worker;  // Of the latest attempt's last leg, as are the next two.
+  std::shared_ptr<const WorkerSpec> worker;  // Of the latest attempt's last leg, as are the next three.
+  WorkerHandle handle;
   std::string pool;
   std::uint32_t max_length = kNoLengthLimit;
   std::vector<WorkerHandle> suspects;  // Their errors count against them only if another worker serves the request.
+  std::vector<std::pair<WorkerHandle, Duration>> busy;  // Likewise their 429s, each with the pause that it asks for.
+  Time relayed_at;                                      // When a stream last asked its worker for more.
+
   // Set once a good reply has begun.
   std::unique_ptr<Recorded> record;
   std::optional<std::uint64_t> stored_as;  // The hash of the id under which the worker stores the response.

@@ -52,15 +52,15 @@ Next after_fault(Session& session, Reservation& reservation, Fault fault, ReplyS
   reservation.result = {Outcome::failed, Blame::worker};
   if (fault == Fault::closed || is_frozen) note_breakage(session, reservation.leg);
   if (went_down || !is_unreachable) log::warn("worker {} at {} {}", worker.id, worker.url.text(), io::describe(fault));
-  // A worker that is gone has lost its stored responses, so the answer of the others stands.
-  if (is_unreachable && request.stored_response && sink.has_fallback()) return Next::search;
+  // The answer of a worker that was reached says more. And one that is gone has lost its stored responses.
+  if (is_unreachable && sink.has_fallback()) return request.stored_response ? Next::search : Next::move;
   sink.keep_fallback(worker_error(worker, fault), is_unreachable ? Cause::other : Cause::outage);
   return is_unreachable || is_frozen || fault == Fault::closed ? Next::move : Next::retry;
 }
 
 // The request may be the cause, so the worker is blamed only if another serves it.
 void note_suspect(Session& session, Reservation& reservation) {
-  reservation.result = {Outcome::failed};
+  reservation.result = {Outcome::failed, Blame::unknown};
   session.suspects.push_back(reservation.leg.handle);
   note_breakage(session, reservation.leg);
 }
@@ -91,9 +91,12 @@ io::Task<Next> after_error_status(Session& session, Reservation& reservation, ht
   sink.keep_fallback(std::move(response), is_failure ? Cause::outage : Cause::other);
 
   if (is_failure) co_return request.stored_response ? Next::search : Next::retry;
-  if (head.status == 429) session.services.dispatcher.update(leg.handle, update::Busy{pause_after_429(head)});
+  if (head.status == 429) {  // It may be about this client alone.
+    reservation.result.blame = Blame::unknown;
+    session.busy.emplace_back(leg.handle, pause_after_429(head));
+  }
   if (head.status == 500) note_suspect(session, reservation);
-  if (head.status == 429 || head.status == 500) co_return request.stored_response ? Next::stop : Next::retry;
+  if (head.status == 429 || head.status == 500) co_return request.stored_response ? Next::stop : Next::retry_if_sound;
   const bool lacks_object = head.status == 404 && !request.has_prefill && !session.scan.is_json;
   if (lacks_response || lacks_object) co_return Next::search;
   if (head.status == 400) {
@@ -144,9 +147,10 @@ void note_good_reply(Session& session, const Leg& leg, const Relay& relay) {
   if (!id.empty()) session.stored_as = hash64(id);
   if (session.services.recorder != nullptr && request.has_prefill && session.scan.is_json)
     session.record = std::make_unique<Recorded>(to_record(session, leg));
-  if (session.suspects.empty() && !request.stored_response && !session.stored_as) return;
+  if (session.suspects.empty() && session.busy.empty() && !request.stored_response && !session.stored_as) return;
   session.services.dispatcher.with([&](Router& router, Time now) {
     for (const WorkerHandle suspect : session.suspects) router.blame(suspect, now);
+    for (const auto& [worker, pause] : session.busy) router.update(worker, update::Busy{pause}, now);
     if (request.stored_response) router.note_stored_response(*request.stored_response, leg, now);
     if (session.stored_as) router.note_stored_response(*session.stored_as, leg, now);
   });

@@ -61,8 +61,7 @@ io::Task<> Prober::probe(const WorkerSpec& spec, Task& task) {
   const http::Fetched reply = co_await get(spec, "/v1/models", task);
   if (reply.fault == io::Fault::cancelled) co_return;
   note_models(spec, reply, task);
-  if (reply.fault != io::Fault::none || spec.kind != WorkerKind::configured || asked < task.next_health_check)
-    note_silence(reply, asked, task);
+  note_silence(reply, asked, task);
   // A node that registered itself has no health route, and is judged by its heartbeats. So it is asked less and less
   // often, until it registers again.
   if (spec.kind != WorkerKind::configured) {
@@ -83,9 +82,8 @@ io::Task<> Prober::probe(const WorkerSpec& spec, Task& task) {
 }
 
 io::Task<> Prober::check_health(const WorkerSpec& spec, Task& task) {
-  const Time asked = io::now();
   const http::Fetched health = co_await get(spec, config_.path, task);
-  note_silence(health, asked, task);
+
   if (health.status == 404) task.next_health_check = io::now() + kIntervalsWithoutRoute * config_.interval;
   if (health.fault != io::Fault::cancelled) note_health(spec, health, task);
 }
@@ -143,20 +141,12 @@ void Prober::note_silence(const http::Fetched& reply, Time asked, Task& task) {
   }
   if (++task.silences == 1) task.silent_since = asked;
   if (task.silences < kMissesBeforeDown) return;
-  const bool is_frozen = dispatcher_.with([&](const Router& router, Time now) {
+  const bool is_frozen = dispatcher_.with([&](const Router& router, Time) {
     const Worker* worker = router.registry().workers().find(task.handle);
-    if (worker == nullptr || worker->booked == 0 || worker->health.answered_at() > task.silent_since) return false;
-    const ModelRequest model{worker->models.match({}).base};
-    return std::ranges::any_of(router.registry().workers().all(), [&](const Worker* other) {
-      return other->spec->url != worker->spec->url && other->usable(now) &&
-             may_serve(*other, model, ModelFit::respelled);
-    });
+    return worker != nullptr && worker->booked != 0 && worker->health.answered_at() <= task.silent_since;
   });
-  if (is_frozen) {
-    on_frozen_(task.handle);
-  } else {
-    task.silent_since = asked;
-  }
+  if (is_frozen) on_frozen_(task.handle, task.silent_since);
+  task.silent_since = asked;  // It may have frozen only after its last sign of life.
 }
 
 void Prober::note_health(const WorkerSpec& spec, const http::Fetched& reply, Task& task) {
@@ -166,7 +156,9 @@ void Prober::note_health(const WorkerSpec& spec, const http::Fetched& reply, Tas
   misses = down || reply.fault != io::Fault::none || reply.status == 500 ? misses + 1 : 0;
   if (misses != 0 && misses < kMissesBeforeDown && !down) return;
   const bool healthy = misses == 0;
-  const bool changed = dispatcher_.update(task.handle, update::Reachable{healthy, reply.fault == io::Fault::refused});
+  // A port forwarder accepts a connection and closes it while nothing listens behind it.
+  const bool is_gone = reply.fault == io::Fault::refused || reply.fault == io::Fault::closed;
+  const bool changed = dispatcher_.update(task.handle, update::Reachable{healthy, is_gone});
   if (changed && healthy) log::info("worker {} is up", spec.id);
   if (changed && !healthy) log::warn("worker {} is down: {} {}", spec.id, spec.url.text(), reply.problem());
 }

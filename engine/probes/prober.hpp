@@ -30,8 +30,9 @@ struct ProbeState {
 // judged by /v1/models. Thread: the loop of `client`.
 class Prober final : public NodeTasks<Worker, ProbeState> {
  public:
-  // `on_frozen` is called for a worker that answers neither probes nor requests, while another could take its place.
-  Prober(Dispatcher& dispatcher, http::Client& client, ProbeConfig config, std::function<void(WorkerHandle)> on_frozen)
+  // Is called at each probe of a worker that has answered neither probes nor requests since some time.
+  using OnFrozen = std::function<void(WorkerHandle, Time silent_since)>;
+  Prober(Dispatcher& dispatcher, http::Client& client, ProbeConfig config, OnFrozen on_frozen)
       : NodeTasks(client.loop(), "a worker's probes"),
         dispatcher_(dispatcher),
         client_(client),
@@ -52,7 +53,7 @@ class Prober final : public NodeTasks<Worker, ProbeState> {
   Dispatcher& dispatcher_;
   http::Client& client_;
   ProbeConfig config_;
-  std::function<void(WorkerHandle)> on_frozen_;
+  OnFrozen on_frozen_;
 };
 
 }  // namespace kvroute

@@ -38,7 +38,7 @@ void Outliers::note_unblamed_failure(Worker& worker, Time now) const {
 
 void Outliers::eject(Worker& worker, std::string_view why, Time now) {
   const auto can_take_over = [&](const Worker* other) {
-    return other != &worker && other->pool == worker.pool && other->usable(now);
+    return other != &worker && other->pool == worker.pool && other->is_sound(now);
   };
   if (policy_.eject_after == 0 || worker.health.ejected(now) ||
       std::ranges::none_of(registry_.workers().all(), can_take_over))

@@ -106,7 +106,7 @@ void Placements::finish(BookingId id, Outcome outcome, Time now, Usage usage, Bl
     }
     if (outcome == Outcome::ok) worker->health.succeeded();
     if (blame == Blame::worker) state_.outliers.blame(*worker, now);
-    if (blame == Blame::nobody && outcome == Outcome::failed) state_.outliers.note_unblamed_failure(*worker, now);
+    if (blame == Blame::unknown) state_.outliers.note_unblamed_failure(*worker, now);
   }
 
   PoolStats& stats = *booking.stats;

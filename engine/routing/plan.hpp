@@ -82,6 +82,10 @@ using OnRouted = std::function<void(Routed)>;
 // The values are the ABI's KVR_OUTCOME_ ones.
 enum class Outcome : std::uint32_t { ok = 1, refused = 2, failed = 3, cancelled = 4 };
 // Only a failure that is blamed on the worker counts towards its ejection.
-enum class Blame { nobody, worker };
+enum class Blame {
+  nobody,
+  worker,
+  unknown,  // The worker or the request.
+};
 
 }  // namespace kvroute

@@ -37,9 +37,8 @@ Snapshot::Snapshot(Dispatcher& dispatcher) {
     std::array<std::size_t, kMaxPools> members{}, usable{};
     for (const Worker* worker : router.registry().workers().all()) {
       workers.push_back({worker->spec, worker->identity(), router.pools().all()[worker->pool]->spec.name,
-                         state_of(*worker, now), state_of(*worker, now) == "up" && worker->health.is_trusted(now),
-                         worker->inflight(now), worker->capacity(), worker->placements - worker->peer_placements,
-                         worker->health.ejections()});
+                         state_of(*worker, now), worker->is_sound(now), worker->inflight(now), worker->capacity(),
+                         worker->placements - worker->peer_placements, worker->health.ejections()});
       ++members.at(worker->pool);
       if (workers.back().usable) ++usable.at(worker->pool);
     }

@@ -40,7 +40,7 @@ class Health {
 
   bool ejected(Time now) const { return now < ejected_until_; }
   bool stalled(Time now) const { return now >= stalls_at_; }
-  bool usable(Time now) const { return is_trusted(now) && !is_backing_off(now); }
+
   bool is_trusted(Time now) const { return !ejected(now) && !stalled(now) && (!on_trial_ || awaited_ == 0); }
   // Of the requests, those that it may be offered: from 0.1 to 1.
   double share(Time now) const {

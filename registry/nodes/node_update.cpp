@@ -35,7 +35,6 @@ struct WorkerUpdater {
   }
 
   UpdateEffect operator()(update::Busy& said) const {
-    worker.health.had_error();
     worker.health.back_off(now + said.pause);
     return none;
   }

@@ -13,7 +13,7 @@ struct Reachable {
   bool is_up;
   bool is_gone = false;  // Nothing listens on its port, so whatever comes to listen there has an empty cache.
 };
-// It has answered 429.
+// It has answered 429 to a request that another worker has served.
 struct Busy {
   Duration pause;
 };

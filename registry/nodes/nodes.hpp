@@ -114,7 +114,11 @@ struct Worker {
   CacheCorrection cache_correction;
   UsageAudit usage_audit;  // Last, since no decision reads it.
 
-  bool usable(Time now) const { return healthy && !draining && !asleep && now <= expires_at && health.usable(now); }
+  // It would serve a request, though it may be passed over for now.
+  bool is_sound(Time now) const {
+    return healthy && !draining && !asleep && now <= expires_at && health.is_trusted(now);
+  }
+  bool usable(Time now) const { return is_sound(now) && !health.is_backing_off(now); }
   std::uint64_t stated_cache_tokens() const {
     return spec->cache_tokens != 0 ? spec->cache_tokens
                                    : (reported_cache_tokens != 0 ? reported_cache_tokens : kDefaultCacheTokens);

@@ -58,6 +58,28 @@ def test_a_worker_that_says_429_is_passed_over_for_a_while_and_keeps_its_prefixe
     assert cached(router, "busy") > 0
 
 
+def test_a_429_that_is_about_one_client_steers_nobody_and_is_not_hidden_by_a_dead_worker(serve, four):
+    for each in four:
+        each.answer(lambda e: e.reply({}, 429, [("Retry-After", "5")]) if "x-limited" in e.headers else {})
+    router = serve(workers=[*(each.url for each in four[:2]), f"127.0.0.1:{free_port()}"])
+    reply = router.chat(headers={"x-limited": "1"})
+    assert (reply.status, reply.headers["retry-after"]) == (429, "5")
+    assert not any(each["backing_off"] for each in router.workers().values())
+
+
+def test_a_request_stays_on_a_silent_worker_if_no_other_has_its_model(serve, start, worker):
+    release, probes = threading.Event(), []
+    slow = start(mocks.Worker(models=["m", "other"]))
+    slow.answer(lambda _: {"slow": release.wait(PATIENCE_S)})
+    router = serve(workers=[slow.url, worker.url], health={"interval_s": 0.02, "timeout_s": 0.2}).await_models()
+    waiting = begin(router.port, "POST", CHAT, {**chat_body(), "model": "other"})
+    wait_until(lambda: slow.received)
+    slow.routes["/v1/models"] = lambda e: (probes.append(1), e.hang())[-1]
+    wait_until(lambda: len(probes) > 5)
+    release.set()
+    assert Reply(waiting.getresponse()).json == {"slow": True}
+
+
 @pytest.mark.parametrize("failure", [drop, *(FAILURES[name] for name in ("500", "event"))])
 def test_a_request_that_breaks_workers_meets_two(serve, four, failure):
     for each in four:
