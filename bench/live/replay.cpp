@@ -110,6 +110,7 @@ class Player {
 
     http::Reader& reader = reply.reader();
     if (reader.head().status != 200) {
+      sample.refused = reader.head().status == 429;
       co_await reader.read_all(buffer, kMaxReplyBytes);
       co_return fmt::format("status {}: {}", reader.head().status, printable(buffer));
     }

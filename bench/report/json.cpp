@@ -20,6 +20,7 @@ Json describe(const Summary& summary, bool with_timing) {
               {"imbalance", or_null(summary.imbalance)},
               {"requests", summary.requests},
               {"failed", summary.failed},
+              {"refused", summary.refused},
               {"reuses_denied", summary.reuses_denied},
               {"strategy_faults", summary.strategy_faults}};
   if (!summary.served_any()) out["ttft_ms"] = out["tpot_ms"] = nullptr;

@@ -42,6 +42,7 @@ Summary average(std::span<const Summary> runs) {
     mean.ttft_curve_ms[i] = mean_of([&](const Summary& run) { return run.ttft_curve_ms[i]; });
   mean.goodput = mean_of([](const Summary& run) { return run.goodput; });
   mean.failed = std::lround(mean_of([](const Summary& run) { return run.failed; }));
+  mean.refused = std::lround(mean_of([](const Summary& run) { return run.refused; }));
   mean.reuses_denied = std::lround(mean_of([](const Summary& run) { return run.reuses_denied; }));
   return mean;
 }
@@ -57,6 +58,7 @@ Summary summarize(std::string strategy, std::span<const Sample> samples, std::si
   for (const Sample& sample : samples) {
     if (!sample.served) {
       ++summary.failed;
+      summary.refused += sample.refused ? 1 : 0;
       continue;
     }
     const double wait_s = sample.first_token_s - sample.arrival_s;

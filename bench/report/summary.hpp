@@ -12,6 +12,7 @@ namespace kvroute::bench {
 // What happened to one request.
 struct Sample {
   bool served = false;
+  bool refused = false;  // With 429.
   double arrival_s = 0;
   double first_token_s = 0;
   double finish_s = 0;
@@ -35,6 +36,7 @@ struct Summary {
   std::string strategy;
   std::size_t requests = 0;  // Measured ones; the first fifth is warm-up.
   std::size_t failed = 0;
+  std::size_t refused = 0;  // Of those.
   std::optional<double> hit_rate;
   double goodput = 0;
   Distribution ttft_ms;

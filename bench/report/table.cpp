@@ -34,7 +34,8 @@ constexpr auto kColumns = std::to_array<Column>({
     {"capacity", [](const Summary& s) { return (s.capacity_is_floor ? ">" : "") + fixed(s.capacity, 2); }},
     {"denied", [](const Summary& s) { return s.reuses_denied == 0 ? "-" : std::to_string(s.reuses_denied); }},
     {"faults", [](const Summary& s) { return s.strategy_faults == 0 ? "-" : std::to_string(s.strategy_faults); }},
-    {"failed", [](const Summary& s) { return s.failed == 0 ? "-" : std::to_string(s.failed); }},
+    {"refused", [](const Summary& s) { return s.refused == 0 ? "-" : std::to_string(s.refused); }},
+    {"failed", [](const Summary& s) { return s.failed == s.refused ? "-" : std::to_string(s.failed - s.refused); }},
 });
 
 }  // namespace

@@ -38,6 +38,7 @@ class Cluster {
   // Every request runs to its end.
   void run(Driver& driver);
   void dispatch(std::size_t request, const Dispatch& where, double now);
+  void refuse(std::size_t request) { samples_[request].refused = true; }
 
   const std::vector<Sample>& samples() const { return samples_; }
   // What a worker's cache holds of a request with all its documents.

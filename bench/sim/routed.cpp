@@ -1,3 +1,4 @@
+#include "base/text.hpp"
 #include "bench/model/capabilities.hpp"
 #include "bench/sim/replicas.hpp"
 #include "bench/sim/runs.hpp"
@@ -36,10 +37,14 @@ class RouterDriver final : public Driver {
                           .block_size = workload_.block_tokens,
                           .in_tokens = true},
                .session = asked.session == 0 ? "" : std::to_string(asked.session),
-               .streamed = is_streamed(index)};
+               .streamed = is_streamed(index),
+               .max_tokens = asked.output_tokens};
     for (const std::uint32_t document : asked.documents) request.knowledge.emplace_back(document_id(document));
     const OnRouted deliver = [this, index](Routed routed) {
       if (auto* plan = std::get_if<Plan>(&routed)) placed_.emplace_back(index, std::move(plan->legs.back()));
+      if (const auto* refusal = std::get_if<Refusal>(&routed);
+          refusal != nullptr && refusal->reason == Refusal::Reason::overloaded)
+        cluster_.refuse(index);
     };
     timed([&] { deliver(router_of(index).route(request, at(now), deliver)); });
   }
@@ -50,9 +55,10 @@ class RouterDriver final : public Driver {
 
   void finish(std::size_t index, double now) override {
     const Sample& sample = cluster_.samples()[index];
-    router_of(index).finish(
-        bookings_[index], sample.served ? Outcome::ok : Outcome::failed, at(now),
-        sample.served && setting_.usage != 0 ? Usage{sample.input_tokens, sample.cached_tokens} : Usage{});
+    router_of(index).finish(bookings_[index], sample.served ? Outcome::ok : Outcome::failed, at(now),
+                            sample.served && setting_.usage != 0
+                                ? Usage{sample.input_tokens, sample.cached_tokens, sample.output_tokens}
+                                : Usage{});
   }
 
   void worker_failed(std::size_t worker) override {
@@ -144,12 +150,15 @@ class RouterDriver final : public Driver {
 
 Summary run_strategy(const Workload& workload, const Setting& setting, const Catalog& catalog,
                      const StrategyChoice& strategy, std::uint64_t seed) {
-  Replicas replicas(catalog,
-                    {.strategy = strategy,
-                     .seed = seed,
-                     .queue = {from_seconds(setting.max_wait_s), SIZE_MAX},
-                     .shortlist_above = static_cast<std::size_t>(setting.shortlist_above)},
-                    static_cast<std::size_t>(setting.routers), from_seconds(setting.digest_ms / 1e3));
+  Replicas replicas(
+      catalog,
+      {.strategy = strategy,
+       .seed = seed,
+       .queue = {from_seconds(setting.max_wait_s), SIZE_MAX},
+       .shedding = {.enabled = setting.shed == 2 ||
+                               (setting.shed == 1 && equals_ignoring_case(strategy.name, StrategyChoice().name))},
+       .shortlist_above = static_cast<std::size_t>(setting.shortlist_above)},
+      static_cast<std::size_t>(setting.routers), from_seconds(setting.digest_ms / 1e3));
   Cluster cluster(workload, setting, Cluster::Caches::own);
   RouterDriver driver(workload, setting, cluster, replicas);
   cluster.run(driver);

@@ -37,6 +37,7 @@ std::span<const Knob> knobs() {
       {"told-cost", &S::told_cost, 0, 100, false, "Likewise, of the costs"},
       {"usage", &S::usage, 0, 1, true, "0 if replies carry no usage"},
       {"max-wait-s", &S::max_wait_s, 0.001, 1e6, false, "The router's queue.max_wait_s"},
+      {"shed", &S::shed, 0, 2, true, "Load is shed under no strategy (0), the default one (1) or all (2)"},
       {"shortlist-above", &S::shortlist_above, 64, 16384, true, "The router's plugins.shortlist_above"},
       {"routers", &S::routers, 1, 64, true, "Replicas, behind a balancer that picks one at random"},
       {"digest-ms", &S::digest_ms, 0, 1e6, false, "How often they tell each other their bookings; 0 to share nothing"},

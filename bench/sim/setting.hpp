@@ -26,6 +26,7 @@ struct Setting {
   double told_cost = 1;
   double usage = 1;
   double max_wait_s = 10;
+  double shed = 1;
 
   double shortlist_above = 128;
   double routers = 1;

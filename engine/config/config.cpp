@@ -125,6 +125,11 @@ void read_root(Keys& keys, ConfigReader& reader) {
     queue["max_wait_s"].seconds(config.queue.max_wait);
     queue["max_length"].integer(config.queue.max_length, 0, 1'000'000);
   });
+  keys["shedding"].object([&](Keys& shedding) {
+    shedding["enabled"].flag(config.shedding.enabled);
+    shedding["wait_s"].seconds(config.shedding.wait);
+    shedding["token_s"].seconds(config.shedding.token);
+  });
   keys["estimates"].object([&](Keys& estimates) {
     estimates["scrape_metrics"].flag(config.probes.scrape_metrics);
     estimates["include_usage"].flag(config.include_usage);
@@ -163,6 +168,7 @@ const PoolConfig& Config::pool_for(std::string_view pool) const {
 RouterSettings Config::router_settings() const {
   RouterSettings settings{.gate = gate,
                           .queue = queue,
+                          .shedding = shedding,
                           .bytes_per_token = bytes_per_token,
                           .shortlist_above = plugins.shortlist_above,
                           .health = health,

@@ -122,6 +122,12 @@ struct RetryConfig {
   double min_per_s = 10;
 };
 
+struct ResumeConfig {
+  bool enabled = false;
+  std::size_t max_bytes = 512 << 20;  // Of all that is kept of the streams that can be resumed.
+  std::size_t max_resumes = 3;        // Of one stream.
+};
+
 struct HeaderNames {
   // The first that a request has names its session.
   std::vector<std::string> session = {"x-session-id", "x-claude-code-session-id", "session_id", "session-id",
@@ -173,6 +179,8 @@ struct Config {
   ProxyConfig proxies;
   KnowledgeConfig knowledge;
   QueueSettings queue;
+  SheddingSettings shedding;
+  ResumeConfig resume;
   TenantSettings tenants;
   bool include_usage = false;
   std::optional<double> bytes_per_token;

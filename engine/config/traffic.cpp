@@ -124,6 +124,11 @@ void read_traffic(Keys& keys, ConfigReader& reader) {
     retries["budget"].number(config.retries.budget, 0, 64);
     retries["min_per_s"].number(config.retries.min_per_s, 0, 1e6);
   });
+  keys["resume"].object([&](Keys& resume) {
+    resume["enabled"].flag(config.resume.enabled);
+    resume["max_bytes"].integer(config.resume.max_bytes, 1, 1ULL << 40U);
+    resume["max_resumes"].integer(config.resume.max_resumes, 1, 64);
+  });
   read_timeouts(keys["timeouts"], config.timeouts);
   read_limits(keys["limits"], config.limits);
 }

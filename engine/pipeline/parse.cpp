@@ -24,6 +24,13 @@ std::optional<ApiError> read_headers(Request& request, const http::Headers& head
                   fmt::format("The header {} must be a whole number; the lowest goes first.", names.priority)};
 }
 
+// OpenAI's and Anthropic's libraries say for how long they will wait.
+Duration deadline_of(const Request& request, const http::Headers& headers, const Timeouts& timeouts) {
+  const Duration own = request.streamed ? timeouts.first_byte : timeouts.reply;
+  const double stated_s = parse_number(headers.find("x-stainless-timeout").value_or("")).value_or(0);
+  return stated_s > 0 && stated_s < to_seconds(own) ? from_seconds(stated_s) : own;
+}
+
 ApiError out_of_room() {
   return {503, "overloaded", "The router holds as many bytes as limits.max_buffered_bytes allows."};
 }
@@ -75,8 +82,10 @@ std::optional<ApiError> read_request(Session& session) {
   std::variant<Scan, ApiError> scanned = scan_body(body, session.route, context);
   if (auto* error = std::get_if<ApiError>(&scanned)) return std::move(*error);
   std::optional<ApiError> error = read_headers(std::get<Scan>(scanned).request, headers, config.headers);
-  if (!error) session.scan = std::get<Scan>(std::move(scanned));
-  return error;
+  if (error) return error;
+  session.scan = std::get<Scan>(std::move(scanned));
+  session.scan.request.deadline = deadline_of(session.scan.request, headers, config.timeouts);
+  return std::nullopt;
 }
 
 }  // namespace

@@ -124,6 +124,8 @@ io::Task<> Relay::send_all_but_end(std::string_view router_headers, Reservation&
   if (!is_read_whole()) co_await pump(Until::end_is_next, reservation.cancel);
 
   result_.usage = events_ ? events_->facts().usage : whole_.facts().usage;
+  if (events_) result_.usage.token_events = events_->token_events();
+
   if (is_read_whole() || is_over()) {
     result_.outcome = outcome();
     if (events_ && outcome() == Outcome::failed) result_.blame = Blame::worker;

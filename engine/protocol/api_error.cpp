@@ -9,8 +9,9 @@ namespace kvroute {
 
 http::Response ApiError::response(Api api) const {
   http::Response response{status, dialect_of(api).error_body(*this)};
-  if (status == 429 || code == "overloaded" || code == "shutting_down")
-    http::add_header(response.headers, "Retry-After", "1");
+  if (status == 429 || code == "overloaded" || code == "shutting_down" || code == "knowledge_pending")
+    http::add_header(response.headers, "Retry-After",
+                     std::to_string(std::chrono::ceil<std::chrono::seconds>(retry_after).count()));
   return response;
 }
 
@@ -28,6 +29,9 @@ ApiError error_for(const Refusal& refusal, std::string_view model) {
       return {429, "queue_full", "The router's queue is full. Try again shortly."};
     case Refusal::Reason::tenant_full:
       return {429, "tenant_limit", "This tenant has too many requests in flight and waiting. Try again shortly."};
+    case Refusal::Reason::overloaded:
+      return {429, "fleet_overloaded", "The workers get more requests than they can serve. Try again later.", "",
+              refusal.retry_after};
     case Refusal::Reason::no_worker:
       break;
   }

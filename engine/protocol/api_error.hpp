@@ -10,7 +10,8 @@ struct ApiError {
   unsigned status = 400;
   std::string_view code;
   std::string message;
-  std::string_view param;  // The field at fault, if one is.
+  std::string_view param;                          // The field at fault, if one is.
+  Duration retry_after = std::chrono::seconds(1);  // Where a retry may help.
 
   // In the shape that the API's clients expect.
   http::Response response(Api api) const;

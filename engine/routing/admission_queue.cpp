@@ -43,6 +43,9 @@ std::variant<Routed, AdmissionQueue::Deferred> AdmissionQueue::evaluate(const En
   std::variant<Pool*, Refusal> loaded = selector_.load(*entry.request, now - entry.since, awaited, now);
   if (auto* refused = std::get_if<Refusal>(&loaded)) return std::move(*refused);
   Pool& pool = *std::get<Pool*>(loaded);
+  if (!awaited) {
+    if (std::optional<Refusal> refusal = shed_or_count(entry, pool, now)) return *std::move(refusal);
+  }
   const kvr_decision decision = pool.decide(selector_.context(), now);
 
   std::variant<Routed, Deferred> result = Refusal{Refusal::Reason::rejected};
@@ -64,6 +67,45 @@ std::variant<Routed, AdmissionQueue::Deferred> AdmissionQueue::evaluate(const En
   if (took > state_.settings.slow_decision) pool.note_slow(took, now);
   if (decision.action != KVR_DEFER) pool.note_sound(now);
   return result;
+}
+
+std::optional<Refusal> AdmissionQueue::shed_or_count(const Entry& entry, Pool& pool, Time now) {
+  const Request& request = *entry.request;
+  if (!state_.settings.shedding.enabled || !request.has_prefill) return std::nullopt;
+  Context& context = selector_.context();
+  Shedder& shedder = pool.shedders.of(context.model().canonical, state_.settings.shedding);
+  // A retry has been let in once.
+  if (request.failed_workers.empty()) {
+    if (shedder.note_arrival(pool.queue.empty() ? Duration() : now - pool.queue.oldest()->since, now))
+      begin_shedding(pool, shedder, now);
+    const auto is_idle = [now](const Worker* worker) { return worker->inflight(now) == 0; };
+    if (shedder.should_refuse(request) && std::ranges::none_of(context.workers(), is_idle))
+      return shed(pool, shedder, now);
+  }
+  entry.place = shedder.enter(request, now);
+  return std::nullopt;
+}
+
+Refusal AdmissionQueue::shed(Pool& pool, Shedder& shedder, Time now) {
+  ++pool.stats->shed;
+  return {.reason = Refusal::Reason::overloaded, .retry_after = shedder.refuse(now)};
+}
+
+// The end of the queue would otherwise be forced onto the workers after queue.max_wait_s, and delay all that follow.
+void AdmissionQueue::begin_shedding(Pool& pool, Shedder& shedder, Time now) {
+  if (state_.settings.log) {
+    state_.settings.log(
+        log::Level::warn,
+        fmt::format("pool {} gets more requests than its workers can serve, and refuses the excess with 429",
+                    pool.spec.name));
+  }
+  for (WaitQueue::Rank rank = WaitQueue::kAfterAll; shedder.has_too_many_waiting();) {
+    const Entry* entry = pool.queue.last_before(rank);
+    if (entry == nullptr) break;
+    rank = entry->rank();
+    if (entry->place.is_in(shedder) && entry->request->failed_workers.empty())
+      pool.queue.take(entry->ticket)->on_routed(shed(pool, shedder, now));
+  }
 }
 
 std::optional<Routed> AdmissionQueue::admit(Entry& entry, Time now) {

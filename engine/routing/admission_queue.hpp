@@ -31,6 +31,10 @@ class AdmissionQueue {
 
   std::variant<Routed, Deferred> evaluate(const Entry& entry, Wait wait, std::optional<std::uint32_t> awaited,
                                           Time now);
+  // For the request that the selector has loaded, when the strategy is first asked about it.
+  std::optional<Refusal> shed_or_count(const Entry& entry, Pool& pool, Time now);
+  static Refusal shed(Pool& pool, Shedder& shedder, Time now);
+  void begin_shedding(Pool& pool, Shedder& shedder, Time now);
   // Both return nothing if the entry has gone into a queue.
   std::optional<Routed> admit(Entry& entry, Time now);
   std::optional<Routed> hold(Entry& entry, WaitQueue& queue);

@@ -32,6 +32,10 @@ class Context : public kvr_context {
   // Gives the loaded request other candidates, which serve the same model.
   void set_workers(std::span<Worker* const> workers);
   const PromptView& prompt();
+  ModelMatch model() const {
+    const ModelRequest asked = request_->model_request();
+    return workers_.empty() ? ModelList().match(asked) : workers_.front()->models.match(asked);
+  }
   double bytes_per_token() const;
   // The same for a request that is not loaded, in the pool of `worker`.
   double bytes_per_token(const Registry& registry, const Worker& worker, const Request& request) const;
@@ -72,10 +76,6 @@ class Context : public kvr_context {
 
   Tentative tentative_of(const Worker& worker) const {
     return worker.handle.slot < tentative_.size() ? tentative_[worker.handle.slot] : Tentative();
-  }
-  ModelMatch model() const {
-    const ModelRequest asked = request_->model_request();
-    return workers_.empty() ? ModelList().match(asked) : workers_.front()->models.match(asked);
   }
 
   kvr_worker view_of(const Worker& worker) const;

@@ -64,8 +64,8 @@ void Ledger::enter(BookingId id, Booking& booking, Worker& worker, const BlockCh
   assert(booking.held_tokens <= chain.tokens && booking.predicted.tokens == chain.tokens);
   const auto beside = static_cast<double>(registry_.prefixes().use(worker).active_tokens);
   booking.claim = registry_.prefixes().admit(chain, worker);
-  const double seconds = worker.costs().prefill_s(booking.held_tokens, chain.tokens, beside);
-  worker.backlog.add({id, chain.tokens - booking.held_tokens, seconds, booking.streamed}, booking.placed_at);
+  booking.prefill_s = worker.costs().prefill_s(booking.held_tokens, chain.tokens, beside);
+  worker.backlog.add({id, chain.tokens - booking.held_tokens, booking.prefill_s, booking.streamed}, booking.placed_at);
   worker.context_tokens += chain.tokens;
   if (!adapter.empty()) worker.adapters.use(adapter);
   if (booking.streamed) return;
@@ -123,7 +123,7 @@ void Ledger::release_guessed_prefills(Time now) {
   }
 }
 
-const Ledger::Booking* Ledger::first_token(BookingId id, Time now) {
+Ledger::Booking* Ledger::first_token(BookingId id, Time now) {
   release_guessed_prefills(now);
   Booking& booking = bookings_.at(id);
   if (std::exchange(booking.started, true)) return nullptr;

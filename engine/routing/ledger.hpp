@@ -6,6 +6,7 @@
 #include "engine/plugin_host/strategy.hpp"
 #include "engine/routing/peer_event.hpp"
 #include "engine/routing/prompt_view.hpp"
+#include "engine/routing/shedder.hpp"
 #include "engine/routing/stats.hpp"
 #include "engine/routing/tenants.hpp"
 #include "registry/estimates/learner.hpp"
@@ -24,7 +25,9 @@ class Ledger {
     std::uint64_t word = 0;
     std::shared_ptr<PoolStats> stats;
     Tenants::Permit permit;
+    Shedder::Place place;
     Time arrived_at;
+    std::uint32_t max_tokens = 0;
 
     Time placed_at;
     bool started = false;
@@ -32,6 +35,7 @@ class Ledger {
     bool is_peers = false;  // Another router placed it, and learns from it.
     bool has_prefill = true;
     std::uint32_t held_tokens = 0;
+    double prefill_s = 0;  // As predicted.
     PrefixIndex::Claim claim;
     Time guessed_start = kNever;  // When its prefill should be over, if it is not streamed.
 
@@ -49,7 +53,7 @@ class Ledger {
   std::vector<PeerEvent> own_bookings() const;
   BookingId book_for_peer(Worker& worker, const PeerEvent& placed, Time now);
   // Null if it had begun already.
-  const Booking* first_token(BookingId id, Time now);
+  Booking* first_token(BookingId id, Time now);
   // The worker got another prompt than was booked, so nothing is to be learned from it.
   void prompt_changed(BookingId id) { bookings_.at(id).predicted.saw_prompt = false; }
   // Fills in what the worker's `usage` leaves unsaid.

@@ -40,6 +40,8 @@ Plan Placements::book(const WaitQueue::Entry& entry, Pool& pool, kvr_decision de
     if (leg.booking != placed.id) continue;
     if (is_followed) booking.strategy = pool.strategy();
     booking.word = decision.word;
+    booking.place = std::move(entry.place);
+    booking.place.placed(booking.prefill_s);
     entry.permit.set_queued(false);
     (request.permit != nullptr ? *request.permit : booking.permit) = std::move(entry.permit);
   }
@@ -52,6 +54,7 @@ Ledger::Booking& Placements::book_leg(const WaitQueue::Entry& entry, Leg& leg, c
   if (state_.peers.is_publishing()) state_.peers.publish(state_.ledger.last_placed(leg.booking, request));
   booking.stats = pool.stats;
   booking.arrived_at = entry.since - request.delay;
+  booking.max_tokens = request.max_tokens;
   if (request.has_prefill) state_.outliers.asked(*state_.registry.workers().find(leg.handle), now);
 
   PoolStats& stats = *pool.stats;
@@ -81,8 +84,9 @@ std::vector<Decided> Placements::recent() const {
 }
 
 void Placements::first_token(BookingId id, Time now) {
-  const Ledger::Booking* booking = state_.ledger.first_token(id, now);
+  Ledger::Booking* booking = state_.ledger.first_token(id, now);
   if (booking == nullptr) return;
+  booking->place.first_token(now);
   state_.changes.got_room(booking->worker.slot);
   state_.peers.publish({PeerEvent::Kind::first_token, id, now});
   if (Worker* worker = state_.registry.workers().find(booking->worker); worker != nullptr && booking->has_prefill)
@@ -111,7 +115,11 @@ void Placements::finish(BookingId id, Outcome outcome, Time now, Usage usage, Bl
 
   PoolStats& stats = *booking.stats;
   ++stats.outcomes.at(static_cast<std::size_t>(outcome) - 1);
-  if (outcome == Outcome::ok) stats.duration.add(to_seconds(now - booking.arrived_at));
+  if (outcome == Outcome::ok) {
+    stats.duration.add(to_seconds(now - booking.arrived_at));
+    booking.place.finished(usage.output_tokens.value_or(booking.streamed ? usage.token_events : booking.max_tokens),
+                           now);
+  }
   if (booking.has_prefill && usage.prompt_tokens && usage.cached_tokens) {
     stats.reported_prompt_tokens += *usage.prompt_tokens;
     stats.reported_cached_tokens += std::min(*usage.cached_tokens, *usage.prompt_tokens);

@@ -65,9 +65,10 @@ struct Plan {
 };
 
 struct Refusal {
-  enum class Reason { no_worker, unknown_model, model_required, rejected, queue_full, tenant_full };
+  enum class Reason { no_worker, unknown_model, model_required, rejected, queue_full, tenant_full, overloaded };
   Reason reason = Reason::no_worker;
   std::vector<std::string> models;  // On offer, where the model may be at fault.
+  Duration retry_after = std::chrono::seconds(1);
 };
 
 // The request waits in the router's queue.

@@ -44,6 +44,7 @@ class Pool {
   PoolSpec spec;
   std::uint32_t members = 0;  // The Worker::pool of the workers that it uses.
   WaitQueue queue;
+  Shedders shedders;
   bool owed_round = false;  // The whole queue is to be evaluated once there is time for that.
   const std::shared_ptr<PoolStats> stats = std::make_shared<PoolStats>();
   PoolStats baseline;  // `stats` when any pool's strategy last changed, so that all are compared over one time.

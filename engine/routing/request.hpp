@@ -26,6 +26,12 @@ struct Prompt {
   std::uint64_t opening = 0;      // A hash of the part that all turns of one conversation have, and no other has.
 };
 
+// The model that has written the first part of a reply.
+struct Author {
+  KvIdentity identity;
+  std::string root;  // Where its weights are; empty if its engine does not say.
+};
+
 struct Request {
   std::string model;
   std::string adapter;  // Where a field beside `model` names one.
@@ -46,9 +52,11 @@ struct Request {
   bool has_prefill = true;                       // False if it only counts tokens, or asks about something stored.
   bool any_model = false;                        // See WorkerQuery, for the next too.
   bool may_guess_adapter = true;
-  std::uint32_t too_long_for = 0;  // The max_model_len of a worker that has refused it for its length.
-  bool needs_server = false;       // Its route is not one that a CacheRoute Proxy has.
-  Duration delay{};                // Spent on it before this call to the router.
+  std::uint32_t too_long_for = 0;           // The max_model_len of a worker that has refused it for its length.
+  bool needs_server = false;                // Its route is not one that a CacheRoute Proxy has.
+  Duration delay{};                         // Spent on it before this call to the router.
+  Duration deadline = Duration::max();      // For how long after its arrival an answer is still of use.
+  std::shared_ptr<const Author> continues;  // Set if it resumes a broken stream.
 
   ModelRequest model_request() const { return {model, adapter}; }
   WorkerQuery worker_query() const {

@@ -37,6 +37,7 @@ void Router::set_policies(const RouterSettings& settings) {
   state_.gate.set_policy(settings.gate);
   state_.settings.gate = settings.gate;
   state_.settings.queue = settings.queue;
+  state_.settings.shedding = settings.shedding;
   state_.settings.shortlist_above = settings.shortlist_above;
   state_.settings.health = settings.health;
   state_.settings.tenants = settings.tenants;

@@ -17,7 +17,7 @@ class Router {
   // The index, the bookings and the queues carry over. A request in flight reports to the instance that placed it.
   void set_pools(std::vector<PoolChange> changes);
   void swap_strategy(Pool& pool, std::shared_ptr<Strategy> strategy);
-  // Takes the gate, queue, shortlist, health and tenant settings, and the slow decision, from `settings`.
+  // Takes the gate, queue, shedding, shortlist, health and tenant settings, and the slow decision, from `settings`.
   void set_policies(const RouterSettings& settings);
 
   // Adds a node, or gives the one with this id its new spec. In the server, only Membership calls these four.

@@ -16,6 +16,7 @@ struct RouterSettings {
   LogSink log;  // Empty to drop the lines.
   GatePolicy gate;
   QueueSettings queue;
+  SheddingSettings shedding;
   std::optional<double> bytes_per_token;  // Learned, unless given.
   std::size_t shortlist_above = 128;      // Workers in a pool, for strategies that take a shortlist.
   HealthPolicy health;

@@ -10,7 +10,8 @@ struct PoolStats {
   std::uint64_t placed = 0;
   std::array<std::uint64_t, 4> outcomes{};  // In the order of kOutcomeNames.
   std::uint64_t faults = 0;                 // Of its strategies.
-  std::uint64_t prompt_tokens = 0;          // Our estimate, at each placement.
+  std::uint64_t shed = 0;
+  std::uint64_t prompt_tokens = 0;  // Our estimate, at each placement.
   std::uint64_t predicted_cached_tokens = 0;
   std::uint64_t reported_prompt_tokens = 0;  // Of the replies that said how much was cached.
   std::uint64_t reported_cached_tokens = 0;

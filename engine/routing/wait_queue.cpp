@@ -50,6 +50,12 @@ const WaitQueue::Entry* WaitQueue::first_after(const Rank& rank) const {
   return next == by_rank.end() ? nullptr : &*next;
 }
 
+const WaitQueue::Entry* WaitQueue::last_before(const Rank& rank) const {
+  const auto& by_rank = entries_->by_ticket.get<1>();
+  const auto next = by_rank.lower_bound(rank);
+  return next == by_rank.begin() ? nullptr : &*std::prev(next);
+}
+
 const WaitQueue::Entry* WaitQueue::first_waiting_for(std::uint64_t awaited) const {
   const auto& by_awaited = entries_->by_ticket.get<2>();
   const auto next = by_awaited.lower_bound(awaited);

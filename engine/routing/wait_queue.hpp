@@ -5,6 +5,7 @@
 #include <tuple>
 
 #include "engine/routing/plan.hpp"
+#include "engine/routing/shedder.hpp"
 #include "engine/routing/tenants.hpp"
 
 namespace kvroute {
@@ -15,6 +16,7 @@ class WaitQueue {
   // The client's priority, the strategy's, and the ticket.
   using Rank = std::tuple<std::int32_t, double, std::uint64_t>;
   static constexpr Rank kBeforeAll{INT32_MIN, -HUGE_VAL, 0};
+  static constexpr Rank kAfterAll{INT32_MAX, HUGE_VAL, UINT64_MAX};
 
   // The mutable members are in no index.
   struct Entry {
@@ -23,6 +25,7 @@ class WaitQueue {
     OnRouted on_routed;
     Time since;
     mutable Tenants::Permit permit;
+    mutable Shedder::Place place;
     double priority = 0;
     std::uint64_t awaited = 0;               // A worker's slot, or a tenant's number.
     mutable std::uint64_t evaluated_in = 0;  // The last round in which the strategy was asked about it.
@@ -43,6 +46,7 @@ class WaitQueue {
   // Each is null if there is none.
   const Entry* oldest() const;
   const Entry* first_after(const Rank& rank) const;
+  const Entry* last_before(const Rank& rank) const;
   const Entry* first_waiting_for(std::uint64_t awaited) const;
 
   // A reminder is a time at which a strategy wants a worker looked at again. Of one worker's, the earliest counts.

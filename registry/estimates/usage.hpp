@@ -17,6 +17,7 @@ struct Usage {
   std::optional<std::uint32_t> output_tokens;
   std::optional<double> prefill_s;  // By the engine's own clock, as is the next.
   std::optional<double> queue_s;
+  std::uint32_t token_events = 0;  // Of a stream, by our own count.
 };
 
 }  // namespace kvroute
