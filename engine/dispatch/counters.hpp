@@ -19,6 +19,10 @@ struct Counters {
   std::array<std::atomic<std::uint64_t>, 600> responses{};  // By status; 0 for a client that left before one.
   std::atomic<std::uint64_t> retries = 0;
   std::atomic<std::uint64_t> retries_over_budget = 0;
+  std::atomic<std::uint64_t> resumes = 0;
+  std::atomic<std::uint64_t> resumes_failed = 0;
+  std::atomic<std::uint64_t> resumes_over_limit = 0;
+  std::atomic<std::size_t> resume_bytes = 0;
   std::atomic<std::uint64_t> reloads = 0;
   std::atomic<std::uint64_t> reloads_failed = 0;
   std::atomic<std::uint64_t> records_dropped = 0;

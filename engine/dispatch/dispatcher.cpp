@@ -81,6 +81,10 @@ void Reservation::prompt_changed() {
   dispatcher_.with([this](Router& router, Time) { router.prompt_changed(leg.booking); });
 }
 
+void Reservation::note_pace(Duration per_token) {
+  dispatcher_.with([&](Router& router, Time now) { router.note_pace(leg.handle, per_token, now); });
+}
+
 void Reservation::first_token() {
   dispatcher_.with([this](Router& router, Time now) { router.first_token(leg.booking, now); });
 }

@@ -28,6 +28,7 @@ class Reservation {
   // See the Router's functions of these names.
   void prompt_changed();
   void first_token();
+  void note_pace(Duration per_token);
 
   const Leg leg;
   io::Cancel cancel;              // A child of the request's, so that one leg can be called off alone.

@@ -16,14 +16,14 @@ void keep_history(Session& session, const ReplyFacts& facts) {
 void log_access(const Session& session, bool is_whole) {
   const Request& request = session.scan.request;
   const http::Exchange& exchange = session.exchange;
-  log::event(
-      "request",
-      fmt::format(R"("id":{},"client":{},"path":{},"status":{},"ms":{:.1f},"model":{},"tenant":{},)"
-                  R"("pool":{},"worker":{},"attempts":{},"whole":{})",
-                  json_string(session.request_id), json_string(exchange.client), json_string(exchange.head.path()),
-                  exchange.status() == 0 ? 499 : exchange.status(), 1000 * to_seconds(io::now() - session.arrived),
-                  json_string(printable(request.model)), json_string(request.tenant), json_string(session.pool),
-                  json_string(session.worker ? session.worker->id : ""), session.attempts, is_whole));
+  log::event("request", fmt::format(R"("id":{},"client":{},"path":{},"status":{},"ms":{:.1f},"model":{},"tenant":{},)"
+                                    R"("pool":{},"worker":{},"attempts":{},"whole":{})",
+                                    json_string(session.request_id), json_string(exchange.client),
+                                    json_string(exchange.head.path()), exchange.status() == 0 ? 499 : exchange.status(),
+                                    1000 * to_seconds(io::now() - session.arrived),
+                                    json_string(printable(request.model)), json_string(request.tenant),
+                                    json_string(session.pool), json_string(session.worker ? session.worker->id : ""),
+                                    session.earlier_attempts + session.attempts, is_whole));
 }
 
 }  // namespace
@@ -32,6 +32,8 @@ io::Task<> finish(Session& session, ReplySink& sink) {
   Services& services = session.services;
   services.dispatcher.release(session.permit);
   const Relay* relay = sink.relay();
+  if (relay != nullptr && relay->awaits_continuation() && !session.cancel.requested())
+    ++services.counters.resumes_failed;
   // Before the client has the end, so that its next request finds the history.
   if (relay != nullptr && session.stored_as && relay->result().outcome == Outcome::ok)
     keep_history(session, relay->facts());

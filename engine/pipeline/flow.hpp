@@ -13,6 +13,7 @@ enum class Next {
   second_opinion,  // A 400, 401 or 404 that another worker might not give.
   guess_again,     // The worker did not know the model as an adapter either.
   search,          // What the request asks about may be stored on another worker.
+  resume,          // A stream has broken after its first token, and another worker is to write the rest.
 };
 
 // Runs the plans that begin with one kind of leg. A flow sets the result of each leg that it has run, and either

@@ -77,8 +77,12 @@ std::optional<ApiError> read_request(Session& session) {
                       "The body has so many values that parsing it would take more than limits.max_buffered_bytes."};
     return for_parser.grow_to(bytes) ? std::nullopt : std::optional(out_of_room());
   };
-  const ScanContext context{config.block_bytes, session.services.dispatcher.cache_keys(), &session.services.histories,
-                            headers.find("content-type").value_or(""), reserve};
+  const ScanContext context{config.block_bytes,
+                            session.services.dispatcher.cache_keys(),
+                            &session.services.histories,
+                            headers.find("content-type").value_or(""),
+                            reserve,
+                            config.resume.enabled};
   std::variant<Scan, ApiError> scanned = scan_body(body, session.route, context);
   if (auto* error = std::get_if<ApiError>(&scanned)) return std::move(*error);
   std::optional<ApiError> error = read_headers(std::get<Scan>(scanned).request, headers, config.headers);

@@ -47,10 +47,20 @@ io::Task<Next> run_legs(Session& session, ReservedPlan& legs, ReplySink& sink) {
   return flow_for(legs.front().leg.kind).run(session, legs, sink);
 }
 
+// What has failed before a part of the reply was written says nothing of where the next part can be.
+void start_afresh(Session& session) {
+  session.earlier_attempts += std::exchange(session.attempts, 0);
+  session.scan.request.failed_workers.clear();
+  session.broken.clear();
+  session.suspects.clear();
+  session.busy.clear();
+}
+
 // Each attempt's bookings are given back as its plan goes out of scope.
 io::Task<> make_attempts(Session& session, ReplySink& sink) {
   Request& request = session.scan.request;
   request.permit = &session.permit;
+  if (session.scan.continuable) session.resumption = std::make_unique<Resumption>(session);
   while (!session.cancel.requested()) {
     std::variant<ReservedPlan, Refusal> planned = co_await plan(session);
     if (const auto* refusal = std::get_if<Refusal>(&planned)) {
@@ -62,6 +72,7 @@ io::Task<> make_attempts(Session& session, ReplySink& sink) {
     const Next next = co_await run_legs(session, legs, sink);
     session.legs = nullptr;
     if (next == Next::stop) co_return;
+    if (next == Next::resume) start_afresh(session);
     for (const Reservation& each : legs) {
       if (each.result.outcome != Outcome::cancelled) request.failed_workers.push_back(each.leg.handle);
     }
@@ -96,6 +107,8 @@ io::Task<> run_pipeline(Services& services, std::shared_ptr<const Config> config
     const bool is_parsed = co_await parse(session, sink);
     if (is_parsed && session.scan.wants_retrieval) co_await enrich(session, sink);
     if (is_parsed) co_await make_attempts(session, sink);
+    // The client of a stream that has begun is told of its break, and of nothing that has failed since.
+    if (sink.relay() != nullptr) sink.drop_fallback();
   } catch (const std::exception& error) {
     session.legs = nullptr;
     log::at(log::Level::error, "internal error at {}: {}", exchange.head.path(), error.what());

@@ -10,6 +10,8 @@ using io::Fault;
 constexpr std::size_t kMaxHeldBytes = 1 << 20;
 // Of one event, and of all ahead of the first token. One can hold the log-probabilities of a whole prompt.
 constexpr std::size_t kMaxEventBytes = 64 << 20;
+// A stream tells its pace after it has waited for its worker for this long.
+constexpr std::chrono::seconds kPaceInterval(2);
 
 }  // namespace
 
@@ -25,12 +27,14 @@ ApiError worker_error(const WorkerSpec& worker, Fault fault) {
   return {502, io::never_connected(fault) ? "worker_unreachable" : "worker_failed", message};
 }
 
-Relay::Relay(Session& session, http::Client::Reply reply, bool streamed)
-    : session_(session), reply_(std::move(reply)), whole_(session.route.api) {
+Relay::Relay(Session& session, const Leg& leg, http::Client::Reply reply, bool streamed)
+    : session_(session), worker_(leg.worker), reply_(std::move(reply)), whole_(session.route.api) {
   const http::Head& head = reply_.reader().head();
   const std::string_view type = head.headers.find("content-type").value_or("");
-  if (head.status < 300 && starts_ignoring_case(type, "text/event-stream") && !head.headers.find("content-encoding"))
-    events_.emplace(session.route.api);
+  if (head.status < 300 && starts_ignoring_case(type, "text/event-stream") && !head.headers.find("content-encoding")) {
+    if (session.resumption && leg.kind == LegKind::whole) part_ = session.resumption->make_part();
+    events_.emplace(session.route.api, part_.get());
+  }
   flows_ = events_ || (!head.content_length && (streamed || starts_ignoring_case(type, "audio/")));
 }
 
@@ -38,10 +42,14 @@ Relay::Relay(Session& session, http::Client::Reply reply, bool streamed)
 Fault Relay::decode(Fault fault) {
   if (!events_) return fault;
   events_->decode();
-  if (fault != Fault::none) return fault;
   // A reply that ends where its connection does looks the same as its worker's death, but for what its events say.
-  if (reply_.reader().done())
-    return events_->decode_end(reply_.socket().fault() == Fault::none) ? fault : Fault::closed;
+  if (fault == Fault::none && reply_.reader().done()) {
+    const bool is_whole = events_->decode_end(reply_.socket().fault() == Fault::none);
+    const bool lacks_end = part_ && part_->is_kept() && !part_->has_finish_reason() && !is_over();
+    if (!is_whole || lacks_end) return Fault::closed;
+  }
+  if (part_ && part_->is_cut()) return Fault::closed;
+  if (fault != Fault::none || reply_.reader().done()) return fault;
   return events_->buffer().size() > kMaxEventBytes ? Fault::too_large : fault;
 }
 
@@ -85,23 +93,26 @@ ReplyFacts Relay::facts() const {
   return facts;
 }
 
-io::Task<> Relay::pump(Until until, io::Cancel& cancel) {
+io::Task<> Relay::pump(Until until, io::Cancel& cancel, Reservation* reservation) {
   io::Socket& upstream = reply_.socket();
   const io::Cancel::Scope scope(&cancel, [this] {
     reply_.socket().close(Fault::cancelled);
     if (session_.exchange.cancel.requested()) session_.exchange.abandon();
   });
+  Duration waited{};
+  std::uint32_t paced_tokens = events_ ? events_->token_events() : 0;
   while (!has_client_left_) {
     if (flows_) upstream.expire_at(kNever);  // The time that the client takes is not the worker's.
     const bool is_last = is_read_whole();
     if (until == Until::end_is_next && (is_last || is_over())) co_return;
-    const std::string_view ready = events_ ? events_->events() : piece_;
+    const std::string_view ready = events_ ? held_events() : piece_;
     if (is_last || !ready.empty()) {
       const bool is_sent = co_await session_.exchange.send(ready, is_last);
       has_client_left_ = !is_sent;
     }
     piece_.clear();
     if (events_) events_->drop_events();
+    if (part_) part_->output().clear();
     if (is_last || has_client_left_ || fault_ != Fault::none) co_return;
 
     session_.relayed_at = io::now();
@@ -109,19 +120,32 @@ io::Task<> Relay::pump(Until until, io::Cancel& cancel) {
     const Fault read = co_await reply_.reader().read_some(buffer());
     fault_ = decode(read);
     whole_.take(piece_);
+    if (part_) session_.resumption->account(*part_);
+    if (!events_ || reservation == nullptr || fault_ != Fault::none) continue;
+    waited += io::now() - session_.relayed_at;
+    if (waited < kPaceInterval) continue;
+    const std::uint32_t tokens = events_->token_events() - std::exchange(paced_tokens, events_->token_events());
+    reservation->note_pace(std::exchange(waited, {}) / std::max(tokens, 1U));
   }
 }
 
 io::Task<> Relay::send_all_but_end(std::string_view router_headers, Reservation& reservation) {
-  const http::Head& head = reply_.reader().head();
-  {
+  if (part_) {
+    session_.resumption->account(*part_);
+  } else {
+    session_.let_request_go();
+  }
+  if (session_.exchange.status() == 0) {
+    const http::Head& head = reply_.reader().head();
     std::string headers;
     head.headers.forward(headers, is_routers_header);
     session_.exchange.begin(status_, head.reason, headers.append(router_headers),
                             events_ ? std::nullopt : head.content_length);
   }
   if (events_ ? events_->token_events() != 0 : flows_ && outcome() == Outcome::ok) reservation.first_token();
-  if (!is_read_whole()) co_await pump(Until::end_is_next, reservation.cancel);
+  if (!is_read_whole()) co_await pump(Until::end_is_next, reservation.cancel, &reservation);
+  if (fault_ == Fault::cancelled && reservation.is_worker_frozen && !session_.cancel.requested())
+    fault_ = Fault::timeout;
 
   result_.usage = events_ ? events_->facts().usage : whole_.facts().usage;
   if (events_) result_.usage.token_events = events_->token_events();
@@ -130,19 +154,28 @@ io::Task<> Relay::send_all_but_end(std::string_view router_headers, Reservation&
     result_.outcome = outcome();
     if (events_ && outcome() == Outcome::failed) result_.blame = Blame::worker;
   } else if (!has_client_left_ && fault_ != Fault::cancelled) {
-    result_.outcome = Outcome::failed;
-    result_.blame = Blame::worker;
-    log::warn("worker {} {} in the middle of a reply", session_.worker->id, io::describe(fault_));
+    note_break();
   }
   reservation.result = result_;
+}
+
+void Relay::note_break() {
+  result_.outcome = Outcome::failed;
+  result_.blame = Blame::worker;
+  log::warn("worker {} {} in the middle of a reply", worker_->id, io::describe(fault_));
+  if (!part_ || !session_.resumption->is_possible()) return;
+  reply_.socket().close(fault_);
+  closing_events_ = session_.resumption->after_break(*part_);
+  awaits_continuation_ = !closing_events_;
 }
 
 // Half an event is never delivered. What is not an event stream is cut off, which is all that HTTP has to say it with.
 io::Task<bool> Relay::send_end() {
   co_await pump(Until::end_is_sent, session_.cancel);
   if (has_client_left_) co_return false;
+  if (closing_events_) co_return co_await session_.exchange.send(*closing_events_, true);
   if (events_ && fault_ != Fault::none && (fault_ != Fault::cancelled || session_.is_cut_off)) {
-    const ApiError error = fault_ == Fault::cancelled ? shutdown_error() : worker_error(*session_.worker, fault_);
+    const ApiError error = session_.is_cut_off ? shutdown_error() : worker_error(*worker_, fault_);
     piece_ = is_over() ? "" : events_->error_events(error);
     co_await session_.exchange.send(piece_, true);
   }

@@ -12,7 +12,7 @@ namespace kvroute {
 class Relay {
  public:
   // `streamed` is whether the worker was asked for a stream.
-  Relay(Session& session, http::Client::Reply reply, bool streamed);
+  Relay(Session& session, const Leg& leg, http::Client::Reply reply, bool streamed);
 
   // Reads a stream up to its first token, or up to 1 MiB of another reply, and sends nothing. Engines open a stream
   // long before its first token, and one that fails in between can still be replaced.
@@ -20,7 +20,8 @@ class Relay {
   // After open(): a failure of the worker's own that it has reported ahead of any token.
   const StreamError* early_failure() const;
   bool has_error_event() const { return events_ && events_->error(); }
-  std::string_view held_events() const { return events_->events(); }
+  std::string_view held_events() const { return part_ ? part_->output() : events_->events(); }
+  bool is_event_stream() const { return events_.has_value(); }
 
   unsigned status() const { return status_; }
 
@@ -28,6 +29,9 @@ class Relay {
   // given back before the client has the end, and the client's next request sees the room.
   io::Task<> send_all_but_end(std::string_view router_headers, Reservation& reservation);
   const LegResult& result() const { return result_; }
+  // After send_all_but_end(): the stream has broken, and may go on at another worker. If none takes it, call
+  // send_end().
+  bool awaits_continuation() const { return awaits_continuation_; }
   // Returns whether the client got all of the reply.
   io::Task<bool> send_end();
   // Where the worker gave no count of its output, a stream's events stand for its tokens.
@@ -39,20 +43,25 @@ class Relay {
   std::string& buffer() { return events_ ? events_->buffer() : piece_; }
   io::Fault decode(io::Fault fault);
   // Whether the worker has said its last, though some bytes may still follow.
-  bool is_over() const { return events_ && (events_->has_ended() || events_->error()); }
+  bool is_over() const { return events_ && (events_->has_ended() || events_->error()) && !(part_ && part_->is_cut()); }
   bool is_read_whole() { return fault_ == io::Fault::none && reply_.reader().done(); }
-  io::Task<> pump(Until until, io::Cancel& cancel);
+  io::Task<> pump(Until until, io::Cancel& cancel, Reservation* reservation = nullptr);
+  void note_break();
   Outcome outcome() const;
 
   Session& session_;
+  std::shared_ptr<const WorkerSpec> worker_;
   http::Client::Reply reply_;
   unsigned status_ = reply_.reader().head().status;
   bool flows_;                           // Its pieces come over time, and are not held.
+  std::unique_ptr<StreamPart> part_;     // If it is a stream of a kind that can be resumed.
   std::optional<StreamDecoder> events_;  // If it is a stream of events. Otherwise the next two are used.
   std::string piece_;
   WholeReplyDecoder whole_;
   io::Fault fault_ = io::Fault::none;  // One that came after the reply had begun.
   bool has_client_left_ = false;
+  bool awaits_continuation_ = false;
+  std::optional<std::string> closing_events_;  // Of a stream that has broken after its last token.
   LegResult result_;
 };
 

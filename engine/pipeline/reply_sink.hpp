@@ -24,7 +24,7 @@ class ReplySink {
   bool has_fallback() const { return fallback_.has_value(); }
   bool has_seen_outage() const { return cause_ == Cause::outage; }
 
-  // Sends the client all of an opened reply but its end. No other attempt can follow.
+  // Sends the client all of an opened reply but its end. Another attempt can follow only to resume it.
   io::Task<> commit(std::unique_ptr<Relay> relay, Reservation& reservation);
   // Null unless a reply is committed.
   const Relay* relay() const { return relay_.get(); }

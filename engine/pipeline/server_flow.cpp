@@ -69,10 +69,12 @@ io::Task<> rewrite_call(Session& session, Reservation& reservation, WorkerCall& 
     if (call.body && asks_for_usage(session)) add_member(*call.body, R"("stream_options":{"include_usage":true})");
     if (call.body && names_rank_in_body(session, *leg.worker))
       add_member(*call.body, fmt::format(R"("data_parallel_rank":{})", *leg.worker->rank));
+    if (call.body && session.resumption && !session.resumption->edit(*call.body))
+      call.error = {502, "worker_failed", "The reply cannot be continued on another worker."};
   };
   call.error = missing_error(session.config, texts.missing(), texts.failure);
   if (!call.error) co_await services.pool.run_if_large(body.size() + texts.bytes(), session.exchange.loop, rewrite);
-  call.prompt_changed = texts.missing() != 0;
+  call.prompt_changed = texts.missing() != 0 || request.continues;
 
   bool is_loaded = false;
   if (!call.error && leg.load_kv && texts.reuses())
@@ -85,7 +87,8 @@ class ServerFlow final : public Flow {
   io::Task<Next> run(Session& session, ReservedPlan& legs, ReplySink& sink) const override {
     const WorkerSpec& worker = *legs.back().leg.worker;
     WorkerCall call = call_as_sent(session, worker);
-    if (needs_rewrite(session, worker)) co_await rewrite_call(session, legs.back(), call, sink);
+    const bool is_edited = session.resumption && session.resumption->begin_attempt(legs.back().leg);
+    if (is_edited || needs_rewrite(session, worker)) co_await rewrite_call(session, legs.back(), call, sink);
     co_return co_await call_and_relay(session, legs.back(), call, sink);
   }
 };

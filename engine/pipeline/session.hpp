@@ -7,6 +7,7 @@
 #include "engine/knowledge/kv_loader.hpp"
 #include "engine/knowledge/retriever.hpp"
 #include "engine/knowledge/text_source.hpp"
+#include "engine/pipeline/resumption.hpp"
 #include "engine/pipeline/retry_budget.hpp"
 #include "engine/protocol/scan.hpp"
 #include "engine/telemetry/recorder.hpp"
@@ -45,8 +46,9 @@ struct Session {
   std::uint64_t serial = 0;  // Counts the requests that could be parsed, from 1.
   bool is_parsed() const { return serial != 0; }
 
-  ReservedPlan* legs = nullptr;  // While they run, and the client has had nothing.
-  std::size_t attempts = 0;
+  ReservedPlan* legs = nullptr;  // While they run, and another attempt could take their place.
+  std::size_t attempts = 0;      // Since the stream last broke, if it has.
+  std::size_t earlier_attempts = 0;
   std::vector<Url> broken;                   // The servers that were sound until they were given this request.
   std::shared_ptr<const WorkerSpec> worker;  // Of the latest attempt's last leg, as are the next three.
   WorkerHandle handle;
@@ -59,6 +61,15 @@ struct Session {
   // Set once a good reply has begun.
   std::unique_ptr<Recorded> record;
   std::optional<std::uint64_t> stored_as;  // The hash of the id under which the worker stores the response.
+
+  std::unique_ptr<Resumption> resumption;  // Null unless its stream is of a kind that can be resumed.
+
+  // There is no other attempt from here on, and a stream may last for minutes.
+  void let_request_go() {
+    legs = nullptr;
+    exchange.drop_body();
+    if (!stored_as) scan.request.prompt = {};
+  }
 
   boost::intrusive::list_member_hook<boost::intrusive::link_mode<boost::intrusive::auto_unlink>> in_open_sessions;
 };

@@ -145,7 +145,7 @@ void note_good_reply(Session& session, const Leg& leg, const Relay& relay) {
   const Request& request = session.scan.request;
   const std::string id = session.scan.ancestry ? relay.facts().response_id : "";
   if (!id.empty()) session.stored_as = hash64(id);
-  if (session.services.recorder != nullptr && request.has_prefill && session.scan.is_json)
+  if (session.services.recorder != nullptr && request.has_prefill && session.scan.is_json && !request.continues)
     session.record = std::make_unique<Recorded>(to_record(session, leg));
   if (session.suspects.empty() && session.busy.empty() && !request.stored_response && !session.stored_as) return;
   session.services.dispatcher.with([&](Router& router, Time now) {
@@ -188,21 +188,23 @@ io::Task<Next> call_and_relay(Session& session, Reservation& reservation, Worker
   if (may_go_elsewhere(reply.reader().head(), session.scan.request, leg))
     co_return co_await after_error_status(session, reservation, reply, sink);
 
-  auto relay = std::make_unique<Relay>(session, std::move(reply), call.streamed);
+  auto relay = std::make_unique<Relay>(session, leg, std::move(reply), call.streamed);
+  if (session.scan.request.continues && !relay->is_event_stream()) {
+    reservation.result = {Outcome::refused};
+    co_return Next::retry_if_sound;
+  }
   Fault fault = co_await relay->open(reservation.cancel);
   if (reservation.cancel.requested()) fault = Fault::cancelled;
   if (fault != Fault::none) co_return after_fault(session, reservation, fault, sink);
   if (relay->early_failure() != nullptr) co_return after_error_event(session, reservation, *relay, sink);
 
-  // There is no other attempt from here on, and a stream may last for minutes.
   if (relay->status() < 300 && !relay->has_error_event()) note_good_reply(session, leg, *relay);
-  session.legs = nullptr;
+  if (session.scan.request.continues) ++session.services.counters.resumes;
   call = WorkerCall();
-  session.exchange.drop_body();
-  if (!session.stored_as) session.scan.request.prompt = {};
+  const Relay& committed = *relay;
   const io::Task<> sending = sink.commit(std::move(relay), reservation);
   co_await sending;
-  co_return Next::stop;
+  co_return committed.awaits_continuation() ? Next::resume : Next::stop;
 }
 
 }  // namespace kvroute

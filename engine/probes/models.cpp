@@ -16,6 +16,7 @@ Model read_card(const Json& card) {
   if (const Json& length = of_slot.is_null() ? member(card, "max_model_len") : of_slot;
       length.is_number() && length >= 1)
     model.max_length = static_cast<std::uint32_t>(std::min<double>(length.get<double>(), kNoLengthLimit));
+  model.is_vllms = member(card, "owned_by") == "vllm";
   return model;
 }
 
@@ -37,7 +38,7 @@ ModelList read_model_list(const Json& reply, const std::vector<std::string>& dec
   if (declared.empty()) {
     // vLLM does not say whether it has a LoRA resolver. But it answers 404 to a name that it cannot load, whereas
     // llama.cpp and SGLang would serve that name with their base model.
-    const bool is_vllm = member(member(reply, "data").front(), "owned_by") == "vllm";
+    const bool is_vllm = listed.front().is_vllms;
     return ModelList(std::move(listed), is_vllm || serves_adapters);
   }
   std::map<std::string_view, const Model*> by_id;

@@ -27,6 +27,12 @@ inline std::string_view text_of(const JsonValue& value) {
   return value.is_string() ? value.get_string().value_unsafe() : std::string_view();
 }
 
+// Null, or an empty string or list.
+inline bool is_empty(simdjson::dom::element value) {
+  return value.is_null() || (value.is_string() && text_of(value).empty()) ||
+         (value.is_array() && value.get_array().value_unsafe().size() == 0);
+}
+
 inline std::optional<std::uint32_t> count_of(const JsonValue& value) {
   std::uint64_t count = 0;
   if (value.get(count) != simdjson::SUCCESS || count > INT32_MAX) return std::nullopt;

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "base/text.hpp"
+#include "engine/protocol/continuable.hpp"
 #include "engine/protocol/dialect.hpp"
 #include "engine/protocol/multipart.hpp"
 
@@ -177,6 +178,8 @@ Problem scan_json(const std::string& body, const ScanContext& context, Scan& sca
   scan.request.adapter = (by_path + by_number).substr(0, kMaxNameBytes);
   scan.request.session = session_in(json.root()).substr(0, kMaxNameBytes);
   read_prompt(json.root(), texts, context, scan);
+  if (context.resumes_streams && scan.request.streamed && !scan.request.needs_server)
+    scan.continuable = read_continuable(json.root(), scan.request.api);
   return std::nullopt;
 }
 

@@ -3,6 +3,7 @@
 #include <variant>
 
 #include "engine/protocol/api_error.hpp"
+#include "engine/protocol/continuation.hpp"
 #include "engine/protocol/response_histories.hpp"
 #include "engine/protocol/routes.hpp"
 
@@ -13,8 +14,9 @@ struct Scan {
   Request request;
   bool is_json = false;
   bool has_stream_options = false;
-  bool wants_retrieval = false;      // RAG
-  std::optional<Ancestry> ancestry;  // If its reply is a response that the worker will store.
+  bool wants_retrieval = false;            // RAG
+  std::optional<Ancestry> ancestry;        // If its reply is a response that the worker will store.
+  std::optional<Continuable> continuable;  // If streams are resumed, and this one could be.
 
   // Top-level members, by their position in the body.
   std::vector<std::uint32_t> router_members;   // Ours; no OpenAI-compatible worker may see them.
@@ -31,6 +33,7 @@ struct ScanContext {
   std::string_view content_type;
   // Is asked for the memory that the parser needs for a large body, and may refuse it.
   std::function<std::optional<ApiError>(std::size_t bytes)> reserve;
+  bool resumes_streams = false;
 };
 
 // The body is JSON, unless the route is not one of generation: there it may also be a form, a file or nothing.

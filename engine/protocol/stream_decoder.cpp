@@ -14,30 +14,6 @@ std::size_t line_end(std::string_view text, std::size_t from) {
   return static_cast<std::size_t>(std::find_if(text.begin() + from, text.end(), is_break) - text.begin());
 }
 
-struct Fields {
-  std::string_view name;
-  std::optional<std::string> data;
-  bool has_other_text = false;
-};
-
-Fields fields_of(std::string_view event) {
-  Fields fields;
-  for (std::size_t start = 0, end = 0; start < event.size(); start = end + 1) {
-    end = line_end(event, start);
-    const std::string_view line = event.substr(start, end - start);
-    const std::string_view field = line.substr(0, line.find(':'));
-    const std::string_view value = trim(line.substr(std::min(field.size() + 1, line.size())));
-    if (field == "event") fields.name = value;
-    if (field == "error") fields.name = field;  // Older llama.cpp writes this in place of "data".
-    fields.has_other_text = fields.has_other_text || !is_among(field, {"data", "event", "", "id", "retry", "error"});
-    if (field != "data" && field != "error") continue;
-    std::string& data = fields.data ? fields.data->append("\n") : fields.data.emplace();
-    data.reserve(data.size() + value.size() + simdjson::SIMDJSON_PADDING);
-    data.append(value);
-  }
-  return fields;
-}
-
 unsigned status_of(const JsonValue& error) {
   for (const char* key : {"code", "status_code", "status"}) {
     const double status = count_of(error[key]).value_or(0) + parse_number(text_of(error[key])).value_or(0);
@@ -55,7 +31,31 @@ unsigned status_of(const JsonValue& error) {
 
 }  // namespace
 
-StreamDecoder::StreamDecoder(Api api) : dialect_(dialect_of(api)) {}
+struct StreamDecoder::Fields {
+  explicit Fields(std::string_view event);
+
+  std::string_view name;
+  std::optional<std::string> data;
+  bool has_other_text = false;
+};
+
+StreamDecoder::Fields::Fields(std::string_view event) {
+  for (std::size_t start = 0, end = 0; start < event.size(); start = end + 1) {
+    end = line_end(event, start);
+    const std::string_view line = event.substr(start, end - start);
+    const std::string_view field = line.substr(0, line.find(':'));
+    const std::string_view value = trim(line.substr(std::min(field.size() + 1, line.size())));
+    if (field == "event") name = value;
+    if (field == "error") name = field;  // Older llama.cpp writes this in place of "data".
+    has_other_text = has_other_text || !is_among(field, {"data", "event", "", "id", "retry", "error"});
+    if (field != "data" && field != "error") continue;
+    std::string& text = data ? data->append("\n") : data.emplace();
+    text.reserve(text.size() + value.size() + simdjson::SIMDJSON_PADDING);
+    text.append(value);
+  }
+}
+
+StreamDecoder::StreamDecoder(Api api, EventReader* reader) : dialect_(dialect_of(api)), reader_(reader) {}
 
 void StreamDecoder::decode() {
   const std::string_view bytes = buffer_;
@@ -83,7 +83,13 @@ bool StreamDecoder::decode_end(bool framed) {
 }
 
 bool StreamDecoder::decode_event(std::string_view event) {
-  const Fields fields = fields_of(event);
+  const Fields fields(event);
+  const bool is_whole = follow(fields);
+  if (reader_ != nullptr && is_whole) reader_->take(event, fields.data, error_ ? &*error_ : nullptr);
+  return is_whole;
+}
+
+bool StreamDecoder::follow(const Fields& fields) {
   if (has_ended_) return true;
   if (!fields.data && fields.name != "error") {
     if (fields.has_other_text && !error_) ++token_events_;  // What we do not understand is not held back.

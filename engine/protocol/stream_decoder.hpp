@@ -14,11 +14,19 @@ struct StreamError {
   bool is_clients_fault() const { return status >= 400 && status < 500 && status != 408 && status != 429; }
 };
 
+// Is given each whole event of a stream, in order.
+class EventReader {
+ public:
+  virtual ~EventReader() = default;
+  // `error` is null until the stream has reported one.
+  virtual void take(std::string_view event, const std::optional<std::string>& data, const StreamError* error) = 0;
+};
+
 // Cuts a stream of server-sent events into whole events, and follows their meaning in one API. Where the bytes were cut
 // makes no difference.
 class StreamDecoder {
  public:
-  explicit StreamDecoder(Api api);
+  explicit StreamDecoder(Api api, EventReader* reader = nullptr);
 
   // Append what arrives to this, and then call decode().
   std::string& buffer() { return buffer_; }
@@ -44,8 +52,11 @@ class StreamDecoder {
  private:
   // Returns false if its data is JSON that has been cut off.
   bool decode_event(std::string_view event);
+  struct Fields;
+  bool follow(const Fields& fields);
 
   const Dialect& dialect_;
+  EventReader* reader_;
   std::string buffer_;
   std::size_t event_start_ = 0;
   std::size_t line_start_ = 0;

@@ -161,6 +161,27 @@ std::optional<KvGrant> Gate::grant(const Question& question) {
   return grant;
 }
 
+bool Gate::may_continue(const Request& request, const Worker& worker) const {
+  const Author& author = *request.continues;
+  if (worker.spec->kind == WorkerKind::proxy) return false;
+  const Ruling ruling = judge_pair(author.identity, worker.identity());
+  if (ruling.verdict == Compatibility::compatible) return true;
+  if (ruling.verdict == Compatibility::incompatible && ruling.fields.empty()) return false;
+
+  // How each lays out its KV does not matter, since none is moved.
+  std::vector<Difference> differences = ruling.comparison.differences;
+  std::erase_if(differences, [&](const Difference& each) {
+    return (!covers("model", each.path) && !covers("tokenizer", each.path) && each.path != "adapters") ||
+           std::ranges::any_of(policy_.ignore, [&](const std::string& ignored) { return covers(ignored, each.path); });
+  });
+  const Compatibility verdict = ruling.comparison.left ? judge(differences) : Compatibility::unknown;
+  if (verdict != Compatibility::unknown) return verdict == Compatibility::compatible;
+  const Model* model = worker.models.base_of(request.model_request());
+  const bool has_other_weights =
+      model != nullptr && !model->root.empty() && !author.root.empty() && model->root != author.root;
+  return !has_other_weights && !policy_.deny_unknown;
+}
+
 void Gate::count(const Question& question) {
   if (std::ranges::none_of(question.items, has_kv)) return;
   const std::shared_ptr<const Ruling> ruling = assess(question).ruling;

@@ -67,6 +67,10 @@ class Gate {
   void count(const Question& question);
   const GateCounts& counts() const { return counts_; }
 
+  // Whether the worker may write the rest of the reply that the request continues: its model and tokenizer are the
+  // same.
+  bool may_continue(const Request& request, const Worker& worker) const;
+
   // Computed once for each pair of fingerprints. Where KV is `at_stake` for the first time, a pair that is denied or
   // unknown is logged. The reference lasts until the next call.
   const std::shared_ptr<const Ruling>& rule(Side maker, Side reader, bool at_stake);

@@ -36,6 +36,25 @@ void Outliers::note_unblamed_failure(Worker& worker, Time now) const {
     worker.health.back_off(now + kPause);
 }
 
+void Outliers::note_pace(Worker& worker, Duration per_token, Time now) {
+  constexpr std::chrono::milliseconds kSlowestSound(250);
+  constexpr std::chrono::seconds kPause(5);
+  worker.health.note_pace(per_token, now);
+  // One stream may be silent while its engine holds a tool call back, so the quickest is the one that counts.
+  const Duration pace = worker.health.pace();
+  if (pace <= kSlowestSound || to_seconds(pace) <= worker.backlog.all().seconds || policy_.eject_after == 0) return;
+  const auto is_far_quicker = [&](const Worker* other) {
+    return other->pool == worker.pool && other->usable(now) && other->health.pace() < pace / 10 &&
+           (worker.models.empty() || other->models.match({worker.models.all().front().id, {}}).fit == ModelFit::exact);
+  };
+  if (std::ranges::none_of(registry_.workers().all(), is_far_quicker)) return;
+  if (log_ && !worker.health.is_backing_off(now)) {
+    log_(log::Level::warn,
+         fmt::format("worker {} is passed over: it takes {:.1f} s for a token", worker.spec->id, to_seconds(pace)));
+  }
+  worker.health.back_off(now + std::max<Duration>(kPause, 2 * pace));
+}
+
 void Outliers::eject(Worker& worker, std::string_view why, Time now) {
   const auto can_take_over = [&](const Worker* other) {
     return other != &worker && other->pool == worker.pool && other->is_sound(now);

@@ -21,6 +21,9 @@ class Outliers {
   // One that the request may have caused.
   void note_unblamed_failure(Worker& worker, Time now) const;
 
+  // A worker whose streams drip, at a tenth of another's pace and with no prefill to explain it, is passed over.
+  void note_pace(Worker& worker, Duration per_token, Time now);
+
   // Leaves out those that are starting slowly and whose turn it is not, unless no other would be left.
   void hold_back(std::vector<Worker*>& workers, std::uint64_t turn, Time now) const;
 

@@ -109,6 +109,12 @@ void Placements::finish(BookingId id, Outcome outcome, Time now, Usage usage, Bl
       state_.outliers.answered(*worker, now - booking.placed_at, now);
     }
     if (outcome == Outcome::ok) worker->health.succeeded();
+    if (outcome == Outcome::ok && booking.timing.to_first_token && usage.token_events > 1) {
+      const Duration generation = now - booking.placed_at - *booking.timing.to_first_token;
+      // A slow client would make it look slower, so only the reports of streams under way can count against it.
+      const Duration per_token = generation / (usage.token_events - 1);
+      if (per_token <= worker->health.pace()) worker->health.note_pace(per_token, now);
+    }
     if (blame == Blame::worker) state_.outliers.blame(*worker, now);
     if (blame == Blame::unknown) state_.outliers.note_unblamed_failure(*worker, now);
   }

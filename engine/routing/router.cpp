@@ -96,6 +96,10 @@ void Router::note_stored_response(std::uint64_t response, const Leg& leg, Time n
   state_.peers.publish({PeerEvent::Kind::stored_response, response, now, leg.worker->id});
 }
 
+void Router::note_pace(WorkerHandle handle, Duration per_token, Time now) {
+  if (Worker* worker = state_.registry.workers().find(handle)) state_.outliers.note_pace(*worker, per_token, now);
+}
+
 void Router::blame(WorkerHandle handle, Time now) {
   if (Worker* worker = state_.registry.workers().find(handle)) state_.outliers.blame(*worker, now);
   state_.changes.mark_dirty(handle.slot);

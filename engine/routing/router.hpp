@@ -45,6 +45,8 @@ class Router {
   void prompt_changed(BookingId id) { state_.ledger.prompt_changed(id); }
   // The leg's worker has the response with this hash of its id.
   void note_stored_response(std::uint64_t response, const Leg& leg, Time now);
+  // The time that one of the worker's streams has lately waited for each token.
+  void note_pace(WorkerHandle handle, Duration per_token, Time now);
   // For an answer that has since turned out to be the worker's fault.
   void blame(WorkerHandle handle, Time now);
 
@@ -66,6 +68,7 @@ class Router {
   const Registry& registry() const { return state_.registry; }
   PeerBookings& peers() { return state_.peers; }
   Gate& gate() { return state_.gate; }
+  const Gate& gate() const { return state_.gate; }
   const GateCounts& gate_counts() const { return state_.gate.counts(); }
   Pools& pools() { return state_.pools; }
   const Pools& pools() const { return state_.pools; }

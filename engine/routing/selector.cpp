@@ -4,7 +4,7 @@ namespace kvroute {
 
 Pool* Selector::load_shortlist(const Request& request, Duration waited, std::optional<std::uint32_t> awaited,
                                Time now) {
-  if (!is_large()) return nullptr;
+  if (!is_large() || request.continues) return nullptr;
   const Shortlist::Roster* roster = shortlist_.roster_for(request, now);
   if (roster == nullptr) return nullptr;
   // Only some workers may have room for it, and a shortlist could miss them.
@@ -51,6 +51,8 @@ std::variant<Pool*, Refusal> Selector::load(const Request& request, Duration wai
   const Lookup lookup = state_.registry.candidates(request.worker_query(), now, candidates_);
   if (lookup.result != Lookup::Result::found) return refusal(request, lookup.result, now);
   candidates_fit_ = lookup.fit;
+  if (request.continues)
+    std::erase_if(candidates_, [&](const Worker* worker) { return !state_.gate.may_continue(request, *worker); });
   keep_those_that_fit(request);
   if (candidates_.empty()) return Refusal{Refusal::Reason::no_worker};
   Pool& pool = state_.pools.choose(request, candidates_);

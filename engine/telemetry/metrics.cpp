@@ -75,6 +75,7 @@ void write_pools(Page& page, const std::vector<PoolState>& pools) {
   page.histograms("request_duration_seconds", "From arrival to the end of a good reply.", pools, &PoolStats::duration);
   page.histograms("decision_seconds", "To look up, decide and book.", pools, &PoolStats::decision);
   page.histograms("queue_wait_seconds", "In the router's queue.", pools, &PoolStats::queue_wait);
+  count("shed_total", "Requests refused because the workers were overloaded.", &PoolStats::shed);
   count("predicted_prompt_tokens_total", "Prompt tokens placed, by our estimate.", &PoolStats::prompt_tokens);
   count("predicted_cached_tokens_total", "Those that we expected in the worker's cache.",
         &PoolStats::predicted_cached_tokens);
@@ -115,6 +116,11 @@ void write_counters(Page& page, const Counters& counters) {
   }
   page.family("retries_total", "Attempts after a request's first.").sample(counters.retries);
   page.family("retries_over_budget_total", "Retries that the budget refused.").sample(counters.retries_over_budget);
+  page.family("resumes_total", "Broken streams that another worker has continued.").sample(counters.resumes);
+  page.family("resumes_failed_total", "Those that no worker would continue.").sample(counters.resumes_failed);
+  page.family("resumes_over_limit_total", "Streams that resume.max_bytes had no room for.")
+      .sample(counters.resumes_over_limit);
+  page.family("resume_bytes", "Kept of the streams that can be resumed.").sample(counters.resume_bytes);
   page.family("kv_loads_total", "Calls to load stored KV.").sample(counters.kv_loads);
   page.family("kv_loads_failed_total", "Those that failed.").sample(counters.kv_loads_failed);
   page.family("reloads_total", "Reloads of the config.").sample(counters.reloads);

@@ -27,6 +27,12 @@ bool Health::went_unanswered(Time now) {
   return had_stalled;
 }
 
+void Health::note_pace(Duration per_token, Time now) {
+  if (per_token > pace_ && now < pace_until_) return;
+  pace_ = per_token;
+  pace_until_ = now + std::chrono::seconds(3);
+}
+
 void Health::eject(const HealthPolicy& policy, Time now) {
   ejected_until_ = now + policy.ejection * (1 << std::min(relapses_++, 3U));
   on_trial_ = true;

@@ -31,6 +31,9 @@ class Health {
   // It is passed over until then, while any other worker will do.
   void back_off(Time until) { backs_off_until_ = std::max(backs_off_until_, until); }
   bool is_backing_off(Time now) const { return now < backs_off_until_; }
+  // The time for a token, in the quickest of its streams of the last few seconds that it had any.
+  void note_pace(Duration per_token, Time now);
+  Duration pace() const { return pace_; }
   Time answered_at() const { return answered_at_; }
   // Returns the failures in a row.
   std::uint32_t failed() { return ++failures_; }
@@ -64,6 +67,8 @@ class Health {
   Time silent_since_;
   Duration earlier_silence_{};  // Towards clients who gave up.
   Duration slow_start_{};
+  Duration pace_ = Duration::max();
+  Time pace_until_ = Time::min();
 };
 
 }  // namespace kvroute

@@ -18,6 +18,7 @@ struct Model {
   std::string root;    // Where its weights are. Base models with one root share one cache.
   std::vector<std::string> aliases;
   std::uint32_t max_length = kNoLengthLimit;  // Of a prompt and its reply together, in tokens.
+  bool is_vllms = false;                      // The worker says that it is vLLM.
 };
 
 // A model as a request names it.
@@ -60,6 +61,8 @@ class ModelList {
       return {ModelFit::exact, models_.front().id, {}, models_.front().id};
     return search(request);
   }
+  // The entry of the base model that serves the request; null if there is none.
+  const Model* base_of(const ModelRequest& request) const { return find(names_, match(request).base); }
   // Makes a later match() quicker.
   void prefetch() const {
     __builtin_prefetch(names_.data());

@@ -29,9 +29,7 @@ bool has_output(const JsonValue& choice) {
   if (!delta.is_object() || !text_of(choice["finish_reason"]).empty()) return true;
   const simdjson::dom::object members = delta.get_object().value_unsafe();
   for (const auto [key, value] : members) {
-    const bool is_empty = value.is_null() || (value.is_string() && text_of(value).empty()) ||
-                          (value.is_array() && value.get_array().value_unsafe().size() == 0);
-    if (key != "role" && !is_empty) return true;
+    if (key != "role" && !is_empty(value)) return true;
   }
   return false;
 }

@@ -1,0 +1,77 @@
+#include "engine/pipeline/resumption.hpp"
+
+#include "base/json.hpp"
+#include "engine/pipeline/session.hpp"
+#include "engine/protocol/rewrite.hpp"
+
+namespace kvroute {
+namespace {
+
+// vLLM's limit for a text completion that states none, as in OpenAI's API.
+constexpr std::uint32_t kDefaultCompletionTokens = 16;
+
+}  // namespace
+
+Resumption::Resumption(Session& session)
+    : session_(session),
+      request_(session.scan.continuable.value_or(Continuable())),
+      allowance_(session.services.counters.resume_bytes, session.config.resume.max_bytes) {
+  request_.asks_for_usage =
+      request_.asks_for_usage || (session.config.include_usage && !session.scan.has_stream_options);
+}
+
+bool Resumption::begin_attempt(const Leg& leg) {
+  session_.services.dispatcher.with([&](const Router& router, Time) {
+    const Worker* worker = router.registry().workers().find(leg.handle);
+    const Model* model = worker != nullptr ? worker->models.base_of(session_.scan.request.model_request()) : nullptr;
+    author_ = {worker != nullptr ? worker->identity() : leg.worker->identity, model != nullptr ? model->root : ""};
+    takes_ids_ = model != nullptr && model->is_vllms;
+  });
+  if (!is_under_way() && request_.api == Api::completions && !request_.states_limit)
+    request_.max_tokens = takes_ids_ ? std::optional(kDefaultCompletionTokens) : std::nullopt;
+  return takes_ids_ || is_under_way();
+}
+
+bool Resumption::edit(std::string& body) const {
+  if (takes_ids_ && !request_.asks_for_ids) add_member(body, R"("return_token_ids":true)");
+  if (!is_under_way()) return true;
+  if (!goes_by_ids() && !request_.has_text_prompt) return false;
+  try {
+    body = continue_body(body, request_, transcript_, goes_by_ids());
+    return true;
+  } catch (const JsonError&) {
+    return false;
+  }
+}
+
+std::unique_ptr<StreamPart> Resumption::make_part() const {
+  return std::make_unique<StreamPart>(request_, transcript_, !is_under_way(), goes_by_ids());
+}
+
+void Resumption::account(StreamPart& part) {
+  if (!is_possible_) return;
+  Request& request = session_.scan.request;
+  session_.exchange.allowance.release();
+  const std::size_t bytes = session_.exchange.body.size() + sizeof(std::uint64_t) * request.prompt.blocks.size() +
+                            transcript_.text.size() + sizeof(std::uint32_t) * transcript_.ids.size() +
+                            part.kept_bytes();
+  if (part.is_kept() && breaks_ < session_.config.resume.max_resumes) {
+    if (allowance_.grow_to(bytes)) return;
+    ++session_.services.counters.resumes_over_limit;
+  }
+  is_possible_ = false;
+  part.stop_keeping();
+  allowance_.release();
+  session_.let_request_go();
+}
+
+std::optional<std::string> Resumption::after_break(const StreamPart& part) {
+  transcript_ = part.whole();
+  ++breaks_;
+  if (is_complete(request_, transcript_)) return closing_events(request_, transcript_);
+  Request& request = session_.scan.request;
+  if (!request.continues) request.continues = std::make_shared<const Author>(author_);
+  return std::nullopt;
+}
+
+}  // namespace kvroute

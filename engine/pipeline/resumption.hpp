@@ -1,0 +1,47 @@
+#pragma once
+
+#include "engine/http/allowance.hpp"
+#include "engine/protocol/stream_part.hpp"
+#include "engine/routing/plan.hpp"
+
+namespace kvroute {
+
+struct Session;
+
+// What is kept of a stream so that it can go on at another worker if it breaks: the request, and what has been written.
+class Resumption {
+ public:
+  // The session's request must be continuable.
+  explicit Resumption(Session& session);
+
+  // Call it before each attempt. Returns whether the attempt's body must go through edit().
+  bool begin_attempt(const Leg& leg);
+  // Returns false if the rest of the reply cannot be asked of this worker.
+  bool edit(std::string& body) const;
+  std::unique_ptr<StreamPart> make_part() const;
+
+  // Counts the request and the part against resume.max_bytes, or lets both go if the stream can no longer be resumed.
+  void account(StreamPart& part);
+  // Whether a break now would be followed by another attempt.
+  bool is_possible() const { return is_possible_; }
+  // Whether the client has had some of the reply from a worker that has failed.
+  bool is_under_way() const { return breaks_ != 0; }
+
+  // The part has broken off. Returns the events that end the stream if it lacks no token, and otherwise makes the
+  // session's request one for the rest.
+  std::optional<std::string> after_break(const StreamPart& part);
+
+ private:
+  bool goes_by_ids() const { return takes_ids_ && !transcript_.ids.empty(); }
+
+  Session& session_;
+  Continuable request_;
+  Transcript transcript_;
+  Author author_;           // The worker of the latest attempt, as is the next.
+  bool takes_ids_ = false;  // It is vLLM.
+  http::Allowance allowance_;
+  std::size_t breaks_ = 0;
+  bool is_possible_ = true;
+};
+
+}  // namespace kvroute
