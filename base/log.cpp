@@ -66,6 +66,12 @@ std::string line_of(Level level, std::string_view message) {
 
 }  // namespace
 
+bool Throttle::allows() {
+  const std::int64_t period = std::chrono::steady_clock::now().time_since_epoch() / std::chrono::seconds(10);
+  if (period_.exchange(period) != period) lines_ = 0;
+  return ++lines_ <= 20;
+}
+
 void set_level(Level level) { threshold = level; }
 bool enabled(Level level) { return level >= threshold.load(std::memory_order_relaxed); }
 

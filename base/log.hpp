@@ -3,6 +3,8 @@
 
 #include <fmt/core.h>
 
+#include <atomic>
+#include <cstdint>
 #include <string_view>
 
 namespace kvroute::log {
@@ -21,6 +23,15 @@ void write_now(Level level, std::string_view message);
 // Never waits for the terminal: if it falls 8,192 lines behind, the oldest are dropped. Control characters are
 // replaced, so that users' text cannot forge a line.
 void write(Level level, std::string_view message);
+
+// Lets through 20 lines in each ten seconds, for what a client or a node can cause at any rate. Thread: any.
+class Throttle {
+ public:
+  bool allows();
+
+ private:
+  std::atomic<std::int64_t> period_ = 0, lines_ = 0;
+};
 
 template <class... Args>
 void at(Level level, fmt::format_string<Args...> format, Args&&... args) {

@@ -55,6 +55,21 @@ void Registry::remove(Worker& worker, Time now) {
   workers_.remove(worker);
 }
 
+Learned Registry::learned(const Worker& worker) const {
+  Learned learned{worker.cost_correction.factor(), worker.cost_correction.prompt_s(), worker.cache_correction.factor()};
+  for (const Model& model : worker.models.all()) {
+    if (const std::optional<double> size = token_sizes_.learned(worker.pool, model.id))
+      learned.bytes_per_token[model.id] = *size;
+  }
+  return learned;
+}
+
+void Registry::restore(Worker& worker, const Learned& learned) {
+  worker.cost_correction = CostCorrection(learned.cost_factor, learned.prompt_s);
+  worker.cache_correction.scale(learned.cache_factor / worker.cache_correction.factor(), 1e-3);
+  for (const auto& [model, size] : learned.bytes_per_token) token_sizes_.assume(worker.pool, model, size);
+}
+
 Kdn& Registry::put(KdnSpec spec) {
   const Kdn* known = kdns_.find(spec.id);
   const bool moved = known != nullptr && known->spec->url != spec.url;

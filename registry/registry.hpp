@@ -31,6 +31,14 @@ struct Lookup {
   ModelFit fit = ModelFit::none;  // Of those found, unless their lists are unknown.
 };
 
+// What has been learned of a worker, and is worth keeping over a restart of the router.
+struct Learned {
+  double cost_factor = 1;
+  std::optional<double> prompt_s;
+  double cache_factor = 1;
+  std::map<std::string, double> bytes_per_token;  // By model.
+};
+
 // The fleet. It does no I/O, reads no clock and takes no lock.
 class Registry {
  public:
@@ -40,6 +48,9 @@ class Registry {
   // The worker's models stay known for a day, so that their clients are told to try again.
   void remove(Worker& worker, Time now);
   void remove(Kdn& kdn, Time /*now*/) { kdns_.remove(kdn); }
+
+  Learned learned(const Worker& worker) const;
+  void restore(Worker& worker, const Learned& learned);
 
   TokenSizes& token_sizes() { return token_sizes_; }
   const TokenSizes& token_sizes() const { return token_sizes_; }

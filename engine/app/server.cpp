@@ -4,6 +4,7 @@
 #include <random>
 
 #include "base/random_hex.hpp"
+#include "engine/app/learned_file.hpp"
 #include "engine/app/reloader.hpp"
 #include "engine/control_plane/node_routes.hpp"
 #include "engine/control_plane/routes.hpp"
@@ -57,7 +58,7 @@ struct Server::Parts {
   Parts(Config settings, std::function<Config()> read) : config(std::move(settings)), read_again(std::move(read)) {
     read_certificates();
     add_strategy_routes(control_plane, dispatcher, reloader);
-    add_worker_routes(control_plane, membership, live);
+    add_worker_routes(control_plane, orders, membership);
     add_dashboard_routes(control_plane, dispatcher);
     add_status_routes(control_plane, dispatcher, counters);
     add_gate_routes(control_plane, dispatcher, live, histories);
@@ -65,11 +66,13 @@ struct Server::Parts {
       add(control_plane, registrations);
     knowledge_routes.add_to(control_plane);
     if (!config.cluster.etcd.empty())
-      shared_registry.emplace(config, hello.router, registrations, counters, control_loop);
+      shared_registry.emplace(config, hello.router, registrations, orders, counters, control_loop);
     if (config.cluster.given)
       add_cluster_routes(control_plane, feed, peers, peer_finder, shared_registry ? &*shared_registry : nullptr);
   }
-  ~Parts() {
+  ~Parts() { stop_threads(); }
+
+  void stop_threads() {
     data_threads.stop();
     control_thread.stop();
   }
@@ -109,7 +112,11 @@ struct Server::Parts {
     io::give_way_on_wakeups();  // It reads snapshots by the megabyte.
     co_await membership.apply(config);
     state_file.restore();
-    sweeper.start("the sweep of expired nodes", registrations.sweep_interval(), [this] { registrations.sweep(); });
+    sweeper.start("the sweep of expired nodes", registrations.sweep_interval(), [this] {
+      registrations.sweep();
+      orders.sweep();
+      control_loop.spawn(state_file.commit());
+    });
     discovery.apply(config);
     const Url control = control_server.address();
     if (shared_registry) co_await shared_registry->start(control);
@@ -117,11 +124,14 @@ struct Server::Parts {
     co_await control_loop.wait_for(discovered, io::now() + std::chrono::seconds(3));
     membership.started();
     co_await membership.first_probes();
+    learned_file.restore_estimates();
     // Routers that start together ask each other, and one may find its own address among its peers.
     dispatcher.with([](Router& core, Time) { core.set_closed(true); });
     feed.start();
     control_server.start();
     if (config.cluster.given) co_await peer_finder.start();
+    learned_file.restore_prefixes();
+    learned_file.keep_saving();
     dispatcher.with([](Router& core, Time) { core.set_closed(false); });
     data_server.start();
   }
@@ -164,7 +174,9 @@ struct Server::Parts {
       live, [this] { return read_for_reload(); }, dispatcher, membership, discovery, counters, control_loop, loader};
   Registrations registrations{config.registry, membership};
   io::Periodic sweeper{control_loop};
-  StateFile state_file{config.registry.state_file, registrations, control_loop, file_writer};
+  Orders orders{membership, live};
+  StateFile state_file{config.registry.state_file, registrations, orders, control_loop, file_writer};
+  LearnedFile learned_file{config.registry.state_file, config.block_bytes, dispatcher, control_loop};
   KnowledgeRoutes knowledge_routes{dispatcher,     registrations, refresher,        vectors,
                                    control_client, bulk,          knowledge.timeout};
   ControlPlane control_plane{control_loop, config.control, [this] { return state_file.commit(); }};
@@ -228,6 +240,11 @@ void Server::announce_stop() {
 }
 
 void Server::drain() { parts_->data_server.drain(); }
+
+void Server::stop() {
+  parts_->stop_threads();
+  parts_->learned_file.save_last();
+}
 
 void Server::cut_off() { parts_->on_data_threads(cut_off_open_sessions); }
 Timeouts Server::timeouts() const { return parts_->live.get()->timeouts; }

@@ -28,6 +28,8 @@ class Server {
   void drain();
   // Ends the requests that are left with a 503, or with an error event.
   void cut_off();
+  // Ends the threads, and saves what a restart should know.
+  void stop();
   std::size_t requests_in_flight() const;
   Timeouts timeouts() const;
 

@@ -24,6 +24,7 @@ struct WorkerFlags {
   std::string id, url, pool;
   bool json = false;
   bool wait = false;
+  double patience_s = 600;
 };
 
 int list_workers(const WorkerFlags& flags);
@@ -31,6 +32,8 @@ int add_worker(const WorkerFlags& flags);
 int drain_worker(const WorkerFlags& flags);
 int undrain_worker(const WorkerFlags& flags);
 int remove_worker(const WorkerFlags& flags);
+// Registers with a router the Proxies and KDNs of the CacheRoute Scheduler at `url`.
+int adopt(const WorkerFlags& flags);
 
 struct CapabilityFlags {
   std::string file, other_file;

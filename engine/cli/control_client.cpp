@@ -25,12 +25,18 @@ ControlClient::ControlClient(const std::string& address, const std::string& toke
   http::add_bearer(headers_, printable(token, token.size()));
 }
 
+bool ControlClient::is_kvroute() const {
+  const http::Call request{&url_, "GET", "/v1/strategy", headers_, "", io::now() + std::chrono::seconds(5)};
+  const http::Fetched reply = http::fetch_and_block(request, 1 << 20);
+  return reply.ok() || reply.status == 401 || reply.status == 403;
+}
+
 Json ControlClient::call(std::string_view method, const std::string& route, const std::string& body) const {
   constexpr std::size_t kMaxReplyBytes = 256 << 20;
   const http::Call request{&url_, method, route, headers_, body, io::now() + std::chrono::seconds(30)};
   const http::Fetched reply = http::fetch_and_block(request, kMaxReplyBytes);
   Json answer = try_parse_json(reply.body);
-  if (reply.ok() && answer.is_object()) return answer;
+  if (reply.ok() && answer.is_structured()) return answer;
   if (reply.status == 401)
     throw std::runtime_error("the router wants its control token; name its variable with --token-env");
   const std::string detail = text_at(answer, "detail");

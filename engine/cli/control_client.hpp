@@ -14,6 +14,9 @@ class ControlClient {
   // Throws std::runtime_error with the router's own words if it refuses.
   Json call(std::string_view method, const std::string& route, const std::string& body = "") const;
 
+  // Whether a router answers there now, even if only to ask for its token.
+  bool is_kvroute() const;
+
  private:
   Url url_;
   std::string headers_;

@@ -85,13 +85,26 @@ void add_plugin(CLI::App& app, Flags& flags, PluginFlags& plugin, int& status) {
   check.callback([&] { status = check_plugin(plugin); });
 }
 
+void add_control_options(CLI::App& command, WorkerFlags& flags) {
+  command.add_option("--control", flags.control, "The router's control port (127.0.0.1:7002)")->type_name("HOST:PORT");
+  command.add_option("--token-env", flags.token_env, "The environment variable with its control token")
+      ->type_name("NAME");
+}
+
+void add_adopt(CLI::App& app, WorkerFlags& flags, int& status) {
+  CLI::App& command = *app.add_subcommand("adopt", "Take over the Proxies and KDNs of a CacheRoute Scheduler");
+  command.add_option("URL", flags.url, "The Scheduler's control port")->required();
+  add_control_options(command, flags);
+  command.add_option("--timeout", flags.patience_s, "The seconds to wait for the router to start (600)")
+      ->check(CLI::Range(0.0, 86400.0));
+  command.callback([&] { status = adopt(flags); });
+}
+
 void add_worker_commands(CLI::App& app, WorkerFlags& flags, int& status) {
   CLI::App& group = *app.add_subcommand("worker", "Work with a running router's workers")->require_subcommand(1);
   const auto command = [&](const char* name, const char* description, int (*run)(const WorkerFlags&)) {
     CLI::App* added = group.add_subcommand(name, description);
-    added->add_option("--control", flags.control, "The router's control port (127.0.0.1:7002)")->type_name("HOST:PORT");
-    added->add_option("--token-env", flags.token_env, "The environment variable with its control token")
-        ->type_name("NAME");
+    add_control_options(*added, flags);
     return added->callback([&flags, &status, run] { status = run(flags); });
   };
   command("list", "Show the workers and their states", list_workers)
@@ -123,6 +136,7 @@ int main(int argc, char** argv) {
                        add_serve(app, flags, status);
                        add_config(app, flags, status);
                        add_worker_commands(app, worker_flags, status);
+                       add_adopt(app, worker_flags, status);
                        add_capability_commands(app, capability_flags, status);
                        add_plugin(app, flags, plugin_flags, status);
                      });

@@ -72,6 +72,7 @@ int serve(const Flags& flags) {
   }
   stop_gently(server);
   cut_off(server);
+  server.stop();
   return 0;
 }
 

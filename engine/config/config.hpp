@@ -26,6 +26,7 @@ struct Attachment {
   CapabilitiesPtr capabilities;  // Used if it sends none.
   std::string api_key;
   std::string pool;
+  std::uint16_t control_port = 0;  // 0 to go by what it says.
 };
 
 struct KubernetesConfig {

@@ -148,6 +148,7 @@ void read_attachments(const Setting& setting, ConfigReader& reader) {
       attachment.capabilities = read_capabilities(keys["capabilities"], reader);
       attachment.api_key = reader.secret(keys["api_key_env"]);
       read_pool_name(keys["pool"], reader.config, attachment.pool);
+      keys["control_port"].integer(attachment.control_port, 1, UINT16_MAX);
     });
   }
 }

@@ -33,7 +33,7 @@ io::Task<> ControlPlane::handle(http::Exchange& exchange) {
 
 io::Task<> ControlPlane::answer_into(const http::Exchange& exchange, http::Response& response) {
   response = co_await answer(exchange);
-  if (exchange.head.method == "POST") co_await commit_();
+  if (exchange.head.method == "POST" || exchange.head.method == "DELETE") co_await commit_();
 }
 
 io::Task<http::Response> ControlPlane::answer(const http::Exchange& exchange) {

@@ -1,5 +1,7 @@
 #include "engine/control_plane/node_routes.hpp"
 
+#include "base/text.hpp"
+
 namespace kvroute {
 namespace {
 
@@ -66,6 +68,11 @@ http::Response heartbeat(Registrations& registrations, NodeKind kind, Fields& fi
   const Json& values = fields.string("capability_fingerprint", nullptr).check();
   const Registration* known = registrations.find(kind, values[id_key(kind)]);
   if (known == nullptr) {
+    static log::Throttle lines;
+    if (lines.allows()) {
+      log::warn("{} {} sends heartbeats and is not registered; restart it, or see kvroute adopt", name_of(kind),
+                printable(text_at(values, id_key(kind))));
+    }
     return kind == NodeKind::instance ? json_response({{"ok", false}})
                                       : detail_response(404, fmt::format("{} not registered", id_key(kind)));
   }

@@ -5,6 +5,7 @@
 #include "engine/config/live_config.hpp"
 #include "engine/control_plane/control_plane.hpp"
 #include "engine/knowledge/refresher.hpp"
+#include "engine/membership/orders.hpp"
 #include "engine/membership/shared_registry.hpp"
 #include "engine/peers/feed.hpp"
 #include "engine/peers/peer_finder.hpp"
@@ -16,7 +17,7 @@ namespace kvroute {
 // /healthz, /readyz, /metrics, GET /v1/workers, /v1/kdns, /v1/stats and /debug/strategy.
 void add_status_routes(ControlPlane& plane, Dispatcher& dispatcher, const Counters& counters);
 // The routes under /v1/workers that add, drain and remove.
-void add_worker_routes(ControlPlane& plane, Membership& membership, const LiveConfig& config);
+void add_worker_routes(ControlPlane& plane, Orders& orders, Membership& membership);
 // The routes that give reasons: /v1/compatibility and /v1/explain.
 void add_gate_routes(ControlPlane& plane, Dispatcher& dispatcher, const LiveConfig& config,
                      const ResponseHistories& histories);

@@ -121,9 +121,9 @@ void Discovery::sync(Source& source, Sync which) {
       continue;
     }
     if (!is_new) remove_workers(known->second, server.workers);
-    // An operator's own drain lasts while the pod stays as it is.
     if (!is_new && !(found.ready && known->second.found.ready)) {
-      for (const std::string& worker : server.workers) membership_.set_draining(worker, !found.ready);
+      for (const std::string& worker : server.workers)
+        membership_.set_draining(worker, Membership::Drain::unready, !found.ready);
     }
     servers_[id] = std::move(server);
   }

@@ -43,14 +43,16 @@ void Membership::check(const Config& config) const {
 }
 
 void Membership::put_named(const WorkerSpec& spec) {
-  bool is_new = false;
+  bool is_new = false, has_arrived = false;
   const WorkerHandle handle = with_router([&](Router& router) {
     const Worker* known = worker_named(router, spec.id);
+    has_arrived = known == nullptr;
     is_new = known == nullptr || known->spec->url != spec.url;
     const WorkerHandle added = router.put(spec).handle;
     if (is_new && is_running_) router.update(added, update::Reachable{false}, clock_.now());
     return added;
   });
+  if (has_arrived && observer_ != nullptr) observer_->arrived(spec.id);
   if (is_new) prober_.forget(handle);
   prober_.watch(handle, When::as_due);
 }
@@ -113,11 +115,15 @@ bool Membership::remove(const std::string& id) {
   return true;
 }
 
-bool Membership::set_draining(const std::string& id, bool draining) {
+bool Membership::set_draining(const std::string& id, Drain reason, bool draining) {
   return with_router([&](Router& router) {
     const Worker* worker = worker_named(router, id);
-    if (worker != nullptr) router.update(worker->handle, update::Draining{draining}, clock_.now());
-    return worker != nullptr;
+    if (worker == nullptr) return false;
+    drains_.erase({id, reason});
+    if (draining) drains_.emplace(id, reason);
+    const bool has_reason = drains_.contains({id, Drain::ordered}) || drains_.contains({id, Drain::unready});
+    router.update(worker->handle, update::Draining{has_reason}, clock_.now());
+    return true;
   });
 }
 
@@ -131,12 +137,15 @@ std::optional<Rejection> Membership::admit_kdn(const std::string& id) const {
 
 void Membership::put(WorkerSpec spec, const update::Heartbeat<WorkerLoad>& heartbeat, Arrival arrival) {
   const bool is_probed = spec.kind == WorkerKind::instance;
+  std::string arrived;
   const WorkerHandle handle = with_router([&](Router& router) {
+    if (worker_named(router, spec.id) == nullptr) arrived = spec.id;
     const WorkerHandle added = router.put(std::move(spec)).handle;
     router.update(added, heartbeat, clock_.now());
     if (arrival == Arrival::restarts) router.update(added, update::Restarted{}, clock_.now());
     return added;
   });
+  if (!arrived.empty() && observer_ != nullptr) observer_->arrived(arrived);
   if (is_probed) prober_.watch(handle, arrival == Arrival::stays ? When::as_due : When::now);
 }
 
@@ -163,6 +172,13 @@ void Membership::remove_worker(const std::string& id) {
     router.remove(handle, clock_.now());
     return handle;
   }));
+  for (const Drain reason : {Drain::ordered, Drain::unready}) drains_.erase({id, reason});
+  if (observer_ != nullptr) observer_->left(id);
+}
+
+void Membership::await_kdn(const std::string& id, Time until) {
+  with_router(
+      [&](Router& router) { router.update(kdn_named(router, id)->handle, update::Awaited{until}, clock_.now()); });
 }
 
 void Membership::remove_kdn(const std::string& id) {

@@ -40,7 +40,17 @@ class Membership {
   [[nodiscard]] std::optional<Rejection> add(const WorkerSpec& server);
   // Both are false if there is no such worker. One that registered itself can be drained, and not removed.
   bool remove(const std::string& id);
-  bool set_draining(const std::string& id, bool draining);
+  enum class Drain { ordered, unready };  // A worker drains while it has either reason.
+  bool set_draining(const std::string& id, Drain reason, bool draining);
+
+  class Observer {
+   public:
+    virtual ~Observer() = default;
+    virtual void arrived(const std::string& id) = 0;
+    virtual void left(const std::string& id) = 0;
+  };
+  // Of workers.
+  void observe(Observer& observer) { observer_ = &observer; }
 
   // For the nodes that register themselves.
   enum class Arrival { stays, returns, restarts };
@@ -48,7 +58,9 @@ class Membership {
   [[nodiscard]] std::optional<Rejection> admit_kdn(const std::string& id) const;
   void put(WorkerSpec spec, const update::Heartbeat<WorkerLoad>& heartbeat, Arrival arrival);
   void put(KdnSpec spec, const update::Heartbeat<KdnLoad>& heartbeat, Arrival arrival);
-  // The node must be there, in these five.
+  // The node must be there, in these six.
+  // Requests for knowledge wait for this KDN until then, or until it is alive and indexed.
+  void await_kdn(const std::string& id, Time until);
   void renew(const std::string& id, const update::Heartbeat<WorkerLoad>& heartbeat);
   void renew(const std::string& id, const update::Heartbeat<KdnLoad>& heartbeat);
   void remove_worker(const std::string& id);
@@ -77,6 +89,8 @@ class Membership {
   Clock clock_;
   bool is_running_ = false;
   std::set<std::string> configured_workers_, configured_kdns_;
+  std::set<std::pair<std::string, Drain>> drains_;
+  Observer* observer_ = nullptr;
 };
 
 }  // namespace kvroute

@@ -23,7 +23,8 @@ struct Registration {
   Json reports = Json::object();  // From its heartbeats and reports: load, resources, links.
   CapabilitiesPtr capabilities;
   bool contradicted = false;
-  bool shares_control_port = false;  // With a node of another fingerprint. Kept by Registrations.
+  bool shares_control_port = false;  // With another instance. Kept by Registrations, as is the next.
+  bool was_alive = false;            // At the last sweep.
   double registered_at = 0;          // Unix seconds, as is last_seen_at.
   double last_seen_at = 0;
   Time expires_at;

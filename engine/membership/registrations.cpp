@@ -44,16 +44,37 @@ CapabilitiesPtr Registrations::capabilities_of(const Registration& node) const {
 }
 
 // The live nodes that claim the same address as `node` and another fingerprint. One process answers there.
-std::vector<Registration*> Registrations::rivals_of(const Registration& node, Url Registration::* address) {
+std::vector<Registration*> Registrations::rivals_of(const Registration& node) {
   std::vector<Registration*> rivals;
   const CapabilitiesPtr own = capabilities_of(node);
-  if (!own || (node.*address).port == 0) return rivals;
+  if (!own) return rivals;
   for (auto& [key, other] : nodes_) {
-    if ((other.*address).port != (node.*address).port || other.*address != node.*address || !is_alive(other)) continue;
+    if (other.address.port != node.address.port || other.address != node.address || !is_alive(other)) continue;
     if (const CapabilitiesPtr theirs = capabilities_of(other); theirs && theirs->fingerprint() != own->fingerprint())
       rivals.push_back(&other);
   }
   return rivals;
+}
+
+std::uint16_t Registrations::control_port_of(const Registration& node) const {
+  if (node.kind != NodeKind::instance) return 0;
+  const auto attached = config_.nodes.find(node.id);
+  if (attached != config_.nodes.end() && attached->second.control_port != 0) return attached->second.control_port;
+  return control_port_in(member(node.fields, "meta")).value_or(0);
+}
+
+const Registration* Registrations::sharer_with(const Registration& node) const {
+  const auto all = by_control_address_.find(node.control_address.authority());
+  if (all == by_control_address_.end()) return nullptr;
+  const auto other = std::ranges::find_if(
+      all->second, [&](const Registration* each) { return each->address != node.address && is_alive(*each); });
+  return other == all->second.end() ? nullptr : *other;
+}
+
+void Registrations::forget_control_port(Registration& node) {
+  const auto all = by_control_address_.find(node.control_address.authority());
+  if (all != by_control_address_.end() && all->second.erase(&node) != 0 && all->second.empty())
+    by_control_address_.erase(all);
 }
 
 bool Registrations::take_load(const Registration& node, const Json& values, std::initializer_list<const char*> keys) {
@@ -68,6 +89,7 @@ bool Registrations::take_load(const Registration& node, const Json& values, std:
 }
 
 void Registrations::note_seen(Registration& node) const {
+  node.was_alive = true;
   node.last_seen_at = membership_.clock().unix_seconds();
   node.expires_at = observer_ != nullptr ? kNever : now() + ttl(node.kind);
 }
@@ -88,7 +110,7 @@ std::optional<Rejection> Registrations::put(Registration node, Event event) {
   if (observer_ != nullptr) observer_->was_put(stored, event);
   if (event != Event::registered) return std::nullopt;
   // A process that came back under a new id must not be vouched for by its old record.
-  for (const Registration* rival : rivals_of(stored, &Registration::address)) {
+  for (const Registration* rival : rivals_of(stored)) {
     Registration replaced = *rival;
     replaced.contradicted = true;
     std::ignore = put(std::move(replaced), Event::changed);  // It is in already.
@@ -133,23 +155,30 @@ std::optional<Rejection> Registrations::take(Registration node, Event event) {
   node.durable = node.durable_text();
   if (known == nullptr || known->durable != node.durable) ++revision_;
   const Key key{node.kind, node.id};
-  const std::uint16_t control_port =
-      node.kind == NodeKind::instance ? control_port_in(member(node.fields, "meta")).value_or(0) : 0;
   node.address = node.url();
-  node.control_address = {node.address.host, control_port};
+  node.control_address = {node.address.host, control_port_of(node)};
+  const bool is_newcomer = known == nullptr || arrival != stays || known->control_address != node.control_address;
+  if (known != nullptr) forget_control_port(nodes_.at(key));
   Registration& stored = nodes_.insert_or_assign(key, std::move(node)).first->second;
+  if (stored.control_address.port != 0) by_control_address_[stored.control_address.authority()].insert(&stored);
   publish(stored, event, arrival);
-
-  for (Registration* sharing : rivals_of(stored, &Registration::control_address)) {
-    if (event == Event::registered && sharing->address != stored.address) {
-      log::warn(
-          "instances {} and {} differ in capabilities and share the control port {}, so neither will load KV; set "
-          "meta.control_port",
-          stored.id, sharing->id, stored.control_address.authority());
-    }
-    publish(*sharing);
-  }
+  if (event == Event::restored && stored.kind == NodeKind::kdn && observer_ == nullptr)
+    membership_.await_kdn(stored.id, stored.kept_until);
+  if (stored.shares_control_port && is_newcomer && is_alive(stored)) note_shared_control_port(stored);
   return std::nullopt;
+}
+
+void Registrations::note_shared_control_port(const Registration& node) {
+  static log::Throttle lines;
+  if (lines.allows()) {
+    log::warn(
+        "instances {} and {} share the control port {}, so neither will load KV; set meta.control_port, or "
+        "registry.nodes.ID.control_port",
+        node.id, sharer_with(node)->id, node.control_address.authority());
+  }
+  for (Registration* other : by_control_address_.at(node.control_address.authority())) {
+    if (!other->shares_control_port) publish(*other);
+  }
 }
 
 void Registrations::publish(Registration& node, Event event, Membership::Arrival arrival) {
@@ -162,11 +191,8 @@ void Registrations::publish(Registration& node, Event event, Membership::Arrival
     spec.api_key = attached->second.api_key;
     spec.pool = attached->second.pool;
   }
-  // Where the port is shared, a call could reach the other one.
-  const std::vector<Registration*> sharing = rivals_of(node, &Registration::control_address);
-  node.shares_control_port = !sharing.empty();
-  if (std::ranges::all_of(sharing, [&](const Registration* other) { return other->address == node.address; }))
-    spec.control_port = node.control_address.port;
+  node.shares_control_port = sharer_with(node) != nullptr;
+  if (!node.shares_control_port) spec.control_port = node.control_address.port;
   membership_.put(std::move(spec), heartbeat_of(node, node.worker_load(), event), arrival);
 }
 
@@ -177,7 +203,10 @@ bool Registrations::unregister(NodeKind kind, const std::string& id) {
 }
 
 bool Registrations::remove(NodeKind kind, const std::string& id) {
-  if (nodes_.erase({kind, id}) == 0) return false;
+  const auto node = nodes_.find({kind, id});
+  if (node == nodes_.end()) return false;
+  forget_control_port(node->second);
+  nodes_.erase(node);
   ++revision_;
   if (kind == NodeKind::kdn) {
     membership_.remove_kdn(id);
@@ -191,7 +220,9 @@ bool Registrations::remove(NodeKind kind, const std::string& id) {
 void Registrations::sweep() {
   const Time time = now();
   std::vector<std::pair<Time, Key>> expired;
-  for (const auto& [key, node] : nodes_) {
+  for (auto& [key, node] : nodes_) {
+    if (std::exchange(node.was_alive, time <= node.expires_at) && !node.was_alive)
+      log::warn("{} {} has expired: its heartbeats have stopped", name_of(node.kind), node.id);
     if (time > node.expires_at && time > node.kept_until) expired.emplace_back(node.expires_at, key);
   }
   std::ranges::sort(expired, std::greater());

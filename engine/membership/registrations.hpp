@@ -58,7 +58,12 @@ class Registrations {
   bool is_steady(const Registration& node) const { return is_alive(node) && !node.shares_control_port; }
   void renew(Registration& known);
   void note_seen(Registration& node) const;
-  std::vector<Registration*> rivals_of(const Registration& node, Url Registration::* address);
+  std::vector<Registration*> rivals_of(const Registration& node);
+  std::uint16_t control_port_of(const Registration& node) const;
+  // A live instance at another address that has the same control port, if there is one. A call could reach either.
+  const Registration* sharer_with(const Registration& node) const;
+  void forget_control_port(Registration& node);
+  void note_shared_control_port(const Registration& node);
   void publish(Registration& node, Event event = Event::changed,
                Membership::Arrival arrival = Membership::Arrival::stays);
 
@@ -66,6 +71,7 @@ class Registrations {
   Membership& membership_;
   Observer* observer_ = nullptr;
   std::map<Key, Registration> nodes_;
+  std::map<std::string, std::set<Registration*>> by_control_address_;
   std::uint64_t serial_ = 0;
   std::uint64_t revision_ = 0;
 };

@@ -60,16 +60,18 @@ void must_be_taken(const std::optional<Rejection>& rejection) {
 }  // namespace
 
 SharedRegistry::SharedRegistry(const Config& config, std::string router_id, Registrations& registrations,
-                               Counters& counters, io::Loop& loop)
+                               Orders& orders, Counters& counters, io::Loop& loop)
     : config_(config.registry),
       cluster_(config.cluster),
       loop_(loop),
       id_(std::move(router_id)),
       opening_(fmt::format(R"({{"version":{},"by":"{}")", kRecordVersion, id_)),
       registrations_(registrations),
+      orders_(orders),
       presence_(loop),
       mirror_(config.cluster, counters, loop) {
   registrations.observe(*this);
+  orders.on_change = [this](const std::string& key) { write_order(key); };
 }
 
 io::Task<> SharedRegistry::start(const Url& control) {
@@ -78,6 +80,7 @@ io::Task<> SharedRegistry::start(const Url& control) {
   presence_.start("this router's presence in etcd", 1s, [this] {
     const std::string value = fmt::format(R"({},"control":{}}})", opening_, json_string(address_.text()));
     mirror_.write(under(kRouters, id_), value, kPresenceLife, Urgency::batched);
+    if (mirror_.in_step()) write_missing_orders();
   });
   const std::function<bool()> has_tried_all = [this] { return mirror_.has_tried_all(cluster_.etcd.size()); };
   // A member that hangs costs one time-out.
@@ -94,6 +97,20 @@ std::vector<Url> SharedRegistry::routers() const {
 void SharedRegistry::write(const std::string& name, Record& record) {
   record.stored_at = io::now();
   mirror_.write(under(kNodes, name), record.text, 2 * std::max(config_.keep_expired, config_.ttl), Urgency::urgent);
+}
+
+void SharedRegistry::write_order(const std::string& key) {
+  const auto order = orders_.all().find(key);
+  if (order != orders_.all().end())
+    mirror_.write(key, opening_ + "," + to_text(Orders::to_json(order->second)).substr(1), Orders::kKept,
+                  Urgency::urgent);
+}
+
+void SharedRegistry::write_missing_orders() {
+  for (const auto& [key, order] : orders_.all()) {
+    if (!order.value.is_null() && !order.absent_since && !mirror_.has(key) && !mirror_.will_write(key))
+      write_order(key);
+  }
 }
 
 void SharedRegistry::change(const std::string& name, const std::string& durable, bool starts) {
@@ -126,6 +143,8 @@ void SharedRegistry::unregistered(NodeKind kind, const std::string& id) { change
 void SharedRegistry::stored(const std::string& key, const std::string& value, bool listed) {
   guarded(key, [&] {
     if (key.starts_with(kNodes)) return take_record(key.substr(kNodes.size()), value, listed);
+    if (Orders::is_key(key) && (!orders_.take(key, read_value(value)) || mirror_.will_write(key)))
+      return write_order(key);
     if (value.starts_with(opening_)) return;
     if (key.starts_with(kSeen)) take_heartbeat(key.substr(kSeen.size()), value);
     if (!key.starts_with(kRouters)) return;

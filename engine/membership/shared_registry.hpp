@@ -1,18 +1,20 @@
 #pragma once
 
 #include "engine/membership/etcd_mirror.hpp"
+#include "engine/membership/orders.hpp"
 #include "engine/membership/registrations.hpp"
 
 namespace kvroute {
 
-// Keeps the registrations in step with those of other routers, through etcd. docs/scaling.md has the records' format.
+// Keeps the registrations and the orders in step with those of other routers, through etcd. docs/scaling.md has the
+// records' format.
 //
 // A node is alive while its `seen` key is, so only etcd can end its life, and none ends while etcd is away. Of two
 // records of one node the one with the later stamp wins, whichever reached etcd last.
 class SharedRegistry final : public Registrations::Observer, EtcdMirror::Listener {
  public:
-  SharedRegistry(const Config& config, std::string router_id, Registrations& registrations, Counters& counters,
-                 io::Loop& loop);
+  SharedRegistry(const Config& config, std::string router_id, Registrations& registrations, Orders& orders,
+                 Counters& counters, io::Loop& loop);
 
   // Ends when it has caught up, or after a few seconds. `control` is the control port as bound.
   io::Task<> start(const Url& control);
@@ -42,6 +44,9 @@ class SharedRegistry final : public Registrations::Observer, EtcdMirror::Listene
   void take_heartbeat(const std::string& name, const std::string& text);
   void change(const std::string& name, const std::string& durable, bool starts);
   void write(const std::string& name, Record& record);
+  void write_order(const std::string& key);
+  // An etcd that lacks an order, since its lease has ended or it has lost its data, gets it back.
+  void write_missing_orders();
 
   const RegistryConfig& config_;
   const ClusterConfig& cluster_;
@@ -49,6 +54,7 @@ class SharedRegistry final : public Registrations::Observer, EtcdMirror::Listene
   std::string id_;
   std::string opening_;  // Of each value that this router writes.
   Registrations& registrations_;
+  Orders& orders_;
   io::Periodic presence_;
   EtcdMirror mirror_;
   std::map<std::string, Record> records_;  // By KIND/ID.

@@ -1,29 +1,35 @@
 #pragma once
 
 #include "engine/io/threads.hpp"
+#include "engine/membership/orders.hpp"
 #include "engine/membership/registrations.hpp"
 
 namespace kvroute {
 
-// Keeps the registrations in a file, since CacheRoute's nodes never register twice. With an empty path it
-// does nothing. Thread: the control loop.
+// Keeps in a file the operators' orders, and the registrations, since CacheRoute's nodes never register twice. With an
+// empty path it does nothing. Thread: the control loop.
 class StateFile {
  public:
   // Reads the file. Throws InputError, leaving it as it is, if it is not one of ours or cannot be replaced.
-  StateFile(std::string path, Registrations& registrations, io::Loop& loop, io::WorkPool& pool);
+  StateFile(std::string path, Registrations& registrations, Orders& orders, io::Loop& loop, io::WorkPool& pool);
 
-  // Registers the nodes that were read, expired until each node's next heartbeat.
+  // Registers the nodes that were read, expired until each node's next heartbeat, and carries out the orders.
   void restore();
   // Ends when every change so far is on the disk. Changes that come together share a write.
   io::Task<> commit();
 
  private:
+  std::uint64_t revision() const { return registrations_.revision() + orders_.revision(); }
+  std::string text() const;
+
   std::string path_;
   Registrations& registrations_;
+  Orders& orders_;
   io::Loop& loop_;
   io::WorkPool& pool_;
-  std::vector<Registration> read_;
-  std::uint64_t written_ = 0;  // A revision of the registrations.
+  std::vector<Registration> read_nodes_;
+  Json read_orders_;
+  std::uint64_t written_ = 0;  // A revision.
   bool writing_ = false;
   bool failing_ = false;
   std::vector<io::Signal*> waiters_;

@@ -37,6 +37,15 @@ bool is_sampled(const std::string& trace_id, double rate) {
   return static_cast<double>(first) < rate * 0x1p64;
 }
 
+// For any other model, CacheRoute counts code points.
+bool is_counted_in_tokens(std::string_view model) {
+  const std::string name = ascii_lower(model);
+  return std::ranges::any_of(std::array{"qwen", "llama", "deepseek", "gpt"},
+                             [&](const char* family) { return name.find(family) != std::string::npos; });
+}
+
+std::uint64_t estimated_tokens(std::uint64_t size) { return (size + 3) / 4; }
+
 std::string utc_now() {
   const auto micros =
       std::chrono::duration_cast<std::chrono::microseconds>(std::chrono::system_clock::now().time_since_epoch())
@@ -49,13 +58,14 @@ std::string utc_now() {
 
 std::string Envelope::body() const {
   const ServiceLevel level = service_level(client_address);
+  const bool in_tokens = is_counted_in_tokens(request.model);
   Json ids = Json::array();
   if (grant != nullptr) {
     for (const KnowledgeId& id : request.knowledge) ids.push_back(id.text);
   }
   const Json prompt_part = {{"model", request.model},
                             {"user_prompt", prompt},
-                            {"token_length", code_points(prompt)},
+                            {"token_length", in_tokens ? estimated_tokens(prompt.size()) : code_points(prompt)},
                             {"bs", 1},
                             {"max_tokens", plain.max_tokens.value_or(0)},
                             {"stream", request.streamed},
@@ -69,7 +79,7 @@ std::string Envelope::body() const {
                         {"Enable_security", false},
                         {"Knowledge_block_num", top_k},
                         {"Knowledge_List", std::move(ids)},
-                        {"Knowledge_length", knowledge_length},
+                        {"Knowledge_length", in_tokens ? estimated_tokens(knowledge_length) : knowledge_length},
                         {"SLO_TTFT", level.ttft_ms},
                         {"SLO_E2E", level.end_to_end_ms},
                         {"SLO_TPOT", level.tpot_ms},

@@ -1,6 +1,7 @@
 // What the flows share about putting knowledge into a request.
 #pragma once
 
+#include "base/text.hpp"
 #include "engine/pipeline/reply_sink.hpp"
 
 namespace kvroute {
@@ -21,12 +22,20 @@ inline std::optional<ApiError> missing_error(const Config& config, std::size_t m
 }
 
 // `reuse` is "kv" or "text".
-inline void report_knowledge(ReplySink& sink, const KdnSpec* kdn, std::string_view reuse, std::size_t missing) {
+inline void report_knowledge(const Session& session, ReplySink& sink, const KdnSpec* kdn, std::string_view reuse,
+                             std::size_t missing) {
   if (kdn != nullptr) {
     sink.add_header("x-kvroute-kdn", kdn->id);
     sink.add_header("x-kvroute-reuse", reuse);
   }
-  if (missing != 0) sink.add_header("x-kvroute-missing", std::to_string(missing));
+  if (missing == 0) return;
+  sink.add_header("x-kvroute-missing", std::to_string(missing));
+  static log::Throttle lines;
+  if (!lines.allows()) return;
+  std::vector<std::string> ids;
+  for (const KnowledgeId& id : session.scan.request.knowledge) ids.push_back(printable(id.text, 64));
+  log::warn("request {}: {} of its knowledge ids were not found, among {}", printable(session.request_id), missing,
+            listed(ids, 8));
 }
 
 }  // namespace kvroute

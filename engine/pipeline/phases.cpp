@@ -16,6 +16,21 @@ std::string request_id(const http::Head& head) {
   return given.empty() || given.size() > kMaxRequestIdBytes ? random_hex(32) : std::string(given);
 }
 
+// Returns false, with the error in the sink, if the KDNs that were there before a restart are still missing.
+io::Task<bool> await_kdns(Session& session, ReplySink& sink) {
+  constexpr std::chrono::seconds kLongestWait(6);  // CacheRoute's KDNs send a heartbeat every five.
+  const std::function<bool()> may_go_on = [&session] {
+    return session.cancel.requested() || session.services.dispatcher.with([&](const Router& router, Time now) {
+      return !awaits_knowledge(router.registry(), session.scan.request, now);
+    });
+  };
+  if (may_go_on()) co_return true;
+  co_await session.exchange.loop.wait_for(may_go_on, io::now() + kLongestWait);
+  if (may_go_on()) co_return true;
+  sink.keep_fallback({503, "knowledge_pending", "The router has restarted, and has yet to hear from its KDNs."});
+  co_return false;
+}
+
 // Adds the knowledge that retrieval finds for the request's question.
 io::Task<> enrich(Session& session, ReplySink& sink) {
   http::Exchange& exchange = session.exchange;
@@ -104,9 +119,11 @@ io::Task<> run_pipeline(Services& services, std::shared_ptr<const Config> config
   add_open_session(session);
   ReplySink sink(session);
   try {
-    const bool is_parsed = co_await parse(session, sink);
-    if (is_parsed && session.scan.wants_retrieval) co_await enrich(session, sink);
-    if (is_parsed) co_await make_attempts(session, sink);
+    bool may_go_on = co_await parse(session, sink);
+    if (may_go_on && (session.scan.wants_retrieval || !session.scan.request.knowledge.empty()))
+      may_go_on = co_await await_kdns(session, sink);
+    if (may_go_on && session.scan.wants_retrieval) co_await enrich(session, sink);
+    if (may_go_on) co_await make_attempts(session, sink);
     // The client of a stream that has begun is told of its break, and of nothing that has failed since.
     if (sink.relay() != nullptr) sink.drop_fallback();
   } catch (const std::exception& error) {

@@ -34,7 +34,7 @@ io::Task<ProxyReport> add_knowledge(Session& session, Reservation& reservation, 
     for (const KnowledgeItem& item : plan.items) envelope.knowledge_length += item.length;
     const auto missing = static_cast<std::size_t>(std::ranges::count(plan.items, false, &KnowledgeItem::present));
     call.error = missing_error(config, missing, "");
-    co_return ProxyReport{plan.kdn, envelope.as_kv() && (reservation.leg.load_kv || missing != 0), missing};
+    co_return ProxyReport{plan.kdn, envelope.as_kv() && reservation.leg.load_kv, missing};
   }
   const KnowledgeTexts texts = co_await session.services.texts.fetch(session.client, request, plan, reservation.cancel);
   call.prompt_changed = texts.missing() != 0;
@@ -102,9 +102,15 @@ class ProxyFlow final : public Flow {
     // A large body takes a while, and a node may have been replaced meanwhile.
     if (grant != nullptr && !session.services.dispatcher.still_holds(*grant))
       report = co_await write_envelope(session, legs.back(), nullptr, call);
-    report_knowledge(sink, report.kdn.get(), report.as_kv ? "kv" : "text", report.missing);
+    report_knowledge(session, sink, report.kdn.get(), report.as_kv ? "kv" : "text", report.missing);
     if (!report.dropped.empty()) sink.add_header("x-kvroute-dropped", listed(report.dropped));
-    co_return co_await call_and_relay(session, legs.back(), call, sink);
+    const Next next = co_await call_and_relay(session, legs.back(), call, sink);
+    const KnowledgePlan& knowledge = legs.back().leg.knowledge;
+    if (knowledge.kdn && sink.relay() != nullptr && sink.relay()->facts().lacks_knowledge) {
+      log::warn("Proxy {} could not fetch knowledge from KDN {}", legs.back().leg.worker->id, knowledge.kdn->id);
+      session.services.dispatcher.update(knowledge.handle, update::TextFetched{true, true});
+    }
+    co_return next;
   }
 };
 

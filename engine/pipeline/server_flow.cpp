@@ -79,7 +79,7 @@ io::Task<> rewrite_call(Session& session, Reservation& reservation, WorkerCall& 
   bool is_loaded = false;
   if (!call.error && leg.load_kv && texts.reuses())
     is_loaded = co_await services.kv.load(session.client, request, leg, *leg.knowledge.grant, reservation.cancel);
-  report_knowledge(sink, texts.plan.kdn.get(), is_loaded ? "kv" : "text", texts.missing());
+  report_knowledge(session, sink, texts.plan.kdn.get(), is_loaded ? "kv" : "text", texts.missing());
 }
 
 class ServerFlow final : public Flow {

@@ -113,8 +113,14 @@ Next after_error_event(Session& session, Reservation& reservation, const Relay& 
   note_suspect(session, reservation);
   log::warn("worker {} reported an error {} before its first token", reservation.leg.worker->id,
             relay.early_failure()->status);
-  sink.keep_fallback(http::Response{.body = std::string(relay.held_events()), .content_type = "text/event-stream"},
-                     Cause::outage);
+  if (reservation.leg.kind == LegKind::proxied) {  // Its report is no error to most clients.
+    sink.keep_fallback(ApiError{502, "worker_failed",
+                        fmt::format("The Proxy '{}' got no answer from its Instance.", reservation.leg.worker->id)},
+                       Cause::outage);
+  } else {
+    sink.keep_fallback(http::Response{.body = std::string(relay.held_events()), .content_type = "text/event-stream"},
+                       Cause::outage);
+  }
   return Next::retry;
 }
 

@@ -35,6 +35,7 @@ void Dialect::read_facts(const JsonValue& reply, ReplyFacts& facts) const {
     facts.usage.output_tokens = count_of(usage["completion_tokens"]);
   }
   read_engine_timings(reply, facts.usage);
+  facts.lacks_knowledge = facts.lacks_knowledge || blames_kdn(reply["_cacheroute_meta"]);
 }
 
 void Dialect::read_engine_timings(const JsonValue& reply, Usage& usage) {

@@ -38,6 +38,9 @@ class Dialect {
   static void read_engine_timings(const JsonValue& reply, Usage& usage);
 };
 
+// Whether a CacheRoute Proxy's report on a request says that it could not fetch the knowledge.
+inline bool blames_kdn(const JsonValue& report) { return text_of(report["error"]).starts_with("prepare_failed"); }
+
 const Dialect& dialect_of(Api api);
 
 const Dialect& chat_dialect();

@@ -11,6 +11,7 @@ struct ReplyFacts {
   Usage usage;
   std::string response_id;          // Of a response that can be continued, as is the next.
   std::uint64_t next_sequence = 0;  // The number of the stream's next event.
+  bool lacks_knowledge = false;     // A CacheRoute Proxy has answered without it, since its KDN has failed.
 };
 
 }  // namespace kvroute

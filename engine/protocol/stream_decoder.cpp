@@ -8,6 +8,8 @@ namespace {
 
 // A large event must not leave its buffer behind for the rest of a long stream.
 constexpr std::size_t kKeptBufferBytes = 16 << 10;
+// The last event of a CacheRoute Proxy. After a reply that is not streamed, it begins on that reply's own line.
+constexpr std::string_view kProxyReport = "cacheroute_meta";
 
 std::size_t line_end(std::string_view text, std::size_t from) {
   const auto is_break = [](char c) { return c == '\n' || c == '\r'; };
@@ -46,6 +48,7 @@ StreamDecoder::Fields::Fields(std::string_view event) {
     const std::string_view field = line.substr(0, line.find(':'));
     const std::string_view value = trim(line.substr(std::min(field.size() + 1, line.size())));
     if (field == "event") name = value;
+    if (line.starts_with('{') && line.ends_with(kProxyReport)) name = kProxyReport;
     if (field == "error") name = field;  // Older llama.cpp writes this in place of "data".
     has_other_text = has_other_text || !is_among(field, {"data", "event", "", "id", "retry", "error"});
     if (field != "data" && field != "error") continue;
@@ -112,6 +115,12 @@ bool StreamDecoder::follow(const Fields& fields) {
     return !data.starts_with('{');
   }
   const JsonValue root = json.root();
+  if (fields.name == kProxyReport) {
+    token_events_ += fields.has_other_text ? 1 : 0;
+    facts_.lacks_knowledge = blames_kdn(root);
+    if (!text_of(root["error"]).empty() && !facts_.lacks_knowledge) error_ = {502};
+    return true;
+  }
   const std::string_view type = fields.name.empty() || fields.name == "message" ? text_of(root["type"]) : fields.name;
   dialect_.read_facts(root, facts_);
   if (const std::optional<JsonValue> error = dialect_.error_in(type, root)) {

@@ -80,6 +80,15 @@ KnowledgePlan KnowledgeView::plan(std::uint32_t kdn) const {
   return plan;
 }
 
+bool awaits_knowledge(const Registry& registry, const Request& request, Time now) {
+  const std::vector<Kdn*>& kdns = registry.kdns().all();
+  if (std::ranges::none_of(kdns, [now](const Kdn* kdn) { return kdn->is_awaited(now); })) return false;
+  return std::ranges::none_of(kdns, [&](const Kdn* kdn) {
+    const auto is_there = [kdn](const KnowledgeId& id) { return kdn->index->find(id.key) != nullptr; };
+    return now <= kdn->expires_at && kdn->indexed && std::ranges::all_of(request.knowledge, is_there);
+  });
+}
+
 KnowledgePlan next_best_kdn(const Registry& registry, const Request& request, KdnHandle failed, Time now) {
   std::vector<Kdn*> others = registry.kdns().all();
   std::erase_if(others, [&](const Kdn* kdn) { return kdn->handle == failed || !kdn->reachable; });

@@ -42,6 +42,9 @@ class KnowledgeView {
   std::vector<std::uint32_t> lengths_;
 };
 
+// Whether the request's knowledge may be on a KDN that has yet to report after the router's restart, and on no other.
+bool awaits_knowledge(const Registry& registry, const Request& request, Time now);
+
 // Where else to get a request's knowledge, once the KDN `failed` has let it down. The plan has no grant.
 KnowledgePlan next_best_kdn(const Registry& registry, const Request& request, KdnHandle failed, Time now);
 

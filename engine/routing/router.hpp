@@ -30,6 +30,10 @@ class Router {
   bool update(WorkerHandle handle, WorkerUpdate&& change, Time now);
   void update(KdnHandle handle, KdnUpdate&& change, Time now);
 
+  void restore(const Worker& worker, const Learned& learned) {
+    state_.registry.restore(*state_.registry.workers().find(worker.handle), learned);
+  }
+
   // A request can be Held only if `on_routed` is given. It must then stay as it is until that is called, or it is
   // withdrawn.
   Routed route(const Request& request, Time now, OnRouted on_routed = nullptr) {

@@ -22,7 +22,8 @@ class CostCorrection {
     double prompt_tokens;  // 0 if `observed_s` is the prefill alone.
   };
 
-  explicit CostCorrection(double factor = 1) : factor_(factor) {}
+  explicit CostCorrection(double factor = 1, std::optional<double> prompt_s = {})
+      : factor_(factor), prompt_s_(prompt_s) {}
 
   // `stated_prompt_s` stands in until the second term has been learned.
   void observe_prefill(const Sample& sample, double stated_prompt_s);

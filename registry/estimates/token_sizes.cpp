@@ -14,13 +14,17 @@ constexpr std::size_t kSamplesPerReview = 4;
 
 }  // namespace
 
-void TokenSizes::observe(std::uint32_t pool, std::string_view model, double bytes, double tokens) {
+TokenSizes::Estimate& TokenSizes::estimate_for(std::uint32_t pool, std::string_view model) {
   if (pool >= pools_.size()) pools_.resize(pool + 1);
   auto& models = pools_[pool];
   if (models.size() > kMaxModelsInPool) models.clear();
   auto found = models.find(model);
   if (found == models.end()) found = models.emplace(model, Estimate()).first;
-  Estimate& estimate = found->second;
+  return found->second;
+}
+
+void TokenSizes::observe(std::uint32_t pool, std::string_view model, double bytes, double tokens) {
+  Estimate& estimate = estimate_for(pool, model);
   estimate.samples.add({bytes, tokens});
   const std::vector<Sample>& samples = estimate.samples.all();
   const std::size_t added = estimate.samples.added();

@@ -16,6 +16,8 @@ class TokenSizes {
   static constexpr double kDefault = 4, kSmallest = 0.5, kLargest = 16;
 
   void observe(std::uint32_t pool, std::string_view model, double bytes, double tokens);
+  // Stands until samples agree on another figure.
+  void assume(std::uint32_t pool, std::string_view model, double size) { estimate_for(pool, model).value = size; }
   std::optional<double> learned(std::uint32_t pool, std::string_view model) const;
 
  private:
@@ -27,6 +29,8 @@ class TokenSizes {
     RecentSamples<Sample, 32> samples;
     std::optional<double> value;
   };
+
+  Estimate& estimate_for(std::uint32_t pool, std::string_view model);
 
   static constexpr std::size_t kMaxModelsInPool = 1024;
   std::vector<std::map<std::string, Estimate, std::less<>>> pools_;

@@ -104,6 +104,7 @@ struct WorkerUpdater {
 
 struct KdnUpdater {
   void operator()(update::Reachable& said) const { kdn.reachable = said.is_up; }
+  void operator()(update::Awaited& said) const { kdn.awaited_until = said.until; }
   void operator()(update::Heartbeat<KdnLoad>& said) const { take_heartbeat(kdn, said); }
 
   void operator()(update::Refreshed& said) const {

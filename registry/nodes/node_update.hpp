@@ -59,6 +59,10 @@ struct Refreshed {
   const Url& url;
   std::shared_ptr<const KnowledgeIndex> index;
 };
+// It was registered before the router's restart, and its next heartbeat is due by then.
+struct Awaited {
+  Time until;
+};
 struct TextFetched {
   bool has_failed;  // Through the KDN's fault.
   bool was_silent;
@@ -69,7 +73,8 @@ struct TextFetched {
 using WorkerUpdate =
     std::variant<update::Reachable, update::Busy, update::Asleep, update::Draining, update::Restarted, update::Models,
                  update::Metrics, update::CallFailed, update::KvLoadEnded, update::Heartbeat<WorkerLoad>>;
-using KdnUpdate = std::variant<update::Reachable, update::Refreshed, update::TextFetched, update::Heartbeat<KdnLoad>>;
+using KdnUpdate = std::variant<update::Reachable, update::Refreshed, update::Awaited, update::TextFetched,
+                               update::Heartbeat<KdnLoad>>;
 
 class PrefixIndex;
 

@@ -180,6 +180,10 @@ struct Kdn {
   bool reachable = true;            // False while it does not answer calls for text.
   std::uint32_t text_failures = 0;  // In a row.
   bool contradicted = false;
+  Time awaited_until = Time::min();
+
+  // Whether it has knowledge that the router has lost sight of through its own restart.
+  bool is_awaited(Time now) const { return now < awaited_until && (now > expires_at || !indexed); }
 
   const KvIdentity& identity() const { return contradicted ? KvIdentity::contradicted() : spec->identity; }
   // Under what one of its items' KV was made. An item's hash stands for capabilities only if they are the KDN's own.

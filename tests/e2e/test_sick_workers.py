@@ -238,3 +238,25 @@ def test_a_long_list_of_models_is_read_less_often_than_the_health_check(serve, w
     serve(workers=[worker.url], health={"interval_s": 0.2})
     wait_until(lambda: calls.count("health") >= 5)
     assert calls.count("list") < 5
+
+
+def test_a_worker_whose_tokens_drip_is_passed_over(serve, four):
+    events, is_over = vllm_mock.stream(CHAT), threading.Event()
+
+    def drip(exchange):
+        vllm_mock.send(exchange, events.opening + events.tokens, end=False)
+        while not is_over.wait(0.7):
+            exchange.chunk(events.tokens[0])
+        for each in [*events.ending, b""]:
+            exchange.chunk(each)
+
+    four[0].answer(drip)
+    router = serve(strategy="round_robin", workers=[each.url for each in four])
+    with ThreadPoolExecutor(4) as clients:
+        replies = [clients.submit(router.chat, stream=True) for _ in range(4)]
+        try:
+            wait_until(lambda: "s for a token" in router.log)
+            assert {router.chat(stream=True).status for _ in range(8)} == {200} and len(four[0].received) == 1
+        finally:
+            is_over.set()
+    assert all(each.result().body.endswith(vllm_mock.DONE) for each in replies)
