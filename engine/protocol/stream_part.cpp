@@ -83,7 +83,8 @@ void StreamPart::take(std::string_view event, const std::optional<std::string>& 
   } else if (is_first_) {
     append_without_ids(output_, event);
   } else if (!text.empty() || !chunk.finish_reason.empty() || !is_given(chunk.choice) ||
-             has_more_than_text(chunk.choice["delta"])) {
+             has_more_than_text(chunk.choice["delta"]) ||
+             (request_.asks_for_ids && is_given(chunk.choice["token_ids"]))) {
     append_as_continuation(*data, text);
   }
 }

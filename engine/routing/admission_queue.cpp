@@ -52,6 +52,7 @@ std::variant<Routed, AdmissionQueue::Deferred> AdmissionQueue::evaluate(const En
   if (decision.action != KVR_REJECT) {
     const Worker& worker = *selector_.context().workers()[decision.worker];
     if (decision.action == KVR_DEFER && wait == Wait::allowed) {
+      entry.place.queued(selector_.context().prefix()->prefill_s[decision.worker]);
       result = Deferred{&pool, decision, worker.handle.slot};
     } else {
       // An overloaded fleet keeps requests waiting too, but then there is something to wait for.
@@ -76,10 +77,8 @@ std::optional<Refusal> AdmissionQueue::shed_or_count(const Entry& entry, Pool& p
   Shedder& shedder = pool.shedders.of(context.model().canonical, state_.settings.shedding);
   // A retry has been let in once.
   if (request.failed_workers.empty()) {
-    if (shedder.note_arrival(pool.queue.empty() ? Duration() : now - pool.queue.oldest()->since, now))
-      begin_shedding(pool, shedder, now);
-    const auto is_idle = [now](const Worker* worker) { return worker->inflight(now) == 0; };
-    if (shedder.should_refuse(request) && std::ranges::none_of(context.workers(), is_idle))
+    if (shedder.note_arrival([&] { return selector_.fleet_load(now); }, now)) begin_shedding(pool, shedder, now);
+    if (shedder.is_alert() && shedder.should_refuse(request, context.least_prefill_s(), selector_.fleet_load(now)))
       return shed(pool, shedder, now);
   }
   entry.place = shedder.enter(request, now);
@@ -88,7 +87,7 @@ std::optional<Refusal> AdmissionQueue::shed_or_count(const Entry& entry, Pool& p
 
 Refusal AdmissionQueue::shed(Pool& pool, Shedder& shedder, Time now) {
   ++pool.stats->shed;
-  return {.reason = Refusal::Reason::overloaded, .retry_after = shedder.refuse(now)};
+  return {.reason = Refusal::Reason::overloaded, .retry_after = shedder.refuse(selector_.fleet_load(now), now)};
 }
 
 // The end of the queue would otherwise be forced onto the workers after queue.max_wait_s, and delay all that follow.
@@ -99,7 +98,8 @@ void AdmissionQueue::begin_shedding(Pool& pool, Shedder& shedder, Time now) {
         fmt::format("pool {} gets more requests than its workers can serve, and refuses the excess with 429",
                     pool.spec.name));
   }
-  for (WaitQueue::Rank rank = WaitQueue::kAfterAll; shedder.has_too_many_waiting();) {
+  const FleetLoad load = selector_.fleet_load(now);
+  for (WaitQueue::Rank rank = WaitQueue::kAfterAll; shedder.holds_too_much(load);) {
     const Entry* entry = pool.queue.last_before(rank);
     if (entry == nullptr) break;
     rank = entry->rank();

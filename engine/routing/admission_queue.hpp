@@ -33,7 +33,7 @@ class AdmissionQueue {
                                           Time now);
   // For the request that the selector has loaded, when the strategy is first asked about it.
   std::optional<Refusal> shed_or_count(const Entry& entry, Pool& pool, Time now);
-  static Refusal shed(Pool& pool, Shedder& shedder, Time now);
+  Refusal shed(Pool& pool, Shedder& shedder, Time now);
   void begin_shedding(Pool& pool, Shedder& shedder, Time now);
   // Both return nothing if the entry has gone into a queue.
   std::optional<Routed> admit(Entry& entry, Time now);

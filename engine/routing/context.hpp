@@ -51,6 +51,9 @@ class Context : public kvr_context {
 
   const kvr_prefix* prefix();
 
+  // On the candidate where it is shortest.
+  double least_prefill_s() { return *std::min_element(prefix()->prefill_s, prefix()->prefill_s + workers_.size()); }
+
   // The host's own choices: the fewest in flight; the best text coverage, then the most KV that the worker can use.
   // Ties take turns.
   std::uint32_t least_inflight() const;

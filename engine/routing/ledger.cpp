@@ -69,8 +69,11 @@ void Ledger::enter(BookingId id, Booking& booking, Worker& worker, const BlockCh
   worker.context_tokens += chain.tokens;
   if (!adapter.empty()) worker.adapters.use(adapter);
   if (booking.streamed) return;
-  booking.guessed_start =
-      now + from_seconds(std::min(worker.backlog.all().seconds - worker.backlog.done_s(now), kLongestGuessS));
+  // An engine that says that it keeps up is believed, whatever the cost model says.
+  const double wait_s = worker.foreign.at(now).is_queue_empty
+                            ? booking.prefill_s
+                            : worker.backlog.all().seconds - worker.backlog.done_s(now);
+  booking.guessed_start = now + from_seconds(std::min(wait_s, kLongestGuessS));
   guessed_starts_.emplace(booking.guessed_start, id);
 }
 

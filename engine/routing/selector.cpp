@@ -19,6 +19,7 @@ Pool* Selector::load_shortlist(const Request& request, Duration waited, std::opt
   if (candidates_.empty()) return nullptr;
   state_.outliers.hold_back(candidates_, placements_, now);
   context_.set_workers(candidates_);
+  pool_size_ = members.size();
   return &pool;
 }
 
@@ -58,7 +59,21 @@ std::variant<Pool*, Refusal> Selector::load(const Request& request, Duration wai
   Pool& pool = state_.pools.choose(request, candidates_);
   state_.outliers.hold_back(candidates_, placements_, now);
   context_.load(request, state_.registry, candidates_, placements_, now, waited);
+  pool_size_ = candidates_.size();
   return &pool;
+}
+
+FleetLoad Selector::fleet_load(Time now) const {
+  FleetLoad load{.workers = pool_size_, .backlog_s = HUGE_VAL};
+  const auto count = static_cast<double>(candidates_.size());
+  for (std::size_t i = 0; i < candidates_.size(); ++i) {
+    const Worker& worker = *candidates_[i];
+    load.backlog_s = std::min(load.backlog_s, worker.backlog.all().seconds - worker.backlog.done_s(now));
+    load.step_s += context_.candidates().workers[i]->step_s / count;
+    load.idle_step_s += worker.costs().step_s / count;
+    load.has_idle = load.has_idle || worker.inflight(now) == 0;
+  }
+  return load;
 }
 
 Refusal Selector::refusal(const Request& request, Lookup::Result result, Time now) const {

@@ -15,6 +15,8 @@ class Selector {
   std::variant<Pool*, Refusal> load(const Request& request, Duration waited, std::optional<std::uint32_t> awaited,
                                     Time now);
   Context& context() { return context_; }
+  // Of the loaded request's candidates.
+  FleetLoad fleet_load(Time now) const;
   // For the loaded request. Fills in what the strategy has left to the host, and then applies the gate.
   Plan make_plan(const Request& request, const Pool& pool, kvr_decision& decision, Time now);
   std::variant<Explanation, Refusal> explain(const Request& request, Time now);
@@ -37,6 +39,7 @@ class Selector {
   Shortlist shortlist_{state_.registry, state_.changes};
   Context context_{state_.gate, state_.settings.bytes_per_token};
   std::vector<Worker*> candidates_;
+  std::size_t pool_size_ = 0;  // Above their number if they are a shortlist.
   ModelFit candidates_fit_ = ModelFit::none;
   std::uint64_t placements_ = 0;
 };

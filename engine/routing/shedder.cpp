@@ -6,13 +6,18 @@ namespace {
 // A period lasts for both of these, so that slow traffic is not judged by one or two requests.
 constexpr std::chrono::milliseconds kShortestPeriod(500);
 constexpr std::uint32_t kFewestArrivals = 8;
-// Shedding begins when the open requests have risen by this share of the arrivals in so many periods in a row, and the
-// excess is this many seconds of work. bench/overload.py checks that nothing is refused below capacity.
-constexpr double kLeastGrowth = 0.1;
-constexpr std::uint32_t kPeriodsOfGrowth = 4;
-constexpr double kStandingExcessS = 2;
+// The queue stands when a new request would wait for this long. Shedding begins when the open requests have then risen
+// so many times: steeply, by this share of a period's arrivals, or else until the wait is far longer.
+// bench/overload.py checks that nothing is refused below capacity.
+constexpr double kStandingS = 3, kFarLongerS = 6;
+constexpr std::uint32_t kRises = 4;
+constexpr double kSteep = 0.25;
 // An answer is late if it took this many times what it is allowed, and a second more.
 constexpr double kLateFactor = 1.4, kLateS = 1;
+// Of the time for a token, the share that decoding may take. The rest goes to other requests' prefills.
+constexpr double kDecodingShare = 0.4;
+// The shortest prefills have this much more room than the longest, so that cached conversations go on.
+constexpr double kRoomForShort = 0.35;
 constexpr std::chrono::seconds kCalmBeforeEnd(3);
 constexpr double kAnswersRemembered = 64;
 // With each answer, the quickest time that was seen rises by this factor, so that it follows a change of the traffic.
@@ -24,27 +29,40 @@ constexpr double kLongestRetryAfterS = 60;
 Shedder::Place& Shedder::Place::operator=(Place&& other) noexcept {
   leave();
   owner_ = std::move(other.owner_);
-  std::tie(priority_, is_waiting_, prefill_s_, arrived_, began_) =
-      std::tie(other.priority_, other.is_waiting_, other.prefill_s_, other.arrived_, other.began_);
+  std::tie(priority_, counted_, is_waiting_, prefill_s_, arrived_, began_) =
+      std::tie(other.priority_, other.counted_, other.is_waiting_, other.prefill_s_, other.arrived_, other.began_);
   return *this;
+}
+
+void Shedder::Place::change(Count count) {
+  if (!owner_) return;
+  for (Count* sum : {&owner_->all_, &owner_->by_priority_[priority_]}) {
+    *sum = {sum->open + count.open - counted_.open, sum->waiting + count.waiting - counted_.waiting,
+            sum->queued_s + count.queued_s - counted_.queued_s};
+  }
+  counted_ = count;
 }
 
 void Shedder::Place::leave() {
   if (!owner_) return;
-  const auto own = owner_->by_priority_.find(priority_);
-  for (Count* count : {&owner_->all_, &own->second}) *count = {count->open - 1, count->waiting - (is_waiting_ ? 1 : 0)};
-  if (own->second.open == 0 && priority_ != 0) owner_->by_priority_.erase(own);
+  change({});
+  if (priority_ != 0 && owner_->by_priority_[priority_].open == 0) owner_->by_priority_.erase(priority_);
   owner_.reset();
+}
+
+void Shedder::Place::placed(double prefill_s) {
+  prefill_s_ = prefill_s;
+  if (counted_.queued_s != 0) queued(0);
 }
 
 void Shedder::Place::first_token(Time now) {
   if (!owner_ || !std::exchange(is_waiting_, false)) return;
-  --owner_->all_.waiting;
-  --owner_->by_priority_.at(priority_).waiting;
+  queued(0);
   began_ = now;
   const double took_s = to_seconds(now - arrived_);
   owner_->least_wait_s_ = std::min(kForgetting * owner_->least_wait_s_, std::max(took_s - prefill_s_, 1e-3));
-  owner_->first_tokens_.add(took_s, owner_->allowed_wait_s(*this));
+  // The lateness of a request that came before shedding began says nothing of whether shedding works.
+  owner_->first_tokens_.add(arrived_ < owner_->shedding_since_ ? 0 : took_s, owner_->allowed_wait_s(*this));
 }
 
 void Shedder::Place::finished(std::uint32_t output_tokens, Time now) {
@@ -58,7 +76,8 @@ void Shedder::Place::finished(std::uint32_t output_tokens, Time now) {
   }
   const double least_s = std::isinf(owner_->least_token_s_) ? 0 : owner_->least_token_s_;
   const double allowed_token_s = std::max(to_seconds(owner_->settings_.token), 2 * least_s);
-  owner_->ends_.add(took_s, owner_->allowed_wait_s(*this) + tokens * allowed_token_s);
+  owner_->ends_.add(arrived_ < owner_->shedding_since_ ? 0 : took_s,
+                    owner_->allowed_wait_s(*this) + tokens * allowed_token_s);
 }
 
 double Shedder::allowed_wait_s(const Place& place) const {
@@ -79,74 +98,96 @@ void Shedder::Answers::close_period(double seconds) {
   period = {};
 }
 
-double Shedder::excess_s(std::uint32_t count, const Answers& answers) {
-  return answers.faded.count == 0 ? 0 : std::max(count - limit_of(answers), 0.0) / answers.per_s();
-}
-
 Shedder::Place Shedder::enter(const Request& request, Time arrived) {
   Place place;
   place.owner_ = shared_from_this();
   place.priority_ = request.priority;
   place.is_waiting_ = request.streamed;
   place.arrived_ = arrived;
-  for (Count* count : {&all_, &by_priority_[request.priority]})
-    *count = {count->open + 1, count->waiting + (request.streamed ? 1 : 0)};
+  place.queued(0);
   return place;
 }
 
-bool Shedder::note_arrival(Duration longest_queued, Time now) {
-  const bool was_shedding = is_shedding_;
+bool Shedder::note_arrival(const std::function<FleetLoad()>& load, Time now) {
   // With nothing open, the time since the last request was no time of service.
   if (!period_began_ || (all_.open == 0 && now - *period_began_ > kCalmBeforeEnd)) {
     period_began_ = now;
     first_tokens_.period = ends_.period = {};
     first_tokens_.were_late = ends_.were_late = is_standing_ = false;
-    arrivals_ = periods_grown_ = highest_open_ = 0;
+    arrivals_ = rises_ = steep_rises_ = highest_open_ = 0;
   }
   is_shedding_ = is_shedding_ && now - last_refusal_ < kCalmBeforeEnd;
-  if (++arrivals_ > kFewestArrivals && now - *period_began_ >= kShortestPeriod) close_period(longest_queued, now);
+  const bool was_shedding = is_shedding_;
+  if (++arrivals_ > kFewestArrivals && now - *period_began_ >= kShortestPeriod) close_period(load(), now);
   return is_shedding_ && !was_shedding;
 }
 
-void Shedder::close_period(Duration longest_queued, Time now) {
-  const double seconds = to_seconds(now - *std::exchange(period_began_, now));
-  first_tokens_.close_period(seconds);
-  ends_.close_period(seconds);
-  refusals_per_s_ = std::exchange(refusals_, 0) / seconds;
-
-  // A strategy that lets short prompts pass gives punctual first tokens, while long prompts wait in the queue.
-  const bool do_streams_wait = first_tokens_.were_late || to_seconds(longest_queued) > kStandingExcessS;
-  is_standing_ = (do_streams_wait && excess_s(all_.waiting, first_tokens_) > kStandingExcessS) ||
-                 (ends_.were_late && excess_s(all_.open, ends_) > kStandingExcessS);
-
-  // Clients that wait for their replies stop adding requests, and a burst ends. Only an overload keeps growing.
-  const bool has_grown = all_.open >= highest_open_ + kLeastGrowth * std::exchange(arrivals_, 1);
-  periods_grown_ = has_grown ? periods_grown_ + 1 : 0;
-  highest_open_ = is_standing_ && !is_shedding_ ? std::max(highest_open_, all_.open) : all_.open;
-  if (is_shedding_ || !is_standing_ || periods_grown_ < kPeriodsOfGrowth) return;
-  is_shedding_ = true;
-  last_refusal_ = now;
+double Shedder::measured_wait_s(const Count& ahead) const {
+  return std::max(first_tokens_.were_late ? first_tokens_.excess_s(ahead.waiting) : 0,
+                  ends_.were_late ? ends_.excess_s(ahead.open) : 0);
 }
 
-bool Shedder::should_refuse(const Request& request) const {
-  if (!is_shedding_ && !is_standing_) return false;
+void Shedder::close_period(const FleetLoad& load, Time now) {
+  const double seconds = to_seconds(now - *std::exchange(period_began_, now));
+  refusals_per_s_ = std::exchange(refusals_, 0) / seconds;
+  for (Answers* answers : {&first_tokens_, &ends_}) {
+    answers->close_period(seconds);
+    answers->binds = is_shedding_ && (answers->binds || answers->were_late);
+  }
+  const double predicted_s = predicted_wait_s(all_, load), wait_s = std::max(predicted_s, measured_wait_s(all_));
+  const bool is_crowded = load.step_s > 2 * longest_step_s(load);
+  is_standing_ = wait_s > kStandingS || is_crowded;
+
+  // Clients that wait for their replies stop adding requests, and a burst ends. Only an overload keeps growing.
+  const double growth = all_.open - highest_open_;
+  steep_rises_ = growth >= kSteep * std::exchange(arrivals_, 1) ? steep_rises_ + 1 : 0;
+  const bool has_risen = growth > 0.05 * highest_open_;
+  rises_ = is_standing_ ? rises_ + (has_risen ? 1 : 0) : 0;
+  if (has_risen || steep_rises_ != 0 || !is_standing_ || is_shedding_) highest_open_ = all_.open;
+  const bool keeps_growing = steep_rises_ >= kRises || (rises_ >= kRises && (wait_s > kFarLongerS || is_crowded));
+  if (is_shedding_ || !is_standing_ || !keeps_growing) return;
+  is_shedding_ = true;
+  shedding_since_ = last_refusal_ = now;
+  for (Answers* answers : {&first_tokens_, &ends_}) {
+    answers->binds = answers->were_late && predicted_s <= kStandingS;
+    answers->were_late = false;
+  }
+}
+
+double Shedder::longest_step_s(const FleetLoad& load) const {
+  return std::max(kDecodingShare * to_seconds(settings_.token), 3 * load.idle_step_s);
+}
+
+double Shedder::fullness(const Count& ahead, bool is_stream, const FleetLoad& load) const {
+  const double share = all_.open == 0 ? 0 : static_cast<double>(ahead.open) / all_.open;
+  const double wait_s = predicted_wait_s(ahead, load) - (1 - share) * load.backlog_s;
+
+  return std::max({wait_s / to_seconds(settings_.wait), share * load.step_s / longest_step_s(load),
+                   ends_.binds ? ahead.open / ends_.limit() : 0,
+                   first_tokens_.binds && is_stream ? ahead.waiting / first_tokens_.limit() : 0});
+}
+
+bool Shedder::should_refuse(const Request& request, double prefill_s, const FleetLoad& load) {
   // A request meets only those of its own priority and above, so the lowest are the first to find no room.
   Count ahead;
-  for (auto each = by_priority_.begin(); each != by_priority_.end() && each->first <= request.priority; ++each)
-    ahead = {ahead.open + each->second.open, ahead.waiting + each->second.waiting};
-  const double wait_s = request.streamed ? excess_s(ahead.waiting, first_tokens_) : excess_s(ahead.open, ends_);
-  if (wait_s > to_seconds(request.deadline)) return true;
-  return is_shedding_ && ((ends_.faded.count != 0 && ahead.open >= limit_of(ends_)) ||
-                          (request.streamed && ahead.waiting >= limit_of(first_tokens_)));
+  for (auto each = by_priority_.begin(); each != by_priority_.end() && each->first <= request.priority; ++each) {
+    const Count& count = each->second;
+    ahead = {ahead.open + count.open, ahead.waiting + count.waiting, ahead.queued_s + count.queued_s};
+  }
+  usual_prefill_s_ += 0.02 * (prefill_s - usual_prefill_s_);
+  if (load.has_idle) return false;
+  if (std::max(predicted_wait_s(ahead, load), measured_wait_s(ahead)) > to_seconds(request.deadline)) return true;
+  const double room = 1 + kRoomForShort * (0.5 - prefill_s / (prefill_s + usual_prefill_s_ + 1e-9));
+  return is_shedding_ && fullness(ahead, request.streamed, load) >= room;
 }
 
 // The time to serve the present excess, and those who were refused in the last second and will be back first.
-Duration Shedder::refuse(Time now) {
+Duration Shedder::refuse(const FleetLoad& load, Time now) {
   ++refusals_;
   last_refusal_ = now;
-  const double excess = std::max(excess_s(all_.waiting, first_tokens_), excess_s(all_.open, ends_));
-  const double per_s = std::max({first_tokens_.per_s(), ends_.per_s(), 1e-3});
-  return from_seconds(std::clamp(excess + refusals_per_s_ / per_s, 1.0, kLongestRetryAfterS));
+  const double wait_s = std::max(predicted_wait_s(all_, load), measured_wait_s(all_));
+  const double per_s = ends_.faded.count / ends_.faded_s;
+  return from_seconds(std::clamp(wait_s + (per_s > 0 ? refusals_per_s_ / per_s : 0), 1.0, kLongestRetryAfterS));
 }
 
 Shedder& Shedders::of(std::string_view model, const SheddingSettings& settings) {

@@ -171,9 +171,12 @@ class LeastDelay {
   // How long the worker has more to do than it needs to fill its next step. Until then, holding costs it nothing.
   double spare_backlog_s(const kvr_worker& worker) const {
     // Far behind its predictions, it is waiting for something that we cannot see, and holding would not help.
-    if (worker.firm_tokens == 0 || worker.overdue_s > worker.queued_s + 1) return 0;
+    if (worker.overdue_s > worker.queued_s + 1) return 0;
+    // The backlog of replies that are not streamed is a guess, so it gets a wide margin.
+    constexpr double kGuessedS = 1;
+    if (worker.firm_tokens == 0) return worker.backlog_s - kGuessedS;
     const double full_step_s = worker.queued_s * worker.chunk_tokens / static_cast<double>(worker.queued_tokens);
-    return worker.firm_s - std::max(open_ms_ / 1e3, full_step_s);
+    return std::max(worker.firm_s - std::max(open_ms_ / 1e3, full_step_s), worker.backlog_s - kGuessedS);
   }
 
   double idle_price_ = 0.5;

@@ -45,6 +45,7 @@ struct ForeignLoad {
   std::uint32_t waiting = 0;
   std::uint64_t tokens = 0;
   Time fresh_until;
+  bool is_queue_empty = false;  // Of our requests too.
 
   ForeignLoad at(Time now) const { return now <= fresh_until ? *this : ForeignLoad(); }
 };

@@ -5,8 +5,9 @@ import random
 
 import pytest
 
-from harness import KVROUTE, run, wait_until
-from mocks import Kdn
+from harness import KVROUTE, call, run, wait_until
+from mocks import Kdn, Worker
+from vllm_mock import events_of
 
 pytestmark = pytest.mark.unsanitized
 
@@ -105,3 +106,33 @@ def test_least_delay_keeps_prefixes_cached_with_nothing_configured(serve, llama)
     assert cached / total > 0.8
     learned = next(iter(router.workers().values()))["estimates"]["bytes_per_token"]
     assert learned["source"] == "learned" and learned["value"] == pytest.approx(1, abs=0.1)
+
+
+@pytest.mark.parametrize("path", ["/v1/chat/completions", "/v1/completions"])
+def test_llama_cpp_goes_on_from_the_text_of_a_broken_stream(serve, start, llama, path):
+    port, cuts = int(llama().rsplit(":", 1)[1]), []
+
+    def relay(exchange):
+        events = call(port, "POST", exchange.path, exchange.body).body.split(b"\n\n")[:-1]
+        exchange.begin_stream()
+        for each in events[:cuts.pop()] if cuts else events:
+            exchange.chunk(each + b"\n\n")
+        exchange.close_connection = True
+
+    def text():
+        ask = {"model": "m", "stream": True, "temperature": 0, "max_tokens": 16, "ignore_eos": True}
+        ask |= {"messages": [{"role": "user", "content": "Go on."}]} if "chat" in path else {"prompt": "Go on."}
+        *chunks, done = [data for _, data in events_of(router.post(path, ask).body)]
+        assert done == "[DONE]"
+        return "".join(each.get("text") or each.get("delta", {}).get("content") or ""
+                       for chunk in chunks for each in chunk["choices"])
+
+    cutters = [start(Worker()) for _ in range(2)]
+    for cutter in cutters:
+        cutter.answer(relay)
+    router = serve(workers=[each.url for each in cutters], resume={"enabled": True})
+    unbroken = text()
+    for cut in (2, 3, 6):
+        cuts.append(cut)
+        assert text() == unbroken
+    assert router.metric("resumes_total") == 3

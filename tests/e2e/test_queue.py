@@ -94,3 +94,19 @@ def test_usage_teaches_the_token_size_and_is_asked_for_only_on_request(serve, wo
     for fields in ({"stream": True}, {"stream": True, "stream_options": None}, {}):
         router.chat(**fields)
     assert [each.json.get("stream_options") for each in worker.received[-3:]] == [{"include_usage": True}, None, None]
+
+
+def test_an_overloaded_fleet_refuses_at_once_and_says_when_to_come_back(serve, worker, cleanup):
+    worker.answer(lambda exchange: exchange.hang())
+    router = serve(workers=[{"url": worker.url, "costs": {"token_us": 3000}}], strategy="round_robin")
+
+    def send_one_more():
+        connection = begin(router.port, "POST", "/v1/chat/completions", chat_body(f"{len(worker.received)} " * 200))
+        cleanup.callback(connection.close)
+        return router.pool_metric("shed_total")
+
+    wait_until(send_one_more, pause_s=0.03)
+    reply = router.chat("one more " * 100)
+    assert (reply.status, reply.json["error"]["code"]) == (429, "fleet_overloaded")
+    assert 1 < int(reply.headers["Retry-After"]) <= 60
+    wait_until(lambda: "refuses the excess with 429" in router.log)

@@ -77,7 +77,7 @@ def test_added_workers_and_drains_outlast_a_crash(serve, worker, kept):
 
 
 def test_an_added_worker_whose_pool_is_gone_is_left_out_and_not_lost(serve, worker, kept):
-    pools = [{"name": "one", "workers": [worker.url]}, {"name": "two"}]
+    pools = [{"name": "one"}, {"name": "two"}]
     router = serve(pools=pools, registry=kept)
     assert router.control("/v1/workers", {"id": "a", "url": worker.url, "pool": "two"}).status == 201
     router.stop()
@@ -85,7 +85,7 @@ def test_an_added_worker_whose_pool_is_gone_is_left_out_and_not_lost(serve, work
     assert "a" not in router.workers() and "workers/a was added through the API, and is left out" in router.log
     router.control("/v1/workers", {"id": "b", "url": worker.url})
     router.stop()
-    assert {"a", "b"} < set(serve(pools=pools, registry=kept).workers())
+    assert {"a", "b"} == set(serve(pools=pools, registry=kept).workers())
 
 
 def test_a_worker_that_leaves_and_comes_back_is_not_drained(serve, worker, kept):

@@ -59,13 +59,15 @@ TEST(Queue, a_worker_gets_its_next_request_before_it_runs_dry) {
   EXPECT_THAT(single.left, ElementsAre("next"));
 }
 
-TEST(Queue, nothing_waits_behind_a_guess) {
-  Line line;
-  line.fleet.worker("a");
-  Request unseen = prompt_of(100'000, 1);
-  unseen.streamed = false;
-  line.send("unseen", unseen);
-  EXPECT_FALSE(line.holds("next", prompt_of(500, 2)));
+TEST(Queue, a_request_waits_behind_a_guess_only_if_that_is_long) {
+  for (const std::uint32_t tokens : {20'000, 100'000}) {
+    Line line;
+    line.fleet.worker("a");
+    Request unseen = prompt_of(tokens, 1);
+    unseen.streamed = false;
+    line.send("unseen", unseen);
+    EXPECT_EQ(line.holds("next", prompt_of(500, 2)), tokens == 100'000);
+  }
 }
 
 TEST(Queue, a_plugin_that_always_defers_delays_a_request_by_the_longest_wait_at_most) {

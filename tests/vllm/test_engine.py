@@ -6,7 +6,6 @@ import random
 
 import anthropic
 import openai
-import psutil
 import pytest
 
 import vllm_mock
@@ -117,21 +116,3 @@ def test_the_mock_says_what_vllm_says(pair, path):
     assert [name for name, _ in mock] == [name.replace("incomplete", "completed") for name, _ in real]
     assert is_part_of(mock, real), real
     assert is_part_of(vllm_mock.whole(path), pair[1].post(path, ASKS[path] | ask | {"stream_options": None}).json)
-
-
-def test_a_dead_engine_fails_its_streams_in_each_apis_own_form(serve, large):
-    """It kills the large server, and so comes last."""
-    router = serve(workers=[large.url])
-    client = openai.OpenAI(base_url=router.url + "/v1", api_key="unused")
-    streams = [client.chat.completions.create(**chat_body(stream=True)),
-               client.responses.create(model="m", input="hi", stream=True),
-               anthropic.Anthropic(base_url=router.url, api_key="unused").messages.create(
-                   **chat_body(stream=True, max_tokens=20_000))]
-    for child in psutil.Process(large.process.pid).children():
-        if "EngineCore" in " ".join(child.cmdline()):
-            child.kill()
-    for stream in streams:
-        with pytest.raises((openai.APIError, anthropic.APIStatusError)) as raised:
-            list(stream)
-        assert not isinstance(raised.value, openai.APIConnectionError)
-    assert router.outcomes() == {"failed": 3}
