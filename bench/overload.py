@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
 """Offers the simulated fleet up to five times what it can serve, and prints the goodput as a share of its peak.
 
-The capacity is the highest load at which nine requests in ten are good with no shedding. docs/queue.md has the results.
+The capacity is the highest load at which nine requests in ten are good with no shedding. docs/failures.md has the
+results.
 """
 
 import argparse

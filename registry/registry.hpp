@@ -4,6 +4,7 @@
 #include <string_view>
 #include <vector>
 
+#include "registry/estimates/returns.hpp"
 #include "registry/estimates/token_sizes.hpp"
 #include "registry/nodes/node_table.hpp"
 #include "registry/nodes/response_owners.hpp"
@@ -56,6 +57,11 @@ class Registry {
   const TokenSizes& token_sizes() const { return token_sizes_; }
   PrefixIndex& prefixes() { return prefixes_; }
   const PrefixIndex& prefixes() const { return prefixes_; }
+  // Of the workers with this Worker::pool.
+  Returns& returns(std::uint32_t pool) { return returns_[pool]; }
+  const Returns* find_returns(std::uint32_t pool) const {
+    return returns_.contains(pool) ? &returns_.at(pool) : nullptr;
+  }
   ResponseOwners& responses() { return responses_; }
 
   const NodeTable<Worker>& workers() const { return workers_; }
@@ -90,6 +96,7 @@ class Registry {
   PrefixIndex prefixes_;
   TokenSizes token_sizes_;
   ResponseOwners responses_;
+  std::map<std::uint32_t, Returns> returns_;
   std::map<std::string, DepartedModel, std::less<>> departed_;
 };
 

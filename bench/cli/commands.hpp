@@ -3,6 +3,7 @@
 
 #include <map>
 
+#include "bench/model/worker_model.hpp"
 #include "bench/report/report.hpp"
 #include "bench/workload/workload.hpp"
 
@@ -15,8 +16,14 @@ struct InputFlags {
   std::size_t requests = 0;
   std::uint32_t block_tokens = kBlockTokens;
 
+  std::string sessions;
+  bool subagents = false;
+  std::uint32_t shrink = 1;
+
   // With neither a trace nor a workload, it is `chat`.
   Workload load() const;
+  // With no path, they are generated.
+  Workload load_sessions() const;
 };
 
 struct OutputFlags {
@@ -52,6 +59,11 @@ struct ReplayFlags {
   double load = 1;
   double timeout_s = 600;
   bool knowledge_as_text = false;
+  bool whole = false;
+  bool no_session_header = false;
+  std::size_t users = 0;
+  double seconds = 7200;
+  double speed = 1;
 };
 
 struct FleetFlags {
@@ -59,6 +71,7 @@ struct FleetFlags {
   std::size_t cache_tokens = 400'000;
   std::size_t incompatible_workers = 0;
   double speed = 1;
+  Scheduling scheduling;
 };
 
 int compare(const InputFlags& input, const CompareFlags& flags, const OutputFlags& output);

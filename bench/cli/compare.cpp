@@ -23,8 +23,16 @@ void cross(std::vector<Item>& items, const std::vector<std::string_view>& values
   items = std::move(crossed);
 }
 
-std::vector<Setting> settings_of(const CompareFlags& flags) {
-  std::vector<Setting> settings = {{.usage = flags.no_usage ? 0.0 : 1.0}};
+std::vector<Setting> settings_of(const CompareFlags& flags, const InputFlags& input) {
+  const bool is_closed_loop = !flags.knobs.at("users").empty();
+  const bool needs_users = !input.sessions.empty() || input.shrink != 1 || !flags.knobs.at("seconds").empty() ||
+                           !flags.knobs.at("speed").empty();
+  if (!is_closed_loop && needs_users) throw InputError("--sessions, --seconds, --speed and --shrink need --users");
+  if (is_closed_loop && (flags.capacity || !flags.knobs.at("load").empty()))
+    throw InputError("--load and --capacity are for an open loop; give --users several values in their place");
+  std::vector<Setting> settings = {Setting::defaults(is_closed_loop)};
+  settings[0].usage = flags.no_usage ? 0 : 1;
+  settings[0].shrink = input.shrink;
   for (const Knob& knob : knobs()) {
     const std::vector<std::string_view> values = split(flags.knobs.at(knob.name), ',');
     if (values.empty()) continue;
@@ -107,7 +115,7 @@ int compare(const InputFlags& input, const CompareFlags& flags, const OutputFlag
   output.check();
   const Catalog catalog(flags.plugin_dirs);
   const Experiment experiment{
-      .settings = settings_of(flags),
+      .settings = settings_of(flags, input),
       .contenders = contenders_of(flags, catalog),
       .seed = input.seed,
       .repeats = flags.repeats,
@@ -116,7 +124,8 @@ int compare(const InputFlags& input, const CompareFlags& flags, const OutputFlag
       .curves = !output.html.empty(),
       .threads = flags.threads != 0 ? flags.threads : std::max(std::thread::hardware_concurrency(), 1U),
       .progress = show_progress};
-  output.write(run_experiment(input.load(), catalog, experiment));
+  output.write(run_experiment(experiment.settings.front().is_closed_loop() ? input.load_sessions() : input.load(),
+                              catalog, experiment));
   return 0;
 }
 

@@ -7,6 +7,7 @@
 
 #include "base/input_error.hpp"
 #include "bench/workload/generators.hpp"
+#include "bench/workload/session_files.hpp"
 #include "bench/workload/trace_file.hpp"
 #include "commands.hpp"
 
@@ -24,6 +25,14 @@ Workload InputFlags::load() const {
   if (trace.empty()) return generate_workload(workload.empty() ? "chat" : workload, seed, requests);
   Workload read = read_trace(trace, block_tokens);
   if (requests != 0 && requests < read.requests.size()) read.requests.resize(requests);
+  return read;
+}
+
+Workload InputFlags::load_sessions() const {
+  if (!trace.empty() || !workload.empty() || requests != 0)
+    throw InputError("--users plays sessions, so it takes --sessions, and not --trace, --workload or --requests");
+  Workload read = sessions.empty() ? generate_sessions(seed) : read_sessions(sessions, subagents, block_tokens);
+  shrink_sessions(read, shrink);
   return read;
 }
 

@@ -17,9 +17,11 @@ int serve_fleet(const InputFlags& input, const FleetFlags& flags) {
   io::raise_file_limit();
   const Workload workload = input.load();
   FleetSettings settings{.workers = flags.workers,
-                         .cache_tokens = flags.cache_tokens,
-                         .costs = CostModel().slowed(1 / flags.speed),
-                         .incompatible_workers = flags.incompatible_workers};
+                         .cache_tokens = flags.cache_tokens / input.shrink,
+                         .costs = scaled(CostModel(), input.shrink, flags.speed),
+                         .incompatible_workers = flags.incompatible_workers,
+                         .block_tokens = kBlockTokens / input.shrink,
+                         .scheduling = flags.scheduling};
   settings.bandwidth_mbps *= flags.speed;
   const Fleet fleet(settings, workload);
   fmt::print("{}\n", fleet.router_config());
@@ -31,13 +33,19 @@ int serve_fleet(const InputFlags& input, const FleetFlags& flags) {
 
 int replay(const InputFlags& input, const ReplayFlags& flags, const OutputFlags& output) {
   output.check();
-  const Workload workload = input.load();
+  const Workload workload = flags.users != 0 ? input.load_sessions() : input.load();
   ReplaySettings settings{.model = flags.model,
                           .api_key = key_from_environment(flags.api_key_env),
                           .load = flags.load,
                           .timeout_s = flags.timeout_s,
                           .knowledge_as_text = flags.knowledge_as_text,
-                          .progress = [&](std::size_t done) { show_progress(done, workload.requests.size()); }};
+                          .streamed = !flags.whole,
+                          .names_session = !flags.no_session_header,
+                          .users = flags.users,
+                          .run_s = flags.seconds,
+                          .speed = flags.speed,
+                          .seed = input.seed,
+                          .progress = show_progress};
   try {
     for (const std::string_view url : split(flags.url, ',')) settings.urls.push_back(parse_url(url));
     if (settings.urls.empty()) throw UrlError("it is empty");
@@ -46,16 +54,26 @@ int replay(const InputFlags& input, const ReplayFlags& flags, const OutputFlags&
   }
   std::string urls;
   for (const Url& url : settings.urls) urls.append(urls.empty() ? "" : ",").append(url.text());
-  const Replayed result = replay(workload, settings);
+  Replayed result = replay(workload, settings);
 
-  const Json setting = {{"workload", workload.name}, {"requests", workload.requests.size()},
-                        {"simulated", false},        {"seed", input.seed},
-                        {"load", flags.load},        {"url", urls}};
-  output.write({false,
-                {{.title = fmt::format("Live: {}, {} requests, load {}, against {}", workload.name,
-                                       workload.requests.size(), flags.load, urls),
-                  .setting_json = to_text(setting),
-                  .results = {summarize(flags.label, result.samples, result.workers)}}}});
+  Json setting = {{"workload", workload.name}, {"requests", result.samples.size()},
+                  {"simulated", false},        {"seed", input.seed},
+                  {"load", flags.load},        {"url", urls}};
+  Comparison comparison;
+  if (flags.users == 0) {
+    comparison.title = fmt::format("Live: {}, {} requests, load {}, against {}", workload.name,
+                                   workload.requests.size(), flags.load, urls);
+    comparison.results = {summarize(flags.label, result.samples, result.workers)};
+  } else {
+    setting.update(
+        {{"users", flags.users}, {"seconds", flags.seconds}, {"speed", flags.speed}, {"shrink", input.shrink}});
+    for (Sample& sample : result.samples) sample.scale_back(input.shrink, flags.speed);
+    comparison.title = fmt::format("Live: {}, {} users, against {}", workload.name, flags.users, urls);
+    comparison.results = {
+        summarize_turns(flags.label, result.samples, result.workers, {kAgentsGoalTtftS}, flags.seconds)};
+  }
+  comparison.setting_json = to_text(setting);
+  output.write({false, {comparison}});
   if (result.first_error.empty()) return 0;
   fmt::print(stderr, "kvroute-bench: some requests failed; the first: {}\n", result.first_error);
   return 1;

@@ -23,14 +23,24 @@ CLI::Option* add_workload(CLI::App& command, InputFlags& input) {
       ->type_name("NAME");
 }
 
+void add_shrink(CLI::App& command, InputFlags& input, const char* description) {
+  command.add_option("--shrink", input.shrink, description)->check(CLI::Range(1, 512));
+}
+
 void add_input_and_output(CLI::App& command, AllFlags& flags) {
   CLI::Option* workload = add_workload(command, flags.input);
-  CLI::Option* trace = command.add_option("--trace", flags.input.trace, "A trace in Mooncake's format, or -")
-                           ->type_name("FILE")
-                           ->excludes(workload);
-  command.add_option("--block-tokens", flags.input.block_tokens, "The tokens in each of its blocks (512)")
-      ->check(CLI::Range(1, 1'000'000))
-      ->needs(trace);
+  command.add_option("--trace", flags.input.trace, "A trace in Mooncake's format, or -, or RAGPulse's folder")
+      ->type_name("FILE")
+      ->excludes(workload);
+  CLI::Option* sessions =
+      command
+          .add_option("--sessions", flags.input.sessions,
+                      "Agents' sessions or a recording, for --users; a file or a folder (generated)")
+          ->type_name("PATH");
+  command.add_flag("--subagents", flags.input.subagents, "Play their sub-agents too")->needs(sessions);
+  add_shrink(command, flags.input, "Make the sessions this many times smaller, by a power of two (1)");
+  command.add_option("--block-tokens", flags.input.block_tokens, "The tokens in each block of a trace (512)")
+      ->check(CLI::Range(1, 1'000'000));
   command.add_option("--requests", flags.input.requests, "How many to generate, or to take from the trace")
       ->check(CLI::Range(1, 10'000'000));
   command.add_option("--json", flags.output.json, "Write the figures here, or to - for standard output")
@@ -47,7 +57,8 @@ void add_compare(CLI::App& app, AllFlags& all, int& status) {
       ->type_name("STRATEGY.NAME=A,B");
   command.add_option("--plugin-dir", flags.plugin_dirs, "A folder of strategies, searched first")->type_name("DIR");
   command.add_flag("--capacity", flags.capacity, "Also find the highest load with a goodput of 0.9");
-  command.add_option("--repeats", flags.repeats, "Average this many nearby loads (1)")->check(CLI::Range(1, 100));
+  command.add_option("--repeats", flags.repeats, "Average this many nearby loads, or seeds of a closed loop (1)")
+      ->check(CLI::Range(1, 100));
   command.add_flag("--no-usage", flags.no_usage, "The same as --usage 0");
   command.add_flag("--no-bounds", flags.no_bounds, "Leave out the pooled and infinite references");
   command.add_flag("--timing", all.output.timing, "Put decision times in the JSON, which then differs from run to run");
@@ -69,6 +80,19 @@ void add_replay(CLI::App& app, AllFlags& all, int& status) {
       ->required();
   add_input_and_output(command, all);
   command.add_option("--load", flags.load, "Multiplies the arrival rate (1)")->check(CLI::Range(0.01, 1e6));
+  CLI::Option* users =
+      command.add_option("--users", flags.users, "Play sessions in a closed loop, with this many users")
+          ->check(CLI::Range(1, 20'000))
+          ->excludes("--load");
+  command.add_option("--seconds", flags.seconds, "For how long, in the sessions' own time (7200)")
+      ->check(CLI::Range(0.001, 1e6))
+      ->needs(users);
+  command.add_option("--speed", flags.speed, "Users are this many times faster; figures are scaled back (1)")
+      ->check(CLI::Range(0.01, 1000.0))
+      ->needs(users);
+  for (const char* name : {"--sessions", "--shrink"}) command.get_option(name)->needs(users);
+  command.add_flag("--no-session-header", flags.no_session_header, "Send no x-session-id");
+  command.add_flag("--whole", flags.whole, "Ask for whole replies, and not for streams");
   command.add_option("--model", flags.model, "The model to ask for (the first that is listed)");
   command.add_option("--api-key-env", flags.api_key_env, "The environment variable with the server's key");
   command.add_option("--timeout", flags.timeout_s, "Seconds for each request (600)")->check(CLI::Range(0.001, 1e6));
@@ -88,6 +112,12 @@ void add_fleet(CLI::App& app, AllFlags& all, int& status) {
   command.add_option("--incompatible-workers", flags.incompatible_workers, "How many have another KV dtype (0)");
   command.add_option("--speed", flags.speed, "Run this many times faster than the model (1)")
       ->check(CLI::Range(0.01, 1000.0));
+  add_shrink(command, all.input, "Suit requests that replay has made this many times smaller (1)");
+  command.add_flag("--memory", flags.scheduling.has_memory,
+                   "Running requests pin their blocks, and others wait for room");
+  command.add_option("--batch-limit", flags.scheduling.batch_limit, "Requests that a worker runs at once (no limit)");
+  command.add_option("--long-prefill-tokens", flags.scheduling.long_prefill_tokens,
+                     "Of one prompt in a step (no limit)");
   command.callback([&] { status = serve_fleet(all.input, flags); });
 }
 

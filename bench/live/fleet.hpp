@@ -8,14 +8,6 @@
 
 namespace kvroute::bench {
 
-struct FleetSettings {
-  std::size_t workers = 8;
-  std::size_t cache_tokens = 400'000;
-  CostModel costs;
-  double bandwidth_mbps = 100'000;       // From a KDN.
-  std::size_t incompatible_workers = 0;  // The last ones, whose KV has another dtype.
-};
-
 // Simulated workers, and KDNs if the workload has documents, on free loopback ports for as long as this lives.
 class Fleet {
  public:

@@ -29,6 +29,7 @@ std::string prompt_text(const TraceRequest& request, std::uint32_t block_tokens)
     append_block(text, mix(block, 0), tokens);
     left -= tokens;
   }
+  append_block(text, mix(request.session, request.input_tokens), left);
   return text;
 }
 
@@ -38,10 +39,10 @@ std::string document_text(const Workload& workload, std::uint32_t document) {
   return text.substr(1);
 }
 
-std::vector<std::uint64_t> blocks_of_text(std::string_view text) {
+std::vector<std::uint64_t> blocks_of_text(std::string_view text, std::uint32_t block_tokens) {
   std::vector<std::uint64_t> blocks;
-  for (std::size_t at = 0; at < text.size(); at += kBlockTokens * kBytesPerToken) {
-    blocks.push_back(hash64(text.substr(at, kBlockTokens * kBytesPerToken), blocks.empty() ? 0 : blocks.back()));
+  for (std::size_t at = 0; at < text.size(); at += block_tokens * kBytesPerToken) {
+    blocks.push_back(hash64(text.substr(at, block_tokens * kBytesPerToken), blocks.empty() ? 0 : blocks.back()));
   }
   return blocks;
 }

@@ -15,7 +15,13 @@ struct ReplaySettings {
   double load = 1;
   double timeout_s = 600;
   bool knowledge_as_text = false;
-  std::function<void(std::size_t done)> progress;  // May be empty.
+  bool streamed = true;
+  bool names_session = true;
+  std::size_t users = 0;  // Of a closed loop, as are the next three.
+  double run_s = 0;       // In the sessions' own time.
+  double speed = 1;
+  std::uint64_t seed = 1;
+  std::function<void(std::size_t done, std::size_t total)> progress;  // May be empty.
 };
 
 struct Replayed {
@@ -24,8 +30,8 @@ struct Replayed {
   std::string first_error;
 };
 
-// Sends each request at its time, streamed, whether or not the ones before it have been answered. Throws
-// std::runtime_error if the address does not answer at all.
+// Sends each request at its time, whether or not the ones before it have been answered; or, with users, each turn when
+// the last has ended. Throws std::runtime_error if the address does not answer at all.
 Replayed replay(const Workload& workload, const ReplaySettings& settings);
 
 }  // namespace kvroute::bench

@@ -30,6 +30,7 @@ struct WorkerService::Ask {
   bool chat;
   bool streamed;
   bool wants_usage;
+  bool calls_tool;
   Job job;
 
   std::string reply(std::string_view choices_and_usage) const {
@@ -43,7 +44,8 @@ struct WorkerService::Ask {
                                     ? fmt::format(R"({}"content":"{}"}})",
                                                   streamed ? R"("delta":{)" : R"("message":{"role":"assistant",)", text)
                                     : fmt::format(R"("text":"{}")", text);
-    return fmt::format(R"("choices":[{{"index":0,{},"finish_reason":{}}}])", content, last ? R"("length")" : "null");
+    return fmt::format(R"("choices":[{{"index":0,{},"finish_reason":{}}}])", content,
+                       last ? (calls_tool ? R"("tool_calls")" : R"("length")") : "null");
   }
   // vLLM sends this once the prefill is over, just ahead of the first token.
   std::string role_chunk() const {
@@ -66,14 +68,14 @@ struct WorkerService::Progress {
   bool abandoned = false;
 };
 
-WorkerService::WorkerService(io::Loop& loop, CostModel costs, std::size_t cache_tokens, const Workload& workload,
-                             double bandwidth_mbps)
+WorkerService::WorkerService(io::Loop& loop, const FleetSettings& settings, const Workload& workload)
     : loop_(loop),
       workload_(workload),
-      bandwidth_mbps_(bandwidth_mbps),
-      cache_blocks_(cache_tokens / kBlockTokens),
-      cache_(cache_blocks_, kBlockTokens),
-      model_(costs, cache_) {}
+      bandwidth_mbps_(settings.bandwidth_mbps),
+      has_memory_(settings.scheduling.has_memory),
+      cache_blocks_(settings.cache_tokens / settings.block_tokens),
+      cache_(cache_blocks_, settings.block_tokens),
+      model_(settings.costs, cache_, settings.scheduling) {}
 
 io::Task<> WorkerService::handle(http::Exchange& exchange) {
   const std::string_view path = exchange.head.path();
@@ -90,14 +92,8 @@ io::Task<> WorkerService::handle(http::Exchange& exchange) {
 
 // Those of vLLM's that routers read.
 std::string WorkerService::metrics() const {
-  std::size_t waiting = 0, blocks = 0;
-  for (const auto& [id, progress] : jobs_) {
-    if (progress->tokens == 0) {
-      ++waiting;
-    } else {
-      blocks += progress->blocks.size();
-    }
-  }
+  std::size_t blocks = cache_.pinned_blocks();
+  for (const auto& [id, progress] : jobs_) blocks += has_memory_ || progress->tokens == 0 ? 0 : progress->blocks.size();
   const double use =
       std::min(static_cast<double>(blocks) / static_cast<double>(std::max<std::size_t>(cache_blocks_, 1)), 1.0);
   return fmt::format(
@@ -106,8 +102,8 @@ std::string WorkerService::metrics() const {
       "vllm:prompt_tokens_total{{{0}}} {4}\n"
       R"(vllm:cache_config_info{{block_size="{5}",enable_prefix_caching="True",engine="0",kv_cache_size_tokens="{6}",)"
       "num_gpu_blocks=\"{7}\"}} 1.0\n",
-      fmt::format(R"(engine="0",model_name="{}")", kSimulatedModel), jobs_.size() - waiting, waiting, use,
-      prompt_tokens_, kBlockTokens, cache_blocks_ * kBlockTokens, cache_blocks_);
+      fmt::format(R"(engine="0",model_name="{}")", kSimulatedModel), model_.running(), jobs_.size() - model_.running(),
+      use, prompt_tokens_, cache_.block_tokens(), cache_blocks_ * cache_.block_tokens(), cache_blocks_);
 }
 
 // Puts the documents' blocks in the cache, after the time that those it lacks take to arrive.
@@ -119,8 +115,8 @@ io::Task<> WorkerService::load_kv(http::Exchange& exchange) {
       if (id == document_id(document)) context.append(document_text(workload_, document)).append("\n");
     }
   }
-  const std::vector<std::uint64_t> blocks = blocks_of_text(context);
-  const auto tokens = static_cast<double>(blocks.size() * kBlockTokens - cache_.held_tokens(blocks));
+  const std::vector<std::uint64_t> blocks = blocks_of_text(context, cache_.block_tokens());
+  const auto tokens = static_cast<double>(blocks.size() * cache_.block_tokens() - cache_.held_tokens(blocks));
   co_await loop_.sleep_until(io::now() + from_seconds(tokens * kKvBitsPerToken / (bandwidth_mbps_ * 1e6)));
   cache_.use(blocks);
   http::Response done{200, R"({"ok":true})"};
@@ -134,8 +130,9 @@ io::Task<> WorkerService::complete(http::Exchange& exchange, bool chat) {
     const Json body = try_parse_json(exchange.body);
     const std::string text = prompt_of(body, chat);
     const Json& max_tokens = member(body, "max_tokens");
-    progress->blocks = blocks_of_text(text);
+    progress->blocks = blocks_of_text(text, cache_.block_tokens());
     ask.streamed = member(body, "stream") == true;
+    ask.calls_tool = exchange.head.headers.find(kToolCallHeader).has_value();
     ask.wants_usage = member(member(body, "stream_options"), "include_usage") == true;
     ask.job.id = ++next_id_;
     ask.job.input_tokens = std::max<std::size_t>((text.size() + kBytesPerToken - 1) / kBytesPerToken, 1);
@@ -190,7 +187,7 @@ io::Task<> WorkerService::run_steps() {
     for (const WorkerModel::Started& started : result.first_tokens) {
       jobs_.at(started.id)->tokens = 1;
       // An engine reuses whole blocks only.
-      jobs_.at(started.id)->cached = started.cached_tokens / kBlockTokens * kBlockTokens;
+      jobs_.at(started.id)->cached = started.cached_tokens / cache_.block_tokens() * cache_.block_tokens();
     }
     for (const auto& [id, progress] : jobs_) {
       if (progress->tokens != 0) progress->changed.notify();

@@ -10,12 +10,21 @@ namespace kvroute::bench {
 
 inline constexpr std::string_view kSimulatedModel = "simulated";
 
+struct FleetSettings {
+  std::size_t workers = 8;
+  std::size_t cache_tokens = 400'000;
+  CostModel costs;
+  double bandwidth_mbps = 100'000;       // From a KDN.
+  std::size_t incompatible_workers = 0;  // The last ones, whose KV has another dtype.
+  std::uint32_t block_tokens = kBlockTokens;
+  Scheduling scheduling;
+};
+
 // A server that runs a WorkerModel on the real clock, and speaks of it as vLLM does.
 class WorkerService final : public SimulatedService {
  public:
-  // It loads KV for the documents of `workload`, over a link of `bandwidth_mbps`.
-  WorkerService(io::Loop& loop, CostModel costs, std::size_t cache_tokens, const Workload& workload,
-                double bandwidth_mbps);
+  // It loads KV for the documents of `workload`.
+  WorkerService(io::Loop& loop, const FleetSettings& settings, const Workload& workload);
   io::Task<> handle(http::Exchange& exchange) override;
 
  private:
@@ -31,6 +40,7 @@ class WorkerService final : public SimulatedService {
   io::Loop& loop_;
   const Workload& workload_;
   double bandwidth_mbps_;
+  bool has_memory_;
   std::size_t cache_blocks_;
   BlockCache cache_;
   WorkerModel model_;

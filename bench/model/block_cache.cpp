@@ -1,5 +1,7 @@
 #include "bench/model/block_cache.hpp"
 
+#include <algorithm>
+
 namespace kvroute::bench {
 
 std::uint64_t BlockCache::held_tokens(std::span<const std::uint64_t> blocks) const {
@@ -12,15 +14,48 @@ void BlockCache::use(std::span<const std::uint64_t> blocks) {
   for (std::size_t i = blocks.size(); i-- > 0;) {
     const auto [entry, is_new] = entries_.try_emplace(blocks[i]);
     if (is_new) {
-      entry->second = order_.insert(order_.begin(), blocks[i]);
-    } else {
-      order_.splice(order_.begin(), order_, entry->second);
+      entry->second.place = order_.insert(order_.begin(), blocks[i]);
+    } else if (entry->second.pins == 0) {
+      order_.splice(order_.begin(), order_, entry->second.place);
     }
   }
-  while (order_.size() > capacity_) {
+  evict();
+}
+
+void BlockCache::evict() {
+  while (!order_.empty() && order_.size() + pinned_ > capacity_) {
     entries_.erase(order_.back());
     order_.pop_back();
   }
+}
+
+bool BlockCache::pin(std::span<const std::uint64_t> blocks, std::size_t own) {
+  // Whoever pins a block pins all before it.
+  const auto unpinned = std::ranges::partition_point(blocks, [this](std::uint64_t block) {
+    const auto entry = entries_.find(block);
+    return entry != entries_.end() && entry->second.pins != 0;
+  });
+  if (pinned_ != 0 && pinned_ + own + static_cast<std::size_t>(blocks.end() - unpinned) > capacity_) return false;
+  pinned_ += own;
+  for (const std::uint64_t block : blocks) {
+    const auto [entry, is_new] = entries_.try_emplace(block);
+    if (entry->second.pins++ != 0) continue;
+    ++pinned_;
+    if (!is_new) order_.erase(entry->second.place);
+  }
+  evict();
+  return true;
+}
+
+void BlockCache::unpin(std::span<const std::uint64_t> blocks, std::size_t own) {
+  pinned_ -= own;
+  for (std::size_t i = blocks.size(); i-- > 0;) {
+    Entry& entry = entries_.at(blocks[i]);
+    if (--entry.pins != 0) continue;
+    --pinned_;
+    entry.place = order_.insert(order_.begin(), blocks[i]);
+  }
+  evict();
 }
 
 }  // namespace kvroute::bench

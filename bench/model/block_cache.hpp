@@ -19,11 +19,27 @@ class BlockCache {
   // Inserts or touches the blocks, last first, so that the deepest is evicted first.
   void use(std::span<const std::uint64_t> blocks);
 
+  // Keeps the blocks from eviction, and makes room for `own` more that no other request can use. False, and nothing has
+  // changed, if they do not fit beside what is pinned. What is too large for the whole cache runs alone.
+  bool pin(std::span<const std::uint64_t> blocks, std::size_t own);
+  // The reverse. Blocks that no request pins any more become the most recent, the deepest least so.
+  void unpin(std::span<const std::uint64_t> blocks, std::size_t own);
+  std::size_t pinned_blocks() const { return pinned_; }
+  std::uint32_t block_tokens() const { return block_tokens_; }
+
  private:
+  struct Entry {
+    std::list<std::uint64_t>::iterator place;  // Unless it is pinned.
+    std::uint32_t pins = 0;
+  };
+
+  void evict();
+
   std::size_t capacity_;
   std::uint32_t block_tokens_;
+  std::size_t pinned_ = 0;
   std::list<std::uint64_t> order_;  // Most recent first.
-  std::unordered_map<std::uint64_t, std::list<std::uint64_t>::iterator> entries_;
+  std::unordered_map<std::uint64_t, Entry> entries_;
 };
 
 }  // namespace kvroute::bench

@@ -3,27 +3,59 @@
 #include <algorithm>
 
 namespace kvroute::bench {
+namespace {
+
+std::uint64_t final_context(const Job& job) { return std::uint64_t{job.input_tokens} + job.output_tokens; }
+
+}  // namespace
+
+std::size_t WorkerModel::own_blocks(const Job& job) const {
+  const std::size_t all = (final_context(job) + cache_->block_tokens() - 1) / cache_->block_tokens();
+  return all - std::min(all, job.blocks.size());
+}
+
+bool WorkerModel::start(Waiting& next) {
+  const Job& job = next.job;
+  if (scheduling_.batch_limit != 0 && running_ >= scheduling_.batch_limit) return false;
+  const std::uint64_t held = std::max<std::uint64_t>(cache_->held_tokens(job.blocks), job.loaded_tokens);
+  if (!scheduling_.has_memory) {
+    cache_->use(job.blocks);
+  } else if (!cache_->pin(job.blocks, own_blocks(job))) {
+    return false;
+  }
+  ++running_;
+  next.scheduled = true;
+  next.position = next.cached = static_cast<std::uint32_t>(std::min<std::uint64_t>(held, job.input_tokens - 1));
+  return true;
+}
+
+void WorkerModel::end(const Job& job, bool is_whole) {
+  --running_;
+  if (scheduling_.has_memory) cache_->unpin(job.blocks, own_blocks(job));
+  if (!is_whole || job.output_blocks.empty()) return;
+  cache_->use(job.output_blocks);
+  cache_->use(job.blocks);
+}
 
 void WorkerModel::cancel(std::uint64_t id) {
-  std::erase_if(waiting_, [&](const Waiting& each) { return each.job.id == id; });
+  if (const auto found = std::ranges::find_if(waiting_, [&](const Waiting& each) { return each.job.id == id; });
+      found != waiting_.end()) {
+    if (found->scheduled) end(found->job, false);
+    waiting_.erase(found);
+  }
   const auto found = std::ranges::find_if(decoding_, [&](const auto& each) { return each.second.id == id; });
   if (found == decoding_.end()) return;
-  context_tokens_ -= found->second.final_context - (found->first - steps_);
+  context_tokens_ -= final_context(found->second) - (found->first - steps_);
+  end(found->second, false);
   decoding_.erase(found);
 }
 
 double WorkerModel::begin_step() {
   double seconds = costs_.decode_step_s(static_cast<double>(decoding_.size()), static_cast<double>(context_tokens_));
   std::uint32_t room = costs_.chunk_tokens;
-  for (auto next = waiting_.begin(); next != waiting_.end() && room != 0; ++next) {
-    const Job& job = next->job;
-    if (!next->scheduled) {
-      const std::uint64_t held = std::max<std::uint64_t>(cache_->held_tokens(job.blocks), job.loaded_tokens);
-      next->scheduled = true;
-      next->position = next->cached = static_cast<std::uint32_t>(std::min<std::uint64_t>(held, job.input_tokens - 1));
-      cache_->use(job.blocks);
-    }
-    const std::uint32_t piece = std::min(room, job.input_tokens - next->position);
+  const std::uint32_t longest = scheduling_.long_prefill_tokens != 0 ? scheduling_.long_prefill_tokens : room;
+  for (auto next = waiting_.begin(); next != waiting_.end() && room != 0 && (next->scheduled || start(*next)); ++next) {
+    const std::uint32_t piece = std::min({room, longest, next->job.input_tokens - next->position});
     seconds += costs_.work_s(next->position, next->position + piece);
     next->position += piece;
     room -= piece;
@@ -36,18 +68,34 @@ const WorkerModel::StepResult& WorkerModel::end_step() {
   result_.finished.clear();
   ++steps_;
   context_tokens_ += decoding_.size();
-  for (; !waiting_.empty() && waiting_.front().position == waiting_.front().job.input_tokens; waiting_.pop_front()) {
-    const Job& job = waiting_.front().job;
-    result_.first_tokens.push_back({job.id, waiting_.front().cached});
+  for (auto next = waiting_.begin(); next != waiting_.end() && next->scheduled;) {
+    const Job& job = next->job;
+    if (next->position != job.input_tokens) {
+      ++next;
+      continue;
+    }
+    result_.first_tokens.push_back({job.id, next->cached});
     context_tokens_ += job.input_tokens + 1;
-    decoding_.emplace(steps_ + job.output_tokens - 1,
-                      Decoding{job.id, std::uint64_t{job.input_tokens} + job.output_tokens});
+    decoding_.emplace(steps_ + job.output_tokens - 1, job);
+    next = waiting_.erase(next);
   }
   for (; !decoding_.empty() && decoding_.begin()->first == steps_; decoding_.erase(decoding_.begin())) {
-    result_.finished.push_back(decoding_.begin()->second.id);
-    context_tokens_ -= decoding_.begin()->second.final_context;
+    const Job& job = decoding_.begin()->second;
+    result_.finished.push_back(job.id);
+    context_tokens_ -= final_context(job);
+    end(job, true);
   }
   return result_;
+}
+
+CostModel scaled(const CostModel& costs, double shrink, double speed) {
+  const double factor = shrink / speed;
+  return {costs.step_s * factor,
+          costs.token_s * factor,
+          costs.attention_s * factor * shrink,
+          costs.decode_s * factor,
+          costs.context_s * factor * shrink,
+          costs.chunk_tokens};
 }
 
 }  // namespace kvroute::bench

@@ -15,9 +15,21 @@ struct Job {
   std::uint64_t id = 0;
   std::uint32_t input_tokens = 0;
   std::uint32_t output_tokens = 0;
-  std::span<const std::uint64_t> blocks;  // Must last until the job ends.
-  std::uint32_t loaded_tokens = 0;        // Leading tokens whose KV came from a KDN.
+  std::span<const std::uint64_t> blocks;         // Must last until the job ends.
+  std::uint32_t loaded_tokens = 0;               // Leading tokens whose KV came from a KDN.
+  std::span<const std::uint64_t> output_blocks;  // Those that its reply fills, if they are to be cached.
 };
+
+// What holds a request back, beside the prompt tokens of a step.
+struct Scheduling {
+  bool has_memory = false;      // A request pins its blocks and its output's, and waits until they fit.
+  std::size_t batch_limit = 0;  // Of requests that have begun; 0 for none.
+  // Of one request in one step, as vLLM's long_prefill_token_threshold; 0 for no limit.
+  std::uint32_t long_prefill_tokens = 0;
+};
+
+// The costs under which requests that are `shrink` times smaller take a `speed`th of their time.
+CostModel scaled(const CostModel& costs, double shrink, double speed);
 
 // An engine with continuous batching, chunked prefill and a prefix cache. It has no clock: it says how long each step
 // takes, and its driver, simulated or live, lets that time pass.
@@ -32,12 +44,15 @@ class WorkerModel {
     std::vector<std::uint64_t> finished;
   };
 
-  WorkerModel(CostModel costs, BlockCache& cache) : costs_(costs), cache_(&cache) {}
+  WorkerModel(CostModel costs, BlockCache& cache, Scheduling scheduling = {})
+      : costs_(costs), cache_(&cache), scheduling_(scheduling) {}
 
   void add(const Job& job) { waiting_.push_back({job}); }
   // Only between steps.
   void cancel(std::uint64_t id);
   bool has_work() const { return !waiting_.empty() || !decoding_.empty(); }
+  // Requests whose prefill has begun.
+  std::size_t running() const { return running_; }
 
   // Schedules a step, and returns its length in seconds.
   double begin_step();
@@ -51,16 +66,18 @@ class WorkerModel {
     std::uint32_t cached = 0;
     std::uint32_t position = 0;
   };
-  struct Decoding {
-    std::uint64_t id;
-    std::uint64_t final_context;
-  };
+
+  bool start(Waiting& next);
+  void end(const Job& job, bool is_whole);
+  std::size_t own_blocks(const Job& job) const;
 
   CostModel costs_;
   BlockCache* cache_;
+  Scheduling scheduling_;
+  std::size_t running_ = 0;
   std::deque<Waiting> waiting_;
-  std::multimap<std::uint64_t, Decoding> decoding_;  // By the step at whose end it finishes.
-  std::uint64_t context_tokens_ = 0;                 // Of all decoding jobs.
+  std::multimap<std::uint64_t, Job> decoding_;  // By the step at whose end it finishes.
+  std::uint64_t context_tokens_ = 0;            // Of all decoding jobs.
   std::uint64_t steps_ = 0;
   StepResult result_;
 };

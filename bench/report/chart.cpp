@@ -13,7 +13,6 @@ constexpr double kSmallest = 0.1;
 
 // In decades, for a logarithmic axis of milliseconds.
 std::vector<Tick> y_ticks(const Chart& chart) {
-  if (!chart.logarithmic) return {{0, "0"}, {0.25, "0.25"}, {0.5, "0.5"}, {0.75, "0.75"}, {1, "1"}};
   double low = 1e12;
   double high = kSmallest;
   for (const Series& series : chart.series) {
@@ -23,6 +22,11 @@ std::vector<Tick> y_ticks(const Chart& chart) {
     }
   }
   std::vector<Tick> ticks;
+  if (!chart.logarithmic) {
+    const double step = std::exp2(std::ceil(std::log2(std::max(high, 1.0)))) / 4;
+    for (int i = 0; i <= 4; ++i) ticks.push_back({i * step, fmt::format("{:g}", i * step)});
+    return ticks;
+  }
   for (auto decade = static_cast<int>(std::floor(std::log10(std::min(low, high))));
        ticks.size() < 2 || decade - 1 < std::log10(high); ++decade) {
     ticks.push_back({static_cast<double>(decade), decade < 3 ? fmt::format("{:g} ms", std::pow(10, decade))

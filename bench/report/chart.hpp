@@ -21,7 +21,7 @@ struct Chart {
   std::string title;
   std::string x_title;
   std::vector<Tick> x_ticks;  // The first and the last are the axis's ends.
-  bool logarithmic = false;   // Of y, which otherwise runs from 0 to 1.
+  bool logarithmic = false;   // Of y, which otherwise runs from 0 to 1, or to a higher power of two.
   std::vector<Series> series;
 
   std::string svg() const;

@@ -71,9 +71,9 @@ Chart distribution_chart(const Comparison& comparison) {
 }
 
 Chart load_chart(const Comparison& comparison, std::string title, bool logarithmic, double (*figure)(const Summary&)) {
-  Chart chart{std::move(title), "load", {}, logarithmic};
+  Chart chart{std::move(title), comparison.results.front().turns_per_s ? "users" : "load", {}, logarithmic};
   for (const Comparison::AtLoad& point : comparison.curve)
-    chart.x_ticks.push_back({point.load, fmt::format("{:.3g}", point.load)});
+    chart.x_ticks.push_back({point.load, fmt::format("{:.4g}", point.load)});
   for (std::size_t i = 0; i < comparison.results.size(); ++i) {
     Series& series = chart.series.emplace_back(Series{comparison.results[i].strategy, line_style(i)});
     for (const Comparison::AtLoad& point : comparison.curve)
@@ -95,6 +95,14 @@ std::string report_html(const Report& report) {
     out += "<h2>" + escape_html(comparison.title) + "</h2>\n" + table(comparison) + legend(comparison) +
            R"(<div class="charts">)";
     if (!comparison.curve.empty()) {
+      if (comparison.results.front().turns_per_s) {
+        out += load_chart(comparison, "Turns a second", false, [](const Summary& s) {
+                 return s.turns_per_s.value_or(0);
+               }).svg();
+        out += load_chart(comparison, "Good turns a second", false, [](const Summary& s) {
+                 return s.good_per_s.value_or(0);
+               }).svg();
+      }
       out += load_chart(comparison, "Mean time to first token", true, [](const Summary& s) {
                return s.ttft_ms.mean;
              }).svg();

@@ -24,6 +24,11 @@ Json describe(const Summary& summary, bool with_timing) {
               {"reuses_denied", summary.reuses_denied},
               {"strategy_faults", summary.strategy_faults}};
   if (!summary.served_any()) out["ttft_ms"] = out["tpot_ms"] = nullptr;
+  if (summary.turns_per_s) {
+    out.update({{"turns_per_s", *summary.turns_per_s},
+                {"good_per_s", or_null(summary.good_per_s)},
+                {"tries_refused", summary.tries_refused}});
+  }
   if (summary.capacity) out["capacity"] = *summary.capacity;
   if (summary.capacity_is_floor) out["capacity_is_floor"] = true;
   if (with_timing && summary.decision_us) out["decision_us"] = *summary.decision_us;

@@ -10,7 +10,7 @@ namespace kvroute::bench {
 // Strategies side by side in one setting.
 struct Comparison {
   struct AtLoad {
-    double load;
+    double load;  // In a closed loop, the users.
     std::vector<Summary> results;
   };
 
@@ -27,7 +27,8 @@ struct Report {
   std::vector<Comparison> comparisons;
 };
 
-// A table's headings, then its rows: the results from the lowest mean time to first token, then the bounds.
+// A table's headings, then its rows: the results from the most turns a second or else the lowest mean time to first
+// token, then the bounds.
 std::vector<std::vector<std::string>> table_cells(const Comparison& comparison);
 
 std::string report_text(const Report& report);

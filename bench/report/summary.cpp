@@ -35,7 +35,8 @@ Summary average(std::span<const Summary> runs) {
     }
     for (const Summary& run : runs) (mean.*times).max = std::max((mean.*times).max, (run.*times).max);
   }
-  for (const auto figure : {&Summary::hit_rate, &Summary::imbalance, &Summary::decision_us}) {
+  for (const auto figure :
+       {&Summary::hit_rate, &Summary::imbalance, &Summary::decision_us, &Summary::turns_per_s, &Summary::good_per_s}) {
     if (mean.*figure) mean.*figure = mean_of([&](const Summary& run) { return (run.*figure).value_or(0); });
   }
   for (std::size_t i = 0; i < mean.ttft_curve_ms.size(); ++i)
@@ -47,8 +48,9 @@ Summary average(std::span<const Summary> runs) {
   return mean;
 }
 
-Summary summarize(std::string strategy, std::span<const Sample> samples, std::size_t workers, Goal goal) {
-  samples = samples.subspan(samples.size() / 5);
+namespace {
+
+Summary summarize_all(std::string strategy, std::span<const Sample> samples, std::size_t workers, Goal goal) {
   Summary summary{.strategy = std::move(strategy), .requests = samples.size()};
   std::vector<double> ttft_ms;
   std::vector<double> tpot_ms;
@@ -84,6 +86,24 @@ Summary summarize(std::string strategy, std::span<const Sample> samples, std::si
   if (const double total = std::accumulate(computed.begin(), computed.end(), 0.0); total > 0) {
     summary.imbalance = std::ranges::max(computed) * static_cast<double>(workers) / total;
   }
+  return summary;
+}
+
+}  // namespace
+
+Summary summarize(std::string strategy, std::span<const Sample> samples, std::size_t workers, Goal goal) {
+  return summarize_all(std::move(strategy), samples.subspan(samples.size() / 5), workers, goal);
+}
+
+Summary summarize_turns(std::string strategy, std::span<const Sample> samples, std::size_t workers, Goal goal,
+                        double run_s) {
+  std::vector<Sample> ended;
+  std::ranges::copy_if(samples, std::back_inserter(ended),
+                       [&](const Sample& each) { return each.finish_s > run_s / 4 && each.finish_s <= run_s; });
+  Summary summary = summarize_all(std::move(strategy), ended, workers, goal);
+  summary.turns_per_s = static_cast<double>(summary.requests - summary.failed) / (0.75 * run_s);
+  summary.good_per_s = summary.goodput * static_cast<double>(summary.requests) / (0.75 * run_s);
+  for (const Sample& sample : samples) summary.tries_refused += sample.tries_refused;
   return summary;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <optional>
@@ -12,7 +13,8 @@ namespace kvroute::bench {
 // What happened to one request.
 struct Sample {
   bool served = false;
-  bool refused = false;  // With 429.
+  bool refused = false;             // With 429, for good.
+  std::uint32_t tries_refused = 0;  // In a closed loop, where it is sent again.
   double arrival_s = 0;
   double first_token_s = 0;
   double finish_s = 0;
@@ -20,6 +22,12 @@ struct Sample {
   std::uint32_t output_tokens = 0;
   std::optional<std::uint32_t> cached_tokens;
   std::optional<std::uint32_t> worker;
+
+  // To the sizes and times of the sessions, from a run that was smaller and faster.
+  void scale_back(double shrink, double speed) {
+    for (double* time : {&arrival_s, &first_token_s, &finish_s}) *time *= speed;
+    output_tokens = static_cast<std::uint32_t>((std::max(output_tokens, 1U) - 1) * shrink) + 1;
+  }
 };
 
 // Percentiles are by nearest rank.
@@ -32,13 +40,17 @@ struct Goal {
   double token_s = 0.1;
 };
 
+inline constexpr double kAgentsGoalTtftS = 5;
+
 struct Summary {
   std::string strategy;
   std::size_t requests = 0;  // Measured ones; the first fifth is warm-up.
   std::size_t failed = 0;
-  std::size_t refused = 0;  // Of those.
+  std::size_t refused = 0;        // Of those.
+  std::size_t tries_refused = 0;  // In the whole of a closed loop.
   std::optional<double> hit_rate;
   double goodput = 0;
+  std::optional<double> turns_per_s, good_per_s;  // Of a closed loop.
   Distribution ttft_ms;
   Distribution tpot_ms;               // The mean is over tokens, and the rest over requests.
   std::optional<double> imbalance;    // The busiest worker's computed prompt tokens, over the mean.
@@ -61,5 +73,9 @@ Summary average(std::span<const Summary> runs);
 
 // `samples` are in order of arrival.
 Summary summarize(std::string strategy, std::span<const Sample> samples, std::size_t workers, Goal goal = {});
+
+// For a closed loop that ran for `run_s`: the turns that ended in its last three quarters.
+Summary summarize_turns(std::string strategy, std::span<const Sample> samples, std::size_t workers, Goal goal,
+                        double run_s);
 
 }  // namespace kvroute::bench

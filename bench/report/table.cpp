@@ -21,6 +21,8 @@ struct Column {
 
 constexpr auto kColumns = std::to_array<Column>({
     {"strategy", [](const Summary& s) { return printable(s.strategy); }},
+    {"turns/s", [](const Summary& s) { return fixed(s.turns_per_s, 2); }},
+    {"good/s", [](const Summary& s) { return fixed(s.good_per_s, 2); }},
     {"hit rate", [](const Summary& s) { return fixed(s.hit_rate, 3); }},
     {"TTFT mean ms", [](const Summary& s) { return millis(s.ttft_ms.mean); }},
     {"p50", [](const Summary& s) { return millis(s.ttft_ms.p50); }},
@@ -35,6 +37,7 @@ constexpr auto kColumns = std::to_array<Column>({
     {"denied", [](const Summary& s) { return s.reuses_denied == 0 ? "-" : std::to_string(s.reuses_denied); }},
     {"faults", [](const Summary& s) { return s.strategy_faults == 0 ? "-" : std::to_string(s.strategy_faults); }},
     {"refused", [](const Summary& s) { return s.refused == 0 ? "-" : std::to_string(s.refused); }},
+    {"sent again", [](const Summary& s) { return s.tries_refused == 0 ? "-" : std::to_string(s.tries_refused); }},
     {"failed", [](const Summary& s) { return s.failed == s.refused ? "-" : std::to_string(s.failed - s.refused); }},
 });
 
@@ -43,7 +46,8 @@ constexpr auto kColumns = std::to_array<Column>({
 std::vector<std::vector<std::string>> table_cells(const Comparison& comparison) {
   std::vector<Summary> rows = comparison.results;
   std::stable_sort(rows.begin(), rows.end(), [](const Summary& a, const Summary& b) {
-    return std::pair(!a.served_any(), a.ttft_ms.mean) < std::pair(!b.served_any(), b.ttft_ms.mean);
+    return std::tuple(!a.served_any(), -a.turns_per_s.value_or(0), a.ttft_ms.mean) <
+           std::tuple(!b.served_any(), -b.turns_per_s.value_or(0), b.ttft_ms.mean);
   });
   for (const Summary& bound : comparison.bounds) rows.emplace_back(bound).strategy = "(" + bound.strategy + ")";
 

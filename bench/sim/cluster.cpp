@@ -4,8 +4,11 @@
 
 namespace kvroute::bench {
 
-Cluster::Cluster(const Workload& workload, const Setting& setting, Caches caches)
+Cluster::Cluster(const Workload& workload, const Setting& setting, Caches caches, std::uint64_t seed)
     : workload_(workload), setting_(setting), flights_(workload.requests.size()), samples_(workload.requests.size()) {
+  Scheduling scheduling = setting.scheduling();
+  // A worker that waited for room in a shared cache would not be woken by the others.
+  scheduling.has_memory = scheduling.has_memory && caches == Caches::own;
   std::uint64_t all_tokens = 0;
   for (std::size_t i = 0; i < setting.worker_count(); ++i) all_tokens += setting.cache_of(i);
   if (caches != Caches::own)
@@ -13,9 +16,43 @@ Cluster::Cluster(const Workload& workload, const Setting& setting, Caches caches
                          workload.block_tokens);
   for (std::size_t i = 0; i < setting.worker_count(); ++i) {
     if (caches == Caches::own) caches_.emplace_back(setting.cache_of(i) / workload.block_tokens, workload.block_tokens);
-    nodes_.push_back({WorkerModel(setting.costs_of(i), caches_.back()), &caches_.back()});
+    nodes_.push_back({WorkerModel(setting.costs_of(i), caches_.back(), scheduling), &caches_.back()});
   }
   for (std::size_t i = 0; i < samples_.size(); ++i) samples_[i].arrival_s = workload.requests[i].at_s / setting.load;
+  if (!setting.is_closed_loop()) return;
+  schedule_turns(users_.emplace(workload, seed).start(static_cast<std::size_t>(setting.users), setting.seconds), 0);
+}
+
+void Cluster::schedule_turns(const std::vector<Users::Due>& due, double now) {
+  for (const auto [agent, after_s] : due) schedule(now + after_s / setting_.speed, Event::Kind::turn, agent);
+}
+
+void Cluster::send_turn(std::size_t agent, double now, Driver& driver) {
+  turns_.push_back({users_->request(agent), agent});
+  flights_.emplace_back();
+  samples_.push_back({.arrival_s = now});
+  driver.arrive(turns_.size() - 1, now);
+}
+
+void Cluster::refuse(std::size_t request, double retry_at_s) {
+  samples_[request].refused = !users_;
+  if (!users_) return;
+  ++samples_[request].tries_refused;
+  schedule(retry_at_s, Event::Kind::retry, request);
+}
+
+void Cluster::finish(std::size_t request, double now, Driver& driver) {
+  samples_[request].finish_s = now;
+  driver.finish(request, now);
+  if (users_) schedule_turns(users_->advance(turns_[request].agent), now);
+}
+
+Summary Cluster::summary() const {
+  const Goal goal{setting_.goal_ttft_ms / 1e3, setting_.goal_token_ms / 1e3};
+  if (!users_) return summarize("", samples_, setting_.worker_count(), goal);
+  std::vector<Sample> samples = samples_;
+  for (Sample& sample : samples) sample.scale_back(setting_.shrink, setting_.speed);
+  return summarize_turns("", samples, setting_.worker_count(), goal, setting_.seconds);
 }
 
 std::uint64_t Cluster::schedule(double at_s, Event::Kind kind, std::size_t subject) {
@@ -24,11 +61,13 @@ std::uint64_t Cluster::schedule(double at_s, Event::Kind kind, std::size_t subje
 }
 
 void Cluster::run(Driver& driver) {
-  const std::size_t failing_at = setting_.fail_at > 0
-                                     ? static_cast<std::size_t>(setting_.fail_at * static_cast<double>(samples_.size()))
-                                     : SIZE_MAX;
+  const std::size_t arrivals = workload_.requests.size();
+  const std::size_t failing_at =
+      setting_.fail_at > 0 ? static_cast<std::size_t>(setting_.fail_at * static_cast<double>(arrivals)) : SIZE_MAX;
+  const double end_s = users_ ? setting_.seconds / setting_.speed : HUGE_VAL;
+  if (users_ && setting_.fail_at > 0) schedule(setting_.fail_at * end_s, Event::Kind::failure, 0);
   for (std::size_t next = 0;;) {
-    const double arrival_s = next < samples_.size() ? samples_[next].arrival_s : HUGE_VAL;
+    const double arrival_s = next < arrivals ? samples_[next].arrival_s : end_s;
     const double wake_s = driver.next_wake_s();
     if (!events_.empty() && events_.top().at_s <= std::min(arrival_s, wake_s)) {
       const Event event = events_.top();
@@ -36,7 +75,7 @@ void Cluster::run(Driver& driver) {
       handle(event, driver);
     } else if (wake_s < arrival_s) {
       driver.process_queue(wake_s);
-    } else if (next < samples_.size()) {
+    } else if (next < arrivals) {
       if (next == failing_at) fail_worker(0, arrival_s, driver);
       driver.arrive(next++, arrival_s);
       driver.process_queue(arrival_s);
@@ -54,6 +93,15 @@ void Cluster::handle(const Event& event, Driver& driver) {
     case Event::Kind::reach:
       if (!nodes_[event.subject].stepping) begin_step(event.subject, event.at_s);
       break;
+    case Event::Kind::turn:
+      send_turn(event.subject, event.at_s, driver);
+      return driver.process_queue(event.at_s);
+    case Event::Kind::retry:
+      driver.arrive(event.subject, event.at_s);
+      return driver.process_queue(event.at_s);
+    case Event::Kind::failure:
+      fail_worker(event.subject, event.at_s, driver);
+      return driver.process_queue(event.at_s);
     case Event::Kind::transfer_start:
       advance_link(flights_[event.subject].kdn, event.at_s, event.subject);
       break;
@@ -76,15 +124,16 @@ std::vector<std::uint64_t> Cluster::blocks_with(std::span<const std::uint32_t> d
 }
 
 std::uint64_t Cluster::held_tokens(std::size_t request, std::size_t worker) const {
-  const TraceRequest& asked = workload_.requests[request];
+  const TraceRequest& asked = this->request(request);
   return nodes_[worker].cache->held_tokens(asked.documents.empty() ? asked.blocks
                                                                    : blocks_with(asked.documents, asked));
 }
 
 void Cluster::dispatch(std::size_t request, const Dispatch& where, double now) {
-  const TraceRequest& asked = workload_.requests[request];
+  const TraceRequest& asked = this->request(request);
   Flight& flight = flights_[request];
   flight.job = {request, asked.input_tokens, asked.output_tokens, asked.blocks};
+  if (setting_.cache_output != 0) flight.job.output_blocks = asked.output_blocks;
   if (!where.documents.empty()) flight.job.blocks = flight.blocks = blocks_with(where.documents, asked);
   for (std::size_t i = 0; i < where.documents.size(); ++i) {
     const std::uint32_t tokens = workload_.documents[where.documents[i]].tokens;
@@ -145,10 +194,10 @@ void Cluster::end_step(std::size_t worker, double now, Driver& driver) {
     driver.first_token(request, now);
   }
   for (const std::size_t request : result.finished) {
-    samples_[request].finish_s = now;
     samples_[request].served = true;
     flights_[request] = {};
-    driver.finish(request, now);
+    finish(request, now, driver);
+    if (users_) turns_[request].request = {};
   }
   if (!result.first_tokens.empty() || !result.finished.empty()) driver.process_queue(now);
   begin_step(worker, now);
@@ -158,7 +207,7 @@ void Cluster::fail_worker(std::size_t worker, double now, Driver& driver) {
   nodes_[worker].dead = true;
   driver.worker_failed(worker);
   for (std::size_t request = 0; request < flights_.size(); ++request) {
-    if (flights_[request].open && samples_[request].worker == worker) driver.finish(request, now);
+    if (flights_[request].open && samples_[request].worker == worker) finish(request, now, driver);
   }
 }
 

@@ -4,6 +4,7 @@
 #include <queue>
 
 #include "bench/sim/setting.hpp"
+#include "bench/workload/users.hpp"
 
 namespace kvroute::bench {
 
@@ -33,24 +34,37 @@ class Cluster {
  public:
   enum class Caches { own, pooled, infinite };
 
-  Cluster(const Workload& workload, const Setting& setting, Caches caches);
+  Cluster(const Workload& workload, const Setting& setting, Caches caches, std::uint64_t seed);
 
-  // Every request runs to its end.
+  // Every request of an open loop runs to its end. A closed loop stops when its time is up.
   void run(Driver& driver);
   void dispatch(std::size_t request, const Dispatch& where, double now);
-  void refuse(std::size_t request) { samples_[request].refused = true; }
+  // A user of a closed loop sends it again.
+  void refuse(std::size_t request, double retry_at_s);
 
+  const TraceRequest& request(std::size_t index) const {
+    return users_ ? turns_[index].request : workload_.requests[index];
+  }
   const std::vector<Sample>& samples() const { return samples_; }
+  Summary summary() const;
   // What a worker's cache holds of a request with all its documents.
   std::uint64_t held_tokens(std::size_t request, std::size_t worker) const;
 
  private:
   struct Event {
-    enum class Kind { step_end, transfer_end, transfer_start, reach };  // The order at equal times.
+    enum class Kind {
+      step_end,
+      transfer_end,
+      transfer_start,
+      reach,
+      turn,
+      retry,
+      failure
+    };  // The order at equal times.
     double at_s;
     Kind kind;
     std::uint64_t serial;
-    std::size_t subject;  // A worker, a KDN or a request.
+    std::size_t subject;  // A worker, a KDN, a request or an agent.
     bool operator>(const Event& other) const {
       return std::tie(at_s, kind, serial) > std::tie(other.at_s, other.kind, other.serial);
     }
@@ -77,6 +91,14 @@ class Cluster {
     bool open = false;
   };
 
+  struct Sent {
+    TraceRequest request;
+    std::size_t agent;
+  };
+
+  void schedule_turns(const std::vector<Users::Due>& due, double now);
+  void send_turn(std::size_t agent, double now, Driver& driver);
+  void finish(std::size_t request, double now, Driver& driver);
   std::uint64_t schedule(double at_s, Event::Kind kind, std::size_t subject);
   std::vector<std::uint64_t> blocks_with(std::span<const std::uint32_t> documents, const TraceRequest& request) const;
   void handle(const Event& event, Driver& driver);
@@ -91,7 +113,9 @@ class Cluster {
   std::deque<BlockCache> caches_;
   std::vector<Node> nodes_;
   std::array<Link, kKdnCount> links_;
-  std::vector<Flight> flights_;
+  std::optional<Users> users_;
+  std::deque<Sent> turns_;  // By request, if there are users.
+  std::deque<Flight> flights_;
   std::vector<Sample> samples_;
   std::priority_queue<Event, std::vector<Event>, std::greater<>> events_;
   std::uint64_t serial_ = 0;

@@ -14,10 +14,11 @@ constexpr std::size_t kBisections = 9;
 constexpr double kRepeatStep = 0.002;
 constexpr std::array kCurveLoads = {0.5, 0.75, 1.0, 1.25, 1.5};
 
-using Run = std::function<Summary(const Setting&)>;
+// The second argument counts the repeats of a closed loop, each of which has a seed of its own.
+using Run = std::function<Summary(const Setting&, std::size_t)>;
 
 Setting at_load(Setting setting, double load) {
-  setting.load = load;
+  (setting.is_closed_loop() ? setting.users : setting.load) = load;
   return setting;
 }
 
@@ -30,14 +31,20 @@ void describe(const Workload& workload, const Setting& setting, const Experiment
   comparison.title =
       fmt::format("Simulated: {}, {} requests, {} workers with {} tokens of cache, load {}", workload.name,
                   workload.requests.size(), setting.workers, setting.cache_tokens, setting.load);
+  if (setting.is_closed_loop()) {
+    json["shrink"] = setting.shrink;
+    comparison.title = fmt::format("Simulated: {}, {} users, {} workers with {} tokens of cache", workload.name,
+                                   setting.users, setting.workers, setting.cache_tokens);
+  }
   for (const Knob& knob : knobs()) {
     const double value = setting.*knob.value;
     std::string key = knob.name;
     std::ranges::replace(key, '-', '_');
     json[key] = knob.whole ? Json(std::llround(value)) : Json(value);
-    const bool in_title =
-        knob.value == &Setting::workers || knob.value == &Setting::cache_tokens || knob.value == &Setting::load;
-    if (!in_title && value != Setting().*knob.value) comparison.title += fmt::format(", {} {}", knob.name, value);
+    const bool in_title = knob.value == &Setting::workers || knob.value == &Setting::cache_tokens ||
+                          knob.value == &Setting::load || knob.value == &Setting::users;
+    if (!in_title && value != Setting::defaults(setting.is_closed_loop()).*knob.value)
+      comparison.title += fmt::format(", {} {}", knob.name, value);
   }
   comparison.setting_json = to_text(json);
 }
@@ -53,7 +60,9 @@ class Jobs {
       std::vector<Summary> runs;
       for (std::size_t i = 0; i < experiment_.repeats; ++i) {
         const double offset = static_cast<double>(i) - static_cast<double>(experiment_.repeats - 1) / 2;
-        runs.push_back(counted(run, at_load(setting, setting.load * (1 + kRepeatStep * offset))));
+        runs.push_back(setting.is_closed_loop()
+                           ? counted(run, setting, i)
+                           : counted(run, at_load(setting, setting.load * (1 + kRepeatStep * offset))));
       }
       out = average(runs);
       out.strategy = label;
@@ -72,8 +81,8 @@ class Jobs {
   }
 
  private:
-  Summary counted(const Run& run, const Setting& setting) {
-    Summary summary = run(setting);
+  Summary counted(const Run& run, const Setting& setting, std::size_t repeat = 0) {
+    Summary summary = run(setting, repeat);
     const std::scoped_lock lock(mutex_);
     if (experiment_.progress) experiment_.progress(++done_, total_);
     return summary;
@@ -89,7 +98,7 @@ class Jobs {
       (counted(run, at_load(setting, middle)).goodput >= kGoodputAtCapacity ? low : high) = middle;
     }
     out.capacity_is_floor = high == 2 * setting.workers;
-    out.capacity = low > lowest || run(at_load(setting, lowest)).goodput >= kGoodputAtCapacity ? low : 0;
+    out.capacity = low > lowest || run(at_load(setting, lowest), 0).goodput >= kGoodputAtCapacity ? low : 0;
   }
 
   const Experiment& experiment_;
@@ -104,8 +113,8 @@ class Jobs {
 Report run_experiment(const Workload& workload, const Catalog& catalog, const Experiment& experiment) {
   const std::size_t count = experiment.contenders.size();
   const auto run_of = [&](const Contender& contender) -> Run {
-    return [&](const Setting& setting) {
-      return run_strategy(workload, setting, catalog, contender.strategy, experiment.seed);
+    return [&](const Setting& setting, std::size_t repeat) {
+      return run_strategy(workload, setting, catalog, contender.strategy, experiment.seed + repeat);
     };
   };
   // A strategy that cannot be loaded fails here, before any long run.
@@ -120,7 +129,9 @@ Report run_experiment(const Workload& workload, const Catalog& catalog, const Ex
     comparison.results.resize(count);
     if (experiment.curves) {
       for (const double factor : kCurveLoads)
-        comparison.curve.push_back({factor * setting.load, std::vector<Summary>(count)});
+        comparison.curve.push_back(
+            {setting.is_closed_loop() ? std::ceil(factor * setting.users) : factor * setting.load,
+             std::vector<Summary>(count)});
     }
     for (std::size_t c = 0; c < count; ++c) {
       const Contender& contender = experiment.contenders[c];
@@ -128,11 +139,11 @@ Report run_experiment(const Workload& workload, const Catalog& catalog, const Ex
       for (Comparison::AtLoad& point : comparison.curve)
         jobs.measure(run_of(contender), at_load(setting, point.load), point.results[c], contender.label, false);
     }
-    comparison.bounds.resize(experiment.bounds ? 2 : 0);
+    comparison.bounds.resize(experiment.bounds && !setting.is_closed_loop() ? 2 : 0);
     for (std::size_t b = 0; b < comparison.bounds.size(); ++b) {
       const Cluster::Caches caches = b == 0 ? Cluster::Caches::pooled : Cluster::Caches::infinite;
-      jobs.measure([&workload, caches](const Setting& each) { return run_pooled(workload, each, caches); }, setting,
-                   comparison.bounds[b], b == 0 ? "pooled" : "infinite", experiment.capacity);
+      jobs.measure([&workload, caches](const Setting& each, std::size_t) { return run_pooled(workload, each, caches); },
+                   setting, comparison.bounds[b], b == 0 ? "pooled" : "infinite", experiment.capacity);
     }
   }
   jobs.run_all();

@@ -15,7 +15,7 @@ struct Experiment {
   std::vector<Setting> settings;
   std::vector<Contender> contenders;
   std::uint64_t seed = 1;
-  std::size_t repeats = 1;  // Runs at nearby loads to average.
+  std::size_t repeats = 1;  // Runs to average: at nearby loads, or in a closed loop with the next seeds.
   bool bounds = true;
   bool capacity = false;
   bool curves = false;

@@ -68,10 +68,10 @@ class SharedQueue final : public Driver {
 }  // namespace
 
 Summary run_pooled(const Workload& workload, const Setting& setting, Cluster::Caches caches) {
-  Cluster cluster(workload, setting, caches);
+  Cluster cluster(workload, setting, caches, 0);
   SharedQueue queue(workload, setting, cluster);
   cluster.run(queue);
-  return summarize(cluster, setting);
+  return cluster.summary();
 }
 
 }  // namespace kvroute::bench

@@ -18,18 +18,15 @@ KvIdentity identity(bool incompatible) {
 class RouterDriver final : public Driver {
  public:
   RouterDriver(const Workload& workload, const Setting& setting, Cluster& cluster, Replicas& replicas)
-      : workload_(workload),
-        setting_(setting),
-        cluster_(cluster),
-        replicas_(replicas),
-        bookings_(workload.requests.size()),
-        requests_(workload.requests.size()) {
+      : workload_(workload), setting_(setting), cluster_(cluster), replicas_(replicas) {
     for (std::size_t kdn = 0; kdn < kKdnCount && !workload.documents.empty(); ++kdn) add_kdn(kdn);
     for (std::size_t worker = 0; worker < setting.worker_count(); ++worker) add_worker(worker);
   }
 
   void arrive(std::size_t index, double now) override {
-    const TraceRequest& asked = workload_.requests[index];
+    const TraceRequest& asked = cluster_.request(index);
+    bookings_.resize(cluster_.samples().size());
+    requests_.resize(bookings_.size());
     Request& request = requests_[index];
     request = {.model = "simulated",
                .prompt = {.blocks = asked.blocks,
@@ -42,9 +39,7 @@ class RouterDriver final : public Driver {
     for (const std::uint32_t document : asked.documents) request.knowledge.emplace_back(document_id(document));
     const OnRouted deliver = [this, index](Routed routed) {
       if (auto* plan = std::get_if<Plan>(&routed)) placed_.emplace_back(index, std::move(plan->legs.back()));
-      if (const auto* refusal = std::get_if<Refusal>(&routed);
-          refusal != nullptr && refusal->reason == Refusal::Reason::overloaded)
-        cluster_.refuse(index);
+      if (const auto* refusal = std::get_if<Refusal>(&routed)) refused_.emplace_back(index, *refusal);
     };
     timed([&] { deliver(router_of(index).route(request, at(now), deliver)); });
   }
@@ -56,9 +51,11 @@ class RouterDriver final : public Driver {
   void finish(std::size_t index, double now) override {
     const Sample& sample = cluster_.samples()[index];
     router_of(index).finish(bookings_[index], sample.served ? Outcome::ok : Outcome::failed, at(now),
-                            sample.served && setting_.usage != 0
-                                ? Usage{sample.input_tokens, sample.cached_tokens, sample.output_tokens}
-                                : Usage{});
+                            sample.served && setting_.usage != 0 ? Usage{.prompt_tokens = sample.input_tokens,
+                                                                         .cached_tokens = sample.cached_tokens,
+                                                                         .output_tokens = sample.output_tokens,
+                                                                         .ending = ending_of(index)}
+                                                                 : Usage{.ending = ending_of(index)});
   }
 
   void worker_failed(std::size_t worker) override {
@@ -68,6 +65,9 @@ class RouterDriver final : public Driver {
     timed([&] { replicas_.process_queue(std::max(at(now), now >= next_wake_s() ? replicas_.next_wake() : Time())); });
     for (const auto& [index, leg] : placed_) dispatch(index, leg, now);
     placed_.clear();
+    for (const auto& [index, refusal] : std::exchange(refused_, {})) {
+      if (refusal.is_for_now()) cluster_.refuse(index, now + std::ceil(to_seconds(refusal.retry_after)));
+    }
   }
 
   double next_wake_s() const override {
@@ -79,6 +79,10 @@ class RouterDriver final : public Driver {
 
  private:
   Router& router_of(std::size_t index) { return replicas_.all()[mix(1, index) % replicas_.all().size()]; }
+
+  Ending ending_of(std::size_t index) const {
+    return cluster_.request(index).calls_tool ? Ending::tool_call : Ending::other;
+  }
 
   bool is_streamed(std::size_t index) const {
     return static_cast<double>(mix(0, index) % 1000) < 1000 * setting_.streamed_share;
@@ -112,6 +116,8 @@ class RouterDriver final : public Driver {
                     .identity = identity(setting_.is_incompatible(number)),
                     .control_port = 1,
                     .block_tokens = 1};  // The model reuses a prompt's partial last block too.
+    spec.pins_blocks = setting_.memory != 0;
+    spec.capacity = static_cast<std::uint32_t>(setting_.batch_limit);
     for (std::size_t kdn = 0; kdn < kKdnCount; ++kdn)
       spec.links[fmt::format("kdn-{}", kdn)] = {setting_.bandwidth_mbps(kdn), setting_.kdn_latency_ms};
     if (setting_.told_cache > 0)
@@ -127,7 +133,7 @@ class RouterDriver final : public Driver {
     const KnowledgePlan& plan = leg.knowledge;
     Dispatch where{.worker = leg.handle.slot, .kdn = plan.handle.slot};
     for (const std::size_t position : plan.layout()) {
-      where.documents.push_back(workload_.requests[index].documents[position]);
+      where.documents.push_back(cluster_.request(index).documents[position]);
       where.loaded_documents += leg.load_kv && plan.may_reuse(position) ? 1 : 0;
     }
     bookings_[index] = leg.booking;
@@ -141,8 +147,9 @@ class RouterDriver final : public Driver {
   Replicas& replicas_;
   std::vector<WorkerHandle> workers_;
   std::vector<BookingId> bookings_;
-  std::vector<Request> requests_;                    // Until each is placed.
-  std::vector<std::pair<std::size_t, Leg>> placed_;  // Since the last process_queue().
+  std::deque<Request> requests_;                     // Until each is placed.
+  std::vector<std::pair<std::size_t, Leg>> placed_;  // Since the last process_queue(), as is the next.
+  std::vector<std::pair<std::size_t, Refusal>> refused_;
   Duration deciding_{};
 };
 
@@ -154,15 +161,15 @@ Summary run_strategy(const Workload& workload, const Setting& setting, const Cat
       catalog,
       {.strategy = strategy,
        .seed = seed,
-       .queue = {from_seconds(setting.max_wait_s), SIZE_MAX},
+       .queue = {from_seconds(setting.max_wait_s), SIZE_MAX, from_seconds(setting.admission_wait_s)},
        .shedding = {.enabled = setting.shed == 2 ||
                                (setting.shed == 1 && equals_ignoring_case(strategy.name, StrategyChoice().name))},
        .shortlist_above = static_cast<std::size_t>(setting.shortlist_above)},
       static_cast<std::size_t>(setting.routers), from_seconds(setting.digest_ms / 1e3));
-  Cluster cluster(workload, setting, Cluster::Caches::own);
+  Cluster cluster(workload, setting, Cluster::Caches::own, seed);
   RouterDriver driver(workload, setting, cluster, replicas);
   cluster.run(driver);
-  Summary summary = summarize(cluster, setting);
+  Summary summary = cluster.summary();
   summary.decision_us = driver.decision_us();
   for (const Router& router : replicas.all()) {
     summary.reuses_denied += router.gate_counts().denied;

@@ -10,12 +10,7 @@ namespace kvroute::bench {
 Summary run_strategy(const Workload& workload, const Setting& setting, const Catalog& catalog,
                      const StrategyChoice& strategy, std::uint64_t seed);
 
-// With one cache and one queue for all workers, which no router can have.
+// With one cache and one queue for all workers, which no router can have. For an open loop.
 Summary run_pooled(const Workload& workload, const Setting& setting, Cluster::Caches caches);
-
-inline Summary summarize(const Cluster& cluster, const Setting& setting) {
-  return summarize("", cluster.samples(), setting.worker_count(),
-                   {setting.goal_ttft_ms / 1e3, setting.goal_token_ms / 1e3});
-}
 
 }  // namespace kvroute::bench

@@ -7,11 +7,12 @@ namespace kvroute::bench {
 CostModel Setting::costs_of(std::size_t worker) const {
   const CostModel costs{step_ms / 1e3,   token_us / 1e6,   attention_ns / 1e9,
                         decode_us / 1e6, context_ns / 1e9, static_cast<std::uint32_t>(chunk_tokens)};
-  return static_cast<double>(worker) < slow_workers ? costs.slowed(slow_factor) : costs;
+  return scaled(static_cast<double>(worker) < slow_workers ? costs.slowed(slow_factor) : costs, shrink, speed);
 }
 
 std::uint64_t Setting::cache_of(std::size_t worker) const {
-  return static_cast<std::uint64_t>(cache_tokens * (static_cast<double>(worker) < small_workers ? small_factor : 1));
+  return static_cast<std::uint64_t>(cache_tokens / shrink *
+                                    (static_cast<double>(worker) < small_workers ? small_factor : 1));
 }
 
 bool Setting::is_incompatible(std::size_t worker) const {
@@ -24,6 +25,15 @@ std::span<const Knob> knobs() {
       {"workers", &S::workers, 1, 4096, true, "How many"},
       {"cache-tokens", &S::cache_tokens, 0, 1e9, true, "Each worker's prefix cache"},
       {"load", &S::load, 0.01, 1e6, false, "Multiplies the arrival rate"},
+      {"users", &S::users, 1, 1e5, true, "Play sessions in a closed loop, with this many users"},
+      {"seconds", &S::seconds, 1, 1e6, false, "For how long"},
+      {"speed", &S::speed, 0.01, 1000, false,
+       "Its workers and users are this many times faster; figures are scaled back"},
+      {"memory", &S::memory, 0, 1, true,
+       "1 if running requests pin their blocks, as they do by default in a closed loop"},
+      {"batch-limit", &S::batch_limit, 0, 1e6, true, "Requests that a worker runs at once; 0 for no limit"},
+      {"long-prefill-tokens", &S::long_prefill_tokens, 0, 1e6, true, "Of one prompt in a step; 0 for no limit"},
+      {"cache-output", &S::cache_output, 0, 1, true, "1 if a session's next turn finds the reply cached too"},
       {"slow-workers", &S::slow_workers, 0, 4096, true, "How many are slower"},
       {"slow-factor", &S::slow_factor, 0.01, 100, false, "By how much"},
       {"small-workers", &S::small_workers, 0, 4096, true, "How many have a smaller cache"},
@@ -37,6 +47,7 @@ std::span<const Knob> knobs() {
       {"told-cost", &S::told_cost, 0, 100, false, "Likewise, of the costs"},
       {"usage", &S::usage, 0, 1, true, "0 if replies carry no usage"},
       {"max-wait-s", &S::max_wait_s, 0.001, 1e6, false, "The router's queue.max_wait_s"},
+      {"admission-wait-s", &S::admission_wait_s, 0.001, 1e6, false, "The router's admission.max_wait_s"},
       {"shed", &S::shed, 0, 2, true, "Load is shed under no strategy (0), the default one (1) or all (2)"},
       {"shortlist-above", &S::shortlist_above, 64, 16384, true, "The router's plugins.shortlist_above"},
       {"routers", &S::routers, 1, 64, true, "Replicas, behind a balancer that picks one at random"},

@@ -13,6 +13,15 @@ struct Setting {
   double workers = 8;
   double cache_tokens = 400'000;
   double load = 1;
+  double users = 0;
+  double seconds = 7200;
+  double speed = 1;
+  double shrink = 1;  // The workload has been made this much smaller. It is no knob.
+
+  double memory = 0;
+  double batch_limit = 0;
+  double long_prefill_tokens = 0;
+  double cache_output = 0;
 
   double slow_workers = 0;
   double slow_factor = 2;
@@ -26,6 +35,7 @@ struct Setting {
   double told_cost = 1;
   double usage = 1;
   double max_wait_s = 10;
+  double admission_wait_s = 600;
   double shed = 1;
 
   double shortlist_above = 128;
@@ -43,7 +53,15 @@ struct Setting {
   double goal_ttft_ms = Goal().ttft_s * 1e3;
   double goal_token_ms = Goal().token_s * 1e3;
 
+  static Setting defaults(bool is_closed_loop) {
+    return is_closed_loop ? Setting{.users = 96, .memory = 1, .goal_ttft_ms = kAgentsGoalTtftS * 1e3} : Setting();
+  }
+
   std::size_t worker_count() const { return static_cast<std::size_t>(workers); }
+  bool is_closed_loop() const { return users != 0; }
+  Scheduling scheduling() const {
+    return {memory != 0, static_cast<std::size_t>(batch_limit), static_cast<std::uint32_t>(long_prefill_tokens)};
+  }
   // The truth about one worker. The first ones are the slow and the small, and the last the incompatible.
   CostModel costs_of(std::size_t worker) const;
   std::uint64_t cache_of(std::size_t worker) const;

@@ -4,7 +4,8 @@
 
 namespace kvroute::bench {
 
-// Reads a trace in Mooncake's format, one JSON object a line. Throws InputError with the line and the field.
+// Reads a trace in Mooncake's format, one JSON object a line, or RAGPulse's folder. Throws InputError with the line and
+// the field.
 Workload read_trace(const std::string& path, std::uint32_t block_tokens);
 Workload parse_trace(std::string_view text, const std::string& name, std::uint32_t block_tokens);
 

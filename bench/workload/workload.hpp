@@ -20,6 +20,9 @@ struct TraceRequest {
   std::vector<std::uint64_t> blocks;     // Equal ids mean an equal prefix up to and including that block.
   std::vector<std::uint32_t> documents;  // Knowledge, which goes in front of the prompt.
   std::uint64_t session = 0;             // 0 if it has none.
+  bool calls_tool = false;               // Its reply ends with a call of a tool.
+  std::vector<std::uint64_t>
+      output_blocks;  // Those after `blocks` that its reply fills, where a later turn shows them.
 };
 
 struct Document {
@@ -29,9 +32,24 @@ struct Document {
   Stored at[kKdnCount] = {};
 };
 
+// One turn of a session. Its blocks are the whole ones alone, and its time is not used.
+struct Turn {
+  TraceRequest request;
+  std::size_t shared_blocks = 0;       // The leading ones that other sessions have too.
+  double pause_s = 0;                  // Since the last reply.
+  std::vector<std::size_t> subagents;  // The scripts that run, side by side, between that reply and the pause.
+};
+
+// A session, as it was recorded.
+struct Script {
+  std::vector<Turn> turns;  // At least one.
+  bool is_subagents = false;
+};
+
 struct Workload {
   std::string name;
   std::vector<TraceRequest> requests;  // By time.
+  std::vector<Script> scripts;         // In their place, if it is played in a closed loop.
   std::vector<Document> documents;
   std::uint32_t block_tokens = kBlockTokens;
 

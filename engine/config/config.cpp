@@ -125,6 +125,10 @@ void read_root(Keys& keys, ConfigReader& reader) {
     queue["max_wait_s"].seconds(config.queue.max_wait);
     queue["max_length"].integer(config.queue.max_length, 0, 1'000'000);
   });
+  keys["admission"].object([&](Keys& admission) {
+    admission["max_wait_s"].seconds(config.queue.max_wait_for_room);
+    admission["keep_alive_s"].seconds(config.keep_alive_interval);
+  });
   keys["shedding"].object([&](Keys& shedding) {
     shedding["enabled"].flag(config.shedding.enabled);
     shedding["wait_s"].seconds(config.shedding.wait);

@@ -180,6 +180,7 @@ struct Config {
   ProxyConfig proxies;
   KnowledgeConfig knowledge;
   QueueSettings queue;
+  Duration keep_alive_interval = std::chrono::seconds(15);  // Of a stream that waits for room.
   SheddingSettings shedding;
   ResumeConfig resume;
   TenantSettings tenants;

@@ -41,7 +41,7 @@ void Dispatcher::keep_time() {
 }
 
 io::Task<std::variant<ReservedPlan, Refusal>> Dispatcher::reserve(const Request& request, io::Loop& loop,
-                                                                  io::Cancel& cancel) {
+                                                                  io::Cancel& cancel, const KeepAlive& keep_alive) {
   // Both are written under the lock, by whichever thread routes the request. Only this loop touches the signal itself.
   struct Mailbox {
     io::Loop& loop;
@@ -59,8 +59,13 @@ io::Task<std::variant<ReservedPlan, Refusal>> Dispatcher::reserve(const Request&
   });
   if (mailbox.arrived) {
     const io::Cancel::Scope scope(&cancel, [&mailbox] { mailbox.arrived->notify(); });
-    co_await mailbox.arrived->wait();
-    with([&](Router& router, Time) { router.withdraw(std::get<Held>(routed)); });
+    const Held held = std::get<Held>(routed);
+    for (;;) {
+      const bool is_over = co_await mailbox.arrived->wait(keep_alive.send ? io::now() + keep_alive.interval : kNever);
+      if (is_over || loop.stopping()) break;
+      if (with([&](const Router& router, Time) { return router.waits_for_room(held); })) co_await keep_alive.send();
+    }
+    with([&](Router& router, Time now) { router.withdraw(held, now); });
     if (mailbox.result) routed = *std::move(mailbox.result);
   }
   if (auto* refusal = std::get_if<Refusal>(&routed)) co_return std::move(*refusal);

@@ -134,6 +134,8 @@ io::Task<> EtcdMirror::send_batch() {
   body.back() = ']';
   body += '}';
   co_await etcd_.call("kv/txn", body);
+  // If etcd loses one of these before the watch has shown it, the next list must miss it too.
+  for (const auto& entry : sending_) revisions_.try_emplace(entry.first, 0);
   sending_.clear();
   if (std::exchange(cannot_write_, false) && watching_) end_outage();
 }

@@ -16,7 +16,7 @@ std::string key_for(std::string_view folder, const std::string& id) { return std
 bool Orders::is_key(std::string_view key) { return key.starts_with(kAdded) || key.starts_with(kDrained); }
 
 void Orders::give(const std::string& key, Json value) {
-  if (value.is_null() && !orders_.contains(key)) return;
+  if (value.is_null() && !stands(key)) return;
   Order& order = orders_[key];
   order = {std::max(order.stamp + 1, now_us()), std::move(value)};
   ++revision_;
@@ -31,9 +31,10 @@ std::variant<std::string, Rejection> Orders::add(const Json& entry) {
 }
 
 bool Orders::remove(const std::string& id) {
+  // The other routers keep a worker of the config or of discovery, so its drain must stay.
+  const bool was_added = stands(key_for(kAdded, id));
   if (!membership_.remove(id)) return false;
-  give(key_for(kAdded, id), nullptr);
-  give(key_for(kDrained, id), nullptr);
+  if (was_added) give(key_for(kDrained, id), nullptr);
   return true;
 }
 
@@ -89,6 +90,7 @@ void Orders::arrived(const std::string& id) {
 }
 
 void Orders::left(const std::string& id) {
+  give(key_for(kAdded, id), nullptr);
   const auto drain = orders_.find(key_for(kDrained, id));
   if (drain == orders_.end()) return;
   drain->second.has_left = true;

@@ -46,6 +46,7 @@ class Orders final : Membership::Observer {
  private:
   void arrived(const std::string& id) override;
   void left(const std::string& id) override;
+  bool stands(const std::string& key) const { return orders_.contains(key) && !orders_.at(key).value.is_null(); }
   void give(const std::string& key, Json value);
   void carry_out(const std::string& key, Order& order);
   std::int64_t now_us() const { return static_cast<std::int64_t>(membership_.clock().unix_seconds() * 1e6); }

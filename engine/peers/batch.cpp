@@ -87,6 +87,7 @@ void write_event(Writer& out, const PeerEvent& event, Time now) {
       .number(event.id)
       .number(static_cast<std::uint32_t>(std::clamp<std::int64_t>(age_us, 0, UINT32_MAX)));
   if (event.kind == PeerEvent::Kind::stored_response) out.array(event.worker);
+  if (event.kind == PeerEvent::Kind::prefilled_and_ended && event.ending != Ending::other) out.number(event.ending);
   if (event.kind != PeerEvent::Kind::placed) return;
   out.array(event.worker).array(event.adapter).number(event.tokens).number(event.held_tokens);
   out.number(static_cast<std::uint8_t>(event.streamed)).stretch(event.prompt);
@@ -96,6 +97,8 @@ PeerEvent read_event(Reader& in, Time now) {
   PeerEvent event{in.number<PeerEvent::Kind>(), in.number<BookingId>(),
                   now - std::chrono::microseconds(in.number<std::uint32_t>())};
   if (event.kind == PeerEvent::Kind::stored_response) in.array(event.worker);
+  if (event.kind == PeerEvent::Kind::prefilled_and_ended && !in.is_at_end() && in.number<Ending>() == Ending::tool_call)
+    event.ending = Ending::tool_call;
   if (event.kind != PeerEvent::Kind::placed) return event;
   in.array(event.worker);
   in.array(event.adapter);

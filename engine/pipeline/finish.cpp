@@ -41,6 +41,7 @@ io::Task<> finish(Session& session, ReplySink& sink) {
 
   if (relay != nullptr && session.record) {
     session.record->usage = relay->facts().usage;
+    session.record->took_s = to_seconds(io::now() - session.arrived);
     services.recorder->add(std::move(*session.record));
   }
   ++services.counters

@@ -7,8 +7,8 @@ namespace kvroute {
 
 // The session leaves the list by itself.
 void add_open_session(Session& session);
-// Sends the requests that have had nothing from this worker, and the streams that can be resumed, to another, where
-// there is one. It does nothing if a stream shows that the worker has been at work since `silent_since`.
+// Sends the requests that have had nothing from this worker to another, where there is one, and breaks its replies off.
+// It does nothing if a stream shows that the worker has been at work since `silent_since`.
 void leave_frozen_worker(WorkerHandle worker, Time silent_since);
 // Ends every request with an error, since the router is about to exit.
 void cut_off_open_sessions();

@@ -27,7 +27,9 @@ std::optional<ApiError> read_headers(Request& request, const http::Headers& head
 // OpenAI's and Anthropic's libraries say for how long they will wait.
 Duration deadline_of(const Request& request, const http::Headers& headers, const Timeouts& timeouts) {
   const Duration own = request.streamed ? timeouts.first_byte : timeouts.reply;
-  const double stated_s = parse_number(headers.find("x-stainless-timeout").value_or("")).value_or(0);
+  const std::string_view stated =
+      headers.find("x-stainless-timeout").value_or(headers.find("x-stainless-read-timeout").value_or(""));
+  const double stated_s = parse_number(stated).value_or(0);
   return stated_s > 0 && stated_s < to_seconds(own) ? from_seconds(stated_s) : own;
 }
 

@@ -11,6 +11,8 @@ namespace kvroute {
 namespace {
 
 constexpr std::size_t kMaxRequestIdBytes = 256;
+constexpr std::size_t kMostPauses = 3;
+
 std::string request_id(const http::Head& head) {
   const std::string_view given = head.headers.find("x-request-id").value_or("");
   return given.empty() || given.size() > kMaxRequestIdBytes ? random_hex(32) : std::string(given);
@@ -45,9 +47,9 @@ io::Task<> enrich(Session& session, ReplySink& sink) {
   sink.add_header("x-kvroute-retrieval", name_of(outcome));
 }
 
-io::Task<std::variant<ReservedPlan, Refusal>> plan(Session& session) {
+io::Task<std::variant<ReservedPlan, Refusal>> plan(Session& session, const KeepAlive& keep_alive) {
   session.scan.request.delay = io::now() - session.arrived;
-  return session.services.dispatcher.reserve(session.scan.request, session.exchange.loop, session.cancel);
+  return session.services.dispatcher.reserve(session.scan.request, session.exchange.loop, session.cancel, keep_alive);
 }
 
 io::Task<Next> run_legs(Session& session, ReservedPlan& legs, ReplySink& sink) {
@@ -57,6 +59,7 @@ io::Task<Next> run_legs(Session& session, ReservedPlan& legs, ReplySink& sink) {
   session.pool = last.pool;
   session.max_length = last.max_length;
   if (++session.attempts > 1) ++session.services.counters.retries;
+  session.is_relaying = false;
   session.legs = &legs;
   sink.begin_attempt(last);
   return flow_for(legs.front().leg.kind).run(session, legs, sink);
@@ -66,7 +69,7 @@ io::Task<Next> run_legs(Session& session, ReservedPlan& legs, ReplySink& sink) {
 void start_afresh(Session& session) {
   session.earlier_attempts += std::exchange(session.attempts, 0);
   session.scan.request.failed_workers.clear();
-  session.broken.clear();
+
   session.suspects.clear();
   session.busy.clear();
 }
@@ -76,8 +79,11 @@ io::Task<> make_attempts(Session& session, ReplySink& sink) {
   Request& request = session.scan.request;
   request.permit = &session.permit;
   if (session.scan.continuable) session.resumption = std::make_unique<Resumption>(session);
-  while (!session.cancel.requested()) {
-    std::variant<ReservedPlan, Refusal> planned = co_await plan(session);
+  KeepAlive keep_alive{session.config.keep_alive_interval};
+  if (request.streamed && session.route.kind == Route::Kind::generation)
+    keep_alive.send = [&sink] { return sink.keep_alive(); };
+  for (std::size_t pauses = 0; !session.cancel.requested();) {
+    std::variant<ReservedPlan, Refusal> planned = co_await plan(session, keep_alive);
     if (const auto* refusal = std::get_if<Refusal>(&planned)) {
       if (!sink.has_fallback()) sink.keep_fallback(error_for(*refusal, request.model));
       co_return;
@@ -92,6 +98,13 @@ io::Task<> make_attempts(Session& session, ReplySink& sink) {
       if (each.result.outcome != Outcome::cancelled) request.failed_workers.push_back(each.leg.handle);
     }
     if (may_try_again(session, next)) continue;
+    // A stream that has begun is worth a short wait for a worker that is only busy.
+    if (request.continues && !session.busy.empty() && ++pauses <= kMostPauses) {
+      co_await session.exchange.loop.sleep_until(io::now() + session.busy.back().second);
+      std::erase(request.failed_workers, session.busy.back().first);
+      session.busy.pop_back();
+      continue;
+    }
     if (next != Next::guess_again) co_return;
     request.may_guess_adapter = false;  // The router's own refusal says what is on offer.
   }

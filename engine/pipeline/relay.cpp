@@ -10,8 +10,27 @@ using io::Fault;
 constexpr std::size_t kMaxHeldBytes = 1 << 20;
 // Of one event, and of all ahead of the first token. One can hold the log-probabilities of a whole prompt.
 constexpr std::size_t kMaxEventBytes = 64 << 20;
-// A stream tells its pace after it has waited for its worker for this long.
-constexpr std::chrono::seconds kPaceInterval(2);
+
+// Measures a stream's time for a token, over two seconds and three tokens at least. The longest wait is left out, since
+// an engine is silent while it holds a tool call back.
+class PaceMeter {
+ public:
+  explicit PaceMeter(std::uint32_t tokens) : tokens_(tokens) {}
+
+  std::optional<Duration> add(Duration waited, std::uint32_t tokens_so_far) {
+    waited_ += waited;
+    longest_ = std::max(longest_, waited);
+    const std::uint32_t tokens = tokens_so_far - tokens_;
+    if (waited_ < std::chrono::seconds(2) || tokens < 3) return std::nullopt;
+    const Duration per_token = (waited_ - longest_) / (tokens - 1);
+    *this = PaceMeter(tokens_so_far);
+    return per_token;
+  }
+
+ private:
+  std::uint32_t tokens_;
+  Duration waited_{}, longest_{};
+};
 
 }  // namespace
 
@@ -99,8 +118,7 @@ io::Task<> Relay::pump(Until until, io::Cancel& cancel, Reservation* reservation
     reply_.socket().close(Fault::cancelled);
     if (session_.exchange.cancel.requested()) session_.exchange.abandon();
   });
-  Duration waited{};
-  std::uint32_t paced_tokens = events_ ? events_->token_events() : 0;
+  PaceMeter pace(events_ ? events_->token_events() : 0);
   while (!has_client_left_) {
     if (flows_) upstream.expire_at(kNever);  // The time that the client takes is not the worker's.
     const bool is_last = is_read_whole();
@@ -122,14 +140,13 @@ io::Task<> Relay::pump(Until until, io::Cancel& cancel, Reservation* reservation
     whole_.take(piece_);
     if (part_) session_.resumption->account(*part_);
     if (!events_ || reservation == nullptr || fault_ != Fault::none) continue;
-    waited += io::now() - session_.relayed_at;
-    if (waited < kPaceInterval) continue;
-    const std::uint32_t tokens = events_->token_events() - std::exchange(paced_tokens, events_->token_events());
-    reservation->note_pace(std::exchange(waited, {}) / std::max(tokens, 1U));
+    if (const auto per_token = pace.add(io::now() - session_.relayed_at, events_->token_events()))
+      reservation->note_pace(*per_token);
   }
 }
 
 io::Task<> Relay::send_all_but_end(std::string_view router_headers, Reservation& reservation) {
+  session_.is_relaying = true;
   if (part_) {
     session_.resumption->account(*part_);
   } else {

@@ -21,6 +21,7 @@ class Relay {
   const StreamError* early_failure() const;
   bool has_error_event() const { return events_ && events_->error(); }
   std::string_view held_events() const { return part_ ? part_->output() : events_->events(); }
+  std::string_view held_piece() const { return piece_; }
   bool is_event_stream() const { return events_.has_value(); }
 
   unsigned status() const { return status_; }

@@ -1,5 +1,7 @@
 #include "engine/pipeline/reply_sink.hpp"
 
+#include <nlohmann/json.hpp>
+
 namespace kvroute {
 
 void ReplySink::begin_attempt(const Leg& last) {
@@ -10,6 +12,37 @@ void ReplySink::begin_attempt(const Leg& last) {
 }
 
 void ReplySink::keep_fallback(http::Response response, Cause cause) {
+  if (session_.exchange.status() != 0 && !response.content_type.starts_with("text/event-stream")) {
+    const std::string message = text_at(member(try_parse_json(response.body), "error"), "message");
+    return keep_fallback(
+        ApiError{response.status, "worker_refused",
+                 message.empty() ? fmt::format("The worker has answered {}.", response.status) : message},
+        cause);
+  }
+  keep_response(std::move(response), cause);
+}
+
+void ReplySink::keep_fallback(const ApiError& error, Cause cause) {
+  const Api api = session_.route.api;
+  keep_response(session_.exchange.status() == 0 ? error.response(api)
+                                                : http::Response{error.status, StreamDecoder(api).error_events(error)},
+                cause);
+}
+
+io::Task<> ReplySink::keep_alive() {
+  http::Exchange& exchange = session_.exchange;
+  if (exchange.status() == 0) {
+    drop_fallback();
+    exchange.begin(200, "OK",
+                   "Content-Type: text/event-stream\r\nCache-Control: no-cache\r\nX-Accel-Buffering: no\r\n" +
+                       headers_.substr(0, lasting_header_bytes_ != 0 ? lasting_header_bytes_ : headers_.size()),
+                   std::nullopt);
+  }
+  const bool is_sent = co_await exchange.send(": waiting for room\n\n", false);
+  if (!is_sent) session_.cancel.request();
+}
+
+void ReplySink::keep_response(http::Response response, Cause cause) {
   fallback_type_ = response.content_type;
   response.content_type = fallback_type_;
   fallback_ = std::move(response);
@@ -31,6 +64,10 @@ io::Task<bool> ReplySink::send_fallback() {
   // sending.
   const bool is_wanted = !session_.is_parsed() || !session_.exchange.cancel.requested();
   if (!fallback_ || relay_ || !is_wanted) co_return false;
+  if (session_.exchange.status() != 0) {
+    co_await session_.exchange.send(fallback_->body, true);
+    co_return false;
+  }
   fallback_->headers += headers_;
   co_await session_.exchange.reply(*std::move(fallback_));
   co_return false;

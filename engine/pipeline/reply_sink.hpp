@@ -17,13 +17,13 @@ class ReplySink {
   // An outage is the failure of a worker that may have the stored response which the request needs.
   enum class Cause { other, outage };
   void keep_fallback(http::Response response, Cause cause);
-  void keep_fallback(const ApiError& error, Cause cause = Cause::other) {
-    keep_fallback(error.response(session_.route.api), cause);
-  }
+  void keep_fallback(const ApiError& error, Cause cause = Cause::other);
   void drop_fallback() { fallback_.reset(); }
   bool has_fallback() const { return fallback_.has_value(); }
   bool has_seen_outage() const { return cause_ == Cause::outage; }
 
+  // Sends a comment, and before the first the head of a stream. From then on, a fallback is an error event.
+  io::Task<> keep_alive();
   // Sends the client all of an opened reply but its end. Another attempt can follow only to resume it.
   io::Task<> commit(std::unique_ptr<Relay> relay, Reservation& reservation);
   // Null unless a reply is committed.
@@ -33,6 +33,7 @@ class ReplySink {
 
  private:
   io::Task<bool> send_fallback();
+  void keep_response(http::Response response, Cause cause);
 
   Session& session_;
   std::string headers_;

@@ -16,6 +16,9 @@ Resumption::Resumption(Session& session)
     : session_(session),
       request_(session.scan.continuable.value_or(Continuable())),
       allowance_(session.services.counters.resume_bytes, session.config.resume.max_bytes) {
+  const Prompt& prompt = session.scan.request.prompt;
+  request_.guessed_prompt_tokens =
+      static_cast<std::uint32_t>(static_cast<double>(prompt.size) / (prompt.in_tokens ? 1 : TokenSizes::kDefault));
   request_.asks_for_usage =
       request_.asks_for_usage || (session.config.include_usage && !session.scan.has_stream_options);
 }

@@ -36,15 +36,16 @@ void note_breakage(Session& session, const Leg& leg) {
 bool could_move(const Session& session) {
   const RetryConfig& config = session.config.retries;
   const auto is_elsewhere = [&](const Worker& other) { return other.spec->url != session.worker->url; };
-  if (session.exchange.status() != 0) return has_alternative(session, is_elsewhere);  // It would be resumed.
-  return session.attempts < config.max_attempts && config.min_per_s > 0 && session.broken.size() + 1 < kMaxBroken &&
+
+  return session.attempts < config.max_attempts && config.min_per_s > 0 &&
+         (session.broken.size() + 1 < kMaxBroken || session.scan.request.continues) &&
          !session.scan.request.stored_response && has_alternative(session, is_elsewhere);
 }
 
 bool may_try_again(Session& session, Next next) {
   const RetryConfig& config = session.config.retries;
-  if (next == Next::resume) return true;
   if (session.broken.size() >= kMaxBroken) return false;
+  if (next == Next::resume) return true;
   if (next == Next::search && session.attempts < kFreeSearches) return true;
   if (session.attempts >= (next == Next::search ? kMaxSearches : config.max_attempts)) return false;
 

@@ -46,7 +46,7 @@ struct Session {
   std::uint64_t serial = 0;  // Counts the requests that could be parsed, from 1.
   bool is_parsed() const { return serial != 0; }
 
-  ReservedPlan* legs = nullptr;  // While they run, and another attempt could take their place.
+  ReservedPlan* legs = nullptr;  // While they run.
   std::size_t attempts = 0;      // Since the stream last broke, if it has.
   std::size_t earlier_attempts = 0;
   std::vector<Url> broken;                   // The servers that were sound until they were given this request.
@@ -58,6 +58,8 @@ struct Session {
   std::vector<std::pair<WorkerHandle, Duration>> busy;  // Likewise their 429s, each with the pause that it asks for.
   Time relayed_at;                                      // When a stream last asked its worker for more.
 
+  bool is_relaying = false;  // The client gets the reply of the latest attempt.
+
   // Set once a good reply has begun.
   std::unique_ptr<Recorded> record;
   std::optional<std::uint64_t> stored_as;  // The hash of the id under which the worker stores the response.
@@ -66,7 +68,6 @@ struct Session {
 
   // There is no other attempt from here on, and a stream may last for minutes.
   void let_request_go() {
-    legs = nullptr;
     exchange.drop_body();
     if (!stored_as) scan.request.prompt = {};
   }

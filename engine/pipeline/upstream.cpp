@@ -11,6 +11,8 @@ using io::Fault;
 using Cause = ReplySink::Cause;
 
 constexpr std::size_t kMaxErrorBytes = 1 << 20;
+constexpr std::uint32_t kTokensOfProgress = 8;
+constexpr std::chrono::seconds kTimeOfProgress(1);
 
 // A refusal for the prompt's length is short. A longer 400 echoes the body, and goes straight to the client.
 constexpr std::size_t kMaxLengthErrorBytes = 16 << 10;
@@ -50,7 +52,7 @@ Next after_fault(Session& session, Reservation& reservation, Fault fault, ReplyS
   const bool went_down = session.services.dispatcher.update(
       reservation.leg.handle, update::CallFailed{worker.url, is_unreachable, may_have_restarted});
   reservation.result = {Outcome::failed, Blame::worker};
-  if (fault == Fault::closed || is_frozen) note_breakage(session, reservation.leg);
+  if (fault == Fault::closed || (is_frozen && !request.continues)) note_breakage(session, reservation.leg);
   if (went_down || !is_unreachable) log::warn("worker {} at {} {}", worker.id, worker.url.text(), io::describe(fault));
   // The answer of a worker that was reached says more. And one that is gone has lost its stored responses.
   if (is_unreachable && sink.has_fallback()) return request.stored_response ? Next::search : Next::move;
@@ -114,9 +116,10 @@ Next after_error_event(Session& session, Reservation& reservation, const Relay& 
   log::warn("worker {} reported an error {} before its first token", reservation.leg.worker->id,
             relay.early_failure()->status);
   if (reservation.leg.kind == LegKind::proxied) {  // Its report is no error to most clients.
-    sink.keep_fallback(ApiError{502, "worker_failed",
-                        fmt::format("The Proxy '{}' got no answer from its Instance.", reservation.leg.worker->id)},
-                       Cause::outage);
+    sink.keep_fallback(
+        ApiError{502, "worker_failed",
+                 fmt::format("The Proxy '{}' got no answer from its Instance.", reservation.leg.worker->id)},
+        Cause::outage);
   } else {
     sink.keep_fallback(http::Response{.body = std::string(relay.held_events()), .content_type = "text/event-stream"},
                        Cause::outage);
@@ -195,22 +198,30 @@ io::Task<Next> call_and_relay(Session& session, Reservation& reservation, Worker
     co_return co_await after_error_status(session, reservation, reply, sink);
 
   auto relay = std::make_unique<Relay>(session, leg, std::move(reply), call.streamed);
-  if (session.scan.request.continues && !relay->is_event_stream()) {
-    reservation.result = {Outcome::refused};
-    co_return Next::retry_if_sound;
-  }
   Fault fault = co_await relay->open(reservation.cancel);
   if (reservation.cancel.requested()) fault = Fault::cancelled;
   if (fault != Fault::none) co_return after_fault(session, reservation, fault, sink);
   if (relay->early_failure() != nullptr) co_return after_error_event(session, reservation, *relay, sink);
+  if (session.exchange.status() != 0 && !relay->is_event_stream()) {  // The client has had the head of a stream.
+    reservation.result = {Outcome::refused};
+    sink.keep_fallback(http::Response{relay->status() < 400 ? 502 : relay->status(), std::string(relay->held_piece())},
+                       Cause::other);
+    co_return session.scan.request.continues ? Next::retry_if_sound : Next::stop;
+  }
 
   if (relay->status() < 300 && !relay->has_error_event()) note_good_reply(session, leg, *relay);
   if (session.scan.request.continues) ++session.services.counters.resumes;
   call = WorkerCall();
   const Relay& committed = *relay;
   const io::Task<> sending = sink.commit(std::move(relay), reservation);
+  const Time began = io::now();
   co_await sending;
-  co_return committed.awaits_continuation() ? Next::resume : Next::stop;
+  if (!committed.awaits_continuation()) co_return Next::stop;
+  // A request that a worker has borne for a while is not what has broken the one before.
+  if (committed.result().usage.token_events >= kTokensOfProgress || io::now() - began >= kTimeOfProgress)
+    session.broken.clear();
+  note_breakage(session, leg);
+  co_return Next::resume;
 }
 
 }  // namespace kvroute

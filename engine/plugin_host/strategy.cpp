@@ -21,14 +21,15 @@ kvr_writer writer_to(std::string& out) {
 }
 
 // Empty if the host can act on it.
-std::string flaw_of(const kvr_decision& decision, const kvr_candidates& candidates) {
-  if (decision.action > KVR_DEFER) return fmt::format("select gave the unknown action {}", decision.action);
+std::string flaw_of(const kvr_decision& decision, const kvr_candidates& candidates, std::uint32_t abi_minor) {
+  if (decision.action > (abi_minor == 0 ? KVR_DEFER : KVR_WAIT_FOR_ROOM))
+    return fmt::format("select gave the unknown action {}", decision.action);
   if (decision.kdn != KVR_NONE && decision.kdn >= candidates.kdn_count)
     return fmt::format("select chose KDN {} of {}", decision.kdn, candidates.kdn_count);
   if (decision.action != KVR_REJECT && decision.worker >= candidates.worker_count)
     return fmt::format("select chose worker {} of {}", static_cast<std::int32_t>(decision.worker),
                        candidates.worker_count);
-  if (decision.action == KVR_DEFER && !std::isfinite(decision.priority))
+  if (decision.action >= KVR_DEFER && !std::isfinite(decision.priority))
     return "select deferred with a priority that is not finite";
   return {};
 }
@@ -99,7 +100,7 @@ std::optional<kvr_decision> Strategy::select(const kvr_candidates& candidates, k
   watched_.enter("select");
   try {
     const bool ok = calls_.select(self_, &candidates, context, &decision) == KVR_OK;
-    last_fault_ = ok ? flaw_of(decision, candidates) : "select returned an error";
+    last_fault_ = ok ? flaw_of(decision, candidates, calls_.abi_minor) : "select returned an error";
   } catch (...) {
     last_fault_ = "select threw an exception";
   }

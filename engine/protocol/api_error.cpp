@@ -32,6 +32,9 @@ ApiError error_for(const Refusal& refusal, std::string_view model) {
     case Refusal::Reason::overloaded:
       return {429, "fleet_overloaded", "The workers get more requests than they can serve. Try again later.", "",
               refusal.retry_after};
+    case Refusal::Reason::no_room:
+      return {429, "no_room",
+              "The workers' caches have had no room for this prompt. Send it again, and it keeps its place."};
     case Refusal::Reason::no_worker:
       break;
   }

@@ -24,8 +24,8 @@ void continue_chat(Json& body, const Transcript& so_far, bool by_ids) {
 }
 
 void lower_limit(Json& body, const char* key, std::uint32_t by) {
-  if (const Json& limit = member(body, key); limit.is_number_integer() && limit > 0)
-    body[key] = limit.get<std::uint64_t>() - std::min<std::uint64_t>(limit.get<std::uint64_t>(), by);
+  if (const Json& limit = member(body, key); limit.is_number() && limit > 0 && limit < INT32_MAX)
+    body[key] = limit.get<std::uint32_t>() - std::min(limit.get<std::uint32_t>(), by);
 }
 
 }  // namespace
@@ -61,7 +61,7 @@ std::string closing_events(const Continuable& request, const Transcript& so_far)
     events += "data: " + to_text(chunk) + "\n\n";
   }
   if (request.asks_for_usage && !so_far.has_usage) {
-    const std::uint32_t prompt = so_far.prompt_tokens.value_or(0);
+    const std::uint32_t prompt = so_far.prompt_tokens.value_or(request.guessed_prompt_tokens);
     chunk["choices"] = Json::array();
     chunk["usage"] = {
         {"prompt_tokens", prompt}, {"completion_tokens", so_far.tokens}, {"total_tokens", prompt + so_far.tokens}};

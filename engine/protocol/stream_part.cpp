@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/json.hpp"
+#include "base/text.hpp"
 #include "engine/protocol/json_body.hpp"
 
 namespace kvroute {
@@ -28,6 +29,11 @@ bool has_more_than_text(const JsonValue& delta) {
     if (!is_empty(value) && !is_among(key, {"role", "content"})) return true;
   }
   return false;
+}
+
+// A chunk usually has one token, and a token hardly ever has two words.
+std::uint32_t fewest_tokens_in(std::string_view text) {
+  return text.empty() ? 0 : std::max(static_cast<std::uint32_t>(split(text, ' ').size()), 1U);
 }
 
 std::uint32_t append_ids(std::vector<std::uint32_t>& ids, const JsonValue& list) {
@@ -111,7 +117,7 @@ std::string_view StreamPart::keep(const Chunk& chunk) {
   const std::uint32_t count = append_ids(own_.ids, chunk.choice["token_ids"]);
   silent_tokens_ += count;
   if (chunk.text.empty() && chunk.finish_reason.empty()) return text;
-  const std::uint32_t tokens = std::max(std::exchange(silent_tokens_, 0), chunk.text.empty() ? 0U : 1U);
+  const std::uint32_t tokens = silent_tokens_ != 0 ? std::exchange(silent_tokens_, 0) : fewest_tokens_in(chunk.text);
   own_.text.append(text);
   own_.tokens += tokens;
   own_.blank_tokens =

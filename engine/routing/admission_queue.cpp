@@ -15,13 +15,15 @@ constexpr std::chrono::microseconds kPricePerDeferral(100);
 constexpr std::chrono::milliseconds kCredit(100);
 // A plugin cannot make the router spin.
 constexpr double kShortestRetryS = 0.002;
+// For this long, the retry of a request that has left the waiting room gets its old place.
+constexpr std::chrono::minutes kPlaceKept(2);
 
 }  // namespace
 
 Routed AdmissionQueue::route(const Request& request, Time now, OnRouted on_routed) {
   state_.ledger.release_guessed_prefills(now);
   const Held held{++tickets_};
-  Entry entry{held.ticket, &request, std::move(on_routed), now};
+  Entry entry{held.ticket, &request, std::move(on_routed), now, now};
   const bool has_permit = request.permit != nullptr && request.permit->is_counted();
   entry.permit =
       has_permit ? std::move(*request.permit) : state_.tenants.permit(request.tenant, state_.settings.tenants);
@@ -44,14 +46,20 @@ std::variant<Routed, AdmissionQueue::Deferred> AdmissionQueue::evaluate(const En
   if (auto* refused = std::get_if<Refusal>(&loaded)) return std::move(*refused);
   Pool& pool = *std::get<Pool*>(loaded);
   if (!awaited) {
-    if (std::optional<Refusal> refusal = shed_or_count(entry, pool, now)) return *std::move(refusal);
+    if (std::optional<Refusal> refusal = shed_or_count(entry, pool, now)) {
+      note_return(entry, pool);
+      return *std::move(refusal);
+    }
   }
+  const bool is_in_room = show_standing(entry, pool, now);
   const kvr_decision decision = pool.decide(selector_.context(), now);
 
   std::variant<Routed, Deferred> result = Refusal{Refusal::Reason::rejected};
   if (decision.action != KVR_REJECT) {
     const Worker& worker = *selector_.context().workers()[decision.worker];
-    if (decision.action == KVR_DEFER && wait == Wait::allowed) {
+    if ((decision.action == KVR_DEFER && wait == Wait::allowed) ||
+        (decision.action == KVR_WAIT_FOR_ROOM && wait != Wait::impossible)) {
+      if (!awaited) note_return(entry, pool);
       entry.place.queued(selector_.context().prefix()->prefill_s[decision.worker]);
       result = Deferred{&pool, decision, worker.handle.slot};
     } else {
@@ -59,6 +67,7 @@ std::variant<Routed, AdmissionQueue::Deferred> AdmissionQueue::evaluate(const En
       if (decision.action == KVR_DEFER && now > entry.since && entry.request->has_prefill &&
           worker.backlog.streams().count == 0)
         pool.note_needless_wait(entry.since, now);
+      if (is_in_room) entry.place = shedder_of(pool).enter(*entry.request, now);
       result = placements_.book(entry, pool, decision, now);
     }
   }
@@ -66,19 +75,37 @@ std::variant<Routed, AdmissionQueue::Deferred> AdmissionQueue::evaluate(const En
   const Duration took = state_.settings.stopwatch != nullptr ? state_.settings.stopwatch() - started : Duration();
   pool.stats->decision.add(to_seconds(took));
   if (took > state_.settings.slow_decision) pool.note_slow(took, now);
-  if (decision.action != KVR_DEFER) pool.note_sound(now);
+  if (decision.action < KVR_DEFER) pool.note_sound(now);
   return result;
+}
+
+// A conversation that is back and has to wait must not count as one that has ended.
+void AdmissionQueue::note_return(const Entry& entry, const Pool& pool) {
+  state_.registry.returns(pool.members).note_arrival(selector_.context().prompt().chain().blocks, entry.first_try);
+}
+
+bool AdmissionQueue::show_standing(const Entry& entry, const Pool& pool, Time now) {
+  Context& context = selector_.context();
+  entry.first_try = std::min(entry.first_try, pool.room.kept_place(*entry.request, now).value_or(now));
+  const Entry* first = pool.room.size() == 0 ? nullptr : pool.room.first(context.model().canonical);
+  const auto place_of = [](const Entry& each) {
+    return std::tuple(each.request->priority, each.first_try, each.ticket);
+  };
+  context.set_standing(
+      {now - entry.first_try, first != nullptr && place_of(*first) < place_of(entry), first == &entry});
+  return first == &entry;
 }
 
 std::optional<Refusal> AdmissionQueue::shed_or_count(const Entry& entry, Pool& pool, Time now) {
   const Request& request = *entry.request;
   if (!state_.settings.shedding.enabled || !request.has_prefill) return std::nullopt;
   Context& context = selector_.context();
-  Shedder& shedder = pool.shedders.of(context.model().canonical, state_.settings.shedding);
+  Shedder& shedder = shedder_of(pool);
   // A retry has been let in once.
   if (request.failed_workers.empty()) {
-    if (shedder.note_arrival([&] { return selector_.fleet_load(now); }, now)) begin_shedding(pool, shedder, now);
-    if (shedder.is_alert() && shedder.should_refuse(request, context.least_prefill_s(), selector_.fleet_load(now)))
+    if (shedder.note_arrival([&] { return selector_.fleet_load(pool, now); }, now)) begin_shedding(pool, shedder, now);
+    if (shedder.is_alert() &&
+        shedder.should_refuse(request, context.least_prefill_s(), selector_.fleet_load(pool, now)))
       return shed(pool, shedder, now);
   }
   entry.place = shedder.enter(request, now);
@@ -87,7 +114,7 @@ std::optional<Refusal> AdmissionQueue::shed_or_count(const Entry& entry, Pool& p
 
 Refusal AdmissionQueue::shed(Pool& pool, Shedder& shedder, Time now) {
   ++pool.stats->shed;
-  return {.reason = Refusal::Reason::overloaded, .retry_after = shedder.refuse(selector_.fleet_load(now), now)};
+  return {.reason = Refusal::Reason::overloaded, .retry_after = shedder.refuse(selector_.fleet_load(pool, now), now)};
 }
 
 // The end of the queue would otherwise be forced onto the workers after queue.max_wait_s, and delay all that follow.
@@ -98,7 +125,7 @@ void AdmissionQueue::begin_shedding(Pool& pool, Shedder& shedder, Time now) {
         fmt::format("pool {} gets more requests than its workers can serve, and refuses the excess with 429",
                     pool.spec.name));
   }
-  const FleetLoad load = selector_.fleet_load(now);
+  const FleetLoad load = selector_.fleet_load(pool, now);
   for (WaitQueue::Rank rank = WaitQueue::kAfterAll; shedder.holds_too_much(load);) {
     const Entry* entry = pool.queue.last_before(rank);
     if (entry == nullptr) break;
@@ -111,9 +138,10 @@ void AdmissionQueue::begin_shedding(Pool& pool, Shedder& shedder, Time now) {
 std::optional<Routed> AdmissionQueue::admit(Entry& entry, Time now) {
   entry.permit.admit();
   const bool may_wait = entry.on_routed && state_.settings.queue.max_length != 0 && entry.request->has_prefill;
-  std::variant<Routed, Deferred> result = evaluate(entry, may_wait ? Wait::allowed : Wait::over, {}, now);
+  std::variant<Routed, Deferred> result = evaluate(entry, may_wait ? Wait::allowed : Wait::impossible, {}, now);
   if (auto* routed = std::get_if<Routed>(&result)) return std::move(*routed);
   const Deferred& deferred = std::get<Deferred>(result);
+  if (deferred.decision.action == KVR_WAIT_FOR_ROOM) return wait_for_room(entry, deferred, now);
   entry.priority = deferred.decision.priority;
   entry.awaited = deferred.awaited;
   remind(deferred, now);
@@ -131,13 +159,56 @@ std::optional<Routed> AdmissionQueue::hold(Entry& entry, WaitQueue& queue) {
   return std::nullopt;
 }
 
-bool AdmissionQueue::withdraw(Held held) {
+std::optional<Routed> AdmissionQueue::wait_for_room(Entry& entry, const Deferred& deferred, Time now) {
+  Pool& pool = *deferred.pool;
+  entry.permit.set_queued(false);
+  if (!entry.permit.may_queue()) return Refusal{Refusal::Reason::tenant_full};
+  if (pool.room.size() >= state_.settings.queue.max_length) return Refusal{Refusal::Reason::queue_full};
+  entry.permit.set_queued(true);
+  entry.place = {};  // It costs the workers nothing while it waits, so it is no sign of an overload.
+  entry.priority = deferred.decision.priority;
+  entry.awaited = deferred.awaited;
+  ++pool.stats->waits_for_room;
+  Context& context = selector_.context();
+  pool.room.add(context.model().canonical, std::move(entry), context.prompt().chain().tokens);
+  wake_by(now);
+  return std::nullopt;
+}
+
+bool AdmissionQueue::withdraw(Held held, Time now) {
   if (over_limit_.take(held.ticket)) return true;
   return std::ranges::any_of(state_.pools.all(), [&](const auto& pool) {
-    const std::optional<Entry> entry = pool->queue.take(held.ticket);
+    std::optional<Entry> entry = pool->room.take(held.ticket);
+    if (entry) pool->room.keep_place(*entry, now + kPlaceKept, now);
+    if (!entry) entry = pool->queue.take(held.ticket);
     if (entry) state_.changes.mark_dirty(entry->awaited);
     return entry.has_value();
   });
+}
+
+bool AdmissionQueue::waits_for_room(Held held) const {
+  return std::ranges::any_of(state_.pools.all(), [&](const auto& pool) { return pool->room.has(held.ticket); });
+}
+
+void AdmissionQueue::process_room(Pool& pool, WaitQueue& line, Time now) {
+  const Duration longest = state_.settings.queue.max_wait_for_room;
+  while (!line.empty() && now - line.oldest()->since >= longest) {
+    const std::optional<Entry> entry = pool.room.take(line.oldest()->ticket);
+    pool.room.keep_place(*entry, now + kPlaceKept, now);
+    ++pool.stats->refused_for_room;
+    entry->on_routed(Refusal{Refusal::Reason::no_room});
+  }
+  for (std::size_t placed = 0; !line.empty(); ++placed) {
+    if (placed == kPlacementsPerRound) return wake_by(now);
+    const Entry& first = *line.first_after(WaitQueue::kBeforeAll);
+    std::variant<Routed, Deferred> result = evaluate(first, Wait::allowed, first.awaited, now);
+    if (const auto* deferred = std::get_if<Deferred>(&result)) {
+      const double retry_s =
+          deferred->decision.retry_s > 0 ? std::clamp(deferred->decision.retry_s, kShortestRetryS, 3600.0) : 3600;
+      return wake_by(std::min(now + from_seconds(retry_s), line.oldest()->since + longest));
+    }
+    pool.room.take(first.ticket)->on_routed(std::get<Routed>(std::move(result)));
+  }
 }
 
 void AdmissionQueue::remind(const Deferred& deferred, Time now) {
@@ -149,7 +220,7 @@ void AdmissionQueue::remind(const Deferred& deferred, Time now) {
 
 std::size_t AdmissionQueue::size() const {
   std::size_t count = over_limit_.size();
-  for (const std::unique_ptr<Pool>& pool : state_.pools.all()) count += pool->queue.size();
+  for (const std::unique_ptr<Pool>& pool : state_.pools.all()) count += pool->queue.size() + pool->room.size();
   return count;
 }
 
@@ -161,6 +232,11 @@ bool AdmissionQueue::evaluate_again(Pool& pool, const Entry& entry, Wait wait, T
     return true;
   }
   const Deferred& deferred = std::get<Deferred>(result);
+  if (deferred.decision.action == KVR_WAIT_FOR_ROOM) {
+    Entry moved = *pool.queue.take(entry.ticket);
+    if (std::optional<Routed> refused = wait_for_room(moved, deferred, now)) moved.on_routed(std::move(*refused));
+    return true;
+  }
   pool.queue.update(entry, deferred.decision.priority, deferred.awaited);
   selector_.context().book_tentatively(deferred.decision.worker);
   remind(deferred, now);
@@ -179,6 +255,8 @@ void AdmissionQueue::process(Time now) {
   process_tenants(now);
   for (const std::unique_ptr<Pool>& pool : state_.pools.all()) {
     if (!pool->queue.empty()) process_pool(*pool, has_fleet_changed, now);
+    for (auto& [model, line] : pool->room.lines()) process_room(*pool, line, now);
+    std::erase_if(pool->room.lines(), [](const auto& line) { return line.second.empty(); });
   }
   state_.changes.dirty.clear();
   // A request that was refused in this round has made room for another of its tenant's.

@@ -4,8 +4,8 @@
 
 namespace kvroute {
 
-// Asks the strategy about each request, and holds those that must wait: for their tenant's turn, or because the
-// strategy has deferred them. docs/queue.md describes when a held request is evaluated again.
+// Asks the strategy about each request, and holds those that must wait: for their tenant's turn, because the
+// strategy has deferred them, or for room in a cache. docs/queue.md describes when a held request is evaluated again.
 class AdmissionQueue {
  public:
   AdmissionQueue(RouterState& state, Selector& selector, Placements& placements)
@@ -13,7 +13,8 @@ class AdmissionQueue {
 
   // Router describes these.
   Routed route(const Request& request, Time now, OnRouted on_routed);
-  bool withdraw(Held held);
+  bool withdraw(Held held, Time now);
+  bool waits_for_room(Held held) const;
   void process(Time now);
   Time next_wake() const { return next_wake_; }
   std::size_t size() const;
@@ -26,13 +27,23 @@ class AdmissionQueue {
     kvr_decision decision;
     std::uint32_t awaited;  // The slot of the worker that the decision names.
   };
-  enum class Wait { allowed, over };
+  enum class Wait {
+    allowed,
+    over,  // It has been deferred for as long as it may be, and can still wait for room.
+    impossible,
+  };
   class Round;
 
   std::variant<Routed, Deferred> evaluate(const Entry& entry, Wait wait, std::optional<std::uint32_t> awaited,
                                           Time now);
+  void note_return(const Entry& entry, const Pool& pool);
+  // Tells the loaded context where its request stands. Returns whether that is in the waiting room.
+  bool show_standing(const Entry& entry, const Pool& pool, Time now);
   // For the request that the selector has loaded, when the strategy is first asked about it.
   std::optional<Refusal> shed_or_count(const Entry& entry, Pool& pool, Time now);
+  Shedder& shedder_of(Pool& pool) {
+    return pool.shedders.of(selector_.context().model().canonical, state_.settings.shedding);
+  }
   Refusal shed(Pool& pool, Shedder& shedder, Time now);
   void begin_shedding(Pool& pool, Shedder& shedder, Time now);
   // Both return nothing if the entry has gone into a queue.
@@ -41,6 +52,9 @@ class AdmissionQueue {
   void remind(const Deferred& deferred, Time now);
   // Returns whether the entry has left this pool's queue.
   bool evaluate_again(Pool& pool, const Entry& entry, Wait wait, Time now);
+  // For the request that the selector has loaded. Returns nothing if the entry has gone into the waiting room.
+  std::optional<Routed> wait_for_room(Entry& entry, const Deferred& deferred, Time now);
+  void process_room(Pool& pool, WaitQueue& line, Time now);
   void process_tenants(Time now);
   void process_pool(Pool& pool, bool has_fleet_changed, Time now);
   void wake_by(Time when) { next_wake_ = std::min(next_wake_, when); }

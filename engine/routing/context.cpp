@@ -1,5 +1,6 @@
 #include "engine/routing/context.hpp"
 
+#include <cmath>
 #include <tuple>
 #include <utility>
 
@@ -56,6 +57,10 @@ kvr_host Context::queries() {
   host.pairs = [](kvr_context* context, std::uint32_t kdn) noexcept { return self(context).pairs(kdn); };
   host.blocks = [](kvr_context* context) noexcept { return self(context).blocks(); };
   host.prefix = [](kvr_context* context) noexcept { return self(context).prefix(); };
+  host.eviction = [](kvr_context* context, std::uint32_t worker) noexcept { return self(context).eviction(worker); };
+  host.return_chance = [](kvr_context* context, std::uint32_t ending, double idle_s, double within_s) noexcept {
+    return self(context).return_chance(ending, idle_s, within_s);
+  };
   return host;
 }
 
@@ -63,6 +68,7 @@ void Context::load(const Request& request, const Registry& registry, std::span<W
                    std::uint64_t placements, Time now, Duration waited) {
   request_ = &request;
   waited_ = waited;
+  standing_ = {waited};
   now_ = now;
   registry_ = &registry;
   has_prompt_ = false;
@@ -102,6 +108,8 @@ kvr_worker Context::view_of(const Worker& worker) const {
   const CostModel costs = worker.costs();
   const double queued_s = backlog.all().seconds + tentative.all.seconds;
   const double done_s = backlog.done_s(now_);
+  const auto context = static_cast<double>(worker.context_tokens + foreign.tokens);
+  const std::optional<DecodeFit::Line> measured = worker.decode_fit.line_unlike(costs);
   return {.struct_size = sizeof(kvr_worker),
           .inflight = worker.inflight(now_) + tentative.all.count,
           .node = node_view(worker),
@@ -123,8 +131,10 @@ kvr_worker Context::view_of(const Worker& worker) const {
           .foreign_waiting = foreign.waiting,
           .chunk_tokens = costs.chunk_tokens,
           .slowness = std::max(costs.token_s / CostModel().token_s, 1e-3),
-          .step_s =
-              costs.decode_step_s(worker.inflight(now_), static_cast<double>(worker.context_tokens + foreign.tokens))};
+          .step_s = measured ? measured->idle_s + measured->per_context_token_s * context
+                             : costs.decode_step_s(worker.inflight(now_), context),
+          .idle_step_s = measured ? measured->idle_s : costs.step_s,
+          .batch_limit = worker.batch_limit()};
 }
 
 const kvr_request* Context::request_view() {
@@ -142,7 +152,10 @@ const kvr_request* Context::request_view() {
                    .waited_s = to_seconds(waited_),
                    .tokens_per_unit = prompt().tokens_per_unit(),
                    .tenant = request_->tenant.empty() ? kvr_str{} : str(request_->tenant),
-                   .priority = request_->priority};
+                   .priority = request_->priority,
+                   .first_try_s = to_seconds(standing_.since_first_try),
+                   .is_behind = standing_.is_behind ? 1U : 0U,
+                   .waits_for_room = standing_.waits ? 1U : 0U};
   return &request_view_;
 }
 
@@ -226,6 +239,27 @@ const kvr_prefix* Context::prefix() {
                   .adapter_resident = adapter_resident_.data(),
                   .sharers = sharers_.data()};
   return &prefix_view_;
+}
+
+const kvr_eviction* Context::eviction(std::uint32_t worker) {
+  if (worker >= workers_.size()) return nullptr;
+  const std::uint64_t tokens = prompt().chain().tokens - prefix()->cached_tokens[worker];
+  const std::uint64_t short_tokens = registry_->prefixes().victims(tokens, *workers_[worker], victims_);
+  victim_views_.clear();
+  for (const auto& [size, use] : victims_) {
+    victim_views_.push_back({static_cast<std::uint32_t>(size), static_cast<std::uint32_t>(use.ending),
+                             use.at == Time::min() ? HUGE_VAL : to_seconds(now_ - use.at)});
+  }
+  eviction_view_ = {sizeof eviction_view_, static_cast<std::uint32_t>(victim_views_.size()), victim_views_.data(),
+                    short_tokens};
+  return &eviction_view_;
+}
+
+double Context::return_chance(std::uint32_t ending, double idle_s, double within_s) const {
+  const Returns* returns = workers_.empty() ? nullptr : registry_->find_returns(workers_.front()->pool);
+  if (returns == nullptr || !(idle_s >= 0 && within_s > 0)) return 0;
+  return returns->chance(ending <= KVR_ENDING_TOOL_CALL ? std::optional(static_cast<Ending>(ending)) : std::nullopt,
+                         idle_s, within_s);
 }
 
 const kvr_pairs* Context::pairs(std::uint32_t kdn) {

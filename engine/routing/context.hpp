@@ -29,6 +29,13 @@ class Context : public kvr_context {
   // `request`, `registry` and the candidate `workers` must stay as they are while this decision lasts.
   void load(const Request& request, const Registry& registry, std::span<Worker* const> workers,
             std::uint64_t placements, Time now, Duration waited = {});
+  // Where the loaded request stands among those that wait for room.
+  struct Standing {
+    Duration since_first_try{};
+    bool is_behind = false;
+    bool waits = false;
+  };
+  void set_standing(Standing standing) { standing_ = standing; }
   // Gives the loaded request other candidates, which serve the same model.
   void set_workers(std::span<Worker* const> workers);
   const PromptView& prompt();
@@ -85,12 +92,15 @@ class Context : public kvr_context {
   const kvr_request* request_view();
   const kvr_pairs* pairs(std::uint32_t kdn);
   const kvr_blocks* blocks();
+  const kvr_eviction* eviction(std::uint32_t worker);
+  double return_chance(std::uint32_t ending, double idle_s, double within_s) const;
 
   Gate& gate_;
   std::optional<double> bytes_per_token_;
   std::vector<Tentative> tentative_;  // By slot.
   std::vector<std::uint32_t> tentative_slots_;
   Duration waited_{};
+  Standing standing_;
 
   const Request* request_ = nullptr;
   Time now_;
@@ -112,6 +122,9 @@ class Context : public kvr_context {
   std::vector<double> work_s_, prefill_s_;
   std::vector<std::int8_t> adapter_resident_;
   std::vector<Pairs> pairs_;  // By candidate KDN.
+  kvr_eviction eviction_view_{};
+  std::vector<PrefixCache::Victim> victims_;
+  std::vector<kvr_victim> victim_views_;
 };
 
 }  // namespace kvroute

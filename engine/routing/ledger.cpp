@@ -19,7 +19,7 @@ PeerEvent placed_event(BookingId id, const Ledger::Booking& booking) {
 
 }  // namespace
 
-Ledger::Booking& Ledger::book(const Request& request, Leg& leg, double bytes_per_token, Time now) {
+Ledger::Booking& Ledger::book(const Request& request, Leg& leg, double bytes_per_token, Time arrived, Time now) {
   Worker& worker = *registry_.workers().find(leg.handle);
   PrefixIndex& prefixes = registry_.prefixes();
   const KnowledgePlan& plan = leg.knowledge;
@@ -31,6 +31,7 @@ Ledger::Booking& Ledger::book(const Request& request, Leg& leg, double bytes_per
   Booking& booking = bookings_[leg.booking];
   booking = {.worker = worker.handle,
              .spec = worker.spec,
+             .arrived_at = arrived,
              .placed_at = now,
              .streamed = request.streamed,
              .has_prefill = request.has_prefill,
@@ -63,9 +64,16 @@ void Ledger::enter(BookingId id, Booking& booking, Worker& worker, const BlockCh
   if (!booking.has_prefill) return;
   assert(booking.held_tokens <= chain.tokens && booking.predicted.tokens == chain.tokens);
   const auto beside = static_cast<double>(registry_.prefixes().use(worker).active_tokens);
+  const bool continues = registry_.returns(worker.pool).note_arrival(chain.blocks, booking.arrived_at);
+  // A block that others have sent before, such as the end of a system prompt, marks no conversation.
+  if (const std::size_t whole = std::min<std::size_t>(chain.blocks.size(), chain.tokens / chain.block_tokens);
+      whole != 0 && (continues || booking.held_tokens + chain.block_tokens <= whole * chain.block_tokens))
+    booking.last_block = chain.blocks[whole - 1];
   booking.claim = registry_.prefixes().admit(chain, worker);
   booking.prefill_s = worker.costs().prefill_s(booking.held_tokens, chain.tokens, beside);
   worker.backlog.add({id, chain.tokens - booking.held_tokens, booking.prefill_s, booking.streamed}, booking.placed_at);
+  worker.decode_fit.advance(worker.context_tokens, now);
+  worker.decode_fit.note_prefill(booking.prefill_s);
   worker.context_tokens += chain.tokens;
   if (!adapter.empty()) worker.adapters.use(adapter);
   if (booking.streamed) return;
@@ -82,6 +90,7 @@ BookingId Ledger::book_for_peer(Worker& worker, const PeerEvent& placed, Time no
   const std::uint32_t tokens = std::max(placed.tokens, 1U);
   Booking& booking = bookings_[id] = {.worker = worker.handle,
                                       .spec = worker.spec,
+                                      .arrived_at = std::min(placed.at, now),
                                       .placed_at = std::min(placed.at, now),
                                       .streamed = placed.streamed,
                                       .is_peers = true,
@@ -132,6 +141,10 @@ Ledger::Booking* Ledger::first_token(BookingId id, Time now) {
   if (std::exchange(booking.started, true)) return nullptr;
   end_prefill(id, booking, now);
   booking.timing.to_first_token = now - booking.placed_at;
+  if (Worker* worker = registry_.workers().find(booking.worker)) {
+    booking.decoding_since = worker->decode_fit.advance(worker->context_tokens, now);
+    booking.decoding_since->prefill_s -= worker->backlog.all().seconds;
+  }
   booking.claim.hold.evicted = std::vector<Stretch>();
   return &booking;
 }
@@ -146,12 +159,20 @@ Ledger::Booking Ledger::finish(BookingId id, Outcome outcome, Usage& usage, Time
   }
   booking.timing.whole = now - booking.placed_at;
   const bool prefilled = booking.started || outcome == Outcome::ok;
-  PrefixIndex::release(booking.claim, prefilled);
+  PrefixIndex::release(booking.claim, prefilled, {now, usage.ending});
   if (Worker* worker = registry_.workers().find(booking.worker)) {
     assert(worker->booked != 0 && worker->context_tokens >= booking.predicted.tokens);
     --worker->booked;
+    worker->decode_fit.advance(worker->context_tokens, now);
+    if (outcome == Outcome::ok && booking.decoding_since)
+      worker->decode_fit.observe(*booking.decoding_since,
+                                 std::max(usage.output_tokens.value_or(usage.token_events), 1U) - 1);
     worker->context_tokens -= booking.predicted.tokens;
     assert(worker->backlog.all().count <= worker->booked && (worker->booked != 0 || worker->context_tokens == 0));
+    if (prefilled && booking.last_block) {
+      registry_.returns(worker->pool)
+          .note_end(*booking.last_block, booking.predicted.tokens, usage.ending, registry_.workers().all().size(), now);
+    }
     if (outcome == Outcome::ok) worker->usage_audit.fill_in(usage);  // A cut reply may not have come to it.
     // A worker that has been reset since is no longer the one that this request met.
     if (prefilled && !booking.claim.cache.expired()) learner_.learn(*worker, booking.predicted, usage, booking.timing);

@@ -37,7 +37,9 @@ class Ledger {
     std::uint32_t held_tokens = 0;
     double prefill_s = 0;  // As predicted.
     PrefixIndex::Claim claim;
-    Time guessed_start = kNever;  // When its prefill should be over, if it is not streamed.
+    std::optional<DecodeFit::Mark> decoding_since;
+    std::optional<std::uint64_t> last_block;  // By which its next turn would be known.
+    Time guessed_start = kNever;              // When its prefill should be over, if it is not streamed.
 
     Prediction predicted;
     Timing timing;
@@ -46,7 +48,7 @@ class Ledger {
   explicit Ledger(Registry& registry) : registry_(registry) {}
 
   // Gives the leg its booking id.
-  Booking& book(const Request& request, Leg& leg, double bytes_per_token, Time now);
+  Booking& book(const Request& request, Leg& leg, double bytes_per_token, Time arrived, Time now);
   // The event that publishes the last book() to other routers.
   PeerEvent last_placed(BookingId id, const Request& request) const;
   // The same, without their prompts, for all that this router has in flight.

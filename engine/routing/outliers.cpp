@@ -40,7 +40,7 @@ void Outliers::note_pace(Worker& worker, Duration per_token, Time now) {
   constexpr std::chrono::milliseconds kSlowestSound(250);
   constexpr std::chrono::seconds kPause(5);
   worker.health.note_pace(per_token, now);
-  // One stream may be silent while its engine holds a tool call back, so the quickest is the one that counts.
+
   const Duration pace = worker.health.pace();
   if (pace <= kSlowestSound || to_seconds(pace) <= worker.backlog.all().seconds || policy_.eject_after == 0) return;
   const auto is_far_quicker = [&](const Worker* other) {
@@ -52,7 +52,7 @@ void Outliers::note_pace(Worker& worker, Duration per_token, Time now) {
     log_(log::Level::warn,
          fmt::format("worker {} is passed over: it takes {:.1f} s for a token", worker.spec->id, to_seconds(pace)));
   }
-  worker.health.back_off(now + std::max<Duration>(kPause, 2 * pace));
+  worker.health.back_off(now + std::clamp<Duration>(4 * pace, kPause, 6 * kPause));
 }
 
 void Outliers::eject(Worker& worker, std::string_view why, Time now) {

@@ -22,19 +22,19 @@ void PeerBookings::apply(PeerId peer, const PeerEvent& event, Time now) {
       changes_.got_room(booking->worker.slot);
     return;
   }
-  finish(known->second, event.kind == prefilled_and_ended ? Outcome::ok : Outcome::failed, at);
+  finish(known->second, event.kind == prefilled_and_ended ? Outcome::ok : Outcome::failed, event.ending, at);
   bookings_.erase(known);
 }
 
-void PeerBookings::finish(BookingId id, Outcome outcome, Time now) {
-  Usage none;
-  changes_.mark_dirty(ledger_.finish(id, outcome, none, now).worker.slot);
+void PeerBookings::finish(BookingId id, Outcome outcome, Ending ending, Time now) {
+  Usage usage{.ending = ending};
+  changes_.mark_dirty(ledger_.finish(id, outcome, usage, now).worker.slot);
 }
 
 void PeerBookings::forget(PeerId peer, Time now) {
   auto next = bookings_.lower_bound({peer, 0});
   for (; next != bookings_.end() && next->first.first == peer; next = bookings_.erase(next))
-    finish(next->second, Outcome::ok, now);
+    finish(next->second, Outcome::ok, Ending::other, now);
 }
 
 void PeerBookings::add_prefixes(std::string_view worker, std::span<const Stretch> newest_first) {

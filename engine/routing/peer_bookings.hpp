@@ -33,7 +33,7 @@ class PeerBookings {
   std::size_t size() const { return bookings_.size(); }
 
  private:
-  void finish(BookingId id, Outcome outcome, Time now);
+  void finish(BookingId id, Outcome outcome, Ending ending, Time now);
 
   Registry& registry_;
   Ledger& ledger_;

@@ -14,7 +14,8 @@ kvr_progress progress(BookingId id, const Ledger::Booking& booking, std::uint32_
       .elapsed_s = to_seconds(now - booking.placed_at),
       .prompt_tokens = usage.prompt_tokens.value_or(KVR_NONE),
       .cached_tokens = usage.cached_tokens.value_or(KVR_NONE),
-      .output_tokens = usage.output_tokens.value_or(KVR_NONE)};
+      .output_tokens = usage.output_tokens.value_or(KVR_NONE),
+      .ending = static_cast<std::uint32_t>(usage.ending)};
 }
 
 }  // namespace
@@ -50,7 +51,8 @@ Plan Placements::book(const WaitQueue::Entry& entry, Pool& pool, kvr_decision de
 
 Ledger::Booking& Placements::book_leg(const WaitQueue::Entry& entry, Leg& leg, const Pool& pool, Time now) {
   const Request& request = *entry.request;
-  Ledger::Booking& booking = state_.ledger.book(request, leg, selector_.context().bytes_per_token(), now);
+  Ledger::Booking& booking =
+      state_.ledger.book(request, leg, selector_.context().bytes_per_token(), entry.first_try, now);
   if (state_.peers.is_publishing()) state_.peers.publish(state_.ledger.last_placed(leg.booking, request));
   booking.stats = pool.stats;
   booking.arrived_at = entry.since - request.delay;
@@ -100,7 +102,10 @@ void Placements::finish(BookingId id, Outcome outcome, Time now, Usage usage, Bl
   state_.changes.mark_dirty(booking.worker.slot);
   const bool is_prefilled = booking.started || outcome == Outcome::ok;
   state_.peers.publish(
-      {is_prefilled ? PeerEvent::Kind::prefilled_and_ended : PeerEvent::Kind::ended_before_prefill, id, now});
+      {.kind = is_prefilled ? PeerEvent::Kind::prefilled_and_ended : PeerEvent::Kind::ended_before_prefill,
+       .id = id,
+       .at = now,
+       .ending = usage.ending});
   // A dead engine's API server still counts tokens, and a sound one replays a response that has failed.
   if (Worker* worker = state_.registry.workers().find(booking.worker); worker != nullptr && booking.has_prefill) {
     if (!booking.started && (blame == Blame::worker || outcome == Outcome::cancelled)) {
@@ -121,6 +126,7 @@ void Placements::finish(BookingId id, Outcome outcome, Time now, Usage usage, Bl
 
   PoolStats& stats = *booking.stats;
   ++stats.outcomes.at(static_cast<std::size_t>(outcome) - 1);
+  if (outcome == Outcome::cancelled) booking.place.abandoned(now);
   if (outcome == Outcome::ok) {
     stats.duration.add(to_seconds(now - booking.arrived_at));
     booking.place.finished(usage.output_tokens.value_or(booking.streamed ? usage.token_events : booking.max_tokens),

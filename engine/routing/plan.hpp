@@ -65,10 +65,22 @@ struct Plan {
 };
 
 struct Refusal {
-  enum class Reason { no_worker, unknown_model, model_required, rejected, queue_full, tenant_full, overloaded };
+  enum class Reason {
+    no_worker,
+    unknown_model,
+    model_required,
+    rejected,
+    queue_full,
+    tenant_full,
+    overloaded,
+    no_room
+  };
   Reason reason = Reason::no_worker;
   std::vector<std::string> models;  // On offer, where the model may be at fault.
   Duration retry_after = std::chrono::seconds(1);
+
+  // Whether the same request may well be served later.
+  bool is_for_now() const { return reason >= Reason::queue_full; }
 };
 
 // The request waits in the router's queue.

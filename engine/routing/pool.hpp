@@ -2,7 +2,7 @@
 
 #include "engine/routing/context.hpp"
 #include "engine/routing/stats.hpp"
-#include "engine/routing/wait_queue.hpp"
+#include "engine/routing/waiting_room.hpp"
 
 namespace kvroute {
 
@@ -44,6 +44,7 @@ class Pool {
   PoolSpec spec;
   std::uint32_t members = 0;  // The Worker::pool of the workers that it uses.
   WaitQueue queue;
+  WaitingRoom room;
   Shedders shedders;
   bool owed_round = false;  // The whole queue is to be evaluated once there is time for that.
   const std::shared_ptr<PoolStats> stats = std::make_shared<PoolStats>();

@@ -22,6 +22,7 @@ void Pools::set(std::vector<PoolChange> changes, const Registry& registry) {
   for (const std::unique_ptr<Pool>& gone : old) {
     if (!gone) continue;
     while (!gone->queue.empty()) pools_.front()->queue.add(*gone->queue.take(gone->queue.oldest()->ticket));
+    gone->room.move_to(pools_.front()->room);
     release(gone->swap_strategy(nullptr));
   }
 }

@@ -40,7 +40,8 @@ class Router {
     return queue_.route(request, now, std::move(on_routed));
   }
   // False if the request has been routed meanwhile.
-  bool withdraw(Held held) { return queue_.withdraw(held); }
+  bool withdraw(Held held, Time now) { return queue_.withdraw(held, now); }
+  bool waits_for_room(Held held) const { return queue_.waits_for_room(held); }
   void first_token(BookingId id, Time now) { placements_.first_token(id, now); }
   void finish(BookingId id, Outcome outcome, Time now, Usage usage = {}, Blame blame = Blame::nobody) {
     placements_.finish(id, outcome, now, usage, blame);

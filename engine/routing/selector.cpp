@@ -63,16 +63,21 @@ std::variant<Pool*, Refusal> Selector::load(const Request& request, Duration wai
   return &pool;
 }
 
-FleetLoad Selector::fleet_load(Time now) const {
+FleetLoad Selector::fleet_load(const Pool& pool, Time now) const {
   FleetLoad load{.workers = pool_size_, .backlog_s = HUGE_VAL};
   const auto count = static_cast<double>(candidates_.size());
   for (std::size_t i = 0; i < candidates_.size(); ++i) {
     const Worker& worker = *candidates_[i];
     load.backlog_s = std::min(load.backlog_s, worker.backlog.all().seconds - worker.backlog.done_s(now));
     load.step_s += context_.candidates().workers[i]->step_s / count;
-    load.idle_step_s += worker.costs().step_s / count;
-    load.has_idle = load.has_idle || worker.inflight(now) == 0;
+    load.idle_step_s += context_.candidates().workers[i]->idle_step_s / count;
+    load.has_idle = load.has_idle || (worker.inflight(now) == 0 && !worker.health.has_errors());
+    load.slots += worker.batch_limit() * static_cast<double>(pool_size_) / count;
   }
+  if (std::ranges::any_of(candidates_, [](const Worker* worker) { return worker->batch_limit() == 0; })) load.slots = 0;
+  if (!pool.queue.empty()) load.longest_queued = now - pool.queue.oldest()->since;
+  // A strategy that makes requests wait for room chooses how large its batches are.
+  if (pool.room.size() != 0) load.step_s = load.idle_step_s;
   return load;
 }
 
@@ -125,7 +130,7 @@ std::variant<Explanation, Refusal> Selector::explain(const Request& request, Tim
   Explanation explanation = explain_offers(context_);
   kvr_decision decision = pool.rehearse(context_, now);
   if (decision.action != KVR_REJECT) explanation.choice = make_plan(request, pool, decision, now);
-  explanation.would_wait = decision.action == KVR_DEFER;
+  explanation.would_wait = decision.action >= KVR_DEFER;
   return explanation;
 }
 

@@ -16,7 +16,7 @@ class Selector {
                                     Time now);
   Context& context() { return context_; }
   // Of the loaded request's candidates.
-  FleetLoad fleet_load(Time now) const;
+  FleetLoad fleet_load(const Pool& pool, Time now) const;
   // For the loaded request. Fills in what the strategy has left to the host, and then applies the gate.
   Plan make_plan(const Request& request, const Pool& pool, kvr_decision& decision, Time now);
   std::variant<Explanation, Refusal> explain(const Request& request, Time now);

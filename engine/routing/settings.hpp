@@ -7,6 +7,7 @@ namespace kvroute {
 struct QueueSettings {
   Duration max_wait = std::chrono::seconds(10);
   std::size_t max_length = 4096;
+  Duration max_wait_for_room = std::chrono::seconds(600);
 };
 
 struct RouterSettings {

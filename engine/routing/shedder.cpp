@@ -14,6 +14,8 @@ constexpr std::uint32_t kRises = 4;
 constexpr double kSteep = 0.25;
 // An answer is late if it took this many times what it is allowed, and a second more.
 constexpr double kLateFactor = 1.4, kLateS = 1;
+// A model that is slower than shedding.token_s at its best is allowed this many times its best.
+constexpr double kSlowModelsMargin = 1.25;
 // Of the time for a token, the share that decoding may take. The rest goes to other requests' prefills.
 constexpr double kDecodingShare = 0.4;
 // The shortest prefills have this much more room than the longest, so that cached conversations go on.
@@ -65,6 +67,12 @@ void Shedder::Place::first_token(Time now) {
   owner_->first_tokens_.add(arrived_ < owner_->shedding_since_ ? 0 : took_s, owner_->allowed_wait_s(*this));
 }
 
+void Shedder::Place::abandoned(Time now) {
+  if (!owner_ || began_ || to_seconds(now - arrived_) < owner_->allowed_wait_s(*this) + kLateS) return;
+  ++owner_->abandoned_;
+  if (arrived_ >= owner_->shedding_since_) ++(is_waiting_ ? owner_->first_tokens_ : owner_->ends_).period.abandoned;
+}
+
 void Shedder::Place::finished(std::uint32_t output_tokens, Time now) {
   if (!owner_) return;
   const double tokens = std::max(output_tokens, 1U);
@@ -75,7 +83,7 @@ void Shedder::Place::finished(std::uint32_t output_tokens, Time now) {
     owner_->least_token_s_ = std::min(kForgetting * owner_->least_token_s_, std::max(token_s, 1e-3));
   }
   const double least_s = std::isinf(owner_->least_token_s_) ? 0 : owner_->least_token_s_;
-  const double allowed_token_s = std::max(to_seconds(owner_->settings_.token), 2 * least_s);
+  const double allowed_token_s = std::max(to_seconds(owner_->settings_.token), kSlowModelsMargin * least_s);
   owner_->ends_.add(arrived_ < owner_->shedding_since_ ? 0 : took_s,
                     owner_->allowed_wait_s(*this) + tokens * allowed_token_s);
 }
@@ -85,18 +93,34 @@ double Shedder::allowed_wait_s(const Place& place) const {
 }
 
 void Shedder::Answers::add(double took_s, double allowed_s) {
-  period = {period.count + 1, period.allowed_s + allowed_s, period.late_s + took_s - kLateFactor * allowed_s};
+  ++period.count;
+  period.allowed_s += allowed_s;
+  period.late_s += took_s - kLateFactor * allowed_s;
 }
 
 void Shedder::Answers::close_period(double seconds) {
   // What came before a pause of the traffic says little about what follows.
-  const double kept = std::exp(-period.count / kAnswersRemembered - seconds / 60);
-  faded = {kept * faded.count + period.count, kept * faded.allowed_s + period.allowed_s};
+  const double kept = std::exp(-(period.count + period.abandoned) / kAnswersRemembered - seconds / 60);
+  faded = {.count = kept * faded.count + period.count,
+           .allowed_s = kept * faded.allowed_s + period.allowed_s,
+           .abandoned = kept * faded.abandoned + period.abandoned};
   faded_s = kept * faded_s + seconds;
   last_per_s = period.count / seconds;
-  if (period.count != 0) were_late = period.late_s > kLateS * period.count;
+  if (period.count + period.abandoned != 0) {
+    were_abandoned = faded.abandoned > kSteep * (faded.count + faded.abandoned);
+    were_late = period.late_s > kLateS * period.count || were_abandoned;
+  }
   period = {};
 }
+
+void Shedder::Growth::add(std::int32_t open, std::uint32_t arrived, bool has_risen) {
+  arrivals += arrived;
+  if (!has_risen) return;
+  ++rises;
+  highest = open;
+}
+
+bool Shedder::Growth::is_lasting() const { return rises >= kRises && highest - from >= 3 * std::sqrt(arrivals); }
 
 Shedder::Place Shedder::enter(const Request& request, Time arrived) {
   Place place;
@@ -112,11 +136,15 @@ bool Shedder::note_arrival(const std::function<FleetLoad()>& load, Time now) {
   // With nothing open, the time since the last request was no time of service.
   if (!period_began_ || (all_.open == 0 && now - *period_began_ > kCalmBeforeEnd)) {
     period_began_ = now;
-    first_tokens_.period = ends_.period = {};
-    first_tokens_.were_late = ends_.were_late = is_standing_ = false;
-    arrivals_ = rises_ = steep_rises_ = highest_open_ = 0;
+    for (Answers* answers : {&first_tokens_, &ends_}) {
+      answers->period = {};
+      answers->were_late = answers->were_abandoned = false;
+    }
+    is_standing_ = false;
+    arrivals_ = 0;
+    steep_ = standing_ = {};
   }
-  is_shedding_ = is_shedding_ && now - last_refusal_ < kCalmBeforeEnd;
+  is_shedding_ = is_shedding_ && (is_standing_ || now - last_refusal_ < kCalmBeforeEnd);
   const bool was_shedding = is_shedding_;
   if (++arrivals_ > kFewestArrivals && now - *period_began_ >= kShortestPeriod) close_period(load(), now);
   return is_shedding_ && !was_shedding;
@@ -134,17 +162,24 @@ void Shedder::close_period(const FleetLoad& load, Time now) {
     answers->close_period(seconds);
     answers->binds = is_shedding_ && (answers->binds || answers->were_late);
   }
-  const double predicted_s = predicted_wait_s(all_, load), wait_s = std::max(predicted_s, measured_wait_s(all_));
-  const bool is_crowded = load.step_s > 2 * longest_step_s(load);
-  is_standing_ = wait_s > kStandingS || is_crowded;
+  const double predicted_s = predicted_wait_s(all_, load),
+               wait_s = std::max(
+                   {predicted_s, measured_wait_s(all_), load.slots != 0 ? to_seconds(load.longest_queued) : 0});
+  const bool is_crowded = load.step_s > 3 * longest_step_s(load);
+  const bool is_severe = wait_s > kFarLongerS || is_crowded || first_tokens_.were_abandoned || ends_.were_abandoned;
+  is_standing_ = wait_s > kStandingS || is_severe;
 
-  // Clients that wait for their replies stop adding requests, and a burst ends. Only an overload keeps growing.
-  const double growth = all_.open - highest_open_;
-  steep_rises_ = growth >= kSteep * std::exchange(arrivals_, 1) ? steep_rises_ + 1 : 0;
-  const bool has_risen = growth > 0.05 * highest_open_;
-  rises_ = is_standing_ ? rises_ + (has_risen ? 1 : 0) : 0;
-  if (has_risen || steep_rises_ != 0 || !is_standing_ || is_shedding_) highest_open_ = all_.open;
-  const bool keeps_growing = steep_rises_ >= kRises || (rises_ >= kRises && (wait_s > kFarLongerS || is_crowded));
+  // Clients that wait for their replies stop adding requests, and a burst ends. Only an overload keeps growing,
+  // or would if its clients did not give up.
+  const std::uint32_t arrived = std::exchange(arrivals_, 1);
+  const std::int32_t wanting = all_.open + abandoned_;
+  const bool is_steep = !is_shedding_ && wanting - steep_.highest >= kSteep * arrived;
+  const bool stands = !is_shedding_ && is_standing_;
+  if (!is_steep && !stands) abandoned_ = 0;
+  is_steep ? steep_.add(wanting, arrived, true) : steep_.restart(all_.open + abandoned_);
+  stands ? standing_.add(wanting, arrived, wanting > 1.05 * standing_.highest)
+         : standing_.restart(all_.open + abandoned_);
+  const bool keeps_growing = steep_.is_lasting() || (standing_.is_lasting() && is_severe);
   if (is_shedding_ || !is_standing_ || !keeps_growing) return;
   is_shedding_ = true;
   shedding_since_ = last_refusal_ = now;
@@ -163,6 +198,7 @@ double Shedder::fullness(const Count& ahead, bool is_stream, const FleetLoad& lo
   const double wait_s = predicted_wait_s(ahead, load) - (1 - share) * load.backlog_s;
 
   return std::max({wait_s / to_seconds(settings_.wait), share * load.step_s / longest_step_s(load),
+                   load.slots != 0 ? ahead.open / (1.25 * load.slots + 1) : 0,
                    ends_.binds ? ahead.open / ends_.limit() : 0,
                    first_tokens_.binds && is_stream ? ahead.waiting / first_tokens_.limit() : 0});
 }

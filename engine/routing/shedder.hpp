@@ -23,11 +23,13 @@ struct FleetLoad {
   double step_s = 0;     // The mean time for a step with no prefill, and the same with no request.
   double idle_step_s = 0;
   bool has_idle = false;
+  double slots = 0;           // The requests that all run at once; 0 unless it is known of each.
+  Duration longest_queued{};  // In the router.
 };
 
 // Decides when the requests for one model in one pool are more than its workers can serve, and which to refuse then.
 // The cost model warns early, and measured times stand in where it is blind, as it is to an engine's limit on
-// requests. docs/queue.md gives the reasons.
+// requests. docs/failures.md gives the reasons.
 class Shedder : public std::enable_shared_from_this<Shedder> {
  public:
   // One request's place in the counts, for as long as it lives. An empty one counts nowhere.
@@ -44,6 +46,8 @@ class Shedder : public std::enable_shared_from_this<Shedder> {
     void queued(double prefill_s) { change({1, is_waiting_ ? 1 : 0, prefill_s}); }
     void placed(double prefill_s);
     void first_token(Time now);
+    // Its client has hung up.
+    void abandoned(Time now);
     // For a good reply.
     void finished(std::uint32_t output_tokens, Time now);
 
@@ -94,12 +98,23 @@ class Shedder : public std::enable_shared_from_this<Shedder> {
     double excess_s(double count) const { return count > limit() ? (count - limit()) / per_s() : 0; }
 
     struct Sum {
-      double count = 0, allowed_s = 0, late_s = 0;
+      double count = 0, allowed_s = 0, late_s = 0, abandoned = 0;
     } period, faded;
     double faded_s = 1e-9;
     double last_per_s = 0;
-    bool were_late = false;  // In the last period that had any.
-    bool binds = false;      // Its limit counts, since the cost model has not explained or cured the lateness.
+    bool were_late = false, were_abandoned = false;  // In the last period that had any.
+    bool binds = false;  // Its limit counts, since the cost model has not explained or cured the lateness.
+  };
+
+  // How the open requests have risen since some moment.
+  struct Growth {
+    std::int32_t from = 0, highest = 0;
+    std::uint32_t rises = 0, arrivals = 0;
+
+    void restart(std::int32_t open) { *this = {open, open}; }
+    void add(std::int32_t open, std::uint32_t arrived, bool has_risen);
+    // Whether it has risen often, and by more than chance would make it.
+    bool is_lasting() const;
   };
 
   static double predicted_wait_s(const Count& ahead, const FleetLoad& load) {
@@ -123,8 +138,9 @@ class Shedder : public std::enable_shared_from_this<Shedder> {
   std::optional<Time> period_began_;
   std::uint32_t arrivals_ = 0, refusals_ = 0;
   double refusals_per_s_ = 0;
-  std::int32_t highest_open_ = 0;              // At the end of a period, while the queue has stood.
-  std::uint32_t rises_ = 0, steep_rises_ = 0;  // Of that figure. The steep ones are in a row.
+  std::int32_t abandoned_ = 0;  // Requests that were given up unanswered, while the open ones have grown.
+  Growth steep_;                // In periods in a row.
+  Growth standing_;             // While the queue has stood.
   bool is_standing_ = false;
   bool is_shedding_ = false;
   Time shedding_since_, last_refusal_;

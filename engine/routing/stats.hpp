@@ -11,6 +11,8 @@ struct PoolStats {
   std::array<std::uint64_t, 4> outcomes{};  // In the order of kOutcomeNames.
   std::uint64_t faults = 0;                 // Of its strategies.
   std::uint64_t shed = 0;
+  std::uint64_t waits_for_room = 0;
+  std::uint64_t refused_for_room = 0;
   std::uint64_t prompt_tokens = 0;  // Our estimate, at each placement.
   std::uint64_t predicted_cached_tokens = 0;
   std::uint64_t reported_prompt_tokens = 0;  // Of the replies that said how much was cached.

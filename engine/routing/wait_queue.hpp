@@ -24,6 +24,7 @@ class WaitQueue {
     const Request* request = nullptr;
     OnRouted on_routed;
     Time since;
+    mutable Time first_try;  // Earlier, if it has waited for room before.
     mutable Tenants::Permit permit;
     mutable Shedder::Place place;
     double priority = 0;

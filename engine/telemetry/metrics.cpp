@@ -75,6 +75,12 @@ void write_pools(Page& page, const std::vector<PoolState>& pools) {
   page.histograms("request_duration_seconds", "From arrival to the end of a good reply.", pools, &PoolStats::duration);
   page.histograms("decision_seconds", "To look up, decide and book.", pools, &PoolStats::decision);
   page.histograms("queue_wait_seconds", "In the router's queue.", pools, &PoolStats::queue_wait);
+  page.family("sessions_waiting", "Requests that wait for room in a cache.").each(pools, &PoolState::waiting_for_room);
+  page.family("working_set_ratio",
+              "The tokens of the live conversations over those of the caches; well above 1, add GPUs.")
+      .each(pools, [](const PoolState& pool) { return pool.working_set_tokens / std::max(pool.cache_tokens, 1.0); });
+  count("admission_waits_total", "Requests that have had to wait for room.", &PoolStats::waits_for_room);
+  count("admission_timeouts_total", "Those that got 429 after admission.max_wait_s.", &PoolStats::refused_for_room);
   count("shed_total", "Requests refused because the workers were overloaded.", &PoolStats::shed);
   count("predicted_prompt_tokens_total", "Prompt tokens placed, by our estimate.", &PoolStats::prompt_tokens);
   count("predicted_cached_tokens_total", "Those that we expected in the worker's cache.",

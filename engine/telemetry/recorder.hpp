@@ -16,6 +16,7 @@ struct Recorded {
   std::string model, adapter, tenant, session;
   Prompt prompt;  // With its knowledge in front.
   Usage usage;
+  double took_s = 0;
 };
 
 // Appends traffic to a trace for kvroute-bench, from a thread of its own. Hashes are salted with a secret that dies

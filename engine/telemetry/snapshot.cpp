@@ -35,17 +35,24 @@ Snapshot::Snapshot(Dispatcher& dispatcher) {
     decisions = router.recent_decisions();
 
     std::array<std::size_t, kMaxPools> members{}, usable{};
+    std::array<double, kMaxPools> active_tokens{}, cache_tokens{};
     for (const Worker* worker : router.registry().workers().all()) {
       workers.push_back({worker->spec, worker->identity(), router.pools().all()[worker->pool]->spec.name,
                          state_of(*worker, now), worker->is_sound(now), worker->inflight(now), worker->capacity(),
                          worker->placements - worker->peer_placements, worker->health.ejections()});
       ++members.at(worker->pool);
       if (workers.back().usable) ++usable.at(worker->pool);
+      active_tokens.at(worker->pool) += static_cast<double>(router.registry().prefixes().use(*worker).active_tokens);
+      if (workers.back().usable) cache_tokens.at(worker->pool) += static_cast<double>(worker->cache_tokens());
     }
     for (const std::unique_ptr<Pool>& pool : router.pools().all()) {
+      const Returns* returns = router.registry().find_returns(pool->members);
+      const double working_set = active_tokens.at(pool->members) + static_cast<double>(pool->room.tokens()) +
+                                 (returns != nullptr ? returns->expected_tokens(now) : 0);
       pools.push_back({pool->spec, *pool->stats, members.at(pool->members), usable.at(pool->members),
                        pool->queue.size(), pool->quarantined(now), pool->faults(), pool->last_fault(),
-                       pool->strategy()->library().file().digest(), pool->baseline});
+                       pool->strategy()->library().file().digest(), pool->baseline, pool->room.size(), working_set,
+                       cache_tokens.at(pool->members)});
       pools.back().spec.strategy = pool->strategy()->choice();
     }
     for (const Kdn* kdn : router.registry().kdns().all()) {

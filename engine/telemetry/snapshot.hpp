@@ -13,6 +13,11 @@ struct PoolState {
   std::string last_fault;
   std::uint64_t file_digest = 0;
   PoolStats baseline;
+  std::size_t waiting_for_room = 0;
+  // The tokens of the requests in flight, of those that wait for room and of the conversations that will probably be
+  // back.
+  double working_set_tokens = 0;
+  double cache_tokens = 0;
 
   // Since any pool's strategy last changed.
   PoolStats recent() const;

@@ -10,11 +10,16 @@
 // Engines serve prefills in order, so a short prompt sent behind a long one is stuck. While the best worker has enough
 // to fill its next step, the request waits in the router's queue, where the shortest goes first and age evens that out.
 //
+// When long conversations outgrow the caches, cold ones wait for room: see admission.hpp.
+//
 // O(workers × KDNs) per pick. docs/strategies.md says where it loses. The defaults were set with bench/headline.py and
 // the built-in workloads; halving or doubling one changes little.
+#define KVR_NEEDS_MINOR 1u
+
 #include <algorithm>
 #include <cmath>
 
+#include "admission.hpp"
 #include "failures.hpp"
 #include "kv_links.hpp"
 #include "kvroute/strategy.hpp"
@@ -41,6 +46,7 @@ class LeastDelay {
     p.number("open_ms", open_ms_, 0, 1e9, "Hold no request for a worker with less backlog than this");
     p.number("ageing", ageing_, 0, 1e3, "A second in the queue counts as this many seconds less work");
     p.number("adapter_load_ms", adapter_load_ms_, 0, 1e6, "What it costs to load an adapter that is not resident");
+    admission_.parameters(p);
     links_.parameters(p);
   }
 
@@ -49,13 +55,30 @@ class LeastDelay {
     links_.plan(context, loads_);
     const Outlook outlook = survey(context);
     const double now_s = context.now_s();
-    const std::uint32_t best = context.lowest(
-        [&](std::uint32_t i) { return score(context, outlook, i) + failures_[context.worker(i)].delay_s(now_s); });
+    const bool is_careful = admission_.applies(context);
+    const kvr_request& request = context.request();
+    const bool may_wait = is_careful && request.attempt == 0;
+    // A worker that the request may go to now comes before any other.
+    const auto rank = [&](std::uint32_t i) {
+      const kvr_worker& worker = context.worker(i);
+      const double delay_s = score(context, outlook, i) + failures_[worker].delay_s(now_s);
+      if (!is_careful) return std::pair(false, delay_s);
+      const double risk = admission_.risk(context, i);
+      const bool is_open = !may_wait || Admission::is_warm(context, i) ||
+                           (request.is_behind == 0 && admission_.has_room(worker, risk, request.first_try_s));
+      return std::pair(!is_open, delay_s + admission_.harm_s(context, i, risk));
+    };
+    const std::uint32_t best = context.lowest(rank);
 
     kvr::Decision decision = kvr::place(best, loads_[best].kdn);
     decision.word = context.blocks().count == 0 ? kNoPrompt : 0;
     if (loads_[best].kdn == KVR_NONE) decision.flags = KVR_AS_TEXT;
-    if (const double spare_s = spare_backlog_s(context.worker(best)); spare_s > 0) {
+    if (may_wait && rank(best).first) {
+      decision.action = KVR_WAIT_FOR_ROOM;
+      decision.priority = now_s - request.first_try_s;
+      decision.retry_s = admission_.retry_s();
+    } else if (const double spare_s = spare_backlog_s(context.worker(best));
+               request.waits_for_room == 0 && (spare_s > 0 || is_full(context.worker(best)))) {
       decision.action = KVR_DEFER;
       decision.priority =
           outlook.least_work_s * context.worker(best).slowness + ageing_ * (now_s - context.request().waited_s);
@@ -67,6 +90,7 @@ class LeastDelay {
   void placed(const kvr::Context& context, const kvr_placement& placement) {
     usual_prefill_s_ += 0.02 * (context.prefix().prefill_s[placement.worker] - usual_prefill_s_);
     links_.plan(context, loads_);
+    if (!Admission::is_warm(context, placement.worker)) admission_.note_cold_start(context.request().first_try_s);
     links_.book(context, loads_[placement.worker]);
     // Tokens are forgotten as fast as the fleet's caches turn over.
     double all_cache = 0;
@@ -88,6 +112,7 @@ class LeastDelay {
   void done(const kvr_progress& progress) {
     if (progress.outcome != KVR_OUTCOME_OK && progress.outcome != KVR_OUTCOME_FAILED) return;
     if (progress.outcome == KVR_OUTCOME_OK && progress.word == kNoPrompt) return;
+    if (progress.outcome == KVR_OUTCOME_OK) admission_.note_reply(progress.elapsed_s);
     if (Failures* failures = failures_.find(progress.worker)) failures->note(progress.outcome == KVR_OUTCOME_FAILED);
   }
 
@@ -157,7 +182,8 @@ class LeastDelay {
   double score(const kvr::Context& context, const Outlook& outlook, std::uint32_t i) const {
     const kvr_worker& worker = context.worker(i);
     const kvr_prefix& prefix = outlook.prefix;
-    const double wait_s = worker.backlog_s + worker.overdue_s + worker.foreign_waiting * usual_prefill_s_;
+    const double wait_s =
+        worker.backlog_s + worker.overdue_s + worker.foreign_waiting * usual_prefill_s_ + slot_wait_s(worker);
     const double first_token_s =
         std::max(wait_s, loads_[i].transfer_s) + prefix.prefill_s[i] * (1 - loads_[i].saved_share);
     const double adapter_s = prefix.adapter_resident[i] == 0 ? adapter_load_ms_ / 1e3 : 0;
@@ -166,6 +192,16 @@ class LeastDelay {
                               std::min(churn(outlook, worker) / outlook.mean_churn, 2.0);
     const double crowding_s = step_weight_ * worker.step_s + outlook.inflight_s * worker.slowness * worker.inflight;
     return first_token_s + adapter_s + outlook.avoidable_weight * avoidable_s + crowding_s + eviction_s;
+  }
+
+  // Its engine gets a few more than it runs, so that it never waits for us.
+  static bool is_full(const kvr_worker& worker) {
+    return worker.batch_limit != 0 && worker.inflight > worker.batch_limit + worker.batch_limit / 4;
+  }
+
+  double slot_wait_s(const kvr_worker& worker) const {
+    if (worker.batch_limit == 0 || worker.inflight < worker.batch_limit) return 0;
+    return admission_.reply_s() * (worker.inflight + 1 - worker.batch_limit) / worker.batch_limit;
   }
 
   // How long the worker has more to do than it needs to fill its next step. Until then, holding costs it nothing.
@@ -194,6 +230,7 @@ class LeastDelay {
   kvr::PerWorker<double> new_tokens_;  // Lately put into its cache.
   kvr::PerWorker<Failures> failures_;
   Sessions sessions_;
+  Admission admission_;
   KvLinks links_;
   std::vector<KvLoad> loads_;  // Scratch, by candidate worker.
 };

@@ -10,6 +10,9 @@ namespace kvroute {
 enum class Api : std::uint8_t { chat, completions, responses, messages, generate, other };
 inline constexpr std::size_t kApiCount = 6;
 
+// How a reply ended. The values are the ABI's KVR_ENDING_ ones.
+enum class Ending : std::uint8_t { other, tool_call };
+
 // What a worker said of one request. Many say nothing, and some say what is not so.
 struct Usage {
   std::optional<std::uint32_t> prompt_tokens;  // The cached ones included.
@@ -18,6 +21,7 @@ struct Usage {
   std::optional<double> prefill_s;  // By the engine's own clock, as is the next.
   std::optional<double> queue_s;
   std::uint32_t token_events = 0;  // Of a stream, by our own count.
+  Ending ending = Ending::other;
 };
 
 }  // namespace kvroute

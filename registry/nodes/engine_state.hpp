@@ -38,6 +38,23 @@ class ResidentAdapters {
   std::vector<std::string> names_;
 };
 
+// The requests that an engine runs at once. It shows when the same number run, reading after reading, while others wait
+// and memory is not short.
+class BatchLimit {
+ public:
+  void observe(const EngineMetrics& reading) {
+    const bool is_full = reading.waiting != 0 && reading.kv_use < 0.8;
+    if (is_full && reading.running == last_full_) limit_ = reading.running;
+    if (reading.running > limit_) limit_ = 0;
+    last_full_ = is_full ? reading.running : 0;
+  }
+  // 0 if unknown.
+  std::uint32_t value() const { return limit_; }
+
+ private:
+  std::uint32_t limit_ = 0, last_full_ = 0;
+};
+
 // Load on a worker that is not ours: what its engine reported, less what we had booked at the time. Our own bookings
 // are always current, so a reading that has aged cannot draw a herd, and after a while it counts for nothing.
 struct ForeignLoad {

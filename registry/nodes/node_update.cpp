@@ -70,6 +70,7 @@ struct WorkerUpdater {
                       .tokens = foreign == 0 ? 0 : used - std::min(used, prefixes.use(worker).active_tokens),
                       .fresh_until = said.fresh_until,
                       .is_queue_empty = reading.waiting == 0};
+    worker.seen_batch_limit.observe(reading);
     const std::uint64_t stated = worker.stated_cache_tokens();
     worker.reported_cache_tokens = reading.cache_tokens;
     worker.reported_block_tokens = reading.block_tokens;

@@ -15,6 +15,7 @@
 #include "registry/estimates/cache_correction.hpp"
 #include "registry/estimates/cost_correction.hpp"
 #include "registry/estimates/cost_model.hpp"
+#include "registry/estimates/decode_fit.hpp"
 #include "registry/estimates/usage_audit.hpp"
 #include "registry/knowledge/knowledge_index.hpp"
 #include "registry/nodes/backlog.hpp"
@@ -73,6 +74,7 @@ struct WorkerSpec {
   std::uint32_t dp_first_rank = 0;
   std::optional<std::uint32_t> rank;  // Of such a worker.
   bool rank_in_body = false;          // As well as in the header.
+  bool pins_blocks = true;  // As engines do. The open-loop simulator's workers may evict what a request is using.
 };
 
 struct WorkerLoad {
@@ -109,9 +111,11 @@ struct Worker {
   std::uint64_t reported_cache_tokens = 0;
   std::uint32_t reported_block_tokens = 0;
   ForeignLoad foreign;
+  BatchLimit seen_batch_limit;
   ResidentAdapters adapters;
   CostCorrection cost_correction;
   CacheCorrection cache_correction;
+  DecodeFit decode_fit;
   UsageAudit usage_audit;  // Last, since no decision reads it.
 
   // It would serve a request, though it may be passed over for now.
@@ -144,6 +148,10 @@ struct Worker {
   std::uint32_t inflight(Time now = kNever) const {
     return static_cast<std::uint32_t>(
         std::clamp<std::int64_t>(reported.inflight, booked + foreign.at(now).requests, INT32_MAX));
+  }
+  // 0 if unknown.
+  std::uint32_t batch_limit() const {
+    return spec->capacity != 0 && spec->kind != WorkerKind::proxy ? spec->capacity : seen_batch_limit.value();
   }
   std::uint32_t capacity() const {
     return spec->capacity == 0 && spec->kind != WorkerKind::proxy ? kDefaultCapacity : spec->capacity;

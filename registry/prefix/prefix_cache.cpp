@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <ranges>
+#include <tuple>
 #include <utility>
 
 namespace kvroute {
@@ -73,6 +74,7 @@ std::uint32_t PrefixCache::split(std::uint32_t run, std::uint32_t blocks) {
   tail.rest = std::exchange(head.rest, rest);
   tail.holders = head.holders;
   tail.confirmed = head.confirmed;
+  std::tie(tail.ending, tail.used_at) = std::tie(head.ending, head.used_at);
   if (head.cached) {
     cached_tokens_ -= tail.tokens();
     link(rest, run);
@@ -101,6 +103,12 @@ void PrefixCache::unlink(std::uint32_t run) {
 void PrefixCache::evict(std::vector<Stretch>* evicted) {
   while (cached_tokens_ > capacity_) {
     std::uint32_t oldest = runs_[0].newer;
+    if (pins_ && runs_[oldest].holders != 0) {
+      if (cached_tokens_ <= active_tokens_) return;
+      unlink(oldest);
+      link(oldest, 0);
+      continue;
+    }
     const std::uint64_t blocks = (cached_tokens_ - capacity_ - 1) / runs_[oldest].block_tokens + 1;
     if (blocks < runs_[oldest].size() && runs_[oldest].holders != 0)
       oldest = split(oldest, runs_[oldest].size() - blocks);
@@ -187,13 +195,40 @@ void PrefixCache::let_go(std::uint32_t run, bool prefilled) {
   if (!entry.cached) free(run);
 }
 
-void PrefixCache::release(const Hold& hold, bool prefilled) {
+std::uint64_t PrefixCache::victims(std::uint64_t tokens, std::uint64_t capacity, std::vector<Victim>& out) const {
+  constexpr int kMaxRunsWalked = 512;
+  out.clear();
+  const std::uint64_t over = std::max(cached_tokens_ + tokens, capacity) - capacity;
+  std::uint64_t left = std::min(over, cached_tokens_ - std::min(cached_tokens_, active_tokens_));
+  const std::uint64_t short_tokens = over - left;
+  int walked = 0;
+  for (std::uint32_t run = runs_[0].newer; run != 0 && left != 0; run = runs_[run].newer) {
+    const Run& entry = runs_[run];
+    const bool is_last = ++walked == kMaxRunsWalked;
+    if (entry.holders != 0 && !is_last) continue;
+    const LastUse use{entry.used_at, entry.ending};
+    if (out.empty() || out.back().last_use != use) out.push_back({0, use});
+    const std::uint64_t taken = is_last ? left : std::min(left, entry.tokens());
+    out.back().tokens += taken;
+    left -= taken;
+  }
+  return short_tokens;
+}
+
+void PrefixCache::release(const Hold& hold, bool prefilled, LastUse use) {
+  std::uint32_t newer = 0;
   for (auto [run, blocks] : hold.parts) {
     while (blocks != 0) {
       blocks -= runs_[run].size();
+      if (prefilled) std::tie(runs_[run].used_at, runs_[run].ending) = std::tie(use.at, use.ending);
+      if (prefilled && pins_ && run != newer) {
+        unlink(run);
+        link(run, std::exchange(newer, run));
+      }
       let_go(std::exchange(run, runs_[run].rest), prefilled);
     }
   }
+  evict(nullptr);
   if (prefilled) return;
   for (const Stretch& stretch : std::views::reverse(hold.evicted)) add_oldest(stretch);
 }
@@ -208,7 +243,7 @@ std::vector<Stretch> PrefixCache::contents() const {
 void PrefixCache::add_oldest(const Stretch& stretch) {
   for (std::span blocks = stretch.blocks; !blocks.empty();) {
     std::uint32_t run = table_[slot_of(blocks.front())].run;
-    const std::uint64_t room = capacity_ - cached_tokens_;
+    const std::uint64_t room = capacity_ - std::min(capacity_, cached_tokens_);
     if (run == 0) {
       const std::size_t fitting = std::min(blocks.size(), room / stretch.block_tokens);
       if (fitting == 0) return;

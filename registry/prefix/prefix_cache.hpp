@@ -4,6 +4,9 @@
 #include <span>
 #include <vector>
 
+#include "base/time.hpp"
+#include "registry/estimates/usage.hpp"
+
 namespace kvroute {
 
 // Blocks that follow one another in some prompt.
@@ -36,6 +39,22 @@ class PrefixCache {
     std::uint32_t run = 0, blocks_of_run = 0;
   };
 
+  // When a request last used some blocks, and how its reply ended.
+  struct LastUse {
+    Time at = Time::min();
+    Ending ending = Ending::other;
+    bool operator==(const LastUse&) const = default;
+  };
+  struct Victim {
+    std::uint64_t tokens;
+    LastUse last_use;
+  };
+
+  // If it `pins`, blocks are not evicted while a request holds them, and count as used when that ends.
+  explicit PrefixCache(bool pins = false) : pins_(pins) {}
+
+  // What would be evicted for `tokens` more, oldest first. Returns the tokens that could not be made room for.
+  std::uint64_t victims(std::uint64_t tokens, std::uint64_t capacity, std::vector<Victim>& out) const;
   void set_capacity(std::uint64_t tokens);
   Match match(std::span<const std::uint64_t> blocks) const;
   // The tokens that a cache must hold to still have the blocks that match: theirs, and all that were used since. Past
@@ -50,7 +69,8 @@ class PrefixCache {
   // Enters a prompt at dispatch, so that the next request sees it. The hold must be released.
   [[nodiscard]] Hold admit(std::span<const std::uint64_t> blocks, std::uint32_t block_tokens);
   // Unless it was `prefilled`, the request leaves no trace: its new blocks go, and those that it evicted return.
-  void release(const Hold& hold, bool prefilled);
+  void release(const Hold& hold, bool prefilled) { release(hold, prefilled, {}); }
+  void release(const Hold& hold, bool prefilled, LastUse use);
 
   // All that is cached, newest first. Given to add_oldest() in that order, it fills another cache alike.
   std::vector<Stretch> contents() const;
@@ -73,6 +93,8 @@ class PrefixCache {
     std::uint32_t holders = 0;
     bool cached = false;  // In the list. A held run may have been evicted from it.
     bool confirmed = false;
+    Ending ending = Ending::other;
+    Time used_at = Time::min();
 
     std::uint32_t size() const { return static_cast<std::uint32_t>(blocks.size()); }
     std::uint64_t tokens() const { return blocks.size() * block_tokens; }
@@ -95,6 +117,7 @@ class PrefixCache {
   void let_go(std::uint32_t run, bool prefilled);
   void evict(std::vector<Stretch>* evicted);
 
+  bool pins_;
   std::uint64_t capacity_ = 0;
   std::uint64_t cached_tokens_ = 0;
   std::uint64_t active_tokens_ = 0;

@@ -4,7 +4,7 @@ namespace kvroute {
 
 void PrefixIndex::reset(const Worker& worker) {
   if (worker.handle.slot >= caches_.size()) caches_.resize(worker.handle.slot + 1);
-  caches_[worker.handle.slot] = std::make_shared<PrefixCache>();
+  caches_[worker.handle.slot] = std::make_shared<PrefixCache>(worker.spec->pins_blocks);
 }
 
 PrefixIndex::Hit PrefixIndex::hit(const BlockChain& prompt, const Worker& worker) const {
@@ -33,8 +33,8 @@ PrefixIndex::Claim PrefixIndex::admit(const BlockChain& prompt, const Worker& wo
   return {cache, cache->admit(prompt.blocks, prompt.block_tokens)};
 }
 
-void PrefixIndex::release(const Claim& claim, bool prefilled) {
-  if (const std::shared_ptr<PrefixCache> cache = claim.cache.lock()) cache->release(claim.hold, prefilled);
+void PrefixIndex::release(const Claim& claim, bool prefilled, PrefixCache::LastUse use) {
+  if (const std::shared_ptr<PrefixCache> cache = claim.cache.lock()) cache->release(claim.hold, prefilled, use);
 }
 
 void PrefixIndex::add_oldest(const Stretch& stretch, const Worker& worker) {

@@ -51,7 +51,11 @@ class PrefixIndex {
   }
 
   [[nodiscard]] Claim admit(const BlockChain& prompt, const Worker& worker);
-  static void release(const Claim& claim, bool prefilled);
+  static void release(const Claim& claim, bool prefilled, PrefixCache::LastUse use);
+  // See PrefixCache::victims.
+  std::uint64_t victims(std::uint64_t tokens, const Worker& worker, std::vector<PrefixCache::Victim>& out) const {
+    return caches_[worker.handle.slot]->victims(tokens, worker.cache_tokens(), out);
+  }
   Use use(const Worker& worker) const {
     const PrefixCache& cache = *caches_[worker.handle.slot];
     return {cache.active_blocks(), cache.active_tokens(), cache.cached_tokens()};

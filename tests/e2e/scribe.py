@@ -15,7 +15,7 @@ FIRST_REPLY_ID = 1000  # A prompt's ids are its bytes.
 
 
 def tokens_for(prompt):
-    return [f"<{prompt}>".encode(), *PIECES]
+    return [f"<{prompt}>".encode(), *PIECES * (4 if str(prompt).startswith("long") else 1)]
 
 
 def text_for(prompt, limit=None):

@@ -96,12 +96,12 @@ def test_the_report_renders_in_chromium_with_names_as_text(tmp_path):
 @pytest.mark.unsanitized  # A live run keeps its schedule only in an optimised build.
 def test_a_live_replay_has_the_simulators_hit_rate(serve, cleanup):
     cluster = ["--workers", "4", "--cache-tokens", "400000"]
-    fleet = subprocess.Popen([BENCH, "fleet", *cluster, "--speed", "4"], stdout=subprocess.PIPE)
+    fleet = subprocess.Popen([BENCH, "fleet", *cluster, "--speed", "8"], stdout=subprocess.PIPE)
     cleanup.callback(fleet.communicate)
     cleanup.callback(fleet.terminate)
     router = serve(strategy="cache_aware", **json.loads(fleet.stdout.readline()))
     workload = ["--workload", "agents", "--requests", 600]
-    replay = run(BENCH, "replay", "--url", router.url, *workload, "--load", 2, "--json", "-")
+    replay = run(BENCH, "replay", "--url", router.url, *workload, "--load", 4, "--json", "-")
     [live] = json.loads(replay.stdout)["results"]
     [simulated] = compare(*workload, *cluster, "--load", 0.5, "--strategies", "cache_aware")["results"]
     print(live["hit_rate"], simulated["hit_rate"])
@@ -114,13 +114,13 @@ def test_two_live_routers_have_the_hit_rate_of_one(serve, cleanup):
     workload = ["--workload", "agents", "--requests", 600]
 
     def hit_rate(sharing):
-        with subprocess.Popen([BENCH, "fleet", *cluster, "--speed", "4"], stdout=subprocess.PIPE) as fleet:
+        with subprocess.Popen([BENCH, "fleet", *cluster, "--speed", "8"], stdout=subprocess.PIPE) as fleet:
             try:
                 config, ports = json.loads(fleet.stdout.readline()), [free_port(), free_port()]
                 peers = [f"127.0.0.1:{port}" for port in ports if sharing]
                 routers = [serve(control_port=port, cluster={"peers": peers}, **config) for port in ports]
                 wait_until(lambda: all(each.metric("cluster_peers") == sharing for each in routers))
-                replay = run(BENCH, "replay", "--url", ",".join(each.url for each in routers), *workload, "--load", 2,
+                replay = run(BENCH, "replay", "--url", ",".join(each.url for each in routers), *workload, "--load", 4,
                              "--json", "-")
                 return json.loads(replay.stdout)["results"][0]["hit_rate"]
             finally:

@@ -64,6 +64,8 @@ def test_the_demo_compares_stays_up_and_leaves_nothing(tmp_path, cleanup):
     text = output.read_text()
     hit_rates = {plugin.stem: float(re.search(rf"^{plugin.stem} +(\S+)", text, re.M)[1]) for plugin in PLUGINS}
     assert hit_rates["cacheroute"] > hit_rates["round_robin"] + 0.2
+    ours, rival = (re.findall(rf"^{name} +(\S+)", text, re.M) for name in ("least_delay", "cache_aware"))
+    assert float(ours[2]) > float(ours[1]) and float(rival[2]) < 0.7 * float(ours[2])  # Turns a second.
     assert 'kv_cache.dtype differs ("bfloat16" against "fp8")' in text
     answer = run("sh", "-c", re.search(r"curl .*", text)[0]).stdout
     assert "data: [DONE]" in answer and "x-kvroute-kdn: kdn-" in answer

@@ -121,3 +121,8 @@ def test_with_etcd_an_order_holds_on_every_router(serve, start, worker, tmp_path
     wait_until(lambda: {"/kvroute/workers/added", "/kvroute/drains/added"} <= etcd.members[0].keys())
     assert run(KVROUTE, "worker", "remove", "added", "--control", second.control_port).returncode == 0
     wait_until(lambda: drained(first) == {"own": False})
+
+    first.control("/v1/workers/own/drain", {})
+    assert run(KVROUTE, "worker", "remove", "own", "--control", first.control_port).returncode == 0
+    first.control("/v1/workers", {"id": "last", "url": worker.url})
+    wait_until(lambda: drained(second) == {"own": True, "last": False})

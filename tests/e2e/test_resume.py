@@ -94,20 +94,38 @@ def test_a_stream_that_breaks_again_and_again_loses_and_repeats_nothing(fleet, p
     router, scribes = fleet(kinds, strategy="round_robin")
     draw = random.Random(1)
     for _ in range(60):
-        scribes.cuts = [draw.randint(2, 7) for _ in range(3)]
-        text, reason, _ = read_whole(router.post(path, ask_for(path)))
-        assert (text, reason) == (scribe.text_for(PROMPT), "stop")
+        scribes.cuts = [draw.randint(2, 7), draw.randint(13, 16), draw.randint(13, 16)]
+        text, reason, _ = read_whole(router.post(path, ask_for(path, "long", max_tokens=100)))
+        assert (text, reason) == (scribe.text_for("long"), "stop")
+        scribes.cuts = []
+
+
+@pytest.mark.parametrize("cuts", [[2, 2, 2, 2], [2, 1, 2, 1]])
+def test_a_stream_that_breaks_each_worker_at_once_meets_only_two(fleet, cuts):
+    router, scribes = fleet([True] * 4)
+    scribes.cuts = cuts
+    assert error_of(router.post(CHAT, ask_for(CHAT))) == "worker_failed" and len(scribes.asked) == 2
+
+
+def test_a_resumed_stream_waits_a_moment_for_a_busy_worker(fleet):
+    router, scribes = fleet(strategy="round_robin")
+    answers = [lambda e: scribes.write(e, True), lambda e: e.reply({}, 429), lambda e: scribes.write(e, True)]
+    for each in scribes.all:
+        each.answer(lambda exchange: answers.pop(0)(exchange))
+    scribes.cuts = [3]
+    assert read_whole(router.post(CHAT, ask_for(CHAT)))[0] == scribe.text_for(PROMPT)
 
 
 def test_an_engine_that_takes_no_ids_gets_the_text_and_a_lower_limit(fleet):
+    """With no ids, the tokens so far are at least the words, which here are three."""
     router, scribes = fleet((False, False))
     scribes.cuts = [3]
     _, _, usage = read_whole(router.post(CHAT, ask_for(CHAT, max_tokens=50, min_tokens=1)))
     assert scribes.asked[0] == ask_for(CHAT, max_tokens=50, min_tokens=1)
     assert scribes.asked[1] == ask_for(
-        CHAT, max_tokens=48, min_tokens=0, continue_final_message=True, add_generation_prompt=False,
+        CHAT, max_tokens=47, min_tokens=0, continue_final_message=True, add_generation_prompt=False,
         messages=[{"role": "user", "content": PROMPT}, {"role": "assistant", "content": f"<{PROMPT}> caf"}])
-    assert usage == {"prompt_tokens": 9, "completion_tokens": 13, "total_tokens": 22}
+    assert usage == {"prompt_tokens": 8, "completion_tokens": 14, "total_tokens": 22}
 
 
 def test_stop_strings_make_it_go_by_text_since_the_engine_holds_text_back(fleet):

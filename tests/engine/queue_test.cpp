@@ -76,7 +76,7 @@ TEST(Queue, a_plugin_that_always_defers_delays_a_request_by_the_longest_wait_at_
   const Held withdrawn = std::get<Held>(line.send("withdrawn", {}));
   for (int i = 1; i < 300; ++i) EXPECT_TRUE(line.holds(std::to_string(i), {}));
   EXPECT_EQ(std::get<Refusal>(line.send("over the limit", {})).reason, Refusal::Reason::queue_full);
-  EXPECT_TRUE(line.fleet.withdraw(withdrawn));
+  EXPECT_TRUE(line.fleet.withdraw(withdrawn, kStart));
   line.fleet.process_queue(kStart + 1s);
   EXPECT_TRUE(line.left.empty());
   while (line.fleet.next_wake() == kStart + 2s) line.fleet.process_queue(kStart + 2s);

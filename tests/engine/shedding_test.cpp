@@ -18,8 +18,9 @@ class SlottedFleet {
     std::optional<Duration> retry_after;
   };
 
-  SlottedFleet(const std::string& strategy, bool streamed) : fleet_(strategy), streamed_(streamed) {
-    for (const char* id : {"a", "b"}) fleet_.worker(id);
+  SlottedFleet(const std::string& strategy, bool streamed, std::uint32_t stated_capacity = 0)
+      : fleet_(strategy), streamed_(streamed) {
+    for (const char* id : {"a", "b"}) fleet_.put(WorkerSpec{.id = id, .capacity = stated_capacity});
   }
 
   void send(Time now, std::int32_t priority = 0, Duration deadline = Duration::max()) {
@@ -59,11 +60,16 @@ class SlottedFleet {
 
   std::deque<Fate> fates;
   std::function<void(Time)> on_reply;
+  Duration patience = 1h;  // A request that would not begin by then is given up then, and takes no slot.
 
  private:
   void start(std::size_t number, const Leg& leg) {
     Time& free_at = *std::ranges::min_element(slots_.at(leg.handle.slot));
     const Time begins = std::max(free_at, now_);
+    if (begins > now_ + patience) {
+      events_.emplace(now_ + patience, [this, id = leg.booking] { fleet_.finish(id, Outcome::cancelled, now_); });
+      return;
+    }
     free_at = begins + 1s;
     if (streamed_) events_.emplace(begins + 50ms, [this, id = leg.booking] { fleet_.first_token(id, now_); });
     events_.emplace(free_at, [this, number, id = leg.booking] {
@@ -107,7 +113,15 @@ TEST_P(Shedding, GoodputHoldsAtTwiceTheCapacity) {
 TEST_P(Shedding, GoodputHoldsAtFiveTimesTheCapacity) {
   fleet.offer(5);
   EXPECT_GT(goodput(), 0.85 * SlottedFleet::kCapacity);
-  EXPECT_GT(fleet.fates.back().retry_after.value_or(4s), 3s);  // Four seconds of work are refused each second.
+  Duration asked{};
+  for (const SlottedFleet::Fate& fate : fleet.fates) asked += fate.retry_after.value_or(0s);
+  EXPECT_GT(asked / fleet.refused(), 3s);  // Four seconds of work are refused each second.
+}
+
+TEST_P(Shedding, GoodputHoldsWhenClientsGiveUp) {
+  fleet.patience = 3s;
+  fleet.offer(2);
+  EXPECT_GT(goodput(), 0.85 * SlottedFleet::kCapacity);
 }
 
 TEST_P(Shedding, TheLowestPriorityIsRefusedFirst) {
@@ -143,6 +157,26 @@ TEST_P(Shedding, ARequestThatWouldMissItsDeadlineIsRefusedAtOnce) {
   EXPECT_EQ(fleet.refused(), 0);
   fleet.send(kStart + 10s, 0, 2s);
   EXPECT_EQ(fleet.refused(), 1);
+}
+
+TEST(BatchLimit, an_urgent_request_passes_a_batch_that_waits_in_the_router) {
+  SlottedFleet fleet("least_delay", true, 4);
+  for (int i = 0; i < 60; ++i) fleet.send(kStart, 9);
+  fleet.send(kStart + 500ms, 0);
+  fleet.run_until(kStart + 1h);
+  EXPECT_LT(fleet.fates.back().took.value_or(1h), 3s);
+  EXPECT_EQ(fleet.refused(), 0);
+}
+
+TEST(BatchLimit, it_is_seen_where_as_many_run_in_two_readings_while_others_wait) {
+  BatchLimit limit;
+  for (const std::uint32_t running : {6, 8}) limit.observe({.running = running, .waiting = 3});
+  EXPECT_EQ(limit.value(), 0);
+  limit.observe({.running = 8, .waiting = 1});
+  limit.observe({.running = 2});
+  EXPECT_EQ(limit.value(), 8);
+  limit.observe({.running = 9});
+  EXPECT_EQ(limit.value(), 0);
 }
 
 INSTANTIATE_TEST_SUITE_P(Each, Shedding,

@@ -46,6 +46,9 @@ class Vllm:
     def set_time_scale(self, scale):
         self.post("/collective_rpc", {"method": "set_time_scale", "args": [str(scale)]})
 
+    def set_context_scale(self, scale):
+        self.post("/collective_rpc", {"method": "set_context_scale", "args": [str(scale)]})
+
     def metric(self, name):
         page = call(self.port, "GET", "/metrics").body.decode()
         return float(re.search(rf"^vllm:{name}{{.*}} (.*)", page, re.M)[1])

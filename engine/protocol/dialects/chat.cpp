@@ -48,6 +48,11 @@ class ChatDialect final : public Dialect {
     if (!is_given(body["messages"])) out.raw_prompt(body["prompt"]);  // CacheRoute's clients may send that here.
   }
 
+  void read_facts(const JsonValue& reply, ReplyFacts& facts) const override {
+    Dialect::read_facts(reply, facts);
+    if (text_of(reply["choices"].at(0)["finish_reason"]) == "tool_calls") facts.usage.ending = Ending::tool_call;
+  }
+
   EventKind kind_of(std::string_view type, const JsonValue& event) const override {
     const JsonValue choices = event["choices"];
     // A named event is a server's own addition, such as a ping.

@@ -95,6 +95,7 @@ class MessagesDialect final : public Dialect {
       if (read) usage.cached_tokens = read;
     }
     if (const std::optional<std::uint32_t> output = count_of(counts["output_tokens"])) usage.output_tokens = output;
+    if (text_of(either(reply["delta"], reply)["stop_reason"]) == "tool_use") usage.ending = Ending::tool_call;
     read_engine_timings(reply, usage);
   }
 

@@ -99,6 +99,7 @@ class ResponsesDialect final : public Dialect {
       facts.usage.cached_tokens = count_of(usage["input_tokens_details"]["cached_tokens"]);
       facts.usage.output_tokens = count_of(usage["output_tokens"]);
     }
+    if (text_of(reply["item"]["type"]).ends_with("_call")) facts.usage.ending = Ending::tool_call;
     read_engine_timings(response, facts.usage);
     read_engine_timings(reply, facts.usage);
   }

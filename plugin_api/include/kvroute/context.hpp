@@ -58,6 +58,12 @@ class Context {
   // Null if `index` is not a candidate KDN.
   const kvr_pairs* pairs(std::uint32_t index) const { return host_->pairs(handle_, index); }
 
+  // These two need KVR_NEEDS_MINOR to be 1 or more.
+  const kvr_eviction& eviction(std::uint32_t index) const { return *host_->eviction(handle_, index); }
+  double return_chance(std::uint32_t ending, double idle_s, double within_s) const {
+    return host_->return_chance(handle_, ending, idle_s, within_s);
+  }
+
   double now_s() const { return host_->now_s(host_); }
   std::uint64_t random() const { return host_->random(host_); }
   void log(std::uint32_t level, std::string_view message) const { host_->log(host_, level, str(message)); }

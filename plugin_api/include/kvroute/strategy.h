@@ -1,14 +1,17 @@
 /* The C ABI between kvroute and a routing strategy. C99; a plugin links to nothing of kvroute's.
  *
- * Versions:  A struct that opens with `struct_size` grows only at its end; check the size before you touch a field
- *            newer than the header you need. The host loads a plugin of its own major version whose minor version is
- *            no newer than its own.
- * Threads:   Calls on one instance may come from any thread but never overlap, so a strategy needs no locks. They
- *            must not block: every request waits behind them. Call the host only from inside such a call.
+ * Versions: A struct that opens with `struct_size` grows only at its end, in groups marked "since". A plugin states
+ * the oldest minor version that it needs, and the host loads it if it has that one and the same major version. Check
+ * the size before you touch a field that is newer than the version that you state.
+ *
+ * Threads: Calls on one instance may come from any thread but never overlap, so a strategy needs no locks. They must
+ * not block: every request waits behind them. Call the host only from inside such a call.
+ *
  * Ownership: Whatever the host passes or returns is the host's and expires when the current call returns, except
- *            `kvr_host`, which lasts until `destroy`. Copy what you keep.
- * Trust:     A plugin is native code in the router's process. The host survives errors and wrong answers, but not a
- *            crash or an endless loop. No exception or longjmp may leave a call.
+ * `kvr_host`, which lasts until `destroy`. Copy what you keep.
+ *
+ * Trust: A plugin is native code in the router's process. The host survives errors and wrong answers, but not a crash
+ * or an endless loop. No exception or longjmp may leave a call.
  */
 #ifndef KVROUTE_STRATEGY_H
 #define KVROUTE_STRATEGY_H
@@ -21,7 +24,11 @@ extern "C" {
 #endif
 
 #define KVR_ABI_MAJOR 1u
-#define KVR_ABI_MINOR 0u
+#define KVR_ABI_MINOR 1u
+/* What KVR_STRATEGY_HEAD and KVR_STRATEGY state. Define it before this header if you need more than 1.0. */
+#ifndef KVR_NEEDS_MINOR
+#define KVR_NEEDS_MINOR 0u
+#endif
 
 #define KVR_EXPORT __attribute__((visibility("default")))
 
@@ -86,6 +93,11 @@ typedef struct kvr_worker {
   uint32_t chunk_tokens; /* Prompt tokens that it takes in one step. */
   double slowness;       /* Its cost of a prompt token, over that of the default model. */
   double step_s; /* The predicted length of a step with no prefill, which is the time per token of all that it runs. */
+
+  /* Since 1.1. */
+  double idle_step_s;   /* The part of `step_s` that a step takes however little it runs. */
+  uint32_t batch_limit; /* Requests beyond this many wait in its engine, as configured or as seen; 0 if unknown. */
+  uint32_t reserved;
 } kvr_worker;
 
 /* A server of knowledge text and its precomputed KV cache. The load is as reported, else 0. */
@@ -132,6 +144,11 @@ typedef struct kvr_request {
   kvr_str tenant;
   int32_t priority; /* The client's; 0 unless it gave one. The host offers deferred requests with a lower one first. */
   uint32_t reserved;
+
+  /* Since 1.1. */
+  double first_try_s; /* How long ago its client first sent it, if it has waited for room before; else `waited_s`. */
+  uint32_t is_behind; /* 1 if the first that waits for room has a lower priority value, or the same and came earlier. */
+  uint32_t waits_for_room; /* 1 if it does so now. */
 } kvr_request;
 
 /* The prompt as a chain of opaque hashes: two prompts have a block in common only if they agree up to its end. */
@@ -153,6 +170,25 @@ typedef struct kvr_prefix {
   const int8_t* adapter_resident; /* 1 or 0; -1 if unknown, or if the request names no adapter. */
   const uint32_t* sharers;        /* Requests in flight there whose prompts begin with all of those cached tokens. */
 } kvr_prefix;
+
+/* How a reply ended. Since 1.1. */
+#define KVR_ENDING_OTHER 0u /* Or unknown. */
+#define KVR_ENDING_TOOL_CALL 1u
+
+/* Cached tokens that were last used together. */
+typedef struct kvr_victim {
+  uint32_t tokens;
+  uint32_t ending; /* Of the last reply that used them. */
+  double idle_s;   /* Since then; infinite if that was before the router started. */
+} kvr_victim;
+
+/* What one worker would probably evict for this prompt. Since 1.1. */
+typedef struct kvr_eviction {
+  uint32_t struct_size;
+  uint32_t count;
+  const kvr_victim* victims; /* The longest idle first. Where they are many, the last stands for the rest. */
+  uint64_t short_tokens;     /* What it could not make room for, since its requests in flight hold the cache. */
+} kvr_eviction;
 
 /* The knowledge that the request names, in its order, repeats included. Each array has `count` entries. */
 typedef struct kvr_knowledge {
@@ -213,6 +249,12 @@ struct kvr_host {
   const kvr_pairs* (*pairs)(kvr_context* context, uint32_t kdn);
   const kvr_blocks* (*blocks)(kvr_context* context);
   const kvr_prefix* (*prefix)(kvr_context* context);
+
+  /* Since 1.1. The answer of `eviction` lasts until its next call. */
+  const kvr_eviction* (*eviction)(kvr_context* context, uint32_t worker);
+  /* The chance that a conversation goes on within `within_s`, which may be infinite, if its last reply ended in this
+   * way `idle_s` ago. It is learned from the pool's recent pauses. KVR_NONE stands for any ending. */
+  double (*return_chance)(kvr_context* context, uint32_t ending, double idle_s, double within_s);
 };
 
 /* ---- Decisions and events ---- */
@@ -225,6 +267,12 @@ struct kvr_host {
  * they were booked. After the operator's longest wait a request goes to `worker` all the same. If the queue is full,
  * the client gets 429. */
 #define KVR_DEFER 2u
+
+/* Since 1.1. Wait until the strategy places the request; it is never forced onto a worker. Such requests stand in a
+ * line for each model, by the client's priority and then the decision's. Only the first is offered again: at each
+ * event, and after `retry_s`. It stays there if it is deferred. After the operator's longest wait, the client gets 429.
+ * `worker` counts only where the host holds no requests. */
+#define KVR_WAIT_FOR_ROOM 3u
 
 #define KVR_AS_TEXT 1u /* Load no stored KV, even where the gate allows it. */
 
@@ -269,6 +317,10 @@ typedef struct kvr_progress {
   uint32_t cached_tokens;
   uint32_t output_tokens;
   uint32_t reserved;
+
+  /* Since 1.1. */
+  uint32_t ending; /* In `done`. */
+  uint32_t reserved_too;
 } kvr_progress;
 
 /* ---- Parameters ---- */
@@ -342,8 +394,8 @@ typedef struct kvr_strategy {
 } kvr_strategy;
 
 /* Opens a descriptor's initializer in C. */
-#define KVR_STRATEGY_HEAD(name_, description_)                                                                  \
-  .struct_size = sizeof(kvr_strategy), .abi_major = KVR_ABI_MAJOR, .abi_minor = KVR_ABI_MINOR, .name = (name_), \
+#define KVR_STRATEGY_HEAD(name_, description_)                                                                    \
+  .struct_size = sizeof(kvr_strategy), .abi_major = KVR_ABI_MAJOR, .abi_minor = KVR_NEEDS_MINOR, .name = (name_), \
   .description = (description_)
 
 /* The one symbol that a plugin exports. Gets the host's version; returns null to refuse it. */

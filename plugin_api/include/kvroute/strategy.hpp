@@ -105,7 +105,7 @@ class Adapter {
     for (const kvr_param& param : parameters_.declared()) params_.push_back(&param);
     table_.struct_size = sizeof(kvr_strategy);
     table_.abi_major = KVR_ABI_MAJOR;
-    table_.abi_minor = KVR_ABI_MINOR;
+    table_.abi_minor = KVR_NEEDS_MINOR;
     if constexpr (requires { S::kFlags; }) table_.flags = S::kFlags;
     table_.name = name;
     table_.description = description;

@@ -1,0 +1,88 @@
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+
+#include "kvroute/strategy.hpp"
+
+namespace least_delay {
+
+// Keeps conversations from evicting each other when they outgrow the caches. Otherwise each miss evicts a conversation
+// that is about to return, and soon nothing hits.
+//
+// The *risk* of a placement is the chance that what it evicts is wanted again soon, which the host learns from pauses.
+// A cold request waits until some worker has spare time that is worth the risk. Times count only as ratios to the
+// length of a reply, and sizes as ratios to a cache or a prompt, so it works alike at any speed and size.
+class Admission {
+ public:
+  void parameters(kvr::Parameters& p) {
+    p.flag("admission", is_enabled_, "Whether cold conversations wait for room when the caches are full");
+    p.number("risk", risk_, 0, 1e3, "The chance of evicting a returning conversation that is usually taken");
+    p.number("harm_weight", harm_weight_, 0, 1e3, "What a second of prefill that a placement causes for others costs");
+  }
+
+  void note_reply(double elapsed_s) { reply_s_ += std::max(1 / ++replies_, 0.005) * (elapsed_s - reply_s_); }
+
+  void note_cold_start(double waited_s) { usual_wait_s_ += 0.02 * (waited_s - usual_wait_s_); }
+  double reply_s() const { return reply_s_; }
+
+  // Where most conversations end after a few turns, holding one back would only put its prefill off.
+  bool applies(const kvr::Context& context) const {
+    return is_enabled_ && context.return_chance(KVR_NONE, 0, HUGE_VAL) > kLongConversations;
+  }
+
+  // Whether the request would bring little to this worker's cache that is not there.
+  static bool is_warm(const kvr::Context& context, std::uint32_t i) {
+    return context.uncached_tokens(i) <= std::max(kWarmShare * context.request().prompt_tokens,
+                                                  kSmallShare * static_cast<double>(context.worker(i).cache_tokens));
+  }
+
+  // For each token that the request brings. Above 1 if requests in flight leave no room for it.
+  double risk(const kvr::Context& context, std::uint32_t i) const {
+    const kvr_eviction& eviction = context.eviction(i);
+    if (eviction.short_tokens != 0 && context.worker(i).inflight != 0) return kNoRoom;
+    double tokens = 0;
+    for (const kvr_victim& victim : std::span(eviction.victims, eviction.count))
+      tokens += victim.tokens * context.return_chance(victim.ending, victim.idle_s, kHorizon * reply_s_);
+    return tokens / context.uncached_tokens(i);
+  }
+
+  double harm_s(const kvr::Context& context, std::uint32_t i, double risk) const {
+    return harm_weight_ * risk * context.prefix().work_s[i];
+  }
+
+  // What a step spends on reading the weights is spare time, since one more request would share it. A worker with
+  // hardly any is bound by decoding, and takes nothing even where its cache has room.
+  bool has_room(const kvr_worker& worker, double risk, double waited_s) const {
+    const double spare = (worker.idle_step_s / worker.step_s - kLeastSpare) / (1 - kLeastSpare);
+    const double boldness = boldness_after(waited_s);
+    return spare > 0 && risk < kNoRoom && risk <= risk_ * spare * boldness &&
+           worker.backlog_s <= kBacklog * reply_s_ * boldness;
+  }
+
+  // Risks fall as their victims age, with no event to say so.
+  double retry_s() const { return reply_s_ / 16; }
+
+ private:
+  // While waits are short the fleet has time to spare, and a miss harms little. And a line that has grown longer than
+  // usual moves faster, which evens the waits out.
+  double boldness_after(double waited_s) const {
+    const double usual_s = usual_wait_s_ + reply_s_ + 1e-9;
+    return (1 + 4 * reply_s_ / usual_s) * std::pow(std::clamp((waited_s + reply_s_) / usual_s, 0.5, 2.0), 3);
+  }
+
+  static constexpr double kLongConversations = 0.85;      // The share of replies that are followed by another turn.
+  static constexpr double kWarmShare = 0.4;               // Of the prompt, uncached.
+  static constexpr double kSmallShare = 0.01;             // Of the cache.
+  static constexpr double kHorizon = 2, kBacklog = 0.01;  // In replies.
+  static constexpr double kLeastSpare = 0.1;
+  static constexpr double kNoRoom = 2;
+
+  bool is_enabled_ = true;
+  double risk_ = 0.2;
+  double harm_weight_ = 4;
+  double reply_s_ = 0, replies_ = 0;
+  double usual_wait_s_ = 0;
+};
+
+}  // namespace least_delay
