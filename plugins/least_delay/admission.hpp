@@ -79,7 +79,7 @@ class Admission {
   static constexpr double kNoRoom = 2;
 
   bool is_enabled_ = true;
-  double risk_ = 0.2;
+  double risk_ = 0.3;
   double harm_weight_ = 4;
   double reply_s_ = 0, replies_ = 0;
   double usual_wait_s_ = 0;

@@ -35,6 +35,8 @@ class LeastDelay {
   void parameters(kvr::Parameters& p) {
     p.number("idle_price", idle_price_, 0, 1e3, "What a second of avoidable work costs on an idle fleet, in seconds");
     p.number("busy_price", busy_price_, 0, 1e3, "What it costs on top of that when every worker has a backlog");
+    p.number("stall_price", stall_price_, 0, 1e3,
+             "And for each request in flight on a worker, where conversations are long");
     p.number("spread", spread_, 0, 1e3, "How much each request that shares a prefix cheapens another copy of it");
 
     p.number("churn_weight", churn_weight_, 0, 1e3,
@@ -161,7 +163,9 @@ class LeastDelay {
     }
     outlook.mean_churn /= context.worker_count();
     mean_inflight /= context.worker_count();
-    const double price = idle_price_ + busy_price_ * std::pow(busy / context.worker_count(), 4);
+    // Moving a long conversation takes a long prefill, which stalls every reply that is being written there.
+    const double stall_price = admission_.applies(context) ? stall_price_ * mean_inflight : 0;
+    const double price = idle_price_ + stall_price + busy_price_ * std::pow(busy / context.worker_count(), 4);
     outlook.avoidable_weight = (1 + price) / (1 + spread_ * std::max(sharers - 1, 0.0)) - 1;
     // A busy fleet spreads conversations by their load alone.
     if (sessions_.is_first_turn(context))
@@ -217,6 +221,7 @@ class LeastDelay {
 
   double idle_price_ = 0.5;
   double busy_price_ = 6;
+  double stall_price_ = 1;
   double spread_ = 0.6;
   double churn_weight_ = 1;
   double growth_weight_ = 1;

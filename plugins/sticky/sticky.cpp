@@ -1,17 +1,18 @@
 // Session stickiness, as most balancers offer it: a new session goes to the worker with the fewest requests in flight,
 // and stays there. O(workers) per pick. It needs a session header, and knows nothing of what is still cached.
+#include <deque>
 #include <unordered_map>
-#include <utility>
 
 #include "kvroute/strategy.hpp"
 
 namespace {
 
 struct Sticky {
-  static constexpr std::size_t kRemembered = 30'000;  // At least; at most twice that.
+  static constexpr std::size_t kRemembered = 30'000;  // The sessions that began last.
 
   std::int64_t max_lead = 0;
-  std::unordered_map<std::size_t, std::uint32_t> newer, older;  // Slots, by a hash of the session.
+  std::unordered_map<std::size_t, std::uint32_t> homes;  // Slots, by a hash of the session.
+  std::deque<std::size_t> by_age;
 
   void parameters(kvr::Parameters& p) {
     p.integer("max_lead", max_lead, 0, 1e9,
@@ -24,7 +25,6 @@ struct Sticky {
 
   kvr::Decision select(const kvr::Context& context) const {
     const std::uint32_t least = context.lowest([&](std::uint32_t i) { return context.worker(i).inflight; });
-    const auto& homes = newer.contains(key_of(context)) ? newer : older;
     const auto home = homes.find(key_of(context));
     for (std::uint32_t i = 0; home != homes.end() && i < context.worker_count(); ++i) {
       const bool is_far_ahead =
@@ -36,8 +36,11 @@ struct Sticky {
 
   void placed(const kvr::Context& context, const kvr_placement& placement) {
     if (context.request().session.size == 0) return;
-    if (newer.size() == kRemembered) older = std::exchange(newer, {});
-    newer[key_of(context)] = context.worker(placement.worker).node.slot;
+    if (homes.insert_or_assign(key_of(context), context.worker(placement.worker).node.slot).second)
+      by_age.push_back(key_of(context));
+    if (by_age.size() <= kRemembered) return;
+    homes.erase(by_age.front());
+    by_age.pop_front();
   }
 };
 

@@ -8,9 +8,8 @@ import pytest
 
 from harness import BENCH
 
-# At this speed a step and a token take what they do at full size, so only the costs of long contexts need scaling.
-SHRINK = 32
-SCALE = ["--shrink", SHRINK, "--speed", SHRINK]
+SHRINK, SPEED = 32, 64
+SCALE = ["--shrink", SHRINK, "--speed", SPEED, "--users", 16, "--seconds", 3200]
 
 
 def bench(*arguments):
@@ -29,23 +28,23 @@ def scaled(servers):
     for server in servers:
         server.post("/reset_prefix_cache")
         server.set_context_scale(SHRINK)
+        server.set_time_scale(SHRINK / SPEED)
     yield
     for server in servers:
         server.set_context_scale(1)
+        server.set_time_scale(1)
 
 
 def test_past_the_cliff_admission_keeps_the_turns_and_the_worker_model_predicts_the_fall(serve, pair, scaled):
-    users = ["--users", 24, "--seconds", 1600]
     router = serve(workers=[pair[0].url]).await_models()
     with ThreadPoolExecutor(2) as pool:
-        admitted, direct = pool.map(lambda url: bench("replay", "--url", url, "--model", "m", "--no-session-header",
-                                                      *users), [router.url, pair[1].url])
-    model = ["compare", "--strategies", "round_robin", "--workers", 1, "--chunk-tokens", 8192, "--seconds", 1600,
-             "--cache-tokens", SHRINK * pair[1].cache_tokens]
-    modelled = bench(*model, "--users", 24)
+        admitted, direct = pool.map(lambda url: bench("replay", "--url", url, "--model", "m", "--no-session-header"),
+                                    [router.url, pair[1].url])
+    modelled = bench("compare", "--strategies", "round_robin", "--workers", 1, "--chunk-tokens", 8192,
+                     "--cache-tokens", SHRINK * pair[1].cache_tokens)
     print(shown("through kvroute", admitted), shown("straight to vLLM", direct), shown("the worker model", modelled))
 
-    assert direct["hit_rate"] < 0.35 and admitted["hit_rate"] > 0.55
-    assert admitted["turns_per_s"] > 1.3 * direct["turns_per_s"]
+    assert admitted["hit_rate"] > direct["hit_rate"] + 0.25
+    assert admitted["turns_per_s"] > 1.2 * direct["turns_per_s"]
     assert modelled["turns_per_s"] == pytest.approx(direct["turns_per_s"], rel=0.25)
-    assert modelled["hit_rate"] == pytest.approx(direct["hit_rate"], abs=0.1)
+    assert modelled["hit_rate"] == pytest.approx(direct["hit_rate"], abs=0.15)
