@@ -56,7 +56,7 @@ def print_curve(cache: int, curve: Curve) -> None:
 
 def print_point(results: list[Result]) -> None:
     print("| strategy | turns/s | good turns/s | hit rate | mean TTFT, s | p99, s |\n" + "|---" * 6 + "|")
-    for each in sorted(results, key=lambda result: -result["turns_per_s"]):
+    for each in sorted(results, key=lambda result: -float(result["turns_per_s"])):
         print(f"| `{each['strategy']}` | {each['turns_per_s']:.2f} | {each['good_per_s']:.2f} | {each['hit_rate']:.2f} "
               f"| {each['ttft_ms']['mean'] / 1000:.0f} | {each['ttft_ms']['p99'] / 1000:.0f} |")
 
@@ -71,14 +71,16 @@ def chart(curve: Curve) -> str:
 
     parts = ['<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 640 310" font-family="sans-serif" font-size="14">',
              '<rect width="640" height="310" fill="#fff"/><text x="285" y="302" text-anchor="middle">users</text>',
-             '<text x="10" y="22" font-weight="bold">Turns a second of coding agents on eight workers (simulated)</text>']
+             '<text x="10" y="22" font-weight="bold">'
+             'Turns a second of coding agents on eight workers (simulated)</text>']
     for half in range(int(2 * top) + 1):
         y = place(0, half / 2)[1]
-        parts.append(f'<path d="M50 {y}H520" stroke="#ddd"/><text x="42" y="{y + 5}" text-anchor="end">{half / 2}</text>')
+        parts += [f'<path d="M50 {y}H520" stroke="#ddd"/>',
+                  f'<text x="42" y="{y + 5}" text-anchor="end">{half / 2}</text>']
     for users in range(0, max(curve) + 1, 50):
         parts.append(f'<text x="{place(users, 0)[0]}" y="280" text-anchor="middle">{users}</text>')
     label_y = 0.0
-    for name in sorted(colours, key=lambda each: -curve[max(curve)][each]["turns_per_s"]):
+    for name in sorted(colours, key=lambda each: -float(curve[max(curve)][each]["turns_per_s"])):
         points = [place(users, each[name]["turns_per_s"]) for users, each in curve.items()]
         label_y = max(label_y + 16, points[-1][1] + 5)
         parts += [f'<polyline points="{" ".join(f"{x},{y}" for x, y in points)}" fill="none" stroke="{colours[name]}" '

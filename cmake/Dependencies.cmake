@@ -10,6 +10,10 @@ find_package(spdlog REQUIRED)
 find_package(CLI11 REQUIRED)
 find_package(ZLIB REQUIRED)
 find_library(ZSTD_LIBRARY zstd REQUIRED)
+find_library(ZMQ_LIBRARY zmq REQUIRED)
+find_path(CPPZMQ_INCLUDE zmq_addon.hpp REQUIRED)
+# On Debian 12, msgpack-cxx can only be installed with an older Boost than we need.
+find_library(MPACK_LIBRARY mpack REQUIRED)
 find_path(XXHASH_INCLUDE xxhash.h REQUIRED)
 find_path(HNSWLIB_INCLUDE hnswlib/hnswlib.h REQUIRED)
 if(NOT TARGET yaml-cpp::yaml-cpp) # Before 0.8 the target has no namespace.

@@ -72,6 +72,9 @@ struct FleetFlags {
   std::size_t incompatible_workers = 0;
   double speed = 1;
   Scheduling scheduling;
+  std::uint64_t host_tokens = 0;
+  std::uint32_t block_tokens = 0;
+  bool has_events = false;
 };
 
 int compare(const InputFlags& input, const CompareFlags& flags, const OutputFlags& output);

@@ -20,8 +20,10 @@ int serve_fleet(const InputFlags& input, const FleetFlags& flags) {
                          .cache_tokens = flags.cache_tokens / input.shrink,
                          .costs = scaled(CostModel(), input.shrink, flags.speed),
                          .incompatible_workers = flags.incompatible_workers,
-                         .block_tokens = kBlockTokens / input.shrink,
-                         .scheduling = flags.scheduling};
+                         .block_tokens = flags.block_tokens != 0 ? flags.block_tokens : kBlockTokens / input.shrink,
+                         .scheduling = flags.scheduling,
+                         .host = {flags.host_tokens / input.shrink, HostTier().load_s * input.shrink / flags.speed},
+                         .has_events = flags.has_events};
   settings.bandwidth_mbps *= flags.speed;
   const Fleet fleet(settings, workload);
   fmt::print("{}\n", fleet.router_config());

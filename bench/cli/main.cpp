@@ -118,6 +118,11 @@ void add_fleet(CLI::App& app, AllFlags& all, int& status) {
   command.add_option("--batch-limit", flags.scheduling.batch_limit, "Requests that a worker runs at once (no limit)");
   command.add_option("--long-prefill-tokens", flags.scheduling.long_prefill_tokens,
                      "Of one prompt in a step (no limit)");
+  command.add_option("--host-tokens", flags.host_tokens, "Each worker's second cache, in host memory (0)")
+      ->check(CLI::Range(0, 1'000'000'000));
+  command.add_option("--block-tokens", flags.block_tokens, "The tokens in a block of its caches (512, over --shrink)")
+      ->check(CLI::Range(1, 65536));
+  command.add_flag("--events", flags.has_events, "Publish KV events, and list them as vLLM does");
   command.callback([&] { status = serve_fleet(all.input, flags); });
 }
 

@@ -13,7 +13,7 @@ Fleet::Fleet(const FleetSettings& settings, const Workload& workload) {
   const CostModel& costs = settings.costs;
   Json config = {{"workers", Json::array()}, {"kdns", Json::array()}};
   for (std::size_t i = 0; i < settings.workers; ++i) {
-    const Url url = serve(workers_.emplace_back(loop, settings, workload));
+    const Url url = serve(workers_.emplace_back(loop, settings, workload, sockets_));
     config["workers"].push_back(
         {{"id", fmt::format("worker-{}", i)},
          {"url", url.text()},

@@ -20,6 +20,9 @@ class Fleet {
  private:
   Url serve(http::Service& service);
 
+  static constexpr int kMostSockets = 8192;
+
+  zmq::context_t sockets_{1, kMostSockets};
   io::LoopThreads thread_{1};
   std::deque<WorkerService> workers_;
   std::deque<KdnService> kdns_;

@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "bench/live/prompt_text.hpp"
+#include "engine/protocol/stamp.hpp"
 
 namespace kvroute::bench {
 namespace {
@@ -68,14 +69,19 @@ struct WorkerService::Progress {
   bool abandoned = false;
 };
 
-WorkerService::WorkerService(io::Loop& loop, const FleetSettings& settings, const Workload& workload)
+WorkerService::WorkerService(io::Loop& loop, const FleetSettings& settings, const Workload& workload,
+                             zmq::context_t& sockets)
     : loop_(loop),
       workload_(workload),
       bandwidth_mbps_(settings.bandwidth_mbps),
       has_memory_(settings.scheduling.has_memory),
       cache_blocks_(settings.cache_tokens / settings.block_tokens),
       cache_(cache_blocks_, settings.block_tokens),
-      model_(settings.costs, cache_, settings.scheduling) {}
+      model_(settings.costs, cache_, settings.scheduling, settings.host) {
+  if (!settings.has_events) return;
+  publisher_.emplace(sockets);
+  events_ = model_.publish_events();
+}
 
 io::Task<> WorkerService::handle(http::Exchange& exchange) {
   const std::string_view path = exchange.head.path();
@@ -86,6 +92,7 @@ io::Task<> WorkerService::handle(http::Exchange& exchange) {
         {200, fmt::format(R"({{"object":"list","data":[{{"id":"{0}","object":"model","root":"{0}","parent":null}}]}})",
                           kSimulatedModel)});
   }
+  if (path == "/kv_event_sources") return exchange.reply({200, publisher_ ? publisher_->listing() : "{}"});
   if (path == "/metrics") return exchange.reply({.body = metrics(), .content_type = "text/plain; version=0.0.4"});
   return exchange.reply(path == "/health" ? http::Response{200} : refusal(path, 404, "no such route"));
 }
@@ -139,6 +146,7 @@ io::Task<> WorkerService::complete(http::Exchange& exchange, bool chat) {
     ask.job.output_tokens = max_tokens.is_number_unsigned() ? std::clamp<std::uint64_t>(max_tokens, 1, kMaxOutputTokens)
                                                             : kDefaultOutputTokens;
     ask.job.blocks = progress->blocks;
+    ask.job.stamp = stamp_in(exchange.head.headers.find(kStampHeader).value_or(""));
   }
   jobs_[ask.job.id] = progress;
   prompt_tokens_ += ask.job.input_tokens;
@@ -183,6 +191,7 @@ io::Task<> WorkerService::run_steps() {
     const bool running = co_await loop_.sleep_until(step_end);
     if (!running) break;
     const WorkerModel::StepResult& result = model_.end_step();
+    if (publisher_ && !events_->events.empty()) publisher_->send(std::exchange(*events_, {}));
     for (const auto& [id, progress] : jobs_) progress->tokens += progress->tokens != 0 ? 1 : 0;
     for (const WorkerModel::Started& started : result.first_tokens) {
       jobs_.at(started.id)->tokens = 1;

@@ -2,6 +2,7 @@
 
 #include <unordered_map>
 
+#include "bench/live/event_publisher.hpp"
 #include "bench/live/simulated_service.hpp"
 #include "bench/model/worker_model.hpp"
 #include "bench/workload/workload.hpp"
@@ -18,13 +19,15 @@ struct FleetSettings {
   std::size_t incompatible_workers = 0;  // The last ones, whose KV has another dtype.
   std::uint32_t block_tokens = kBlockTokens;
   Scheduling scheduling;
+  HostTier host;
+  bool has_events = false;
 };
 
 // A server that runs a WorkerModel on the real clock, and speaks of it as vLLM does.
 class WorkerService final : public SimulatedService {
  public:
   // It loads KV for the documents of `workload`.
-  WorkerService(io::Loop& loop, const FleetSettings& settings, const Workload& workload);
+  WorkerService(io::Loop& loop, const FleetSettings& settings, const Workload& workload, zmq::context_t& sockets);
   io::Task<> handle(http::Exchange& exchange) override;
 
  private:
@@ -44,6 +47,8 @@ class WorkerService final : public SimulatedService {
   std::size_t cache_blocks_;
   BlockCache cache_;
   WorkerModel model_;
+  std::optional<EventPublisher> publisher_;
+  std::shared_ptr<KvBatch> events_;
   std::unordered_map<std::uint64_t, std::shared_ptr<Progress>> jobs_;
   std::uint64_t next_id_ = 0;
   std::uint64_t prompt_tokens_ = 0;

@@ -10,7 +10,22 @@ std::uint64_t BlockCache::held_tokens(std::span<const std::uint64_t> blocks) con
   return count * block_tokens_;
 }
 
-void BlockCache::use(std::span<const std::uint64_t> blocks) {
+void BlockCache::announce_new(std::span<const std::uint64_t> blocks, const Cause& cause) {
+  const auto is_held = [this](std::uint64_t block) { return entries_.contains(block); };
+  for (auto next = blocks.begin(); events_ && next != blocks.end();) {
+    const auto first = std::find_if_not(next, blocks.end(), is_held);
+    next = std::find_if(first, blocks.end(), is_held);
+    if (first == next) break;
+    events_->add({.tier = tier_,
+                  .block_tokens = block_tokens_,
+                  .parent = first == blocks.begin() ? cause.parent : first[-1],
+                  .stamp = cause.stamp},
+                 {first, next});
+  }
+}
+
+void BlockCache::use(std::span<const std::uint64_t> blocks, const Cause& cause) {
+  announce_new(blocks, cause);
   for (std::size_t i = blocks.size(); i-- > 0;) {
     const auto [entry, is_new] = entries_.try_emplace(blocks[i]);
     if (is_new) {
@@ -24,18 +39,20 @@ void BlockCache::use(std::span<const std::uint64_t> blocks) {
 
 void BlockCache::evict() {
   while (!order_.empty() && order_.size() + pinned_ > capacity_) {
+    if (events_) events_->add({.kind = KvEvent::Kind::removed, .tier = tier_}, {&order_.back(), 1});
     entries_.erase(order_.back());
     order_.pop_back();
   }
 }
 
-bool BlockCache::pin(std::span<const std::uint64_t> blocks, std::size_t own) {
+bool BlockCache::pin(std::span<const std::uint64_t> blocks, std::size_t own, std::uint64_t stamp) {
   // Whoever pins a block pins all before it.
   const auto unpinned = std::ranges::partition_point(blocks, [this](std::uint64_t block) {
     const auto entry = entries_.find(block);
     return entry != entries_.end() && entry->second.pins != 0;
   });
   if (pinned_ != 0 && pinned_ + own + static_cast<std::size_t>(blocks.end() - unpinned) > capacity_) return false;
+  announce_new(blocks, {stamp});
   pinned_ += own;
   for (const std::uint64_t block : blocks) {
     const auto [entry, is_new] = entries_.try_emplace(block);

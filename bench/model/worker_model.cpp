@@ -1,6 +1,7 @@
 #include "bench/model/worker_model.hpp"
 
 #include <algorithm>
+#include <utility>
 
 namespace kvroute::bench {
 namespace {
@@ -8,6 +9,18 @@ namespace {
 std::uint64_t final_context(const Job& job) { return std::uint64_t{job.input_tokens} + job.output_tokens; }
 
 }  // namespace
+
+WorkerModel::WorkerModel(CostModel costs, BlockCache& cache, Scheduling scheduling, HostTier host)
+    : costs_(costs), cache_(&cache), scheduling_(scheduling), host_load_s_(host.load_s) {
+  if (host.tokens != 0) host_.emplace(host.tokens / cache.block_tokens(), cache.block_tokens());
+}
+
+std::shared_ptr<KvBatch> WorkerModel::publish_events() {
+  auto events = std::make_shared<KvBatch>();
+  cache_->publish(events, Tier::gpu);
+  if (host_) host_->publish(events, Tier::host);
+  return events;
+}
 
 std::size_t WorkerModel::own_blocks(const Job& job) const {
   const std::size_t all = (final_context(job) + cache_->block_tokens() - 1) / cache_->block_tokens();
@@ -17,11 +30,17 @@ std::size_t WorkerModel::own_blocks(const Job& job) const {
 bool WorkerModel::start(Waiting& next) {
   const Job& job = next.job;
   if (scheduling_.batch_limit != 0 && running_ >= scheduling_.batch_limit) return false;
-  const std::uint64_t held = std::max<std::uint64_t>(cache_->held_tokens(job.blocks), job.loaded_tokens);
+  std::uint64_t held = std::max<std::uint64_t>(cache_->held_tokens(job.blocks), job.loaded_tokens);
   if (!scheduling_.has_memory) {
-    cache_->use(job.blocks);
-  } else if (!cache_->pin(job.blocks, own_blocks(job))) {
+    cache_->use(job.blocks, {job.stamp});
+  } else if (!cache_->pin(job.blocks, own_blocks(job), job.stamp)) {
     return false;
+  }
+  if (host_) {
+    const std::uint64_t loaded = std::max(host_->held_tokens(job.blocks), held) - held;
+    loading_tokens_ += loaded;
+    held += loaded;
+    host_->use(job.blocks);
   }
   ++running_;
   next.scheduled = true;
@@ -33,7 +52,7 @@ void WorkerModel::end(const Job& job, bool is_whole) {
   --running_;
   if (scheduling_.has_memory) cache_->unpin(job.blocks, own_blocks(job));
   if (!is_whole || job.output_blocks.empty()) return;
-  cache_->use(job.output_blocks);
+  cache_->use(job.output_blocks, {job.stamp, job.blocks.empty() ? std::nullopt : std::optional(job.blocks.back())});
   cache_->use(job.blocks);
 }
 
@@ -60,7 +79,7 @@ double WorkerModel::begin_step() {
     next->position += piece;
     room -= piece;
   }
-  return seconds;
+  return seconds + host_load_s_ * static_cast<double>(std::exchange(loading_tokens_, 0));
 }
 
 const WorkerModel::StepResult& WorkerModel::end_step() {

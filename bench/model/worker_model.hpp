@@ -18,6 +18,7 @@ struct Job {
   std::span<const std::uint64_t> blocks;         // Must last until the job ends.
   std::uint32_t loaded_tokens = 0;               // Leading tokens whose KV came from a KDN.
   std::span<const std::uint64_t> output_blocks;  // Those that its reply fills, if they are to be cached.
+  std::uint64_t stamp = 0;
 };
 
 // What holds a request back, beside the prompt tokens of a step.
@@ -26,6 +27,12 @@ struct Scheduling {
   std::size_t batch_limit = 0;  // Of requests that have begun; 0 for none.
   // Of one request in one step, as vLLM's long_prefill_token_threshold; 0 for no limit.
   std::uint32_t long_prefill_tokens = 0;
+};
+
+// A second cache, in host memory, which gets a copy of every prompt.
+struct HostTier {
+  std::uint64_t tokens = 0;  // 0 for none.
+  double load_s = 5e-6;      // Per token, added to the step in which a request starts.
 };
 
 // The costs under which requests that are `shrink` times smaller take a `speed`th of their time.
@@ -44,8 +51,10 @@ class WorkerModel {
     std::vector<std::uint64_t> finished;
   };
 
-  WorkerModel(CostModel costs, BlockCache& cache, Scheduling scheduling = {})
-      : costs_(costs), cache_(&cache), scheduling_(scheduling) {}
+  WorkerModel(CostModel costs, BlockCache& cache, Scheduling scheduling = {}, HostTier host = {});
+
+  // Makes its caches announce their changes, in the batch that is returned. Whoever sends it on empties it.
+  std::shared_ptr<KvBatch> publish_events();
 
   void add(const Job& job) { waiting_.push_back({job}); }
   // Only between steps.
@@ -74,6 +83,9 @@ class WorkerModel {
   CostModel costs_;
   BlockCache* cache_;
   Scheduling scheduling_;
+  std::optional<BlockCache> host_;
+  double host_load_s_;
+  std::uint64_t loading_tokens_ = 0;  // In the step that is being scheduled.
   std::size_t running_ = 0;
   std::deque<Waiting> waiting_;
   std::multimap<std::uint64_t, Job> decoding_;  // By the step at whose end it finishes.

@@ -1,5 +1,7 @@
 #include "bench/sim/cluster.hpp"
 
+#include <utility>
+
 #include "base/hash.hpp"
 
 namespace kvroute::bench {
@@ -16,7 +18,9 @@ Cluster::Cluster(const Workload& workload, const Setting& setting, Caches caches
                          workload.block_tokens);
   for (std::size_t i = 0; i < setting.worker_count(); ++i) {
     if (caches == Caches::own) caches_.emplace_back(setting.cache_of(i) / workload.block_tokens, workload.block_tokens);
-    nodes_.push_back({WorkerModel(setting.costs_of(i), caches_.back(), scheduling), &caches_.back()});
+    nodes_.push_back(
+        {WorkerModel(setting.costs_of(i), caches_.back(), scheduling, setting.host_tier()), &caches_.back()});
+    if (setting.events != 0 && caches == Caches::own) nodes_.back().events = nodes_.back().model.publish_events();
   }
   for (std::size_t i = 0; i < samples_.size(); ++i) samples_[i].arrival_s = workload.requests[i].at_s / setting.load;
   if (!setting.is_closed_loop()) return;
@@ -31,7 +35,17 @@ void Cluster::send_turn(std::size_t agent, double now, Driver& driver) {
   turns_.push_back({users_->request(agent), agent});
   flights_.emplace_back();
   samples_.push_back({.arrival_s = now});
-  driver.arrive(turns_.size() - 1, now);
+  arrive(turns_.size() - 1, now, driver);
+}
+
+// Another client keeps each of its sessions on one worker.
+void Cluster::arrive(std::size_t request, double now, Driver& driver) {
+  const TraceRequest& asked = this->request(request);
+  const std::uint64_t lot = mix(2, asked.session != 0 ? asked.session : request);
+  is_foreign_.resize(samples_.size());
+  is_foreign_[request] = static_cast<double>(lot % 1000) < 1000 * setting_.foreign_share;
+  if (!is_foreign_[request]) return driver.arrive(request, now);
+  dispatch(request, {lot / 1000 % nodes_.size(), asked.documents}, now);
 }
 
 void Cluster::refuse(std::size_t request, double retry_at_s) {
@@ -43,14 +57,17 @@ void Cluster::refuse(std::size_t request, double retry_at_s) {
 
 void Cluster::finish(std::size_t request, double now, Driver& driver) {
   samples_[request].finish_s = now;
-  driver.finish(request, now);
+  if (!is_foreign_[request]) driver.finish(request, now);
   if (users_) schedule_turns(users_->advance(turns_[request].agent), now);
 }
 
 Summary Cluster::summary() const {
   const Goal goal{setting_.goal_ttft_ms / 1e3, setting_.goal_token_ms / 1e3};
-  if (!users_) return summarize("", samples_, setting_.worker_count(), goal);
-  std::vector<Sample> samples = samples_;
+  std::vector<Sample> samples;
+  for (std::size_t i = 0; i < is_foreign_.size(); ++i) {
+    if (!is_foreign_[i]) samples.push_back(samples_[i]);
+  }
+  if (!users_) return summarize("", samples, setting_.worker_count(), goal);
   for (Sample& sample : samples) sample.scale_back(setting_.shrink, setting_.speed);
   return summarize_turns("", samples, setting_.worker_count(), goal, setting_.seconds);
 }
@@ -77,7 +94,7 @@ void Cluster::run(Driver& driver) {
       driver.process_queue(wake_s);
     } else if (next < arrivals) {
       if (next == failing_at) fail_worker(0, arrival_s, driver);
-      driver.arrive(next++, arrival_s);
+      arrive(next++, arrival_s, driver);
       driver.process_queue(arrival_s);
     } else {
       return;
@@ -133,6 +150,7 @@ void Cluster::dispatch(std::size_t request, const Dispatch& where, double now) {
   const TraceRequest& asked = this->request(request);
   Flight& flight = flights_[request];
   flight.job = {request, asked.input_tokens, asked.output_tokens, asked.blocks};
+  flight.job.stamp = where.stamp;
   if (setting_.cache_output != 0) flight.job.output_blocks = asked.output_blocks;
   if (!where.documents.empty()) flight.job.blocks = flight.blocks = blocks_with(where.documents, asked);
   for (std::size_t i = 0; i < where.documents.size(); ++i) {
@@ -188,10 +206,12 @@ void Cluster::begin_step(std::size_t worker, double now) {
 
 void Cluster::end_step(std::size_t worker, double now, Driver& driver) {
   const WorkerModel::StepResult& result = nodes_[worker].model.end_step();
+  if (KvBatch* events = nodes_[worker].events.get(); events != nullptr && !events->events.empty())
+    driver.publish(worker, std::exchange(*events, {}), now);
   for (const auto [request, cached_tokens] : result.first_tokens) {
     samples_[request].first_token_s = now;
     samples_[request].cached_tokens = cached_tokens;
-    driver.first_token(request, now);
+    if (!is_foreign_[request]) driver.first_token(request, now);
   }
   for (const std::size_t request : result.finished) {
     samples_[request].served = true;

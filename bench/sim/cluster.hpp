@@ -16,6 +16,7 @@ class Driver {
   virtual void first_token(std::size_t request, double now) = 0;
   virtual void finish(std::size_t request, double now) = 0;
   virtual void worker_failed(std::size_t worker) = 0;
+  virtual void publish(std::size_t /*worker*/, const KvBatch& /*events*/, double /*now*/) {}
   // After the events of one moment, and at next_wake_s().
   virtual void process_queue(double now) = 0;
   virtual double next_wake_s() const { return HUGE_VAL; }
@@ -27,6 +28,7 @@ struct Dispatch {
   std::vector<std::uint32_t> documents;  // In their order in the prompt.
   std::size_t loaded_documents = 0;      // The first ones, whose KV comes from `kdn`.
   std::size_t kdn = 0;
+  std::uint64_t stamp = 0;
 };
 
 // The discrete-event simulation of the workers and the KDNs' links. docs/harness.md has the model.
@@ -72,6 +74,7 @@ class Cluster {
   struct Node {
     WorkerModel model;
     BlockCache* cache;
+    std::shared_ptr<KvBatch> events;                   // Null unless it publishes them.
     std::deque<std::pair<double, std::size_t>> inbox;  // Requests on their way, with when they reach it.
     bool stepping = false;
     bool dead = false;
@@ -97,6 +100,7 @@ class Cluster {
   };
 
   void schedule_turns(const std::vector<Users::Due>& due, double now);
+  void arrive(std::size_t request, double now, Driver& driver);
   void send_turn(std::size_t agent, double now, Driver& driver);
   void finish(std::size_t request, double now, Driver& driver);
   std::uint64_t schedule(double at_s, Event::Kind kind, std::size_t subject);
@@ -117,6 +121,7 @@ class Cluster {
   std::deque<Sent> turns_;  // By request, if there are users.
   std::deque<Flight> flights_;
   std::vector<Sample> samples_;
+  std::vector<bool> is_foreign_;  // By request.
   std::priority_queue<Event, std::vector<Event>, std::greater<>> events_;
   std::uint64_t serial_ = 0;
 };

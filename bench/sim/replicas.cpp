@@ -6,7 +6,7 @@ constexpr std::chrono::milliseconds kNetwork(1);
 
 Replicas::Replicas(const Catalog& catalog, RouterSettings settings, std::size_t count, Duration interval)
     : interval_(interval), digest_at_(count, kNever) {
-  for (; routers_.size() < count; ++settings.seed)
+  for (; routers_.size() < count; ++settings.seed, ++settings.id)
     routers_.emplace_back(catalog, settings).peers().set_publishing(count > 1 && interval != Duration());
 }
 
@@ -16,7 +16,7 @@ void Replicas::process_queue(Time now) {
     digest_at_[from] = kNever;
     for (const PeerEvent& event : routers_[from].peers().take_events()) {
       for (Router& router : routers_) {
-        if (&router != &routers_[from]) router.peers().apply(from, event, now);
+        if (&router != &routers_[from]) router.peers().apply(from, event, now, routers_[from].settings().id);
       }
     }
   }

@@ -1,6 +1,6 @@
 #include "base/text.hpp"
 #include "bench/model/capabilities.hpp"
-#include "bench/sim/replicas.hpp"
+#include "bench/sim/event_links.hpp"
 #include "bench/sim/runs.hpp"
 #include "fingerprint/validation.hpp"
 
@@ -17,8 +17,13 @@ KvIdentity identity(bool incompatible) {
 // Plays the server's part between the cluster and the routing core.
 class RouterDriver final : public Driver {
  public:
-  RouterDriver(const Workload& workload, const Setting& setting, Cluster& cluster, Replicas& replicas)
-      : workload_(workload), setting_(setting), cluster_(cluster), replicas_(replicas) {
+  RouterDriver(const Workload& workload, const Setting& setting, Cluster& cluster, Replicas& replicas,
+               std::uint64_t seed)
+      : workload_(workload),
+        setting_(setting),
+        cluster_(cluster),
+        replicas_(replicas),
+        events_(setting, replicas, seed) {
     for (std::size_t kdn = 0; kdn < kKdnCount && !workload.documents.empty(); ++kdn) add_kdn(kdn);
     for (std::size_t worker = 0; worker < setting.worker_count(); ++worker) add_worker(worker);
   }
@@ -61,8 +66,13 @@ class RouterDriver final : public Driver {
   void worker_failed(std::size_t worker) override {
     for (Router& router : replicas_.all()) router.remove(workers_[worker], Time());
   }
+  void publish(std::size_t worker, const KvBatch& events, double now) override {
+    events_.send(worker, events, at(now));
+  }
   void process_queue(double now) override {
-    timed([&] { replicas_.process_queue(std::max(at(now), now >= next_wake_s() ? replicas_.next_wake() : Time())); });
+    const Time time = std::max(at(now), now >= next_wake_s() ? next_wake() : Time());
+    events_.deliver(time);
+    timed([&] { replicas_.process_queue(time); });
     for (const auto& [index, leg] : placed_) dispatch(index, leg, now);
     placed_.clear();
     for (const auto& [index, refusal] : std::exchange(refused_, {})) {
@@ -71,13 +81,14 @@ class RouterDriver final : public Driver {
   }
 
   double next_wake_s() const override {
-    const Time next = replicas_.next_wake();
+    const Time next = next_wake();
     return next == kNever ? HUGE_VAL : to_seconds(next.time_since_epoch());
   }
 
   double decision_us() const { return 1e6 * to_seconds(deciding_) / static_cast<double>(bookings_.size()); }
 
  private:
+  Time next_wake() const { return std::min(replicas_.next_wake(), events_.next_due()); }
   Router& router_of(std::size_t index) { return replicas_.all()[mix(1, index) % replicas_.all().size()]; }
 
   Ending ending_of(std::size_t index) const {
@@ -126,12 +137,13 @@ class RouterDriver final : public Driver {
     if (setting_.told_cost > 0) spec.costs = setting_.costs_of(number).slowed(setting_.told_cost);
     workers_.emplace_back();
     for (Router& router : replicas_.all()) workers_.back() = router.put(spec).handle;
+    if (setting_.events != 0) events_.subscribe(workers_.back());
   }
 
   // Nodes were added in order to an empty registry, so their slots are their numbers.
   void dispatch(std::size_t index, const Leg& leg, double now) {
     const KnowledgePlan& plan = leg.knowledge;
-    Dispatch where{.worker = leg.handle.slot, .kdn = plan.handle.slot};
+    Dispatch where{.worker = leg.handle.slot, .kdn = plan.handle.slot, .stamp = leg.stamp};
     for (const std::size_t position : plan.layout()) {
       where.documents.push_back(cluster_.request(index).documents[position]);
       where.loaded_documents += leg.load_kv && plan.may_reuse(position) ? 1 : 0;
@@ -145,6 +157,7 @@ class RouterDriver final : public Driver {
   const Setting& setting_;
   Cluster& cluster_;
   Replicas& replicas_;
+  EventLinks events_;
   std::vector<WorkerHandle> workers_;
   std::vector<BookingId> bookings_;
   std::deque<Request> requests_;                     // Until each is placed.
@@ -167,7 +180,7 @@ Summary run_strategy(const Workload& workload, const Setting& setting, const Cat
        .shortlist_above = static_cast<std::size_t>(setting.shortlist_above)},
       static_cast<std::size_t>(setting.routers), from_seconds(setting.digest_ms / 1e3));
   Cluster cluster(workload, setting, Cluster::Caches::own, seed);
-  RouterDriver driver(workload, setting, cluster, replicas);
+  RouterDriver driver(workload, setting, cluster, replicas, seed);
   cluster.run(driver);
   Summary summary = cluster.summary();
   summary.decision_us = driver.decision_us();

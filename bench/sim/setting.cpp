@@ -34,6 +34,13 @@ std::span<const Knob> knobs() {
       {"batch-limit", &S::batch_limit, 0, 1e6, true, "Requests that a worker runs at once; 0 for no limit"},
       {"long-prefill-tokens", &S::long_prefill_tokens, 0, 1e6, true, "Of one prompt in a step; 0 for no limit"},
       {"cache-output", &S::cache_output, 0, 1, true, "1 if a session's next turn finds the reply cached too"},
+      {"host-tokens", &S::host_tokens, 0, 1e9, true, "Each worker's second cache, in host memory"},
+      {"host-load-us", &S::host_load_us, 0, 1e5, false, "Per token that is loaded from it"},
+      {"foreign-share", &S::foreign_share, 0, 0.99, false,
+       "Of the sessions, those that bypass the router, and are not counted"},
+      {"events", &S::events, 0, 1, true, "1 if the workers publish KV events"},
+      {"event-lag-ms", &S::event_lag_ms, 0, 1e6, false, "From the end of a step to the router"},
+      {"event-loss", &S::event_loss, 0, 1, false, "Of their batches, the share that is lost for good"},
       {"slow-workers", &S::slow_workers, 0, 4096, true, "How many are slower"},
       {"slow-factor", &S::slow_factor, 0.01, 100, false, "By how much"},
       {"small-workers", &S::small_workers, 0, 4096, true, "How many have a smaller cache"},
@@ -61,7 +68,8 @@ std::span<const Knob> knobs() {
       {"chunk-tokens", &S::chunk_tokens, 16, 1e6, true, "Prompt tokens in a step, at most"},
       {"kdn-mbps", &S::kdn_mbps, 1, 1e9, false, "The first KDN's bandwidth; the second has half"},
       {"kdn-latency-ms", &S::kdn_latency_ms, 0, 1e4, false, "Before each transfer"},
-      {"goal-ttft-ms", &S::goal_ttft_ms, 0, 1e9, false, "For goodput: the longest time to first token"},
+      {"goal-ttft-ms", &S::goal_ttft_ms, 0, 1e9, false,
+       "For goodput: the longest time to first token, which is 5000 with --users"},
       {"goal-token-ms", &S::goal_token_ms, 0, 1e9, false, "For goodput: the longest mean time per token"},
   });
   return kKnobs;

@@ -22,6 +22,13 @@ struct Setting {
   double batch_limit = 0;
   double long_prefill_tokens = 0;
   double cache_output = 0;
+  double host_tokens = 0;
+  double host_load_us = HostTier().load_s * 1e6;
+  double foreign_share = 0;
+
+  double events = 0;
+  double event_lag_ms = 10;
+  double event_loss = 0;
 
   double slow_workers = 0;
   double slow_factor = 2;
@@ -61,6 +68,9 @@ struct Setting {
   bool is_closed_loop() const { return users != 0; }
   Scheduling scheduling() const {
     return {memory != 0, static_cast<std::size_t>(batch_limit), static_cast<std::uint32_t>(long_prefill_tokens)};
+  }
+  HostTier host_tier() const {
+    return {static_cast<std::uint64_t>(host_tokens / shrink), host_load_us / 1e6 * shrink / speed};
   }
   // The truth about one worker. The first ones are the slow and the small, and the last the incompatible.
   CostModel costs_of(std::size_t worker) const;

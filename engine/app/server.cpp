@@ -10,6 +10,7 @@
 #include "engine/control_plane/routes.hpp"
 #include "engine/data_plane/data_plane.hpp"
 #include "engine/dispatch/watchdog.hpp"
+#include "engine/kv_events/subscriber.hpp"
 #include "engine/membership/state_file.hpp"
 #include "engine/pipeline/open_sessions.hpp"
 #include "engine/probes/prober.hpp"
@@ -19,9 +20,10 @@ namespace {
 
 using Priority = io::WorkPool::Priority;
 
-RouterSettings router_settings(const Config& config, CallMonitor& monitor) {
+RouterSettings router_settings(const Config& config, std::string_view name, CallMonitor& monitor) {
   RouterSettings settings = config.router_settings();
   settings.seed = std::random_device()();
+  settings.id = hash64(name);
   settings.log = log::write;
   settings.stopwatch = io::now;
   settings.monitor = &monitor;
@@ -75,6 +77,7 @@ struct Server::Parts {
   void stop_threads() {
     data_threads.stop();
     control_thread.stop();
+    event_thread.stop();
   }
 
   void on_data_threads(const std::function<void()>& work) const {
@@ -145,7 +148,8 @@ struct Server::Parts {
   Watchdog watchdog{config.plugins.watchdog};
   const KnowledgeConfig& knowledge = config.knowledge;
   const Catalog catalog{config.plugin_dirs};
-  Dispatcher dispatcher{catalog, router_settings(config, watchdog.monitor())};
+  const Batch::Hello hello{random_hex(16), config.block_bytes};
+  Dispatcher dispatcher{catalog, router_settings(config, hello.router, watchdog.monitor())};
   Counters counters;
   ResponseHistories histories;
   std::unique_ptr<Recorder> recorder =
@@ -161,11 +165,14 @@ struct Server::Parts {
   io::WorkPool file_writer{1, Priority::normal};
 
   io::WorkPool loader{1, Priority::normal};
+  io::LoopThreads event_thread{1};
+  Subscriber subscriber{dispatcher, *event_thread.loops().front(), config.max_event_blocks};
 
   http::Client control_client{control_loop, config.timeouts.connect, &upstream_tls};
-  Prober prober{dispatcher, control_client, config.probes, [this](WorkerHandle worker, Time since) {
-                  on_data_threads([=] { leave_frozen_worker(worker, since); });
-                }};
+  Prober prober{
+      dispatcher, control_client, config.probes,
+      [this](WorkerHandle worker, Time since) { on_data_threads([=] { leave_frozen_worker(worker, since); }); },
+      std::bind_front(&Subscriber::follow, &subscriber)};
   VectorSync vector_sync{vectors, control_client, vector_writer, knowledge.timeout};
   Refresher refresher{dispatcher, control_client, bulk, knowledge, knowledge.embeddings ? &vector_sync : nullptr};
   Membership membership{dispatcher, prober, refresher, control_loop};
@@ -181,7 +188,6 @@ struct Server::Parts {
                                    control_client, bulk,          knowledge.timeout};
   ControlPlane control_plane{control_loop, config.control, [this] { return state_file.commit(); }};
 
-  const Batch::Hello hello{random_hex(16), config.block_bytes};
   std::optional<SharedRegistry> shared_registry;
   Feed feed{hello, dispatcher, control_loop};
   Peers peers{hello, config.control, dispatcher, counters, control_client};
@@ -211,6 +217,7 @@ Server::Server(Config config, std::function<Config()> read_again)
   std::future<void> running = started.get_future();
   parts_->control_loop.post([&] { parts_->control_loop.spawn(parts_->report_start(std::move(started))); });
   parts_->data_threads.start("kvr-io");
+  parts_->event_thread.start("kvr-events");
   parts_->control_thread.start("kvr-control");
   running.get();
 }
@@ -239,7 +246,10 @@ void Server::announce_stop() {
   parts_->dispatcher.with([](Router& router, Time) { router.set_closed(true); });
 }
 
-void Server::drain() { parts_->data_server.drain(); }
+void Server::drain() {
+  parts_->data_server.drain();
+  parts_->dispatcher.with([](Router& router, Time) { router.close_room(); });
+}
 
 void Server::stop() {
   parts_->stop_threads();

@@ -120,7 +120,10 @@ void read_root(Keys& keys, ConfigReader& reader) {
   keys["proxies"].object(
       [&](Keys& proxies) { proxies["history"].either(config.proxies.keep_history, "flatten", "drop"); });
   read_knowledge(keys["knowledge"], reader);
-  keys["prefix"].object([&](Keys& prefix) { prefix["block_bytes"].integer(config.block_bytes, 16, 65536); });
+  keys["prefix"].object([&](Keys& prefix) {
+    prefix["block_bytes"].integer(config.block_bytes, 16, 65536);
+    prefix["max_event_blocks"].integer(config.max_event_blocks, 1024, 1U << 31U);
+  });
   keys["queue"].object([&](Keys& queue) {
     queue["max_wait_s"].seconds(config.queue.max_wait);
     queue["max_length"].integer(config.queue.max_length, 0, 1'000'000);

@@ -187,6 +187,7 @@ struct Config {
   bool include_usage = false;
   std::optional<double> bytes_per_token;
   std::uint32_t block_bytes = 256;
+  std::size_t max_event_blocks = 1 << 24;  // Of all workers' caches together.
   HeaderNames headers;
   std::vector<std::string> routes;  // Beside the built-in ones. One that ends in /* stands for all below it.
   ProbeConfig probes;

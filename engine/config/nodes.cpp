@@ -5,6 +5,7 @@
 #include "base/input_error.hpp"
 #include "base/text.hpp"
 #include "engine/config/capability_file.hpp"
+#include "engine/config/event_sources.hpp"
 #include "engine/config/sections.hpp"
 
 namespace kvroute {
@@ -80,6 +81,35 @@ void read_links(const Setting& setting, Links& links) {
   }
 }
 
+EventAddress read_event_address(const Setting& setting) {
+  std::string text;
+  setting.text(text);
+  try {
+    return parse_event_address(text);
+  } catch (const UrlError& error) {
+    setting.fail(error.what());
+  }
+}
+
+// A flag, an address, or an object with two.
+void read_events(const Setting& setting, WorkerSpec& worker) {
+  if (!setting.given()) return;
+  worker.events.reset();
+  worker.wants_events = true;
+  if (setting.json().is_object()) {
+    setting.object([&](Keys& keys) {
+      const Setting live = keys["url"], replay = keys["replay_url"];
+      if (live.given()) worker.events = {read_event_address(live)};
+      if (worker.events && replay.given()) worker.events->replay = read_event_address(replay);
+    });
+    if (!worker.events) setting.fail(R"(has no url; add one, such as "url": "tcp://*:5557")");
+  } else if (setting.is_text() && setting.json().get_ref<const std::string&>().find(':') != std::string::npos) {
+    worker.events = {read_event_address(setting)};
+  } else {
+    setting.flag(worker.wants_events);
+  }
+}
+
 WorkerSpec read_worker(const Setting& entry, const Config& config, ConfigReader& reader) {
   return read_node(entry, config.pool_for("").worker_defaults, [&](Keys& keys, WorkerSpec& worker) {
     std::string pool;
@@ -105,6 +135,7 @@ void read_worker_traits(Keys& keys, ConfigReader& reader, WorkerSpec& worker) {
   keys["dp_size"].integer(worker.dp_size, 1, 256);
   keys["dp_first_rank"].integer(worker.dp_first_rank, 0, 65535);
   keys["dp_rank_in_body"].flag(worker.rank_in_body);
+  read_events(keys["kv_events"], worker);
 }
 
 std::vector<WorkerSpec> ranks_of(const WorkerSpec& server) {

@@ -48,7 +48,7 @@ http::Response compatibility(Dispatcher& dispatcher, const std::string& body) {
 
 Json describe(const Explanation& explanation, bool names_knowledge) {
   Json workers = Json::array();
-  for (const auto& [spec, view, cached_tokens, prefill_s] : explanation.workers) {
+  for (const auto& [spec, view, cached_tokens, prefill_s, offloaded, is_exact] : explanation.workers) {
     workers.push_back({{"id", spec->id},
                        {"inflight", view.inflight},
                        {"capacity", view.capacity},
@@ -56,6 +56,9 @@ Json describe(const Explanation& explanation, bool names_knowledge) {
                        {"waiting", view.waiting},
                        {"backlog_ms", 1000 * view.backlog_s},
                        {"cached_tokens", cached_tokens},
+                       {"host_tokens", offloaded.host},
+                       {"storage_tokens", offloaded.storage},
+                       {"exact", is_exact},
                        {"prefill_ms", 1000 * prefill_s}});
   }
   Json kdns = Json::array();

@@ -34,6 +34,10 @@ Json estimates_of(const Worker& worker, const Surroundings& around) {
   const ForeignLoad foreign = worker.foreign.at(around.now);
   const char* engine = around.now <= worker.foreign.fresh_until ? "engine" : "default";
   const char* stated = spec.costs ? "config" : "default";
+  const auto load_cost = [&](auto token_s) {
+    const double seconds = std::invoke(token_s, worker.load_costs);
+    return estimate(1e6 * seconds, seconds == std::invoke(token_s, LoadCosts()) ? "default" : "learned");
+  };
   return {{"cache_tokens",
            corrected(worker.cache_tokens(),
                      spec.cache_tokens != 0 ? "config" : (worker.reported_cache_tokens != 0 ? "engine" : "default"),
@@ -47,11 +51,31 @@ Json estimates_of(const Worker& worker, const Surroundings& around) {
           {"bytes_per_token", around.bytes_per_token
                                   ? estimate(*around.bytes_per_token, "config")
                                   : estimate(learned.value_or(TokenSizes::kDefault), learned ? "learned" : "default")},
+          {"host_load_token_us", load_cost(&LoadCosts::host_token_s)},
+          {"storage_load_token_us", load_cost(&LoadCosts::storage_token_s)},
           {"foreign_requests", estimate(foreign.requests, engine)},
           {"foreign_waiting", estimate(foreign.waiting, engine)},
           {"foreign_tokens", estimate(foreign.tokens, engine)},
           {"resident_adapters",
            estimate(worker.adapters.names(), around.now <= worker.foreign.fresh_until ? "engine" : "learned")}};
+}
+
+Json describe(const HitAudit& hits) {
+  return {{"requests", hits.requests},
+          {"right", hits.right},
+          {"predicted_tokens", hits.predicted_tokens},
+          {"reported_tokens", hits.reported_tokens}};
+}
+
+Json describe(const FeedStatus& feed) {
+  constexpr std::array kStates = {"off", "waiting", "live", "silent"};
+  return {{"state", kStates.at(static_cast<std::size_t>(feed.state))},
+          {"events", feed.events},
+          {"lag_ms", 1000 * feed.lag_s},
+          {"gaps", feed.gaps},
+          {"gaps_filled", feed.gaps_filled},
+          {"undecodable", feed.undecodable},
+          {"blocks", feed.blocks}};
 }
 
 Json describe(const Worker& worker, const Surroundings& around) {
@@ -75,6 +99,8 @@ Json describe(const Worker& worker, const Surroundings& around) {
           {"capability_fingerprint", fingerprint_of(spec.identity)},
           {"models", std::move(models)},
           {"labels", spec.labels},
+          {"hits", describe(worker.hit_audit)},
+          {"kv_events", describe(worker.feed)},
           {"estimates", estimates_of(worker, around)}};
 }
 

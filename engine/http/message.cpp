@@ -46,7 +46,7 @@ std::optional<std::string_view> Headers::find(std::string_view name) const {
   return std::nullopt;
 }
 
-void Headers::forward(std::string& lines, bool (*drop)(std::string_view name)) const {
+void Headers::forward(std::string& lines, const std::function<bool(std::string_view name)>& drop) const {
   const std::string_view connection = find("connection").value_or("keep-alive");
   const auto named = connection == "keep-alive" ? std::vector<std::string_view>() : split(connection, ',');
   for (const Field& field : fields_) {

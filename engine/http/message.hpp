@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <initializer_list>
 #include <optional>
 #include <string>
@@ -19,7 +20,7 @@ class Headers {
   void clear();
   std::optional<std::string_view> find(std::string_view name) const;
   // Appends those that a proxy passes on, less the ones that `drop` names. Framing and hop-by-hop fields stay behind.
-  void forward(std::string& lines, bool (*drop)(std::string_view name)) const;
+  void forward(std::string& lines, const std::function<bool(std::string_view name)>& drop) const;
 
  private:
   struct Field {

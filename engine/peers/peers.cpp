@@ -99,7 +99,7 @@ io::Task<std::string> Peers::listen(Peer& peer, PeerId stream) {
     for (std::span rest = batch.events; !rest.empty(); rest = rest.subspan(std::min(rest.size(), kEventsPerLock))) {
       dispatcher_.with([&](Router& router, Time now) {
         for (const PeerEvent& event : rest.first(std::min(rest.size(), kEventsPerLock)))
-          router.peers().apply(stream, event, now);
+          router.peers().apply(stream, event, now, hash64(peer.router));
       });
     }
     for (const Batch::Prefixes& each : batch.prefixes)

@@ -3,6 +3,7 @@
 #include "engine/pipeline/injection.hpp"
 #include "engine/pipeline/upstream.hpp"
 #include "engine/protocol/rewrite.hpp"
+#include "engine/protocol/stamp.hpp"
 
 namespace kvroute {
 namespace {
@@ -10,10 +11,10 @@ namespace {
 constexpr std::string_view kRankHeader = "X-Data-Parallel-Rank";
 
 // The body has been decompressed, and the reply must come plain, so that its events and usage can be read.
-template <bool kHasRank, bool kGetsKey>
-bool stays_behind(std::string_view name) {
+bool stays_behind(std::string_view name, const Leg& leg, bool gets_key) {
   return http::is_one_of(name, {"x-request-id", "content-encoding", "accept-encoding"}) ||
-         (kHasRank && equals_ignoring_case(name, kRankHeader)) || (!kGetsKey && http::is_credential(name));
+         (leg.worker->rank && equals_ignoring_case(name, kRankHeader)) ||
+         (leg.stamp != 0 && equals_ignoring_case(name, kStampHeader)) || (!gets_key && http::is_credential(name));
 }
 
 // SGLang's own route reads no such header.
@@ -30,18 +31,18 @@ bool needs_rewrite(const Session& session, const WorkerSpec& worker) {
   return !session.scan.router_members.empty() || asks_for_usage(session) || names_rank_in_body(session, worker);
 }
 
-WorkerCall call_as_sent(const Session& session, const WorkerSpec& worker) {
+WorkerCall call_as_sent(const Session& session, const Leg& leg) {
+  const WorkerSpec& worker = *leg.worker;
   const http::Head& head = session.exchange.head;
   // For a HEAD, the exchange leaves the reply's body out.
   WorkerCall call{.method = head.method == "HEAD" ? "GET" : std::string_view(head.method),
                   .target = std::string(head.path()),
                   .streamed = session.scan.request.streamed};
   call.target += head.query();
-  if (gets_clients_key(worker, session.config)) {
-    head.headers.forward(call.headers, worker.rank ? stays_behind<true, true> : stays_behind<false, true>);
-  } else {
-    head.headers.forward(call.headers, worker.rank ? stays_behind<true, false> : stays_behind<false, false>);
-  }
+  const bool gets_key = gets_clients_key(worker, session.config);
+  head.headers.forward(call.headers,
+                       [&leg, gets_key](std::string_view name) { return stays_behind(name, leg, gets_key); });
+  if (leg.stamp != 0) http::add_header(call.headers, kStampHeader, stamp_text(leg.stamp));
   if (worker.rank) http::add_header(call.headers, kRankHeader, std::to_string(*worker.rank));
   return call;
 }
@@ -86,7 +87,7 @@ class ServerFlow final : public Flow {
  public:
   io::Task<Next> run(Session& session, ReservedPlan& legs, ReplySink& sink) const override {
     const WorkerSpec& worker = *legs.back().leg.worker;
-    WorkerCall call = call_as_sent(session, worker);
+    WorkerCall call = call_as_sent(session, legs.back().leg);
     const bool is_edited = session.resumption && session.resumption->begin_attempt(legs.back().leg);
     if (is_edited || needs_rewrite(session, worker)) co_await rewrite_call(session, legs.back(), call, sink);
     co_return co_await call_and_relay(session, legs.back(), call, sink);

@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "engine/config/event_sources.hpp"
 #include "engine/probes/engine_metrics.hpp"
 #include "engine/probes/models.hpp"
 #include "engine/probes/prometheus.hpp"
@@ -45,6 +46,7 @@ io::Task<Time> Prober::step(Task& task) {
   });
   if (spec && io::now() >= task.next_listing) co_await probe(*spec, task);
   if (spec && config_.scrape_metrics && task.misses == 0 && io::now() >= task.next_scrape) co_await scrape(*spec, task);
+  if (spec) co_await find_events(*spec, task);
   const Time wanted = std::min(task.next_listing, config_.scrape_metrics ? task.next_scrape : kNever);
   const Duration pause = task.misses == 0 ? config_.interval : std::min(config_.interval, kIntervalWhileDown);
   // Workers that can wait long are woken together, since waking costs more than asking.
@@ -110,9 +112,24 @@ io::Task<> Prober::scrape(const WorkerSpec& spec, Task& task) {
   task.serves_adapters = metrics->adapter_slots != 0;
   const bool has_restarted = metrics->prompt_tokens < task.prompt_tokens;
   task.prompt_tokens = metrics->prompt_tokens;
+  if (has_restarted) task.next_source_listing = {};
   if (fleet_size > kWorkersAtFullPace) task.next_scrape = asked + kScrapeTimePerWorker * fleet_size;
   const Time fresh_until = asked + std::max<Duration>(kIntervalsFresh * config_.interval, std::chrono::seconds(1));
   dispatcher_.update(task.handle, update::Metrics{*metrics, ended_before, fresh_until, has_restarted});
+}
+
+io::Task<> Prober::find_events(const WorkerSpec& spec, Task& task) {
+  const bool asks = spec.wants_events && !spec.events;
+  // It may come back with other flags.
+  if (task.misses != 0) task.next_source_listing = {};
+  if (asks && task.misses == 0 && task.silences == 0 && io::now() >= task.next_source_listing) {
+    const http::Fetched reply = co_await get(spec, "/kv_event_sources", task);
+    if (reply.fault == io::Fault::none && reply.status < 500)
+      task.listed_source = reply.ok() ? listed_event_source(spec, try_parse_json(reply.body)) : std::nullopt;
+    task.next_source_listing = io::now() + kIntervalsWithoutRoute * config_.interval;
+  }
+  const std::optional<EventSource> source = asks ? task.listed_source : stated_event_source(spec);
+  if (std::exchange(task.source, source) != source) on_source_(task.handle, source, spec.rank);
 }
 
 void Prober::note_models(const WorkerSpec& spec, const http::Fetched& reply, const Task& task) {

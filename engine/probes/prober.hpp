@@ -20,30 +20,37 @@ struct ProbeState {
   bool serves_adapters = false;
   bool asleep = false;
 
+  Time next_source_listing;
+  std::optional<EventSource> listed_source, source;  // Of its KV events: as its engine says, and as we follow.
+
   void hurry() {
-    next_listing = next_large_listing = {};
+    next_listing = next_large_listing = next_source_listing = {};
     listing_intervals = 1;
   }
 };
 
-// Asks each worker for its models, its health and its metrics at every interval. One that has no health route is
-// judged by /v1/models. Thread: the loop of `client`.
+// Asks each worker for its models, its health and its metrics at every interval, and now and then for its KV events.
+// One that has no health route is judged by /v1/models. Thread: the loop of `client`.
 class Prober final : public NodeTasks<Worker, ProbeState> {
  public:
   // Is called at each probe of a worker that has answered neither probes nor requests since some time.
   using OnFrozen = std::function<void(WorkerHandle, Time silent_since)>;
-  Prober(Dispatcher& dispatcher, http::Client& client, ProbeConfig config, OnFrozen on_frozen)
+  // Is called when the source of a worker's KV events has changed.
+  using OnSource = std::function<void(WorkerHandle, std::optional<EventSource>, std::optional<std::uint32_t> rank)>;
+  Prober(Dispatcher& dispatcher, http::Client& client, ProbeConfig config, OnFrozen on_frozen, OnSource on_source)
       : NodeTasks(client.loop(), "a worker's probes"),
         dispatcher_(dispatcher),
         client_(client),
         config_(std::move(config)),
-        on_frozen_(std::move(on_frozen)) {}
+        on_frozen_(std::move(on_frozen)),
+        on_source_(std::move(on_source)) {}
 
  private:
   io::Task<Time> step(Task& task) override;
   io::Task<> probe(const WorkerSpec& spec, Task& task);
   io::Task<> check_health(const WorkerSpec& spec, Task& task);
   io::Task<> scrape(const WorkerSpec& spec, Task& task);
+  io::Task<> find_events(const WorkerSpec& spec, Task& task);
   io::Task<http::Fetched> get(const WorkerSpec& worker, std::string_view route, Task& task);
   void note_models(const WorkerSpec& spec, const http::Fetched& reply, const Task& task);
   void note_sleep(const WorkerSpec& spec, bool asleep, Task& task);
@@ -54,6 +61,7 @@ class Prober final : public NodeTasks<Worker, ProbeState> {
   http::Client& client_;
   ProbeConfig config_;
   OnFrozen on_frozen_;
+  OnSource on_source_;
 };
 
 }  // namespace kvroute

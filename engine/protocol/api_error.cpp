@@ -35,6 +35,8 @@ ApiError error_for(const Refusal& refusal, std::string_view model) {
     case Refusal::Reason::no_room:
       return {429, "no_room",
               "The workers' caches have had no room for this prompt. Send it again, and it keeps its place."};
+    case Refusal::Reason::stopping:
+      return {503, "shutting_down", "The router is stopping. Send the request again."};
     case Refusal::Reason::no_worker:
       break;
   }

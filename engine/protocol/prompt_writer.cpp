@@ -10,6 +10,9 @@ constexpr std::size_t kMediaBytes = 576 * 4;
 // Of a text prompt, which has no turns to tell a conversation by.
 constexpr std::size_t kOpeningBytes = 4096;
 
+// A turn adds fewer messages than this, so the end of the last turn is among the prompt's marks.
+constexpr std::ptrdiff_t kMostMarks = 16;
+
 // Each begins with a byte that UTF-8 lacks, so no text can pass for structure. Their lengths stand for the special
 // tokens and the punctuation that a template spends there, at four bytes a token.
 constexpr std::string_view kBreak = "\xFF";
@@ -21,6 +24,11 @@ constexpr std::string_view kToolCall = "\xFF<a tool is called here, by its name 
 constexpr auto comes_first = [](const dom::key_value_pair& a, const dom::key_value_pair& b) {
   return a.key.size() != b.key.size() ? a.key.size() < b.key.size() : a.key < b.key;
 };
+
+// And the first, which may be the preamble's.
+void keep_last_marks(std::vector<Mark>& marks) {
+  if (std::ssize(marks) > kMostMarks + 1) marks.erase(marks.begin() + 1, marks.end() - kMostMarks);
+}
 
 template <class T>
 std::string_view bytes_of(const T& value) {
@@ -50,6 +58,14 @@ void PromptWriter::write_across_blocks(std::string_view bytes) {
 void PromptWriter::end_block(std::string_view bytes) {
   chain_ = hash_block(bytes, chain_);
   if (prompt_.blocks.size() < kMaxPromptBlocks) prompt_.blocks.push_back(chain_);
+}
+
+void PromptWriter::mark() {
+  if (prompt_.blocks.size() >= kMaxPromptBlocks || prompt_.size > UINT32_MAX) return;
+  if (prompt_.marks.empty()) prompt_.marks.reserve(2 * kMostMarks);
+  if (std::ssize(prompt_.marks) == 2 * kMostMarks) keep_last_marks(prompt_.marks);
+  prompt_.marks.push_back(
+      {filled_ != 0 ? hash_block(partial_block(), chain_) : chain_, static_cast<std::uint32_t>(prompt_.size)});
 }
 
 // A few bytes stand for many here, so the work must end where the blocks do.
@@ -107,6 +123,8 @@ void PromptWriter::end_preamble() {
   if (preamble_) return;
   for_each_item(tools_, [this](const JsonValue& tool) { write_json(tool.value_unsafe(), true); });
   preamble_ = {digest(), prompt_.size};
+  if (prompt_.size != 0) mark();
+  prompt_.has_preamble = !prompt_.marks.empty();
 }
 
 // The reply and the last partial block are not kept, so a placeholder of their size follows the kept blocks. With
@@ -139,6 +157,7 @@ void PromptWriter::begin_message(std::string_view role) {
 
 void PromptWriter::end_message() {
   write(kBreak);
+  if (preamble_) mark();
   if (in_user_message_ && !opening_) opening_ = digest();
 }
 
@@ -179,13 +198,18 @@ void PromptWriter::raw_prompt(const JsonValue& prompt) {
 }
 
 Prompt PromptWriter::finish() {
-  end_preamble();
+  if (!preamble_) {  // It has no conversation, so all of it would pass for a preamble.
+    end_preamble();
+    prompt_.marks.clear();
+  }
+  keep_last_marks(prompt_.marks);
   // A partial last block is a block too, so that a repeated prompt matches to its end.
   if (filled_ != 0) end_block(partial_block());
   const std::size_t first_blocks =
       std::min(prompt_.blocks.size(), std::max<std::size_t>(kOpeningBytes / prompt_.block_size, 1));
   prompt_.opening = opening_.value_or(first_blocks == 0 ? prompt_.seed : prompt_.blocks[first_blocks - 1]);
   if (prompt_.in_tokens) {
+    prompt_.marks.clear();
     prompt_.size /= sizeof(std::uint32_t);
     prompt_.block_size /= sizeof(std::uint32_t);
   }

@@ -62,7 +62,11 @@ std::variant<Routed, AdmissionQueue::Deferred> AdmissionQueue::evaluate(const En
       if (!awaited) note_return(entry, pool);
       entry.place.queued(selector_.context().prefix()->prefill_s[decision.worker]);
       result = Deferred{&pool, decision, worker.handle.slot};
+    } else if (is_in_room && !entry.permit.may_be_admitted()) {
+      pool.room.keep_place(entry, now + kPlaceKept, now);
+      result = Refusal{Refusal::Reason::tenant_full};
     } else {
+      entry.permit.admit();
       // An overloaded fleet keeps requests waiting too, but then there is something to wait for.
       if (decision.action == KVR_DEFER && now > entry.since && entry.request->has_prefill &&
           worker.backlog.streams().count == 0)
@@ -161,7 +165,9 @@ std::optional<Routed> AdmissionQueue::hold(Entry& entry, WaitQueue& queue) {
 
 std::optional<Routed> AdmissionQueue::wait_for_room(Entry& entry, const Deferred& deferred, Time now) {
   Pool& pool = *deferred.pool;
+  if (is_room_closed_) return Refusal{Refusal::Reason::stopping};
   entry.permit.set_queued(false);
+  entry.permit.step_back();  // Or cold conversations would keep their tenant's warm ones out.
   if (!entry.permit.may_queue()) return Refusal{Refusal::Reason::tenant_full};
   if (pool.room.size() >= state_.settings.queue.max_length) return Refusal{Refusal::Reason::queue_full};
   entry.permit.set_queued(true);
@@ -188,6 +194,15 @@ bool AdmissionQueue::withdraw(Held held, Time now) {
 
 bool AdmissionQueue::waits_for_room(Held held) const {
   return std::ranges::any_of(state_.pools.all(), [&](const auto& pool) { return pool->room.has(held.ticket); });
+}
+
+void AdmissionQueue::close_room() {
+  is_room_closed_ = true;
+  for (const std::unique_ptr<Pool>& pool : state_.pools.all()) {
+    for (auto& [model, line] : pool->room.lines()) {
+      while (!line.empty()) pool->room.take(line.oldest()->ticket)->on_routed(Refusal{Refusal::Reason::stopping});
+    }
+  }
 }
 
 void AdmissionQueue::process_room(Pool& pool, WaitQueue& line, Time now) {

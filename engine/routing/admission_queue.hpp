@@ -15,6 +15,7 @@ class AdmissionQueue {
   Routed route(const Request& request, Time now, OnRouted on_routed);
   bool withdraw(Held held, Time now);
   bool waits_for_room(Held held) const;
+  void close_room();
   void process(Time now);
   Time next_wake() const { return next_wake_; }
   std::size_t size() const;
@@ -67,6 +68,7 @@ class AdmissionQueue {
   std::uint64_t rounds_ = 0;
   Time paid_until_ = Time::min();  // See kPricePerDeferral.
   Time next_wake_ = kNever;
+  bool is_room_closed_ = false;
 };
 
 }  // namespace kvroute

@@ -155,7 +155,8 @@ const kvr_request* Context::request_view() {
                    .priority = request_->priority,
                    .first_try_s = to_seconds(standing_.since_first_try),
                    .is_behind = standing_.is_behind ? 1U : 0U,
-                   .waits_for_room = standing_.waits ? 1U : 0U};
+                   .waits_for_room = standing_.waits ? 1U : 0U,
+                   .long_conversations = returns() != nullptr && returns()->are_conversations_long() ? 1U : 0U};
   return &request_view_;
 }
 
@@ -167,7 +168,7 @@ const PromptView& Context::prompt() {
       request_->knowledge.empty() ? KVR_NONE : lowest(candidates_.kdn_count, 0, [&](std::uint32_t k) {
         return std::pair(coverage.missing[k], -static_cast<std::int64_t>(coverage.kv_length[k]));
       });
-  prompt_.load(request_->prompt, knowledge_.plan(kdn), bytes_per_token());
+  prompt_.load(request_->prompt, knowledge_.plan(kdn), bytes_per_token(), &registry_->prefixes().landmarks());
   return prompt_;
 }
 
@@ -213,20 +214,26 @@ const kvr_prefix* Context::prefix() {
   const PrefixIndex& prefixes = registry_->prefixes();
   for (const Worker* worker : workers_) prefixes.prefetch(chain, *worker);
   const std::size_t count = workers_.size();
-  cached_tokens_.resize(count);
-  sharers_.resize(count);
+  for (std::vector<std::uint32_t>* each : {&cached_tokens_, &sharers_, &host_tokens_, &storage_tokens_})
+    each->resize(count);
+  is_exact_.resize(count);
   for (std::size_t i = 0; i < count; ++i) {
     const PrefixIndex::Hit hit = prefixes.hit(chain, *workers_[i]);
     cached_tokens_[i] = hit.tokens;
     sharers_[i] = hit.sharers;
+    host_tokens_[i] = hit.offloaded.host;
+    storage_tokens_[i] = hit.offloaded.storage;
+    is_exact_[i] = hit.is_exact ? 1 : 0;
   }
   work_s_.resize(count);
   prefill_s_.resize(count);
   for (std::size_t i = 0; i < count; ++i) {
     const CostModel costs = workers_[i]->costs();
     const std::uint64_t beside = worker_views_[i].active_tokens + worker_views_[i].foreign_tokens;
-    work_s_[i] = costs.work_s(cached_tokens_[i], chain.tokens);
-    prefill_s_[i] = costs.prefill_s(cached_tokens_[i], chain.tokens, static_cast<double>(beside));
+    const double load_s =
+        is_exact_[i] != 0 ? workers_[i]->load_costs.seconds({host_tokens_[i], storage_tokens_[i]}) : 0;
+    work_s_[i] = costs.work_s(cached_tokens_[i], chain.tokens) + load_s;
+    prefill_s_[i] = costs.prefill_s(cached_tokens_[i], chain.tokens, static_cast<double>(beside)) + load_s;
   }
   adapter_resident_.assign(count, -1);
   if (const std::string_view adapter = model().adapter; !adapter.empty()) {
@@ -237,7 +244,10 @@ const kvr_prefix* Context::prefix() {
                   .work_s = work_s_.data(),
                   .prefill_s = prefill_s_.data(),
                   .adapter_resident = adapter_resident_.data(),
-                  .sharers = sharers_.data()};
+                  .sharers = sharers_.data(),
+                  .host_tokens = host_tokens_.data(),
+                  .storage_tokens = storage_tokens_.data(),
+                  .is_exact = is_exact_.data()};
   return &prefix_view_;
 }
 
@@ -255,8 +265,12 @@ const kvr_eviction* Context::eviction(std::uint32_t worker) {
   return &eviction_view_;
 }
 
+const Returns* Context::returns() const {
+  return workers_.empty() ? nullptr : registry_->find_returns(workers_.front()->pool);
+}
+
 double Context::return_chance(std::uint32_t ending, double idle_s, double within_s) const {
-  const Returns* returns = workers_.empty() ? nullptr : registry_->find_returns(workers_.front()->pool);
+  const Returns* returns = this->returns();
   if (returns == nullptr || !(idle_s >= 0 && within_s > 0)) return 0;
   return returns->chance(ending <= KVR_ENDING_TOOL_CALL ? std::optional(static_cast<Ending>(ending)) : std::nullopt,
                          idle_s, within_s);

@@ -93,6 +93,7 @@ class Context : public kvr_context {
   const kvr_pairs* pairs(std::uint32_t kdn);
   const kvr_blocks* blocks();
   const kvr_eviction* eviction(std::uint32_t worker);
+  const Returns* returns() const;
   double return_chance(std::uint32_t ending, double idle_s, double within_s) const;
 
   Gate& gate_;
@@ -118,7 +119,8 @@ class Context : public kvr_context {
   kvr_request request_view_{};
   kvr_blocks blocks_view_{};
   kvr_prefix prefix_view_{};
-  std::vector<std::uint32_t> cached_tokens_, sharers_;
+  std::vector<std::uint32_t> cached_tokens_, sharers_, host_tokens_, storage_tokens_;
+  std::vector<std::uint8_t> is_exact_;
   std::vector<double> work_s_, prefill_s_;
   std::vector<std::int8_t> adapter_resident_;
   std::vector<Pairs> pairs_;  // By candidate KDN.

@@ -7,8 +7,13 @@ Explanation explain_offers(Context& context) {
   const kvr_coverage& coverage = context.knowledge().coverage();
   Explanation explanation{context.prompt().chain().tokens};
   for (std::uint32_t w = 0; w < candidates.worker_count; ++w) {
-    explanation.workers.push_back({context.workers()[w]->spec, *candidates.workers[w],
-                                   context.prefix()->cached_tokens[w], context.prefix()->prefill_s[w]});
+    const kvr_prefix& prefix = *context.prefix();
+    explanation.workers.push_back({context.workers()[w]->spec,
+                                   *candidates.workers[w],
+                                   prefix.cached_tokens[w],
+                                   prefix.prefill_s[w],
+                                   {prefix.host_tokens[w], prefix.storage_tokens[w]},
+                                   prefix.is_exact[w] != 0});
   }
   for (std::uint32_t k = 0; k < candidates.kdn_count; ++k) {
     Explanation::KdnOffer offer{context.knowledge().kdns()[k]->spec, coverage.missing[k], coverage.text_length[k],

@@ -11,6 +11,8 @@ struct Explanation {
     kvr_worker view;
     std::uint32_t cached_tokens;
     double prefill_s;
+    Offloaded offloaded;
+    bool is_exact;
   };
   struct PairOffer {
     Compatibility verdict;

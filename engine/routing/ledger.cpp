@@ -17,13 +17,32 @@ PeerEvent placed_event(BookingId id, const Ledger::Booking& booking) {
           .streamed = booking.streamed};
 }
 
+void note_marks(const Prompt& prompt, const PrefixIndex::Hit& hit, Prediction& predicted) {
+  if (prompt.marks.empty() || prompt.marks.back().bytes != prompt.size) return;
+  predicted.end = prompt.marks.back();
+  if (prompt.has_preamble) predicted.preamble = prompt.marks.front();
+  if (hit.landmark != nullptr) predicted.landmark = *hit.landmark;
+}
+
+// The prefills that are due will take a part of the time.
+DecodeFit::Mark decoding_from(Worker& worker, Time now) {
+  DecodeFit::Mark mark = worker.decode_fit.advance(worker.context_tokens, now);
+  mark.prefill_s -= worker.backlog.all().seconds;
+  return mark;
+}
+
+Tie::Counts counts_of(const Ledger::Booking& booking, const Usage& usage) {
+  return {usage.prompt_tokens.value_or(booking.predicted.tokens), usage.cached_tokens.value_or(booking.held_tokens),
+          usage.output_tokens.value_or(0), usage.prompt_tokens.has_value()};
+}
+
 }  // namespace
 
 Ledger::Booking& Ledger::book(const Request& request, Leg& leg, double bytes_per_token, Time arrived, Time now) {
   Worker& worker = *registry_.workers().find(leg.handle);
   PrefixIndex& prefixes = registry_.prefixes();
   const KnowledgePlan& plan = leg.knowledge;
-  prompt_.load(request.prompt, plan, bytes_per_token);
+  prompt_.load(request.prompt, plan, bytes_per_token, &prefixes.landmarks());
   const BlockChain& chain = prompt_.chain();
   const ModelMatch model = worker.models.match(request.model_request());
   const PrefixIndex::Hit hit = prefixes.hit(chain, worker);
@@ -44,21 +63,25 @@ Ledger::Booking& Ledger::book(const Request& request, Leg& leg, double bytes_per
                            .tokens = request.has_prefill ? chain.tokens : 0,
                            .cached_tokens = hit.tokens,
                            .context_tokens = worker.context_tokens,
-                           .rest_was_evicted = prefixes.evicted_after(chain, hit, worker),
-                           .cache_factor = worker.cache_correction.factor()}};
-  if (hit.confirmed && Learner::tells_of_cache(hit.tokens, chain.tokens))
+                           .rest_was_evicted = !hit.is_exact && prefixes.evicted_after(chain, hit, worker),
+                           .cache_factor = worker.cache_correction.factor(),
+                           .is_exact = prefixes.is_exact(worker),
+                           .offloaded = hit.offloaded}};
+  if (settings_.learns_positions && plan.items.empty()) note_marks(request.prompt, hit, booking.predicted);
+  if (hit.confirmed && !hit.is_exact && Learner::tells_of_cache(hit.tokens, chain.tokens))
     booking.predicted.hit_depth = prefixes.depth(chain, worker);
 
   std::uint64_t loaded = 0;
   for (std::size_t i = 0; leg.load_kv && i < plan.items.size(); ++i)
     loaded += plan.may_reuse(i) ? plan.items[i].length : 0;
   booking.held_tokens = std::max(hit.tokens, std::min(prompt_.tokens_of(loaded), chain.tokens - 1));
-  enter(leg.booking, booking, worker, chain, model.adapter, now);
+  enter(leg.booking, booking, worker, chain, model.adapter, mix(settings_.router, leg.booking), now);
+  leg.stamp = booking.claim.stamp;
   return booking;
 }
 
 void Ledger::enter(BookingId id, Booking& booking, Worker& worker, const BlockChain& chain, std::string_view adapter,
-                   Time now) {
+                   std::uint64_t stamp, Time now) {
   ++worker.booked;
   ++worker.placements;
   if (!booking.has_prefill) return;
@@ -66,17 +89,18 @@ void Ledger::enter(BookingId id, Booking& booking, Worker& worker, const BlockCh
   const auto beside = static_cast<double>(registry_.prefixes().use(worker).active_tokens);
   const bool continues = registry_.returns(worker.pool).note_arrival(chain.blocks, booking.arrived_at);
   // A block that others have sent before, such as the end of a system prompt, marks no conversation.
-  if (const std::size_t whole = std::min<std::size_t>(chain.blocks.size(), chain.tokens / chain.block_tokens);
-      whole != 0 && (continues || booking.held_tokens + chain.block_tokens <= whole * chain.block_tokens))
-    booking.last_block = chain.blocks[whole - 1];
-  booking.claim = registry_.prefixes().admit(chain, worker);
-  booking.prefill_s = worker.costs().prefill_s(booking.held_tokens, chain.tokens, beside);
+  if (chain.whole_blocks != 0 && (continues || booking.held_tokens <= chain.tokens_in(chain.whole_blocks - 1)))
+    booking.last_block = chain.blocks[chain.whole_blocks - 1];
+  booking.claim = registry_.prefixes().admit(chain, worker, stamp, now);
+  booking.prefill_s = worker.costs().prefill_s(booking.held_tokens, chain.tokens, beside) +
+                      worker.load_costs.seconds(booking.predicted.offloaded);
   worker.backlog.add({id, chain.tokens - booking.held_tokens, booking.prefill_s, booking.streamed}, booking.placed_at);
   worker.decode_fit.advance(worker.context_tokens, now);
   worker.decode_fit.note_prefill(booking.prefill_s);
   worker.context_tokens += chain.tokens;
   if (!adapter.empty()) worker.adapters.use(adapter);
   if (booking.streamed) return;
+  booking.decoding_since = decoding_from(worker, now);
   // An engine that says that it keeps up is believed, whatever the cost model says.
   const double wait_s = worker.foreign.at(now).is_queue_empty
                             ? booking.prefill_s
@@ -85,7 +109,7 @@ void Ledger::enter(BookingId id, Booking& booking, Worker& worker, const BlockCh
   guessed_starts_.emplace(booking.guessed_start, id);
 }
 
-BookingId Ledger::book_for_peer(Worker& worker, const PeerEvent& placed, Time now) {
+BookingId Ledger::book_for_peer(Worker& worker, const PeerEvent& placed, std::uint64_t router, Time now) {
   const BookingId id = ++last_id_;
   const std::uint32_t tokens = std::max(placed.tokens, 1U);
   Booking& booking = bookings_[id] = {.worker = worker.handle,
@@ -97,7 +121,10 @@ BookingId Ledger::book_for_peer(Worker& worker, const PeerEvent& placed, Time no
                                       .has_prefill = placed.tokens != 0,
                                       .held_tokens = std::min(placed.held_tokens, tokens - 1),
                                       .predicted = {.tokens = placed.tokens}};
-  enter(id, booking, worker, {placed.prompt.blocks, placed.prompt.block_tokens, tokens}, placed.adapter, now);
+  // The last block may be a partial one.
+  const auto whole = static_cast<std::uint32_t>(std::max<std::size_t>(placed.prompt.blocks.size(), 1) - 1);
+  enter(id, booking, worker, {placed.prompt.blocks, placed.prompt.block_tokens, tokens, whole}, placed.adapter,
+        mix(router, placed.id), now);
   ++worker.peer_placements;
   return id;
 }
@@ -141,10 +168,7 @@ Ledger::Booking* Ledger::first_token(BookingId id, Time now) {
   if (std::exchange(booking.started, true)) return nullptr;
   end_prefill(id, booking, now);
   booking.timing.to_first_token = now - booking.placed_at;
-  if (Worker* worker = registry_.workers().find(booking.worker)) {
-    booking.decoding_since = worker->decode_fit.advance(worker->context_tokens, now);
-    booking.decoding_since->prefill_s -= worker->backlog.all().seconds;
-  }
+  if (Worker* worker = registry_.workers().find(booking.worker)) booking.decoding_since = decoding_from(*worker, now);
   booking.claim.hold.evicted = std::vector<Stretch>();
   return &booking;
 }
@@ -159,7 +183,8 @@ Ledger::Booking Ledger::finish(BookingId id, Outcome outcome, Usage& usage, Time
   }
   booking.timing.whole = now - booking.placed_at;
   const bool prefilled = booking.started || outcome == Outcome::ok;
-  PrefixIndex::release(booking.claim, prefilled, {now, usage.ending});
+  PrefixIndex::release(booking.claim, prefilled ? std::optional(counts_of(booking, usage)) : std::nullopt,
+                       {now, usage.ending});
   if (Worker* worker = registry_.workers().find(booking.worker)) {
     assert(worker->booked != 0 && worker->context_tokens >= booking.predicted.tokens);
     --worker->booked;
@@ -174,6 +199,8 @@ Ledger::Booking Ledger::finish(BookingId id, Outcome outcome, Usage& usage, Time
           .note_end(*booking.last_block, booking.predicted.tokens, usage.ending, registry_.workers().all().size(), now);
     }
     if (outcome == Outcome::ok) worker->usage_audit.fill_in(usage);  // A cut reply may not have come to it.
+    if (booking.has_prefill && usage.cached_tokens)
+      worker->hit_audit.add(booking.predicted.cached_tokens, *usage.cached_tokens, worker->block_tokens());
     // A worker that has been reset since is no longer the one that this request met.
     if (prefilled && !booking.claim.cache.expired()) learner_.learn(*worker, booking.predicted, usage, booking.timing);
   }

@@ -45,7 +45,11 @@ class Ledger {
     Timing timing;
   };
 
-  explicit Ledger(Registry& registry) : registry_(registry) {}
+  struct Settings {
+    std::uint64_t router;  // Its id.
+    bool learns_positions;
+  };
+  explicit Ledger(Registry& registry, Settings settings = {0, true}) : registry_(registry), settings_(settings) {}
 
   // Gives the leg its booking id.
   Booking& book(const Request& request, Leg& leg, double bytes_per_token, Time arrived, Time now);
@@ -53,7 +57,7 @@ class Ledger {
   PeerEvent last_placed(BookingId id, const Request& request) const;
   // The same, without their prompts, for all that this router has in flight.
   std::vector<PeerEvent> own_bookings() const;
-  BookingId book_for_peer(Worker& worker, const PeerEvent& placed, Time now);
+  BookingId book_for_peer(Worker& worker, const PeerEvent& placed, std::uint64_t router, Time now);
   // Null if it had begun already.
   Booking* first_token(BookingId id, Time now);
   // The worker got another prompt than was booked, so nothing is to be learned from it.
@@ -68,10 +72,11 @@ class Ledger {
 
  private:
   void enter(BookingId id, Booking& booking, Worker& worker, const BlockChain& chain, std::string_view adapter,
-             Time now);
+             std::uint64_t stamp, Time now);
   void end_prefill(BookingId id, Booking& booking, Time now);
 
   Registry& registry_;
+  Settings settings_;
   Learner learner_{registry_};
   BookingId last_id_ = 0;
   std::unordered_map<BookingId, Booking> bookings_;

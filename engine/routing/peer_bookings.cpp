@@ -4,7 +4,7 @@ namespace kvroute {
 
 constexpr std::size_t kMaxPeerBookings = 1 << 20;
 
-void PeerBookings::apply(PeerId peer, const PeerEvent& event, Time now) {
+void PeerBookings::apply(PeerId peer, const PeerEvent& event, Time now, std::uint64_t router) {
   using enum PeerEvent::Kind;
   const auto known = bookings_.find({peer, event.id});
   if (event.kind == stored_response || event.kind == placed) {
@@ -12,7 +12,7 @@ void PeerBookings::apply(PeerId peer, const PeerEvent& event, Time now) {
     if (worker == nullptr) return;
     if (event.kind == stored_response) return registry_.responses().note(event.id, worker->handle);
     if (known == bookings_.end() && bookings_.size() < kMaxPeerBookings)
-      bookings_[{peer, event.id}] = ledger_.book_for_peer(*worker, event, now);
+      bookings_[{peer, event.id}] = ledger_.book_for_peer(*worker, event, router, now);
     return;
   }
   if (known == bookings_.end()) return;

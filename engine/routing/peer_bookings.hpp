@@ -26,7 +26,8 @@ class PeerBookings {
   // What a peer that has just connected must apply ahead of the next events.
   std::vector<PeerEvent> own_bookings() const { return ledger_.own_bookings(); }
 
-  void apply(PeerId peer, const PeerEvent& event, Time now);
+  // `router` is the peer's RouterSettings::id.
+  void apply(PeerId peer, const PeerEvent& event, Time now, std::uint64_t router = 0);
   void add_prefixes(std::string_view worker, std::span<const Stretch> newest_first);
   // Gives back the peer's bookings. Its prefixes stay.
   void forget(PeerId peer, Time now);

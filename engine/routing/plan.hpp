@@ -54,6 +54,7 @@ struct Leg {
   bool was_failing = false;                   // The worker's last attempt had ended in an error.
   bool guessed_adapter = false;               // The worker does not list the model, and may answer 404.
   std::uint32_t max_length = kNoLengthLimit;  // The worker's.
+  std::uint64_t stamp = 0;                    // For the worker to copy onto its KV events; 0 if nobody listens.
 };
 
 // The legs that serve one attempt at a request. They are booked together or not at all, and each must be finished.
@@ -73,7 +74,8 @@ struct Refusal {
     queue_full,
     tenant_full,
     overloaded,
-    no_room
+    no_room,
+    stopping
   };
   Reason reason = Reason::no_worker;
   std::vector<std::string> models;  // On offer, where the model may be at fault.

@@ -1,5 +1,6 @@
 #include "engine/routing/prompt_view.hpp"
 
+#include <algorithm>
 #include <cmath>
 
 namespace kvroute {
@@ -9,7 +10,7 @@ std::uint32_t PromptView::tokens_of(std::uint64_t size) const {
       std::min<double>(std::round(static_cast<double>(size) / size_per_token_), INT32_MAX));
 }
 
-void PromptView::load(const Prompt& prompt, const KnowledgePlan& plan, double bytes_per_token) {
+void PromptView::load(const Prompt& prompt, const KnowledgePlan& plan, double bytes_per_token, const Landmarks* known) {
   size_per_token_ = prompt.in_tokens ? 1 : bytes_per_token;
   chain_.blocks = prompt.blocks;
 
@@ -30,6 +31,26 @@ void PromptView::load(const Prompt& prompt, const KnowledgePlan& plan, double by
   chain_.block_tokens = std::max(tokens_of(prompt.block_size), 1U);
   size_ = size + prompt.size;
   chain_.tokens = std::max(tokens_of(size_), 1U);
+  chain_.whole_blocks =
+      static_cast<std::uint32_t>(std::min<std::uint64_t>(chain_.blocks.size(), size_ / prompt.block_size));
+  chain_.landmarks = {};
+  if (known != nullptr && size == 0 && !prompt.marks.empty()) take_landmarks(prompt, *known);
+}
+
+void PromptView::take_landmarks(const Prompt& prompt, const Landmarks& known) {
+  known.find(prompt.marks, landmarks_);
+  if (landmarks_.empty()) return;
+  for (Landmarks::Landmark& each : landmarks_) {
+    // The client has left most of that reply out, as it does with reasoning.
+    if (each.reply_tokens / 2 > tokens_of(size_ - each.mark.bytes)) each.reply_tokens = 0;
+  }
+  const Landmarks::Landmark& last = landmarks_.back();
+  const std::uint64_t rest =
+      std::max(tokens_of(size_ - last.mark.bytes), last.reply_tokens != 0 ? last.reply_tokens + 1 : 0);
+  chain_.tokens = static_cast<std::uint32_t>(std::clamp<std::uint64_t>(last.tokens + rest, 1, INT32_MAX));
+  chain_.landmarks = landmarks_;
+  chain_.block_bytes = prompt.block_size;
+  chain_.bytes = size_;
 }
 
 }  // namespace kvroute

@@ -9,7 +9,7 @@ namespace kvroute {
 class PromptView {
  public:
   // `prompt` must outlast the view.
-  void load(const Prompt& prompt, const KnowledgePlan& plan, double bytes_per_token);
+  void load(const Prompt& prompt, const KnowledgePlan& plan, double bytes_per_token, const Landmarks* known = nullptr);
 
   const BlockChain& chain() const { return chain_; }
   // The whole prompt's, in the request's own unit.
@@ -19,10 +19,13 @@ class PromptView {
   std::uint32_t tokens_of(std::uint64_t size) const;
 
  private:
+  void take_landmarks(const Prompt& prompt, const Landmarks& known);
+
   double size_per_token_ = 1;
   std::uint64_t size_ = 0;
   BlockChain chain_;
   std::vector<std::uint64_t> blocks_;
+  std::vector<Landmarks::Landmark> landmarks_;
 };
 
 }  // namespace kvroute

@@ -82,7 +82,8 @@ bool Router::update(WorkerHandle handle, WorkerUpdate&& change, Time now) {
   Worker* worker = state_.registry.workers().find(handle);
   if (worker == nullptr) return false;
   const UpdateEffect effect = apply_update(*worker, change, state_.registry.prefixes(), state_.settings.health, now);
-  state_.changes.mark_dirty(handle.slot);
+  // Events come at every step of an engine, and free nothing that a held request waits for.
+  if (!std::holds_alternative<update::Events>(change)) state_.changes.mark_dirty(handle.slot);
   if (effect == UpdateEffect::rejoined) state_.changes.is_fleet_dirty = true;
   return effect != UpdateEffect::none;
 }

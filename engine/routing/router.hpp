@@ -42,6 +42,8 @@ class Router {
   // False if the request has been routed meanwhile.
   bool withdraw(Held held, Time now) { return queue_.withdraw(held, now); }
   bool waits_for_room(Held held) const { return queue_.waits_for_room(held); }
+  // For a router that is stopping: requests that wait for room, or would, are refused, so that they try another.
+  void close_room() { queue_.close_room(); }
   void first_token(BookingId id, Time now) { placements_.first_token(id, now); }
   void finish(BookingId id, Outcome outcome, Time now, Usage usage = {}, Blame blame = Blame::nobody) {
     placements_.finish(id, outcome, now, usage, blame);

@@ -78,9 +78,9 @@ FleetLoad Selector::fleet_load(const Pool& pool, Time now) const {
   if (!pool.queue.empty()) load.longest_queued = now - pool.queue.oldest()->since;
   // A strategy that makes requests wait for room chooses how large its batches are. And where conversations are long,
   // slow tokens slow the arrivals too.
-  constexpr double kLongConversations = 0.85;
+
   const Returns* returns = state_.registry.find_returns(pool.members);
-  if (pool.room.size() != 0 || (returns != nullptr && returns->chance({}, 0, HUGE_VAL) > kLongConversations))
+  if (pool.room.size() != 0 || (returns != nullptr && returns->are_conversations_long()))
     load.step_s = load.idle_step_s;
   return load;
 }

@@ -16,7 +16,7 @@ struct RouterState {
   Pools pools{settings.log};
   Outliers outliers{registry, settings.health, settings.log};
   Gate gate{settings.gate, settings.log};
-  Ledger ledger{registry};
+  Ledger ledger{registry, {.router = settings.id, .learns_positions = !settings.bytes_per_token}};
   PeerBookings peers{registry, ledger, changes};
 };
 

@@ -50,6 +50,12 @@ void Tenants::Permit::admit() {
   if (entry_ != nullptr && !std::exchange(admitted_, true)) ++entry_->second.admitted;
 }
 
+void Tenants::Permit::step_back() {
+  if (entry_ == nullptr || !std::exchange(admitted_, false)) return;
+  --entry_->second.admitted;
+  if (entry_->second.queued != 0) owner_->freed_.push_back(entry_->second.number);
+}
+
 void Tenants::Permit::set_queued(bool queued) {
   if (entry_ == nullptr || queued_ == queued) return;
   queued_ = queued;

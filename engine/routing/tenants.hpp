@@ -47,6 +47,8 @@ class Tenants {
     bool may_be_admitted() const;
     bool may_queue() const;
     void admit();
+    // Lets another of the tenant's requests have its place.
+    void step_back();
     void set_queued(bool queued);
     // The same for all of a tenant's permits.
     std::uint64_t tenant_number() const { return entry_->second.number; }

@@ -79,6 +79,8 @@ void write_pools(Page& page, const std::vector<PoolState>& pools) {
   page.family("working_set_ratio",
               "The tokens of the live conversations over those of the caches; well above 1, add GPUs.")
       .each(pools, [](const PoolState& pool) { return pool.working_set_tokens / std::max(pool.cache_tokens, 1.0); });
+  page.family("long_conversations", "1 while conversations are long enough for admission to apply.")
+      .each(pools, &PoolState::has_long_conversations);
   count("admission_waits_total", "Requests that have had to wait for room.", &PoolStats::waits_for_room);
   count("admission_timeouts_total", "Those that got 429 after admission.max_wait_s.", &PoolStats::refused_for_room);
   count("shed_total", "Requests refused because the workers were overloaded.", &PoolStats::shed);
@@ -112,6 +114,33 @@ void write_nodes(Page& page, const Snapshot& snapshot) {
       .sample(snapshot.gate.denied, label("verdict", "denied"));
   page.family("gate_denials_total", "Denials, once for each field that they rest on.");
   for (const auto& [field, count] : snapshot.gate.denied_by_field) page.sample(count, label("field", field));
+}
+
+void write_cache_views(Page& page, const std::vector<WorkerState>& workers) {
+  const auto hits = [&](std::string_view name, std::string_view help, std::uint64_t HitAudit::* which) {
+    page.family(name, help).each(workers, [&](const WorkerState& worker) { return worker.hits.*which; });
+  };
+  hits("worker_predictions_total", "Replies that state their cache hits.", &HitAudit::requests);
+  hits("worker_predictions_right_total", "Those whose hit we predicted to within a block or 3%.", &HitAudit::right);
+  hits("worker_predicted_cached_tokens_total", "The hits of those replies, as predicted.", &HitAudit::predicted_tokens);
+  hits("worker_reported_cached_tokens_total", "The same, as reported.", &HitAudit::reported_tokens);
+
+  const auto feeds = [&](std::string_view name, std::string_view help, auto value) {
+    page.family(name, help);
+    for (const WorkerState& worker : workers) {
+      if (worker.feed.state != FeedStatus::State::off)
+        page.sample(static_cast<double>(std::invoke(value, worker.feed)), label_of(worker));
+    }
+  };
+  feeds("kv_events_up", "1 while the worker's KV events arrive.",
+        [](const FeedStatus& feed) { return feed.state == FeedStatus::State::live; });
+  feeds("kv_events_total", "Events applied.", &FeedStatus::events);
+  feeds("kv_events_lag_seconds", "The age of the last batch on arrival, by the worker's clock and ours.",
+        &FeedStatus::lag_s);
+  feeds("kv_events_gaps_total", "Times that events were lost for good.", &FeedStatus::gaps);
+  feeds("kv_events_gaps_filled_total", "Times that a replay has made up for lost events.", &FeedStatus::gaps_filled);
+  feeds("kv_events_undecodable_total", "Messages that were malformed, or of another rank.", &FeedStatus::undecodable);
+  feeds("kv_events_blocks", "Blocks that the worker is known to hold.", &FeedStatus::blocks);
 }
 
 void write_counters(Page& page, const Counters& counters) {
@@ -152,6 +181,7 @@ std::string metrics_text(const Snapshot& snapshot, const Counters& counters) {
   write_counters(page, counters);
   write_pools(page, snapshot.pools);
   write_nodes(page, snapshot);
+  write_cache_views(page, snapshot.workers);
   return std::move(page.text);
 }
 

@@ -39,7 +39,8 @@ Snapshot::Snapshot(Dispatcher& dispatcher) {
     for (const Worker* worker : router.registry().workers().all()) {
       workers.push_back({worker->spec, worker->identity(), router.pools().all()[worker->pool]->spec.name,
                          state_of(*worker, now), worker->is_sound(now), worker->inflight(now), worker->capacity(),
-                         worker->placements - worker->peer_placements, worker->health.ejections()});
+                         worker->placements - worker->peer_placements, worker->health.ejections(), worker->hit_audit,
+                         worker->feed});
       ++members.at(worker->pool);
       if (workers.back().usable) ++usable.at(worker->pool);
       active_tokens.at(worker->pool) += static_cast<double>(router.registry().prefixes().use(*worker).active_tokens);
@@ -52,7 +53,7 @@ Snapshot::Snapshot(Dispatcher& dispatcher) {
       pools.push_back({pool->spec, *pool->stats, members.at(pool->members), usable.at(pool->members),
                        pool->queue.size(), pool->quarantined(now), pool->faults(), pool->last_fault(),
                        pool->strategy()->library().file().digest(), pool->baseline, pool->room.size(), working_set,
-                       cache_tokens.at(pool->members)});
+                       cache_tokens.at(pool->members), returns != nullptr && returns->are_conversations_long()});
       pools.back().spec.strategy = pool->strategy()->choice();
     }
     for (const Kdn* kdn : router.registry().kdns().all()) {

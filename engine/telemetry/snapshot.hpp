@@ -18,6 +18,7 @@ struct PoolState {
   // back.
   double working_set_tokens = 0;
   double cache_tokens = 0;
+  bool has_long_conversations = false;
 
   // Since any pool's strategy last changed.
   PoolStats recent() const;
@@ -31,6 +32,8 @@ struct WorkerState {
   bool usable = false;
   std::uint32_t inflight = 0, capacity = 0;
   std::uint64_t placements = 0, ejections = 0;
+  HitAudit hits;
+  FeedStatus feed;
 };
 
 struct KdnState {

@@ -27,14 +27,19 @@ class Admission {
   double reply_s() const { return reply_s_; }
 
   // Where most conversations end after a few turns, holding one back would only put its prefill off.
-  bool applies(const kvr::Context& context) const {
-    return is_enabled_ && context.return_chance(KVR_NONE, 0, HUGE_VAL) > kLongConversations;
-  }
+  bool applies(const kvr::Context& context) const { return is_enabled_ && context.request().long_conversations != 0; }
 
   // Whether the request would bring little to this worker's cache that is not there.
   static bool is_warm(const kvr::Context& context, std::uint32_t i) {
     return context.uncached_tokens(i) <= std::max(kWarmShare * context.request().prompt_tokens,
                                                   kSmallShare * static_cast<double>(context.worker(i).cache_tokens));
+  }
+
+  // If not, no wait would make room for it, and it would hold up all behind it.
+  static bool fits_somewhere(const kvr::Context& context) {
+    return std::ranges::any_of(context.workers(), [&](const kvr_worker* worker) {
+      return context.request().prompt_tokens <= worker->cache_tokens;
+    });
   }
 
   // For each token that the request brings. Above 1 if requests in flight leave no room for it.
@@ -71,7 +76,6 @@ class Admission {
     return (1 + 4 * reply_s_ / usual_s) * std::pow(std::clamp((waited_s + reply_s_) / usual_s, 0.5, 2.0), 3);
   }
 
-  static constexpr double kLongConversations = 0.85;      // The share of replies that are followed by another turn.
   static constexpr double kWarmShare = 0.4;               // Of the prompt, uncached.
   static constexpr double kSmallShare = 0.01;             // Of the cache.
   static constexpr double kHorizon = 2, kBacklog = 0.01;  // In replies.

@@ -59,7 +59,7 @@ class LeastDelay {
     const double now_s = context.now_s();
     const bool is_careful = admission_.applies(context);
     const kvr_request& request = context.request();
-    const bool may_wait = is_careful && request.attempt == 0;
+    const bool may_wait = is_careful && request.attempt == 0 && Admission::fits_somewhere(context);
     // A worker that the request may go to now comes before any other.
     const auto rank = [&](std::uint32_t i) {
       const kvr_worker& worker = context.worker(i);

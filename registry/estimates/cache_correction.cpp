@@ -11,6 +11,7 @@ constexpr unsigned kFewestWitnesses = 3;
 constexpr double kSameDepth = 0.9;
 // The most that one step takes off.
 constexpr double kLargestFall = 1.8;
+constexpr double kSmallestStep = 0.02;
 
 }  // namespace
 
@@ -59,9 +60,11 @@ bool CacheCorrection::evicted_hits_stand_out(Api api) const {
   return evicted.hits / evicted.all > 2 * (unsent.hits + 1) / (unsent.all + 2);
 }
 
-double CacheCorrection::observe(Remainder remainder, double predicted_with) {
+double CacheCorrection::observe(Remainder remainder, double predicted_with, bool is_engines_size) {
   remainders_.add(remainder);
   if (!remainder.was_evicted || !remainder.was_hit || !evicted_hits_stand_out(remainder.api)) return 1;
+  // A prefix at the very edge of the cache can surprise us even if the size is right.
+  if (is_engines_size && direction_ == 0) step_ = kSmallestStep;
   return move_to(std::max(factor_, predicted_with * (1 + step_)), 1, 0);
 }
 
@@ -73,7 +76,7 @@ double CacheCorrection::move_to(double factor, int direction, double smallest_fa
   const double before = factor_;
   if (factor == before) return 1;
   scale(factor / before, smallest_factor);
-  step_ = std::clamp(step_ * (direction == -direction_ ? 0.5 : 1.2), 0.02, 0.3);
+  step_ = std::clamp(step_ * (direction == -direction_ ? 0.5 : 1.2), kSmallestStep, 0.3);
   direction_ = direction;
   return factor_ / before;
 }

@@ -29,7 +29,7 @@ class CacheCorrection {
   // `predicted_with` is the factor at the time of the prediction, so that a burst of wrong ones counts once. Both
   // return the change of the factor, as a ratio.
   double observe(Lookup lookup, double predicted_with, double smallest_factor);
-  double observe(Remainder remainder, double predicted_with);
+  double observe(Remainder remainder, double predicted_with, bool is_engines_size = false);
 
   void scale(double change, double smallest_factor);
   double factor() const { return factor_; }

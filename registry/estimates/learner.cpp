@@ -19,10 +19,12 @@ constexpr std::size_t kSamplesPerWorkerAndReview = 32;
 using Group = std::pair<std::uint32_t, std::string_view>;
 Group group_of(const Worker& worker) { return {worker.pool, worker.models.match({}).canonical}; }
 
-// An engine knows its own size. Long replies and other clients can take a part of it, but not nearly all.
-double smallest_cache_factor(const Worker& worker) {
-  return worker.spec->cache_tokens == 0 && worker.reported_cache_tokens != 0 ? 0.5 : 0.001;
+bool has_engines_size(const Worker& worker) {
+  return worker.spec->cache_tokens == 0 && worker.reported_cache_tokens != 0;
 }
+
+// An engine knows its own size. Long replies and other clients can take a part of it, but not nearly all.
+double smallest_cache_factor(const Worker& worker) { return has_engines_size(worker) ? 0.5 : 0.001; }
 
 }  // namespace
 
@@ -40,9 +42,17 @@ void Learner::learn(Worker& worker, const Prediction& prediction, Usage usage, c
       worker.usage_audit.note_absurdity(prediction.api);
       return;
     }
+    learn_positions(worker, prediction, *usage.prompt_tokens, usage);
   }
   // Stored KV shows as cached, and its loading as prefill.
   if (prediction.loaded_kv) return;
+  if (prediction.offloaded.host + prediction.offloaded.storage != 0) {
+    const auto context = static_cast<double>(prediction.context_tokens);
+    const double rest_s = worker.costs().prefill_s(prediction.cached_tokens, tokens, context) + kNetworkS +
+                          worker.costs().decode_step_s(0, context) / 2;
+    if (timing.as_oldest) worker.load_costs.observe(prediction.offloaded, to_seconds(*timing.as_oldest) - rest_s);
+    return;
+  }
 
   worker.cache_correction.note_prompt(tokens / static_cast<double>(worker.stated_cache_tokens()));
   std::optional<double> cached;
@@ -53,13 +63,40 @@ void Learner::learn(Worker& worker, const Prediction& prediction, Usage usage, c
     if (agrees)
       worker.usage_audit.note_agreement(prediction.api, *usage.cached_tokens,
                                         tells_of_cache(std::min<double>(*cached, prediction.cached_tokens), tokens));
-    if (worker.usage_audit.trusts_cached(prediction.api)) learn_cache_size(worker, prediction, error);
+    if (worker.usage_audit.trusts_cached(prediction.api) && !prediction.is_exact)
+      learn_cache_size(worker, prediction, error);
     // One of the two is wrong about how much was computed, and so the time says nothing of the cost.
     if (!agrees) return;
   }
   // The engine may still have what we take for evicted, and then only a count that we trust would tell.
   if (prediction.rest_was_evicted && !(cached && worker.usage_audit.trusts_cached(prediction.api))) return;
   learn_costs(worker, prediction, cached, usage, timing);
+}
+
+void Learner::learn_positions(Worker& worker, const Prediction& prediction, std::uint32_t tokens, const Usage& usage) {
+  const auto bytes = static_cast<double>(prediction.bytes);
+  // A count is checked against the one before, so wrong ones could grow from turn to turn.
+  if (!prediction.end || tokens > bytes / TokenSizes::kSmallest + kFewestTokens ||
+      tokens < bytes / TokenSizes::kLargest)
+    return;
+  Landmarks& landmarks = registry_.prefixes().landmarks();
+  // The last token of a reply is never computed.
+  landmarks.note_prompt(prediction.end->hash, tokens, std::max(usage.output_tokens.value_or(0), 1U) - 1, usage.ending);
+
+  const double block = std::max(worker.block_tokens(), 16U);
+  std::optional<std::uint32_t> preambles_hit;
+  if (prediction.landmark && usage.cached_tokens) {
+    const Landmarks::Landmark& landmark = *prediction.landmark;
+    const double beyond = static_cast<double>(*usage.cached_tokens) - landmark.tokens;
+    if (landmark.is_preamble && *usage.cached_tokens != 0 && std::fabs(beyond) <= 0.25 * landmark.tokens + 4 * block)
+      preambles_hit = usage.cached_tokens;
+    if (landmark.reply_tokens >= 2 * block && beyond > -2 * block)
+      worker.reply_reuse.observe(landmark.ending, beyond / (landmark.reply_tokens - block));
+  }
+  if (prediction.preamble) {
+    const auto guess = static_cast<std::uint32_t>(tokens * (prediction.preamble->bytes / bytes));
+    landmarks.note_preamble(prediction.preamble->hash, guess, preambles_hit, worker.handle.slot);
+  }
 }
 
 void Learner::learn_cache_size(Worker& worker, const Prediction& prediction, double error) {
@@ -73,7 +110,7 @@ void Learner::learn_cache_size(Worker& worker, const Prediction& prediction, dou
   }
   if (!missed && tells_of_cache(tokens - prediction.cached_tokens, tokens)) {
     const CacheCorrection::Remainder rest{prediction.api, prediction.rest_was_evicted, tells_of_cache(error, tokens)};
-    change *= correction.observe(rest, prediction.cache_factor);
+    change *= correction.observe(rest, prediction.cache_factor, has_engines_size(worker));
   }
   if (change == 1) return;
 

@@ -18,6 +18,11 @@ struct Prediction {
   std::optional<std::uint64_t> hit_depth;  // See CacheCorrection. Nothing unless the worker had computed that prefix.
   bool rest_was_evicted = false;
   double cache_factor = 1;
+  bool is_exact = false;
+  Offloaded offloaded;
+  // The marks whose positions its usage tells, and the landmark at which its hit should end.
+  std::optional<Mark> preamble, end;
+  std::optional<Landmarks::Landmark> landmark;
 };
 
 // What the router's own clock saw of it.
@@ -39,6 +44,7 @@ class Learner {
   void learn(Worker& worker, const Prediction& prediction, Usage usage, const Timing& timing);
 
  private:
+  void learn_positions(Worker& worker, const Prediction& prediction, std::uint32_t tokens, const Usage& usage);
   void learn_cache_size(Worker& worker, const Prediction& prediction, double error);
   void learn_costs(Worker& worker, const Prediction& prediction, std::optional<double> reported_cached,
                    const Usage& usage, const Timing& timing);

@@ -11,6 +11,8 @@ constexpr std::size_t kRepliesPerWorker = 256, kFewestReplies = 2048, kMostRepli
 constexpr std::size_t kFitsPerRing = 32;
 // A turn adds at most this many blocks to its conversation, or doubles it.
 constexpr std::size_t kMostNewBlocks = 128;
+// The chances of a return above which conversations count as long, and below which they cease to.
+constexpr double kLong = 0.85, kNoLongerLong = 0.7;
 
 }  // namespace
 
@@ -62,15 +64,18 @@ void Returns::refit(Time now) {
     double unwatched = 0;  // The parts of the bin that the latter have yet to spend in it.
   };
   std::array<std::array<Bin, kBins + 1>, kAnyEnding + 1> bins{};
+  double mean_tokens = 0;
+  for (const Reply& reply : replies_) mean_tokens += reply.tokens / static_cast<double>(replies_.size());
   for (const Reply& reply : replies_) {
+    const double weight = reply.tokens / mean_tokens;
     const double position = reply.came_back_in ? *reply.came_back_in : position_of(to_seconds(now - reply.ended));
     for (const std::size_t kind : {static_cast<std::size_t>(reply.ending), kAnyEnding}) {
       Bin& bin = bins.at(kind).at(static_cast<std::size_t>(position));
-      ++bin.left;
+      bin.left += weight;
       if (reply.came_back_in) {
-        ++bin.came_back;
+        bin.came_back += weight;
       } else {
-        bin.unwatched += 1 - (position - std::floor(position));
+        bin.unwatched += weight * (1 - (position - std::floor(position)));
       }
     }
   }
@@ -86,6 +91,7 @@ void Returns::refit(Time now) {
       watched -= bin.left;
     }
   }
+  are_long_ = chance({}, 0, HUGE_VAL) > (are_long_ ? kNoLongerLong : kLong);
 }
 
 double Returns::still_away(std::size_t kind, double seconds) const {

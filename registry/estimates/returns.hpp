@@ -12,7 +12,8 @@ namespace kvroute {
 
 // Learns when conversations come back, from a pool's latest replies. A request continues an earlier one if its prompt
 // has that one's last whole block, so no session header is needed. Conversations that have not come back yet count for
-// as long as they have been away, as in a life table.
+// as long as they have been away, as in a life table. Replies count by their tokens, since it is tokens that fill a
+// cache.
 class Returns {
  public:
   // Returns whether the prompt continues a remembered reply. Only its first arrival counts.
@@ -22,6 +23,8 @@ class Returns {
 
   // That one which has been away for `idle_s` is back within `within_s` more. With no ending, for all together.
   double chance(std::optional<Ending> ending, double idle_s, double within_s) const;
+  // Whether nearly all that is cached is wanted again, as with coding agents. It does not flicker near its threshold.
+  bool are_conversations_long() const { return are_long_; }
   // The tokens of the conversations that are away, each counted by the chance that it comes back.
   double expected_tokens(Time now) const;
 
@@ -46,6 +49,7 @@ class Returns {
   std::vector<Reply> replies_;        // A ring.
   std::vector<std::uint32_t> table_;  // Places in it, plus one, by last block. A newer one takes an older one's slot.
   std::size_t next_ = 0, capacity_ = 0, since_fit_ = 0;
+  bool are_long_ = false;
   // For each ending, and for any: the share that are still away at the start of each bin. Empty before the first fit.
   std::vector<std::array<double, kBins + 1>> away_;
 };

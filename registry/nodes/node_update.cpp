@@ -80,6 +80,11 @@ struct WorkerUpdater {
     return none;
   }
 
+  UpdateEffect operator()(update::Events& said) const {
+    prefixes.follow(worker, said.status, said.changes, now);
+    return none;
+  }
+
   // An unreachable worker is passed over until it shows life.
   UpdateEffect operator()(update::CallFailed& said) const {
     if (worker.spec->url != said.url) return none;

@@ -4,6 +4,7 @@
 
 #include <variant>
 
+#include "registry/events/tree_change.hpp"
 #include "registry/nodes/nodes.hpp"
 
 namespace kvroute {
@@ -36,6 +37,11 @@ struct Metrics {
   std::uint64_t ended_before;  // Placements that had ended when the engine was asked. The reading may count any other.
   Time fresh_until;
   bool has_restarted;
+};
+// What has come of its KV events since the last such update.
+struct Events {
+  FeedStatus status;
+  std::span<const TreeChange> changes;
 };
 // A client's request got no reply from this address.
 struct CallFailed {
@@ -70,9 +76,9 @@ struct TextFetched {
 
 }  // namespace update
 
-using WorkerUpdate =
-    std::variant<update::Reachable, update::Busy, update::Asleep, update::Draining, update::Restarted, update::Models,
-                 update::Metrics, update::CallFailed, update::KvLoadEnded, update::Heartbeat<WorkerLoad>>;
+using WorkerUpdate = std::variant<update::Reachable, update::Busy, update::Asleep, update::Draining, update::Restarted,
+                                  update::Models, update::Metrics, update::Events, update::CallFailed,
+                                  update::KvLoadEnded, update::Heartbeat<WorkerLoad>>;
 using KdnUpdate = std::variant<update::Reachable, update::Refreshed, update::Awaited, update::TextFetched,
                                update::Heartbeat<KdnLoad>>;
 

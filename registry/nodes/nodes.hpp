@@ -16,7 +16,9 @@
 #include "registry/estimates/cost_correction.hpp"
 #include "registry/estimates/cost_model.hpp"
 #include "registry/estimates/decode_fit.hpp"
+#include "registry/estimates/reuse.hpp"
 #include "registry/estimates/usage_audit.hpp"
+#include "registry/events/kv_event.hpp"
 #include "registry/knowledge/knowledge_index.hpp"
 #include "registry/nodes/backlog.hpp"
 #include "registry/nodes/engine_state.hpp"
@@ -74,6 +76,8 @@ struct WorkerSpec {
   std::uint32_t dp_first_rank = 0;
   std::optional<std::uint32_t> rank;  // Of such a worker.
   bool rank_in_body = false;          // As well as in the header.
+  std::optional<EventSource> events;  // Nothing to ask the worker.
+  bool wants_events = true;
   bool pins_blocks = true;  // As engines do. The open-loop simulator's workers may evict what a request is using.
 };
 
@@ -116,6 +120,10 @@ struct Worker {
   CostCorrection cost_correction;
   CacheCorrection cache_correction;
   DecodeFit decode_fit;
+  ReplyReuse reply_reuse;
+  LoadCosts load_costs;
+  FeedStatus feed;
+  HitAudit hit_audit;
   UsageAudit usage_audit;  // Last, since no decision reads it.
 
   // It would serve a request, though it may be passed over for now.

@@ -1,6 +1,7 @@
 #include "registry/prefix/prefix_cache.hpp"
 
 #include <algorithm>
+#include <array>
 #include <ranges>
 #include <tuple>
 #include <utility>
@@ -75,6 +76,8 @@ std::uint32_t PrefixCache::split(std::uint32_t run, std::uint32_t blocks) {
   tail.holders = head.holders;
   tail.confirmed = head.confirmed;
   std::tie(tail.ending, tail.used_at) = std::tie(head.ending, head.used_at);
+  tail.tie = head.tie;
+  tail.start = head.start + blocks;
   if (head.cached) {
     cached_tokens_ -= tail.tokens();
     link(rest, run);
@@ -112,19 +115,57 @@ void PrefixCache::evict(std::vector<Stretch>* evicted) {
     const std::uint64_t blocks = (cached_tokens_ - capacity_ - 1) / runs_[oldest].block_tokens + 1;
     if (blocks < runs_[oldest].size() && runs_[oldest].holders != 0)
       oldest = split(oldest, runs_[oldest].size() - blocks);
-    Run& entry = runs_[oldest];
+    const Run& entry = runs_[oldest];
     const std::span gone = std::span(entry.blocks).last(std::min<std::size_t>(blocks, entry.size()));
     if (evicted != nullptr && entry.confirmed) evicted->push_back({{gone.begin(), gone.end()}, entry.block_tokens});
     evicted_tags_[gone.front() & (evicted_tags_.size() - 1)] = tag_of(gone.front());
-    if (gone.size() < entry.size()) {
-      cached_tokens_ -= gone.size() * entry.block_tokens;
-      entry.blocks.resize(entry.size() - gone.size());
-      if (2 * entry.blocks.size() < entry.blocks.capacity()) entry.blocks.shrink_to_fit();
-      entry.last = entry.blocks.back();
-      return;
-    }
-    unlink(oldest);
-    if (entry.holders == 0) free(oldest);
+    shorten(oldest, entry.size() - gone.size());
+  }
+}
+
+void PrefixCache::shorten(std::uint32_t run, std::uint32_t blocks) {
+  Run& entry = runs_[run];
+  if (blocks == 0) {
+    unlink(run);
+    if (entry.holders == 0) free(run);
+    return;
+  }
+  cached_tokens_ -= std::uint64_t{entry.size() - blocks} * entry.block_tokens;
+  entry.blocks.resize(blocks);
+  if (2 * entry.blocks.size() < entry.blocks.capacity()) entry.blocks.shrink_to_fit();
+  entry.last = entry.blocks.back();
+}
+
+PrefixCache::Pruned PrefixCache::prune(std::uint64_t capacity, const BlocksLeft& blocks_left) {
+  // The engine's order is nearly ours, so what it has evicted is among the oldest.
+  constexpr std::size_t kMostKept = 8, kMostWalked = 1024;
+  Pruned pruned;
+  std::array<std::uint32_t, kMostKept> unknown{};
+  std::size_t kept = 0, unknowns = 0;
+  for (std::uint32_t next = runs_[0].newer, walked = 0; next != 0 && kept < kMostKept && walked < kMostWalked;
+       ++walked) {
+    const std::uint32_t run = std::exchange(next, runs_[next].newer);
+    const Run& entry = runs_[run];
+    if (entry.holders != 0) continue;
+    const std::optional<std::uint32_t> left = entry.tie ? blocks_left(*entry.tie) : std::nullopt;
+    const std::uint64_t over = cached_tokens_ - std::min(cached_tokens_, capacity);
+    const std::uint64_t gone = left ? entry.start + entry.size() - std::min(entry.start + entry.size(), *left)
+                                    : (over + entry.block_tokens - 1) / entry.block_tokens;
+    const auto blocks = static_cast<std::uint32_t>(entry.size() - std::min<std::uint64_t>(entry.size(), gone));
+    if (gone != 0) shorten(run, blocks);
+    if (blocks != 0) ++kept;
+    if (!left && blocks != 0) unknown.at(unknowns++) = run;
+    if (left) (gone != 0 ? pruned.found_gone : pruned.found_present) = true;
+    // What is older than something that is gone has gone too.
+    for (; left && gone != 0 && unknowns != 0; --kept) shorten(unknown.at(--unknowns), 0);
+  }
+  return pruned;
+}
+
+void PrefixCache::drop_idle() {
+  for (std::uint32_t next = runs_[0].newer; next != 0;) {
+    const std::uint32_t run = std::exchange(next, runs_[next].newer);
+    if (runs_[run].holders == 0) shorten(run, 0);
   }
 }
 
@@ -146,6 +187,31 @@ PrefixCache::Match PrefixCache::match(std::span<const std::uint64_t> blocks) con
   return match;
 }
 
+std::optional<PrefixCache::Match> PrefixCache::continued(const Match& match, std::uint64_t block) const {
+  const Run& last = runs_[match.run];
+  if (match.blocks_of_run < last.size()) {
+    if (last.blocks[match.blocks_of_run] != block) return std::nullopt;
+    return Match{match.blocks + 1, last.holders, last.confirmed, match.run, match.blocks_of_run + 1};
+  }
+  const std::uint32_t next = table_[slot_of(block)].run;
+  if (!runs_[next].cached) return std::nullopt;
+  return Match{match.blocks + 1, runs_[next].holders, runs_[next].confirmed, next, 1};
+}
+
+PrefixCache::Ties PrefixCache::ties(std::span<const std::uint64_t> blocks, const Match& match) const {
+  const auto tie_of = [](const Run& run) { return run.holders == 0 ? run.tie.get() : nullptr; };
+  Ties ties{tie_of(runs_[match.run])};
+  for (std::uint32_t at = 0; ties.last != nullptr && at < match.blocks - match.blocks_of_run;) {
+    const Run& run = runs_[table_[slot_of(blocks[at])].run];
+    // A prompt's runs end with those that it shares with the fewest others.
+    if (tie_of(run) == ties.last) break;
+    at += run.size();
+    ties.earlier = tie_of(run);
+    ties.earlier_blocks = at;
+  }
+  return ties;
+}
+
 std::uint64_t PrefixCache::depth(std::span<const std::uint64_t> blocks) const {
   constexpr int kMaxRunsWalked = 512;
   const Match last = match(blocks);
@@ -161,7 +227,7 @@ std::uint64_t PrefixCache::depth(std::span<const std::uint64_t> blocks) const {
 
 PrefixCache::Hold PrefixCache::admit(std::span<const std::uint64_t> blocks, std::uint32_t block_tokens) {
   Hold hold;
-  for (std::uint32_t newer = 0; !blocks.empty();) {
+  for (std::uint32_t newer = 0, start = 0; !blocks.empty();) {
     std::uint32_t run = table_[slot_of(blocks.front())].run;
     if (run == 0) {
       run = add(blocks, block_tokens);
@@ -170,6 +236,7 @@ PrefixCache::Hold PrefixCache::admit(std::span<const std::uint64_t> blocks, std:
     }
     Run& entry = runs_[run];
     entry.confirmed = entry.confirmed && entry.cached;
+    entry.start = std::exchange(start, start + entry.size());
     if (run != newer) {
       unlink(run);
       link(run, std::exchange(newer, run));
@@ -215,12 +282,13 @@ std::uint64_t PrefixCache::victims(std::uint64_t tokens, std::uint64_t capacity,
   return short_tokens;
 }
 
-void PrefixCache::release(const Hold& hold, bool prefilled, LastUse use) {
+void PrefixCache::release(const Hold& hold, bool prefilled, LastUse use, const std::shared_ptr<const Tie>& tie) {
   std::uint32_t newer = 0;
   for (auto [run, blocks] : hold.parts) {
     while (blocks != 0) {
       blocks -= runs_[run].size();
       if (prefilled) std::tie(runs_[run].used_at, runs_[run].ending) = std::tie(use.at, use.ending);
+      if (tie) runs_[run].tie = tie;
       if (prefilled && pins_ && run != newer) {
         unlink(run);
         link(run, std::exchange(newer, run));

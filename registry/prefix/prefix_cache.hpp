@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <memory>
 #include <span>
 #include <vector>
 
@@ -8,6 +10,8 @@
 #include "registry/estimates/usage.hpp"
 
 namespace kvroute {
+
+struct Tie;
 
 // Blocks that follow one another in some prompt.
 struct Stretch {
@@ -57,6 +61,15 @@ class PrefixCache {
   std::uint64_t victims(std::uint64_t tokens, std::uint64_t capacity, std::vector<Victim>& out) const;
   void set_capacity(std::uint64_t tokens);
   Match match(std::span<const std::uint64_t> blocks) const;
+  // The match, with one more block. Nothing if that is not cached there.
+  std::optional<Match> continued(const Match& match, std::uint64_t block) const;
+  // The ties of a match's last run, and of the last one before it that has another. A run in use has none.
+  struct Ties {
+    const Tie* last = nullptr;
+    const Tie* earlier = nullptr;
+    std::uint32_t earlier_blocks = 0;  // Where that run ends.
+  };
+  Ties ties(std::span<const std::uint64_t> blocks, const Match& match) const;
   // The tokens that a cache must hold to still have the blocks that match: theirs, and all that were used since. Past
   // a few hundred runs it is taken to be all that is cached, which bounds the work.
   std::uint64_t depth(std::span<const std::uint64_t> blocks) const;
@@ -70,7 +83,18 @@ class PrefixCache {
   [[nodiscard]] Hold admit(std::span<const std::uint64_t> blocks, std::uint32_t block_tokens);
   // Unless it was `prefilled`, the request leaves no trace: its new blocks go, and those that it evicted return.
   void release(const Hold& hold, bool prefilled) { release(hold, prefilled, {}); }
-  void release(const Hold& hold, bool prefilled, LastUse use);
+  // Its blocks keep the tie that they have if it brings none.
+  void release(const Hold& hold, bool prefilled, LastUse use, const std::shared_ptr<const Tie>& tie = nullptr);
+
+  // Evicts the oldest blocks that the engine no longer has, and those of which that is unknown down to `capacity`.
+  // `blocks_left` says how many of a tie's prompt the engine has, if it can.
+  struct Pruned {
+    bool found_gone = false, found_present = false;
+  };
+  using BlocksLeft = std::function<std::optional<std::uint32_t>(const Tie&)>;
+  Pruned prune(std::uint64_t capacity, const BlocksLeft& blocks_left);
+  // Evicts all that no request holds.
+  void drop_idle();
 
   // All that is cached, newest first. Given to add_oldest() in that order, it fills another cache alike.
   std::vector<Stretch> contents() const;
@@ -95,6 +119,8 @@ class PrefixCache {
     bool confirmed = false;
     Ending ending = Ending::other;
     Time used_at = Time::min();
+    std::shared_ptr<const Tie> tie;  // Of the last request that used it.
+    std::uint32_t start = 0;         // The blocks before it in that one's prompt.
 
     std::uint32_t size() const { return static_cast<std::uint32_t>(blocks.size()); }
     std::uint64_t tokens() const { return blocks.size() * block_tokens; }
@@ -115,6 +141,8 @@ class PrefixCache {
   void link(std::uint32_t run, std::uint32_t newer);
   void unlink(std::uint32_t run);
   void let_go(std::uint32_t run, bool prefilled);
+  // No request may hold it, unless it goes whole.
+  void shorten(std::uint32_t run, std::uint32_t blocks);
   void evict(std::vector<Stretch>* evicted);
 
   bool pins_;

@@ -1,25 +1,25 @@
 #pragma once
 
+#include "registry/events/cache_mirror.hpp"
 #include "registry/nodes/nodes.hpp"
+#include "registry/prefix/block_chain.hpp"
 #include "registry/prefix/prefix_cache.hpp"
 #include "registry/prefix/recent_holders.hpp"
 
 namespace kvroute {
 
-// A prompt as the prefix index takes it.
-struct BlockChain {
-  std::span<const std::uint64_t> blocks;
-  std::uint32_t block_tokens = 1;
-  std::uint32_t tokens = 1;
-};
-
-// Answers one question: how many of this prompt's tokens does each worker probably hold?
+// Answers one question: how many of this prompt's tokens does each worker probably hold? It knows what each was sent,
+// and corrects that by the worker's events where there are any.
 class PrefixIndex {
  public:
   // A request's claim on its blocks. It outlives a reset of its worker harmlessly.
   struct Claim {
     std::weak_ptr<PrefixCache> cache;
     PrefixCache::Hold hold;
+    std::weak_ptr<CacheMirror> mirror;  // Empty if the worker has no events, and so wants no stamp.
+    std::shared_ptr<Tie> tie;
+    std::uint64_t stamp = 0;
+    double blocks = 0;  // The prompt's length in ours.
   };
   struct Use {
     std::uint32_t active_blocks;
@@ -28,7 +28,9 @@ class PrefixIndex {
 
   // The worker starts empty: it is new, has restarted or runs something else now.
   void reset(const Worker& worker);
-  void forget(const Worker& worker) { caches_[worker.handle.slot].reset(); }
+  void forget(const Worker& worker);
+  // Takes what the worker's events say. Its cache size follows them too.
+  void follow(Worker& worker, const FeedStatus& status, std::span<const TreeChange> changes, Time now);
 
   // What a worker has of a prompt.
   struct Hit {
@@ -36,9 +38,16 @@ class PrefixIndex {
     std::uint32_t sharers = 0;  // Its requests in flight that begin with those tokens.
     bool confirmed = false;    // It is known to have computed them. It may miss a prefix that is still being prefilled.
     std::uint32_t blocks = 0;  // Ours that match.
+    bool is_exact = false;     // The worker's events say so.
+    Offloaded offloaded;
+    const Landmarks::Landmark* landmark = nullptr;  // Of the prompt's, the one at which it ends, its reply apart.
   };
 
   Hit hit(const BlockChain& prompt, const Worker& worker) const;
+  // Whether the worker's events say what becomes of our prompts.
+  bool is_exact(const Worker& worker) const {
+    return worker.feed.state == FeedStatus::State::live && mirrors_[worker.handle.slot]->is_exact();
+  }
   // Makes a later hit() quicker.
   void prefetch(const BlockChain& prompt, const Worker& worker) const {
     if (!prompt.blocks.empty()) caches_[worker.handle.slot]->prefetch(prompt.blocks.front());
@@ -50,8 +59,9 @@ class PrefixIndex {
     return caches_[worker.handle.slot]->depth(prompt.blocks);
   }
 
-  [[nodiscard]] Claim admit(const BlockChain& prompt, const Worker& worker);
-  static void release(const Claim& claim, bool prefilled, PrefixCache::LastUse use);
+  [[nodiscard]] Claim admit(const BlockChain& prompt, const Worker& worker, std::uint64_t stamp, Time now);
+  // `prefilled` is nothing if the worker has not computed the prompt.
+  static void release(const Claim& claim, std::optional<Tie::Counts> prefilled, PrefixCache::LastUse use);
   // See PrefixCache::victims.
   std::uint64_t victims(std::uint64_t tokens, const Worker& worker, std::vector<PrefixCache::Victim>& out) const {
     return caches_[worker.handle.slot]->victims(tokens, worker.cache_tokens(), out);
@@ -61,13 +71,21 @@ class PrefixIndex {
     return {cache.active_blocks(), cache.active_tokens(), cache.cached_tokens()};
   }
   RecentHolders& recent_holders() { return recent_holders_; }
+  Landmarks& landmarks() { return landmarks_; }
+  const Landmarks& landmarks() const { return landmarks_; }
 
   // For a router that has just started, from one that has been running.
   std::vector<Stretch> contents(const Worker& worker) const { return caches_[worker.handle.slot]->contents(); }
   void add_oldest(const Stretch& stretch, const Worker& worker);
 
  private:
-  std::vector<std::shared_ptr<PrefixCache>> caches_;  // By slot.
+  void correct(Hit& hit, const BlockChain& prompt, const PrefixCache::Match& match, const Worker& worker) const;
+  // Evicts what the worker probably has.
+  PrefixCache::Pruned fit(const Worker& worker);
+
+  std::vector<std::shared_ptr<PrefixCache>> caches_;   // By slot, as is the next.
+  std::vector<std::shared_ptr<CacheMirror>> mirrors_;  // Null for a worker with no events.
+  Landmarks landmarks_;
   RecentHolders recent_holders_;
 };
 

@@ -73,6 +73,15 @@ def test_a_client_that_leaves_the_line_is_forgotten(full):
     assert len(worker.received) == 1
 
 
+def test_a_stopping_router_sends_its_waiting_requests_elsewhere_at_once(full):
+    router, _ = full()
+    connection = begin(router.port, "POST", *second_session())
+    wait_until(lambda: router.pool_metric("sessions_waiting") == 1)
+    router.stop()
+    reply = Reply(connection.getresponse())
+    assert (reply.status, reply.json["error"]["code"]) == (503, "shutting_down") and "cutting off" not in router.log
+
+
 def turn(blocks, first=1, **fields):
     return {"type": "n", "in": 64 * blocks + 5, "out": 20, "think_time": 2, "stop": "tool_use",
             "hash_ids": list(range(first, first + blocks)), **fields}

@@ -10,7 +10,9 @@ using namespace std::chrono_literals;
 
 // `pausing` on one worker that has room for one session of 6,000 tokens.
 struct Room {
-  Room() : fleet("pausing", R"({"idle_s":100})", {.queue = {.max_wait = 1s, .max_wait_for_room = 60s}}) {
+  explicit Room(TenantLimits limits = {})
+      : fleet("pausing", R"({"idle_s":100})",
+              {.queue = {.max_wait = 1s, .max_wait_for_room = 60s}, .tenants = {.anonymous = limits}}) {
     fleet.put(WorkerSpec{.id = "a", .cache_tokens = 10'000});
   }
 
@@ -59,6 +61,23 @@ TEST(WaitingRoom, a_retry_keeps_the_time_of_its_first_try) {
   room.fleet.withdraw(std::get<Held>(room.send("second", kStart + 1s)), kStart + 30s);
   room.send("second", kStart + 40s);
   EXPECT_EQ(room.fleet.first_pool().room.first("")->first_try, kStart + 1s);
+}
+
+TEST(WaitingRoom, a_waiting_request_leaves_its_tenants_places_to_warm_turns) {
+  Room room({.max_inflight = 1});
+  room.fleet.finish(std::get<Plan>(room.send("first", kStart)).last().booking, Outcome::ok, kStart);
+  EXPECT_TRUE(std::holds_alternative<Held>(room.send("second", kStart)));
+  EXPECT_TRUE(std::holds_alternative<Plan>(room.send("first", kStart)));
+}
+
+TEST(Returns, short_requests_that_never_return_do_not_hide_long_conversations) {
+  Returns returns;
+  for (std::uint64_t i = 1; i <= 600; ++i) {
+    returns.note_arrival(std::array{mix(0, i - 1)}, kStart + i * 1s);
+    returns.note_end(mix(0, i), 100'000, Ending::tool_call, 8, kStart + i * 1s);
+    returns.note_end(mix(1, i), 2000, Ending::other, 8, kStart + i * 1s);
+  }
+  EXPECT_TRUE(returns.are_conversations_long());
 }
 
 TEST(Returns, it_learns_each_endings_pauses_and_counts_those_still_away) {

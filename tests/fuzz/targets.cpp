@@ -4,11 +4,13 @@
 #include <nlohmann/json.hpp>
 
 #include "base/input_error.hpp"
+#include "base/text.hpp"
 #include "bench/workload/trace_file.hpp"
 #include "engine/config/capability_file.hpp"
 #include "engine/config/config.hpp"
 #include "engine/config/document.hpp"
 #include "engine/knowledge/kdn_protocol.hpp"
+#include "engine/kv_events/event_feed.hpp"
 #include "engine/peers/batch.hpp"
 #include "engine/probes/engine_metrics.hpp"
 #include "engine/protocol/content_encoding.hpp"
@@ -154,6 +156,33 @@ void feed(std::string input) {
   assert(ledger.size() == 0 && worker.inflight() == 0 && registry.prefixes().use(worker).active_tokens == 0);
 }
 
+// Batches, each behind the byte that MessagePack never uses, and a byte for its number. A prompt is served after each.
+void events(const std::string& input) {
+  Registry registry;
+  Worker& worker = registry.put(WorkerSpec{.id = "a", .cache_tokens = 8000});
+  PrefixIndex& prefixes = registry.prefixes();
+  EventFeed feed(0, true);
+  const std::array<std::uint64_t, 4> blocks = {1, 2, 3, 4};
+  const BlockChain prompt{blocks, 64, 256, 4};
+  std::uint64_t stamp = 0;
+  Time now;
+  for (const std::string_view message : split(input, '\xC1')) {
+    if (message.empty()) continue;
+    const PrefixIndex::Claim claim = prefixes.admit(prompt, worker, ++stamp, now);
+    const std::string number = std::string(7, '\0') + message.front();
+    if (!feed.wanted_replay()) {
+      feed.take(number, message.substr(1), 0);
+    } else if (!feed.take_replayed(number, message.substr(1))) {
+      feed.end_replay();
+    }
+    prefixes.follow(worker, feed.status(), feed.changes(), now += std::chrono::milliseconds(300));
+    feed.changes().clear();
+    PrefixIndex::release(claim, Tie::Counts{256, 64, 0, true}, {now});
+    const PrefixIndex::Hit hit = prefixes.hit(prompt, worker);
+    assert(hit.tokens < prompt.tokens && std::uint64_t{hit.offloaded.host} + hit.offloaded.storage <= hit.tokens);
+  }
+}
+
 void metrics(const std::string& text) {
   for (const std::optional<std::uint32_t> rank : {std::optional<std::uint32_t>(), std::optional(1U)}) {
     const std::optional<EngineMetrics> read = read_engine_metrics(text, rank);
@@ -200,6 +229,7 @@ void run(std::string_view target, const std::string& input) {
     if (target == "url") return url(input);
     if (target == "http") return http_reader(input);
     if (target == "feed") return feed(input);
+    if (target == "events") return events(input);
     if (target == "metrics") return metrics(input);
     if (target == "kdn") return kdn(input);
   } catch (const InputError&) {

@@ -1,6 +1,7 @@
 """Three real vLLM servers, started once for all tests here. scripts/test runs these, after scripts/install-vllm."""
 
 import contextlib
+import json
 import os
 import re
 import signal
@@ -29,9 +30,12 @@ class Vllm:
                    "--max-model-len", self.cache_tokens - BLOCK_TOKENS, "--enable-prompt-tokens-details",
                    "--chat-template", HERE / "tools.jinja", "--enable-auto-tool-choice", "--tool-call-parser", "hermes",
                    "--allowed-origins", '["https://chat.example"]', *flags]
+        self.command, self.env = [str(each) for each in command], env
+        self.start()
+
+    def start(self):
         with self.log_file.open("w") as log:
-            self.process = subprocess.Popen([str(each) for each in command], env=env, stdout=log, stderr=log,
-                                            start_new_session=True)
+            self.process = subprocess.Popen(self.command, env=self.env, stdout=log, stderr=log, start_new_session=True)
 
     def is_up(self):
         assert self.process.poll() is None, self.log_file.read_text()[-4000:]
@@ -64,7 +68,10 @@ def servers(tmp_path_factory):
     folder = tmp_path_factory.mktemp("vllm")
     with contextlib.ExitStack() as stack:
         started = []
-        for arguments in [(1300, "--enable-per-request-metrics"), (1300,), (2600, "--enable-sleep-mode")]:
+        events = json.dumps({"enable_kv_cache_events": True, "publisher": "zmq", "endpoint": f"ipc://{folder}/events",
+                             "replay_endpoint": f"ipc://{folder}/replay"})
+        for arguments in [(1300, "--enable-per-request-metrics"), (1300, "--kv-events-config", events),
+                          (2600, "--enable-sleep-mode")]:
             started.append(Vllm(folder, *arguments))
             stack.callback(started[-1].stop)
         for server in started:
@@ -74,7 +81,7 @@ def servers(tmp_path_factory):
 
 @pytest.fixture
 def pair(servers):
-    """Two servers of one size. The first reports its own timings."""
+    """Two servers of one size. The first reports its own timings, and the second publishes KV events."""
     return servers[:2]
 
 

@@ -148,7 +148,9 @@ typedef struct kvr_request {
   /* Since 1.1. */
   double first_try_s; /* How long ago its client first sent it, if it has waited for room before; else `waited_s`. */
   uint32_t is_behind; /* 1 if the first that waits for room has a lower priority value, or the same and came earlier. */
-  uint32_t waits_for_room; /* 1 if it does so now. */
+  uint32_t waits_for_room;     /* 1 if it does so now. */
+  uint32_t long_conversations; /* 1 while nearly all that its pool caches is wanted again, as with coding agents. */
+  uint32_t reserved2;
 } kvr_request;
 
 /* The prompt as a chain of opaque hashes: two prompts have a block in common only if they agree up to its end. */
@@ -169,6 +171,11 @@ typedef struct kvr_prefix {
   const double* prefill_s;        /* The same, with its share of the steps that it would run in. */
   const int8_t* adapter_resident; /* 1 or 0; -1 if unknown, or if the request names no adapter. */
   const uint32_t* sharers;        /* Requests in flight there whose prompts begin with all of those cached tokens. */
+
+  /* Since 1.1. */
+  const uint32_t* host_tokens;    /* Of the cached ones, those in host memory. The times include their loading. */
+  const uint32_t* storage_tokens; /* Likewise, those in storage. */
+  const uint8_t* is_exact;        /* 1 if the worker's own events bear the hit out, and 0 if it is inferred. */
 } kvr_prefix;
 
 /* How a reply ended. Since 1.1. */

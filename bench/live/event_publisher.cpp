@@ -1,0 +1,68 @@
+#include "bench/live/event_publisher.hpp"
+
+#include <boost/endian/conversion.hpp>
+#include <nlohmann/json.hpp>
+
+#include "base/hash.hpp"
+#include "base/json.hpp"
+#include "engine/io/loop.hpp"
+#include "engine/protocol/stamp.hpp"
+
+namespace kvroute::bench {
+namespace {
+
+constexpr std::uint64_t kVocabulary = 128'000;
+constexpr int kKeptBatches = 100'000;
+
+Json described(const KvEvent& event, std::span<const std::uint64_t> hashes) {
+  const bool is_store = event.kind == KvEvent::Kind::stored;
+  Json out = {{"type", is_store ? "BlockStored" : "BlockRemoved"},
+              {"block_hashes", std::vector(hashes.begin(), hashes.end())},
+              {"medium", event.tier == Tier::gpu ? "GPU" : "CPU"},
+              {"group_idx", 0}};
+  if (!is_store) return out;
+  std::vector<std::uint64_t> tokens(event.tier == Tier::gpu ? hashes.size() * event.block_tokens : 0);
+  for (std::size_t i = 0; i < tokens.size(); ++i) tokens[i] = mix(hashes.front(), i) % kVocabulary;
+  out.update({{"parent_block_hash", event.parent ? Json(*event.parent) : Json()},
+              {"token_ids", tokens},
+              {"block_size", event.block_tokens},
+              {"lora_id", nullptr},
+              {"lora_name", nullptr},
+              {"kv_cache_spec_kind", "full_attention"}});
+  if (event.stamp != 0) out["session_id"] = stamp_text(event.stamp);
+  return out;
+}
+
+}  // namespace
+
+std::string encode_events(const KvBatch& batch, double unix_s) {
+  Json events = Json::array();
+  for (const KvEvent& event : batch.events) events.push_back(described(event, batch.hashes_of(event)));
+  std::string payload;
+  Json::to_msgpack(Json::array({unix_s, std::move(events), 0}), payload);
+  return payload;
+}
+
+EventPublisher::EventPublisher(zmq::context_t& context) : socket_(context, zmq::socket_type::pub) {
+  socket_.set(zmq::sockopt::linger, 0);
+  socket_.set(zmq::sockopt::sndhwm, kKeptBatches);
+  socket_.bind("tcp://127.0.0.1:*");
+}
+
+void EventPublisher::send(const KvBatch& batch) {
+  const std::uint64_t number = boost::endian::native_to_big(next_++);
+  socket_.send(zmq::str_buffer("kv"), zmq::send_flags::sndmore);
+  socket_.send(zmq::message_t(&number, sizeof number), zmq::send_flags::sndmore);
+  socket_.send(zmq::message_t(encode_events(batch, io::unix_seconds())), zmq::send_flags::none);
+}
+
+std::string EventPublisher::listing() const {
+  return to_text({{"0",
+                   {{"enable_kv_cache_events", true},
+                    {"publisher", "zmq"},
+                    {"endpoint", socket_.get(zmq::sockopt::last_endpoint)},
+                    {"replay_endpoint", nullptr},
+                    {"topic", "kv"}}}});
+}
+
+}  // namespace kvroute::bench

@@ -1,0 +1,3 @@
+kvroute_module(kv_events
+  PUBLIC kvr_dispatch
+  PRIVATE kvr_protocol ${ZMQ_LIBRARY} ${MPACK_LIBRARY})

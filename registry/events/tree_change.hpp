@@ -1,0 +1,48 @@
+// What a BlockTree tells a CacheMirror. There are a few for each request, however many blocks it has.
+#pragma once
+
+#include <array>
+#include <variant>
+
+#include "registry/events/kv_event.hpp"
+
+namespace kvroute {
+
+// For each tier, the leading tokens that are in it or in a quicker one.
+using TokensByTier = std::array<std::uint32_t, kTierCount>;
+
+// A *branch* is a line of an engine's blocks that were stored one after the other. This is a point on one.
+struct BranchPoint {
+  std::uint32_t slot = 0;
+  std::uint32_t generation = 0;  // 0 for no branch. A slot is reused with another.
+  std::uint32_t tokens = 0;      // From the branch's start.
+  bool operator==(const BranchPoint&) const = default;
+};
+
+namespace tree_change {
+
+struct Branch {
+  std::uint32_t slot = 0, generation = 0;
+  BranchPoint parent;
+  bool is_orphan = false;  // Its first block was stored before we listened, at a depth that is unknown.
+  TokensByTier present{};
+};
+// A request has computed the `tokens` between these points.
+struct Growth {
+  BranchPoint from, to;
+  std::uint32_t tokens = 0, block_tokens = 0;
+  std::uint64_t stamp = 0;
+};
+// Something is gone from every tier, so the cache is full.
+struct Eviction {};
+// The engine's cache is empty.
+struct Cleared {};
+// Events were missed, so nothing that was known still counts.
+struct Lost {};
+
+}  // namespace tree_change
+
+using TreeChange = std::variant<tree_change::Branch, tree_change::Growth, tree_change::Eviction, tree_change::Cleared,
+                                tree_change::Lost>;
+
+}  // namespace kvroute
