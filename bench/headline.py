@@ -47,12 +47,20 @@ class Outcome:
         return float(self.ours[share]["ttft_ms"][figure] / best)
 
 
+def settings(traces: list[Path]) -> list[tuple[Path, int, int]]:
+    return [(trace, workers, cache) for trace in traces for workers in (8, 16) for cache in (400_000, 2_000_000)]
+
+
+def name_of(trace: Path, workers: int, cache: int) -> str:
+    return f"{trace.stem}, {workers} workers, {cache / 1e6:g}M"
+
+
 def measure(trace: Path, workers: int, cache: int, args: argparse.Namespace) -> Outcome:
     cluster = ["--trace", str(trace), "--workers", str(workers), "--cache-tokens", str(cache)]
     peers, tuning = (TUNED_PEERS, TUNING) if args.tuned else (PEERS, [])
     capacity = max(each["capacity"] for each in compare([*cluster, "--capacity"], peers, tuning))
     own = [*cluster, *args.flags.split()]
-    outcome = Outcome(f"{trace.stem}, {workers} workers, {cache / 1e6:g}M",
+    outcome = Outcome(name_of(trace, workers, cache),
                       compare([*own, "--capacity"], [args.strategy], args.set)[0]["capacity"] / capacity, {}, {})
     for share in SHARES:
         load = ["--load", str(share * capacity), "--repeats", str(args.repeats)]
@@ -73,6 +81,25 @@ def print_table(outcomes: list[Outcome]) -> None:
     p99s = [each.ratio(share, "p99") for each in outcomes for share in SHARES]
     print(f"\nworst mean: {max(max(row[:3]) for row in rows):.3f}; p99 at all loads: "
           f"{statistics.geometric_mean(p99s):.3f}")
+
+
+def print_transfers(traces: list[Path], args: argparse.Namespace) -> None:
+    """Mean time to first token at 95%, when workers can pull. The peers may use the fast links too."""
+    print("| setting | fast links, over the best peer without | over the best peer with them | p99, likewise "
+          "| slow links, over no links |\n|---|---|---|---|---|")
+    rows = []
+    for trace, workers, cache in settings(traces):
+        cluster = ["--trace", str(trace), "--workers", str(workers), "--cache-tokens", str(cache)]
+        capacity = max(each["capacity"] for each in compare([*cluster, "--capacity"], PEERS, []))
+        cluster += ["--load", str(0.95 * capacity), "--repeats", str(args.repeats), "--link-gb-per-s"]
+        none, slow, fast = (compare([*cluster, speed], [args.strategy], args.set)[0]["ttft_ms"]
+                            for speed in ("0", "1", "25"))
+        without, linked = ([each["ttft_ms"] for each in compare([*cluster, speed], PEERS, [])] for speed in ("0", "25"))
+        rows.append([fast["mean"] / min(each["mean"] for each in without),
+                     *(fast[figure] / min(each[figure] for each in linked) for figure in ("mean", "p99")),
+                     slow["mean"] / none["mean"]])
+        print(f"| {name_of(trace, workers, cache)} |", " | ".join(f"{x:.2f}" for x in rows[-1]), "|", flush=True)
+    print("| geometric mean |", " | ".join(f"{statistics.geometric_mean(x):.3f}" for x in zip(*rows)), "|")
 
 
 def chart(outcomes: list[Outcome]) -> str:
@@ -101,9 +128,12 @@ def main() -> None:
     parser.add_argument("--tuned", action="store_true", help="give each peer its best parameters for each figure")
     parser.add_argument("--repeats", type=int, default=5, help="nearby loads to average")
     parser.add_argument("--svg", type=Path, help="write a chart here")
+    parser.add_argument("--transfers", action="store_true", help="measure what links of 25 and of 1 GB/s bring")
     args = parser.parse_args()
-    outcomes = [measure(trace, workers, cache, args)
-                for trace in args.traces for workers in (8, 16) for cache in (400_000, 2_000_000)]
+    if args.transfers:
+        print_transfers(args.traces, args)
+        return
+    outcomes = [measure(*setting, args) for setting in settings(args.traces)]
     print_table(outcomes)
     if args.svg:
         args.svg.write_text(chart(outcomes))

@@ -9,15 +9,17 @@ constexpr Duration kDepartedModelsKept = std::chrono::hours(24);
 constexpr std::size_t kMaxDepartedModels = 65536;
 
 // The best that is not empty is offered.
-enum class Standing { usable, backing_off, draining, ejected, down, unavailable };
+enum class Standing { usable, backing_off, prefill_only, draining, ejected, down, unavailable };
 
 Standing standing_of(const Worker& worker, const WorkerQuery& query, Time now) {
   if (now > worker.expires_at || worker.asleep || std::ranges::find(query.avoid, worker.handle) != query.avoid.end())
     return Standing::unavailable;
   if (worker.draining && !query.stored_response) return Standing::unavailable;
+  if (worker.spec->role == Role::prefill && !worker.spec->serves_alone()) return Standing::unavailable;
   if (!worker.healthy) return Standing::down;
   if (worker.draining) return Standing::draining;
   if (!worker.health.is_trusted(now)) return Standing::ejected;
+  if (worker.spec->role == Role::prefill) return Standing::prefill_only;
   return worker.health.is_backing_off(now) ? Standing::backing_off : Standing::usable;
 }
 
@@ -36,8 +38,15 @@ Worker& Registry::put(WorkerSpec spec) {
   const bool moved = known != nullptr && known->spec->url != spec.url;
   const bool keeps_models = known != nullptr && !moved && known->spec->models == spec.models;
   const bool starts_empty = known == nullptr || moved || known->spec->identity.key() != spec.identity.key();
+  const KvTransfer before = known != nullptr ? known->spec->transfer : KvTransfer();
+  const bool keeps_traits = !starts_empty && keeps_models && before == spec.transfer &&
+                            known->spec->role == spec.role && known->spec->api_key == spec.api_key;
   Worker& worker = put_spec(workers_, std::move(spec));
   if (starts_empty) prefixes_.reset(worker);
+  const KvTransfer& transfer = worker.spec->transfer;
+  if (!keeps_traits) worker.transfers.begin_life();
+  if (before.connector == Connector::none && transfer.connector != Connector::none) kv_movers_.push_back(&worker);
+  if (before.connector != Connector::none && transfer.connector == Connector::none) std::erase(kv_movers_, &worker);
   if (keeps_models && !worker.models.empty()) return worker;
   std::vector<Model> declared;
   for (const std::string& id : worker.spec->models) declared.push_back({id});
@@ -52,7 +61,19 @@ void Registry::remove(Worker& worker, Time now) {
       departed_[model.id] = {now + kDepartedModelsKept, !model.parent.empty()};
   }
   prefixes_.forget(worker);
+  std::erase(kv_movers_, &worker);
   workers_.remove(worker);
+}
+
+std::optional<double> Registry::link_token_s(const Worker& reader, Time now) const {
+  if (const std::optional<double> own = reader.transfers.link.token_s(8, now)) return own;
+  const auto shared = links_.find(reader.pool);
+  return shared == links_.end() ? std::nullopt : shared->second.token_s(3, now);
+}
+
+void Registry::note_link_speed(Worker& reader, double token_s, Time now) {
+  reader.transfers.link.observe(token_s, now);
+  links_[reader.pool].observe(token_s, now);
 }
 
 Learned Registry::learned(const Worker& worker) const {

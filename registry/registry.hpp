@@ -62,6 +62,12 @@ class Registry {
   const Returns* find_returns(std::uint32_t pool) const {
     return returns_.contains(pool) ? &returns_.at(pool) : nullptr;
   }
+  // The workers that have a connector.
+  std::span<Worker* const> kv_movers() const { return kv_movers_; }
+  // The time that a token's KV takes to reach this worker; nothing until it has been learned. The first few transfers
+  // in a pool speak for all of its workers.
+  std::optional<double> link_token_s(const Worker& reader, Time now) const;
+  void note_link_speed(Worker& reader, double token_s, Time now);
   ResponseOwners& responses() { return responses_; }
 
   const NodeTable<Worker>& workers() const { return workers_; }
@@ -73,8 +79,8 @@ class Registry {
   std::uint64_t cache_key(ModelRequest model) const;
 
   // Fills `out` with the live, awake and undrained workers that fit the model best. Unhealthy and ejected ones stand in
-  // when no other is left, since a request that might work is better than one that is refused. A stored response's
-  // worker is the only candidate, even while it drains.
+  // when no other is left, since a request that might work is better than one that is refused. So do prefill workers. A
+  // stored response's worker is the only candidate, even while it drains.
   Lookup candidates(const WorkerQuery& query, Time now, std::vector<Worker*>& out) const;
 
   // The models of the live workers, once each.
@@ -97,6 +103,8 @@ class Registry {
   TokenSizes token_sizes_;
   ResponseOwners responses_;
   std::map<std::uint32_t, Returns> returns_;
+  std::vector<Worker*> kv_movers_;
+  std::map<std::uint32_t, LinkSpeed> links_;  // By pool.
   std::map<std::string, DepartedModel, std::less<>> departed_;
 };
 

@@ -75,6 +75,8 @@ struct FleetFlags {
   std::uint64_t host_tokens = 0;
   std::uint32_t block_tokens = 0;
   bool has_events = false;
+  double link_gb_per_s = 0;
+  std::size_t prefill_workers = 0;
 };
 
 int compare(const InputFlags& input, const CompareFlags& flags, const OutputFlags& output);

@@ -122,6 +122,13 @@ void add_fleet(CLI::App& app, AllFlags& all, int& status) {
       ->check(CLI::Range(0, 1'000'000'000));
   command.add_option("--block-tokens", flags.block_tokens, "The tokens in a block of its caches (512, over --shrink)")
       ->check(CLI::Range(1, 65536));
+  CLI::Option* links =
+      command.add_option("--link-gb-per-s", flags.link_gb_per_s, "The links over which workers move KV (none)")
+          ->check(CLI::Range(0.001, 1e4));
+  command
+      .add_option("--prefill-workers", flags.prefill_workers,
+                  "How many only prefill; the rest decode, and none pulls (0)")
+      ->needs(links);
   command.add_flag("--events", flags.has_events, "Publish KV events, and list them as vLLM does");
   command.callback([&] { status = serve_fleet(all.input, flags); });
 }

@@ -8,12 +8,13 @@
 
 namespace kvroute::bench {
 
-Fleet::Fleet(const FleetSettings& settings, const Workload& workload) {
+Fleet::Fleet(const FleetSettings& settings, const Workload& workload)
+    : neighbours_{{}, {settings.workers, settings.links}} {
   io::Loop& loop = *thread_.loops().front();
   const CostModel& costs = settings.costs;
   Json config = {{"workers", Json::array()}, {"kdns", Json::array()}};
   for (std::size_t i = 0; i < settings.workers; ++i) {
-    const Url url = serve(workers_.emplace_back(loop, settings, workload, sockets_));
+    const Url url = serve(workers_.emplace_back(loop, settings, workload, sockets_, neighbours_));
     config["workers"].push_back(
         {{"id", fmt::format("worker-{}", i)},
          {"url", url.text()},
@@ -25,6 +26,10 @@ Fleet::Fleet(const FleetSettings& settings, const Workload& workload) {
            {"attention_ns", costs.attention_s * 1e9},
            {"context_ns", costs.context_s * 1e9}}},
          {"capabilities", parse_json(simulated_capabilities(i + settings.incompatible_workers >= settings.workers))}});
+    if (settings.links.token_s == 0) continue;
+    Json& worker = config["workers"].back();
+    worker["kv_transfer"] = {{"connector", settings.prefill_workers != 0 ? "nixl" : "p2p"}, {"port", i + 1}};
+    if (settings.prefill_workers != 0) worker["role"] = i < settings.prefill_workers ? "prefill" : "decode";
   }
   for (std::size_t i = 0; i < kKdnCount && !workload.documents.empty(); ++i) {
     config["kdns"].push_back({{"id", fmt::format("kdn-{}", i)},

@@ -24,6 +24,7 @@ class Fleet {
 
   zmq::context_t sockets_{1, kMostSockets};
   io::LoopThreads thread_{1};
+  Neighbours neighbours_;
   std::deque<WorkerService> workers_;
   std::deque<KdnService> kdns_;
   std::deque<http::Server> servers_;

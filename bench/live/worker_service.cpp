@@ -32,6 +32,7 @@ struct WorkerService::Ask {
   bool streamed;
   bool wants_usage;
   bool calls_tool;
+  std::string handoff;  // The members with which a prefill leg tells where its KV is.
   Job job;
 
   std::string reply(std::string_view choices_and_usage) const {
@@ -70,14 +71,16 @@ struct WorkerService::Progress {
 };
 
 WorkerService::WorkerService(io::Loop& loop, const FleetSettings& settings, const Workload& workload,
-                             zmq::context_t& sockets)
+                             zmq::context_t& sockets, Neighbours& neighbours)
     : loop_(loop),
       workload_(workload),
+      neighbours_(neighbours),
       bandwidth_mbps_(settings.bandwidth_mbps),
       has_memory_(settings.scheduling.has_memory),
       cache_blocks_(settings.cache_tokens / settings.block_tokens),
       cache_(cache_blocks_, settings.block_tokens),
       model_(settings.costs, cache_, settings.scheduling, settings.host) {
+  neighbours.workers.push_back(this);
   if (!settings.has_events) return;
   publisher_.emplace(sockets);
   events_ = model_.publish_events();
@@ -130,9 +133,21 @@ io::Task<> WorkerService::load_kv(http::Exchange& exchange) {
   co_await exchange.reply(std::move(done));
 }
 
+Time WorkerService::fetch_kv(const Json& params, Job& job) {
+  const bool is_split = member(params, "do_remote_prefill") == true;
+  const Json& port = member(is_split ? params : member(params, "remote_kv_source"), "remote_port");
+  if (!port.is_number_unsigned() || port < 1 || port > neighbours_.workers.size()) return {};
+  const std::size_t source = port.get<std::size_t>() - 1;
+  job.loaded_tokens = is_split ? job.input_tokens : neighbours_.workers[source]->model_.held_tokens(job.blocks);
+  const std::uint64_t held = std::min<std::uint64_t>(model_.held_tokens(job.blocks), job.loaded_tokens);
+  const double now_s = to_seconds(io::now().time_since_epoch());
+  return Time(from_seconds(neighbours_.links.transfer(source, number_, job.loaded_tokens - held, now_s)));
+}
+
 io::Task<> WorkerService::complete(http::Exchange& exchange, bool chat) {
   const auto progress = std::make_shared<Progress>(loop_);
   Ask ask{.chat = chat};
+  Time kv_arrives;
   {
     const Json body = try_parse_json(exchange.body);
     const std::string text = prompt_of(body, chat);
@@ -147,7 +162,12 @@ io::Task<> WorkerService::complete(http::Exchange& exchange, bool chat) {
                                                             : kDefaultOutputTokens;
     ask.job.blocks = progress->blocks;
     ask.job.stamp = stamp_in(exchange.head.headers.find(kStampHeader).value_or(""));
+    const Json& params = member(body, "kv_transfer_params");
+    if (member(params, "do_remote_decode") == true)
+      ask.handoff = fmt::format(R"(,"kv_transfer_params":{{"do_remote_prefill":true,"remote_port":{}}})", number_ + 1);
+    kv_arrives = fetch_kv(params, ask.job);
   }
+  if (kv_arrives > io::now()) co_await loop_.sleep_until(kv_arrives);
   jobs_[ask.job.id] = progress;
   prompt_tokens_ += ask.job.input_tokens;
   model_.add(ask.job);
@@ -179,7 +199,7 @@ io::Task<> WorkerService::stream(http::Exchange& exchange, const Ask& ask, Progr
     if (ask.wants_usage) out += ask.reply(R"("choices":[],)" + ask.usage(progress.cached));
     co_await exchange.send(out.append("data: [DONE]\n\n"), true);
   } else {
-    http::Response response{200, ask.reply(ask.choices(out, true) + "," + ask.usage(progress.cached))};
+    http::Response response{200, ask.reply(ask.choices(out, true) + "," + ask.usage(progress.cached) + ask.handoff)};
     co_await exchange.reply(std::move(response));
   }
 }

@@ -2,9 +2,10 @@
 
 #include <unordered_map>
 
+#include "base/json.hpp"
 #include "bench/live/event_publisher.hpp"
 #include "bench/live/simulated_service.hpp"
-#include "bench/model/worker_model.hpp"
+#include "bench/model/worker_links.hpp"
 #include "bench/workload/workload.hpp"
 
 namespace kvroute::bench {
@@ -21,13 +22,24 @@ struct FleetSettings {
   Scheduling scheduling;
   HostTier host;
   bool has_events = false;
+  WorkerLinks::Speed links;
+  std::size_t prefill_workers = 0;  // The first ones. If there are any, the connector is NIXL, and else the P2P tier.
+};
+
+class WorkerService;
+
+// The workers of a fleet, as they see each other. To them, a worker's port is its position here plus one.
+struct Neighbours {
+  std::vector<WorkerService*> workers;
+  WorkerLinks links;
 };
 
 // A server that runs a WorkerModel on the real clock, and speaks of it as vLLM does.
 class WorkerService final : public SimulatedService {
  public:
   // It loads KV for the documents of `workload`.
-  WorkerService(io::Loop& loop, const FleetSettings& settings, const Workload& workload, zmq::context_t& sockets);
+  WorkerService(io::Loop& loop, const FleetSettings& settings, const Workload& workload, zmq::context_t& sockets,
+                Neighbours& neighbours);
   io::Task<> handle(http::Exchange& exchange) override;
 
  private:
@@ -38,10 +50,14 @@ class WorkerService final : public SimulatedService {
   io::Task<> stream(http::Exchange& exchange, const Ask& ask, Progress& progress);
   io::Task<> run_steps();
   io::Task<> load_kv(http::Exchange& exchange);
+  // Returns when the KV that `params` asks for has come.
+  Time fetch_kv(const Json& params, Job& job);
   std::string metrics() const;
 
   io::Loop& loop_;
   const Workload& workload_;
+  Neighbours& neighbours_;
+  std::size_t number_ = neighbours_.workers.size();
   double bandwidth_mbps_;
   bool has_memory_;
   std::size_t cache_blocks_;

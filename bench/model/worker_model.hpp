@@ -16,7 +16,7 @@ struct Job {
   std::uint32_t input_tokens = 0;
   std::uint32_t output_tokens = 0;
   std::span<const std::uint64_t> blocks;         // Must last until the job ends.
-  std::uint32_t loaded_tokens = 0;               // Leading tokens whose KV came from a KDN.
+  std::uint32_t loaded_tokens = 0;               // Leading tokens whose KV came from a KDN or another worker.
   std::span<const std::uint64_t> output_blocks;  // Those that its reply fills, if they are to be cached.
   std::uint64_t stamp = 0;
 };
@@ -60,6 +60,10 @@ class WorkerModel {
   // Only between steps.
   void cancel(std::uint64_t id);
   bool has_work() const { return !waiting_.empty() || !decoding_.empty(); }
+  // The leading tokens of a prompt that are in either of its caches.
+  std::uint64_t held_tokens(std::span<const std::uint64_t> blocks) const {
+    return std::max(cache_->held_tokens(blocks), host_ ? host_->held_tokens(blocks) : 0);
+  }
   // Requests whose prefill has begun.
   std::size_t running() const { return running_; }
 

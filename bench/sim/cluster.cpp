@@ -119,6 +119,9 @@ void Cluster::handle(const Event& event, Driver& driver) {
     case Event::Kind::failure:
       fail_worker(event.subject, event.at_s, driver);
       return driver.process_queue(event.at_s);
+    case Event::Kind::kv_arrival:
+      if (flights_[event.subject].open) send(event.subject, event.at_s);
+      break;
     case Event::Kind::transfer_start:
       advance_link(flights_[event.subject].kdn, event.at_s, event.subject);
       break;
@@ -163,6 +166,14 @@ void Cluster::dispatch(std::size_t request, const Dispatch& where, double now) {
   sample.worker = where.worker;
   sample.input_tokens = flight.job.input_tokens;
   sample.output_tokens = asked.output_tokens;
+  if (where.kv_source)
+    return move_kv(request, *where.kv_source, nodes_[*where.kv_source].model.held_tokens(flight.job.blocks), now);
+  if (where.prefill_worker) {
+    flight.prefill_worker = where.prefill_worker;
+    flight.is_split = true;
+    flight.decode_job =
+        std::exchange(flight.job, {request, flight.job.input_tokens, 1, flight.job.blocks, 0, {}, where.prefill_stamp});
+  }
   if (where.loaded_documents == 0) return send(request, now);
 
   const std::uint64_t held =
@@ -170,6 +181,25 @@ void Cluster::dispatch(std::size_t request, const Dispatch& where, double now) {
   flight.kdn = where.kdn;
   flight.transfer_bits = static_cast<double>(flight.job.loaded_tokens - held) * kKvBitsPerToken;
   schedule(now + setting_.kdn_latency_ms / 1e3, Event::Kind::transfer_start, request);
+}
+
+void Cluster::move_kv(std::size_t request, std::size_t source, std::uint64_t tokens, double now) {
+  Job& job = flights_[request].job;
+  const std::size_t reader = *samples_[request].worker;
+  job.loaded_tokens = static_cast<std::uint32_t>(std::min<std::uint64_t>(tokens, job.input_tokens));
+  const std::uint64_t held = std::min<std::uint64_t>(nodes_[reader].model.held_tokens(job.blocks), job.loaded_tokens);
+  schedule(worker_links_.transfer(source, reader, job.loaded_tokens - held, now), Event::Kind::kv_arrival, request);
+}
+
+void Cluster::hand_over(std::size_t request, std::uint32_t cached_tokens, double now, Driver& driver) {
+  Flight& flight = flights_[request];
+  const std::size_t source = *std::exchange(flight.prefill_worker, std::nullopt);
+  samples_[request].cached_tokens = cached_tokens;
+  driver.prefilled(request, cached_tokens, now);
+  flight.job = flight.decode_job;
+  if (!nodes_[*samples_[request].worker].dead) return move_kv(request, source, flight.job.input_tokens, now);
+  flight.open = false;
+  finish(request, now, driver);
 }
 
 void Cluster::advance_link(std::size_t kdn, double now, std::optional<std::size_t> joining) {
@@ -190,7 +220,7 @@ void Cluster::advance_link(std::size_t kdn, double now, std::optional<std::size_
 }
 
 void Cluster::send(std::size_t request, double now) {
-  const std::size_t worker = *samples_[request].worker;
+  const std::size_t worker = flights_[request].prefill_worker.value_or(*samples_[request].worker);
   if (nodes_[worker].dead) return;
   nodes_[worker].inbox.emplace_back(now + setting_.lag_ms / 1e3, request);
   schedule(nodes_[worker].inbox.back().first, Event::Kind::reach, worker);
@@ -209,11 +239,16 @@ void Cluster::end_step(std::size_t worker, double now, Driver& driver) {
   if (KvBatch* events = nodes_[worker].events.get(); events != nullptr && !events->events.empty())
     driver.publish(worker, std::exchange(*events, {}), now);
   for (const auto [request, cached_tokens] : result.first_tokens) {
+    if (flights_[request].prefill_worker) {
+      hand_over(request, cached_tokens, now, driver);
+      continue;
+    }
     samples_[request].first_token_s = now;
-    samples_[request].cached_tokens = cached_tokens;
+    if (!flights_[request].is_split) samples_[request].cached_tokens = cached_tokens;
     if (!is_foreign_[request]) driver.first_token(request, now);
   }
   for (const std::size_t request : result.finished) {
+    if (samples_[request].worker != worker) continue;  // It was a prefill leg.
     samples_[request].served = true;
     flights_[request] = {};
     finish(request, now, driver);
@@ -227,7 +262,11 @@ void Cluster::fail_worker(std::size_t worker, double now, Driver& driver) {
   nodes_[worker].dead = true;
   driver.worker_failed(worker);
   for (std::size_t request = 0; request < flights_.size(); ++request) {
-    if (flights_[request].open && samples_[request].worker == worker) finish(request, now, driver);
+    Flight& flight = flights_[request];
+    if (!flight.open || flight.prefill_worker.value_or(*samples_[request].worker) != worker) continue;
+    if (flight.prefill_worker) driver.prefilled(request, std::nullopt, now);
+    flight.open = false;
+    finish(request, now, driver);
   }
 }
 

@@ -15,6 +15,8 @@ class Driver {
   virtual void arrive(std::size_t request, double now) = 0;
   virtual void first_token(std::size_t request, double now) = 0;
   virtual void finish(std::size_t request, double now) = 0;
+  // The prefill leg of a split has ended. It has failed if `cached_tokens` is nothing.
+  virtual void prefilled(std::size_t /*request*/, std::optional<std::uint32_t> /*cached_tokens*/, double /*now*/) {}
   virtual void worker_failed(std::size_t worker) = 0;
   virtual void publish(std::size_t /*worker*/, const KvBatch& /*events*/, double /*now*/) {}
   // After the events of one moment, and at next_wake_s().
@@ -29,6 +31,8 @@ struct Dispatch {
   std::size_t loaded_documents = 0;      // The first ones, whose KV comes from `kdn`.
   std::size_t kdn = 0;
   std::uint64_t stamp = 0;
+  std::optional<std::size_t> prefill_worker, kv_source;
+  std::uint64_t prefill_stamp = 0;
 };
 
 // The discrete-event simulation of the workers and the KDNs' links. docs/harness.md has the model.
@@ -58,6 +62,7 @@ class Cluster {
       step_end,
       transfer_end,
       transfer_start,
+      kv_arrival,
       reach,
       turn,
       retry,
@@ -92,6 +97,9 @@ class Cluster {
     std::size_t kdn = 0;
     double transfer_bits = 0;
     bool open = false;
+    std::optional<std::size_t> prefill_worker;  // Until its leg has ended, `job` is that leg.
+    Job decode_job;
+    bool is_split = false;
   };
 
   struct Sent {
@@ -107,6 +115,8 @@ class Cluster {
   std::vector<std::uint64_t> blocks_with(std::span<const std::uint32_t> documents, const TraceRequest& request) const;
   void handle(const Event& event, Driver& driver);
   void send(std::size_t request, double now);
+  void move_kv(std::size_t request, std::size_t source, std::uint64_t tokens, double now);
+  void hand_over(std::size_t request, std::uint32_t cached_tokens, double now, Driver& driver);
   void begin_step(std::size_t worker, double now);
   void end_step(std::size_t worker, double now, Driver& driver);
   void advance_link(std::size_t kdn, double now, std::optional<std::size_t> joining);
@@ -117,6 +127,7 @@ class Cluster {
   std::deque<BlockCache> caches_;
   std::vector<Node> nodes_;
   std::array<Link, kKdnCount> links_;
+  WorkerLinks worker_links_{setting_.worker_count(), setting_.link_speed()};
   std::optional<Users> users_;
   std::deque<Sent> turns_;  // By request, if there are users.
   std::deque<Flight> flights_;

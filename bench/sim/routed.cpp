@@ -43,7 +43,7 @@ class RouterDriver final : public Driver {
                .max_tokens = asked.output_tokens};
     for (const std::uint32_t document : asked.documents) request.knowledge.emplace_back(document_id(document));
     const OnRouted deliver = [this, index](Routed routed) {
-      if (auto* plan = std::get_if<Plan>(&routed)) placed_.emplace_back(index, std::move(plan->legs.back()));
+      if (auto* plan = std::get_if<Plan>(&routed)) placed_.emplace_back(index, std::move(*plan));
       if (const auto* refusal = std::get_if<Refusal>(&routed)) refused_.emplace_back(index, *refusal);
     };
     timed([&] { deliver(router_of(index).route(request, at(now), deliver)); });
@@ -63,6 +63,15 @@ class RouterDriver final : public Driver {
                                                                  : Usage{.ending = ending_of(index)});
   }
 
+  // The legs of a plan are booked in a row.
+  void prefilled(std::size_t index, std::optional<std::uint32_t> cached_tokens, double now) override {
+    const BookingId booking = bookings_[index] - 1;
+    if (cached_tokens) router_of(index).first_token(booking, at(now));
+    const Usage usage{cluster_.samples()[index].input_tokens, cached_tokens, 1};
+    router_of(index).finish(booking, cached_tokens ? Outcome::ok : Outcome::failed, at(now),
+                            cached_tokens && setting_.usage != 0 ? usage : Usage());
+  }
+
   void worker_failed(std::size_t worker) override {
     for (Router& router : replicas_.all()) router.remove(workers_[worker], Time());
   }
@@ -73,7 +82,7 @@ class RouterDriver final : public Driver {
     const Time time = std::max(at(now), now >= next_wake_s() ? next_wake() : Time());
     events_.deliver(time);
     timed([&] { replicas_.process_queue(time); });
-    for (const auto& [index, leg] : placed_) dispatch(index, leg, now);
+    for (const auto& [index, plan] : placed_) dispatch(index, plan, now);
     placed_.clear();
     for (const auto& [index, refusal] : std::exchange(refused_, {})) {
       if (refusal.is_for_now()) cluster_.refuse(index, now + std::ceil(to_seconds(refusal.retry_after)));
@@ -124,7 +133,7 @@ class RouterDriver final : public Driver {
   void add_worker(std::size_t number) {
     WorkerSpec spec{.id = fmt::format("worker-{}", number),
                     .models = {"simulated"},
-                    .identity = identity(setting_.is_incompatible(number)),
+                    .identity = identity(setting_.is_incompatible(number) && !workload_.documents.empty()),
                     .control_port = 1,
                     .block_tokens = 1};  // The model reuses a prompt's partial last block too.
     spec.pins_blocks = setting_.memory != 0;
@@ -135,19 +144,31 @@ class RouterDriver final : public Driver {
       spec.cache_tokens = std::max<std::uint64_t>(
           std::llround(setting_.told_cache * static_cast<double>(setting_.cache_of(number))), 1);
     if (setting_.told_cost > 0) spec.costs = setting_.costs_of(number).slowed(setting_.told_cost);
+    if (setting_.link_gb_per_s > 0)
+      spec.transfer.connector = setting_.prefill_workers > 0 ? Connector::nixl : Connector::p2p;
+    if (spec.transfer.connector == Connector::nixl)
+      spec.role = static_cast<double>(number) < setting_.prefill_workers ? Role::prefill : Role::decode;
     workers_.emplace_back();
-    for (Router& router : replicas_.all()) workers_.back() = router.put(spec).handle;
+    for (Router& router : replicas_.all()) {
+      const Worker& worker = router.put(spec);
+      workers_.back() = worker.handle;
+      router.update(worker.handle, update::Traits{worker.transfers.life, std::make_shared<EngineTraits>()}, Time());
+    }
     if (setting_.events != 0) events_.subscribe(workers_.back());
   }
 
   // Nodes were added in order to an empty registry, so their slots are their numbers.
-  void dispatch(std::size_t index, const Leg& leg, double now) {
+  void dispatch(std::size_t index, const Plan& legs, double now) {
+    const Leg& leg = legs.last();
     const KnowledgePlan& plan = leg.knowledge;
     Dispatch where{.worker = leg.handle.slot, .kdn = plan.handle.slot, .stamp = leg.stamp};
     for (const std::size_t position : plan.layout()) {
       where.documents.push_back(cluster_.request(index).documents[position]);
       where.loaded_documents += leg.load_kv && plan.may_reuse(position) ? 1 : 0;
     }
+    if (leg.incoming)
+      (leg.kind == LegKind::pulled ? where.kv_source : where.prefill_worker) = leg.incoming->grant.source_handle().slot;
+    where.prefill_stamp = legs.legs.front().stamp;
     bookings_[index] = leg.booking;
     requests_[index] = {};
     cluster_.dispatch(index, where, now);
@@ -160,8 +181,8 @@ class RouterDriver final : public Driver {
   EventLinks events_;
   std::vector<WorkerHandle> workers_;
   std::vector<BookingId> bookings_;
-  std::deque<Request> requests_;                     // Until each is placed.
-  std::vector<std::pair<std::size_t, Leg>> placed_;  // Since the last process_queue(), as is the next.
+  std::deque<Request> requests_;                      // Until each is placed.
+  std::vector<std::pair<std::size_t, Plan>> placed_;  // Since the last process_queue(), as is the next.
   std::vector<std::pair<std::size_t, Refusal>> refused_;
   Duration deciding_{};
 };

@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "bench/model/worker_model.hpp"
+#include "bench/model/worker_links.hpp"
 #include "bench/report/summary.hpp"
 #include "bench/workload/workload.hpp"
 
@@ -25,6 +25,10 @@ struct Setting {
   double host_tokens = 0;
   double host_load_us = HostTier().load_s * 1e6;
   double foreign_share = 0;
+
+  double link_gb_per_s = 0;
+  double link_latency_ms = WorkerLinks::Speed().latency_s * 1e3;
+  double prefill_workers = 0;
 
   double events = 0;
   double event_lag_ms = 10;
@@ -71,6 +75,9 @@ struct Setting {
   }
   HostTier host_tier() const {
     return {static_cast<std::uint64_t>(host_tokens / shrink), host_load_us / 1e6 * shrink / speed};
+  }
+  WorkerLinks::Speed link_speed() const {
+    return {WorkerLinks::Speed::token_s_at(link_gb_per_s) * shrink / speed, link_latency_ms / 1e3 / speed};
   }
   // The truth about one worker. The first ones are the slow and the small, and the last the incompatible.
   CostModel costs_of(std::size_t worker) const;

@@ -16,11 +16,58 @@ namespace {
 
 constexpr std::size_t kMaxCellBytes = 100;
 
+// It never suspends, so neither does a task that waits for nothing else.
+struct BlockingAsker {
+  io::Task<http::Fetched> operator()(std::string route, std::string body) const {
+    const Time deadline = io::now() + std::chrono::seconds(body.empty() ? 5 : 120);
+    const http::Call call{&url, body.empty() ? "GET" : "POST", route, headers, body, deadline};
+    co_return http::fetch_and_block(call, 16 << 20);
+  }
+
+  Url url;
+  std::string headers{http::kJsonContentType};
+};
+
+template <class T>
+T result_of(const io::Task<T>& task) {
+  task.start();
+  return task.await_resume();
+}
+
+std::optional<WeightsSignature> signature_in(const Json& document, const std::string& file) {
+  const Json& given = member(document, kSignatureKey);
+  std::optional<WeightsSignature> signature = WeightsSignature::read(given);
+  if (!signature && !given.is_null())
+    throw InputError(fmt::format("{}: {} is not as fingerprint --probe writes it", file_label(file), kSignatureKey));
+  return signature;
+}
+
+// Null unless both files have a signature.
+Json compare_weights(const Json& left, const Json& right, const CapabilityFlags& flags) {
+  const auto a = signature_in(left, flags.file), b = signature_in(right, flags.other_file);
+  if (!a || !b) return nullptr;
+  const bool is_same_tokenizer = !have_other_tokenizers(*a, *b);
+  return {{"agree", is_same_tokenizer && distance(*a, *b) <= flags.tolerance},
+          {"distance", distance(*a, *b)},
+          {"tolerance", flags.tolerance},
+          {"same_tokenizer", is_same_tokenizer}};
+}
+
 int print_draft(const CapabilityFlags& flags) {
   Url url;
   Setting(Json(flags.probe_url), "--probe").url(url);
-  const CapabilityDraft draft = probe_capabilities(url, key_from_environment(flags.api_key_env));
-  fmt::print("{}\n", draft.json);
+  BlockingAsker asker{url};
+  http::add_bearer(asker.headers, key_from_environment(flags.api_key_env));
+  const AskEngine ask = asker;
+  const CapabilityDraft draft = result_of(probe_capabilities(ask));
+  if (!draft.problem.empty()) throw std::runtime_error(url.text() + draft.problem);
+  Json document = parse_json(draft.json);
+  if (!flags.no_weights) {
+    const Weighing weighing = result_of(measure_weights(ask, draft.traits.model, draft.traits.has_slots));
+    if (weighing.signature) document[kSignatureKey] = weighing.signature->json();
+    if (!weighing.signature) fmt::print(stderr, "Its weights are unknown: the server {}.\n", weighing.problem);
+  }
+  fmt::print("{}\n", to_pretty_text(document));
   fmt::print(
       stderr,
       "Drafted from {}. model.identifier is the name that it serves under, which may be an alias.\nCould not learn:\n",
@@ -72,10 +119,19 @@ int print_compatibility(const CapabilityFlags& flags) {
     const CapabilitiesPtr checked_left = checked_capabilities(left, file_label(flags.file));
     comparison = compare(checked_left, checked_capabilities(right, file_label(flags.other_file)));
   }
+  const Json weights = compare_weights(left, right, flags);
+  if (member(weights, "agree") == false) comparison.status = Compatibility::incompatible;
   if (flags.json) {
-    fmt::print("{}\n", to_pretty_text(comparison.json()));
+    Json result = comparison.json();
+    if (!weights.is_null()) result["weights"] = weights;
+    fmt::print("{}\n", to_pretty_text(result));
   } else {
     fmt::print("{}\n", name_of(comparison.status));
+    if (!weights.is_null()) {
+      fmt::print("The weights {}: their signatures are {:.3f} apart, and the tolerance is {}.{}\n",
+                 weights["agree"] == true ? "agree" : "differ", weights["distance"].get<double>(), flags.tolerance,
+                 weights["same_tokenizer"] == true ? "" : " Their tokenizers count the same prompts differently.");
+    }
     print_table(comparison);
   }
   return comparison.status == Compatibility::compatible ? 0 : 1;

@@ -39,6 +39,8 @@ struct CapabilityFlags {
   std::string file, other_file;
   std::string probe_url, api_key_env;
   bool canonical = false;
+  bool no_weights = false;
+  double tolerance = kDefaultWeightsTolerance;
   bool json = false;
 };
 

@@ -57,12 +57,20 @@ void add_capability_commands(CLI::App& app, CapabilityFlags& flags, int& status)
       print.add_option("--probe", flags.probe_url, "Draft a file from a live vLLM, SGLang or llama.cpp server");
   probe->type_name("URL")->excludes(file);
   print.add_option("--api-key-env", flags.api_key_env, "The environment variable with that server's key")->needs(probe);
+  print
+      .add_flag("--no-weights", flags.no_weights,
+                "Leave the weights signature out, which takes a few short completions")
+      ->needs(probe);
   print.callback([&] { status = print_fingerprint(flags); });
 
   CLI::App& compat = *app.add_subcommand("compat", "Compare two capability files; exits 0 only if they are compatible");
   compat.add_option("LEFT", flags.file, "A capability file")->required();
   compat.add_option("RIGHT", flags.other_file, "Another")->required();
   compat.add_flag("--json", flags.json, "Print JSON in place of a table");
+  compat.alias("compare");
+  compat.add_option("--tolerance", flags.tolerance, "How far apart their weights signatures may be")
+      ->check(CLI::Range(0.0, 100.0))
+      ->capture_default_str();
   compat.callback([&] { status = print_compatibility(flags); });
 }
 

@@ -2,11 +2,14 @@
 
 #include <fmt/core.h>
 
+#include <nlohmann/json.hpp>
+
 #include "base/files.hpp"
 #include "base/input_error.hpp"
 #include "base/text.hpp"
 #include "engine/config/document.hpp"
 #include "fingerprint/validation.hpp"
+#include "fingerprint/weights.hpp"
 
 namespace kvroute {
 
@@ -17,8 +20,10 @@ Json read_capability_document(const std::string& path) {
 }
 
 CapabilitiesPtr checked_capabilities(const Json& document, const std::string& label) {
+  Json declared = document;
+  if (declared.is_object()) declared.erase(kSignatureKey);
   Validator validator;
-  if (CapabilitiesPtr capabilities = Capabilities::read(document, validator)) return capabilities;
+  if (CapabilitiesPtr capabilities = Capabilities::read(declared, validator)) return capabilities;
   std::string message;
   for (const FieldError& error : validator.errors()) {
     message += fmt::format("{}{}: {} {} ({})", message.empty() ? "" : "\n", label,

@@ -66,6 +66,7 @@ void read_kubernetes(const Setting& setting, ConfigReader& reader, KubernetesCon
     }
     keys["scheme"].either(config.workers_use_tls, "https", "http");
     keys["api"].url(config.api);
+    keys["role_label"].text(config.role_label);
     reader.file(keys["token_file"], config.token_file);
     reader.file(keys["ca_file"], config.ca_file);
   });

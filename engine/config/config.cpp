@@ -75,7 +75,9 @@ void read_control(const Setting& setting, ConfigReader& reader) {
 void read_ignored_path(const Setting& setting, std::string& path) {
   setting.text(path);
   path = ascii_lower(path);
-  if (std::ranges::any_of(kComparedPaths, [&](std::string_view compared) { return covers(path, compared); })) return;
+  if (path == kModelPath ||
+      std::ranges::any_of(kComparedPaths, [&](std::string_view compared) { return covers(path, compared); }))
+    return;
   setting.fail("is not a compared path; " + suggest(path, {kComparedPaths.begin(), kComparedPaths.end()}));
 }
 
@@ -83,6 +85,8 @@ void read_gate(const Setting& setting, GatePolicy& gate) {
   setting.object([&](Keys& keys) {
     keys["on_unknown"].either(gate.deny_unknown, "deny", "allow");
     for (const Setting& entry : keys["ignore"].list()) read_ignored_path(entry, gate.ignore.emplace_back());
+    keys["measure_weights"].flag(gate.measures_weights);
+    keys["weights_tolerance"].number(gate.weights_tolerance, 0, 100);
   });
 }
 
@@ -181,6 +185,7 @@ RouterSettings Config::router_settings() const {
                           .health = health,
                           .tenants = tenants,
                           .slow_decision = plugins.slow};
+  settings.gate.guards_resumes = resume.enabled;
   for (const PoolConfig& pool : pools) {
     settings.pools.push_back(pool.spec);
     if (!pool.has_own_strategy) settings.pools.back().strategy = strategy;

@@ -27,6 +27,8 @@ struct Attachment {
   std::string api_key;
   std::string pool;
   std::uint16_t control_port = 0;  // 0 to go by what it says.
+  Role role = Role::both;
+  KvTransfer transfer;
 };
 
 struct KubernetesConfig {
@@ -35,6 +37,7 @@ struct KubernetesConfig {
   std::string port;  // Its name or number; empty if the service has just one.
   std::string token_file, ca_file;
   bool workers_use_tls = false;
+  std::string role_label;  // The label of a pod that names its role; empty if pods are not read.
   bool operator==(const KubernetesConfig&) const = default;
 };
 
@@ -98,6 +101,7 @@ struct Timeouts {
   Duration idle = std::chrono::seconds(300);
   Duration reply = std::chrono::seconds(1800);
   Duration drain = std::chrono::seconds(120);
+  Duration pull = std::chrono::seconds(3);  // Beyond twice the prediction.
   Duration shutdown_delay{};
   Duration request = std::chrono::seconds(120);
   Duration keep_alive = std::chrono::seconds(75);  // Above the 60 s after which most balancers give up.
@@ -225,6 +229,10 @@ Config config_from(const Json& document, const std::string& path, const Environm
 
 // The workers that a server stands for: itself, or ID@RANK for each of its data-parallel ranks.
 std::vector<WorkerSpec> ranks_of(const WorkerSpec& server);
+// A label, or a registration's `meta`, may be meant for something else. So a role counts only beside a connector, and
+// what is not understood is no error.
+void take_role_label(std::string_view value, WorkerSpec& worker);
+void take_transfer_meta(const Json& meta, WorkerSpec& worker);
 // A worker as the config would list it, sent by a caller of the API. It can name no file and no variable. Throws
 // InputError.
 WorkerSpec worker_from(const Json& entry, const Config& config);

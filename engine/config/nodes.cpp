@@ -105,9 +105,28 @@ void read_events(const Setting& setting, WorkerSpec& worker) {
     if (!worker.events) setting.fail(R"(has no url; add one, such as "url": "tcp://*:5557")");
   } else if (setting.is_text() && setting.json().get_ref<const std::string&>().find(':') != std::string::npos) {
     worker.events = {read_event_address(setting)};
+  } else if (setting.json().is_number()) {
+    setting.fail(R"(must be true, false, or an address such as "tcp://*:5557")");
   } else {
     setting.flag(worker.wants_events);
   }
+}
+
+// Each rank adds its number to these ports.
+void check_ports_of_ranks(const Setting& entry, const WorkerSpec& worker) {
+  const auto check = [&](std::string_view key, std::uint32_t port) {
+    if (port + worker.dp_first_rank + worker.dp_size - 1 > UINT16_MAX)
+      entry.fail(fmt::format("{}: with its last rank added, the port is over 65535", key));
+  };
+  if (worker.transfer.connector == Connector::p2p) check("kv_transfer", worker.transfer.port);
+  if (!worker.events) return;
+  const auto& [live, replay] = *worker.events;
+  if (live.host.empty() && worker.dp_size > 1) entry.fail("kv_events: each rank needs a socket of its own; use tcp://");
+  if (live.host.empty()) return;
+  check("kv_events", std::max(live.port, replay ? replay->port : live.port));
+  if (replay && replay->host == live.host &&
+      static_cast<std::uint32_t>(std::abs(live.port - replay->port)) < worker.dp_size)
+    entry.fail("kv_events: url and replay_url must be at least dp_size ports apart");
 }
 
 WorkerSpec read_worker(const Setting& entry, const Config& config, ConfigReader& reader) {
@@ -116,6 +135,7 @@ WorkerSpec read_worker(const Setting& entry, const Config& config, ConfigReader&
     read_pool_name(keys["pool"], config, pool);
     worker = config.pool_for(pool).worker_defaults;
     read_worker_traits(keys, reader, worker);
+    check_ports_of_ranks(entry, worker);
   });
 }
 
@@ -136,6 +156,9 @@ void read_worker_traits(Keys& keys, ConfigReader& reader, WorkerSpec& worker) {
   keys["dp_first_rank"].integer(worker.dp_first_rank, 0, 65535);
   keys["dp_rank_in_body"].flag(worker.rank_in_body);
   read_events(keys["kv_events"], worker);
+  read_transfer_traits(keys, worker.role, worker.transfer);
+  if (const auto label = worker.labels.find("role"); label != worker.labels.end() && !keys["role"].given())
+    take_role_label(label->second, worker);
 }
 
 std::vector<WorkerSpec> ranks_of(const WorkerSpec& server) {
@@ -153,6 +176,10 @@ void read_workers(const Setting& setting, ConfigReader& reader) {
              [&](const Setting& entry) { return read_worker(entry, reader.config, reader); });
   std::set<std::string> ids;
   for (const WorkerSpec& server : reader.config.workers) {
+    if (server.role != Role::both && !can_do(server.transfer.connector, TransferKind::split)) {
+      reader.config.warnings.push_back(fmt::format(
+          "worker {} has the role {}, and no kv_transfer that can split a request", server.id, name_of(server.role)));
+    }
     for (const WorkerSpec& worker : ranks_of(server)) {
       if (!ids.insert(worker.id).second) setting.fail(fmt::format("the id \"{}\" is also that of a rank", worker.id));
     }
@@ -180,6 +207,7 @@ void read_attachments(const Setting& setting, ConfigReader& reader) {
       attachment.api_key = reader.secret(keys["api_key_env"]);
       read_pool_name(keys["pool"], reader.config, attachment.pool);
       keys["control_port"].integer(attachment.control_port, 1, UINT16_MAX);
+      read_transfer_traits(keys, attachment.role, attachment.transfer);
     });
   }
 }

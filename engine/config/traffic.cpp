@@ -85,6 +85,7 @@ void read_timeouts(const Setting& setting, Timeouts& timeouts) {
     keys["request_s"].seconds(timeouts.request);
     keys["keep_alive_s"].seconds(timeouts.keep_alive);
     keys["send_s"].seconds(timeouts.send);
+    keys["pull_s"].seconds(timeouts.pull);
   });
 }
 

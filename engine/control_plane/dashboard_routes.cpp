@@ -38,6 +38,10 @@ std::vector<Group> groups_of(const std::vector<State>& nodes) {
   return groups;
 }
 
+Json cell_of(const Ruling& ruling) {
+  return {{"verdict", name_of(ruling.verdict)}, {"allowed", ruling.allowed}, {"reason", ruling.reason}};
+}
+
 Json grid_of(const Snapshot& snapshot) {
   Gate gate(snapshot.gate_policy, nullptr);
   const std::vector<Group> workers = groups_of(snapshot.workers);
@@ -46,10 +50,41 @@ Json grid_of(const Snapshot& snapshot) {
   for (const Group& kdns : groups_of(snapshot.kdns)) {
     Json cells = Json::array();
     for (const Group& group : workers) {
-      const Ruling& ruling = *gate.rule({*kdns.identity, ""}, {*group.identity, ""}, false);
-      cells.push_back({{"verdict", name_of(ruling.verdict)}, {"allowed", ruling.allowed}, {"reason", ruling.reason}});
+      cells.push_back(cell_of(*gate.rule({*kdns.identity, ""}, {*group.identity, ""}, false)));
     }
     rows.push_back({{"ids", kdns.ids}, {"cells", std::move(cells)}});
+  }
+  return {{"columns", std::move(columns)}, {"rows", std::move(rows)}};
+}
+
+// Workers that the gate lets share KV stand together, so that a fleet with one revision has one cell.
+Json transfer_grid_of(const Snapshot& snapshot) {
+  const WorkerGate gate(snapshot.gate_policy, nullptr);
+  const auto judge = [&gate](const WorkerState& source, const WorkerState& reader) {
+    const Connector connector = reader.spec->transfer.connector;
+    if (source.spec->transfer.connector != connector)
+      return Ruling{Compatibility::incompatible, false, "their connectors differ"};
+    return gate.judge(can_do(connector, TransferKind::pull) ? TransferKind::pull : TransferKind::split, connector,
+                      {source.identity, source.traits.get()}, {reader.identity, reader.traits.get()});
+  };
+  std::vector<const WorkerState*> firsts;
+  Json columns = Json::array(), rows = Json::array();
+  for (const WorkerState& worker : snapshot.workers) {
+    if (worker.spec->transfer.connector == Connector::none) continue;
+    const auto same = std::ranges::find_if(firsts, [&](const WorkerState* first) {
+      const Ruling ruling = judge(*first, worker);
+      return ruling.verdict != Compatibility::incompatible && ruling.reason == judge(worker, worker).reason &&
+             ruling.reason == judge(*first, *first).reason;
+    });
+    const auto group = static_cast<std::size_t>(same - firsts.begin());
+    if (group == kMaxGroups) continue;
+    if (group == firsts.size()) firsts.push_back(&worker);
+    columns[group].push_back(worker.spec->id);
+  }
+  for (const WorkerState* source : firsts) {
+    Json cells = Json::array();
+    for (const WorkerState* reader : firsts) cells.push_back(cell_of(judge(*source, *reader)));
+    rows.push_back({{"ids", columns[rows.size()]}, {"cells", std::move(cells)}});
   }
   return {{"columns", std::move(columns)}, {"rows", std::move(rows)}};
 }
@@ -80,6 +115,7 @@ Json state_of(const Snapshot& snapshot) {
                        {"url", worker.spec->url.text()},
                        {"pool", worker.pool},
                        {"state", worker.state},
+                       {"role", name_of(worker.spec->role)},
                        {"inflight", worker.inflight},
                        {"capacity", worker.capacity},
                        {"requests", worker.placements},
@@ -91,6 +127,8 @@ Json state_of(const Snapshot& snapshot) {
                          {"worker", each.worker->id},
                          {"kdn", each.kdn ? each.kdn->id : ""},
                          {"kv", each.load_kv},
+                         {"transfer", each.transfer},
+                         {"source", each.source},
                          {"tokens", each.tokens},
                          {"cached", each.cached_tokens},
                          {"attempt", each.attempt + 1},
@@ -106,6 +144,7 @@ Json state_of(const Snapshot& snapshot) {
           {"pools", std::move(pools)},
           {"workers", std::move(workers)},
           {"grid", grid_of(snapshot)},
+          {"transferGrid", transfer_grid_of(snapshot)},
           {"decisions", std::move(decisions)}};
 }
 

@@ -46,6 +46,22 @@ http::Response compatibility(Dispatcher& dispatcher, const std::string& body) {
   return json_response(compare(sides[0], sides[1]).json());
 }
 
+Json describe(const std::vector<Explanation::TransferOffer>& transfers) {
+  Json list = Json::array();
+  for (const auto& [kind, source, worker, price, ruling] : transfers) {
+    list.push_back({{"kind", name_of(kind)},
+                    {"source", source->id},
+                    {"worker", worker->id},
+                    {"tokens", price.tokens},
+                    {"link_ms", 1000 * (price.wait_s + price.seconds)},
+                    {"verdict", name_of(ruling.verdict)},
+                    {"allowed", ruling.allowed},
+                    {"reason", ruling.reason},
+                    {"fields", ruling.fields}});
+  }
+  return list;
+}
+
 Json describe(const Explanation& explanation, bool names_knowledge) {
   Json workers = Json::array();
   for (const auto& [spec, view, cached_tokens, prefill_s, offloaded, is_exact] : explanation.workers) {
@@ -83,17 +99,18 @@ Json describe(const Explanation& explanation, bool names_knowledge) {
   if (explanation.choice) {
     const Leg* choice = &explanation.choice->last();
     const bool has_kdn = names_knowledge && choice->knowledge.kdn;
-    decision = {{"worker", choice->worker->id},
-                {"kdn", has_kdn ? Json(choice->knowledge.kdn->id) : Json()},
-                {"reuse", has_kdn ? Json(choice->load_kv ? "kv" : "text") : Json()},
-                {"pool", choice->pool},
-                {"would_wait", explanation.would_wait}};
+    decision = {
+        {"worker", choice->worker->id},
+        {"kdn", has_kdn ? Json(choice->knowledge.kdn->id) : Json()},
+        {"reuse", has_kdn ? Json(choice->load_kv ? "kv" : "text") : Json()},
+        {"prefill_worker", choice->kind == LegKind::decode ? Json(choice->incoming->grant.source().id) : Json()},
+        {"kv_source", choice->kind == LegKind::pulled ? Json(choice->incoming->grant.source().id) : Json()},
+        {"pool", choice->pool},
+        {"would_wait", explanation.would_wait}};
   }
-  return {{"decision", decision},
-          {"prompt_tokens", explanation.prompt_tokens},
-          {"workers", std::move(workers)},
-          {"kdns", std::move(kdns)},
-          {"pairs", std::move(pairs)}};
+  return {{"decision", decision},          {"prompt_tokens", explanation.prompt_tokens},
+          {"workers", std::move(workers)}, {"kdns", std::move(kdns)},
+          {"pairs", std::move(pairs)},     {"transfers", describe(explanation.transfers)}};
 }
 
 // The query's `api`, or else the API that the body looks like.

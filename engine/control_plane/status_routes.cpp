@@ -18,6 +18,7 @@ struct Surroundings {
   std::optional<double> bytes_per_token;
   TokenSizes token_sizes;
   std::vector<std::string> pools;
+  std::map<std::uint32_t, double> link_token_s;  // By slot, where it has been learned.
 };
 
 Json estimate(const Json& value, const char* source) { return {{"value", value}, {"source", source}}; }
@@ -34,6 +35,7 @@ Json estimates_of(const Worker& worker, const Surroundings& around) {
   const ForeignLoad foreign = worker.foreign.at(around.now);
   const char* engine = around.now <= worker.foreign.fresh_until ? "engine" : "default";
   const char* stated = spec.costs ? "config" : "default";
+  const auto link = around.link_token_s.find(worker.handle.slot);
   const auto load_cost = [&](auto token_s) {
     const double seconds = std::invoke(token_s, worker.load_costs);
     return estimate(1e6 * seconds, seconds == std::invoke(token_s, LoadCosts()) ? "default" : "learned");
@@ -53,6 +55,8 @@ Json estimates_of(const Worker& worker, const Surroundings& around) {
                                   : estimate(learned.value_or(TokenSizes::kDefault), learned ? "learned" : "default")},
           {"host_load_token_us", load_cost(&LoadCosts::host_token_s)},
           {"storage_load_token_us", load_cost(&LoadCosts::storage_token_s)},
+          {"link_token_us", link != around.link_token_s.end() ? estimate(1e6 * link->second, "learned")
+                                                              : estimate(1e6 * LinkSpeed::kDefaultTokenS, "default")},
           {"foreign_requests", estimate(foreign.requests, engine)},
           {"foreign_waiting", estimate(foreign.waiting, engine)},
           {"foreign_tokens", estimate(foreign.tokens, engine)},
@@ -82,6 +86,7 @@ Json describe(const Worker& worker, const Surroundings& around) {
   const Time now = around.now;
   constexpr std::array kKinds = {"configured", "instance", "proxy"};
   const WorkerSpec& spec = *worker.spec;
+  const auto& traits = worker.transfers.traits;
   Json models = Json::array();
   for (const Model& model : worker.models.all()) models.push_back(model.id);
   return {{"id", spec.id},
@@ -99,6 +104,9 @@ Json describe(const Worker& worker, const Surroundings& around) {
           {"capability_fingerprint", fingerprint_of(spec.identity)},
           {"models", std::move(models)},
           {"labels", spec.labels},
+          {"role", name_of(spec.role)},
+          {"connector", spec.transfer.connector == Connector::none ? Json() : Json(name_of(spec.transfer.connector))},
+          {"weights", !traits ? "unmeasured" : (traits->weights ? "measured" : "unknown")},
           {"hits", describe(worker.hit_audit)},
           {"kv_events", describe(worker.feed)},
           {"estimates", estimates_of(worker, around)}};
@@ -121,6 +129,10 @@ http::Response list(Dispatcher& dispatcher, const char* key, const NodeTable<Nod
     for (const Node* node : (router.registry().*table)().all()) nodes.push_back(*node);
     Surroundings found{now, router.settings().bytes_per_token, router.registry().token_sizes()};
     for (const std::unique_ptr<Pool>& pool : router.pools().all()) found.pools.push_back(pool->spec.name);
+    for (const Worker* worker : router.registry().kv_movers()) {
+      if (const auto token_s = router.registry().link_token_s(*worker, now))
+        found.link_token_s[worker->handle.slot] = *token_s;
+    }
     return found;
   });
   Json described = Json::array();

@@ -90,6 +90,23 @@ void Reservation::note_pace(Duration per_token) {
   dispatcher_.with([&](Router& router, Time now) { router.note_pace(leg.handle, per_token, now); });
 }
 
+void Reservation::transfer_took(Duration took) {
+  dispatcher_.with([&](Router& router, Time now) { router.transfer_took(leg.booking, took, now); });
+}
+
+void Reservation::transfer_missed() {
+  dispatcher_.with([this](Router& router, Time) { router.transfer_missed(leg.booking); });
+}
+
+void Reservation::transfer_failed() {
+  dispatcher_.with([this](Router& router, Time now) { router.transfer_failed(leg.booking, now); });
+}
+
+bool Reservation::may_take_kv() const {
+  return dispatcher_.with(
+      [this](const Router& router, Time) { return leg.incoming->grant.still_holds(router.registry()); });
+}
+
 void Reservation::first_token() {
   dispatcher_.with([this](Router& router, Time now) { router.first_token(leg.booking, now); });
 }

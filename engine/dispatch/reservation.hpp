@@ -29,6 +29,11 @@ class Reservation {
   void prompt_changed();
   void first_token();
   void note_pace(Duration per_token);
+  void transfer_took(Duration took);
+  void transfer_missed();
+  void transfer_failed();
+  // Whether the grant for its incoming KV still holds.
+  bool may_take_kv() const;
 
   const Leg leg;
   io::Cancel cancel;              // A child of the request's, so that one leg can be called off alone.

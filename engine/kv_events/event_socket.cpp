@@ -8,7 +8,7 @@
 namespace kvroute {
 
 // Beyond these, messages wait at the engine.
-constexpr int kMostQueuedMessages = 64;
+constexpr int kMostQueuedMessages = 16;
 constexpr int kLongestReconnectMs = 1000;
 
 std::string text_of(const EventAddress& address) {

@@ -47,9 +47,7 @@ class MsgpackReader {
   }
   // Passes over what is in `value`, which was the last to be read.
   void skip_items(const Value& value) {
-    for (std::uint64_t left = value.items(); left != 0; --left) {
-      if (!skip_unsigned()) left += next().items();
-    }
+    for (std::uint64_t left = value.items(); left != 0; --left) left += next().items();
   }
   Value next_whole() {
     const Value value = next();
@@ -58,17 +56,6 @@ class MsgpackReader {
   }
 
  private:
-  // Most of a batch is token ids that we have no use for, and the library is slow to pass over them.
-  bool skip_unsigned() {
-    constexpr unsigned kFirstNotFixint = 0x80, kUint8 = 0xCC, kLongest = 9;
-    if (left_ < kLongest) return false;
-    const unsigned tag = static_cast<unsigned char>(*next_);
-    if (tag >= kFirstNotFixint && tag - kUint8 > 3) return false;
-    const unsigned size = tag < kFirstNotFixint ? 1 : 1 + (1U << (tag - kUint8));
-    next_ += size;
-    left_ -= size;
-    return true;
-  }
   void read(mpack_token_t& token) {
     if (left_ == 0 || mpack_read(&state_, &next_, &left_, &token) != MPACK_OK) throw Malformed();
   }

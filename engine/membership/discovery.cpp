@@ -115,6 +115,7 @@ void Discovery::sync(Source& source, Sync which) {
     spec.id = id;
     spec.url = found.url;
     if (!found.pod.empty()) spec.labels["pod"] = found.pod;
+    take_role_label(found.role, spec);
     for (const WorkerSpec& worker : ranks_of(spec)) server.workers.push_back(worker.id);
     if ((is_new || which == Sync::all) && membership_.add(spec).has_value()) {
       left_out.push_back(id);

@@ -77,6 +77,13 @@ std::vector<Found> EndpointSlices::read_slice(const Json& slice) {
 void EndpointSlices::report() {
   std::vector<Found> all;
   for (const auto& [name, found] : slices_) all.insert(all.end(), found.begin(), found.end());
+  std::map<std::string, std::string> roles;
+  for (Found& found : all) {
+    if (const auto role = roles_.find(found.pod); role != roles_.end()) found.role = roles[found.pod] = role->second;
+  }
+  roles_ = std::move(roles);
+  if (!config_.role_label.empty())
+    std::erase_if(all, [this](const Found& found) { return !found.pod.empty() && !roles_.contains(found.pod); });
   keep_one_address_family(all);
   // As kube-proxy does, so that a rollout that is out of ready pods is no outage.
   if (std::ranges::none_of(all, &Found::ready)) {
@@ -89,6 +96,7 @@ io::Task<std::string> EndpointSlices::follow() {
   try {
     std::string problem;
     if (version_.empty()) problem = co_await list();
+    if (problem.empty()) problem = co_await read_roles();
     if (problem.empty()) problem = co_await watch();
     co_return problem;
   } catch (const InputError& error) {
@@ -112,6 +120,31 @@ io::Task<std::string> EndpointSlices::list() {
   slices_ = std::move(slices);
   version_ = metadata(page, "resourceVersion");
   report();
+  co_return "";
+}
+
+std::vector<std::string> EndpointSlices::unread_pods() const {
+  std::vector<std::string> pods;
+  if (config_.role_label.empty()) return pods;
+  for (const auto& [name, endpoints] : slices_) {
+    for (const Found& found : endpoints) {
+      if (!found.pod.empty() && !roles_.contains(found.pod)) pods.push_back(found.pod);
+    }
+  }
+  return pods;
+}
+
+io::Task<std::string> EndpointSlices::read_roles() {
+  const std::vector<std::string> pods = unread_pods();
+  const std::string lines = headers();
+  for (const std::string& pod : pods) {
+    const std::string path = fmt::format("/api/v1/namespaces/{}/pods/{}", config_.name_space, percent_encoded(pod));
+    const http::Call call{&config_.api, "GET", path, lines, "", io::now() + kTimeout, &cancel_};
+    const http::Fetched reply = co_await client_.fetch(call, kMaxPageBytes);
+    if (!reply.ok() && reply.status != 404) co_return problem_of(reply);
+    roles_[pod] = text_at(member(member(try_parse_json(reply.body), "metadata"), "labels"), config_.role_label);
+  }
+  if (!pods.empty()) report();
   co_return "";
 }
 
@@ -145,7 +178,7 @@ bool EndpointSlices::take_event(const Json& event) {
     slices_[metadata(slice, "name")] = read_slice(slice);
   }
   report();
-  return true;
+  return unread_pods().empty();  // Or the watch pauses for read_roles().
 }
 
 }  // namespace kvroute

@@ -11,6 +11,7 @@ struct Found {
   bool ready = true;
   std::string pod;
   bool is_serving = true;  // It may be so while it terminates, and is then not ready.
+  std::string role;        // By its pod's label.
   bool operator==(const Found&) const = default;
 };
 
@@ -32,6 +33,9 @@ class EndpointSlices {
  private:
   io::Task<std::string> list();
   io::Task<std::string> watch();
+  // Of the pods that have not been read yet.
+  io::Task<std::string> read_roles();
+  std::vector<std::string> unread_pods() const;
   bool take_event(const Json& event);
   std::vector<Found> read_slice(const Json& slice);
   void report();
@@ -44,7 +48,8 @@ class EndpointSlices {
   io::Cancel& cancel_;
   OnChange on_change_;
   std::map<std::string, std::vector<Found>> slices_;
-  std::string version_;  // Empty if it must list.
+  std::map<std::string, std::string> roles_;  // By pod.
+  std::string version_;                       // Empty if it must list.
   bool warned_of_port_ = false;
 };
 

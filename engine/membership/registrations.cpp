@@ -190,7 +190,10 @@ void Registrations::publish(Registration& node, Event event, Membership::Arrival
   if (const auto attached = config_.nodes.find(node.id); attached != config_.nodes.end()) {
     spec.api_key = attached->second.api_key;
     spec.pool = attached->second.pool;
+    spec.role = attached->second.role;
+    spec.transfer = attached->second.transfer;
   }
+  if (node.kind == NodeKind::instance) take_transfer_meta(member(node.fields, "meta"), spec);
   node.shares_control_port = sharer_with(node) != nullptr;
   if (!node.shares_control_port) spec.control_port = node.control_address.port;
   membership_.put(std::move(spec), heartbeat_of(node, node.worker_load(), event), arrival);

@@ -91,6 +91,7 @@ void write_event(Writer& out, const PeerEvent& event, Time now) {
   if (event.kind != PeerEvent::Kind::placed) return;
   out.array(event.worker).array(event.adapter).number(event.tokens).number(event.held_tokens);
   out.number(static_cast<std::uint8_t>(event.streamed)).stretch(event.prompt);
+  if (event.leg > LegKind::proxied) out.number(event.leg);
 }
 
 PeerEvent read_event(Reader& in, Time now) {
@@ -106,6 +107,8 @@ PeerEvent read_event(Reader& in, Time now) {
   event.held_tokens = in.number<std::uint32_t>();
   event.streamed = in.number<std::uint8_t>() != 0;
   in.stretch(event.prompt);
+  if (const LegKind leg = in.is_at_end() ? LegKind::whole : in.number<LegKind>(); leg <= LegKind::decode)
+    event.leg = leg;
   return event;
 }
 

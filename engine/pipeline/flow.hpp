@@ -14,6 +14,7 @@ enum class Next {
   guess_again,     // The worker did not know the model as an adapter either.
   search,          // What the request asks about may be stored on another worker.
   resume,          // A stream has broken after its first token, and another worker is to write the rest.
+  replan,          // A transfer has failed, and the worker that was to get the KV may well be sound.
 };
 
 // Runs the plans that begin with one kind of leg. A flow sets the result of each leg that it has run, and either
@@ -26,6 +27,8 @@ class Flow {
 
 const Flow& server_flow();
 const Flow& proxy_flow();
+const Flow& pull_flow();
+const Flow& split_flow();
 
 inline const Flow& flow_for(LegKind kind) {
   switch (kind) {
@@ -33,6 +36,11 @@ inline const Flow& flow_for(LegKind kind) {
       return server_flow();
     case LegKind::proxied:
       return proxy_flow();
+    case LegKind::pulled:
+      return pull_flow();
+    case LegKind::prefill:
+    case LegKind::decode:
+      return split_flow();
   }
   __builtin_unreachable();
 }

@@ -33,6 +33,7 @@ inline void report_knowledge(const Session& session, ReplySink& sink, const KdnS
   static log::Throttle lines;
   if (!lines.allows()) return;
   std::vector<std::string> ids;
+  ids.reserve(session.scan.request.knowledge.size());
   for (const KnowledgeId& id : session.scan.request.knowledge) ids.push_back(printable(id.text, 64));
   log::warn("request {}: {} of its knowledge ids were not found, among {}", printable(session.request_id), missing,
             listed(ids, 8));

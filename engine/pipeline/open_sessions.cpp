@@ -22,7 +22,8 @@ void leave_frozen_worker(WorkerHandle worker, Time silent_since) {
   for (const Session& session : open_sessions) {
     if (session.legs == nullptr) continue;
     for (Reservation& each : *session.legs) {
-      if (each.leg.handle != worker || (!session.is_relaying && !could_move(session))) continue;
+      if (each.leg.handle != worker) continue;
+      if (each.leg.kind != LegKind::prefill && !session.is_relaying && !could_move(session)) continue;
       each.is_worker_frozen = true;
       each.cancel.request();
     }

@@ -58,7 +58,7 @@ io::Task<Next> run_legs(Session& session, ReservedPlan& legs, ReplySink& sink) {
   session.handle = last.handle;
   session.pool = last.pool;
   session.max_length = last.max_length;
-  if (++session.attempts > 1) ++session.services.counters.retries;
+  if (++session.attempts > 1 || !session.scan.request.failed_sources.empty()) ++session.services.counters.retries;
   session.is_relaying = false;
   session.legs = &legs;
   sink.begin_attempt(last);
@@ -69,6 +69,7 @@ io::Task<Next> run_legs(Session& session, ReservedPlan& legs, ReplySink& sink) {
 void start_afresh(Session& session) {
   session.earlier_attempts += std::exchange(session.attempts, 0);
   session.scan.request.failed_workers.clear();
+  session.scan.request.failed_sources.clear();
 
   session.suspects.clear();
   session.busy.clear();
@@ -93,6 +94,13 @@ io::Task<> make_attempts(Session& session, ReplySink& sink) {
     const Next next = co_await run_legs(session, legs, sink);
     session.legs = nullptr;
     if (next == Next::stop) co_return;
+    // The routing core bounds how often this can happen, so it uses up no attempt.
+    if (next == Next::replan) {
+      request.failed_sources.push_back(legs.back().leg.incoming->grant.source_handle());
+      --session.attempts;
+      ++session.earlier_attempts;
+      continue;
+    }
     if (next == Next::resume) start_afresh(session);
     for (const Reservation& each : legs) {
       if (each.result.outcome != Outcome::cancelled) request.failed_workers.push_back(each.leg.handle);

@@ -51,7 +51,7 @@ Relay::Relay(Session& session, const Leg& leg, http::Client::Reply reply, bool s
   const http::Head& head = reply_.reader().head();
   const std::string_view type = head.headers.find("content-type").value_or("");
   if (head.status < 300 && starts_ignoring_case(type, "text/event-stream") && !head.headers.find("content-encoding")) {
-    if (session.resumption && leg.kind == LegKind::whole) part_ = session.resumption->make_part();
+    if (session.resumption && leg.kind != LegKind::proxied) part_ = session.resumption->make_part();
     events_.emplace(session.route.api, part_.get());
   }
   flows_ = events_ || (!head.content_length && (streamed || starts_ignoring_case(type, "audio/")));
@@ -72,7 +72,7 @@ Fault Relay::decode(Fault fault) {
   return events_->buffer().size() > kMaxEventBytes ? Fault::too_large : fault;
 }
 
-io::Task<Fault> Relay::open(io::Cancel& cancel) {
+io::Task<Fault> Relay::open(io::Cancel& cancel, Time first_token_by) {
   const io::Cancel::Scope scope(&cancel, [this] { reply_.socket().close(Fault::cancelled); });
   http::Reader& reader = reply_.reader();
   const auto has_begun = [this] {
@@ -80,7 +80,9 @@ io::Task<Fault> Relay::open(io::Cancel& cancel) {
     return events_->token_events() != 0 || is_over();
   };
   const Timeouts& timeouts = session_.config.timeouts;
-  const Time give_up_at = io::now() + timeouts.reply;
+  const Time give_up_at = std::min(io::now() + timeouts.reply, first_token_by);
+  // A reply that is not a stream has its head only once it is written.
+  if (!flows_ && first_token_by != kNever) reply_.socket().expire_at(io::now() + timeouts.reply);
   Fault fault = decode(reader.take_body(buffer()));
   while (fault == Fault::none && !reader.done() && !has_begun()) {
     // Progress reports and keep-alives show that the worker is at work.

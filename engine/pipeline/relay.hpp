@@ -16,7 +16,7 @@ class Relay {
 
   // Reads a stream up to its first token, or up to 1 MiB of another reply, and sends nothing. Engines open a stream
   // long before its first token, and one that fails in between can still be replaced.
-  io::Task<io::Fault> open(io::Cancel& cancel);
+  io::Task<io::Fault> open(io::Cancel& cancel, Time first_token_by);
   // After open(): a failure of the worker's own that it has reported ahead of any token.
   const StreamError* early_failure() const;
   bool has_error_event() const { return events_ && events_->error(); }

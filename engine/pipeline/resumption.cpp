@@ -27,7 +27,8 @@ bool Resumption::begin_attempt(const Leg& leg) {
   session_.services.dispatcher.with([&](const Router& router, Time) {
     const Worker* worker = router.registry().workers().find(leg.handle);
     const Model* model = worker != nullptr ? worker->models.base_of(session_.scan.request.model_request()) : nullptr;
-    author_ = {worker != nullptr ? worker->identity() : leg.worker->identity, model != nullptr ? model->root : ""};
+    author_ = {worker != nullptr ? worker->identity() : leg.worker->identity, model != nullptr ? model->root : "",
+               worker != nullptr ? worker->transfers.traits : nullptr};
     takes_ids_ = model != nullptr && model->is_vllms;
   });
   if (!is_under_way() && request_.api == Api::completions && !request_.states_limit)

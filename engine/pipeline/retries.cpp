@@ -33,6 +33,8 @@ void note_breakage(Session& session, const Leg& leg) {
     session.broken.push_back(leg.worker->url);
 }
 
+bool is_taken_for_cause(const Session& session) { return session.broken.size() >= kMaxBroken; }
+
 bool could_move(const Session& session) {
   const RetryConfig& config = session.config.retries;
   const auto is_elsewhere = [&](const Worker& other) { return other.spec->url != session.worker->url; };
@@ -44,7 +46,7 @@ bool could_move(const Session& session) {
 
 bool may_try_again(Session& session, Next next) {
   const RetryConfig& config = session.config.retries;
-  if (session.broken.size() >= kMaxBroken) return false;
+  if (is_taken_for_cause(session)) return false;
   if (next == Next::resume) return true;
   if (next == Next::search && session.attempts < kFreeSearches) return true;
   if (session.attempts >= (next == Next::search ? kMaxSearches : config.max_attempts)) return false;

@@ -10,5 +10,7 @@ bool may_try_again(Session& session, Next next);
 bool could_move(const Session& session);
 // The leg's worker has taken the request, and has then failed. The request itself may be the cause.
 void note_breakage(Session& session, const Leg& leg);
+// Whether so many servers have broken under the request that no other should get it.
+bool is_taken_for_cause(const Session& session);
 
 }  // namespace kvroute

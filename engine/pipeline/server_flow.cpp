@@ -1,95 +1,13 @@
-// Runs a whole leg: an engine gets the client's own body, less the router's fields and with its knowledge in front.
-#include "base/text.hpp"
-#include "engine/pipeline/injection.hpp"
-#include "engine/pipeline/upstream.hpp"
-#include "engine/protocol/rewrite.hpp"
-#include "engine/protocol/stamp.hpp"
+// Runs a whole leg: one engine does it all.
+#include "engine/pipeline/engine_call.hpp"
 
 namespace kvroute {
 namespace {
 
-constexpr std::string_view kRankHeader = "X-Data-Parallel-Rank";
-
-// The body has been decompressed, and the reply must come plain, so that its events and usage can be read.
-bool stays_behind(std::string_view name, const Leg& leg, bool gets_key) {
-  return http::is_one_of(name, {"x-request-id", "content-encoding", "accept-encoding"}) ||
-         (leg.worker->rank && equals_ignoring_case(name, kRankHeader)) ||
-         (leg.stamp != 0 && equals_ignoring_case(name, kStampHeader)) || (!gets_key && http::is_credential(name));
-}
-
-// SGLang's own route reads no such header.
-bool names_rank_in_body(const Session& session, const WorkerSpec& worker) {
-  return worker.rank && session.scan.is_json && (worker.rank_in_body || session.scan.request.api == Api::generate);
-}
-
-bool asks_for_usage(const Session& session) {
-  const Request& request = session.scan.request;
-  return session.config.include_usage && request.streamed && !request.needs_server && !session.scan.has_stream_options;
-}
-
-bool needs_rewrite(const Session& session, const WorkerSpec& worker) {
-  return !session.scan.router_members.empty() || asks_for_usage(session) || names_rank_in_body(session, worker);
-}
-
-WorkerCall call_as_sent(const Session& session, const Leg& leg) {
-  const WorkerSpec& worker = *leg.worker;
-  const http::Head& head = session.exchange.head;
-  // For a HEAD, the exchange leaves the reply's body out.
-  WorkerCall call{.method = head.method == "HEAD" ? "GET" : std::string_view(head.method),
-                  .target = std::string(head.path()),
-                  .streamed = session.scan.request.streamed};
-  call.target += head.query();
-  const bool gets_key = gets_clients_key(worker, session.config);
-  head.headers.forward(call.headers,
-                       [&leg, gets_key](std::string_view name) { return stays_behind(name, leg, gets_key); });
-  if (leg.stamp != 0) http::add_header(call.headers, kStampHeader, stamp_text(leg.stamp));
-  if (worker.rank) http::add_header(call.headers, kRankHeader, std::to_string(*worker.rank));
-  return call;
-}
-
-io::Task<> rewrite_call(Session& session, Reservation& reservation, WorkerCall& call, ReplySink& sink) {
-  const Leg& leg = reservation.leg;
-  const Request& request = session.scan.request;
-  const std::string& body = session.exchange.body;
-  Services& services = session.services;
-  if (!request.knowledge.empty() && !session.scan.prompt_is_text) {
-    call.error = {400, "invalid_prompt",
-                  "Knowledge goes in front of text: send 'messages' to the chat route, or a text 'prompt' to the "
-                  "completions route.",
-                  "knowledge_ids"};
-    co_return;
-  }
-  KnowledgeTexts texts;
-  if (!request.knowledge.empty())
-    texts = co_await services.texts.fetch(session.client, request, leg.knowledge, reservation.cancel);
-
-  const std::function<void()> rewrite = [&] {
-    const std::size_t limit = max_injected_bytes(session.config);
-    if (texts.bytes() <= limit) call.body = rewrite_body(body, session.scan, texts.context(), limit);
-    if (!call.body) call.error = too_large_error(session.config);
-    if (call.body && asks_for_usage(session)) add_member(*call.body, R"("stream_options":{"include_usage":true})");
-    if (call.body && names_rank_in_body(session, *leg.worker))
-      add_member(*call.body, fmt::format(R"("data_parallel_rank":{})", *leg.worker->rank));
-    if (call.body && session.resumption && !session.resumption->edit(*call.body))
-      call.error = {502, "worker_failed", "The reply cannot be continued on another worker."};
-  };
-  call.error = missing_error(session.config, texts.missing(), texts.failure);
-  if (!call.error) co_await services.pool.run_if_large(body.size() + texts.bytes(), session.exchange.loop, rewrite);
-  call.prompt_changed = texts.missing() != 0 || request.continues;
-
-  bool is_loaded = false;
-  if (!call.error && leg.load_kv && texts.reuses())
-    is_loaded = co_await services.kv.load(session.client, request, leg, *leg.knowledge.grant, reservation.cancel);
-  report_knowledge(session, sink, texts.plan.kdn.get(), is_loaded ? "kv" : "text", texts.missing());
-}
-
 class ServerFlow final : public Flow {
  public:
   io::Task<Next> run(Session& session, ReservedPlan& legs, ReplySink& sink) const override {
-    const WorkerSpec& worker = *legs.back().leg.worker;
-    WorkerCall call = call_as_sent(session, legs.back().leg);
-    const bool is_edited = session.resumption && session.resumption->begin_attempt(legs.back().leg);
-    if (is_edited || needs_rewrite(session, worker)) co_await rewrite_call(session, legs.back(), call, sink);
+    WorkerCall call = co_await prepare_call(session, legs.back(), sink);
     co_return co_await call_and_relay(session, legs.back(), call, sink);
   }
 };

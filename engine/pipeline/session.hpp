@@ -9,6 +9,7 @@
 #include "engine/knowledge/text_source.hpp"
 #include "engine/pipeline/resumption.hpp"
 #include "engine/pipeline/retry_budget.hpp"
+#include "engine/pipeline/slot_leases.hpp"
 #include "engine/protocol/scan.hpp"
 #include "engine/telemetry/recorder.hpp"
 
@@ -27,6 +28,7 @@ struct Services {
   Recorder* recorder;  // Null unless recording.
   RetryBudget retries;
   RetryBudget second_opinions;  // Apart, so that clients with wrong keys cannot use up the retries.
+  SlotLeases slots;
 };
 
 // One client's request, through all of its phases and attempts. Thread: the exchange's loop.

@@ -11,6 +11,7 @@ using io::Fault;
 using Cause = ReplySink::Cause;
 
 constexpr std::size_t kMaxErrorBytes = 1 << 20;
+constexpr std::size_t kMaxAsideBytes = 64 << 20;
 constexpr std::uint32_t kTokensOfProgress = 8;
 constexpr std::chrono::seconds kTimeOfProgress(1);
 
@@ -30,9 +31,12 @@ Duration pause_after_429(const http::Head& reply) {
   return from_seconds(std::clamp(parse_number(reply.headers.find("retry-after").value_or("")).value_or(0), 0.5, 5.0));
 }
 
+bool lacks_prefill_leg(const Leg& leg) { return leg.kind == LegKind::whole && leg.worker->needs_prefill_leg(); }
+
 bool may_go_elsewhere(const http::Head& reply, const Request& request, const Leg& leg) {
   if (reply.status == 429 || reply.status == 500) return request.has_prefill && reply.content_length <= kMaxErrorBytes;
-  if (reply.status == 400) return leg.max_length != kNoLengthLimit && reply.content_length <= kMaxLengthErrorBytes;
+  if (reply.status == 400)
+    return (leg.max_length != kNoLengthLimit || lacks_prefill_leg(leg)) && reply.content_length <= kMaxLengthErrorBytes;
   return is_workers_failure(reply.status) || reply.status == 401 || reply.status == 404;
 }
 
@@ -48,12 +52,9 @@ Next after_fault(Session& session, Reservation& reservation, Fault fault, ReplyS
   const Request& request = session.scan.request;
   const WorkerSpec& worker = *reservation.leg.worker;
   const bool is_unreachable = io::never_connected(fault);
-  const bool may_have_restarted = fault == Fault::refused || (fault == Fault::closed && request.has_prefill);
-  const bool went_down = session.services.dispatcher.update(
-      reservation.leg.handle, update::CallFailed{worker.url, is_unreachable, may_have_restarted});
-  reservation.result = {Outcome::failed, Blame::worker};
+  note_call_fault(session, reservation, fault);
   if (fault == Fault::closed || (is_frozen && !request.continues)) note_breakage(session, reservation.leg);
-  if (went_down || !is_unreachable) log::warn("worker {} at {} {}", worker.id, worker.url.text(), io::describe(fault));
+
   // The answer of a worker that was reached says more. And one that is gone has lost its stored responses.
   if (is_unreachable && sink.has_fallback()) return request.stored_response ? Next::search : Next::move;
   sink.keep_fallback(worker_error(worker, fault), is_unreachable ? Cause::other : Cause::outage);
@@ -82,6 +83,11 @@ io::Task<Next> after_error_status(Session& session, Reservation& reservation, ht
   if (head.status == 404 && leg.guessed_adapter) {
     sink.drop_fallback();
     co_return Next::guess_again;
+  }
+  if (head.status == 400 && lacks_prefill_leg(leg) && response.body.find("bootstrap") != std::string::npos) {
+    sink.keep_fallback(ApiError{503, "no_prefill_worker",
+                                "No prefill worker can serve this request, and the decode workers need one."});
+    co_return Next::retry_if_sound;
   }
   const bool lacks_response = head.status == 404 && request.stored_response;
   // A client gives its conversation up on a 404, which must therefore not hide that its worker is only busy.
@@ -127,12 +133,28 @@ Next after_error_event(Session& session, Reservation& reservation, const Relay& 
   return Next::retry;
 }
 
+http::Call addressed(const Session& session, const WorkerSpec& worker, WorkerCall& call, io::Cancel& cancel) {
+  http::add_header(call.headers, "x-request-id", session.request_id);
+  http::add_bearer(call.headers, worker.api_key);
+  const Timeouts& timeouts = session.config.timeouts;
+  return {.url = &worker.url,
+          .method = call.method,
+          .target = call.target,
+          .headers = call.headers,
+          .body = call.body ? *call.body : session.exchange.body,
+          .deadline = std::min(call.stalled_at, io::now() + (call.streamed ? timeouts.first_byte : timeouts.reply)),
+          .cancel = &cancel};
+}
+
 Recorded to_record(const Session& session, const Leg& leg) {
   const Request& request = session.scan.request;
   Recorded record{.arrived_unix_s = io::unix_seconds() - to_seconds(io::now() - session.arrived),
                   .model = request.model.substr(0, request.model.rfind(':')),
                   .tenant = request.tenant,
                   .session = request.session};
+  if (leg.incoming)
+    std::tie(record.transfer, record.moved_tokens) =
+        std::pair(name_of(leg.incoming->grant.kind()), leg.incoming->moved_tokens);
   session.services.dispatcher.with([&](const Router& router, Time) {
     const Worker* worker = router.registry().workers().find(leg.handle);
     if (worker == nullptr) return;
@@ -172,6 +194,49 @@ bool gets_clients_key(const WorkerSpec& worker, const Config& config) {
          (worker.kind == WorkerKind::configured || config.registry.forward_client_keys);
 }
 
+void note_call_fault(Session& session, Reservation& reservation, Fault fault) {
+  const WorkerSpec& worker = *reservation.leg.worker;
+  const bool is_unreachable = io::never_connected(fault);
+  const bool may_have_restarted =
+      fault == Fault::refused || (fault == Fault::closed && session.scan.request.has_prefill);
+  const bool went_down = session.services.dispatcher.update(
+      reservation.leg.handle, update::CallFailed{worker.url, is_unreachable, may_have_restarted});
+  reservation.result = {Outcome::failed, Blame::worker};
+  if (went_down || !is_unreachable) log::warn("worker {} at {} {}", worker.id, worker.url.text(), io::describe(fault));
+}
+
+void note_failed_transfer(Reservation& reader, std::string_view problem) {
+  const TransferGrant& grant = reader.leg.incoming->grant;
+  log::warn("a {} from worker {} to worker {} has failed: {}", name_of(grant.kind()), grant.source().id,
+            reader.leg.worker->id, problem);
+  reader.transfer_failed();
+}
+
+Time stall_time(const Incoming& incoming, Duration margin, double reply_tokens) {
+  const double expected_s = incoming.wait_s + incoming.seconds + incoming.miss_s + reply_tokens * incoming.step_s;
+  return io::now() + margin + from_seconds(std::min(2 * expected_s, 86400.0));
+}
+
+io::Task<http::Fetched> call_aside(Session& session, const WorkerSpec& worker, WorkerCall call, io::Cancel& cancel) {
+  const http::Call request = addressed(session, worker, call, cancel);
+  co_return co_await session.client.fetch(request, kMaxAsideBytes);
+}
+
+io::Task<Next> call_for_kv_and_relay(Session& session, Reservation& reservation, WorkerCall& call, ReplySink& sink) {
+  const Timeouts& timeouts = session.config.timeouts;
+  call.stalled_at = std::min(call.stalled_at, io::now() + (call.streamed ? timeouts.first_byte : timeouts.reply));
+  const std::size_t suspects = session.suspects.size(), broken = session.broken.size();
+  const Next next = co_await call_and_relay(session, reservation, call, sink);
+  if (next != Next::replan && (reservation.result.outcome != Outcome::failed ||
+                               reservation.result.blame != Blame::unknown || session.is_relaying))
+    co_return next;
+  note_failed_transfer(reservation, next == Next::replan ? "it has stalled" : "the reader has answered with an error");
+  reservation.result = {Outcome::failed};
+  session.suspects.resize(suspects);
+  session.broken.resize(broken);
+  co_return Next::replan;
+}
+
 io::Task<Next> call_and_relay(Session& session, Reservation& reservation, WorkerCall& call, ReplySink& sink) {
   const Leg& leg = reservation.leg;
   if (reservation.cancel.requested()) co_return after_fault(session, reservation, Fault::cancelled, sink);
@@ -182,24 +247,18 @@ io::Task<Next> call_and_relay(Session& session, Reservation& reservation, Worker
   }
   if (call.prompt_changed) reservation.prompt_changed();
 
-  http::add_header(call.headers, "x-request-id", session.request_id);
-  http::add_bearer(call.headers, leg.worker->api_key);
-  const Timeouts& timeouts = session.config.timeouts;
-  const http::Call request{.url = &leg.worker->url,
-                           .method = call.method,
-                           .target = call.target,
-                           .headers = call.headers,
-                           .body = call.body ? *call.body : session.exchange.body,
-                           .deadline = io::now() + (call.streamed ? timeouts.first_byte : timeouts.reply),
-                           .cancel = &reservation.cancel};
+  const http::Call request = addressed(session, *leg.worker, call, reservation.cancel);
+  const auto has_stalled = [&call](Fault fault) { return fault == Fault::timeout && io::now() >= call.stalled_at; };
   http::Client::Reply reply = co_await session.client.send(request);
+  if (has_stalled(reply.fault())) co_return Next::replan;
   if (reply.fault() != Fault::none) co_return after_fault(session, reservation, reply.fault(), sink);
   if (may_go_elsewhere(reply.reader().head(), session.scan.request, leg))
     co_return co_await after_error_status(session, reservation, reply, sink);
 
   auto relay = std::make_unique<Relay>(session, leg, std::move(reply), call.streamed);
-  Fault fault = co_await relay->open(reservation.cancel);
+  Fault fault = co_await relay->open(reservation.cancel, call.stalled_at);
   if (reservation.cancel.requested()) fault = Fault::cancelled;
+  if (has_stalled(fault)) co_return Next::replan;
   if (fault != Fault::none) co_return after_fault(session, reservation, fault, sink);
   if (relay->early_failure() != nullptr) co_return after_error_event(session, reservation, *relay, sink);
   if (session.exchange.status() != 0 && !relay->is_event_stream()) {  // The client has had the head of a stream.

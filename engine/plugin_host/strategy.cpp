@@ -96,10 +96,14 @@ void Strategy::notify(const char* call, Function* function, Args... args) noexce
 
 std::optional<kvr_decision> Strategy::select(const kvr_candidates& candidates, kvr_context* context, Time now) {
   now_ = now;
-  kvr_decision decision{.struct_size = sizeof decision, .action = KVR_PLACE, .worker = KVR_NONE, .kdn = KVR_NONE};
+  kvr_decision decision = open_decision();
   watched_.enter("select");
   try {
     const bool ok = calls_.select(self_, &candidates, context, &decision) == KVR_OK;
+    if (calls_.abi_minor == 0) {
+      decision.flags &= ~KVR_WHOLE;
+      decision.prefill_worker = decision.kv_source = KVR_NONE;
+    }
     last_fault_ = ok ? flaw_of(decision, candidates, calls_.abi_minor) : "select returned an error";
   } catch (...) {
     last_fault_ = "select threw an exception";

@@ -11,6 +11,16 @@
 
 namespace kvroute {
 
+// A decision that leaves all but `worker` to the host.
+inline kvr_decision open_decision(std::uint32_t worker = KVR_NONE) {
+  return {.struct_size = sizeof(kvr_decision),
+          .action = KVR_PLACE,
+          .worker = worker,
+          .kdn = KVR_NONE,
+          .prefill_worker = KVR_NONE,
+          .kv_source = KVR_NONE};
+}
+
 using LogSink = std::function<void(log::Level, std::string_view)>;
 
 struct HostServices {

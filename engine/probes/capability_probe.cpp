@@ -4,7 +4,6 @@
 
 #include <nlohmann/json.hpp>
 
-#include "engine/http/client.hpp"
 #include "engine/probes/models.hpp"
 #include "engine/probes/prometheus.hpp"
 #include "fingerprint/compare.hpp"
@@ -13,65 +12,61 @@
 namespace kvroute {
 namespace {
 
-constexpr Duration kTimeout = std::chrono::seconds(5);
-constexpr std::size_t kMaxPageBytes = 16 << 20;
+using Pages = std::map<std::string_view, http::Fetched>;
 
+bool is_llama_cpp(const Model& model) { return member(try_parse_json(model.card), "owned_by") == "llamacpp"; }
+
+// Reads the answers to a server's routes.
 class Probe {
  public:
-  Probe(const Url& url, const std::string& api_key) : url_(url) { http::add_bearer(headers_, api_key); }
+  Probe(const Pages& pages, CapabilityDraft& draft) : pages_(pages), draft_(draft) {}
 
-  CapabilityDraft run() {
-    const http::Fetched listing = get("/v1/models");
-    if (!listing.ok()) {
-      throw std::runtime_error(fmt::format("{}/v1/models {}{}", url_.text(), listing.problem(),
-                                           listing.status == 401 ? "; name its key with --api-key-env" : ""));
-    }
-    const Json cards = try_parse_json(listing.body);
-    const std::vector<Model> models = read_models(cards);
-    const auto base = std::ranges::find(models, "", &Model::parent);
-    if (base == models.end()) throw std::runtime_error(url_.text() + " lists no model");
-    learn_text("model", "identifier", base->id);
+  void run(const std::vector<Model>& models, const Model& base) {
+    learn_text("model", "identifier", base.id);
+    draft_.traits = {
+        .model = base.id,
+        .has_slots = is_llama_cpp(base)};  // Workers may list one model's names in any order, so the first is no fact.
+    if (!base.root.empty()) draft_.traits.stated[std::string(kModelPath)] = base.root;
 
-    CapabilityDraft draft;
-    if (member(try_parse_json(base->card), "owned_by") == "llamacpp") {
-      draft.engine = "llama.cpp";  // It has no route that tells more.
+    if (is_llama_cpp(base)) {
+      draft_.engine = "llama.cpp";
     } else if (learn_sglang()) {
-      draft.engine = "SGLang";
+      draft_.engine = "SGLang";
     } else {
-      draft.engine = learn_vllm(models) ? "vLLM" : "an unknown engine";
+      draft_.engine = learn_vllm(models) ? "vLLM" : "an unknown engine";
     }
     for (const std::string_view path : kComparedPaths) {
-      if (value_at(found_, path).is_null()) draft.unlearned.emplace_back(path);
+      if (value_at(found_, path).is_null()) draft_.unlearned.emplace_back(path);
     }
-    draft.json = to_pretty_text(found_);
-    return draft;
+    draft_.json = to_pretty_text(found_);
   }
 
  private:
-  http::Fetched get(std::string_view route) const {
-    const http::Call call{
-        .url = &url_, .method = "GET", .target = route, .headers = headers_, .deadline = io::now() + kTimeout};
-    return http::fetch_and_block(call, kMaxPageBytes);
-  }
-
   // From the first of the routes that answers; null if none does.
   Json get_json(std::initializer_list<std::string_view> routes) const {
     for (const std::string_view route : routes) {
-      const http::Fetched reply = get(route);
+      const http::Fetched& reply = pages_.at(route);
       if (Json body = try_parse_json(reply.body); reply.ok() && body.is_object()) return body;
     }
     return nullptr;
   }
 
-  // "auto" and the like say that the engine chose, and not what it chose.
+  // "auto" and the like say that the engine chose, and not what it chose. Still, they differ from a choice by hand.
   void learn_text(const char* section, const char* key, const Json& value) {
+    if (value.is_string() && !value.get_ref<const std::string&>().empty()) state(section, key, value);
     if (value.is_string() && !http::is_one_of(value.get_ref<const std::string&>(), {"", "auto", "none"}))
       found_[section][key] = value;
   }
 
   void learn_size(const char* section, const char* key, const Json& value) {
     const Json size = Validator().integer(value).value_or(0);
-    if (size.is_number_integer() && size > 0) found_[section][key] = size;
+    if (!size.is_number_integer() || size <= 0) return;
+    found_[section][key] = size;
+    state(section, key, to_text(size));
+  }
+
+  void state(const char* section, const char* key, std::string value) {
+    draft_.traits.stated[fmt::format("{}.{}", section, key)] = std::move(value);
   }
 
   bool learn_sglang() {
@@ -79,6 +74,7 @@ class Probe {
     const Json server = get_json({"/server_info", "/get_server_info"});
     if (!model.contains("model_path") && !server.contains("tp_size")) return false;
     learn_text("model", "revision", member(server, "revision"));
+    if (const std::string path = text_at(model, "model_path"); !path.empty()) state("model", "path", path);
     learn_text("tokenizer", "identifier", member(model, "tokenizer_path"));
     learn_text("kv_cache", "dtype", member(server, "kv_cache_dtype"));
     learn_size("kv_cache", "block_size", member(server, "page_size"));
@@ -96,7 +92,7 @@ class Probe {
     for (const Model& model : models) {
       if (!model.parent.empty()) found_["adapters"].push_back({{"identifier", model.id}});
     }
-    const http::Fetched metrics = get("/metrics");
+    const http::Fetched& metrics = pages_.at("/metrics");
     for (const MetricSample& info : find_samples(metrics.body, "vllm:cache_config_info")) {
       learn_text("kv_cache", "dtype", info.label("cache_dtype").value_or(""));
       learn_size("kv_cache", "block_size", info.label("block_size").value_or(""));
@@ -104,13 +100,58 @@ class Probe {
     return true;
   }
 
-  const Url& url_;
-  std::string headers_;
+  const Pages& pages_;
+  CapabilityDraft& draft_;
   Json found_ = {{"schema_version", "1"}};
 };
 
 }  // namespace
 
-CapabilityDraft probe_capabilities(const Url& url, const std::string& api_key) { return Probe(url, api_key).run(); }
+io::Task<CapabilityDraft> probe_capabilities(const AskEngine& ask) {
+  static constexpr std::array kRoutes = {"/model_info",      "/get_model_info", "/server_info",
+                                         "/get_server_info", "/version",        "/metrics"};
+  CapabilityDraft draft;
+  const http::Fetched listing = co_await ask("/v1/models", "");
+  const std::vector<Model> models = read_models(try_parse_json(listing.body));
+  const auto base = std::ranges::find(models, "", &Model::parent);
+  draft.may_be_incomplete = listing.fault != io::Fault::none || listing.status >= 500;
+  if (base == models.end()) {
+    draft.problem = listing.ok() ? " lists no model"
+                                 : fmt::format("/v1/models {}{}", listing.problem(),
+                                               listing.status == 401 ? "; name its key with --api-key-env" : "");
+    if (draft.may_be_incomplete) co_return draft;
+  }
+  const Model first = base != models.end() ? *base : Model();  // The other routes may need no key.
+  Pages pages;
+  for (const char* route : kRoutes) {
+    if (is_llama_cpp(first)) break;  // It has no route that tells more.
+    pages[route] = co_await ask(route, "");
+    draft.may_be_incomplete = draft.may_be_incomplete || pages[route].fault != io::Fault::none;
+  }
+  Probe(pages, draft).run(models, first);
+  co_return draft;
+}
+
+io::Task<Weighing> measure_weights(const AskEngine& ask, std::string model, bool has_slots) {
+  Json body = {{"max_tokens", 1}, {"temperature", 0}, {"logprobs", kSignatureTokens}};
+  if (!model.empty()) body["model"] = std::move(model);
+  // Otherwise each prompt would push a conversation out of its slot.
+  if (has_slots) body.update({{"id_slot", 0}, {"cache_prompt", false}});
+  Weighing weighing{WeightsSignature()};
+  for (const std::string_view prompt : kSignaturePrompts) {
+    body["prompt"] = prompt;
+    const http::Fetched reply = co_await ask("/v1/completions", to_text(body));
+    const auto answer = reply.ok() ? WeightsSignature::read_answer(try_parse_json(reply.body)) : std::nullopt;
+    if (answer) {
+      weighing.signature->answers.push_back(*answer);
+      continue;
+    }
+    weighing.signature.reset();
+    weighing.problem = reply.ok() ? "gives no log-probabilities" : reply.problem();
+    weighing.status = reply.fault == io::Fault::none ? reply.status : 0;
+    break;
+  }
+  co_return weighing;
+}
 
 }  // namespace kvroute

@@ -1,18 +1,33 @@
+// Asks a live vLLM, SGLang or llama.cpp server what it runs.
 #pragma once
 
 #include <vector>
 
-#include "base/url.hpp"
+#include "engine/http/client.hpp"
+#include "registry/nodes/kv_transfer.hpp"
 
 namespace kvroute {
 
+// Calls one of the server's routes: with POST if there is a body.
+using AskEngine = std::function<io::Task<http::Fetched>(std::string route, std::string body)>;
+
 struct CapabilityDraft {
+  std::string problem;                 // If set, the server has named no model.
+  bool may_be_incomplete = false;      // Some call got no answer.
   std::string engine;                  // Such as "vLLM".
   std::string json;                    // Only what the server stated.
   std::vector<std::string> unlearned;  // The compared paths that it did not.
+  EngineTraits traits;                 // Its `model` and `stated`.
 };
 
-// Asks a live vLLM, SGLang or llama.cpp server what it runs. Throws std::runtime_error if it tells nothing.
-CapabilityDraft probe_capabilities(const Url& url, const std::string& api_key);
+io::Task<CapabilityDraft> probe_capabilities(const AskEngine& ask);
+
+struct Weighing {
+  std::optional<WeightsSignature> signature;
+  std::string problem;  // Why there is none. It completes "the server ...".
+  unsigned status = 0;  // Of the answer that had the problem; 0 if none came.
+};
+
+io::Task<Weighing> measure_weights(const AskEngine& ask, std::string model, bool has_slots);
 
 }  // namespace kvroute

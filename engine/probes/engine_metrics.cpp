@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "base/hash.hpp"
 #include "base/text.hpp"
 #include "engine/probes/prometheus.hpp"
 
@@ -109,6 +110,10 @@ std::optional<EngineMetrics> read_engine_metrics(std::string_view text, std::opt
   for (const MetricSample& sample :
        samples_of(text, {}, {"vllm:prompt_tokens_total", "sglang:prompt_tokens_total", "llamacpp:prompt_tokens_total"}))
     metrics.prompt_tokens += sample.value;
+  for (const MetricSample& start : find_samples(text, "process_start_time_seconds"))
+    metrics.instance = mix(metrics.instance, static_cast<std::uint64_t>(std::clamp(start.value, 0.0, 1e15)));
+  for (const MetricSample& info : first_of({"vllm:cache_config_info"}))
+    metrics.instance = hash64(info.label("cache_dtype").value_or(""), mix(metrics.instance, metrics.block_tokens));
   return metrics;
 }
 

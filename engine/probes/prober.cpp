@@ -19,6 +19,8 @@ constexpr unsigned kMissesBeforeDown = 3;
 constexpr std::size_t kListBytesPerInterval = 8 << 10;
 constexpr int kIntervalsFresh = 3;
 constexpr int kIntervalsWithoutRoute = 15;
+// Weights can be replaced with no sign of it.
+constexpr std::chrono::minutes kMeasureLife(5);
 
 // A page of metrics is large, so a large fleet is scraped more slowly than it is probed.
 constexpr std::chrono::milliseconds kScrapeTimePerWorker(20);
@@ -47,6 +49,7 @@ io::Task<Time> Prober::step(Task& task) {
   if (spec && io::now() >= task.next_listing) co_await probe(*spec, task);
   if (spec && config_.scrape_metrics && task.misses == 0 && io::now() >= task.next_scrape) co_await scrape(*spec, task);
   if (spec) co_await find_events(*spec, task);
+  if (spec && task.misses == 0 && !task.is_measuring && !task.periodic.is_stopped()) measure_if_due(task);
   const Time wanted = std::min(task.next_listing, config_.scrape_metrics ? task.next_scrape : kNever);
   const Duration pause = task.misses == 0 ? config_.interval : std::min(config_.interval, kIntervalWhileDown);
   // Workers that can wait long are woken together, since waking costs more than asking.
@@ -112,6 +115,8 @@ io::Task<> Prober::scrape(const WorkerSpec& spec, Task& task) {
   task.serves_adapters = metrics->adapter_slots != 0;
   const bool has_restarted = metrics->prompt_tokens < task.prompt_tokens;
   task.prompt_tokens = metrics->prompt_tokens;
+  if (std::exchange(task.instance, metrics->instance).value_or(metrics->instance) != metrics->instance)
+    dispatcher_.update(task.handle, update::Replaced{});
   if (has_restarted) task.next_source_listing = {};
   if (fleet_size > kWorkersAtFullPace) task.next_scrape = asked + kScrapeTimePerWorker * fleet_size;
   const Time fresh_until = asked + std::max<Duration>(kIntervalsFresh * config_.interval, std::chrono::seconds(1));
@@ -130,6 +135,52 @@ io::Task<> Prober::find_events(const WorkerSpec& spec, Task& task) {
   }
   const std::optional<EventSource> source = asks ? task.listed_source : stated_event_source(spec);
   if (std::exchange(task.source, source) != source) on_source_(task.handle, source, spec.rank);
+}
+
+void Prober::measure_if_due(Task& task) {
+  TraitsOrder order{.timeout = config_.timeout};
+  dispatcher_.with([&](const Router& router, Time now) {
+    const Worker* worker = router.registry().workers().find(task.handle);
+    if (worker == nullptr || worker->asleep || !worker->healthy) return;
+    const GatePolicy& policy = router.settings().gate;
+    const auto& [life, traits] = std::tie(worker->transfers.life, worker->transfers.traits);
+    if (std::exchange(task.measured_life, life) != life)
+      std::tie(task.failed_measures, task.next_measure) = std::pair(0U, now);
+    const bool is_wanted =
+        worker->spec->transfer.connector != Connector::none || (policy.guards_resumes && policy.measures_weights);
+    order.model = worker->models.match({}).canonical;
+    order.wants_weights = policy.measures_weights;
+    order.is_first_try = task.failed_measures == 0;
+    order.is_known = traits != nullptr;
+    const bool lacks_weights = traits && !traits->was_weighed && order.wants_weights;
+    if (is_wanted && (now >= task.next_measure || (lacks_weights && task.failed_measures == 0)))
+      order.worker = worker->spec;
+  });
+  // Beside the health checks, since it waits for the engine.
+  if (order.worker) client_.loop().spawn(measure(find(task.handle), std::move(order)));
+}
+
+io::Task<> Prober::measure(std::shared_ptr<Task> task, TraitsOrder order) {
+  const std::string id = order.worker->id;
+  task->is_measuring = true;
+  ++measuring_;
+  std::variant<EngineTraits, std::string> found =
+      co_await probe_traits(client_, std::move(order), task->periodic.cancel);
+  task->is_measuring = false;
+  --measuring_;
+  if (auto* traits = std::get_if<EngineTraits>(&found)) {
+    task->failed_measures = 0;
+    task->next_measure = io::now() + kMeasureLife;
+    if (traits->has_slots) task->next_measure = kNever;  // It would push a conversation out.
+    if (traits->has_refused_weighing) task->next_measure = io::now() + kIntervalsWithoutRoute * config_.interval;
+    dispatcher_.update(task->handle,
+                       update::Traits{task->measured_life, std::make_shared<EngineTraits>(std::move(*traits))});
+  } else if (!task->periodic.is_stopped()) {
+    if (task->failed_measures == 0)
+      log::warn("worker {} cannot be measured for the gate: {}", id, std::get<std::string>(found));
+    task->next_measure =
+        io::now() + config_.interval * std::min<int>(static_cast<int>(++task->failed_measures), kIntervalsWithoutRoute);
+  }
 }
 
 void Prober::note_models(const WorkerSpec& spec, const http::Fetched& reply, const Task& task) {

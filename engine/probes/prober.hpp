@@ -4,6 +4,7 @@
 #include "engine/dispatch/dispatcher.hpp"
 #include "engine/dispatch/node_tasks.hpp"
 #include "engine/http/client.hpp"
+#include "engine/probes/traits_probe.hpp"
 
 namespace kvroute {
 
@@ -17,11 +18,17 @@ struct ProbeState {
   int listing_intervals = 1;
   Time next_health_check;    // Put off for a worker that has no such route.
   double prompt_tokens = 0;  // Its engine's count, which only a restart lowers.
+  std::optional<std::uint64_t> instance;
   bool serves_adapters = false;
   bool asleep = false;
 
   Time next_source_listing;
   std::optional<EventSource> listed_source, source;  // Of its KV events: as its engine says, and as we follow.
+
+  bool is_measuring = false;
+  unsigned failed_measures = 0;
+  std::uint32_t measured_life = 0;
+  Time next_measure;
 
   void hurry() {
     next_listing = next_large_listing = next_source_listing = {};
@@ -30,6 +37,7 @@ struct ProbeState {
 };
 
 // Asks each worker for its models, its health and its metrics at every interval, and now and then for its KV events.
+// One that may give or take KV is measured for the gate each time that it starts.
 // One that has no health route is judged by /v1/models. Thread: the loop of `client`.
 class Prober final : public NodeTasks<Worker, ProbeState> {
  public:
@@ -45,12 +53,16 @@ class Prober final : public NodeTasks<Worker, ProbeState> {
         on_frozen_(std::move(on_frozen)),
         on_source_(std::move(on_source)) {}
 
+  bool has_tried_all() const override { return measuring_ == 0 && NodeTasks::has_tried_all(); }
+
  private:
   io::Task<Time> step(Task& task) override;
   io::Task<> probe(const WorkerSpec& spec, Task& task);
   io::Task<> check_health(const WorkerSpec& spec, Task& task);
   io::Task<> scrape(const WorkerSpec& spec, Task& task);
   io::Task<> find_events(const WorkerSpec& spec, Task& task);
+  void measure_if_due(Task& task);
+  io::Task<> measure(std::shared_ptr<Task> task, TraitsOrder order);
   io::Task<http::Fetched> get(const WorkerSpec& worker, std::string_view route, Task& task);
   void note_models(const WorkerSpec& spec, const http::Fetched& reply, const Task& task);
   void note_sleep(const WorkerSpec& spec, bool asleep, Task& task);
@@ -62,6 +74,7 @@ class Prober final : public NodeTasks<Worker, ProbeState> {
   ProbeConfig config_;
   OnFrozen on_frozen_;
   OnSource on_source_;
+  std::size_t measuring_ = 0;
 };
 
 }  // namespace kvroute

@@ -62,8 +62,33 @@ void add_member(std::string& body, std::string_view member) {
   body.insert(end, std::string(is_first ? "" : ",").append(member));
 }
 
+std::string edit_members(std::string_view body, std::span<const MemberEdit> edits) {
+  std::string out = "{";
+  out.reserve(body.size() + 512);
+  std::vector<bool> is_done(edits.size());
+  for (std::size_t start = body.find('{') + 1; body[start - 1] != '}';) {
+    const std::string_view member = body.substr(start, member_end(body, start) - start);
+    start += member.size() + 1;
+    const std::size_t quote = member.find('"');
+    if (quote == std::string_view::npos) break;
+    const auto edit =
+        std::ranges::find(edits, member.substr(quote + 1, string_end(member, quote) - quote - 2), &MemberEdit::key);
+    if (edit != edits.end() && edit->kind == MemberEdit::Kind::remove) continue;
+    out.append(out.size() == 1 ? "" : ",").append(edit == edits.end() ? member : member.substr(0, value_start(member)));
+    if (edit == edits.end()) continue;
+    out += edit->value;
+    is_done[edit - edits.begin()] = true;
+  }
+  out += '}';
+  for (std::size_t i = 0; i < edits.size(); ++i) {
+    if (edits[i].kind == MemberEdit::Kind::set && !is_done[i])
+      add_member(out, json_string(edits[i].key) + ":" + edits[i].value);
+  }
+  return out;
+}
+
 std::optional<std::string> rewrite_body(std::string_view body, const Scan& scan, std::string_view context,
-                                        std::size_t max_bytes) {
+                                        std::size_t max_bytes, TransferFields transfer_fields) {
   std::size_t start = body.find('{') + 1;
   std::string out(body.substr(0, start));
   out.reserve(body.size() + context.size() + 64);
@@ -73,6 +98,8 @@ std::optional<std::string> rewrite_body(std::string_view body, const Scan& scan,
     const std::string_view member = body.substr(start, end - start);
     start = end + 1;
     if (std::ranges::binary_search(scan.router_members, position)) continue;
+    if (transfer_fields == TransferFields::remove && std::ranges::binary_search(scan.transfer_members, position))
+      continue;
     if (!std::exchange(first, false)) out += ',';
     if (position != scan.prompt_member || context.empty()) {
       out.append(member);

@@ -87,13 +87,38 @@ Problem read_prompt_member(std::string_view key, dom::element value, std::uint32
     if (value.is_number() || value.is_bool()) return wrong_type("prompt", "a string or a list");
     scan.prompt_member = position;
     scan.prompt_is_text = is_text_prompt(value);
+    if (const JsonValue second = value.at(1); is_given(second) && !second.is_number()) scan.request.is_simple = false;
   }
   return std::nullopt;
+}
+
+bool is_transfer_field(std::string_view key) {
+  return key.ends_with("_transfer_params") || key.starts_with("bootstrap_") || key.starts_with("disagg_") ||
+         key == "kv_hints";
+}
+
+bool hides_transfer_field(dom::element value) {
+  dom::object members;
+  if (value.get(members) != simdjson::SUCCESS) return false;
+  for (const auto [key, inner] : members) {
+    if (is_transfer_field(key) || hides_transfer_field(inner)) return true;
+  }
+  return false;
+}
+
+// Several replies, a reply that comes later, or the log-probabilities of the prompt.
+bool needs_one_worker(std::string_view key, dom::element value) {
+  if (is_among(key, {"n", "best_of"})) return count_of(present(value)).value_or(1) > 1;
+  return is_among(key, {"echo", "prompt_logprobs", "background", "use_beam_search"}) && !value.is_null() &&
+         (!value.is_bool() || value.get_bool().value_unsafe());
 }
 
 // Of repeated keys the last counts, as it does in engines.
 Problem read_member(std::string_view key, dom::element value, std::uint32_t position, Scan& scan) {
   Request& request = scan.request;
+  // vLLM hands the extra arguments in the last two to its connector.
+  if (is_transfer_field(key) || (is_among(key, {"sampling_params", "vllm_xargs"}) && hides_transfer_field(value)))
+    scan.transfer_members.push_back(position);
   if (key == "model") {
     if ((!value.is_string() && !value.is_null()) || text_of(value).size() > kMaxNameBytes) {
       return wrong_type("model", "a string of at most 4096 bytes");
@@ -112,6 +137,8 @@ Problem read_member(std::string_view key, dom::element value, std::uint32_t posi
   } else if (key == "knowledge_ids" || key == "RAG" || key == "Injection_type") {
     scan.router_members.push_back(position);
     return read_router_member(key, value, scan);
+  } else if (needs_one_worker(key, value)) {
+    request.is_simple = false;
   } else if (!request.needs_server) {
     return read_prompt_member(key, value, position, scan);
   }
@@ -211,6 +238,7 @@ std::variant<Scan, ApiError> scan_body(const std::string& body, const Route& rou
   request.api = route.api;
   request.has_prefill = route.kind != Route::Kind::query;
   request.needs_server = !route.takes_knowledge();
+  request.generates = route.kind == Route::Kind::generation;
   request.prompt.is_partly_unseen = true;  // Unless it is JSON.
 
   const bool needs_json = route.kind == Route::Kind::generation;

@@ -19,9 +19,10 @@ struct Scan {
   std::optional<Continuable> continuable;  // If streams are resumed, and this one could be.
 
   // Top-level members, by their position in the body.
-  std::vector<std::uint32_t> router_members;   // Ours; no OpenAI-compatible worker may see them.
-  std::optional<std::uint32_t> prompt_member;  // The route's own: `messages` or `prompt`.
-  bool prompt_is_text = false;                 // So knowledge can go in front of it.
+  std::vector<std::uint32_t> router_members;    // Ours; no OpenAI-compatible worker may see them.
+  std::vector<std::uint32_t> transfer_members;  // They could make a worker that has a connector dial any address.
+  std::optional<std::uint32_t> prompt_member;   // The route's own: `messages` or `prompt`.
+  bool prompt_is_text = false;                  // So knowledge can go in front of it.
 };
 
 // What a scan needs to know beside the body.

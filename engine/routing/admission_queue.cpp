@@ -29,7 +29,7 @@ Routed AdmissionQueue::route(const Request& request, Time now, OnRouted on_route
       has_permit ? std::move(*request.permit) : state_.tenants.permit(request.tenant, state_.settings.tenants);
   std::optional<Routed> routed;
   // A retry has had its turn.
-  if (entry.permit.may_be_admitted() || !request.failed_workers.empty()) {
+  if (entry.permit.may_be_admitted() || request.is_retry()) {
     routed = admit(entry, now);
   } else {
     entry.awaited = entry.permit.tenant_number();
@@ -56,11 +56,11 @@ std::variant<Routed, AdmissionQueue::Deferred> AdmissionQueue::evaluate(const En
 
   std::variant<Routed, Deferred> result = Refusal{Refusal::Reason::rejected};
   if (decision.action != KVR_REJECT) {
-    const Worker& worker = *selector_.context().workers()[decision.worker];
+    const Worker& worker = selector_.context().prefiller(decision);
     if ((decision.action == KVR_DEFER && wait == Wait::allowed) ||
         (decision.action == KVR_WAIT_FOR_ROOM && wait != Wait::impossible)) {
       if (!awaited) note_return(entry, pool);
-      entry.place.queued(selector_.context().prefix()->prefill_s[decision.worker]);
+      entry.place.queued(selector_.context().prefill_of(decision).seconds);
       result = Deferred{&pool, decision, worker.handle.slot};
     } else if (is_in_room && !entry.permit.may_be_admitted()) {
       pool.room.keep_place(entry, now + kPlaceKept, now);
@@ -106,7 +106,7 @@ std::optional<Refusal> AdmissionQueue::shed_or_count(const Entry& entry, Pool& p
   Context& context = selector_.context();
   Shedder& shedder = shedder_of(pool);
   // A retry has been let in once.
-  if (request.failed_workers.empty()) {
+  if (!request.is_retry()) {
     if (shedder.note_arrival([&] { return selector_.fleet_load(pool, now); }, now)) begin_shedding(pool, shedder, now);
     if (shedder.is_alert() &&
         shedder.should_refuse(request, context.least_prefill_s(), selector_.fleet_load(pool, now)))
@@ -134,7 +134,7 @@ void AdmissionQueue::begin_shedding(Pool& pool, Shedder& shedder, Time now) {
     const Entry* entry = pool.queue.last_before(rank);
     if (entry == nullptr) break;
     rank = entry->rank();
-    if (entry->place.is_in(shedder) && entry->request->failed_workers.empty())
+    if (entry->place.is_in(shedder) && !entry->request->is_retry())
       pool.queue.take(entry->ticket)->on_routed(shed(pool, shedder, now));
   }
 }
@@ -253,7 +253,7 @@ bool AdmissionQueue::evaluate_again(Pool& pool, const Entry& entry, Wait wait, T
     return true;
   }
   pool.queue.update(entry, deferred.decision.priority, deferred.awaited);
-  selector_.context().book_tentatively(deferred.decision.worker);
+  selector_.context().book_tentatively(deferred.decision);
   remind(deferred, now);
   if (deferred.pool == &pool) return false;
   wake_by(entry.since + state_.settings.queue.max_wait);
@@ -371,7 +371,7 @@ void AdmissionQueue::process_pool(Pool& pool, bool has_fleet_changed, Time now) 
   if (!pool.owed_round || !can_pay) {
     for (const std::uint32_t slot : state_.changes.dirty) {
       const Worker* worker = state_.registry.workers().at(slot);
-      if (worker == nullptr || worker->pool != pool.members) continue;
+      if (worker == nullptr || (worker->pool != pool.members && worker->spec->role != Role::prefill)) continue;
       round.evaluate_first(1);
       round.evaluate_waiting_for(*worker);
       // Some request further back may be glad of a worker that has nothing to do, or must leave one that is down.

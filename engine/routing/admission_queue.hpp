@@ -26,7 +26,7 @@ class AdmissionQueue {
   struct Deferred {
     Pool* pool;
     kvr_decision decision;
-    std::uint32_t awaited;  // The slot of the worker that the decision names.
+    std::uint32_t awaited;  // The slot of the worker that would compute its prompt.
   };
   enum class Wait {
     allowed,

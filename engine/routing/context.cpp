@@ -61,6 +61,10 @@ kvr_host Context::queries() {
   host.return_chance = [](kvr_context* context, std::uint32_t ending, double idle_s, double within_s) noexcept {
     return self(context).return_chance(ending, idle_s, within_s);
   };
+  host.sources = [](kvr_context* context) noexcept { return &self(context).sources_.view(); };
+  host.transfer = [](kvr_context* context, std::uint32_t kind, std::uint32_t source, std::uint32_t worker) noexcept {
+    return self(context).transfer(kind, source, worker);
+  };
   return host;
 }
 
@@ -97,6 +101,7 @@ void Context::set_workers(std::span<Worker* const> workers) {
   candidates_.worker_count = static_cast<std::uint32_t>(workers.size());
   candidates_.workers = worker_pointers_.data();
   prefix_view_.struct_size = 0;
+  sources_.reset();
   for (Pairs& each : pairs_) each.view.struct_size = 0;
 }
 
@@ -110,53 +115,56 @@ kvr_worker Context::view_of(const Worker& worker) const {
   const double done_s = backlog.done_s(now_);
   const auto context = static_cast<double>(worker.context_tokens + foreign.tokens);
   const std::optional<DecodeFit::Line> measured = worker.decode_fit.line_unlike(costs);
-  return {.struct_size = sizeof(kvr_worker),
-          .inflight = worker.inflight(now_) + tentative.all.count,
-          .node = node_view(worker),
-          .capacity = worker.capacity(),
-          .loads_kv = worker.loads_kv(now_) ? 1U : 0U,
-          .qps_1m = worker.reported.qps_1m,
-          .gpu_util = worker.reported.gpu_util,
-          .waiting = backlog.all().count + tentative.all.count,
-          .active_blocks = use.active_blocks,
-          .active_tokens = use.active_tokens,
-          .cache_tokens = worker.cache_tokens(),
-          .queued_tokens = backlog.all().tokens + tentative.all.tokens,
-          .queued_s = queued_s,
-          .backlog_s = queued_s - done_s,
-          .firm_tokens = backlog.streams().tokens + tentative.streams.tokens,
-          .firm_s = std::min(backlog.streams().seconds + tentative.streams.seconds, queued_s - done_s),
-          .overdue_s = backlog.overdue_s(now_),
-          .foreign_tokens = foreign.tokens,
-          .foreign_waiting = foreign.waiting,
-          .chunk_tokens = costs.chunk_tokens,
-          .slowness = std::max(costs.token_s / CostModel().token_s, 1e-3),
-          .step_s = measured ? measured->idle_s + measured->per_context_token_s * context
-                             : costs.decode_step_s(worker.inflight(now_), context),
-          .idle_step_s = measured ? measured->idle_s : costs.step_s,
-          .batch_limit = worker.batch_limit()};
+  return {
+      .struct_size = sizeof(kvr_worker),
+      .inflight = worker.inflight(now_) + tentative.all.count,
+      .node = node_view(worker),
+      .capacity = worker.capacity(),
+      .loads_kv = worker.loads_kv(now_) ? 1U : 0U,
+      .qps_1m = worker.reported.qps_1m,
+      .gpu_util = worker.reported.gpu_util,
+      .waiting = backlog.all().count + tentative.all.count,
+      .active_blocks = use.active_blocks,
+      .active_tokens = use.active_tokens,
+      .cache_tokens = worker.cache_tokens(),
+      .queued_tokens = backlog.all().tokens + tentative.all.tokens,
+      .queued_s = queued_s,
+      .backlog_s = queued_s - done_s,
+      .firm_tokens = backlog.streams().tokens + tentative.streams.tokens,
+      .firm_s = std::min(backlog.streams().seconds + tentative.streams.seconds, queued_s - done_s),
+      .overdue_s = backlog.overdue_s(now_),
+      .foreign_tokens = foreign.tokens,
+      .foreign_waiting = foreign.waiting,
+      .chunk_tokens = costs.chunk_tokens,
+      .slowness = std::max(costs.token_s / CostModel().token_s, 1e-3),
+      .step_s = measured ? measured->idle_s + measured->per_context_token_s * context
+                         : costs.decode_step_s(worker.inflight(now_), context),
+      .idle_step_s = measured ? measured->idle_s : costs.step_s,
+      .batch_limit = worker.batch_limit(),
+      .role = worker.spec->needs_prefill_leg() ? KVR_ROLE_DECODE_ONLY : static_cast<std::uint32_t>(worker.spec->role)};
 }
 
 const kvr_request* Context::request_view() {
   if (request_view_.struct_size != 0) return &request_view_;
   const ModelMatch name = model();
-  request_view_ = {.struct_size = sizeof request_view_,
-                   .streamed = request_->streamed ? 1U : 0U,
-                   .attempt = static_cast<std::uint32_t>(request_->failed_workers.size()),
-                   .max_tokens = request_->max_tokens,
-                   .model = name.base.empty() ? kvr_str{} : str(name.base),
-                   .adapter = str(name.adapter),
-                   .wants_kv = request_->wants_kv ? 1U : 0U,
-                   .prompt_tokens = prompt().chain().tokens,
-                   .session = request_->session.empty() ? kvr_str{} : str(request_->session),
-                   .waited_s = to_seconds(waited_),
-                   .tokens_per_unit = prompt().tokens_per_unit(),
-                   .tenant = request_->tenant.empty() ? kvr_str{} : str(request_->tenant),
-                   .priority = request_->priority,
-                   .first_try_s = to_seconds(standing_.since_first_try),
-                   .is_behind = standing_.is_behind ? 1U : 0U,
-                   .waits_for_room = standing_.waits ? 1U : 0U,
-                   .long_conversations = returns() != nullptr && returns()->are_conversations_long() ? 1U : 0U};
+  request_view_ = {
+      .struct_size = sizeof request_view_,
+      .streamed = request_->streamed ? 1U : 0U,
+      .attempt = static_cast<std::uint32_t>(request_->failed_workers.size() + request_->failed_sources.size()),
+      .max_tokens = request_->max_tokens,
+      .model = name.base.empty() ? kvr_str{} : str(name.base),
+      .adapter = str(name.adapter),
+      .wants_kv = request_->wants_kv ? 1U : 0U,
+      .prompt_tokens = prompt().chain().tokens,
+      .session = request_->session.empty() ? kvr_str{} : str(request_->session),
+      .waited_s = to_seconds(waited_),
+      .tokens_per_unit = prompt().tokens_per_unit(),
+      .tenant = request_->tenant.empty() ? kvr_str{} : str(request_->tenant),
+      .priority = request_->priority,
+      .first_try_s = to_seconds(standing_.since_first_try),
+      .is_behind = standing_.is_behind ? 1U : 0U,
+      .waits_for_room = standing_.waits ? 1U : 0U,
+      .long_conversations = returns() != nullptr && returns()->are_conversations_long() ? 1U : 0U};
   return &request_view_;
 }
 
@@ -183,14 +191,32 @@ double Context::bytes_per_token(const Registry& registry, const Worker& worker, 
   return registry.token_sizes().learned(worker.pool, model).value_or(TokenSizes::kDefault);
 }
 
-void Context::book_tentatively(std::uint32_t worker) {
-  const std::uint32_t slot = workers_[worker]->handle.slot;
+const Worker& Context::prefiller(const kvr_decision& decision) {
+  const std::optional<Sources::Move> move = sources_.named_by(decision);
+  return move && move->kind == TransferKind::split ? sources_.worker(move->source) : *workers_[decision.worker];
+}
+
+Backlog::Sum Context::prefill_of(const kvr_decision& decision) {
+  const std::uint32_t tokens = prompt().chain().tokens, uncached = tokens - prefix()->cached_tokens[decision.worker];
+  const std::optional<Sources::Move> move = sources_.named_by(decision);
+  if (!move) return {1, uncached, prefix()->prefill_s[decision.worker]};
+  if (move->kind == TransferKind::pull) return {1, uncached - move->price.tokens, move->price.prefill_s};
+  return {1, tokens - sources_.view().cached_tokens[move->source], sources_.view().prefill_s[move->source]};
+}
+
+const kvr_transfer* Context::transfer(std::uint32_t kind, std::uint32_t source, std::uint32_t worker) {
+  if (kind > KVR_TRANSFER_PULL) return nullptr;
+  const std::optional<Sources::Move> move = sources_.offer(static_cast<TransferKind>(kind), source, worker);
+  return move ? &(transfer_view_ = move->price) : nullptr;
+}
+
+void Context::book_tentatively(const kvr_decision& decision) {
+  const std::uint32_t slot = prefiller(decision).handle.slot;
   if (slot >= tentative_.size()) tentative_.resize(slot + 1);
   tentative_slots_.push_back(slot);
-  const kvr_prefix& offer = *prefix();
+  const Backlog::Sum prefill = prefill_of(decision);
   const auto add = [&](Backlog::Sum& sum) {
-    sum = {sum.count + 1, sum.tokens + prompt().chain().tokens - offer.cached_tokens[worker],
-           sum.seconds + offer.prefill_s[worker]};
+    sum = {sum.count + 1, sum.tokens + prefill.tokens, sum.seconds + prefill.seconds};
   };
   add(tentative_[slot].all);
   if (request_->streamed) add(tentative_[slot].streams);

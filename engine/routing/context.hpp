@@ -3,6 +3,7 @@
 #include "engine/routing/gate.hpp"
 #include "engine/routing/knowledge_view.hpp"
 #include "engine/routing/prompt_view.hpp"
+#include "engine/routing/sources.hpp"
 #include "registry/registry.hpp"
 
 // The ABI's opaque handle: a Context, seen from C.
@@ -47,11 +48,19 @@ class Context : public kvr_context {
   // The same for a request that is not loaded, in the pool of `worker`.
   double bytes_per_token(const Registry& registry, const Worker& worker, const Request& request) const;
 
-  // Shows this request as booked on `worker` to the ones loaded after it, until clear_tentative().
-  void book_tentatively(std::uint32_t worker);
+  // The worker that would compute the prompt under this decision, and how much that would be.
+  const Worker& prefiller(const kvr_decision& decision);
+  Backlog::Sum prefill_of(const kvr_decision& decision);
+  // Shows this request as booked there to the ones loaded after it, until clear_tentative().
+  void book_tentatively(const kvr_decision& decision);
   bool has_tentative(const Worker& worker) const { return tentative_of(worker).all.count != 0; }
   void clear_tentative();
 
+  const Request& request() const { return *request_; }
+  const Registry& registry() const { return *registry_; }
+  Time now() const { return now_; }
+  kvr_worker view_of(const Worker& worker) const;
+  Sources& sources() { return sources_; }
   const kvr_candidates& candidates() const { return candidates_; }
   std::span<Worker* const> workers() const { return workers_; }
   const KnowledgeView& knowledge() const { return knowledge_; }
@@ -88,8 +97,8 @@ class Context : public kvr_context {
     return worker.handle.slot < tentative_.size() ? tentative_[worker.handle.slot] : Tentative();
   }
 
-  kvr_worker view_of(const Worker& worker) const;
   const kvr_request* request_view();
+  const kvr_transfer* transfer(std::uint32_t kind, std::uint32_t source, std::uint32_t worker);
   const kvr_pairs* pairs(std::uint32_t kdn);
   const kvr_blocks* blocks();
   const kvr_eviction* eviction(std::uint32_t worker);
@@ -127,6 +136,8 @@ class Context : public kvr_context {
   kvr_eviction eviction_view_{};
   std::vector<PrefixCache::Victim> victims_;
   std::vector<kvr_victim> victim_views_;
+  Sources sources_{*this, gate_.between_workers()};
+  kvr_transfer transfer_view_{};
 };
 
 }  // namespace kvroute

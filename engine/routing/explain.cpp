@@ -2,6 +2,23 @@
 
 namespace kvroute {
 
+namespace {
+
+void explain_transfers(Context& context, std::vector<Explanation::TransferOffer>& out) {
+  Sources& sources = context.sources();
+  for (std::uint32_t w = 0; w < context.candidates().worker_count; ++w) {
+    for (std::uint32_t s = 0; s < sources.view().count && out.size() < Explanation::kMaxTransfers; ++s) {
+      for (const TransferKind kind : {TransferKind::split, TransferKind::pull}) {
+        if (const std::optional<Sources::Move> move = sources.offer(kind, s, w))
+          out.push_back(
+              {kind, sources.worker(s).spec, context.workers()[w]->spec, move->price, sources.ruling(*move, w)});
+      }
+    }
+  }
+}
+
+}  // namespace
+
 Explanation explain_offers(Context& context) {
   const kvr_candidates& candidates = context.candidates();
   const kvr_coverage& coverage = context.knowledge().coverage();
@@ -24,6 +41,7 @@ Explanation explain_offers(Context& context) {
     }
     explanation.kdns.push_back(std::move(offer));
   }
+  explain_transfers(context, explanation.transfers);
   return explanation;
 }
 

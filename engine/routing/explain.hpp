@@ -28,9 +28,18 @@ struct Explanation {
     std::vector<PairOffer> pairs;  // One per worker.
   };
 
+  struct TransferOffer {
+    TransferKind kind;
+    std::shared_ptr<const WorkerSpec> source, worker;
+    kvr_transfer price;
+    Ruling ruling;
+  };
+  static constexpr std::size_t kMaxTransfers = 1024;
+
   std::uint32_t prompt_tokens = 0;
   std::vector<WorkerOffer> workers;
   std::vector<KdnOffer> kdns;
+  std::vector<TransferOffer> transfers;
   std::optional<Plan> choice;  // Without a booking.
   bool would_wait = false;
 };

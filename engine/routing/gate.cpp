@@ -53,13 +53,10 @@ bool has_kv(const KnowledgeItem* item) { return item != nullptr && item->kv_read
 
 }  // namespace
 
-bool covers(std::string_view ignored, std::string_view path) {
-  return ignored == path || ignored == path.substr(0, path.find('.'));
-}
-
 void Gate::set_policy(const GatePolicy& policy) {
   if (policy != policy_) rulings_.clear();
   policy_ = policy;
+  between_workers_.set_policy(policy);
 }
 
 Ruling Gate::judge_pair(const KvIdentity& maker, const KvIdentity& reader) const {
@@ -82,9 +79,7 @@ Ruling Gate::judge_pair(const KvIdentity& maker, const KvIdentity& reader) const
   const CapabilitiesPtr& made_under = maker.capabilities() ? maker.capabilities() : reader.capabilities();
   Ruling ruling{.comparison = compare(made_under, reader.capabilities() ? reader.capabilities() : made_under)};
   std::vector<Difference> counted = ruling.comparison.differences;
-  std::erase_if(counted, [&](const Difference& each) {
-    return std::ranges::any_of(policy_.ignore, [&](const std::string& ignored) { return covers(ignored, each.path); });
-  });
+  std::erase_if(counted, [&](const Difference& each) { return policy_.ignores(each.path); });
   if (same && made_under && made_under->names_model()) {
     ruling.verdict = compatible;
     ruling.reason = "the fingerprints are equal";
@@ -164,6 +159,10 @@ std::optional<KvGrant> Gate::grant(const Question& question) {
 bool Gate::may_continue(const Request& request, const Worker& worker) const {
   const Author& author = *request.continues;
   if (worker.spec->kind == WorkerKind::proxy) return false;
+  const Compatibility weights = between_workers_.compare_weights(author.traits.get(), worker.transfers.traits.get());
+  const bool awaits_weights =
+      policy_.measures_weights && author.traits && author.traits->weights && !worker.transfers.traits;
+  if (weights == Compatibility::incompatible || awaits_weights) return false;
   const Ruling ruling = judge_pair(author.identity, worker.identity());
   if (ruling.verdict == Compatibility::compatible) return true;
   if (ruling.verdict == Compatibility::incompatible && ruling.fields.empty()) return false;
@@ -172,10 +171,13 @@ bool Gate::may_continue(const Request& request, const Worker& worker) const {
   std::vector<Difference> differences = ruling.comparison.differences;
   std::erase_if(differences, [&](const Difference& each) {
     return (!covers("model", each.path) && !covers("tokenizer", each.path) && each.path != "adapters") ||
-           std::ranges::any_of(policy_.ignore, [&](const std::string& ignored) { return covers(ignored, each.path); });
+           policy_.ignores(each.path);
   });
   const Compatibility verdict = ruling.comparison.left ? judge(differences) : Compatibility::unknown;
   if (verdict != Compatibility::unknown) return verdict == Compatibility::compatible;
+  // A signature is of one base model.
+  const ModelMatch name = worker.models.match(request.model_request());
+  if (weights == Compatibility::compatible && name.canonical == worker.transfers.traits->model) return true;
   const Model* model = worker.models.base_of(request.model_request());
   const bool has_other_weights =
       model != nullptr && !model->root.empty() && !author.root.empty() && model->root != author.root;

@@ -4,27 +4,9 @@
 
 #include "engine/plugin_host/strategy.hpp"
 #include "engine/routing/plan.hpp"
-#include "fingerprint/compare.hpp"
+#include "engine/routing/worker_gate.hpp"
 
 namespace kvroute {
-
-struct GatePolicy {
-  bool deny_unknown = false;
-  std::vector<std::string> ignore;  // Compared paths, or whole sections, that the operator declares harmless.
-
-  bool operator==(const GatePolicy&) const = default;
-};
-
-// Whether `ignored` is `path` or its section.
-bool covers(std::string_view ignored, std::string_view path);
-
-struct Ruling {
-  Compatibility verdict = Compatibility::unknown;
-  bool allowed = false;
-  std::string reason;
-  Comparison comparison;                 // Untouched by the policy.
-  std::vector<std::string_view> fields;  // The compared paths that the verdict rests on.
-};
 
 // Requests whose client wanted stored KV that the chosen KDN had, by what the gate said.
 struct GateCounts {
@@ -34,7 +16,8 @@ struct GateCounts {
   std::map<std::string_view, std::uint64_t> denied_by_field;  // A compared path, or "other".
 };
 
-// Decides whether KV made by one node may be read by another. It denies reuse, never service.
+// Decides whether KV that a KDN stores may be read by a worker, and holds the gate between workers. It denies reuse,
+// never service.
 class Gate {
  public:
   // A node's id is for the log alone.
@@ -67,6 +50,9 @@ class Gate {
   void count(const Question& question);
   const GateCounts& counts() const { return counts_; }
 
+  WorkerGate& between_workers() { return between_workers_; }
+  const WorkerGate& between_workers() const { return between_workers_; }
+
   // Whether the worker may write the rest of the reply that the request continues: its model and tokenizer are the
   // same.
   bool may_continue(const Request& request, const Worker& worker) const;
@@ -86,6 +72,7 @@ class Gate {
 
   GatePolicy policy_;
   LogSink log_;
+  WorkerGate between_workers_{policy_, log_};
   GateCounts counts_;
   std::map<std::pair<std::uint64_t, std::uint64_t>, Entry> rulings_;
 };

@@ -14,7 +14,8 @@ PeerEvent placed_event(BookingId id, const Ledger::Booking& booking) {
           .worker = booking.spec->id,
           .tokens = booking.predicted.tokens,
           .held_tokens = booking.held_tokens,
-          .streamed = booking.streamed};
+          .streamed = booking.streamed,
+          .leg = booking.kind};
 }
 
 void note_marks(const Prompt& prompt, const PrefixIndex::Hit& hit, Prediction& predicted) {
@@ -32,8 +33,9 @@ DecodeFit::Mark decoding_from(Worker& worker, Time now) {
 }
 
 Tie::Counts counts_of(const Ledger::Booking& booking, const Usage& usage) {
-  return {usage.prompt_tokens.value_or(booking.predicted.tokens), usage.cached_tokens.value_or(booking.held_tokens),
-          usage.output_tokens.value_or(0), usage.prompt_tokens.has_value()};
+  const std::uint32_t expected = booking.is_fed() ? booking.predicted.cached_tokens : booking.held_tokens;
+  return {usage.prompt_tokens.value_or(booking.predicted.tokens), usage.cached_tokens.value_or(expected),
+          usage.output_tokens.value_or(0), usage.prompt_tokens.has_value(), usage.cached_tokens.has_value()};
 }
 
 }  // namespace
@@ -52,13 +54,15 @@ Ledger::Booking& Ledger::book(const Request& request, Leg& leg, double bytes_per
              .spec = worker.spec,
              .arrived_at = arrived,
              .placed_at = now,
-             .streamed = request.streamed,
+             // The end of a prefill leg is always seen.
+             .streamed = request.streamed || leg.kind == LegKind::prefill,
              .has_prefill = request.has_prefill,
+             .kind = leg.kind,
              .predicted = {.api = request.api,
                            .model = std::string(model.canonical),
                            .saw_prompt = request.has_prefill && !request.prompt.is_partly_unseen &&
                                          std::ranges::all_of(plan.items, &KnowledgeItem::present),
-                           .loaded_kv = leg.load_kv,
+                           .loaded_kv = leg.load_kv || leg.incoming,
                            .bytes = request.prompt.in_tokens ? 0 : prompt_.size(),
                            .tokens = request.has_prefill ? chain.tokens : 0,
                            .cached_tokens = hit.tokens,
@@ -75,6 +79,12 @@ Ledger::Booking& Ledger::book(const Request& request, Leg& leg, double bytes_per
   for (std::size_t i = 0; leg.load_kv && i < plan.items.size(); ++i)
     loaded += plan.may_reuse(i) ? plan.items[i].length : 0;
   booking.held_tokens = std::max(hit.tokens, std::min(prompt_.tokens_of(loaded), chain.tokens - 1));
+  if (leg.incoming) {
+    booking.held_tokens = std::min(hit.tokens + leg.incoming->tokens, chain.tokens - 1);
+    const double rest_s =
+        worker.costs().prefill_s(booking.held_tokens, chain.tokens, static_cast<double>(worker.context_tokens));
+    booking.transit.emplace(*leg.incoming, registry_, worker, rest_s + leg.incoming->step_s, now);
+  }
   enter(leg.booking, booking, worker, chain, model.adapter, mix(settings_.router, leg.booking), now);
   leg.stamp = booking.claim.stamp;
   return booking;
@@ -87,19 +97,25 @@ void Ledger::enter(BookingId id, Booking& booking, Worker& worker, const BlockCh
   if (!booking.has_prefill) return;
   assert(booking.held_tokens <= chain.tokens && booking.predicted.tokens == chain.tokens);
   const auto beside = static_cast<double>(registry_.prefixes().use(worker).active_tokens);
-  const bool continues = registry_.returns(worker.pool).note_arrival(chain.blocks, booking.arrived_at);
+  const bool is_last = booking.kind != LegKind::prefill;
+  const bool continues = is_last && registry_.returns(worker.pool).note_arrival(chain.blocks, booking.arrived_at);
+  const bool has_moved = booking.kind == LegKind::decode;
   // A block that others have sent before, such as the end of a system prompt, marks no conversation.
-  if (chain.whole_blocks != 0 && (continues || booking.held_tokens <= chain.tokens_in(chain.whole_blocks - 1)))
+  if (is_last && chain.whole_blocks != 0 &&
+      (continues || has_moved || booking.held_tokens <= chain.tokens_in(chain.whole_blocks - 1)))
     booking.last_block = chain.blocks[chain.whole_blocks - 1];
   booking.claim = registry_.prefixes().admit(chain, worker, stamp, now);
   booking.prefill_s = worker.costs().prefill_s(booking.held_tokens, chain.tokens, beside) +
                       worker.load_costs.seconds(booking.predicted.offloaded);
-  worker.backlog.add({id, chain.tokens - booking.held_tokens, booking.prefill_s, booking.streamed}, booking.placed_at);
+  // A decode leg waits for its prefill worker, and holds up nothing here.
+  if (!has_moved)
+    worker.backlog.add({id, chain.tokens - booking.held_tokens, booking.prefill_s, booking.streamed},
+                       booking.placed_at);
   worker.decode_fit.advance(worker.context_tokens, now);
   worker.decode_fit.note_prefill(booking.prefill_s);
   worker.context_tokens += chain.tokens;
   if (!adapter.empty()) worker.adapters.use(adapter);
-  if (booking.streamed) return;
+  if (booking.streamed || has_moved) return;
   booking.decoding_since = decoding_from(worker, now);
   // An engine that says that it keeps up is believed, whatever the cost model says.
   const double wait_s = worker.foreign.at(now).is_queue_empty
@@ -119,6 +135,7 @@ BookingId Ledger::book_for_peer(Worker& worker, const PeerEvent& placed, std::ui
                                       .streamed = placed.streamed,
                                       .is_peers = true,
                                       .has_prefill = placed.tokens != 0,
+                                      .kind = placed.leg,
                                       .held_tokens = std::min(placed.held_tokens, tokens - 1),
                                       .predicted = {.tokens = placed.tokens}};
   // The last block may be a partial one.
@@ -168,7 +185,16 @@ Ledger::Booking* Ledger::first_token(BookingId id, Time now) {
   if (std::exchange(booking.started, true)) return nullptr;
   end_prefill(id, booking, now);
   booking.timing.to_first_token = now - booking.placed_at;
-  if (Worker* worker = registry_.workers().find(booking.worker)) booking.decoding_since = decoding_from(*worker, now);
+  if (Worker* worker = registry_.workers().find(booking.worker)) {
+    booking.decoding_since = decoding_from(*worker, now);
+    if (booking.transit) booking.transit->note_first_token(registry_, *worker, now);
+  }
+  // The legs of a plan are booked in a row.
+  if (const auto decode =
+          booking.kind == LegKind::prefill && !booking.is_peers ? bookings_.find(id + 1) : bookings_.end();
+      decode != bookings_.end() && decode->second.transit)
+    decode->second.transit->note_prefilled(now);
+  if (const std::shared_ptr<PrefixCache> cache = booking.claim.cache.lock()) cache->confirm(booking.claim.hold);
   booking.claim.hold.evicted = std::vector<Stretch>();
   return &booking;
 }
@@ -182,6 +208,8 @@ Ledger::Booking Ledger::finish(BookingId id, Outcome outcome, Usage& usage, Time
     booking.timing.as_oldest.reset();  // It has ended, but not with a first token.
   }
   booking.timing.whole = now - booking.placed_at;
+  // Engines differ in whether they count KV from another worker as cached.
+  if (booking.is_fed()) usage.cached_tokens.reset();
   const bool prefilled = booking.started || outcome == Outcome::ok;
   PrefixIndex::release(booking.claim, prefilled ? std::optional(counts_of(booking, usage)) : std::nullopt,
                        {now, usage.ending});
@@ -191,14 +219,15 @@ Ledger::Booking Ledger::finish(BookingId id, Outcome outcome, Usage& usage, Time
     worker->decode_fit.advance(worker->context_tokens, now);
     if (outcome == Outcome::ok && booking.decoding_since)
       worker->decode_fit.observe(*booking.decoding_since,
-                                 std::max(usage.output_tokens.value_or(usage.token_events), 1U) - 1);
+                                 std::max(usage.output_tokens.value_or(usage.token_events), 1U) - 1, booking.streamed);
     worker->context_tokens -= booking.predicted.tokens;
     assert(worker->backlog.all().count <= worker->booked && (worker->booked != 0 || worker->context_tokens == 0));
     if (prefilled && booking.last_block) {
       registry_.returns(worker->pool)
           .note_end(*booking.last_block, booking.predicted.tokens, usage.ending, registry_.workers().all().size(), now);
     }
-    if (outcome == Outcome::ok) worker->usage_audit.fill_in(usage);  // A cut reply may not have come to it.
+    if (outcome == Outcome::ok && !booking.is_fed())
+      worker->usage_audit.fill_in(usage);  // A cut reply may not have come to it.
     if (booking.has_prefill && usage.cached_tokens)
       worker->hit_audit.add(booking.predicted.cached_tokens, *usage.cached_tokens, worker->block_tokens());
     // A worker that has been reset since is no longer the one that this request met.

@@ -9,6 +9,7 @@
 #include "engine/routing/shedder.hpp"
 #include "engine/routing/stats.hpp"
 #include "engine/routing/tenants.hpp"
+#include "engine/routing/transit.hpp"
 #include "registry/estimates/learner.hpp"
 
 namespace kvroute {
@@ -34,6 +35,8 @@ class Ledger {
     bool streamed = false;
     bool is_peers = false;  // Another router placed it, and learns from it.
     bool has_prefill = true;
+    LegKind kind = LegKind::whole;
+    std::optional<Transit> transit;  // Of a leg that gets KV from another worker, unless that has failed.
     std::uint32_t held_tokens = 0;
     double prefill_s = 0;  // As predicted.
     PrefixIndex::Claim claim;
@@ -43,6 +46,8 @@ class Ledger {
 
     Prediction predicted;
     Timing timing;
+
+    bool is_fed() const { return kind == LegKind::pulled || kind == LegKind::decode; }
   };
 
   struct Settings {
@@ -62,6 +67,7 @@ class Ledger {
   Booking* first_token(BookingId id, Time now);
   // The worker got another prompt than was booked, so nothing is to be learned from it.
   void prompt_changed(BookingId id) { bookings_.at(id).predicted.saw_prompt = false; }
+  Booking& at(BookingId id) { return bookings_.at(id); }
   // Fills in what the worker's `usage` leaves unsaid.
   Booking finish(BookingId id, Outcome outcome, Usage& usage, Time now);
   // A reply that is not streamed shows no first token, so its prefill ends when it is due to.

@@ -20,6 +20,7 @@ struct PeerEvent {
   std::uint32_t tokens = 1;       // 0 if it has no prefill.
   std::uint32_t held_tokens = 0;  // Cached or loaded.
   bool streamed = false;
+  LegKind leg = LegKind::whole;
 
   Ending ending = Ending::other;  // Of a request that was prefilled and has ended.
 };

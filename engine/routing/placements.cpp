@@ -26,6 +26,8 @@ Plan Placements::book(const WaitQueue::Entry& entry, Pool& pool, kvr_decision de
   Plan plan = selector_.make_plan(request, pool, decision, now);
   if (request.wants_kv && decision.kdn != KVR_NONE) state_.gate.count(context.question(decision.kdn, decision.worker));
 
+  if (!plan.last().incoming) context.sources().count_denial(decision.worker);
+
   // The strategy follows the last leg, and sees the candidates as they were before the booking. An instance in
   // quarantine is left alone, since it may be slow in every call.
   const bool is_followed = !pool.quarantined(now);
@@ -33,16 +35,21 @@ Plan Placements::book(const WaitQueue::Entry& entry, Pool& pool, kvr_decision de
                              .worker = decision.worker,
                              .kdn = decision.kdn,
                              .id = state_.ledger.next_id() + plan.legs.size() - 1,
-                             .word = decision.word};
+                             .word = decision.word,
+                             .prefill_worker = decision.prefill_worker,
+                             .kv_source = decision.kv_source};
   if (is_followed) pool.strategy()->placed(context.candidates(), &context, placed, now);
 
+  const Ledger::Booking* prefill = nullptr;
   for (Leg& leg : plan.legs) {
     Ledger::Booking& booking = book_leg(entry, leg, pool, now);
+    if (prefill == nullptr) prefill = &booking;
     if (leg.booking != placed.id) continue;
+    count(entry, leg, *prefill, now);
     if (is_followed) booking.strategy = pool.strategy();
     booking.word = decision.word;
     booking.place = std::move(entry.place);
-    booking.place.placed(booking.prefill_s);
+    booking.place.placed(prefill->prefill_s);
     entry.permit.set_queued(false);
     (request.permit != nullptr ? *request.permit : booking.permit) = std::move(entry.permit);
   }
@@ -57,12 +64,24 @@ Ledger::Booking& Placements::book_leg(const WaitQueue::Entry& entry, Leg& leg, c
   booking.stats = pool.stats;
   booking.arrived_at = entry.since - request.delay;
   booking.max_tokens = request.max_tokens;
-  if (request.has_prefill) state_.outliers.asked(*state_.registry.workers().find(leg.handle), now);
+  // A decoder's silence may be its prefill worker's.
+  if (request.has_prefill && leg.kind != LegKind::decode)
+    state_.outliers.asked(*state_.registry.workers().find(leg.handle), now);
+  return booking;
+}
 
-  PoolStats& stats = *pool.stats;
+void Placements::count(const WaitQueue::Entry& entry, const Leg& leg, const Ledger::Booking& booking, Time now) {
+  const Request& request = *entry.request;
+  PoolStats& stats = *booking.stats;
+  const std::uint32_t cached = booking.kind == LegKind::pulled ? booking.held_tokens : booking.predicted.cached_tokens;
   ++stats.placed;
   stats.prompt_tokens += booking.predicted.tokens;
-  stats.predicted_cached_tokens += booking.predicted.cached_tokens;
+  stats.predicted_cached_tokens += cached;
+  if (leg.incoming) {
+    TransferStats& transfers = stats.transfers.at(static_cast<std::size_t>(leg.incoming->grant.kind()));
+    ++transfers.planned;
+    transfers.tokens += leg.incoming->moved_tokens;
+  }
   stats.queue_wait.add(to_seconds(now - entry.since));
   recent_[selector_.count_placement() % recent_.size()] = {
       .id = leg.booking,
@@ -72,10 +91,30 @@ Ledger::Booking& Placements::book_leg(const WaitQueue::Entry& entry, Leg& leg, c
       .kdn = request.knowledge.empty() ? nullptr : leg.knowledge.kdn,
       .load_kv = leg.load_kv,
       .tokens = booking.predicted.tokens,
-      .cached_tokens = booking.predicted.cached_tokens,
+      .cached_tokens = cached,
       .attempt = static_cast<std::uint32_t>(request.failed_workers.size()),
-      .waited = now - entry.since};
-  return booking;
+      .waited = now - entry.since,
+      .transfer = leg.incoming ? name_of(leg.incoming->grant.kind()) : "",
+      .source = leg.incoming ? leg.incoming->grant.source().id : ""};
+}
+
+void Placements::transfer_took(BookingId id, Duration took, Time now) {
+  Ledger::Booking& booking = state_.ledger.at(id);
+  Worker* reader = state_.registry.workers().find(booking.worker);
+  if (reader != nullptr && booking.transit) booking.transit->note_time(state_.registry, *reader, to_seconds(took), now);
+}
+
+void Placements::transfer_missed(BookingId id) {
+  Ledger::Booking& booking = state_.ledger.at(id);
+  if (booking.transit) ++booking.stats->transfers.at(static_cast<std::size_t>(booking.transit->kind)).failed;
+  booking.transit.reset();
+}
+
+void Placements::transfer_failed(BookingId id, Time now) {
+  const Ledger::Booking& booking = state_.ledger.at(id);
+  Worker* reader = state_.registry.workers().find(booking.worker);
+  if (reader != nullptr && booking.transit) reader->transfers.failed_sources.note(booking.transit->source.slot, now);
+  transfer_missed(id);
 }
 
 std::vector<Decided> Placements::recent() const {
@@ -93,7 +132,7 @@ void Placements::first_token(BookingId id, Time now) {
   state_.peers.publish({PeerEvent::Kind::first_token, id, now});
   if (Worker* worker = state_.registry.workers().find(booking->worker); worker != nullptr && booking->has_prefill)
     state_.outliers.answered(*worker, now - booking->placed_at, now);
-  booking->stats->first_token.add(to_seconds(now - booking->arrived_at));
+  if (booking->kind != LegKind::prefill) booking->stats->first_token.add(to_seconds(now - booking->arrived_at));
   if (booking->strategy) booking->strategy->first_token(progress(id, *booking, KVR_OUTCOME_RUNNING, now), now);
 }
 
@@ -108,12 +147,15 @@ void Placements::finish(BookingId id, Outcome outcome, Time now, Usage usage, Bl
        .ending = usage.ending});
   // A dead engine's API server still counts tokens, and a sound one replays a response that has failed.
   if (Worker* worker = state_.registry.workers().find(booking.worker); worker != nullptr && booking.has_prefill) {
-    if (!booking.started && (blame == Blame::worker || outcome == Outcome::cancelled)) {
+    // A leg that is called off may have been waiting for another worker.
+    if (!booking.started &&
+        (blame == Blame::worker || (outcome == Outcome::cancelled && booking.kind != LegKind::decode))) {
       state_.outliers.went_unanswered(*worker, now);
     } else if (!booking.started) {
       state_.outliers.answered(*worker, now - booking.placed_at, now);
     }
     if (outcome == Outcome::ok) worker->health.succeeded();
+    if (outcome == Outcome::ok && booking.transit) worker->transfers.failed_sources.clear(booking.transit->source.slot);
     if (outcome == Outcome::ok && booking.timing.to_first_token && usage.token_events > 1) {
       const Duration generation = now - booking.placed_at - *booking.timing.to_first_token;
       // A slow client would make it look slower, so only the reports of streams under way can count against it.
@@ -125,16 +167,17 @@ void Placements::finish(BookingId id, Outcome outcome, Time now, Usage usage, Bl
   }
 
   PoolStats& stats = *booking.stats;
+  if (booking.has_prefill && usage.prompt_tokens && usage.cached_tokens) {
+    stats.reported_prompt_tokens += *usage.prompt_tokens;
+    stats.reported_cached_tokens += std::min(*usage.cached_tokens, *usage.prompt_tokens);
+  }
+  if (booking.kind == LegKind::prefill) return;
   ++stats.outcomes.at(static_cast<std::size_t>(outcome) - 1);
   if (outcome == Outcome::cancelled) booking.place.abandoned(now);
   if (outcome == Outcome::ok) {
     stats.duration.add(to_seconds(now - booking.arrived_at));
     booking.place.finished(usage.output_tokens.value_or(booking.streamed ? usage.token_events : booking.max_tokens),
                            now);
-  }
-  if (booking.has_prefill && usage.prompt_tokens && usage.cached_tokens) {
-    stats.reported_prompt_tokens += *usage.prompt_tokens;
-    stats.reported_cached_tokens += std::min(*usage.cached_tokens, *usage.prompt_tokens);
   }
   if (!booking.strategy) return;
   booking.strategy->done(progress(id, booking, static_cast<std::uint32_t>(outcome), now, usage), now);

@@ -13,6 +13,9 @@ class Placements {
   // For the request that the selector has loaded. It takes the entry's permit.
   Plan book(const WaitQueue::Entry& entry, Pool& pool, kvr_decision decision, Time now);
   void first_token(BookingId id, Time now);
+  void transfer_took(BookingId id, Duration took, Time now);
+  void transfer_missed(BookingId id);
+  void transfer_failed(BookingId id, Time now);
   void finish(BookingId id, Outcome outcome, Time now, Usage usage, Blame blame);
 
   // The latest, newest first.
@@ -20,6 +23,8 @@ class Placements {
 
  private:
   Ledger::Booking& book_leg(const WaitQueue::Entry& entry, Leg& leg, const Pool& pool, Time now);
+  // `booking` is that of the leg which computes the prompt.
+  void count(const WaitQueue::Entry& entry, const Leg& leg, const Ledger::Booking& booking, Time now);
 
   RouterState& state_;
   Selector& selector_;

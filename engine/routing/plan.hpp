@@ -5,6 +5,7 @@
 
 #include "engine/routing/kv_grant.hpp"
 #include "engine/routing/request.hpp"
+#include "engine/routing/transfer_grant.hpp"
 
 namespace kvroute {
 
@@ -35,10 +36,24 @@ struct KnowledgePlan {
 
 using BookingId = std::uint64_t;
 
-// Each kind has a Flow in engine/pipeline that runs it.
-enum class LegKind {
+// Each kind that can begin a plan has a Flow in engine/pipeline that runs the plan.
+// The values are in the feed between routers.
+enum class LegKind : std::uint8_t {
   whole,    // An engine gets the client's own request.
   proxied,  // A CacheRoute Proxy gets the request in an envelope.
+  pulled,   // Like a whole one, but the engine first gets a prefix from another worker.
+  prefill,  // An engine computes the prompt for the decode leg that follows.
+  decode,
+};
+
+// KV that a leg gets from another worker. The figures are predictions.
+struct Incoming {
+  TransferGrant grant;
+  std::uint32_t tokens = 0;  // That the leg's worker gains.
+  std::uint32_t moved_tokens = 0;
+  double wait_s = 0, seconds = 0;  // For the link, and on it.
+  double miss_s = 0;               // To the first token, if the source turned out to have nothing.
+  double step_s = 0;               // For each later token.
 };
 
 // One worker's part in serving a request.
@@ -55,6 +70,7 @@ struct Leg {
   bool guessed_adapter = false;               // The worker does not list the model, and may answer 404.
   std::uint32_t max_length = kNoLengthLimit;  // The worker's.
   std::uint64_t stamp = 0;                    // For the worker to copy onto its KV events; 0 if nobody listens.
+  std::optional<Incoming> incoming;           // Of a pulled leg or a decode leg.
 };
 
 // The legs that serve one attempt at a request. They are booked together or not at all, and each must be finished.

@@ -8,9 +8,7 @@ namespace {
 constexpr std::uint32_t kFaultsBeforeQuarantine = 10;
 constexpr std::chrono::seconds kQuarantine(30);
 
-kvr_decision fallback(const Context& context) {
-  return {.action = KVR_PLACE, .worker = context.least_inflight(), .kdn = KVR_NONE};
-}
+kvr_decision fallback(const Context& context) { return open_decision(context.least_inflight()); }
 
 }  // namespace
 

@@ -33,6 +33,7 @@ struct Prompt {
 struct Author {
   KvIdentity identity;
   std::string root;  // Where its weights are; empty if its engine does not say.
+  std::shared_ptr<const EngineTraits> traits;
 };
 
 struct Request {
@@ -47,6 +48,7 @@ struct Request {
   bool wants_kv = true;
   std::function<std::optional<std::string_view>(std::string_view name)> header;  // May be empty.
   std::vector<WorkerHandle> failed_workers;
+  std::vector<WorkerHandle> failed_sources;  // Of transfers. They may still serve it themselves.
   std::string tenant;
   // Where its tenant's permit is kept between attempts, for the router alone to touch. If null, a booking keeps it.
   Tenants::Permit* permit = nullptr;
@@ -55,12 +57,16 @@ struct Request {
   bool has_prefill = true;                       // False if it only counts tokens, or asks about something stored.
   bool any_model = false;                        // See WorkerQuery, for the next too.
   bool may_guess_adapter = true;
-  std::uint32_t too_long_for = 0;           // The max_model_len of a worker that has refused it for its length.
-  bool needs_server = false;                // Its route is not one that a CacheRoute Proxy has.
+  std::uint32_t too_long_for = 0;  // The max_model_len of a worker that has refused it for its length.
+  bool needs_server = false;       // Its route is not one that a CacheRoute Proxy has.
+  bool generates = true;           // Its route is one of the five APIs.
+  // It is one prompt with one reply, and asks for nothing that only the worker which computes the prompt can tell.
+  bool is_simple = true;
   Duration delay{};                         // Spent on it before this call to the router.
   Duration deadline = Duration::max();      // For how long after its arrival an answer is still of use.
   std::shared_ptr<const Author> continues;  // Set if it resumes a broken stream.
 
+  bool is_retry() const { return !failed_workers.empty() || !failed_sources.empty(); }
   ModelRequest model_request() const { return {model, adapter}; }
   WorkerQuery worker_query() const {
     return {model_request(), any_model, may_guess_adapter, failed_workers, stored_response};

@@ -48,6 +48,11 @@ class Router {
   void finish(BookingId id, Outcome outcome, Time now, Usage usage = {}, Blame blame = Blame::nobody) {
     placements_.finish(id, outcome, now, usage, blame);
   }
+  // For a leg that gets KV from another worker: the router has moved that itself in this time; it has not come, through
+  // nobody's fault; or it has failed, and the pair is left alone for a while.
+  void transfer_took(BookingId id, Duration took, Time now) { placements_.transfer_took(id, took, now); }
+  void transfer_missed(BookingId id) { placements_.transfer_missed(id); }
+  void transfer_failed(BookingId id, Time now) { placements_.transfer_failed(id, now); }
   // The worker got another prompt than was booked, so nothing is learned from its reply.
   void prompt_changed(BookingId id) { state_.ledger.prompt_changed(id); }
   // The leg's worker has the response with this hash of its id.

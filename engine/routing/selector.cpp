@@ -46,9 +46,26 @@ void Selector::keep_those_that_fit(const Request& request) {
   std::erase_if(candidates_, [needed](const Worker* worker) { return worker->models.max_length() < needed; });
 }
 
+void Selector::drop_stranded_decoders() {
+  if (state_.registry.kv_movers().empty()) return;
+  const auto is_stranded = [this](Worker* const& worker) {
+    return worker->spec->needs_prefill_leg() &&
+           !context_.sources().has_prefill_for(static_cast<std::uint32_t>(&worker - candidates_.data()));
+  };
+  if (std::ranges::none_of(candidates_, is_stranded)) return;
+  std::vector<Worker*> kept;
+  std::ranges::remove_copy_if(candidates_, std::back_inserter(kept), is_stranded);
+  if (kept.empty()) return;
+  candidates_ = std::move(kept);
+  context_.set_workers(candidates_);
+}
+
 std::variant<Pool*, Refusal> Selector::load(const Request& request, Duration waited,
                                             std::optional<std::uint32_t> awaited, Time now) {
-  if (Pool* pool = load_shortlist(request, waited, awaited, now)) return pool;
+  if (Pool* pool = load_shortlist(request, waited, awaited, now)) {
+    drop_stranded_decoders();
+    return pool;
+  }
   const Lookup lookup = state_.registry.candidates(request.worker_query(), now, candidates_);
   if (lookup.result != Lookup::Result::found) return refusal(request, lookup.result, now);
   candidates_fit_ = lookup.fit;
@@ -60,6 +77,7 @@ std::variant<Pool*, Refusal> Selector::load(const Request& request, Duration wai
   state_.outliers.hold_back(candidates_, placements_, now);
   context_.load(request, state_.registry, candidates_, placements_, now, waited);
   pool_size_ = candidates_.size();
+  drop_stranded_decoders();
   return &pool;
 }
 
@@ -69,8 +87,13 @@ FleetLoad Selector::fleet_load(const Pool& pool, Time now) const {
   for (std::size_t i = 0; i < candidates_.size(); ++i) {
     const Worker& worker = *candidates_[i];
     load.backlog_s = std::min(load.backlog_s, worker.backlog.all().seconds - worker.backlog.done_s(now));
-    load.step_s += context_.candidates().workers[i]->step_s / count;
-    load.idle_step_s += context_.candidates().workers[i]->idle_step_s / count;
+    const kvr_worker& view = *context_.candidates().workers[i];
+    const bool is_timed = worker.decode_fit.is_mostly_of_streams();
+    load.step_s +=
+        (is_timed ? view.step_s
+                  : worker.costs().decode_step_s(view.inflight, static_cast<double>(worker.context_tokens))) /
+        count;
+    load.idle_step_s += (is_timed ? view.idle_step_s : worker.costs().step_s) / count;
     load.has_idle = load.has_idle || (worker.inflight(now) == 0 && !worker.health.has_errors());
     load.slots += worker.batch_limit() * static_cast<double>(pool_size_) / count;
   }
@@ -105,25 +128,49 @@ Refusal Selector::refusal(const Request& request, Lookup::Result result, Time no
   return refusal;
 }
 
-Plan Selector::make_plan(const Request& request, const Pool& pool, kvr_decision& decision, Time now) {
-  const Worker& worker = *candidates_[decision.worker];
-  const bool is_proxy = worker.spec->kind == WorkerKind::proxy;
+Leg Selector::make_leg(const Worker& worker, const Pool& pool) const {
+  return {.kind = worker.spec->kind == WorkerKind::proxy ? LegKind::proxied : LegKind::whole,
+          .handle = worker.handle,
+          .worker = worker.spec,
+          .pool = pool.spec.name,
+          .was_failing = worker.health.has_errors(),
+          .guessed_adapter = candidates_fit_ == ModelFit::on_demand,
+          .max_length = worker.models.max_length()};
+}
+
+void Selector::add_knowledge(Leg& leg, const Request& request, kvr_decision& decision, Time now) {
   if (decision.kdn == KVR_NONE) decision.kdn = context_.best_kdn(decision.worker);
-  Plan plan;
-  Leg& leg = plan.legs.emplace_back(Leg{.kind = is_proxy ? LegKind::proxied : LegKind::whole,
-                                        .handle = worker.handle,
-                                        .worker = worker.spec,
-                                        .knowledge = context_.knowledge().plan(decision.kdn),
-                                        .pool = pool.spec.name,
-                                        .was_failing = worker.health.has_errors(),
-                                        .guessed_adapter = candidates_fit_ == ModelFit::on_demand,
-                                        .max_length = worker.models.max_length()});
-  if (decision.kdn == KVR_NONE) return plan;
+  leg.knowledge = context_.knowledge().plan(decision.kdn);
+  if (decision.kdn == KVR_NONE) return;
   leg.knowledge.grant = state_.gate.grant(context_.question(decision.kdn, decision.worker));
   const bool may_reuse = leg.knowledge.may_reuse_any();
   leg.kv_declined = !request.wants_kv || ((decision.flags & KVR_AS_TEXT) != 0 && may_reuse);
-  leg.load_kv =
-      !leg.kv_declined && may_reuse && worker.loads_kv(now) && (!is_proxy || leg.knowledge.grant->allows_ids());
+  leg.load_kv = !leg.kv_declined && may_reuse && candidates_[decision.worker]->loads_kv(now) &&
+                (leg.kind != LegKind::proxied || leg.knowledge.grant->allows_ids());
+}
+
+Plan Selector::make_plan(const Request& request, const Pool& pool, kvr_decision& decision, Time now) {
+  Leg leg = make_leg(*candidates_[decision.worker], pool);
+  add_knowledge(leg, request, decision, now);
+  Sources& sources = context_.sources();
+  const std::optional<Sources::Move> move =
+      leg.load_kv && !leg.worker->needs_prefill_leg() ? std::nullopt : sources.settle(decision);
+  if (move) leg.incoming = sources.grant(*move, decision.worker);
+  decision.prefill_worker = decision.kv_source = KVR_NONE;
+
+  Plan plan;
+  if (leg.incoming && move->kind == TransferKind::pull) {
+    decision.kv_source = move->source;
+    leg.kind = LegKind::pulled;
+  } else if (leg.incoming) {
+    decision.prefill_worker = move->source;
+    leg.kind = LegKind::decode;
+    leg.load_kv = false;
+    Leg& prefill = plan.legs.emplace_back(make_leg(sources.worker(move->source), pool));
+    prefill.kind = LegKind::prefill;
+    prefill.knowledge = leg.knowledge;
+  }
+  plan.legs.push_back(std::move(leg));
   return plan;
 }
 

@@ -34,6 +34,10 @@ class Selector {
   // The max_model_len that a request needs, with a margin for the error of our count.
   double length_needed(const Request& request, const Worker& worker) const;
   void keep_those_that_fit(const Request& request);
+  // Those that can do nothing without a prefill worker and have none, unless no other candidate is left.
+  void drop_stranded_decoders();
+  Leg make_leg(const Worker& worker, const Pool& pool) const;
+  void add_knowledge(Leg& leg, const Request& request, kvr_decision& decision, Time now);
 
   RouterState& state_;
   Shortlist shortlist_{state_.registry, state_.changes};

@@ -57,7 +57,7 @@ void Shortlist::pick(std::span<Worker* const> members, ModelFit fit, const Reque
   ++turn_;
   const auto is_left_out = [&, pool = members.front()->pool](const Worker* worker) {
     if (worker->pool != pool || !worker->usable(now) || !may_serve(*worker, request.model_request(), fit) ||
-        (request.needs_server && worker->spec->kind == WorkerKind::proxy))
+        worker->spec->role == Role::prefill || (request.needs_server && worker->spec->kind == WorkerKind::proxy))
       return true;
     if (worker->handle.slot >= picked_in_.size()) picked_in_.resize(worker->handle.slot + 1);
     return std::exchange(picked_in_[worker->handle.slot], turn_) == turn_;
@@ -73,7 +73,8 @@ void Shortlist::pick(std::span<Worker* const> members, ModelFit fit, const Reque
   for (std::size_t i = 0; i < kByTurns; ++i) out.push_back(members[(start + i) % members.size()]);
 
   // Most have not been looked at for long, so all are asked for from memory before any is read.
-  for (const Worker* worker : out) prefetch(worker, sizeof *worker - sizeof worker->usage_audit);
+  for (const Worker* worker : out)
+    prefetch(worker, sizeof *worker - sizeof worker->transfers - sizeof worker->usage_audit);
   for (const Worker* worker : out) {
     prefetch(worker->spec.get(), sizeof(WorkerSpec));
     worker->models.prefetch();

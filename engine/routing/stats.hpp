@@ -6,6 +6,11 @@
 
 namespace kvroute {
 
+struct TransferStats {
+  std::uint64_t planned = 0, failed = 0;
+  std::uint64_t tokens = 0;  // As planned.
+};
+
 struct PoolStats {
   std::uint64_t placed = 0;
   std::array<std::uint64_t, 4> outcomes{};  // In the order of kOutcomeNames.
@@ -17,6 +22,7 @@ struct PoolStats {
   std::uint64_t predicted_cached_tokens = 0;
   std::uint64_t reported_prompt_tokens = 0;  // Of the replies that said how much was cached.
   std::uint64_t reported_cached_tokens = 0;
+  std::array<TransferStats, kTransferNames.size()> transfers;
   Histogram first_token;  // Of streams, from their arrival.
   Histogram duration;     // Of good replies, likewise.
   Histogram queue_wait;
@@ -36,6 +42,8 @@ struct Decided {
   std::uint32_t tokens = 0, cached_tokens = 0;
   std::uint32_t attempt = 0;
   Duration waited{};
+  std::string_view transfer;  // The name of its kind, or empty.
+  std::string source;
 };
 
 }  // namespace kvroute

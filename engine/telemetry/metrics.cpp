@@ -143,6 +143,21 @@ void write_cache_views(Page& page, const std::vector<WorkerState>& workers) {
   feeds("kv_events_blocks", "Blocks that the worker is known to hold.", &FeedStatus::blocks);
 }
 
+void write_transfers(Page& page, const Snapshot& snapshot) {
+  const auto count = [&](std::string_view name, std::string_view help, std::uint64_t TransferStats::* which) {
+    page.family(name, help);
+    for (const PoolState& pool : snapshot.pools) {
+      for (std::size_t i = 0; i < kTransferNames.size(); ++i)
+        page.sample(pool.stats.transfers[i].*which, label_of(pool) + "," + label("kind", kTransferNames[i]));
+    }
+  };
+  count("transfers_total", "Splits and pulls between workers that were planned.", &TransferStats::planned);
+  count("transfers_failed_total", "Those that moved no KV, as far as the router saw.", &TransferStats::failed);
+  count("transfer_tokens_total", "The tokens of KV in those that were planned.", &TransferStats::tokens);
+  page.family("transfer_denials_total", "Requests that were denied another worker's KV, once for each field.");
+  for (const auto& [field, denials] : snapshot.transfer_denials) page.sample(denials, label("field", field));
+}
+
 void write_counters(Page& page, const Counters& counters) {
   page.family("requests_total", "Inference requests, by status; 499 if the client left before one.");
   for (std::size_t status = 0; status < counters.responses.size(); ++status) {
@@ -182,6 +197,7 @@ std::string metrics_text(const Snapshot& snapshot, const Counters& counters) {
   write_pools(page, snapshot.pools);
   write_nodes(page, snapshot);
   write_cache_views(page, snapshot.workers);
+  write_transfers(page, snapshot);
   return std::move(page.text);
 }
 

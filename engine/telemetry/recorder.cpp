@@ -110,6 +110,8 @@ std::string Recorder::line_for(const Recorded& record) {
       std::clamp(record.usage.output_tokens.value_or(1), 1U, 1'000'000U), json_string(record.model));
   line += fmt::format(R"(,"duration_ms":{:.0f}{})", 1000 * record.took_s,
                       record.usage.ending == Ending::tool_call ? R"(,"stop":"tool_use")" : "");
+  if (!record.transfer.empty())
+    line += fmt::format(R"(,"transfer":"{}","moved_tokens":{})", record.transfer, record.moved_tokens);
   for (const auto& [key, name] : {std::pair("adapter", &record.adapter), std::pair("tenant", &record.tenant),
                                   std::pair("session", &record.session)}) {
     if (!name->empty()) line += fmt::format(R"(,"{}":{})", key, salted(key + *name));

@@ -17,6 +17,8 @@ struct Recorded {
   Prompt prompt;  // With its knowledge in front.
   Usage usage;
   double took_s = 0;
+  std::string_view transfer;  // The name of its kind, if KV was moved between workers.
+  std::uint32_t moved_tokens = 0;
 };
 
 // Appends traffic to a trace for kvroute-bench, from a thread of its own. Hashes are salted with a secret that dies

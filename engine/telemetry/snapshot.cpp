@@ -32,6 +32,7 @@ Snapshot::Snapshot(Dispatcher& dispatcher) {
     held = router.held();
     gate_policy = router.settings().gate;
     gate = router.gate_counts();
+    transfer_denials = router.gate().between_workers().denials();
     decisions = router.recent_decisions();
 
     std::array<std::size_t, kMaxPools> members{}, usable{};
@@ -40,7 +41,7 @@ Snapshot::Snapshot(Dispatcher& dispatcher) {
       workers.push_back({worker->spec, worker->identity(), router.pools().all()[worker->pool]->spec.name,
                          state_of(*worker, now), worker->is_sound(now), worker->inflight(now), worker->capacity(),
                          worker->placements - worker->peer_placements, worker->health.ejections(), worker->hit_audit,
-                         worker->feed});
+                         worker->feed, worker->transfers.traits});
       ++members.at(worker->pool);
       if (workers.back().usable) ++usable.at(worker->pool);
       active_tokens.at(worker->pool) += static_cast<double>(router.registry().prefixes().use(*worker).active_tokens);

@@ -34,6 +34,7 @@ struct WorkerState {
   std::uint64_t placements = 0, ejections = 0;
   HitAudit hits;
   FeedStatus feed;
+  std::shared_ptr<const EngineTraits> traits;
 };
 
 struct KdnState {
@@ -56,6 +57,7 @@ struct Snapshot {
   std::vector<KdnState> kdns;
   GatePolicy gate_policy;
   GateCounts gate;
+  std::map<std::string_view, std::uint64_t> transfer_denials;
   std::vector<Decided> decisions;
 };
 

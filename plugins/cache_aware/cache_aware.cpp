@@ -1,6 +1,9 @@
 // In the style of the SGLang router: follow the longest cached prefix, unless the load is far out of balance; send a
 // new prompt to the worker that has been sent the least. O(workers) per pick. It loses when one prefix is hot, since
 // it does nothing until the imbalance is large.
+// With prefill workers, every request is split, and the same rule picks among them. It pulls nothing.
+#define KVR_NEEDS_MINOR 1u
+
 #include <algorithm>
 
 #include "kvroute/strategy.hpp"
@@ -23,19 +26,33 @@ struct CacheAware {
 
   kvr::Decision select(const kvr::Context& context) const {
     if (context.worker_count() == 0) return kvr::place(KVR_NONE);
-    const auto [least, most] = std::ranges::minmax(context.workers(), {}, &kvr_worker::inflight);
-    if (most->inflight - least->inflight > balance_abs_threshold &&
-        most->inflight > balance_rel_threshold * least->inflight) {
-      return kvr::place(context.lowest([&](std::uint32_t i) { return context.worker(i).inflight; }));
-    }
-    const std::uint32_t warmest = context.lowest([&](std::uint32_t i) { return context.uncached_tokens(i); });
-    if (context.prefix().cached_tokens[warmest] > cache_threshold * context.request().prompt_tokens)
-      return kvr::place(warmest);
-    return kvr::place(context.lowest([&](std::uint32_t i) { return sent[context.worker(i)]; }));
+    kvr::Decision decision = kvr::place(pick(context, context.workers(), context.prefix().cached_tokens,
+                                             [&](auto score) { return context.lowest(score); }));
+    decision.flags = KVR_WHOLE;
+    const kvr_sources& sources = context.sources();
+    const auto lowest = [&](auto score) { return context.lowest_source(KVR_TRANSFER_SPLIT, decision.worker, score); };
+    if (context.worker(decision.worker).role >= KVR_ROLE_DECODE && lowest([](std::uint32_t) { return 0; }) != KVR_NONE)
+      decision.prefill_worker = pick(context, {sources.workers, sources.count}, sources.cached_tokens, lowest);
+    return decision;
+  }
+
+  // `lowest` finds the index with the lowest score among those that may be picked.
+  template <class Lowest>
+  std::uint32_t pick(const kvr::Context& context, std::span<const kvr_worker* const> workers,
+                     const std::uint32_t* cached, Lowest lowest) const {
+    const std::uint32_t idlest = lowest([&](std::uint32_t i) { return workers[i]->inflight; });
+    const std::uint32_t least = workers[idlest]->inflight;
+    const std::uint32_t most = workers[lowest([&](std::uint32_t i) { return ~workers[i]->inflight; })]->inflight;
+    if (most - least > balance_abs_threshold && most > balance_rel_threshold * least) return idlest;
+    const std::uint32_t warmest = lowest([&](std::uint32_t i) { return ~cached[i]; });
+    if (cached[warmest] > cache_threshold * context.request().prompt_tokens) return warmest;
+    return lowest([&](std::uint32_t i) { return sent[*workers[i]]; });
   }
 
   void placed(const kvr::Context& context, const kvr_placement& placement) {
     sent[context.worker(placement.worker)] += context.uncached_tokens(placement.worker);
+    if (const std::uint32_t s = placement.prefill_worker; s != KVR_NONE)
+      sent[*context.sources().workers[s]] += context.request().prompt_tokens - context.sources().cached_tokens[s];
     least_sent = UINT64_MAX;
     for (const kvr_worker* worker : context.workers()) least_sent = std::min(least_sent, sent[*worker]);
   }

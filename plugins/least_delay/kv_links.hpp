@@ -8,12 +8,13 @@
 
 namespace least_delay {
 
-// What loading stored KV would do for one worker.
+// What loading KV would do for one worker: from a KDN, or from another worker.
 struct KvLoad {
   std::uint32_t kdn = KVR_NONE;  // KVR_NONE if a prefill is quicker.
   double saved_share = 0;        // Of the prefill.
   double transfer_s = 0;         // Its wait for the link included.
   double link_s = 0;             // For how long it takes the link up.
+  std::uint32_t source = KVR_NONE;
 };
 
 // Weighs loading KV from each KDN against computing it, and keeps count of the transfers that it has started.

@@ -10,6 +10,9 @@
 // Engines serve prefills in order, so a short prompt sent behind a long one is stuck. While the best worker has enough
 // to fill its next step, the request waits in the router's queue, where the shortest goes first and age evens that out.
 //
+// Where workers can move KV, a worker's score is that of its cheapest plan: whole, with a pull, or split. A prefill
+// holds up the replies on its worker, and a split pays a transfer to avoid that.
+//
 // When long conversations outgrow the caches, cold ones wait for room: see admission.hpp.
 //
 // O(workers × KDNs) per pick. docs/strategies.md says where it loses. The defaults were set with bench/headline.py and
@@ -23,6 +26,7 @@
 #include "failures.hpp"
 #include "kv_links.hpp"
 #include "kvroute/strategy.hpp"
+#include "pulls.hpp"
 #include "sessions.hpp"
 
 namespace least_delay {
@@ -48,6 +52,9 @@ class LeastDelay {
     p.number("open_ms", open_ms_, 0, 1e9, "Hold no request for a worker with less backlog than this");
     p.number("ageing", ageing_, 0, 1e3, "A second in the queue counts as this many seconds less work");
     p.number("adapter_load_ms", adapter_load_ms_, 0, 1e6, "What it costs to load an adapter that is not resident");
+    p.number("split_weight", split_weight_, 0, 1e3,
+             "What a second of prefill costs for each reply that it holds up, where a split could avoid that");
+    p.number("link_price", link_price_, 0, 1e3, "What a second of a pull costs, beside the wait for it");
     admission_.parameters(p);
     links_.parameters(p);
   }
@@ -55,7 +62,9 @@ class LeastDelay {
   kvr::Decision select(const kvr::Context& context) {
     if (context.worker_count() == 0) return kvr::place(KVR_NONE);
     links_.plan(context, loads_);
+    pulls_.plan(context, loads_);
     const Outlook outlook = survey(context);
+    plan_splits(context, outlook);
     const double now_s = context.now_s();
     const bool is_careful = admission_.applies(context);
     const kvr_request& request = context.request();
@@ -63,7 +72,8 @@ class LeastDelay {
     // A worker that the request may go to now comes before any other.
     const auto rank = [&](std::uint32_t i) {
       const kvr_worker& worker = context.worker(i);
-      const double delay_s = score(context, outlook, i) + failures_[worker].delay_s(now_s);
+      const double delay_s = std::min(whole_s(context, outlook, i), splits_[i].delay_s) + stay_s(context, outlook, i) +
+                             failures_[worker].delay_s(now_s);
       if (!is_careful) return std::pair(false, delay_s);
       const double risk = admission_.risk(context, i);
       const bool is_open = !may_wait || Admission::is_warm(context, i) ||
@@ -75,11 +85,19 @@ class LeastDelay {
     kvr::Decision decision = kvr::place(best, loads_[best].kdn);
     decision.word = context.blocks().count == 0 ? kNoPrompt : 0;
     if (loads_[best].kdn == KVR_NONE) decision.flags = KVR_AS_TEXT;
+    decision.flags |= KVR_WHOLE;
+    const bool is_split = splits_[best].delay_s < whole_s(context, outlook, best);
+    if (is_split) decision.prefill_worker = splits_[best].source;
+    if (!is_split) decision.kv_source = loads_[best].source;
+    const kvr_worker& prefiller = is_split ? *context.sources().workers[decision.prefill_worker] : context.worker(best);
+    const double way_s = pulls_.right_of_way_s(prefiller, work_s(outlook, best), now_s);
+    // A pull runs while the worker is still busy.
+    const double lead_s = decision.kv_source != KVR_NONE ? loads_[best].transfer_s : 0;
     if (may_wait && rank(best).first) {
       decision.action = KVR_WAIT_FOR_ROOM;
       decision.priority = now_s - request.first_try_s;
       decision.retry_s = admission_.retry_s();
-    } else if (const double spare_s = spare_backlog_s(context.worker(best));
+    } else if (const double spare_s = std::max(spare_backlog_s(prefiller), way_s) - lead_s;
                request.waits_for_room == 0 && (spare_s > 0 || is_full(context.worker(best)))) {
       decision.action = KVR_DEFER;
       decision.priority =
@@ -94,6 +112,7 @@ class LeastDelay {
     links_.plan(context, loads_);
     if (!Admission::is_warm(context, placement.worker)) admission_.note_cold_start(context.request().first_try_s);
     links_.book(context, loads_[placement.worker]);
+    pulls_.placed(context, placement);
     // Tokens are forgotten as fast as the fleet's caches turn over.
     double all_cache = 0;
     for (const kvr_worker* worker : context.workers()) all_cache += static_cast<double>(worker->cache_tokens);
@@ -101,12 +120,19 @@ class LeastDelay {
     const double kept = std::exp(-added / all_cache);
     for (const kvr_worker* worker : context.workers()) new_tokens_[*worker] *= kept;
     new_tokens_[context.worker(placement.worker)] += added;
+    if (const std::uint32_t source = placement.prefill_worker; source != KVR_NONE) {
+      const kvr_sources& sources = context.sources();
+      for (std::uint32_t s = 0; s < sources.count; ++s) prefilled_tokens_[*sources.workers[s]] *= kept;
+      prefilled_tokens_[*sources.workers[source]] += context.request().prompt_tokens - sources.cached_tokens[source];
+    }
     if (placement.word != kNoPrompt) sessions_.placed(context, context.worker(placement.worker));
   }
 
   void node_joined(std::uint32_t kind, const kvr_node& node) {
     links_.joined(kind, node);
+    pulls_.joined(kind, node);
     new_tokens_.joined(kind, node);
+    prefilled_tokens_.joined(kind, node);
     sessions_.joined(kind, node);
     failures_.joined(kind, node);
   }
@@ -126,11 +152,17 @@ class LeastDelay {
   struct Outlook {
     const kvr_prefix& prefix;
     double growth;  // The tokens that a new conversation brings in its later turns.
+    double now_s;
     double least_work_s = HUGE_VAL;
     double avoidable_weight = 0;  // Beyond this request's own wait for that work; -1 would make it free.
     double inflight_s = 0;
     double growth_s = 0;  // The work of the later turns that would follow this one. As on the quickest worker.
     double mean_churn = 1e-12;
+  };
+
+  struct Split {
+    double delay_s = HUGE_VAL;
+    std::uint32_t source = KVR_NONE;
   };
 
   double work_s(const Outlook& outlook, std::uint32_t i) const {
@@ -144,7 +176,7 @@ class LeastDelay {
 
   Outlook survey(const kvr::Context& context) const {
     constexpr double kSameWork = 1.001;
-    Outlook outlook{context.prefix(), growth_weight_ * sessions_.growth()};
+    Outlook outlook{context.prefix(), growth_weight_ * sessions_.growth(), context.now_s()};
     double busy = 0, running = 0;
     double mean_inflight = 0;
     double token_s = HUGE_VAL;
@@ -160,6 +192,11 @@ class LeastDelay {
       mean_inflight += context.worker(i).inflight;
       running += context.worker(i).inflight != 0 ? 1 : 0;
       busy += context.worker(i).waiting != 0 ? 1 : 0;
+    }
+    const kvr_sources& sources = context.sources();
+    for (std::uint32_t s = 0; s < sources.count; ++s) {
+      if (sources.workers[s]->role == KVR_ROLE_PREFILL && sources.can_prefill[s] != 0)
+        outlook.least_work_s = std::min(outlook.least_work_s, sources.work_s[s] / sources.workers[s]->slowness);
     }
     outlook.mean_churn /= context.worker_count();
     mean_inflight /= context.worker_count();
@@ -183,19 +220,68 @@ class LeastDelay {
     return outlook;
   }
 
-  double score(const kvr::Context& context, const Outlook& outlook, std::uint32_t i) const {
+  double wait_s(const kvr_worker& worker) const {
+    return worker.backlog_s + worker.overdue_s + worker.foreign_waiting * usual_prefill_s_;
+  }
+
+  // Work of less than a step is hardly noticed. A decode worker is kept free for replies that have yet to come too.
+  double stall_s(const kvr_worker& worker, double work_s) const {
+    if (prefillers_.empty() || worker.role == KVR_ROLE_PREFILL) return 0;
+    return std::max(work_s - worker.step_s, 0.0) *
+           ((worker.role == KVR_ROLE_BOTH ? 0 : 1) + split_weight_ * worker.inflight);
+  }
+
+  // Having the prompt computed on this worker, with whatever it would load.
+  double whole_s(const kvr::Context& context, const Outlook& outlook, std::uint32_t i) const {
     const kvr_worker& worker = context.worker(i);
-    const kvr_prefix& prefix = outlook.prefix;
-    const double wait_s =
-        worker.backlog_s + worker.overdue_s + worker.foreign_waiting * usual_prefill_s_ + slot_wait_s(worker);
-    const double first_token_s =
-        std::max(wait_s, loads_[i].transfer_s) + prefix.prefill_s[i] * (1 - loads_[i].saved_share);
-    const double adapter_s = prefix.adapter_resident[i] == 0 ? adapter_load_ms_ / 1e3 : 0;
+    if (worker.role == KVR_ROLE_DECODE_ONLY && splits_[i].source != KVR_NONE) return HUGE_VAL;
+    const double way_s = pulls_.right_of_way_s(worker, work_s(outlook, i), outlook.now_s);
+    const double first_token_s = std::max({wait_s(worker) + slot_wait_s(worker), loads_[i].transfer_s, way_s}) +
+                                 outlook.prefix.prefill_s[i] * (1 - loads_[i].saved_share);
     const double avoidable_s = work_s(outlook, i) - outlook.least_work_s * worker.slowness;
+    const double pull_s = loads_[i].source != KVR_NONE ? link_price_ * loads_[i].link_s : 0;
+    return first_token_s + outlook.avoidable_weight * avoidable_s + stall_s(worker, work_s(outlook, i)) + pull_s;
+  }
+
+  // Having it computed on the best source that the gate allows for each worker.
+  void plan_splits(const kvr::Context& context, const Outlook& outlook) {
+    splits_.assign(context.worker_count(), {});
+    prefillers_.clear();
+    const kvr_sources& sources = context.sources();
+    for (std::uint32_t s = 0; s < sources.count; ++s) {
+      if (sources.can_prefill[s] != 0) prefillers_.push_back({0, s});
+    }
+    for (Split& each : prefillers_) {
+      const kvr_worker& worker = *sources.workers[each.source];
+      const double work_s = sources.work_s[each.source];
+      each.delay_s = wait_s(worker) + sources.prefill_s[each.source] + stall_s(worker, work_s) +
+                     outlook.avoidable_weight * (work_s - outlook.least_work_s * worker.slowness);
+    }
+    // Among equals, new prompts go to the cache that has been given least.
+    std::ranges::sort(prefillers_, {}, [&](const Split& each) {
+      return std::tuple(each.delay_s, prefilled_tokens_[*sources.workers[each.source]], each.source);
+    });
+    for (std::uint32_t i = 0; i < context.worker_count(); ++i) {
+      for (const auto [delay_s, source] : prefillers_) {
+        const std::optional<kvr_transfer> split = context.transfer(KVR_TRANSFER_SPLIT, source, i);
+        if (!split) continue;
+        const kvr_worker& worker = context.worker(i);
+        const double arrival_s = std::max(delay_s, split->wait_s) + split->seconds;
+        splits_[i] = {std::max(arrival_s, wait_s(worker)) + slot_wait_s(worker) + split->prefill_s + worker.step_s,
+                      source};
+        break;
+      }
+    }
+  }
+
+  // Having the reply written on this worker, and the conversation kept there.
+  double stay_s(const kvr::Context& context, const Outlook& outlook, std::uint32_t i) const {
+    const kvr_worker& worker = context.worker(i);
+    const double adapter_s = outlook.prefix.adapter_resident[i] == 0 ? adapter_load_ms_ / 1e3 : 0;
     const double eviction_s = churn_weight_ * (outlook.least_work_s * worker.slowness + outlook.growth_s) *
                               std::min(churn(outlook, worker) / outlook.mean_churn, 2.0);
     const double crowding_s = step_weight_ * worker.step_s + outlook.inflight_s * worker.slowness * worker.inflight;
-    return first_token_s + adapter_s + outlook.avoidable_weight * avoidable_s + crowding_s + eviction_s;
+    return adapter_s + crowding_s + eviction_s;
   }
 
   // Its engine gets a few more than it runs, so that it never waits for us.
@@ -230,14 +316,20 @@ class LeastDelay {
   double open_ms_ = 30;
   double ageing_ = 0.05;
   double adapter_load_ms_ = 200;
+  double split_weight_ = 0.1;
+  double link_price_ = 1;
 
-  double usual_prefill_s_ = 0.1;       // Stands for a request from elsewhere.
-  kvr::PerWorker<double> new_tokens_;  // Lately put into its cache.
+  double usual_prefill_s_ = 0.1;             // Stands for a request from elsewhere.
+  kvr::PerWorker<double> new_tokens_;        // Lately put into its cache.
+  kvr::PerWorker<double> prefilled_tokens_;  // The same, as the source of splits.
   kvr::PerWorker<Failures> failures_;
   Sessions sessions_;
   Admission admission_;
   KvLinks links_;
-  std::vector<KvLoad> loads_;  // Scratch, by candidate worker.
+  Pulls pulls_;
+  std::vector<KvLoad> loads_;  // Scratch, by candidate worker, as is the next.
+  std::vector<Split> splits_;
+  std::vector<Split> prefillers_;  // Scratch: the sources, from the best on.
 };
 
 }  // namespace

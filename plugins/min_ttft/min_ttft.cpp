@@ -1,5 +1,10 @@
-// In the style of Mooncake's Conductor, without KV transfer: the lowest predicted time to first token. O(workers) per
-// pick. Each request looks after itself alone, so under load it recomputes prefixes that it should have waited for.
+// In the style of Mooncake's Conductor: the lowest predicted time to first token, with a pull of the longest prefix
+// where that is quicker than computing it. With prefill workers, every request is split. O(workers × sources) per pick.
+// Each request looks after itself alone, so under load it recomputes prefixes that it should have waited for.
+#define KVR_NEEDS_MINOR 1u
+
+#include <algorithm>
+
 #include "kvroute/strategy.hpp"
 
 namespace {
@@ -12,9 +17,30 @@ struct MinTtft {
   }
 
   kvr::Decision select(const kvr::Context& context) const {
-    const double* prefill_s = context.prefix().prefill_s;
-    return kvr::place(
-        context.lowest([&](std::uint32_t i) { return queue_weight * context.worker(i).queued_s + prefill_s[i]; }));
+    if (context.worker_count() == 0) return kvr::place(KVR_NONE);
+    const kvr_sources& sources = context.sources();
+    kvr::Decision decision = kvr::place(context.lowest([&](std::uint32_t i) { return context.worker(i).inflight; }));
+    decision.flags = KVR_WHOLE;
+    if (context.worker(decision.worker).role >= KVR_ROLE_DECODE) {
+      decision.prefill_worker = context.lowest_source(KVR_TRANSFER_SPLIT, decision.worker, [&](std::uint32_t s) {
+        return queue_weight * sources.workers[s]->queued_s + sources.prefill_s[s];
+      });
+      if (decision.prefill_worker != KVR_NONE) return decision;
+    }
+    decision.worker = context.lowest(
+        [&](std::uint32_t i) { return queue_weight * context.worker(i).queued_s + quickest(context, i).first; });
+    decision.kv_source = quickest(context, decision.worker).second;
+    return decision;
+  }
+
+  // The seconds, and the source of the pull if there is one.
+  static std::pair<double, std::uint32_t> quickest(const kvr::Context& context, std::uint32_t i) {
+    const std::pair alone(context.prefix().prefill_s[i], KVR_NONE);
+    const std::uint32_t source = context.lowest_source(
+        KVR_TRANSFER_PULL, i, [&](std::uint32_t s) { return ~context.sources().cached_tokens[s]; });
+    const std::optional<kvr_transfer> pull =
+        source == KVR_NONE ? std::nullopt : context.transfer(KVR_TRANSFER_PULL, source, i);
+    return pull ? std::min(alone, std::pair(pull->wait_s + pull->seconds + pull->prefill_s, source)) : alone;
   }
 };
 

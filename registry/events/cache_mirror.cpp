@@ -10,6 +10,7 @@ namespace {
 // For this long after an attempt's end, its events may still come.
 constexpr std::chrono::seconds kLongestLag(2);
 constexpr std::size_t kMaxUnclaimed = 16384, kMaxUnstamped = 128, kMaxUnmatched = 16, kMaxPathBranches = 2048;
+constexpr unsigned kMostUnannounced = 3;
 
 std::uint32_t tokens_along(std::span<const BranchPoint> path) {
   std::uint64_t tokens = 0;
@@ -22,6 +23,7 @@ std::uint32_t tokens_along(std::span<const BranchPoint> path) {
 void CacheMirror::note_batch(Time now) {
   last_batch_at_ = now;
   is_silent_ = false;
+  unannounced_ = 0;
 }
 
 void CacheMirror::apply(std::span<const TreeChange> changes, Time now) {
@@ -48,6 +50,7 @@ void CacheMirror::apply(std::span<const TreeChange> changes, Time now) {
 void CacheMirror::grow(const tree_change::Growth& growth, Time now) {
   block_tokens_ = growth.block_tokens;
   if (growth.stamp == 0) return note_unstamped(growth, now);
+  has_seen_stamps_ = true;
   auto entry = ties_.find(growth.stamp);
   if (entry == ties_.end()) {
     if (expiries_.size() >= kMaxUnclaimed) return;
@@ -132,6 +135,20 @@ bool CacheMirror::expects_stores(const Tie& tie) const {
   return tie.tokens.prompt >= std::uint64_t{tie.tokens.cached} + std::uint64_t{2} * block_tokens_;
 }
 
+// On an engine that stamps, a store with no stamp is another client's, unless the attempt is known to have made one.
+bool CacheMirror::may_match_unstamped(const Tie& tie) const {
+  return tie.tokens.is_prompt_reported && (!has_seen_stamps_ || (tie.tokens.is_cached_reported && expects_stores(tie)));
+}
+
+// A hot prefix is never announced again, so its length comes from the reported hit, or else from where the path ends.
+std::uint32_t CacheMirror::unseen_tokens(const Tie& tie) const {
+  if (!tie.is_orphan) return 0;
+  if (tie.tokens.is_cached_reported) return tie.tokens.cached - std::min(tie.tokens.cached, tie.first_store);
+  const std::uint32_t computed = tie.tokens.prompt + std::max(tie.tokens.output, 1U) - 1;
+  const std::uint32_t stored = computed - computed % std::max(block_tokens_, 1U);
+  return stored - std::min(stored, tokens_along(tie.path));
+}
+
 bool CacheMirror::end(std::uint64_t stamp, std::optional<Tie::Counts> prefilled, Time now) {
   const auto entry = ties_.find(stamp);
   if (entry == ties_.end()) return false;
@@ -142,8 +159,8 @@ bool CacheMirror::end(std::uint64_t stamp, std::optional<Tie::Counts> prefilled,
   Tie& tie = *entry->second;
   tie.tokens = *prefilled;
   expiries_.push_back({now + kLongestLag, stamp, true});
-  if (tie.tokens.are_reported) match_unstamped(tie);
-  if (tie.tokens.are_reported && tie.path.empty()) {
+  if (may_match_unstamped(tie)) match_unstamped(tie);
+  if (may_match_unstamped(tie) && tie.path.empty()) {
     if (unmatched_.size() == kMaxUnmatched) unmatched_.pop_front();
     unmatched_.push_back(entry->second);
   }
@@ -158,7 +175,9 @@ void CacheMirror::expire(Time now) {
     if (entry == ties_.end() || (entry->second->is_claimed && !expiry.has_ended)) continue;
     // An idle engine says nothing, so only work that it has not announced is silence.
     const Tie& tie = *entry->second;
-    if (tie.path.empty() && expects_stores(tie) && last_batch_at_ < tie.placed_at) is_silent_ = true;
+    if (tie.path.empty() && expects_stores(tie) && last_batch_at_ < tie.placed_at &&
+        (tie.tokens.is_cached_reported || ++unannounced_ >= kMostUnannounced))
+      is_silent_ = true;
     std::erase(unmatched_, entry->second);
     ties_.erase(entry);
   }
@@ -166,8 +185,7 @@ void CacheMirror::expire(Time now) {
 
 std::optional<TokensByTier> CacheMirror::held(const Tie& tie, std::uint32_t limit) const {
   if (tie.path.empty() || tie.epoch != epoch_ || is_silent_) return std::nullopt;
-  // A hot prefix is never announced again, so an orphan's depth comes from the hit that the worker has reported.
-  const std::uint32_t unseen = tie.is_orphan ? tie.tokens.cached - std::min(tie.tokens.cached, tie.first_store) : 0;
+  const std::uint32_t unseen = unseen_tokens(tie);
   TokensByTier held{limit, limit, limit};
   std::uint64_t start = unseen;
   for (const BranchPoint& point : tie.path) {

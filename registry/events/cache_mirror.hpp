@@ -19,7 +19,7 @@ struct Tie {
   // As the worker reports them, or else as predicted.
   struct Counts {
     std::uint32_t prompt = 0, cached = 0, output = 0;
-    bool are_reported = false;
+    bool is_prompt_reported = false, is_cached_reported = false;
   } tokens;
   double tokens_per_block = 1;  // Of the router's blocks.
   Time placed_at;
@@ -70,6 +70,9 @@ class CacheMirror {
   bool find_path(BranchPoint end, std::vector<BranchPoint>& path) const;
   const tree_change::Branch* branch_at(BranchPoint point) const;
   bool expects_stores(const Tie& tie) const;
+  bool may_match_unstamped(const Tie& tie) const;
+  // The tokens in front of an orphan's path.
+  std::uint32_t unseen_tokens(const Tie& tie) const;
 
   std::vector<tree_change::Branch> branches_;                     // By slot.
   std::unordered_map<std::uint64_t, std::shared_ptr<Tie>> ties_;  // By stamp, while events for them may come.
@@ -81,6 +84,8 @@ class CacheMirror {
   std::uint32_t block_tokens_ = 16;
   Time last_batch_at_ = Time::min();
   bool has_ties_ = false, is_silent_ = false, has_evicted_ = false;
+  bool has_seen_stamps_ = false;
+  unsigned unannounced_ = 0;  // Prefills since the last batch that we expected, and that the worker has not confirmed.
 };
 
 }  // namespace kvroute

@@ -19,7 +19,8 @@ struct EngineMetrics {
   std::uint64_t cache_tokens = 0;  // 0 if it does not say.
   std::uint32_t block_tokens = 0;  // Likewise.
   bool asleep = false;
-  double prompt_tokens = 0;  // Since it started.
+  double prompt_tokens = 0;    // Since it started.
+  std::uint64_t instance = 0;  // A hash of what stays the same until it restarts.
   std::vector<std::string> running_adapters;
   std::size_t adapter_slots = 0;  // 0 without adapters.
 };

@@ -28,9 +28,16 @@ void take_heartbeat(Node& node, const update::Heartbeat<Load>& heartbeat) {
 struct WorkerUpdater {
   using enum UpdateEffect;
 
+  void start_afresh() const {
+    prefixes.reset(worker);
+    worker.transfers.begin_life();
+  }
+
   UpdateEffect operator()(update::Reachable& said) const {
     if (worker.healthy) worker.down_since = now;
-    if (said.is_gone || (said.is_up && now - worker.down_since > kLongestOutageWithCache)) prefixes.reset(worker);
+    if (said.is_gone || (said.is_up && now - worker.down_since > kLongestOutageWithCache)) start_afresh();
+    // Even a short outage may have brought other weights.
+    if (said.is_up != worker.healthy) worker.transfers.begin_life();
     return flip(worker.healthy, said.is_up, said.is_up ? rejoined : changed);
   }
 
@@ -40,13 +47,13 @@ struct WorkerUpdater {
   }
   // An engine gives up its cache when it goes to sleep.
   UpdateEffect operator()(update::Asleep& said) const {
-    if (worker.asleep != said.is_asleep) prefixes.reset(worker);
+    if (worker.asleep != said.is_asleep) start_afresh();
     return flip(worker.asleep, said.is_asleep, rejoined);
   }
   UpdateEffect operator()(update::Draining& said) const { return flip(worker.draining, said.is_draining); }
 
   UpdateEffect operator()(update::Restarted& /*said*/) const {
-    prefixes.reset(worker);
+    start_afresh();
     worker.models = {};
     worker.silent_loads = 0;
     worker.loads_paused_until = {};
@@ -55,13 +62,17 @@ struct WorkerUpdater {
 
   UpdateEffect operator()(update::Models& said) const {
     if (worker.spec->url != said.asked.url || worker.spec->models != said.asked.models) return none;
+    const Model *before = worker.models.base_of({}), *after = said.list.base_of({});
+    if (before != nullptr && after != nullptr && !before->card.empty() &&
+        std::tie(before->id, before->root) != std::tie(after->id, after->root))
+      worker.transfers.begin_life();
     if (!said.list.empty()) std::swap(worker.models, said.list);
     return flip(worker.models_need_key, said.needs_key);
   }
 
   UpdateEffect operator()(update::Metrics& said) const {
     const EngineMetrics& reading = said.reading;
-    if (said.has_restarted) prefixes.reset(worker);
+    if (said.has_restarted) start_afresh();
     const std::uint64_t all = reading.running + reading.waiting;
     const auto foreign = static_cast<std::uint32_t>(all - std::min(all, worker.placements - said.ended_before));
     const auto used = static_cast<std::uint64_t>(reading.kv_use * static_cast<double>(reading.cache_tokens));
@@ -85,10 +96,21 @@ struct WorkerUpdater {
     return none;
   }
 
+  UpdateEffect operator()(update::Replaced& /*said*/) const {
+    worker.transfers.begin_life();
+    return none;
+  }
+
+  UpdateEffect operator()(update::Traits& said) const {
+    if (said.life != worker.transfers.life) return none;
+    std::swap(worker.transfers.traits, said.traits);
+    return changed;
+  }
+
   // An unreachable worker is passed over until it shows life.
   UpdateEffect operator()(update::CallFailed& said) const {
     if (worker.spec->url != said.url) return none;
-    if (said.may_have_restarted) prefixes.reset(worker);
+    if (said.may_have_restarted) start_afresh();
     if (worker.healthy) worker.down_since = now;
     return said.is_unreachable ? flip(worker.healthy, false) : none;
   }
@@ -101,6 +123,7 @@ struct WorkerUpdater {
 
   UpdateEffect operator()(update::Heartbeat<WorkerLoad>& said) const {
     take_heartbeat(worker, said);
+    if (said.is_sign_of_life && !worker.healthy) worker.transfers.begin_life();
     return said.is_sign_of_life ? flip(worker.healthy, true) : none;
   }
 

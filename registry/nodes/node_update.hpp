@@ -43,6 +43,13 @@ struct Events {
   FeedStatus status;
   std::span<const TreeChange> changes;
 };
+// Its metrics or its slots are not those of the engine that was measured.
+struct Replaced {};
+// It is dropped if the engine may have restarted since it was asked.
+struct Traits {
+  std::uint32_t life;
+  std::shared_ptr<const EngineTraits> traits;
+};
 // A client's request got no reply from this address.
 struct CallFailed {
   const Url& url;
@@ -77,8 +84,8 @@ struct TextFetched {
 }  // namespace update
 
 using WorkerUpdate = std::variant<update::Reachable, update::Busy, update::Asleep, update::Draining, update::Restarted,
-                                  update::Models, update::Metrics, update::Events, update::CallFailed,
-                                  update::KvLoadEnded, update::Heartbeat<WorkerLoad>>;
+                                  update::Models, update::Metrics, update::Events, update::Replaced, update::Traits,
+                                  update::CallFailed, update::KvLoadEnded, update::Heartbeat<WorkerLoad>>;
 using KdnUpdate = std::variant<update::Reachable, update::Refreshed, update::Awaited, update::TextFetched,
                                update::Heartbeat<KdnLoad>>;
 

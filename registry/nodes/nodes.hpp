@@ -23,6 +23,7 @@
 #include "registry/nodes/backlog.hpp"
 #include "registry/nodes/engine_state.hpp"
 #include "registry/nodes/health.hpp"
+#include "registry/nodes/kv_transfer.hpp"
 #include "registry/nodes/models.hpp"
 
 namespace kvroute {
@@ -78,7 +79,14 @@ struct WorkerSpec {
   bool rank_in_body = false;          // As well as in the header.
   std::optional<EventSource> events;  // Nothing to ask the worker.
   bool wants_events = true;
+  Role role = Role::both;
+  KvTransfer transfer;
   bool pins_blocks = true;  // As engines do. The open-loop simulator's workers may evict what a request is using.
+
+  // SGLang's prefill and decode servers refuse a request that is not split.
+  bool serves_alone() const { return role == Role::both || transfer.connector != Connector::sglang; }
+  bool needs_prefill_leg() const { return role == Role::decode && !serves_alone(); }
+  const std::string& transfer_host() const { return transfer.host.empty() ? url.host : transfer.host; }
 };
 
 struct WorkerLoad {
@@ -124,7 +132,9 @@ struct Worker {
   LoadCosts load_costs;
   FeedStatus feed;
   HitAudit hit_audit;
-  UsageAudit usage_audit;  // Last, since no decision reads it.
+  // Last, since most decisions read neither.
+  TransferState transfers;
+  UsageAudit usage_audit;
 
   // It would serve a request, though it may be passed over for now.
   bool is_sound(Time now) const {

@@ -252,6 +252,15 @@ PrefixCache::Hold PrefixCache::admit(std::span<const std::uint64_t> blocks, std:
   return hold;
 }
 
+void PrefixCache::confirm(const Hold& hold) {
+  for (auto [run, blocks] : hold.parts) {
+    for (; blocks != 0; run = runs_[run].rest) {
+      blocks -= runs_[run].size();
+      runs_[run].confirmed = true;
+    }
+  }
+}
+
 void PrefixCache::let_go(std::uint32_t run, bool prefilled) {
   Run& entry = runs_[run];
   entry.confirmed = entry.confirmed || prefilled;

@@ -81,6 +81,8 @@ class PrefixCache {
 
   // Enters a prompt at dispatch, so that the next request sees it. The hold must be released.
   [[nodiscard]] Hold admit(std::span<const std::uint64_t> blocks, std::uint32_t block_tokens);
+  // Its request has given a first token.
+  void confirm(const Hold& hold);
   // Unless it was `prefilled`, the request leaves no trace: its new blocks go, and those that it evicted return.
   void release(const Hold& hold, bool prefilled) { release(hold, prefilled, {}); }
   // Its blocks keep the tie that they have if it brings none.

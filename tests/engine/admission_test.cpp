@@ -127,7 +127,7 @@ TEST(DecodeFit, it_corrects_costs_that_are_far_off_and_leaves_right_ones_alone) 
       const DecodeFit::Mark mark = fit.advance(0, now);
       now += from_seconds(100 * CostModel().decode_step_s(0, slowness * static_cast<double>(context)));
       fit.advance(context, now);
-      fit.observe(mark, 100);
+      fit.observe(mark, 100, true);
     }
     const double expected = slowness == 1 ? 0 : slowness * CostModel().context_s;
     EXPECT_NEAR(fit.line_unlike({}).value_or(DecodeFit::Line{}).per_context_token_s, expected, 0.1 * expected);

@@ -130,7 +130,7 @@ std::string read_messages(http::Reader::Kind kind, std::string_view bytes, std::
     wire.reader.head().headers.forward(lines, [](std::string_view) { return false; });
     assert(std::ranges::count(lines, '\r') == std::ranges::count(lines, '\n') &&
            lines.find("\r\n\r\n") == std::string::npos);
-    messages += wire.reader.head().target + lines + body;
+    messages.append(wire.reader.head().target).append(lines).append(body);
   }
   return messages;
 }
@@ -177,7 +177,7 @@ void events(const std::string& input) {
     }
     prefixes.follow(worker, feed.status(), feed.changes(), now += std::chrono::milliseconds(300));
     feed.changes().clear();
-    PrefixIndex::release(claim, Tie::Counts{256, 64, 0, true}, {now});
+    PrefixIndex::release(claim, Tie::Counts{256, 64, 0, true, true}, {now});
     const PrefixIndex::Hit hit = prefixes.hit(prompt, worker);
     assert(hit.tokens < prompt.tokens && std::uint64_t{hit.offloaded.host} + hit.offloaded.storage <= hit.tokens);
   }

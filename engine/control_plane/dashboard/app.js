@@ -8,15 +8,16 @@
  *   outcomes: {failed: number}, predicted_hit_rate: number | null, reported_hit_rate: number | null,
  *   ttft_ms: Times, decision_ms: Times}} Pool
  * @typedef {{id: string, url: string, pool: string, state: string, inflight: number, capacity: number,
- *   requests: number, fingerprint: string}} Member
+ *   requests: number, fingerprint: string, role: string}} Member
  * @typedef {{age: number, pool: string, worker: string, kdn: string, kv: boolean, tokens: number, cached: number,
- *   attempt: number, waited: number}} Decision
+ *   attempt: number, waited: number, transfer: string, source: string}} Decision
  * @typedef {{placed: number, tokens: number, cached: number, reportedTokens: number, reportedCached: number,
  *   firstTokens: number[]}} Totals
  * @typedef {{verdict: string, allowed: boolean, reason: string}} Verdict
+ * @typedef {{columns: string[][], rows: {ids: string[], cells: Verdict[]}[]}} Grid
  * @typedef {{time: number, inflight: number, held: number, totals: Totals}} Sample
  * @typedef {Sample & {ready: boolean, bounds: number[], pools: Pool[], workers: Member[], decisions: Decision[],
- *   grid: {columns: string[][], rows: {ids: string[], cells: Verdict[]}[]}}} State
+ *   grid: Grid, transferGrid: Grid}} State
  * @typedef {string | Node} Content
  */
 
@@ -145,7 +146,8 @@ function workerRow(worker) {
   const meter = document.createElement("meter");
   meter.value = worker.inflight / Math.max(worker.capacity, 1);
   const tone = worker.state === "up" ? "good" : worker.state === "draining" ? "warn" : "bad";
-  return [worker.id, badge(worker.state, tone), worker.pool, html("div", "", meter, `${worker.inflight} of ${worker.capacity}`),
+  return [worker.id, badge(worker.state, tone), worker.role === "both" ? worker.pool : `${worker.pool}, ${worker.role}`,
+    html("div", "", meter, `${worker.inflight} of ${worker.capacity}`),
     count(worker.requests), worker.url, worker.fingerprint.slice(0, 19) || "not stated"];
 }
 
@@ -158,10 +160,15 @@ function poolRow(pool) {
     `${percent(pool.predicted_hit_rate)} / ${percent(pool.reported_hit_rate)}`, spread(pool.ttft_ms), spread(pool.decision_ms)];
 }
 
-/** @param {Verdict} cell */
-function gridCell({ verdict, allowed, reason }) {
-  const tone = !allowed ? "bad" : verdict === "compatible" ? "good" : "warn";
-  return noted(badge(`${verdict}: ${allowed ? "KV" : "text"}`, tone), reason);
+/** @param {string} section @param {string} id @param {string} corner @param {string} otherwise @param {Grid} grid */
+function drawGrid(section, id, corner, otherwise, grid) {
+  /** @param {Verdict} cell */
+  function gridCell({ verdict, allowed, reason }) {
+    const tone = !allowed ? "bad" : verdict === "compatible" ? "good" : "warn";
+    return noted(badge(`${verdict}: ${allowed ? "KV" : otherwise}`, tone), reason);
+  }
+  byId(section).hidden = grid.rows.length === 0;
+  table(id, [corner, ...grid.columns.map(names)], grid.rows.map((row) => [names(row.ids), ...row.cells.map(gridCell)]));
 }
 
 /** @param {State} state */
@@ -173,10 +180,11 @@ function draw(state) {
     "First token, p50 / p99", "Decision, p50 / p99"], state.pools.map(poolRow));
   table("workers", ["Worker", "State", "Pool", "In flight", "Requests", "Address", "Fingerprint"],
     [...state.workers.filter((worker) => worker.state !== "up"), ...up].map(workerRow));
-  byId("gate").hidden = state.grid.rows.length === 0;
-  table("grid", ["KDN", ...state.grid.columns.map(names)], state.grid.rows.map((row) => [names(row.ids), ...row.cells.map(gridCell)]));
+  drawGrid("gate", "grid", "KDN", "text", state.grid);
+  drawGrid("transfers", "transfer-grid", "Source", "whole", state.transferGrid);
   table("decisions", ["Age", "Pool", "Worker", "Prompt tokens", "Expected in cache", "Knowledge", "Queued", "Attempt"],
-    state.decisions.map((each) => [duration(1000 * each.age), each.pool, each.worker, count(each.tokens),
+    state.decisions.map((each) => [duration(1000 * each.age), each.pool,
+      each.source ? noted(each.worker, `${each.transfer} from ${each.source}`) : each.worker, count(each.tokens),
       percent(each.cached / each.tokens), each.kdn ? `${each.kv ? "KV" : "text"} from ${each.kdn}` : "–",
       duration(each.waited), String(each.attempt)]));
 }

@@ -21,6 +21,9 @@ struct Decision {
   double priority = 0;
   double retry_s = 0;
   std::uint32_t flags = 0;
+  // These two need KVR_NEEDS_MINOR to be 1 or more.
+  std::uint32_t prefill_worker = KVR_NONE;
+  std::uint32_t kv_source = KVR_NONE;
 };
 
 // Sends the request to a worker, or rejects it if `worker` is KVR_NONE.
@@ -58,10 +61,27 @@ class Context {
   // Null if `index` is not a candidate KDN.
   const kvr_pairs* pairs(std::uint32_t index) const { return host_->pairs(handle_, index); }
 
-  // These two need KVR_NEEDS_MINOR to be 1 or more.
+  // These five need KVR_NEEDS_MINOR to be 1 or more.
   const kvr_eviction& eviction(std::uint32_t index) const { return *host_->eviction(handle_, index); }
   double return_chance(std::uint32_t ending, double idle_s, double within_s) const {
     return host_->return_chance(handle_, ending, idle_s, within_s);
+  }
+  const kvr_sources& sources() const { return *host_->sources(handle_); }
+  // Nothing unless the transfer is possible, and the gate allows it.
+  std::optional<kvr_transfer> transfer(std::uint32_t kind, std::uint32_t source, std::uint32_t worker) const {
+    const kvr_transfer* found = host_->transfer(handle_, kind, source, worker);
+    return found != nullptr && found->allowed != 0 ? std::optional(*found) : std::nullopt;
+  }
+  // Of the sources that may give `worker` such a transfer, the one with the lowest `score(source)`, or KVR_NONE.
+  template <class Score>
+  std::uint32_t lowest_source(std::uint32_t kind, std::uint32_t worker, Score score) const {
+    const std::uint32_t count = sources().count;
+    std::uint32_t best = KVR_NONE;
+    for (std::uint32_t seen = 0; seen < count; ++seen) {
+      const auto source = static_cast<std::uint32_t>((candidates_->placements + seen) % count);
+      if ((best == KVR_NONE || score(source) < score(best)) && transfer(kind, source, worker)) best = source;
+    }
+    return best;
   }
 
   double now_s() const { return host_->now_s(host_); }

@@ -64,6 +64,12 @@ typedef struct kvr_node {
 #define KVR_NODE_WORKER 0u
 #define KVR_NODE_KDN 1u
 
+/* What a worker is for. Since 1.1. */
+#define KVR_ROLE_BOTH 0u
+#define KVR_ROLE_PREFILL 1u     /* It is a candidate only when no other worker is left. */
+#define KVR_ROLE_DECODE 2u      /* It can compute a prompt too, but the operator would rather it did not. */
+#define KVR_ROLE_DECODE_ONLY 3u /* Its engine takes no request that is not split. */
+
 typedef struct kvr_worker {
   uint32_t struct_size;
   uint32_t inflight; /* The larger of what it last reported and what the host has booked. */
@@ -97,7 +103,7 @@ typedef struct kvr_worker {
   /* Since 1.1. */
   double idle_step_s;   /* The part of `step_s` that a step takes however little it runs. */
   uint32_t batch_limit; /* Requests beyond this many wait in its engine, as configured or as seen; 0 if unknown. */
-  uint32_t reserved;
+  uint32_t role;
 } kvr_worker;
 
 /* A server of knowledge text and its precomputed KV cache. The load is as reported, else 0. */
@@ -231,6 +237,34 @@ typedef struct kvr_pairs {
   const uint64_t* kv_length; /* Code points of the request's knowledge whose KV the gate lets this worker use. */
 } kvr_pairs;
 
+/* The ways in which KV moves from one worker, the source, to another. Since 1.1, as are the next two structs. */
+#define KVR_TRANSFER_SPLIT 0u /* The source computes the prompt, and the candidate writes the reply. */
+#define KVR_TRANSFER_PULL 1u  /* The candidate fetches a prefix that the source has cached. */
+
+/* The workers that could give KV for this request: the candidates that have a connector, prefill workers, and those
+ * that drain. Each array has `count` entries, and means what it does in kvr_prefix. */
+typedef struct kvr_sources {
+  uint32_t struct_size;
+  uint32_t count;
+  const kvr_worker* const* workers;
+  const uint32_t* cached_tokens;
+  const double* work_s;
+  const double* prefill_s;
+  const uint8_t* can_prefill; /* 1 if a split may use it. */
+} kvr_sources;
+
+/* What one transfer would do for one candidate. */
+typedef struct kvr_transfer {
+  uint32_t struct_size;
+  uint32_t allowed; /* By the gate. The host serves the request whole if a strategy chooses one that is not. */
+  uint32_t verdict; /* A KVR_GATE_ value. */
+  uint32_t tokens;  /* That the candidate gains. */
+  double wait_s;    /* For earlier transfers. */
+  double seconds;   /* On the link, at its learned speed. */
+  double work_s;    /* What is then left for the candidate to compute, as is the next. */
+  double prefill_s;
+} kvr_transfer;
+
 #define KVR_LOG_DEBUG 0u
 #define KVR_LOG_INFO 1u
 #define KVR_LOG_WARN 2u
@@ -262,6 +296,10 @@ struct kvr_host {
   /* The chance that a conversation goes on within `within_s`, which may be infinite, if its last reply ended in this
    * way `idle_s` ago. It is learned from the pool's recent pauses. KVR_NONE stands for any ending. */
   double (*return_chance)(kvr_context* context, uint32_t ending, double idle_s, double within_s);
+  const kvr_sources* (*sources)(kvr_context* context);
+  /* `kind` is a KVR_TRANSFER_ value. Null if the two cannot do that, or it would gain nothing. The answer lasts until
+   * the next call. */
+  const kvr_transfer* (*transfer)(kvr_context* context, uint32_t kind, uint32_t source, uint32_t worker);
 };
 
 /* ---- Decisions and events ---- */
@@ -282,8 +320,9 @@ struct kvr_host {
 #define KVR_WAIT_FOR_ROOM 3u
 
 #define KVR_AS_TEXT 1u /* Load no stored KV, even where the gate allows it. */
+#define KVR_WHOLE 2u   /* Since 1.1. Move no KV between workers, unless the decision names a source. */
 
-/* Arrives as {KVR_PLACE, KVR_NONE, KVR_NONE}, and the rest 0; set what you decide. */
+/* Arrives as KVR_PLACE, with every index KVR_NONE and the rest 0; set what you decide. */
 typedef struct kvr_decision {
   uint32_t struct_size;
   uint32_t action;
@@ -292,8 +331,13 @@ typedef struct kvr_decision {
   uint64_t word;   /* Yours; it comes back in this placement's events. */
   double priority; /* Of a deferred request; among those of one client priority, the lowest is offered first. */
   double retry_s;  /* If above 0, the first that wait for `worker` are offered again by then. */
-  uint32_t flags;  /* KVR_AS_TEXT, or 0. */
+  uint32_t flags;  /* KVR_AS_TEXT and KVR_WHOLE. */
   uint32_t reserved;
+
+  /* Since 1.1. Indexes of sources, for a split or else a pull. With neither, the host chooses the quickest plan for
+   * `worker`. A deferred split waits for its prefill worker. */
+  uint32_t prefill_worker;
+  uint32_t kv_source;
 } kvr_decision;
 
 /* What the host did. It can differ from the decision; `word` is 0 if the host chose the worker itself. */
@@ -304,6 +348,10 @@ typedef struct kvr_placement {
   uint32_t reserved;
   uint64_t id; /* Unique in this run. */
   uint64_t word;
+
+  /* Since 1.1. As in kvr_decision. */
+  uint32_t prefill_worker;
+  uint32_t kv_source;
 } kvr_placement;
 
 #define KVR_OUTCOME_RUNNING 0u

@@ -170,6 +170,9 @@ class Adapter {
       out->priority = decision.priority;
       out->retry_s = decision.retry_s;
       out->flags = decision.flags;
+      if (out->struct_size < sizeof *out) return;
+      out->prefill_worker = decision.prefill_worker;
+      out->kv_source = decision.kv_source;
     });
   }
 

@@ -1,0 +1,15 @@
+// What an engine is sent for a leg: the client's own body, less the router's fields and with its knowledge in front.
+#pragma once
+
+#include "engine/pipeline/upstream.hpp"
+
+namespace kvroute {
+
+// The client's route and headers, for this worker. `stamp` is that of its leg, or 0.
+WorkerCall call_as_sent(const Session& session, const WorkerSpec& worker, std::uint64_t stamp);
+// For the leg whose reply the client gets. Unless the call has an error, it has a body if the leg has incoming KV.
+io::Task<WorkerCall> prepare_call(Session& session, Reservation& reservation, ReplySink& sink);
+// Makes a body that was prepared for another worker name this one's rank.
+void rename_rank(std::string& body, const Session& session, const WorkerSpec& worker);
+
+}  // namespace kvroute

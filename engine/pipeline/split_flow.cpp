@@ -1,0 +1,155 @@
+// Runs a prefill leg and its decode leg: in turn where the decoder needs the prefill's reply, and else together.
+#include "base/random_hex.hpp"
+#include "engine/pipeline/engine_call.hpp"
+#include "engine/pipeline/retries.hpp"
+#include "engine/protocol/handoff.hpp"
+#include "engine/protocol/whole_reply_decoder.hpp"
+
+namespace kvroute {
+namespace {
+
+constexpr int kPullMargins = 10;
+
+class Split {
+ public:
+  Split(Session& session, ReservedPlan& legs, ReplySink& sink)
+      : session_(session),
+        legs_(legs),
+        sink_(sink),
+        decode_(legs.back()),
+        handoff_(decode_.leg.incoming->grant, session.route.api, hash64(random_hex(32))) {}
+
+  io::Task<Next> run() {
+    call_ = co_await prepare_call(session_, decode_, sink_);
+    if (call_.error) co_return co_await call_and_relay(session_, decode_, call_, sink_);
+    const Leg& prefill = legs_.front().leg;
+    WorkerCall first = call_as_sent(session_, *prefill.worker, prefill.stamp);
+
+    const std::function<void()> write = [&] {
+      first.body = handoff_.prefill_body(*call_.body);
+      rename_rank(*first.body, session_, *prefill.worker);
+    };
+    co_await session_.services.pool.run_if_large(call_.body->size(), session_.exchange.loop, write);
+    if (call_.prompt_changed) legs_.front().prompt_changed();
+    const io::Task<> prefilling = run_prefill(std::move(first));
+    const io::Task<Next> both = handoff_.needs_prefills_reply() ? in_turn(prefilling) : together(prefilling);
+    co_return co_await both;
+  }
+
+ private:
+  io::Task<Next> in_turn(const io::Task<>& prefilling) {
+    co_await prefilling;
+    if (!reply_.ok() || !decode_.may_take_kv()) co_return after_failed_prefill();
+    if (handoff_.add_readers_fields(*call_.body, reply_.body)) co_return co_await run_decode();
+    note_failed_transfer(decode_, "the prefill's reply has no kv_transfer_params; check its --kv-transfer-config");
+    decode_.prompt_changed();
+    co_return co_await call_and_relay(session_, decode_, call_, sink_);
+  }
+
+  io::Task<Next> together(const io::Task<>& prefilling) {
+    if (!decode_.may_take_kv()) co_return Next::replan;
+    handoff_.add_readers_fields(*call_.body);
+    prefilling.start();
+    Next next = Next::stop;
+    std::exception_ptr error;
+    try {
+      next = co_await run_decode();
+    } catch (...) {
+      error = std::current_exception();
+    }
+    if (legs_.size() > 1) legs_.front().cancel.request();
+    co_await prefilling;
+    if (error) std::rethrow_exception(error);
+    co_return has_called_decode_off_ ? after_failed_prefill() : next;
+  }
+
+  io::Task<Next> run_decode() {
+    sink_.add_header("x-kvroute-prefill-worker", decode_.leg.incoming->grant.source().id);
+    // A first handshake is slow, and a stall that is none costs a second prefill, so the margin is wider than a pull's.
+    if (call_.streamed && !decode_.leg.worker->needs_prefill_leg())
+      call_.stalled_at = stall_time(*decode_.leg.incoming, kPullMargins * session_.config.timeouts.pull);
+    return call_for_kv_and_relay(session_, decode_, call_, sink_);
+  }
+
+  // Gives its booking back as soon as it ends.
+  io::Task<> run_prefill(WorkerCall call) {
+    Reservation& prefill = legs_.front();
+    reply_ = co_await call_aside(session_, *prefill.leg.worker, std::move(call), prefill.cancel);
+    if (prefill.is_worker_frozen && !session_.cancel.requested()) reply_.fault = io::Fault::timeout;
+    if (reply_.ok()) {
+      WholeReplyDecoder decoder(session_.route.api);
+      decoder.take(reply_.body);
+      prefill.first_token();
+      prefill.result = {.outcome = Outcome::ok, .usage = decoder.facts().usage};
+    } else if (reply_.fault != io::Fault::cancelled) {
+      note_failure(prefill);
+    }
+    legs_.pop_front();
+  }
+
+  bool is_clients_fault() const {
+    if (reply_.fault != io::Fault::none) return false;
+    if (reply_.status == 401 || reply_.status == 403)
+      return gets_clients_key(decode_.leg.incoming->grant.source(), session_.config);
+    return reply_.status == 400 || reply_.status == 413 || reply_.status == 422;
+  }
+
+  void note_failure(Reservation& prefill) {
+    if (reply_.fault != io::Fault::none && reply_.fault != io::Fault::no_room) {
+      note_call_fault(session_, prefill, reply_.fault);
+      if (reply_.fault == io::Fault::closed) note_breakage(session_, prefill.leg);
+    } else if (reply_.status >= 500) {
+      prefill.result = {Outcome::failed, reply_.status == 500 ? Blame::unknown : Blame::worker};
+    } else {
+      prefill.result = {Outcome::refused};
+    }
+    if (session_.is_relaying) return;
+    if (is_clients_fault() || reply_.status == 429) {
+      decode_.transfer_missed();
+    } else {
+      note_failed_transfer(decode_, "the prefill worker " + reply_.problem());
+    }
+    has_called_decode_off_ = true;
+    decode_.cancel.request();
+  }
+
+  // A decoder that can serve the request whole has the last word on whether it is a bad one.
+  Next after_failed_prefill() {
+    if (session_.cancel.requested() || session_.is_relaying) return Next::stop;
+    if (!decode_.leg.worker->needs_prefill_leg()) return Next::replan;
+    if (is_taken_for_cause(session_)) {
+      sink_.keep_fallback(worker_error(decode_.leg.incoming->grant.source(), reply_.fault));
+      return Next::stop;
+    }
+    if (!is_clients_fault()) return Next::replan;
+    decode_.result = {Outcome::refused};
+    sink_.keep_fallback(http::Response{reply_.status, std::move(reply_.body)}, ReplySink::Cause::other);
+    return Next::stop;
+  }
+
+  Session& session_;
+  ReservedPlan& legs_;
+  ReplySink& sink_;
+  Reservation& decode_;
+  Handoff handoff_;
+  WorkerCall call_;      // The decoder's.
+  http::Fetched reply_;  // The prefill's.
+  bool has_called_decode_off_ = false;
+};
+
+class SplitFlow final : public Flow {
+ public:
+  io::Task<Next> run(Session& session, ReservedPlan& legs, ReplySink& sink) const override {
+    Split split(session, legs, sink);
+    co_return co_await split.run();
+  }
+};
+
+}  // namespace
+
+const Flow& split_flow() {
+  static const SplitFlow flow;
+  return flow;
+}
+
+}  // namespace kvroute
