@@ -123,6 +123,10 @@ class Router:
         wait_until(lambda: all(each["models"] for each in self.workers().values()))
         return self
 
+    def await_weights(self):
+        wait_until(lambda: all(each["weights"] != "unmeasured" for each in self.workers().values()))
+        return self
+
     def estimate(self, name, worker=None):
         workers = self.workers()
         return workers[worker or next(iter(workers))]["estimates"][name]

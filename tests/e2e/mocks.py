@@ -4,6 +4,7 @@ import hashlib
 import json
 import math
 import re
+import select
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -11,6 +12,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from harness import PATIENCE_S, free_port
 
 INJECT = "/v1/kv/inject_ready"
+WEIGHING = "weighing"  # The route of the prompts of a weights signature, which are not among those received.
 
 CAPABILITIES = {
     "model": {"identifier": "m", "revision": "1"}, "tokenizer": {"identifier": "t", "revision": "1"},
@@ -54,6 +56,10 @@ class Exchange(BaseHTTPRequestHandler):
     def chunk(self, data):
         self.wfile.write(b"%x\r\n%s\r\n" % (len(data), data))
 
+    def has_hung_up(self):
+        self.close_connection = bool(select.select([self.connection], [], [], 0)[0])
+        return self.close_connection
+
     def hang(self):
         """Answers nothing more until the router closes the connection."""
         self.close_connection = True
@@ -89,9 +95,10 @@ class Mock(ThreadingHTTPServer):
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
     def dispatch(self, exchange):
-        if exchange.command != "GET":
+        is_weighing = exchange.body.startswith(b'{"max_tokens":1,"temperature":0,"logprobs":')
+        if exchange.command != "GET" and not is_weighing:
             self.received.append(Received(exchange))
-        route = self.routes.get(exchange.path.split("?")[0])
+        route = self.routes.get(WEIGHING if is_weighing else exchange.path.split("?")[0])
         if route is None:
             exchange.reply({"detail": "Not Found"}, 404)
         elif (body := route(exchange)) is not None:

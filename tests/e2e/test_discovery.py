@@ -139,6 +139,28 @@ def test_an_address_moves_between_pools_and_terminating_pods_serve_when_no_other
         each.put({})
 
 
+def test_a_pods_label_gives_its_role(serve, start, worker):
+    api, events = start(mocks.Mock()), queue.Queue()
+    start(mocks.Worker(port=worker.port, host="127.0.0.2"))
+
+    def answer(exchange):
+        if "watch=1" not in exchange.path:
+            return {"metadata": {"resourceVersion": "5"},
+                    "items": [endpoint_slice("a", worker.port, {"127.0.0.1": {}})]}
+        exchange.begin_stream()
+        exchange.chunk(json.dumps(events.get()).encode() + b"\n")
+    api.routes[SLICES] = answer
+    for number, role in [(1, "prefill"), (2, "decode")]:
+        pod = {"metadata": {"labels": {"llm-d.ai/role": role}}}
+        api.routes[f"/api/v1/namespaces/default/pods/pod-127.0.0.{number}"] = lambda _, pod=pod: pod
+    service = {"api": api.url, "service": "vllm", "port": "http", "role_label": "llm-d.ai/role"}
+    router = serve(pools=[{"name": "p", "worker_defaults": {"kv_transfer": "nixl"},
+                           "discovery": {"kubernetes": service}}])
+    events.put({"type": "ADDED", "object": endpoint_slice("b", worker.port, {"127.0.0.2": {}}, "6")})
+    wait_until(lambda: [each["role"] for each in router.workers().values()] == ["prefill", "decode"])
+    events.put({})
+
+
 def test_the_manifests_and_endpoint_slices_on_a_real_api_server(serve, start, tmp_path, worker):
     api = start(Kubernetes(tmp_path, start(Etcd(tmp_path)).await_ready())).await_ready()
     for manifest in MANIFESTS:

@@ -72,7 +72,7 @@ def test_anthropics_api_has_its_usage_read(serve, llama):
 
 
 def test_the_probe_reads_llama_cpp(llama):
-    result = run(KVROUTE, "fingerprint", "--probe", llama())
+    result = run(KVROUTE, "fingerprint", "--probe", llama(), "--no-weights")
     assert json.loads(result.stdout) == {"schema_version": "1", "model": {"identifier": "tiny"}}
     assert "llama.cpp" in result.stderr and "kv_cache.dtype" in result.stderr
 

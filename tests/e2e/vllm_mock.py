@@ -98,8 +98,8 @@ def metrics(*lines):
 class Vllm(Worker):
     """`cards` are its models. It counts a token for every four bytes of a body, and stores its responses."""
 
-    def __init__(self, *cards):
-        super().__init__()
+    def __init__(self, *cards, port=0):
+        super().__init__(port=port)
         self.cards = list(cards or [{"id": "m"}])
         self.stored = {}
         self.routes["/v1/models"] = lambda _: {"data": [{"owned_by": "vllm", **card} for card in self.cards]}
