@@ -84,17 +84,18 @@ def print_table(outcomes: list[Outcome]) -> None:
 
 
 def print_transfers(traces: list[Path], args: argparse.Namespace) -> None:
-    """Mean time to first token at 95%, when workers can pull. The peers may use the fast links too."""
+    """Mean time to first token at 95%, when workers can pull. The peers may too, and no request is shed."""
     print("| setting | fast links, over the best peer without | over the best peer with them | p99, likewise "
           "| slow links, over no links |\n|---|---|---|---|---|")
     rows = []
     for trace, workers, cache in settings(traces):
-        cluster = ["--trace", str(trace), "--workers", str(workers), "--cache-tokens", str(cache)]
-        capacity = max(each["capacity"] for each in compare([*cluster, "--capacity"], PEERS, []))
+        cluster = ["--trace", str(trace), "--workers", str(workers), "--cache-tokens", str(cache), "--shed", "0"]
+        capacity = max(each["capacity"] for each in compare([*cluster, "--capacity"], TUNED_PEERS, []))
         cluster += ["--load", str(0.95 * capacity), "--repeats", str(args.repeats), "--link-gb-per-s"]
         none, slow, fast = (compare([*cluster, speed], [args.strategy], args.set)[0]["ttft_ms"]
                             for speed in ("0", "1", "25"))
-        without, linked = ([each["ttft_ms"] for each in compare([*cluster, speed], PEERS, [])] for speed in ("0", "25"))
+        without, linked = ([each["ttft_ms"] for each in compare([*cluster, speed], TUNED_PEERS, [])]
+                           for speed in ("0", "25"))
         rows.append([fast["mean"] / min(each["mean"] for each in without),
                      *(fast[figure] / min(each[figure] for each in linked) for figure in ("mean", "p99")),
                      slow["mean"] / none["mean"]])

@@ -278,7 +278,8 @@ class LeastDelay {
   double stay_s(const kvr::Context& context, const Outlook& outlook, std::uint32_t i) const {
     const kvr_worker& worker = context.worker(i);
     const double adapter_s = outlook.prefix.adapter_resident[i] == 0 ? adapter_load_ms_ / 1e3 : 0;
-    const double eviction_s = churn_weight_ * (outlook.least_work_s * worker.slowness + outlook.growth_s) *
+    const double weight = churn_weight_ * (pulls_.are_common() ? 0.4 : 1);
+    const double eviction_s = weight * (outlook.least_work_s * worker.slowness + outlook.growth_s) *
                               std::min(churn(outlook, worker) / outlook.mean_churn, 2.0);
     const double crowding_s = step_weight_ * worker.step_s + outlook.inflight_s * worker.slowness * worker.inflight;
     return adapter_s + crowding_s + eviction_s;
@@ -317,7 +318,7 @@ class LeastDelay {
   double ageing_ = 0.05;
   double adapter_load_ms_ = 200;
   double split_weight_ = 0.1;
-  double link_price_ = 1;
+  double link_price_ = 2;
 
   double usual_prefill_s_ = 0.1;             // Stands for a request from elsewhere.
   kvr::PerWorker<double> new_tokens_;        // Lately put into its cache.

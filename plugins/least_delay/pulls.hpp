@@ -34,10 +34,14 @@ class Pulls {
 
   void joined(std::uint32_t kind, const kvr_node& node) { arrives_at_s_.joined(kind, node); }
   void placed(const kvr::Context& context, const kvr_placement& placement) {
+    share_ = placement.kv_source != KVR_NONE ? share_ + kPace * (1 - share_) : std::max(share_ * (1 - kPace), 1e-9);
     if (placement.kv_source == KVR_NONE) return;
     const kvr_transfer pull = context.transfer(KVR_TRANSFER_PULL, placement.kv_source, placement.worker).value();
     arrives_at_s_[context.worker(placement.worker)] = context.now_s() + pull.wait_s + pull.seconds;
   }
+
+  // Then a conversation that has landed in a crowded cache can be moved for little.
+  bool are_common() const { return share_ > 0.02; }
 
   // An engine queues a request only once its KV has come, so a prompt that is sent meanwhile gets ahead of it. This is
   // how long a prefill of `work_s` should be held back, which is no time if it would delay the other by less.
@@ -47,8 +51,10 @@ class Pulls {
   }
 
  private:
+  static constexpr double kPace = 0.005;
   static constexpr std::uint32_t kMostTried = 3;  // Of the warmest, since their links may be busy.
 
+  double share_ = 0;  // Of the latest placements.
   kvr::PerWorker<double> arrives_at_s_;
   std::vector<std::uint32_t> warmest_;  // Scratch.
 };
