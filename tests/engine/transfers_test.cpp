@@ -185,7 +185,7 @@ TEST(WorkerGate, NoPlanMovesKvBetweenWorkersThatDifferOrAreUnmeasured) {
         fleet.update(changed.handle, update::Restarted{}, kStart);
         const bool is_party =
             leg.incoming && (changed.handle == leg.handle || changed.handle == leg.incoming->grant.source_handle());
-        RC_ASSERT(!leg.incoming || leg.incoming->grant.still_holds(fleet.registry()) != is_party);
+        if (leg.incoming) RC_ASSERT(leg.incoming->grant.still_holds(fleet.registry()) != is_party);
         std::optional<int>& build = builds[changed.handle.slot] =
             any_below(4) == 0 ? std::nullopt : std::optional(any_below(3));
         if (build) measure(fleet, changed, traits(*build));
