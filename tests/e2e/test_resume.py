@@ -225,7 +225,10 @@ def test_streams_lose_no_token_while_workers_are_killed_and_frozen(serve, cleanu
     sound, draw, faults = states(), random.Random(2), 0
     with ThreadPoolExecutor(64) as clients:
         streams = [clients.submit(stream, number) for number in range(count)]
-        while not streams[-1].done():
+        # A kill may find only streams that have yet to begin.
+        while not streams[-1].done() or (faults < 10 and router.metric("resumes_total") == 0):
+            if streams[-1].done():
+                streams += [clients.submit(stream, number) for number in range(count)]
             port = draw.choice(ports)
             wait_until(lambda: router.workers()[f"127.0.0.1:{port}"]["inflight"] > 3 or streams[-1].done())
             if faults % 3 == 2:
