@@ -262,6 +262,7 @@ def test_a_rolling_upgrade_loses_nothing_and_never_mixes_revisions(fleet, start,
     with ThreadPoolExecutor(4) as pool:
         clients = [pool.submit(keep_asking) for _ in range(4)]
         try:
+            wait_until(lambda: (0, 0) in wire.transfers)
             for name, old in zip(roles, engines):
                 serve_more()
                 old.routes = {}
@@ -270,6 +271,9 @@ def test_a_rolling_upgrade_loses_nothing_and_never_mixes_revisions(fleet, start,
                 wait_until(lambda: router.workers()[name]["state"] == "down")
                 start(Engine(wire, "nixl", old.role, weights=1, port=old.port))
                 router.await_weights()
+                wait_until(lambda: b'transfer_denials_total{field="weights"}' in router.control("/metrics").body)
+            # A pair whose transfer has failed is left alone for some seconds.
+            wait_until(lambda: (1, 1) in wire.transfers)
             serve_more()
         finally:
             is_over.set()
