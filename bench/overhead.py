@@ -10,8 +10,10 @@ import json
 import resource
 import statistics
 import subprocess
+import tempfile
 import time
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 from proxies import BIN, OTHER_CORES, PROXY_CORES, Proxy, first_json, proxy, running
@@ -153,6 +155,22 @@ class Bench:
                 row(f"CPU per request with two threads, {body}, µs",
                     {"kvroute": [self.request_us(two, body) for _ in range(self.rounds)]})
 
+    def tenants(self) -> None:
+        def config(tenants: int) -> dict[str, Any]:
+            return {"tokens_per_minute": 10**12, "overrides": {
+                f"tenant-{n}": {"keys_file": f"{folder}/{n}", "models": ["*m*"]} for n in range(tenants)}}
+
+        many, count = self.scaled(10_000), self.scaled(30_000)
+        with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
+            for n in range(many):
+                Path(folder, str(n)).write_text(f"key-{n}")
+            routers = {n: stack.enter_context(proxy("kvroute", self.workers, tenants=config(n))) for n in (1, many)}
+            routers[0] = self.proxies["kvroute"]
+            rounds = [{n: cpu_us(each, count, bytes=1000, requests=count, keys=n) for n, each in routers.items()}
+                      for _ in range(self.rounds + 1)][1:]
+        for title, (over, under) in {f"{many:,} tenants over one": (many, 1), "one tenant over none": (1, 0)}.items():
+            print(f"| CPU per request, 1 KB, {title} | {spread([each[over] / each[under] for each in rounds], 2)} | | | |")
+
     def lock(self) -> None:
         ours = self.proxies["kvroute"]
 
@@ -181,7 +199,7 @@ class Bench:
 
 
 PARTS = ["requests", "shapes", "agents", "chunks", "memory", "decisions", "latency", "threads", "lock", "stall",
-         "body_memory"]
+         "body_memory", "tenants"]
 
 
 def main() -> None:

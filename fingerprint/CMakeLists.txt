@@ -1,3 +1,2 @@
 kvroute_module(fingerprint
-  PUBLIC kvr_base
-  PRIVATE OpenSSL::Crypto)
+  PUBLIC kvr_base)

@@ -1,12 +1,12 @@
 #include "fingerprint/capabilities.hpp"
 
 #include <fmt/format.h>
-#include <openssl/sha.h>
 
 #include <array>
 #include <set>
 #include <span>
 
+#include "base/sha256.hpp"
 #include "fingerprint/validation.hpp"
 
 namespace kvroute {
@@ -159,8 +159,7 @@ CapabilitiesPtr Capabilities::read(const Json& document, Validator& validator) {
   const std::string bytes = to_sorted_text(canonical_section(spelled_out, kSchema));
   capabilities->canonical_ = std::make_shared<const Json>(parse_json(bytes));
   capabilities->spelled_out_ = std::make_shared<const Json>(std::move(spelled_out));
-  std::array<unsigned char, SHA256_DIGEST_LENGTH> digest{};
-  SHA256(reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size(), digest.data());
+  const auto digest = sha256(bytes);
   capabilities->fingerprint_ = fmt::format("sha256:{:02x}", fmt::join(digest, ""));
   return capabilities;
 }

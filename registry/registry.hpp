@@ -69,6 +69,7 @@ class Registry {
   std::optional<double> link_token_s(const Worker& reader, Time now) const;
   void note_link_speed(Worker& reader, double token_s, Time now);
   ResponseOwners& responses() { return responses_; }
+  const ResponseOwners& responses() const { return responses_; }
 
   const NodeTable<Worker>& workers() const { return workers_; }
   const NodeTable<Kdn>& kdns() const { return kdns_; }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <list>
 
+#include "base/hash.hpp"
 #include "body.hpp"
 #include "engine/http/client.hpp"
 #include "engine/io/threads.hpp"
@@ -48,8 +49,10 @@ class Driver {
 
   io::Task<bool> ask(std::string_view body) {
     const Time start = io::now();
+    std::string headers = headers_;
+    if (load_.keys != 0) http::add_bearer(headers, "key-" + std::to_string(mix(0, sent_) % load_.keys));
     const http::Call call{
-        .url = &load_.url, .target = path_of(load_), .headers = headers_, .body = body, .deadline = start + 2min};
+        .url = &load_.url, .target = path_of(load_), .headers = headers, .body = body, .deadline = start + 2min};
     http::Client::Reply reply = co_await client_.send(call);
     if (reply.fault() != io::Fault::none || reply.reader().head().status != 200) co_return false;
     std::string piece;

@@ -22,7 +22,8 @@ struct Load {
   std::size_t chunks = 0;   // Of each reply; 0 for one that is not streamed.
   std::size_t gap_us = 0;   // Between two chunks.
   std::size_t pace_us = 0;  // Between a connection's requests.
-  bool hold = false;        // Leave each stream open after its first chunk, until a stop signal.
+  std::size_t keys = 0;
+  bool hold = false;  // Leave each stream open after its first chunk, until a stop signal.
 };
 
 // Sends prompts that nobody has seen before, and prints what came of them as JSON. False if any failed.

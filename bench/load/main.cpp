@@ -29,6 +29,7 @@ int main(int argc, char** argv) {
         drive->add_option("--gap-us", load.gap_us);
         drive->add_option("--pace-us", load.pace_us);
         drive->add_option("--hold", load.hold);
+        drive->add_option("--keys", load.keys, "Send the keys key-0, key-1 and so on, in a scattered order");
         drive->callback([&] { status = bench::drive(load) ? 0 : 1; });
       });
 }

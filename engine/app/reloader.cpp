@@ -105,12 +105,13 @@ io::Task<std::vector<std::string>> Reloader::reload_now() {
   co_await pool_.run(loop_, load);
   membership_.check(fresh);
 
+  const RouterSettings settings = fresh.router_settings();
   dispatcher_.with([&](Router& router, Time) {
     router.set_pools(std::move(pools));
-    router.set_policies(fresh.router_settings());
+    router.set_policies(settings);
   });
   apply_log_config(fresh.log);
-  if (config_.get()->client_keys && !fresh.client_keys)
+  if (config_.get()->tenants.requires_keys() && !fresh.tenants.requires_keys())
     log::warn("the new config has no auth, so anyone may call the data port");
   std::vector<std::string> needs_restart = config_.replace(std::move(fresh));
   const std::shared_ptr<const Config> config = config_.get();

@@ -62,7 +62,8 @@ struct Server::Parts {
     add_strategy_routes(control_plane, dispatcher, reloader);
     add_worker_routes(control_plane, orders, membership);
     add_dashboard_routes(control_plane, dispatcher);
-    add_status_routes(control_plane, dispatcher, counters);
+    add_status_routes(control_plane, dispatcher, counters, accounts);
+    add_usage_routes(control_plane, accounts.usage);
     add_gate_routes(control_plane, dispatcher, live, histories);
     for (const auto add : {add_instance_routes, add_proxy_routes, add_kdn_routes, add_report_routes})
       add(control_plane, registrations);
@@ -152,6 +153,7 @@ struct Server::Parts {
   Dispatcher dispatcher{catalog, router_settings(config, hello.router, watchdog.monitor())};
   Counters counters;
   ResponseHistories histories;
+  Accounts accounts;
   std::unique_ptr<Recorder> recorder =
       config.record_file.empty() ? nullptr : std::make_unique<Recorder>(config.record_file, counters);
   VectorStore vectors{search_settings(knowledge)};
@@ -189,8 +191,8 @@ struct Server::Parts {
   ControlPlane control_plane{control_loop, config.control, [this] { return state_file.commit(); }};
 
   std::optional<SharedRegistry> shared_registry;
-  Feed feed{hello, dispatcher, control_loop};
-  Peers peers{hello, config.control, dispatcher, counters, control_client};
+  Feed feed{hello, dispatcher, accounts.budgets, control_loop};
+  Peers peers{hello, config.control, dispatcher, accounts.budgets, counters, control_client};
   PeerFinder peer_finder{config.cluster.peers,
                          [this] { return shared_registry ? shared_registry->routers() : std::vector<Url>(); }, peers,
                          control_loop};
@@ -198,7 +200,8 @@ struct Server::Parts {
   TextSource texts{dispatcher, request_pool, knowledge, std::max<std::size_t>(config.limits.max_body_bytes, 64 << 20)};
   KvLoader kv{dispatcher, counters, knowledge.inject_timeout.value_or(knowledge.timeout)};
   Retriever retriever{dispatcher, vectors, request_pool, knowledge, counters};
-  Services services{live, dispatcher, texts, kv, retriever, request_pool, counters, histories, recorder.get()};
+  Services services{live,         dispatcher, texts,     kv,       retriever,
+                    request_pool, counters,   histories, accounts, recorder.get()};
   DataPlane data_plane{services, data_threads.loops(), upstream_tls,
                        config.control.debug_on_data_port ? &control_plane : nullptr};
   http::Server data_server{data_threads.loops(), config.listen, data_plane, data_settings()};

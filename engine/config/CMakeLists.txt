@@ -1,3 +1,3 @@
 kvroute_module(config
-  PUBLIC kvr_routing
+  PUBLIC kvr_routing kvr_tenancy
   PRIVATE yaml-cpp::yaml-cpp)

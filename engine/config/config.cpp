@@ -149,6 +149,7 @@ void read_root(Keys& keys, ConfigReader& reader) {
   });
   read_health(keys["health"], config);
   read_traffic(keys, reader);
+  read_tenancy(keys, reader);
   read_cluster(keys["cluster"], reader);
   keys["log"].object([&](Keys& log) {
     read_log_level(log["level"], config.log.level);
@@ -183,7 +184,7 @@ RouterSettings Config::router_settings() const {
                           .bytes_per_token = bytes_per_token,
                           .shortlist_above = plugins.shortlist_above,
                           .health = health,
-                          .tenants = tenants,
+                          .tenants = tenant_limits,
                           .slow_decision = plugins.slow};
   settings.gate.guards_resumes = resume.enabled;
   for (const PoolConfig& pool : pools) {

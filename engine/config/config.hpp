@@ -6,6 +6,8 @@
 #include "engine/config/network.hpp"
 #include "engine/plugin_host/choice.hpp"
 #include "engine/routing/router.hpp"
+#include "engine/tenancy/model_names.hpp"
+#include "engine/tenancy/tenant_table.hpp"
 #include "registry/nodes/nodes.hpp"
 
 namespace kvroute {
@@ -187,7 +189,10 @@ struct Config {
   Duration keep_alive_interval = std::chrono::seconds(15);  // Of a stream that waits for room.
   SheddingSettings shedding;
   ResumeConfig resume;
-  TenantSettings tenants;
+  TenantSettings tenant_limits;
+  TenantTable tenants;
+  ModelNames models;
+  std::vector<std::string> cors_origins;  // Globs, in lower case. Without any, CORS is left to the workers.
   bool include_usage = false;
   std::optional<double> bytes_per_token;
   std::uint32_t block_bytes = 256;
@@ -199,7 +204,6 @@ struct Config {
   RetryConfig retries;
   Timeouts timeouts;
   Limits limits;
-  std::optional<std::vector<std::string>> client_keys;  // Nothing if anyone may call.
   TlsConfig tls;
   ClusterConfig cluster;
   LogConfig log;

@@ -22,8 +22,10 @@ void read_strategy(const Setting& setting, StrategyChoice& choice);
 // Before the workers, which take their defaults from them.
 void read_pools(const Setting& setting, ConfigReader& reader);
 void read_tls(const Setting& setting, const ConfigReader& reader, TlsConfig& tls);
-// The sections about clients and their requests: auth, tls, headers, routes, tenants, retries, timeouts and limits.
+// The sections about clients and their requests: tls, cors, headers, routes, retries, timeouts and limits.
 void read_traffic(Setting::Keys& keys, ConfigReader& reader);
+// The sections about who may ask for what: auth, tenants and models.
+void read_tenancy(Setting::Keys& keys, ConfigReader& reader);
 void read_cluster(const Setting& setting, ConfigReader& reader);
 void read_discovery(const Setting& setting, ConfigReader& reader, DiscoveryConfig& discovery);
 // The name of a pool that has workers of its own.

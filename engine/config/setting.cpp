@@ -135,6 +135,10 @@ std::vector<Setting> Setting::list() const {
   return items;
 }
 
+std::vector<Setting> Setting::one_or_list() const {
+  return !given() || value_->is_array() ? list() : std::vector{*this};
+}
+
 std::vector<std::pair<std::string, Setting>> Setting::map() const {
   std::vector<std::pair<std::string, Setting>> entries;
   if (!given()) return entries;

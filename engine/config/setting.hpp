@@ -44,6 +44,8 @@ class Setting {
   }
 
   std::vector<Setting> list() const;
+  // A list, or its only item without the brackets.
+  std::vector<Setting> one_or_list() const;
   // An object whose keys are the user's own.
   std::vector<std::pair<std::string, Setting>> map() const;
   // An object with fixed keys: any that `read` does not ask for is an error.

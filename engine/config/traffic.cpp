@@ -1,43 +1,13 @@
 // The sections of a config that are about clients and their requests.
-#include <nlohmann/json.hpp>
+#include <fmt/core.h>
 
-#include "base/files.hpp"
-#include "base/input_error.hpp"
 #include "base/text.hpp"
-#include "engine/config/document.hpp"
 #include "engine/config/sections.hpp"
 
 namespace kvroute {
 namespace {
 
 using Keys = Setting::Keys;
-
-void read_auth(const Setting& setting, ConfigReader& reader) {
-  setting.object([&](Keys& keys) {
-    const bool has_keys_env = keys["keys_env"].given(), has_keys_file = keys["keys_file"].given();
-    // A file that has been cut off here must not open the port to everyone.
-    if (!has_keys_env && !has_keys_file &&
-        (setting.is_blank() || keys["keys_env"].is_blank() || keys["keys_file"].is_blank()))
-      setting.fail("names no keys; give keys_env or keys_file, or write auth: {} to let anyone call");
-    if (!has_keys_env && !has_keys_file) return;
-    std::vector<std::string>& all = reader.config.client_keys.emplace();
-    const std::string from_variable = reader.secret(keys["keys_env"]);
-    for (const std::string_view key : split(from_variable, ',')) all.emplace_back(key);
-    std::string path;
-    reader.file(keys["keys_file"], path);
-    if (path.empty()) return;
-    try {
-      std::string text = read_text_file(path, kMaxDocumentBytes);
-      std::ranges::replace(text, '\r', '\n');
-      for (const std::string_view line : split(text, '\n')) {
-        if (!line.starts_with('#')) all.emplace_back(line);
-      }
-    } catch (const InputError& error) {
-      keys["keys_file"].fail(error.what());
-    }
-    if (all.empty()) keys["keys_file"].fail("has no key; put one on each line");
-  });
-}
 
 void read_header_name(const Setting& setting, std::string& name) {
   setting.text(name);
@@ -48,30 +18,27 @@ void read_header_name(const Setting& setting, std::string& name) {
     setting.fail("cannot be a header that carries a key, since its value is logged and shown to strategies");
 }
 
-// One name, or a list.
 void read_header_names(const Setting& setting, std::vector<std::string>& names) {
   constexpr std::size_t kMaxNames = 32;
   if (!setting.given()) return;
-  const std::vector<Setting> entries = setting.json().is_array() ? setting.list() : std::vector{setting};
+  const std::vector<Setting> entries = setting.one_or_list();
   if (entries.size() > kMaxNames) setting.fail(fmt::format("has more than the limit of {} names", kMaxNames));
   names.clear();
   for (const Setting& entry : entries) read_header_name(entry, names.emplace_back());
 }
 
-void read_tenant_limits(Keys& keys, TenantLimits& limits) {
-  keys["max_inflight"].integer(limits.max_inflight, 0, 1'000'000);
-  keys["max_queued"].integer(limits.max_queued, 0, 1'000'000);
-}
-
-void read_tenants(const Setting& setting, TenantSettings& tenants) {
-  setting.object([&](Keys& keys) {
-    read_tenant_limits(keys, tenants.named);
-    read_tenant_limits(keys, tenants.anonymous);
-    for (const auto& entry : keys["overrides"].map()) {
-      TenantLimits& limits = tenants.by_name[entry.first] = tenants.named;
-      entry.second.object([&](Keys& own) { read_tenant_limits(own, limits); });
-    }
-  });
+void read_origin(const Setting& setting, std::string& origin) {
+  setting.text(origin);
+  origin = ascii_lower(origin);
+  if (origin.ends_with('/')) origin.pop_back();
+  const std::size_t scheme_end = origin.find("://");
+  if (origin != "*" && origin != "null" &&
+      (scheme_end == std::string::npos || origin.find_first_of("/?# ", scheme_end + 3) != std::string::npos))
+    setting.fail(R"(must be "*" or an origin, which has a scheme and no path, such as https://chat.example)");
+  // A browser leaves the usual port out.
+  if ((origin.starts_with("https:") && origin.ends_with(":443")) ||
+      (origin.starts_with("http:") && origin.ends_with(":80")))
+    origin.resize(origin.rfind(':'));
 }
 
 void read_timeouts(const Setting& setting, Timeouts& timeouts) {
@@ -111,7 +78,6 @@ void read_tls(const Setting& setting, const ConfigReader& reader, TlsConfig& tls
 
 void read_traffic(Keys& keys, ConfigReader& reader) {
   Config& config = reader.config;
-  read_auth(keys["auth"], reader);
   read_tls(keys["tls"], reader, config.tls);
   keys["headers"].object([&](Keys& headers) {
     read_header_names(headers["session"], config.headers.session);
@@ -119,7 +85,9 @@ void read_traffic(Keys& keys, ConfigReader& reader) {
     read_header_name(headers["priority"], config.headers.priority);
   });
   for (const Setting& entry : keys["routes"].list()) entry.route(config.routes.emplace_back());
-  read_tenants(keys["tenants"], config.tenants);
+  keys["cors"].object([&](Keys& cors) {
+    for (const Setting& entry : cors["origins"].one_or_list()) read_origin(entry, config.cors_origins.emplace_back());
+  });
   keys["retries"].object([&](Keys& retries) {
     retries["max_attempts"].integer(config.retries.max_attempts, 1, 64);
     retries["budget"].number(config.retries.budget, 0, 64);

@@ -126,12 +126,20 @@ http::Response explain(Dispatcher& dispatcher, const Config& config, const Respo
   const std::string body(without_bom(exchange.body));
   const std::optional<Api> api = api_to_explain(exchange.head, body);
   if (!api) return detail_response(422, "api must be one of " + listed({kApiNames.begin(), kApiNames.end()}));
-  std::variant<Scan, ApiError> scanned =
-      scan_body(body, {.api = *api}, {config.block_bytes, dispatcher.cache_keys(), &histories});
+  const Principal who = config.tenants.by_name(exchange.head.headers.find(config.headers.tenant).value_or(""));
+  ScanContext context{config.block_bytes, dispatcher.cache_keys(), &histories};
+  context.salt = who.salt_of_prompts();
+  std::variant<Scan, ApiError> scanned = scan_body(body, {.api = *api}, context);
   if (const auto* error = std::get_if<ApiError>(&scanned)) return error->response(Api::chat);
 
   Request& request = std::get<Scan>(scanned).request;
   show_headers(request, exchange.head.headers, config.headers.session);
+  request.tenant = who.name;
+  if (const ModelRule* rule = config.models.find(request.model)) {
+    request.model = rule->order(request.model, request.conversation()).front();
+    context.rename = [&request](std::string_view) -> std::string_view { return request.model; };
+    request.prompt = std::get<Scan>(scan_body(body, {.api = *api}, context)).request.prompt;
+  }
   const auto result = dispatcher.with([&](Router& router, Time now) { return router.explain(request, now); });
   if (const auto* refusal = std::get_if<Refusal>(&result))
     return error_for(*refusal, request.model).response(Api::chat);

@@ -11,11 +11,14 @@
 #include "engine/peers/peer_finder.hpp"
 #include "engine/protocol/response_histories.hpp"
 #include "engine/telemetry/snapshot.hpp"
+#include "engine/tenancy/accounts.hpp"
 
 namespace kvroute {
 
 // /healthz, /readyz, /metrics, GET /v1/workers, /v1/kdns, /v1/stats and /debug/strategy.
-void add_status_routes(ControlPlane& plane, Dispatcher& dispatcher, const Counters& counters);
+void add_status_routes(ControlPlane& plane, Dispatcher& dispatcher, const Counters& counters, const Accounts& accounts);
+// /v1/usage.
+void add_usage_routes(ControlPlane& plane, const UsageBook& book);
 // The routes under /v1/workers that add, drain and remove.
 void add_worker_routes(ControlPlane& plane, Orders& orders, Membership& membership);
 // The routes that give reasons: /v1/compatibility and /v1/explain.

@@ -167,7 +167,8 @@ http::Response strategy_state(Dispatcher& dispatcher) {
 
 }  // namespace
 
-void add_status_routes(ControlPlane& plane, Dispatcher& dispatcher, const Counters& counters) {
+void add_status_routes(ControlPlane& plane, Dispatcher& dispatcher, const Counters& counters,
+                       const Accounts& accounts) {
   plane.add("GET", "/v1/stats", [&](const http::Exchange&) {
     const GateCounts gate = dispatcher.with([](const Router& core, Time) { return core.gate_counts(); });
     Json retrievals;
@@ -182,7 +183,7 @@ void add_status_routes(ControlPlane& plane, Dispatcher& dispatcher, const Counte
          {"kv_loads", {{"total", counters.kv_loads.load()}, {"failed", counters.kv_loads_failed.load()}}}});
   });
   plane.add("GET", "/metrics", [&](const http::Exchange&) {
-    return http::Response{.body = metrics_text(Snapshot(dispatcher), counters),
+    return http::Response{.body = metrics_text(Snapshot(dispatcher), counters, accounts),
                           .content_type = "text/plain; version=0.0.4; charset=utf-8"};
   });
   plane.add("GET", "/healthz", [](const http::Exchange&) { return json_response({{"ok", true}}); });

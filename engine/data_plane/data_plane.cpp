@@ -1,6 +1,7 @@
 #include "engine/data_plane/data_plane.hpp"
 
 #include "base/text.hpp"
+#include "engine/data_plane/cors.hpp"
 #include "engine/data_plane/model_routes.hpp"
 #include "engine/pipeline/phases.hpp"
 
@@ -36,13 +37,25 @@ bool DataPlane::is_debug_route(const Config& config, const http::Head& head) con
          !resolve(config, head).goes_to_worker();
 }
 
+std::string DataPlane::standing_headers(const http::Head& head) const {
+  if (!head.headers.find("origin")) return {};
+  const std::shared_ptr<const Config> config = services_.config.get();
+  return is_debug_route(*config, head) ? "" : cors_headers(*config, head);
+}
+
 std::optional<http::Response> DataPlane::screen(const http::Head& head, std::string_view client) const {
   const std::shared_ptr<const Config> config = services_.config.get();
   if (is_debug_route(*config, head)) return debug_handler_->screen(head, client);
-  const std::optional<ApiError> error = authenticate(*config, head);
-  if (!error || head.path() == "/health") return std::nullopt;
+  if (!config->tenants.requires_keys() || authenticate(*config, head) || head.path() == "/health" ||
+      (is_preflight(*config, head) && !head.headers.find("transfer-encoding") && head.content_length.value_or(0) == 0))
+    return std::nullopt;
+  return refuse_key(head);
+}
+
+http::Response DataPlane::refuse_key(const http::Head& head) const {
   ++services_.counters.responses[401];
-  http::Response response = error->response(api_at(head.path()));
+  http::Response response =
+      ApiError{401, "invalid_api_key", "Send a valid key as Authorization: Bearer KEY."}.response(api_at(head.path()));
   http::add_header(response.headers, "WWW-Authenticate", "Bearer");
   return response;
 }
@@ -50,19 +63,25 @@ std::optional<http::Response> DataPlane::screen(const http::Head& head, std::str
 io::Task<> DataPlane::handle(http::Exchange& exchange) {
   std::shared_ptr<const Config> config = services_.config.get();
   if (is_debug_route(*config, exchange.head)) return debug_handler_->handle(exchange);
+  if (is_preflight(*config, exchange.head)) return exchange.reply(answer_preflight(*config, exchange.head));
   Route route = resolve(*config, exchange.head);
-  if (!route.goes_to_worker()) return answer_locally(exchange, std::move(route), std::move(config));
-  return run_pipeline(services_, std::move(config), std::move(route), clients_[exchange.thread], exchange);
+  // Again, since a reload may have revoked the key while the body was read.
+  const std::optional<Principal> who =
+      route.kind == Route::Kind::health ? config->tenants.by_name("") : authenticate(*config, exchange.head);
+  if (!who) return exchange.reply(refuse_key(exchange.head));
+  if (!route.goes_to_worker()) return answer_locally(exchange, std::move(route), *who, std::move(config));
+  return run_pipeline(services_, std::move(config), std::move(route), *who, clients_[exchange.thread], exchange);
 }
 
 // NOLINTNEXTLINE(performance-unnecessary-value-param): the coroutine keeps both.
-io::Task<> DataPlane::answer_locally(http::Exchange& exchange, Route route, std::shared_ptr<const Config> config) {
+io::Task<> DataPlane::answer_locally(http::Exchange& exchange, Route route, Principal who,
+                                     std::shared_ptr<const Config> config) {
   using enum Route::Kind;
   const std::string_view path = exchange.head.path();
   http::Response response{200, R"({"ready":true})"};
   if (route.kind == models) {
-    response =
-        co_await list_models(services_.dispatcher, clients_[exchange.thread], *config, exchange.head.headers, route.id);
+    response = co_await list_models(services_.dispatcher, clients_[exchange.thread], *config, who,
+                                    exchange.head.headers, route.id);
   } else if (route.kind == needs_get || route.kind == needs_post) {
     response = wrong_method(path, route.api, route.kind == needs_get ? "GET" : "POST");
   } else if (route.kind == unknown) {

@@ -16,11 +16,13 @@ class DataPlane final : public http::Service {
   io::Task<> handle(http::Exchange& exchange) override;
   http::Response refusal(std::string_view path, unsigned status, std::string_view message) const override;
   std::size_t max_body_bytes() const override { return max_body_bytes_; }
+  std::string standing_headers(const http::Head& head) const override;
   std::optional<http::Response> screen(const http::Head& head, std::string_view client) const override;
 
  private:
   bool is_debug_route(const Config& config, const http::Head& head) const;
-  io::Task<> answer_locally(http::Exchange& exchange, Route route, std::shared_ptr<const Config> config);
+  io::Task<> answer_locally(http::Exchange& exchange, Route route, Principal who, std::shared_ptr<const Config> config);
+  http::Response refuse_key(const http::Head& head) const;
 
   Services& services_;
   http::Service* debug_handler_;

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
+#include "engine/pipeline/access.hpp"
 #include "engine/pipeline/upstream.hpp"
 #include "engine/probes/models.hpp"
 
@@ -50,28 +51,59 @@ std::string card_of(const Model& model) {
   return fmt::format(R"({{"id":{},"object":"model","created":0,"owned_by":"kvroute"}})", json_string(model.id));
 }
 
-http::Response all_cards(const std::vector<Model>& models) {
+const Model* find_model(const ModelList& models, std::string_view id) {
+  const ModelMatch match = models.match({id});
+  const auto found = std::ranges::find(models.all(), match.adapter.empty() ? match.base : match.adapter, &Model::id);
+  return match.fit >= ModelFit::respelled && found != models.all().end() ? &*found : nullptr;
+}
+
+// Clients size their prompts by max_model_len, so a name has the least of its models'.
+std::string card_of_name(const std::string& name, const ModelRule& rule, const ModelList& models) {
+  if (const Model* own = rule.split.empty() ? find_model(models, name) : nullptr) return card_of(*own);
+  std::uint32_t length = kNoLengthLimit;
+  for (const ModelRule::Side& side : rule.split) {
+    const Model* model = side.weight > 0 ? find_model(models, side.model) : nullptr;
+    if (model != nullptr) length = std::min(length, model->max_length);
+  }
+  std::string card = card_of({.id = name});
+  if (length != kNoLengthLimit) add_member(card, fmt::format(R"("max_model_len":{})", length));
+  return card;
+}
+
+http::Response all_cards(const ModelList& models, const Config& config, const Principal& who) {
   std::string cards;
   std::set<std::string_view> seen;
-  for (const Model& model : models) {
-    if (seen.insert(model.id).second) cards.append(cards.empty() ? "" : ",").append(card_of(model));
+  const auto add = [&](const std::string& name, const Model* own) {
+    if (!who.policy->may_use(name) || !seen.insert(name).second) return;
+    const ModelRule* rule = config.models.find(name);
+    cards.append(cards.empty() ? "" : ",").append(rule != nullptr ? card_of_name(name, *rule, models) : card_of(*own));
+  };
+  for (const Model& model : models.all()) add(model.id, &model);
+  for (const auto& [name, rule] : config.models.rules()) {
+    if (!is_glob(name)) add(name, nullptr);
+  }
+  // A tenant's list may have names that only a glob stands for.
+  for (const std::string& name : who.policy->models ? std::span(*who.policy->models) : std::span<const std::string>()) {
+    if (!is_glob(name) && config.models.find(name) != nullptr) add(name, nullptr);
   }
   return {200, R"({"object":"list","data":[)" + cards + "]}"};
 }
 
-http::Response one_card(const ModelList& models, std::string_view id) {
-  const ModelMatch match = models.match({id});
-  const auto found = std::ranges::find(models.all(), match.adapter.empty() ? match.base : match.adapter, &Model::id);
-  if (match.fit >= ModelFit::respelled && found != models.all().end()) return {200, card_of(*found)};
+http::Response one_card(const ModelList& models, const Config& config, const Principal& who, const std::string& id) {
+  if (who.policy->may_use(id)) {
+    if (const ModelRule* rule = config.models.find(id)) return {200, card_of_name(id, *rule, models)};
+    if (const Model* model = find_model(models, id)) return {200, card_of(*model)};
+  }
   Refusal refusal{Refusal::Reason::unknown_model};
   for (const Model& model : models.all()) refusal.models.push_back(model.id);
+  refusal.models = names_on_offer(config, who, std::move(refusal.models));
   return error_for(refusal, id).response(Api::other);
 }
 
 }  // namespace
 
 io::Task<http::Response> list_models(Dispatcher& dispatcher, http::Client& client, const Config& config,
-                                     const http::Headers& headers, std::string id) {
+                                     const Principal& who, const http::Headers& headers, std::string id) {
   std::vector<Model> models;
   const Specs keyed = dispatcher.with([&](const Router& core, Time now) {
     for (const Model* model : core.registry().models(now)) models.push_back(*model);
@@ -95,7 +127,8 @@ io::Task<http::Response> list_models(Dispatcher& dispatcher, http::Client& clien
           .response(Api::other);
     }
   }
-  co_return id.empty() ? all_cards(models) : one_card(ModelList(std::move(models)), id);
+  const ModelList list(std::move(models));
+  co_return id.empty() ? all_cards(list, config, who) : one_card(list, config, who, id);
 }
 
 }  // namespace kvroute

@@ -41,7 +41,7 @@ void Exchange::begin(unsigned status, std::string_view reason, std::string_view 
   if (closing_ != nullptr && *closing_) keep_alive_ = false;
   pending_.reserve(header_lines.size() + 128);
   pending_.assign("HTTP/1.1 ").append(fmt::format_int(status).c_str()).append(" ").append(reason).append("\r\n");
-  pending_.append(header_lines);
+  pending_.append(header_lines).append(standing_headers);
   chunked_ = !content_length && head.http11;
   if (content_length) {
     if (status != 204 && status != 304)
@@ -142,6 +142,7 @@ class Server::Connection {
     const bool complete = co_await read_body(exchange);
     if (!complete) co_return false;
     exchange.close_if(server_.draining_);
+    exchange.standing_headers = server_.service_.standing_headers(exchange.head);
 
     socket_.expire_at(kNever);
     current_ = &exchange;
@@ -187,6 +188,7 @@ class Server::Connection {
   io::Task<> refuse(Response response) {
     const Head unknown;
     Exchange exchange(loop_, thread_, socket_, unknown, client_, settings_, server_.buffered_bytes_);
+    exchange.standing_headers = server_.service_.standing_headers(reader_.head());
     co_await exchange.reply(std::move(response));
     // Closing with unread bytes would reset the connection and lose the answer.
     socket_.finish_writing();

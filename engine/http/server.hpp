@@ -66,8 +66,9 @@ class Exchange {
   const Head& head;
   const std::string_view client;  // The client's IP address.
   std::string body;
-  Allowance allowance;  // For the body.
-  io::Cancel cancel;    // Requested when the client hangs up, or ends its side of the connection.
+  std::string standing_headers;  // They go on whatever reply it gets.
+  Allowance allowance;           // For the body.
+  io::Cancel cancel;             // Requested when the client hangs up, or ends its side of the connection.
 
  private:
   io::Socket& socket_;
@@ -88,6 +89,8 @@ class Service {
   // The answer to a request that could not be read, in the port's own error shape. `path` may be empty.
   virtual Response refusal(std::string_view path, unsigned status, std::string_view message) const = 0;
   virtual std::size_t max_body_bytes() const = 0;
+  // Header lines for every answer to this request, a refusal too.
+  virtual std::string standing_headers(const Head& /*head*/) const { return {}; }
   // The answer to a request whose body is not worth reading, if it is one.
   virtual std::optional<Response> screen(const Head& /*head*/, std::string_view /*client*/) const {
     return std::nullopt;

@@ -8,7 +8,7 @@ namespace {
 
 static_assert(std::endian::native == std::endian::little);
 
-enum class Frame : std::uint8_t { hello, event, prefixes, caught_up };
+enum class Frame : std::uint8_t { hello, event, prefixes, caught_up, charge };
 
 constexpr std::size_t kMaxFrameBytes = 64 << 20;
 constexpr std::size_t kBlocksPerFrame = 1 << 16;
@@ -143,6 +143,12 @@ void read_frame(Reader& in, Batch& batch, Time now) {
       in.stretch(prefixes.newest_first.emplace_back());
   } else if (type == Frame::caught_up) {
     batch.caught_up = true;
+  } else if (type == Frame::charge) {
+    TokenBudgets::Charge& charge = batch.charges.emplace_back();
+    in.array(charge.tenant);
+    charge.per_minute = in.number<std::uint64_t>();
+    charge.tokens = in.number<double>();
+    charge.is_total = in.number<std::uint8_t>() != 0;
   }
 }
 
@@ -154,6 +160,14 @@ std::string Batch::encode(Time now) const {
     out.frame(Frame::hello, [&] { out.array(hello->router).number(hello->block_bytes).number(hello->version); });
   for (const PeerEvent& event : events) out.frame(Frame::event, [&] { write_event(out, event, now); });
   for (const Prefixes& each : prefixes) write_prefixes(out, each);
+  for (const TokenBudgets::Charge& each : charges) {
+    out.frame(Frame::charge, [&] {
+      out.array(each.tenant)
+          .number(each.per_minute)
+          .number(each.tokens)
+          .number(static_cast<std::uint8_t>(each.is_total));
+    });
+  }
   if (caught_up) out.frame(Frame::caught_up, [] {});
   return std::move(out.bytes);
 }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "engine/routing/peer_event.hpp"
+#include "engine/tenancy/token_budgets.hpp"
 
 namespace kvroute {
 
@@ -26,6 +27,7 @@ struct Batch {
   std::optional<Hello> hello;
   std::vector<PeerEvent> events;
   std::vector<Prefixes> prefixes;
+  std::vector<TokenBudgets::Charge> charges;
   bool caught_up = false;  // The sender has published all that came before. Also its sign of life.
 
   // Times travel as ages, since clocks differ.

@@ -15,7 +15,7 @@ constexpr std::chrono::milliseconds kIdleInterval(200);
 }  // namespace
 
 void Feed::publish(const Batch& batch) {
-  if (batch.events.empty()) return;
+  if (batch.events.empty() && batch.charges.empty()) return;
   const std::string bytes = batch.encode(io::now());
   for (Listener& listener : listeners_) {
     listener.fell_behind = listener.fell_behind || listener.unsent.size() > kMaxUnsentBytes;
@@ -30,9 +30,10 @@ void Feed::publish(const Batch& batch) {
 
 io::Task<Time> Feed::publish_events() {
   const Batch batch{.events = dispatcher_.with([this](Router& router, Time) {
-    router.peers().set_publishing(!listeners_.empty());
-    return router.peers().take_events();
-  })};
+                      router.peers().set_publishing(!listeners_.empty());
+                      return router.peers().take_events();
+                    }),
+                    .charges = budgets_.take_charges(!listeners_.empty())};
   if (listeners_.empty()) co_return kNever;
   if (!batch.events.empty()) last_event_at_ = io::now();
   publish(batch);
@@ -73,6 +74,8 @@ io::Task<> Feed::serve(http::Exchange& exchange) {
     earlier.events = router.peers().take_events();
     opening.events = router.peers().own_bookings();
   });
+  earlier.charges = budgets_.take_charges(true);
+  opening.charges = budgets_.totals(io::now());
   publish(earlier);
   const auto listener = listeners_.emplace(listeners_.end(), loop_);
   last_event_at_ = io::now();

@@ -10,12 +10,12 @@
 
 namespace kvroute {
 
-// Streams this router's bookings to the others that ask: first all that are open, then its events in batches. Thread:
-// the control loop.
+// Streams this router's bookings, and its charges to tenants, to the others that ask: first all that are open, then its
+// events in batches. Thread: the control loop.
 class Feed {
  public:
-  Feed(Batch::Hello hello, Dispatcher& dispatcher, io::Loop& loop)
-      : hello_(std::move(hello)), dispatcher_(dispatcher), loop_(loop), publisher_(loop) {}
+  Feed(Batch::Hello hello, Dispatcher& dispatcher, TokenBudgets& budgets, io::Loop& loop)
+      : hello_(std::move(hello)), dispatcher_(dispatcher), budgets_(budgets), loop_(loop), publisher_(loop) {}
 
   void start() {
     publisher_.start("the feed to other routers", [this] { return publish_events(); });
@@ -38,6 +38,7 @@ class Feed {
 
   Batch::Hello hello_;
   Dispatcher& dispatcher_;
+  TokenBudgets& budgets_;
   io::Loop& loop_;
   std::list<Listener> listeners_;
   io::Periodic publisher_;

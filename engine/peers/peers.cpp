@@ -16,9 +16,9 @@ constexpr std::size_t kEventsPerLock = 64;
 
 }  // namespace
 
-Peers::Peers(Batch::Hello self, const ControlConfig& control, Dispatcher& dispatcher, Counters& counters,
-             http::Client& client)
-    : self_(std::move(self)), dispatcher_(dispatcher), counters_(counters), client_(client) {
+Peers::Peers(Batch::Hello self, const ControlConfig& control, Dispatcher& dispatcher, TokenBudgets& budgets,
+             Counters& counters, http::Client& client)
+    : self_(std::move(self)), dispatcher_(dispatcher), budgets_(budgets), counters_(counters), client_(client) {
   http::add_bearer(headers_, control.token.value_or(""));
 }
 
@@ -104,6 +104,7 @@ io::Task<std::string> Peers::listen(Peer& peer, PeerId stream) {
     }
     for (const Batch::Prefixes& each : batch.prefixes)
       dispatcher_.with([&](Router& router, Time) { router.peers().add_prefixes(each.worker, each.newest_first); });
+    for (const TokenBudgets::Charge& charge : batch.charges) budgets_.apply(charge, io::now());
     has_prefixes_ = has_prefixes_ || batch.caught_up;
   }
   co_return "sent something else than a feed; name its control port";

@@ -23,8 +23,8 @@ class Peers {
     io::Periodic periodic;
   };
 
-  Peers(Batch::Hello self, const ControlConfig& control, Dispatcher& dispatcher, Counters& counters,
-        http::Client& client);
+  Peers(Batch::Hello self, const ControlConfig& control, Dispatcher& dispatcher, TokenBudgets& budgets,
+        Counters& counters, http::Client& client);
 
   // These may name this router itself, and another twice.
   void set(const std::vector<Url>& addresses);
@@ -42,6 +42,7 @@ class Peers {
   Batch::Hello self_;
   std::string headers_;
   Dispatcher& dispatcher_;
+  TokenBudgets& budgets_;
   Counters& counters_;
   http::Client& client_;
   std::map<std::string, std::shared_ptr<Peer>> peers_;  // By address.

@@ -1,3 +1,2 @@
 kvroute_module(pipeline HOT
-  PUBLIC Boost::headers kvr_knowledge kvr_protocol kvr_telemetry
-  PRIVATE OpenSSL::Crypto)
+  PUBLIC Boost::headers kvr_knowledge kvr_protocol kvr_telemetry)

@@ -1,7 +1,9 @@
 #include "engine/pipeline/engine_call.hpp"
 
 #include "base/text.hpp"
+#include "engine/pipeline/access.hpp"
 #include "engine/pipeline/injection.hpp"
+#include "engine/protocol/multipart.hpp"
 #include "engine/protocol/rewrite.hpp"
 #include "engine/protocol/stamp.hpp"
 
@@ -9,6 +11,7 @@ namespace kvroute {
 namespace {
 
 constexpr std::string_view kRankHeader = "X-Data-Parallel-Rank";
+constexpr std::size_t kRoomForMembers = 128;
 
 // The body has been decompressed, and the reply must come plain, so that its events and usage can be read.
 bool stays_behind(std::string_view name, const WorkerSpec& worker, std::uint64_t stamp, bool gets_key) {
@@ -22,19 +25,42 @@ bool names_rank_in_body(const Session& session, const WorkerSpec& worker) {
   return worker.rank && session.scan.is_json && (worker.rank_in_body || session.scan.request.api == Api::generate);
 }
 
-bool asks_for_usage(const Session& session) {
-  const Request& request = session.scan.request;
-  return session.config.include_usage && request.streamed && !request.needs_server && !session.scan.has_stream_options;
+bool is_renamed(const Scan& scan) { return scan.request.model != scan.asked_model; }
+
+void edit_for_tenant(std::string& body, const Session& session) {
+  const Scan& scan = session.scan;
+  std::vector<MemberEdit> edits = session.edits;
+  if (is_renamed(scan)) edits.push_back({MemberEdit::Kind::set, "model", json_string(scan.request.model)});
+  if (session.adds_usage() && scan.stream_options) {
+    const MemberEdit usage{MemberEdit::Kind::set, "include_usage", "true"};
+    edits.push_back({MemberEdit::Kind::set, "stream_options", edit_members(*scan.stream_options, {&usage, 1})});
+  }
+  if (!edits.empty()) body = edit_members(body, edits);
+  if (session.adds_usage() && !scan.stream_options) add_member(body, R"("stream_options":{"include_usage":true})");
 }
 
 TransferFields clients_transfer_fields(const WorkerSpec& worker) {
   return worker.transfer.connector == Connector::none ? TransferFields::keep : TransferFields::remove;
 }
 
+bool loses_members(const Scan& scan, const WorkerSpec& worker) {
+  return !scan.router_members.empty() ||
+         (!scan.transfer_members.empty() && clients_transfer_fields(worker) == TransferFields::remove);
+}
+
 bool needs_rewrite(const Session& session, const WorkerSpec& worker) {
-  return !session.scan.router_members.empty() ||
-         (!session.scan.transfer_members.empty() && clients_transfer_fields(worker) == TransferFields::remove) ||
-         asks_for_usage(session) || names_rank_in_body(session, worker);
+  return loses_members(session.scan, worker) || !session.edits.empty() || is_renamed(session.scan) ||
+         session.adds_usage() || names_rank_in_body(session, worker);
+}
+
+io::Task<> rename_in_form(Session& session, WorkerCall& call) {
+  http::Exchange& exchange = session.exchange;
+  const std::function<void()> rename = [&] {
+    const std::string_view boundary =
+        form_boundary(exchange.head.headers.find("content-type").value_or("")).value_or("");
+    call.body = with_form_field(exchange.body, boundary, "model", session.scan.request.model);
+  };
+  co_await session.services.pool.run_if_large(exchange.body.size(), exchange.loop, rename);
 }
 
 io::Task<> rewrite_call(Session& session, Reservation& reservation, WorkerCall& call, ReplySink& sink) {
@@ -55,10 +81,14 @@ io::Task<> rewrite_call(Session& session, Reservation& reservation, WorkerCall& 
 
   const std::function<void()> rewrite = [&] {
     const std::size_t limit = max_injected_bytes(session.config);
-    if (texts.bytes() <= limit)
+    if (request.knowledge.empty() && !loses_members(session.scan, *leg.worker)) {
+      call.body.emplace().reserve(body.size() + kRoomForMembers);
+      call.body->append(body);
+    } else if (texts.bytes() <= limit) {
       call.body = rewrite_body(body, session.scan, texts.context(), limit, clients_transfer_fields(*leg.worker));
+    }
     if (!call.body) call.error = too_large_error(session.config);
-    if (call.body && asks_for_usage(session)) add_member(*call.body, R"("stream_options":{"include_usage":true})");
+    if (call.body) edit_for_tenant(*call.body, session);
     if (call.body && names_rank_in_body(session, *leg.worker))
       add_member(*call.body, fmt::format(R"("data_parallel_rank":{})", *leg.worker->rank));
     if (call.body && session.resumption && !session.resumption->edit(*call.body))
@@ -84,8 +114,10 @@ WorkerCall call_as_sent(const Session& session, const WorkerSpec& worker, std::u
                   .streamed = session.scan.request.streamed};
   call.target += head.query();
   const bool gets_key = gets_clients_key(worker, session.config);
-  head.headers.forward(call.headers,
-                       [&](std::string_view name) { return stays_behind(name, worker, stamp, gets_key); });
+  head.headers.forward(call.headers, [&](std::string_view name) {
+    return stays_behind(name, worker, stamp, gets_key) || is_overruled(session, name);
+  });
+  add_tenants_headers(session, call.headers);
   if (stamp != 0) http::add_header(call.headers, kStampHeader, stamp_text(stamp));
   if (worker.rank) http::add_header(call.headers, kRankHeader, std::to_string(*worker.rank));
   return call;
@@ -95,8 +127,11 @@ io::Task<WorkerCall> prepare_call(Session& session, Reservation& reservation, Re
   const Leg& leg = reservation.leg;
   WorkerCall call = call_as_sent(session, *leg.worker, leg.stamp);
   const bool is_edited = session.resumption && session.resumption->begin_attempt(leg);
-  if (is_edited || leg.incoming || needs_rewrite(session, *leg.worker))
+  if (!session.scan.is_json && is_renamed(session.scan)) {
+    co_await rename_in_form(session, call);
+  } else if (is_edited || leg.incoming || needs_rewrite(session, *leg.worker)) {
     co_await rewrite_call(session, reservation, call, sink);
+  }
   co_return call;
 }
 

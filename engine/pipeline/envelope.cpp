@@ -1,12 +1,12 @@
 #include "engine/pipeline/envelope.hpp"
 
 #include <fmt/chrono.h>
-#include <openssl/sha.h>
 
 #include <array>
 #include <nlohmann/json.hpp>
 
 #include "base/random_hex.hpp"
+#include "base/sha256.hpp"
 #include "base/text.hpp"
 #include "engine/http/client.hpp"
 
@@ -30,8 +30,7 @@ ServiceLevel service_level(std::string_view address) {
 // A Proxy repeats this, and drops a trace whose flag disagrees.
 bool is_sampled(const std::string& trace_id, double rate) {
   if (rate <= 0 || rate >= 1) return rate >= 1;
-  std::array<unsigned char, SHA256_DIGEST_LENGTH> digest{};
-  SHA256(reinterpret_cast<const unsigned char*>(trace_id.data()), trace_id.size(), digest.data());
+  const auto digest = sha256(trace_id);
   std::uint64_t first = 0;
   for (std::size_t i = 0; i < sizeof first; ++i) first = first << 8U | digest[i];
   return static_cast<double>(first) < rate * 0x1p64;

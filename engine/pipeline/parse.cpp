@@ -10,15 +10,31 @@ namespace {
 
 constexpr std::size_t kMaxTenantBytes = 256;
 
-std::optional<ApiError> read_headers(Request& request, const http::Headers& headers, const HeaderNames& names) {
+// A strategy that reads the tenant or the priority from their headers must not be misled either.
+void hide_claims(Request& request, const Session& session) {
+  request.header = [&session, shown = std::move(request.header)](std::string_view name) {
+    const HeaderNames& names = session.config.headers;
+    if (equals_ignoring_case(name, names.tenant)) return std::optional(session.who.name);
+    return equals_ignoring_case(name, names.priority) ? std::nullopt : shown(name);
+  };
+}
+
+std::optional<ApiError> read_headers(Request& request, const Session& session) {
+  const http::Headers& headers = session.exchange.head.headers;
+  const HeaderNames& names = session.config.headers;
+  const bool do_keys_decide = session.config.tenants.do_keys_decide();
   show_headers(request, headers, names.session);
-  request.tenant = headers.find(names.tenant).value_or("");
-  if (request.tenant.size() > kMaxTenantBytes)
+  if (do_keys_decide) hide_claims(request, session);
+  request.tenant = session.who.name;
+  if (!session.who.is_listed && request.tenant.size() > kMaxTenantBytes)
     return ApiError{400, "invalid_header",
                     fmt::format("The header {} is over {} bytes.", names.tenant, kMaxTenantBytes)};
   std::string_view priority = headers.find(names.priority).value_or("");
   if (priority.starts_with('+')) priority.remove_prefix(1);
+  const std::optional<std::int32_t> best = session.who.policy->priority;
+  request.priority = best.value_or(0);
   const auto [end, error] = std::from_chars(priority.begin(), priority.end(), request.priority);
+  if (best || do_keys_decide) request.priority = std::max(request.priority, best.value_or(0));
   if (priority.empty() || (error == std::errc() && end == priority.end())) return std::nullopt;
   return ApiError{400, "invalid_header",
                   fmt::format("The header {} must be a whole number; the lowest goes first.", names.priority)};
@@ -62,16 +78,8 @@ std::string_view encoding_of(const http::Exchange& exchange) {
   return !exchange.body.empty() && is_compressed(encoding) ? encoding : "";
 }
 
-std::optional<ApiError> read_request(Session& session) {
+std::variant<Scan, ApiError> scan_as(Session& session, std::function<std::string_view(std::string_view)> rename) {
   const Config& config = session.config;
-  const http::Headers& headers = session.exchange.head.headers;
-  std::string& body = session.exchange.body;
-  if (const std::string_view encoding = encoding_of(session.exchange); !encoding.empty()) {
-    if (std::optional<ApiError> error = decompress_body(session.exchange, encoding, config.limits)) return error;
-  }
-  if (const std::string_view rest = without_bom(body); rest.size() != body.size() && trim(rest).starts_with('{'))
-    body.erase(0, body.size() - rest.size());
-
   http::Allowance for_parser = session.exchange.allowance.another();
   const auto reserve = [&session, &for_parser](std::size_t bytes) -> std::optional<ApiError> {
     if (session.exchange.body.size() + bytes > session.config.limits.max_buffered_bytes)
@@ -82,12 +90,31 @@ std::optional<ApiError> read_request(Session& session) {
   const ScanContext context{config.block_bytes,
                             session.services.dispatcher.cache_keys(),
                             &session.services.histories,
-                            headers.find("content-type").value_or(""),
+                            session.exchange.head.headers.find("content-type").value_or(""),
                             reserve,
-                            config.resume.enabled};
-  std::variant<Scan, ApiError> scanned = scan_body(body, session.route, context);
+                            config.resume.enabled,
+                            std::move(rename),
+                            session.who.salt_of_prompts(),
+                            owner_of_responses(session)};
+  return scan_body(session.exchange.body, session.route, context);
+}
+
+std::optional<ApiError> read_request(Session& session) {
+  const Config& config = session.config;
+  const http::Headers& headers = session.exchange.head.headers;
+  std::string& body = session.exchange.body;
+  if (const std::string_view encoding = encoding_of(session.exchange); !encoding.empty()) {
+    if (std::optional<ApiError> error = decompress_body(session.exchange, encoding, config.limits)) return error;
+  }
+  if (const std::string_view rest = without_bom(body); rest.size() != body.size() && trim(rest).starts_with('{'))
+    body.erase(0, body.size() - rest.size());
+
+  std::variant<Scan, ApiError> scanned = scan_as(session, [&session](std::string_view asked) {
+    session.rule = session.config.models.find(asked);
+    return session.rule != nullptr ? session.rule->first_reading(asked) : asked;
+  });
   if (auto* error = std::get_if<ApiError>(&scanned)) return std::move(*error);
-  std::optional<ApiError> error = read_headers(std::get<Scan>(scanned).request, headers, config.headers);
+  std::optional<ApiError> error = read_headers(std::get<Scan>(scanned).request, session);
   if (error) return error;
   session.scan = std::get<Scan>(std::move(scanned));
   session.scan.request.deadline = deadline_of(session.scan.request, headers, config.timeouts);
@@ -107,6 +134,26 @@ io::Task<bool> parse(Session& session, ReplySink& sink) {
   const std::size_t bytes = encoding_of(exchange).empty() ? exchange.body.size() : SIZE_MAX;
   co_await session.services.pool.run_if_large(bytes, exchange.loop, work);
   co_return session.is_parsed();
+}
+
+io::Task<bool> parse_for(Session& session, ReplySink& sink, const std::string& model) {
+  std::variant<Scan, ApiError> scanned;
+  const std::function<void()> work = [&] {
+    scanned = scan_as(session, [&model](std::string_view) -> std::string_view { return model; });
+  };
+  co_await session.services.pool.run_if_large(session.exchange.body.size(), session.exchange.loop, work);
+  Scan* scan = std::get_if<Scan>(&scanned);
+  if (scan == nullptr) {
+    sink.keep_fallback(std::get<ApiError>(scanned));
+    co_return false;
+  }
+  Request& request = session.scan.request;
+  request.model = model;
+  request.prompt = std::move(scan->request.prompt);
+  request.may_guess_adapter = true;
+  request.too_long_for = 0;
+  session.scan.ancestry = std::move(scan->ancestry);
+  co_return true;
 }
 
 }  // namespace kvroute

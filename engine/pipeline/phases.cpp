@@ -3,6 +3,8 @@
 #include "base/random_hex.hpp"
 #include "base/text.hpp"
 #include "engine/pipeline/flow.hpp"
+#include "engine/pipeline/metering.hpp"
+#include "engine/pipeline/model_choice.hpp"
 #include "engine/pipeline/open_sessions.hpp"
 #include "engine/pipeline/retries.hpp"
 #include "engine/protocol/plain_request.hpp"
@@ -61,6 +63,7 @@ io::Task<Next> run_legs(Session& session, ReservedPlan& legs, ReplySink& sink) {
   if (++session.attempts > 1 || !session.scan.request.failed_sources.empty()) ++session.services.counters.retries;
   session.is_relaying = false;
   session.legs = &legs;
+  if (sink.relay() == nullptr) session.served = {last.model, last.tokens, last.cached_tokens};
   sink.begin_attempt(last);
   return flow_for(legs.front().leg.kind).run(session, legs, sink);
 }
@@ -75,8 +78,16 @@ void start_afresh(Session& session) {
   session.busy.clear();
 }
 
-// Each attempt's bookings are given back as its plan goes out of scope.
-io::Task<> make_attempts(Session& session, ReplySink& sink) {
+ApiError error_of(const Session& session, Refusal refusal) {
+  // A name in the config exists, whatever the workers have.
+  if (session.rule != nullptr && refusal.reason == Refusal::Reason::unknown_model)
+    refusal = {Refusal::Reason::no_worker};
+  if (!refusal.models.empty()) refusal.models = names_on_offer(session.config, session.who, std::move(refusal.models));
+  return error_for(refusal, session.scan.asked_model);
+}
+
+// Each attempt's bookings are given back as its plan goes out of scope. Returns whether another model might do better.
+io::Task<bool> make_attempts(Session& session, ReplySink& sink) {
   Request& request = session.scan.request;
   request.permit = &session.permit;
   if (session.scan.continuable) session.resumption = std::make_unique<Resumption>(session);
@@ -86,14 +97,16 @@ io::Task<> make_attempts(Session& session, ReplySink& sink) {
   for (std::size_t pauses = 0; !session.cancel.requested();) {
     std::variant<ReservedPlan, Refusal> planned = co_await plan(session, keep_alive);
     if (const auto* refusal = std::get_if<Refusal>(&planned)) {
-      if (!sink.has_fallback()) sink.keep_fallback(error_for(*refusal, request.model));
-      co_return;
+      if (!sink.has_fallback()) sink.keep_fallback(error_of(session, *refusal));
+      co_return refusal->reason != Refusal::Reason::tenant_full && refusal->reason != Refusal::Reason::stopping;
     }
     auto& legs = std::get<ReservedPlan>(planned);
-    if (legs.empty()) co_return;
+    if (legs.empty()) co_return false;
     const Next next = co_await run_legs(session, legs, sink);
     session.legs = nullptr;
-    if (next == Next::stop) co_return;
+    if (sink.relay() == nullptr && (!session.cancel.requested() || legs.back().result.outcome != Outcome::cancelled))
+      session.served.reset();
+    if (next == Next::stop) co_return false;
     // The routing core bounds how often this can happen, so it uses up no attempt.
     if (next == Next::replan) {
       request.failed_sources.push_back(legs.back().leg.incoming->grant.source_handle());
@@ -113,38 +126,66 @@ io::Task<> make_attempts(Session& session, ReplySink& sink) {
       session.busy.pop_back();
       continue;
     }
-    if (next != Next::guess_again) co_return;
+    if (next != Next::guess_again) co_return !is_taken_for_cause(session);
     request.may_guess_adapter = false;  // The router's own refusal says what is on offer.
+  }
+  co_return false;
+}
+
+// Returns whether all of the models have turned out to be down or full.
+io::Task<bool> try_in_turn(Session& session, ReplySink& sink, const std::vector<std::string>& models) {
+  for (const std::string& model : models) {
+    if (model != session.scan.request.model) {
+      const bool is_parsed = co_await parse_for(session, sink, model);
+      if (!is_parsed) co_return false;
+    }
+    const bool may_go_on = co_await make_attempts(session, sink);
+    // A stored response that is not found may be with another of the models.
+    const bool is_in_vain = sink.is_fleets_failure() || session.scan.request.stored_response;
+    if (!may_go_on || !is_in_vain || sink.relay() != nullptr || session.cancel.requested()) co_return false;
+    start_afresh(session);
+    session.services.dispatcher.release(session.permit);
+  }
+  co_return !models.empty();
+}
+
+io::Task<> serve_by_rule(Session& session, ReplySink& sink) {
+  const std::uint64_t conversation = session.scan.request.conversation();
+  // The last worker may have gone just as the request was sent to it.
+  for (std::size_t round = 0; round < kMostPauses; ++round) {
+    const std::vector<std::string> models = co_await choose_models(session, sink, conversation);
+    const bool have_all_failed = co_await try_in_turn(session, sink, models);
+    if (!have_all_failed || !would_wait_for_model(session, models)) break;
   }
 }
 
-}  // namespace
-
-std::optional<ApiError> authenticate(const Config& config, const http::Head& head) {
-  const auto is_given = [&](const std::string& key) {
-    return matches_secret(http::bearer_token(head.headers), key) ||
-           matches_secret(head.headers.find("x-api-key").value_or(""), key);
-  };
-  if (!config.client_keys || std::ranges::any_of(*config.client_keys, is_given)) return std::nullopt;
-  return ApiError{401, "invalid_api_key", "Send a valid key as Authorization: Bearer KEY."};
+bool admit(Session& session, ReplySink& sink) {
+  std::optional<ApiError> error = authorize(session);
+  if (!error) error = charge(session, sink);
+  if (error) sink.keep_fallback(*error);
+  return !error;
 }
+
+}  // namespace
 
 Route resolve(const Config& config, const http::Head& head) {
   return find_route(head.method, head.path(), config.routes);
 }
 
 // NOLINTNEXTLINE(performance-unnecessary-value-param): the coroutine keeps the config and the route for the session.
-io::Task<> run_pipeline(Services& services, std::shared_ptr<const Config> config, Route route, http::Client& client,
-                        http::Exchange& exchange) {
-  Session session{services, *config, client, exchange, route, request_id(exchange.head), io::now()};
+io::Task<> run_pipeline(Services& services, std::shared_ptr<const Config> config, Route route, Principal who,
+                        http::Client& client, http::Exchange& exchange) {
+  Session session{services, *config, client, exchange, route, request_id(exchange.head), io::now(), who};
   add_open_session(session);
   ReplySink sink(session);
   try {
     bool may_go_on = co_await parse(session, sink);
+    may_go_on = may_go_on && admit(session, sink);
     if (may_go_on && (session.scan.wants_retrieval || !session.scan.request.knowledge.empty()))
       may_go_on = co_await await_kdns(session, sink);
     if (may_go_on && session.scan.wants_retrieval) co_await enrich(session, sink);
-    if (may_go_on) co_await make_attempts(session, sink);
+    if (may_go_on && session.rule != nullptr) co_await serve_by_rule(session, sink);
+    if (may_go_on && session.rule == nullptr) co_await make_attempts(session, sink);
     // The client of a stream that has begun is told of its break, and of nothing that has failed since.
     if (sink.relay() != nullptr) sink.drop_fallback();
   } catch (const std::exception& error) {

@@ -34,8 +34,9 @@ class PaceMeter {
 
 }  // namespace
 
-bool is_routers_header(std::string_view name) {
-  return equals_ignoring_case(name, "x-request-id") || equals_ignoring_case(name.substr(0, 10), "x-kvroute-");
+bool is_routers_header(std::string_view name, const Config& config) {
+  return equals_ignoring_case(name, "x-request-id") || starts_ignoring_case(name, "x-kvroute-") ||
+         (!config.cors_origins.empty() && starts_ignoring_case(name, "access-control-"));
 }
 
 ApiError shutdown_error() { return {503, "shutting_down", "The router has stopped before the reply was complete."}; }
@@ -53,6 +54,7 @@ Relay::Relay(Session& session, const Leg& leg, http::Client::Reply reply, bool s
   if (head.status < 300 && starts_ignoring_case(type, "text/event-stream") && !head.headers.find("content-encoding")) {
     if (session.resumption && leg.kind != LegKind::proxied) part_ = session.resumption->make_part();
     events_.emplace(session.route.api, part_.get());
+    if (session.hides_usage && leg.kind != LegKind::proxied) events_->hide_usage();
   }
   flows_ = events_ || (!head.content_length && (streamed || starts_ignoring_case(type, "audio/")));
 }
@@ -157,7 +159,7 @@ io::Task<> Relay::send_all_but_end(std::string_view router_headers, Reservation&
   if (session_.exchange.status() == 0) {
     const http::Head& head = reply_.reader().head();
     std::string headers;
-    head.headers.forward(headers, is_routers_header);
+    head.headers.forward(headers, [this](std::string_view name) { return is_routers_header(name, session_.config); });
     session_.exchange.begin(status_, head.reason, headers.append(router_headers),
                             events_ ? std::nullopt : head.content_length);
   }

@@ -37,6 +37,8 @@ class Relay {
   io::Task<bool> send_end();
   // Where the worker gave no count of its output, a stream's events stand for its tokens.
   ReplyFacts facts() const;
+  // The tokens of the reply that other workers had written, which this one has counted as its prompt.
+  std::uint32_t inherited_tokens() const { return inherited_tokens_; }
 
  private:
   enum class Until { end_is_next, end_is_sent };
@@ -60,6 +62,7 @@ class Relay {
   std::string piece_;
   WholeReplyDecoder whole_;
   io::Fault fault_ = io::Fault::none;  // One that came after the reply had begun.
+  std::uint32_t inherited_tokens_ = session_.resumption ? session_.resumption->earlier_tokens() : 0;
   bool has_client_left_ = false;
   bool awaits_continuation_ = false;
   std::optional<std::string> closing_events_;  // Of a stream that has broken after its last token.
@@ -67,7 +70,7 @@ class Relay {
 };
 
 // Whether a worker's header would clash with one of ours.
-bool is_routers_header(std::string_view name);
+bool is_routers_header(std::string_view name, const Config& config);
 
 ApiError shutdown_error();
 ApiError worker_error(const WorkerSpec& worker, io::Fault fault);

@@ -2,6 +2,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include "base/text.hpp"
+
 namespace kvroute {
 
 void ReplySink::begin_attempt(const Leg& last) {
@@ -9,6 +11,7 @@ void ReplySink::begin_attempt(const Leg& last) {
   headers_.resize(lasting_header_bytes_);
   add_header("x-kvroute-worker", last.worker->id);
   add_header("x-kvroute-pool", last.pool);
+  if (session_.rule != nullptr) add_header("x-kvroute-model", printable(session_.scan.request.model));
 }
 
 void ReplySink::keep_fallback(http::Response response, Cause cause) {

@@ -20,6 +20,10 @@ class ReplySink {
   void keep_fallback(const ApiError& error, Cause cause = Cause::other);
   void drop_fallback() { fallback_.reset(); }
   bool has_fallback() const { return fallback_.has_value(); }
+  // Whether the fallback says that the workers are down or full, and not that the request is at fault.
+  bool is_fleets_failure() const {
+    return fallback_ && (fallback_->status == 429 || fallback_->status > 501 || has_seen_outage());
+  }
   bool has_seen_outage() const { return cause_ == Cause::outage; }
 
   // Sends a comment, and before the first the head of a stream. From then on, a fallback is an error event.

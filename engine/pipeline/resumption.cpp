@@ -19,8 +19,7 @@ Resumption::Resumption(Session& session)
   const Prompt& prompt = session.scan.request.prompt;
   request_.guessed_prompt_tokens =
       static_cast<std::uint32_t>(static_cast<double>(prompt.size) / (prompt.in_tokens ? 1 : TokenSizes::kDefault));
-  request_.asks_for_usage =
-      request_.asks_for_usage || (session.config.include_usage && !session.scan.has_stream_options);
+  request_.asks_for_usage = request_.asks_for_usage || (session.adds_usage() && !session.hides_usage);
 }
 
 bool Resumption::begin_attempt(const Leg& leg) {

@@ -26,6 +26,8 @@ class Resumption {
   bool is_possible() const { return is_possible_; }
   // Whether the client has had some of the reply from a worker that has failed.
   bool is_under_way() const { return breaks_ != 0; }
+  // What the parts that have broken off have written.
+  std::uint32_t earlier_tokens() const { return transcript_.tokens; }
 
   // The part has broken off. Returns the events that end the stream if it lacks no token, and otherwise makes the
   // session's request one for the rest.

@@ -10,8 +10,9 @@
 #include "engine/pipeline/resumption.hpp"
 #include "engine/pipeline/retry_budget.hpp"
 #include "engine/pipeline/slot_leases.hpp"
-#include "engine/protocol/scan.hpp"
+#include "engine/protocol/rewrite.hpp"
 #include "engine/telemetry/recorder.hpp"
+#include "engine/tenancy/accounts.hpp"
 
 namespace kvroute {
 
@@ -25,6 +26,7 @@ struct Services {
   io::WorkPool& pool;
   Counters& counters;
   ResponseHistories& histories;
+  Accounts& accounts;
   Recorder* recorder;  // Null unless recording.
   RetryBudget retries;
   RetryBudget second_opinions;  // Apart, so that clients with wrong keys cannot use up the retries.
@@ -40,10 +42,21 @@ struct Session {
   const Route& route;
   std::string request_id;
   Time arrived;
+  Principal who;
 
   io::Cancel cancel{&exchange.cancel};  // Also requested when the router stops.
   bool is_cut_off = false;              // By the router's stop.
   Scan scan;
+  const ModelRule* rule = nullptr;  // Of the model that the client has named, if the config has one.
+  std::vector<MemberEdit> edits;    // That its tenant's policy makes to the body.
+  bool hides_usage = false;         // The worker is asked for a chunk with usage, which the client has not asked for.
+  std::optional<double> charged;    // The tokens that it has taken of its tenant's budget.
+  // The leg that a worker has been at work on and has not failed: its model, and its prompt as predicted.
+  struct Served {
+    std::string model;
+    std::uint32_t tokens = 0, cached_tokens = 0;
+  };
+  std::optional<Served> served;
   Tenants::Permit permit;
   std::uint64_t serial = 0;  // Counts the requests that could be parsed, from 1.
   bool is_parsed() const { return serial != 0; }
@@ -67,6 +80,12 @@ struct Session {
   std::optional<std::uint64_t> stored_as;  // The hash of the id under which the worker stores the response.
 
   std::unique_ptr<Resumption> resumption;  // Null unless its stream is of a kind that can be resumed.
+
+  // Whether the worker is asked for usage that the client has not asked for.
+  bool adds_usage() const {
+    const Request& request = scan.request;
+    return hides_usage || (config.include_usage && request.streamed && !request.needs_server && !scan.stream_options);
+  }
 
   // There is no other attempt from here on, and a stream may last for minutes.
   void let_request_go() {

@@ -1,6 +1,7 @@
 #include "engine/pipeline/upstream.hpp"
 
 #include "base/text.hpp"
+#include "engine/pipeline/access.hpp"
 #include "engine/pipeline/retries.hpp"
 #include "engine/routing/prompt_view.hpp"
 
@@ -93,8 +94,8 @@ io::Task<Next> after_error_status(Session& session, Reservation& reservation, ht
   // A client gives its conversation up on a 404, which must therefore not hide that its worker is only busy.
   if (lacks_response && sink.has_seen_outage()) co_return Next::search;
   const bool is_too_long = head.status == 400 && says_too_long(response.body);
-  head.headers.forward(response.headers, [](std::string_view name) {
-    return is_routers_header(name) || http::is_one_of(name, {"content-type"});
+  head.headers.forward(response.headers, [&session](std::string_view name) {
+    return is_routers_header(name, session.config) || http::is_one_of(name, {"content-type"});
   });
   sink.keep_fallback(std::move(response), is_failure ? Cause::outage : Cause::other);
 
@@ -175,7 +176,7 @@ Recorded to_record(const Session& session, const Leg& leg) {
 void note_good_reply(Session& session, const Leg& leg, const Relay& relay) {
   const Request& request = session.scan.request;
   const std::string id = session.scan.ancestry ? relay.facts().response_id : "";
-  if (!id.empty()) session.stored_as = hash64(id);
+  if (!id.empty()) session.stored_as = hash64(id, owner_of_responses(session));
   if (session.services.recorder != nullptr && request.has_prefill && session.scan.is_json && !request.continues)
     session.record = std::make_unique<Recorded>(to_record(session, leg));
   if (session.suspects.empty() && session.busy.empty() && !request.stored_response && !session.stored_as) return;
@@ -190,7 +191,7 @@ void note_good_reply(Session& session, const Leg& leg, const Relay& relay) {
 }  // namespace
 
 bool gets_clients_key(const WorkerSpec& worker, const Config& config) {
-  return worker.api_key.empty() && !config.client_keys &&
+  return worker.api_key.empty() && !config.tenants.requires_keys() &&
          (worker.kind == WorkerKind::configured || config.registry.forward_client_keys);
 }
 

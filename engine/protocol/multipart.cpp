@@ -55,4 +55,12 @@ std::optional<std::string_view> form_field(std::string_view body, std::string_vi
   return value;
 }
 
+std::string with_form_field(std::string_view body, std::string_view boundary, std::string_view name,
+                            std::string_view value) {
+  std::string edited(body);
+  if (const std::optional<std::string_view> old = form_field(body, boundary, name))
+    edited.replace(old->data() - body.data(), old->size(), value);
+  return edited;
+}
+
 }  // namespace kvroute

@@ -11,5 +11,8 @@ std::optional<std::string_view> form_boundary(std::string_view content_type);
 
 // The value of the last field called `name` in such a body.
 std::optional<std::string_view> form_field(std::string_view body, std::string_view boundary, std::string_view name);
+// The body with `value` in that field, if it has one.
+std::string with_form_field(std::string_view body, std::string_view boundary, std::string_view name,
+                            std::string_view value);
 
 }  // namespace kvroute

@@ -1,6 +1,7 @@
 // The body is known to be valid JSON, so finding where a value ends takes no checks.
 #include "engine/protocol/rewrite.hpp"
 
+#include <nlohmann/json.hpp>
 #include <utility>
 
 #include "base/json.hpp"
@@ -31,6 +32,13 @@ std::size_t member_end(std::string_view json, std::size_t at) {
 }
 
 std::size_t value_start(std::string_view member) { return member.find(':', string_end(member, member.find('"'))) + 1; }
+
+// A key may be written with escapes, and is the same key to an engine.
+std::string key_in(std::string_view quoted) {
+  if (quoted.find('\\') == std::string_view::npos) return std::string(quoted.substr(1, quoted.size() - 2));
+  const Json key = try_parse_json(quoted);
+  return key.is_string() ? key.get<std::string>() : "";
+}
 
 void append_with_system_message(std::string& out, std::string_view member, std::string_view context) {
   const std::size_t inside = member.find('[', value_start(member)) + 1;
@@ -72,7 +80,7 @@ std::string edit_members(std::string_view body, std::span<const MemberEdit> edit
     const std::size_t quote = member.find('"');
     if (quote == std::string_view::npos) break;
     const auto edit =
-        std::ranges::find(edits, member.substr(quote + 1, string_end(member, quote) - quote - 2), &MemberEdit::key);
+        std::ranges::find(edits, key_in(member.substr(quote, string_end(member, quote) - quote)), &MemberEdit::key);
     if (edit != edits.end() && edit->kind == MemberEdit::Kind::remove) continue;
     out.append(out.size() == 1 ? "" : ",").append(edit == edits.end() ? member : member.substr(0, value_start(member)));
     if (edit == edits.end()) continue;

@@ -127,13 +127,23 @@ Problem read_member(std::string_view key, dom::element value, std::uint32_t posi
   } else if (key == "stream") {
     return read_flag(value, "stream", request.streamed);
   } else if (key == "stream_options") {
-    scan.has_stream_options = true;
+    scan.stream_options = value.is_object() ? simdjson::minify(value) : "{}";
+    const JsonValue asks = value["include_usage"];
+    scan.asks_for_usage = false;
+    if (is_given(asks) && !asks.is_object() && !asks.is_array())
+      return read_flag(asks.value_unsafe(), "include_usage", scan.asks_for_usage);
+  } else if (key == "cache_salt" || key == "extra_key") {
+    if (!is_empty(value)) scan.salts.append(key).append(simdjson::minify(value));
+  } else if (key == "priority") {
+    scan.has_priority = true;
+  } else if (equals_ignoring_case(key, "model")) {
+    scan.has_respelled_model = true;
   } else if (is_among(key, {"max_tokens", "max_completion_tokens", "max_output_tokens", "sampling_params"})) {
     std::uint64_t count = 0;
     if ((value.is_object() ? value["max_new_tokens"] : present(value)).get(count) == simdjson::SUCCESS)
       request.max_tokens = std::min<std::uint64_t>(count, UINT32_MAX);
   } else if (key == "previous_response_id" && request.api == Api::responses && !text_of(value).empty()) {
-    request.stored_response = hash64(text_of(value));
+    scan.response_id = text_of(value);
   } else if (key == "knowledge_ids" || key == "RAG" || key == "Injection_type") {
     scan.router_members.push_back(position);
     return read_router_member(key, value, scan);
@@ -165,8 +175,18 @@ std::string_view session_in(const JsonValue& body) {
 }
 
 std::uint64_t cache_key_of(const Request& request, const ScanContext& context) {
-  return context.cache_key ? context.cache_key(request.model_request())
-                           : hash64(request.adapter, hash64(request.model));
+  const std::uint64_t key =
+      context.cache_key ? context.cache_key(request.model_request()) : hash64(request.adapter, hash64(request.model));
+  return context.salt == 0 ? key : mix(key, context.salt);
+}
+
+// Call it once the model and the stored response have been read.
+void resolve_names(const ScanContext& context, Scan& scan) {
+  Request& request = scan.request;
+  if (!scan.response_id.empty()) request.stored_response = hash64(scan.response_id, context.owner);
+  request.any_model = request.model.empty() && (!scan.is_json || request.stored_response);
+  scan.asked_model = request.model;
+  if (context.rename && !request.any_model) request.model = context.rename(scan.asked_model);
 }
 
 void read_prompt(const JsonValue& body, LongTexts& texts, const ScanContext& context, Scan& scan) {
@@ -187,7 +207,7 @@ void read_prompt(const JsonValue& body, LongTexts& texts, const ScanContext& con
   if (!request.has_prefill) request.prompt = {.opening = request.prompt.opening};
 }
 
-Problem scan_json(const std::string& body, const ScanContext& context, Scan& scan) {
+Problem scan_json(const std::string& body, const Route& route, const ScanContext& context, Scan& scan) {
   LongTexts texts(body);
   if (const std::size_t bytes = JsonBody::bytes_to_parse(texts.rest()); bytes != 0 && context.reserve) {
     if (Problem problem = context.reserve(bytes)) return problem;
@@ -204,6 +224,8 @@ Problem scan_json(const std::string& body, const ScanContext& context, Scan& sca
   }
   scan.request.adapter = (by_path + by_number).substr(0, kMaxNameBytes);
   scan.request.session = session_in(json.root()).substr(0, kMaxNameBytes);
+  if (!route.id.empty()) scan.response_id = route.id;
+  resolve_names(context, scan);
   read_prompt(json.root(), texts, context, scan);
   if (context.resumes_streams && scan.request.streamed && !scan.request.needs_server)
     scan.continuable = read_continuable(json.root(), scan.request.api);
@@ -246,15 +268,16 @@ std::variant<Scan, ApiError> scan_body(const std::string& body, const Route& rou
   if (const auto boundary = needs_json ? std::nullopt : form_boundary(context.content_type)) {
     problem = scan_form(body, *boundary, request);
   } else if (needs_json || !body.empty()) {
-    problem = scan_json(body, context, scan);
+    problem = scan_json(body, route, context, scan);
     // curl calls JSON a form unless it is told otherwise, so only the body itself shows that it is a file.
     const bool may_be_file = !needs_json && !scan.is_json && !trim(body).starts_with('{') &&
                              ascii_lower(context.content_type).find("json") == std::string::npos;
     if (may_be_file) problem.reset();
   }
   if (problem) return *std::move(problem);
-  if (!route.id.empty()) request.stored_response = hash64(route.id);
-  request.any_model = request.model.empty() && (!scan.is_json || request.stored_response);
+  if (scan.is_json) return scan;
+  scan.response_id = route.id;
+  resolve_names(context, scan);
   return scan;
 }
 

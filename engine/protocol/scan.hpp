@@ -13,10 +13,16 @@ namespace kvroute {
 struct Scan {
   Request request;
   bool is_json = false;
-  bool has_stream_options = false;
-  bool wants_retrieval = false;            // RAG
-  std::optional<Ancestry> ancestry;        // If its reply is a response that the worker will store.
-  std::optional<Continuable> continuable;  // If streams are resumed, and this one could be.
+  std::string asked_model;  // As the client has named it.
+  std::string response_id;  // Of the stored response that it is about.
+  std::string salts;        // The members by which the client keeps its cache apart, as JSON; empty without any.
+  std::optional<std::string> stream_options;  // As JSON.
+  bool asks_for_usage = false;                // In those.
+  bool has_priority = false;                  // For the engine's own queue.
+  bool has_respelled_model = false;           // A member such as "Model", which some engines take for `model`.
+  bool wants_retrieval = false;               // RAG
+  std::optional<Ancestry> ancestry;           // If its reply is a response that the worker will store.
+  std::optional<Continuable> continuable;     // If streams are resumed, and this one could be.
 
   // Top-level members, by their position in the body.
   std::vector<std::uint32_t> router_members;    // Ours; no OpenAI-compatible worker may see them.
@@ -35,6 +41,10 @@ struct ScanContext {
   // Is asked for the memory that the parser needs for a large body, and may refuse it.
   std::function<std::optional<ApiError>(std::size_t bytes)> reserve;
   bool resumes_streams = false;
+  // The workers' model for the name that the client has given. Without it, that is the name itself.
+  std::function<std::string_view(std::string_view asked)> rename;
+  std::uint64_t salt = 0;   // Keeps the prompt's hashes apart from those with another.
+  std::uint64_t owner = 0;  // Does the same for the hashes of stored responses' ids.
 };
 
 // The body is JSON, unless the route is not one of generation: there it may also be a form, a file or nothing.

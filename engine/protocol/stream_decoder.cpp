@@ -61,8 +61,8 @@ StreamDecoder::Fields::Fields(std::string_view event) {
 StreamDecoder::StreamDecoder(Api api, EventReader* reader) : dialect_(dialect_of(api)), reader_(reader) {}
 
 void StreamDecoder::decode() {
-  const std::string_view bytes = buffer_;
   for (;;) {
+    const std::string_view bytes = buffer_;
     searched_ = line_end(bytes, searched_);
     // A last carriage return may be the first half of a line's end.
     if (searched_ == bytes.size() || bytes.substr(searched_) == "\r") return;
@@ -71,6 +71,10 @@ void StreamDecoder::decode() {
     line_start_ = searched_;
     if (!is_blank) continue;
     decode_event(bytes.substr(event_start_, line_start_ - event_start_));
+    if (is_hidden_) {
+      buffer_.erase(event_start_, line_start_ - event_start_);
+      line_start_ = searched_ = event_start_;
+    }
     event_start_ = line_start_;
   }
 }
@@ -87,8 +91,9 @@ bool StreamDecoder::decode_end(bool framed) {
 
 bool StreamDecoder::decode_event(std::string_view event) {
   const Fields fields(event);
+  is_hidden_ = false;
   const bool is_whole = follow(fields);
-  if (reader_ != nullptr && is_whole) reader_->take(event, fields.data, error_ ? &*error_ : nullptr);
+  if (reader_ != nullptr && is_whole && !is_hidden_) reader_->take(event, fields.data, error_ ? &*error_ : nullptr);
   return is_whole;
 }
 
@@ -127,6 +132,8 @@ bool StreamDecoder::follow(const Fields& fields) {
     error_ = {status_of(*error)};
     return true;
   }
+  is_hidden_ = hides_usage_ && root["usage"].is_object() && !is_given(root["choices"].at(0));
+  if (is_hidden_) return true;
   const EventKind kind = dialect_.kind_of(type, root);
   if (kind == EventKind::token) ++token_events_;
   has_ended_ = kind == EventKind::end;

@@ -28,6 +28,9 @@ class StreamDecoder {
  public:
   explicit StreamDecoder(Api api, EventReader* reader = nullptr);
 
+  // Reads the chunk that holds nothing but usage, and leaves it out of the events.
+  void hide_usage() { hides_usage_ = true; }
+
   // Append what arrives to this, and then call decode().
   std::string& buffer() { return buffer_; }
   void decode();
@@ -35,7 +38,7 @@ class StreamDecoder {
   // Returns whether the stream is whole, as opposed to cut off.
   bool decode_end(bool framed);
 
-  // The bytes of the whole events since the last drop_events(), unchanged.
+  // The bytes of the whole events since the last drop_events().
   std::string_view events() const { return std::string_view(buffer_).substr(0, event_start_); }
   void drop_events();
 
@@ -63,6 +66,8 @@ class StreamDecoder {
   std::size_t searched_ = 0;  // For the end of that line.
   std::uint32_t token_events_ = 0;
   bool has_ended_ = false;
+  bool hides_usage_ = false;
+  bool is_hidden_ = false;  // The last event.
   std::optional<StreamError> error_;
   ReplyFacts facts_;
 };

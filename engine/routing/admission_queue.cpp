@@ -45,11 +45,10 @@ std::variant<Routed, AdmissionQueue::Deferred> AdmissionQueue::evaluate(const En
   std::variant<Pool*, Refusal> loaded = selector_.load(*entry.request, now - entry.since, awaited, now);
   if (auto* refused = std::get_if<Refusal>(&loaded)) return std::move(*refused);
   Pool& pool = *std::get<Pool*>(loaded);
-  if (!awaited) {
-    if (std::optional<Refusal> refusal = shed_or_count(entry, pool, now)) {
-      note_return(entry, pool);
-      return *std::move(refusal);
-    }
+  const bool is_new = !awaited && !entry.stake;
+  if (auto kept = is_new ? screen(entry, pool, wait, now) : std::nullopt) {
+    note_return(entry, pool);
+    return *std::move(kept);
   }
   const bool is_in_room = show_standing(entry, pool, now);
   const kvr_decision decision = pool.decide(selector_.context(), now);
@@ -59,7 +58,7 @@ std::variant<Routed, AdmissionQueue::Deferred> AdmissionQueue::evaluate(const En
     const Worker& worker = selector_.context().prefiller(decision);
     if ((decision.action == KVR_DEFER && wait == Wait::allowed) ||
         (decision.action == KVR_WAIT_FOR_ROOM && wait != Wait::impossible)) {
-      if (!awaited) note_return(entry, pool);
+      if (is_new) note_return(entry, pool);
       entry.place.queued(selector_.context().prefill_of(decision).seconds);
       result = Deferred{&pool, decision, worker.handle.slot};
     } else if (is_in_room && !entry.permit.may_be_admitted()) {
@@ -83,6 +82,15 @@ std::variant<Routed, AdmissionQueue::Deferred> AdmissionQueue::evaluate(const En
   return result;
 }
 
+std::optional<std::variant<Routed, AdmissionQueue::Deferred>> AdmissionQueue::screen(const Entry& entry, Pool& pool,
+                                                                                     Wait wait, Time now) {
+  const Request& request = *entry.request;
+  if (request.weight > 0 && request.has_prefill) lines_.join(entry, pool, now);
+  if (std::optional<Refusal> refusal = shed_or_count(entry, pool, now)) return *std::move(refusal);
+  if (!entry.stake || lines_.let_in(entry, wait == Wait::allowed && !request.is_retry(), now)) return std::nullopt;
+  return Deferred{.pool = &pool, .is_for_turn = true};
+}
+
 // A conversation that is back and has to wait must not count as one that has ended.
 void AdmissionQueue::note_return(const Entry& entry, const Pool& pool) {
   state_.registry.returns(pool.members).note_arrival(selector_.context().prompt().chain().blocks, entry.first_try);
@@ -93,11 +101,19 @@ bool AdmissionQueue::show_standing(const Entry& entry, const Pool& pool, Time no
   entry.first_try = std::min(entry.first_try, pool.room.kept_place(*entry.request, now).value_or(now));
   const Entry* first = pool.room.size() == 0 ? nullptr : pool.room.first(context.model().canonical);
   const auto place_of = [](const Entry& each) {
-    return std::tuple(each.request->priority, each.first_try, each.ticket);
+    return std::tuple(each.request->priority, each.stake.room_turn(each.has_kept_place()), each.first_try, each.ticket);
   };
   context.set_standing(
       {now - entry.first_try, first != nullptr && place_of(*first) < place_of(entry), first == &entry});
   return first == &entry;
+}
+
+FleetLoad AdmissionQueue::load_for(const Entry& entry, const Pool& pool, Time now) const {
+  FleetLoad load = selector_.fleet_load(pool, now);
+  if (!entry.stake || !entry.stake.shares()->has_lines()) return load;
+  load.has_idle = false;  // A worker that is idle is being kept clear.
+  load.longest_queued = now - lines_.queue().first_waiting_for(entry.stake.shares()->next_line())->since;
+  return load;
 }
 
 std::optional<Refusal> AdmissionQueue::shed_or_count(const Entry& entry, Pool& pool, Time now) {
@@ -107,18 +123,18 @@ std::optional<Refusal> AdmissionQueue::shed_or_count(const Entry& entry, Pool& p
   Shedder& shedder = shedder_of(pool);
   // A retry has been let in once.
   if (!request.is_retry()) {
-    if (shedder.note_arrival([&] { return selector_.fleet_load(pool, now); }, now)) begin_shedding(pool, shedder, now);
-    if (shedder.is_alert() &&
-        shedder.should_refuse(request, context.least_prefill_s(), selector_.fleet_load(pool, now)))
-      return shed(pool, shedder, now);
+    const auto load = [&] { return load_for(entry, pool, now); };
+    if (shedder.note_arrival(load, now)) begin_shedding(pool, shedder, now);
+    if (shedder.is_alert() && shedder.should_refuse(request, context.least_prefill_s(), entry.stake.blame(), load()))
+      return shed(pool, shedder, load(), now);
   }
   entry.place = shedder.enter(request, now);
   return std::nullopt;
 }
 
-Refusal AdmissionQueue::shed(Pool& pool, Shedder& shedder, Time now) {
+Refusal AdmissionQueue::shed(Pool& pool, Shedder& shedder, const FleetLoad& load, Time now) {
   ++pool.stats->shed;
-  return {.reason = Refusal::Reason::overloaded, .retry_after = shedder.refuse(selector_.fleet_load(pool, now), now)};
+  return {.reason = Refusal::Reason::overloaded, .retry_after = shedder.refuse(load, now)};
 }
 
 // The end of the queue would otherwise be forced onto the workers after queue.max_wait_s, and delay all that follow.
@@ -134,8 +150,8 @@ void AdmissionQueue::begin_shedding(Pool& pool, Shedder& shedder, Time now) {
     const Entry* entry = pool.queue.last_before(rank);
     if (entry == nullptr) break;
     rank = entry->rank();
-    if (entry->place.is_in(shedder) && !entry->request->is_retry())
-      pool.queue.take(entry->ticket)->on_routed(shed(pool, shedder, now));
+    if (entry->place.is_in(shedder) && !entry->request->is_retry() && !entry->stake)
+      pool.queue.take(entry->ticket)->on_routed(shed(pool, shedder, selector_.fleet_load(pool, now), now));
   }
 }
 
@@ -145,7 +161,13 @@ std::optional<Routed> AdmissionQueue::admit(Entry& entry, Time now) {
   std::variant<Routed, Deferred> result = evaluate(entry, may_wait ? Wait::allowed : Wait::impossible, {}, now);
   if (auto* routed = std::get_if<Routed>(&result)) return std::move(*routed);
   const Deferred& deferred = std::get<Deferred>(result);
+  if (deferred.is_for_turn) {
+    lines_.line_up(entry, now);
+    wake_by(now);
+    return hold(entry, lines_.queue());
+  }
   if (deferred.decision.action == KVR_WAIT_FOR_ROOM) return wait_for_room(entry, deferred, now);
+  entry.stake.deferred();
   entry.priority = deferred.decision.priority;
   entry.awaited = deferred.awaited;
   remind(deferred, now);
@@ -176,13 +198,14 @@ std::optional<Routed> AdmissionQueue::wait_for_room(Entry& entry, const Deferred
   entry.awaited = deferred.awaited;
   ++pool.stats->waits_for_room;
   Context& context = selector_.context();
+  entry.turn = entry.stake.wait_for_room(entry.has_kept_place(), context.prompt().chain().tokens);
   pool.room.add(context.model().canonical, std::move(entry), context.prompt().chain().tokens);
   wake_by(now);
   return std::nullopt;
 }
 
 bool AdmissionQueue::withdraw(Held held, Time now) {
-  if (over_limit_.take(held.ticket)) return true;
+  if (over_limit_.take(held.ticket) || lines_.queue().take(held.ticket)) return true;
   return std::ranges::any_of(state_.pools.all(), [&](const auto& pool) {
     std::optional<Entry> entry = pool->room.take(held.ticket);
     if (entry) pool->room.keep_place(*entry, now + kPlaceKept, now);
@@ -234,7 +257,7 @@ void AdmissionQueue::remind(const Deferred& deferred, Time now) {
 }
 
 std::size_t AdmissionQueue::size() const {
-  std::size_t count = over_limit_.size();
+  std::size_t count = over_limit_.size() + lines_.queue().size();
   for (const std::unique_ptr<Pool>& pool : state_.pools.all()) count += pool->queue.size() + pool->room.size();
   return count;
 }
@@ -274,6 +297,7 @@ void AdmissionQueue::process(Time now) {
     std::erase_if(pool->room.lines(), [](const auto& line) { return line.second.empty(); });
   }
   state_.changes.dirty.clear();
+  if (!lines_.queue().empty()) process_lines(now);
   // A request that was refused in this round has made room for another of its tenant's.
   if (state_.tenants.has_freed()) wake_by(now);
   if (size() == 0) next_wake_ = kNever;
@@ -293,6 +317,17 @@ void AdmissionQueue::process_tenants(Time now) {
     if (now < due) return wake_by(due);
     over_limit_.take(oldest->ticket)->on_routed(Refusal{Refusal::Reason::tenant_full});
   }
+}
+
+void AdmissionQueue::process_lines(Time now) {
+  WaitQueue& queue = lines_.queue();
+  while (!queue.empty() && now - queue.oldest()->since >= state_.settings.queue.max_wait_for_room)
+    queue.take(queue.oldest()->ticket)->on_routed(Refusal{Refusal::Reason::overloaded});
+  state_.ledger.release_guessed_prefills(now);
+  const auto admit_now = [&](Entry& entry) {
+    if (std::optional<Routed> routed = admit(entry, now)) entry.on_routed(std::move(*routed));
+  };
+  wake_by(lines_.release(admit_now, kPlacementsPerRound, now));
 }
 
 // One pass over a pool's queue, in which a request is evaluated once at most.

@@ -1,10 +1,11 @@
 #pragma once
 
 #include "engine/routing/placements.hpp"
+#include "engine/routing/tenant_lines.hpp"
 
 namespace kvroute {
 
-// Asks the strategy about each request, and holds those that must wait: for their tenant's turn, because the
+// Asks the strategy about each request, and holds those that must wait: for their tenant's limit or turn, because the
 // strategy has deferred them, or for room in a cache. docs/queue.md describes when a held request is evaluated again.
 class AdmissionQueue {
  public:
@@ -22,11 +23,12 @@ class AdmissionQueue {
 
  private:
   using Entry = WaitQueue::Entry;
-  // The strategy wants the request to wait. The selector's context is still that request's.
+  // The request is to wait. The selector's context is still that request's.
   struct Deferred {
     Pool* pool;
     kvr_decision decision;
-    std::uint32_t awaited;  // The slot of the worker that would compute its prompt.
+    std::uint32_t awaited;     // The slot of the worker that would compute its prompt.
+    bool is_for_turn = false;  // It waits in its tenant's line, and the strategy has not been asked.
   };
   enum class Wait {
     allowed,
@@ -37,6 +39,9 @@ class AdmissionQueue {
 
   std::variant<Routed, Deferred> evaluate(const Entry& entry, Wait wait, std::optional<std::uint32_t> awaited,
                                           Time now);
+  // For a new request that the selector has loaded. Returns what keeps it from the strategy, if anything does.
+  std::optional<std::variant<Routed, Deferred>> screen(const Entry& entry, Pool& pool, Wait wait, Time now);
+  FleetLoad load_for(const Entry& entry, const Pool& pool, Time now) const;
   void note_return(const Entry& entry, const Pool& pool);
   // Tells the loaded context where its request stands. Returns whether that is in the waiting room.
   bool show_standing(const Entry& entry, const Pool& pool, Time now);
@@ -45,7 +50,7 @@ class AdmissionQueue {
   Shedder& shedder_of(Pool& pool) {
     return pool.shedders.of(selector_.context().model().canonical, state_.settings.shedding);
   }
-  Refusal shed(Pool& pool, Shedder& shedder, Time now);
+  Refusal shed(Pool& pool, Shedder& shedder, const FleetLoad& load, Time now);
   void begin_shedding(Pool& pool, Shedder& shedder, Time now);
   // Both return nothing if the entry has gone into a queue.
   std::optional<Routed> admit(Entry& entry, Time now);
@@ -57,13 +62,15 @@ class AdmissionQueue {
   std::optional<Routed> wait_for_room(Entry& entry, const Deferred& deferred, Time now);
   void process_room(Pool& pool, WaitQueue& line, Time now);
   void process_tenants(Time now);
+  void process_lines(Time now);
   void process_pool(Pool& pool, bool has_fleet_changed, Time now);
   void wake_by(Time when) { next_wake_ = std::min(next_wake_, when); }
 
   RouterState& state_;
   Selector& selector_;
   Placements& placements_;
-  WaitQueue over_limit_;  // Requests that wait for their tenant's turn.
+  WaitQueue over_limit_;  // Requests whose tenant is at its max_inflight.
+  TenantLines lines_{selector_};
   std::uint64_t tickets_ = 0;
   std::uint64_t rounds_ = 0;
   Time paid_until_ = Time::min();  // See kPricePerDeferral.

@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "engine/plugin_host/strategy.hpp"
+#include "engine/routing/fair_shares.hpp"
 #include "engine/routing/peer_event.hpp"
 #include "engine/routing/prompt_view.hpp"
 #include "engine/routing/shedder.hpp"
@@ -27,6 +28,7 @@ class Ledger {
     std::shared_ptr<PoolStats> stats;
     Tenants::Permit permit;
     Shedder::Place place;
+    FairShares::Stake stake;
     Time arrived_at;
     std::uint32_t max_tokens = 0;
 

@@ -18,6 +18,13 @@ kvr_progress progress(BookingId id, const Ledger::Booking& booking, std::uint32_
       .ending = static_cast<std::uint32_t>(usage.ending)};
 }
 
+// A request that has just left shared each step with those that are still there.
+double decode_work_s(const Worker& worker, const Usage& usage) {
+  const double batch = worker.booked + 1.0;
+  return usage.output_tokens.value_or(usage.token_events) *
+         worker.costs().decode_step_s(batch, static_cast<double>(worker.context_tokens)) / batch;
+}
+
 }  // namespace
 
 Plan Placements::book(const WaitQueue::Entry& entry, Pool& pool, kvr_decision decision, Time now) {
@@ -50,6 +57,8 @@ Plan Placements::book(const WaitQueue::Entry& entry, Pool& pool, kvr_decision de
     booking.word = decision.word;
     booking.place = std::move(entry.place);
     booking.place.placed(prefill->prefill_s);
+    booking.stake = std::move(entry.stake);
+    booking.stake.placed(prefill->prefill_s, request.streamed, now);
     entry.permit.set_queued(false);
     (request.permit != nullptr ? *request.permit : booking.permit) = std::move(entry.permit);
   }
@@ -62,7 +71,7 @@ Ledger::Booking& Placements::book_leg(const WaitQueue::Entry& entry, Leg& leg, c
       state_.ledger.book(request, leg, selector_.context().bytes_per_token(), entry.first_try, now);
   if (state_.peers.is_publishing()) state_.peers.publish(state_.ledger.last_placed(leg.booking, request));
   booking.stats = pool.stats;
-  booking.arrived_at = entry.since - request.delay;
+  booking.arrived_at = entry.since - entry.in_line - request.delay;
   booking.max_tokens = request.max_tokens;
   // A decoder's silence may be its prefill worker's.
   if (request.has_prefill && leg.kind != LegKind::decode)
@@ -70,10 +79,12 @@ Ledger::Booking& Placements::book_leg(const WaitQueue::Entry& entry, Leg& leg, c
   return booking;
 }
 
-void Placements::count(const WaitQueue::Entry& entry, const Leg& leg, const Ledger::Booking& booking, Time now) {
+void Placements::count(const WaitQueue::Entry& entry, Leg& leg, const Ledger::Booking& booking, Time now) {
   const Request& request = *entry.request;
   PoolStats& stats = *booking.stats;
   const std::uint32_t cached = booking.kind == LegKind::pulled ? booking.held_tokens : booking.predicted.cached_tokens;
+  leg.tokens = booking.predicted.tokens;
+  leg.cached_tokens = cached;
   ++stats.placed;
   stats.prompt_tokens += booking.predicted.tokens;
   stats.predicted_cached_tokens += cached;
@@ -82,7 +93,7 @@ void Placements::count(const WaitQueue::Entry& entry, const Leg& leg, const Ledg
     ++transfers.planned;
     transfers.tokens += leg.incoming->moved_tokens;
   }
-  stats.queue_wait.add(to_seconds(now - entry.since));
+  stats.queue_wait.add(to_seconds(now - entry.since + entry.in_line));
   recent_[selector_.count_placement() % recent_.size()] = {
       .id = leg.booking,
       .at = now,
@@ -93,7 +104,7 @@ void Placements::count(const WaitQueue::Entry& entry, const Leg& leg, const Ledg
       .tokens = booking.predicted.tokens,
       .cached_tokens = cached,
       .attempt = static_cast<std::uint32_t>(request.failed_workers.size()),
-      .waited = now - entry.since,
+      .waited = now - entry.since + entry.in_line,
       .transfer = leg.incoming ? name_of(leg.incoming->grant.kind()) : "",
       .source = leg.incoming ? leg.incoming->grant.source().id : ""};
 }
@@ -128,6 +139,7 @@ void Placements::first_token(BookingId id, Time now) {
   Ledger::Booking* booking = state_.ledger.first_token(id, now);
   if (booking == nullptr) return;
   booking->place.first_token(now);
+  booking->stake.first_token();
   state_.changes.got_room(booking->worker.slot);
   state_.peers.publish({PeerEvent::Kind::first_token, id, now});
   if (Worker* worker = state_.registry.workers().find(booking->worker); worker != nullptr && booking->has_prefill)
@@ -154,6 +166,7 @@ void Placements::finish(BookingId id, Outcome outcome, Time now, Usage usage, Bl
     } else if (!booking.started) {
       state_.outliers.answered(*worker, now - booking.placed_at, now);
     }
+    if (booking.stake) booking.stake.finished(decode_work_s(*worker, usage));
     if (outcome == Outcome::ok) worker->health.succeeded();
     if (outcome == Outcome::ok && booking.transit) worker->transfers.failed_sources.clear(booking.transit->source.slot);
     if (outcome == Outcome::ok && booking.timing.to_first_token && usage.token_events > 1) {

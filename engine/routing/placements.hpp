@@ -24,7 +24,7 @@ class Placements {
  private:
   Ledger::Booking& book_leg(const WaitQueue::Entry& entry, Leg& leg, const Pool& pool, Time now);
   // `booking` is that of the leg which computes the prompt.
-  void count(const WaitQueue::Entry& entry, const Leg& leg, const Ledger::Booking& booking, Time now);
+  void count(const WaitQueue::Entry& entry, Leg& leg, const Ledger::Booking& booking, Time now);
 
   RouterState& state_;
   Selector& selector_;

@@ -66,6 +66,9 @@ struct Leg {
   bool kv_declined = false;  // By the client or the strategy.
   bool load_kv = false;      // KV is not declined, the gate has granted some, and the worker can be asked.
   std::string pool;
+  std::string model;         // The model or adapter, as the worker lists it; empty if it does not.
+  std::uint32_t tokens = 0;  // Of the prompt, as predicted, as is the next.
+  std::uint32_t cached_tokens = 0;
   bool was_failing = false;                   // The worker's last attempt had ended in an error.
   bool guessed_adapter = false;               // The worker does not list the model, and may answer 404.
   std::uint32_t max_length = kNoLengthLimit;  // The worker's.

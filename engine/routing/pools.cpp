@@ -2,6 +2,8 @@
 
 #include <cassert>
 
+#include "base/rendezvous.hpp"
+
 namespace kvroute {
 
 void Pools::set(std::vector<PoolChange> changes, const Registry& registry) {
@@ -54,16 +56,13 @@ std::uint32_t Pools::position_of(const WorkerSpec& worker) const {
   return first.value();
 }
 
-// By weighted rendezvous, so that a change of weights, or a pool that fails, moves no more conversations than it must.
 Pool& Pools::choose(const Request& request, std::bitset<kMaxPools> present) const {
   if (pools_.size() == 1) return *pools_.front();
-  const std::uint64_t conversation = request.session.empty() ? request.prompt.opening : hash64(request.session);
   Pool* best = nullptr;
   double best_score = -1;
   for (const std::unique_ptr<Pool>& pool : pools_) {
     if (!present[pool->members]) continue;
-    const double draw = (static_cast<double>(hash64(pool->spec.name, conversation) >> 12U) + 0.5) * 0x1p-52;
-    const double score = pool->spec.weight / -std::log(draw);
+    const double score = rendezvous_score(pool->spec.name, pool->spec.weight, request.conversation());
     if (score <= best_score) continue;
     best = pool.get();
     best_score = score;

@@ -4,6 +4,7 @@
 #include <functional>
 #include <optional>
 
+#include "base/hash.hpp"
 #include "engine/routing/tenants.hpp"
 #include "registry/estimates/usage.hpp"
 #include "registry/registry.hpp"
@@ -50,6 +51,7 @@ struct Request {
   std::vector<WorkerHandle> failed_workers;
   std::vector<WorkerHandle> failed_sources;  // Of transfers. They may still serve it themselves.
   std::string tenant;
+  double weight = 0;  // Its tenant's, where tenants share a full fleet; else 0.
   // Where its tenant's permit is kept between attempts, for the router alone to touch. If null, a booking keeps it.
   Tenants::Permit* permit = nullptr;
   std::int32_t priority = 0;                     // The lowest goes first.
@@ -57,9 +59,10 @@ struct Request {
   bool has_prefill = true;                       // False if it only counts tokens, or asks about something stored.
   bool any_model = false;                        // See WorkerQuery, for the next too.
   bool may_guess_adapter = true;
-  std::uint32_t too_long_for = 0;  // The max_model_len of a worker that has refused it for its length.
-  bool needs_server = false;       // Its route is not one that a CacheRoute Proxy has.
-  bool generates = true;           // Its route is one of the five APIs.
+  bool needs_listed_model = false;  // A worker whose models are unknown might answer with one that it may not use.
+  std::uint32_t too_long_for = 0;   // The max_model_len of a worker that has refused it for its length.
+  bool needs_server = false;        // Its route is not one that a CacheRoute Proxy has.
+  bool generates = true;            // Its route is one of the five APIs.
   // It is one prompt with one reply, and asks for nothing that only the worker which computes the prompt can tell.
   bool is_simple = true;
   Duration delay{};                         // Spent on it before this call to the router.
@@ -67,6 +70,8 @@ struct Request {
   std::shared_ptr<const Author> continues;  // Set if it resumes a broken stream.
 
   bool is_retry() const { return !failed_workers.empty() || !failed_sources.empty(); }
+  // The same for all turns of one conversation with one model.
+  std::uint64_t conversation() const { return session.empty() ? prompt.opening : hash64(session); }
   ModelRequest model_request() const { return {model, adapter}; }
   WorkerQuery worker_query() const {
     return {model_request(), any_model, may_guess_adapter, failed_workers, stored_response};

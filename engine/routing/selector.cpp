@@ -16,6 +16,7 @@ Pool* Selector::load_shortlist(const Request& request, Duration waited, std::opt
   if (members.size() <= state_.settings.shortlist_above || !pool.strategy()->takes_shortlist()) return nullptr;
   context_.load(request, state_.registry, members.first(1), placements_, now, waited);
   shortlist_.pick(members, roster->fit, request, context_.prompt().chain(), awaited, now, candidates_);
+  keep_those_that_list_it(request);
   if (candidates_.empty()) return nullptr;
   state_.outliers.hold_back(candidates_, placements_, now);
   context_.set_workers(candidates_);
@@ -46,6 +47,13 @@ void Selector::keep_those_that_fit(const Request& request) {
   std::erase_if(candidates_, [needed](const Worker* worker) { return worker->models.max_length() < needed; });
 }
 
+void Selector::keep_those_that_list_it(const Request& request) {
+  if (!request.needs_listed_model || request.any_model) return;
+  // A Proxy goes by the name that it is sent.
+  std::erase_if(candidates_,
+                [](const Worker* worker) { return worker->models.empty() && worker->spec->kind != WorkerKind::proxy; });
+}
+
 void Selector::drop_stranded_decoders() {
   if (state_.registry.kv_movers().empty()) return;
   const auto is_stranded = [this](Worker* const& worker) {
@@ -71,6 +79,7 @@ std::variant<Pool*, Refusal> Selector::load(const Request& request, Duration wai
   candidates_fit_ = lookup.fit;
   if (request.continues)
     std::erase_if(candidates_, [&](const Worker* worker) { return !state_.gate.may_continue(request, *worker); });
+  keep_those_that_list_it(request);
   keep_those_that_fit(request);
   if (candidates_.empty()) return Refusal{Refusal::Reason::no_worker};
   Pool& pool = state_.pools.choose(request, candidates_);
@@ -151,6 +160,9 @@ void Selector::add_knowledge(Leg& leg, const Request& request, kvr_decision& dec
 
 Plan Selector::make_plan(const Request& request, const Pool& pool, kvr_decision& decision, Time now) {
   Leg leg = make_leg(*candidates_[decision.worker], pool);
+  if (const ModelMatch name = candidates_[decision.worker]->models.match(request.model_request());
+      name.fit >= ModelFit::respelled)
+    leg.model = name.adapter.empty() ? name.base : name.adapter;
   add_knowledge(leg, request, decision, now);
   Sources& sources = context_.sources();
   const std::optional<Sources::Move> move =

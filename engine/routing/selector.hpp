@@ -15,6 +15,8 @@ class Selector {
   std::variant<Pool*, Refusal> load(const Request& request, Duration waited, std::optional<std::uint32_t> awaited,
                                     Time now);
   Context& context() { return context_; }
+  // Above the number of the loaded candidates if they are a shortlist.
+  std::size_t pool_size() const { return pool_size_; }
   // Of the loaded request's candidates.
   FleetLoad fleet_load(const Pool& pool, Time now) const;
   // For the loaded request. Fills in what the strategy has left to the host, and then applies the gate.
@@ -33,6 +35,7 @@ class Selector {
   Refusal refusal(const Request& request, Lookup::Result result, Time now) const;
   // The max_model_len that a request needs, with a margin for the error of our count.
   double length_needed(const Request& request, const Worker& worker) const;
+  void keep_those_that_list_it(const Request& request);
   void keep_those_that_fit(const Request& request);
   // Those that can do nothing without a prefill worker and have none, unless no other candidate is left.
   void drop_stranded_decoders();
@@ -43,7 +46,7 @@ class Selector {
   Shortlist shortlist_{state_.registry, state_.changes};
   Context context_{state_.gate, state_.settings.bytes_per_token};
   std::vector<Worker*> candidates_;
-  std::size_t pool_size_ = 0;  // Above their number if they are a shortlist.
+  std::size_t pool_size_ = 0;
   ModelFit candidates_fit_ = ModelFit::none;
   std::uint64_t placements_ = 0;
 };

@@ -203,13 +203,15 @@ double Shedder::fullness(const Count& ahead, bool is_stream, const FleetLoad& lo
                    first_tokens_.binds && is_stream ? ahead.waiting / first_tokens_.limit() : 0});
 }
 
-bool Shedder::should_refuse(const Request& request, double prefill_s, const FleetLoad& load) {
+bool Shedder::should_refuse(const Request& request, double prefill_s, double blame, const FleetLoad& load) {
   // A request meets only those of its own priority and above, so the lowest are the first to find no room.
   Count ahead;
   for (auto each = by_priority_.begin(); each != by_priority_.end() && each->first <= request.priority; ++each) {
     const Count& count = each->second;
     ahead = {ahead.open + count.open, ahead.waiting + count.waiting, ahead.queued_s + count.queued_s};
   }
+  ahead = {static_cast<std::int32_t>(blame * ahead.open), static_cast<std::int32_t>(blame * ahead.waiting),
+           blame * ahead.queued_s};
   usual_prefill_s_ += 0.02 * (prefill_s - usual_prefill_s_);
   if (load.has_idle) return false;
   if (std::max(predicted_wait_s(ahead, load), measured_wait_s(ahead)) > to_seconds(request.deadline)) return true;

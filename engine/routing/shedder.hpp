@@ -79,7 +79,8 @@ class Shedder : public std::enable_shared_from_this<Shedder> {
   // Whether should_refuse() can be true.
   bool is_alert() const { return is_shedding_ || is_standing_; }
   // Whether the request is one too many, or would have no answer by its deadline. `prefill_s` is its own, at best.
-  bool should_refuse(const Request& request, double prefill_s, const FleetLoad& load);
+  // It meets only the share `blame` of the requests ahead of it.
+  bool should_refuse(const Request& request, double prefill_s, double blame, const FleetLoad& load);
   // Whether the router's queue holds more than can begin in time.
   bool holds_too_much(const FleetLoad& load) const { return is_shedding_ && fullness(all_, true, load) > 1; }
   // Counts a refusal, and returns when a retry has a fair chance.

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <map>
 #include <string>
 #include <unordered_map>
 #include <utility>
@@ -18,7 +17,7 @@ struct TenantLimits {
 struct TenantSettings {
   TenantLimits named{.max_queued = 1024};
   TenantLimits anonymous;  // All requests that name no tenant, together.
-  std::map<std::string, TenantLimits, std::less<>> by_name;
+  std::unordered_map<std::string, TenantLimits> by_name;
 };
 
 // Counts each tenant's requests against its limits. A tenant with none takes no room.

@@ -13,8 +13,9 @@ namespace multi = boost::multi_index;
 struct WaitQueue::Entries {
   template <auto... Keys>
   using By = multi::ordered_unique<multi::key<Keys...>>;
-  multi::multi_index_container<
-      Entry, multi::indexed_by<By<&Entry::ticket>, By<&Entry::rank>, By<&Entry::awaited, &Entry::rank>>>
+  multi::multi_index_container<Entry,
+                               multi::indexed_by<By<&Entry::ticket>, By<&Entry::rank>,
+                                                 By<&Entry::awaited, &Entry::rank>, By<&Entry::since, &Entry::ticket>>>
       by_ticket;
 };
 
@@ -42,7 +43,7 @@ std::optional<WaitQueue::Entry> WaitQueue::take(std::uint64_t ticket) {
   return std::move(node.value());
 }
 
-const WaitQueue::Entry* WaitQueue::oldest() const { return empty() ? nullptr : &*entries_->by_ticket.begin(); }
+const WaitQueue::Entry* WaitQueue::oldest() const { return empty() ? nullptr : &*entries_->by_ticket.get<3>().begin(); }
 
 const WaitQueue::Entry* WaitQueue::first_after(const Rank& rank) const {
   const auto& by_rank = entries_->by_ticket.get<1>();

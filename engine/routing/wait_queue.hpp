@@ -4,6 +4,7 @@
 #include <set>
 #include <tuple>
 
+#include "engine/routing/fair_shares.hpp"
 #include "engine/routing/plan.hpp"
 #include "engine/routing/shedder.hpp"
 #include "engine/routing/tenants.hpp"
@@ -13,25 +14,29 @@ namespace kvroute {
 // Requests that wait: by rank, by age and by what each waits for.
 class WaitQueue {
  public:
-  // The client's priority, the strategy's, and the ticket.
-  using Rank = std::tuple<std::int32_t, double, std::uint64_t>;
-  static constexpr Rank kBeforeAll{INT32_MIN, -HUGE_VAL, 0};
-  static constexpr Rank kAfterAll{INT32_MAX, HUGE_VAL, UINT64_MAX};
+  // The client's priority, its tenant's turn, the strategy's priority, and the ticket.
+  using Rank = std::tuple<std::int32_t, double, double, std::uint64_t>;
+  static constexpr Rank kBeforeAll{INT32_MIN, -HUGE_VAL, -HUGE_VAL, 0};
+  static constexpr Rank kAfterAll{INT32_MAX, HUGE_VAL, HUGE_VAL, UINT64_MAX};
 
   // The mutable members are in no index.
   struct Entry {
     std::uint64_t ticket = 0;  // Rises with the time of arrival.
     const Request* request = nullptr;
     OnRouted on_routed;
-    Time since;
+    Time since;              // When it came, or left its tenant's line.
     mutable Time first_try;  // Earlier, if it has waited for room before.
     mutable Tenants::Permit permit;
     mutable Shedder::Place place;
+    mutable FairShares::Stake stake;
+    Duration in_line{};  // Before `since`.
+    double turn = 0;
     double priority = 0;
-    std::uint64_t awaited = 0;               // A worker's slot, or a tenant's number.
+    std::uint64_t awaited = 0;               // A worker's slot, or the number of a tenant or a line.
     mutable std::uint64_t evaluated_in = 0;  // The last round in which the strategy was asked about it.
 
-    Rank rank() const { return {request->priority, priority, ticket}; }
+    bool has_kept_place() const { return first_try < since - in_line; }
+    Rank rank() const { return {request->priority, turn, priority, ticket}; }
   };
 
   WaitQueue();

@@ -1,3 +1,2 @@
 kvroute_module(telemetry
-  PUBLIC kvr_dispatch
-  PRIVATE OpenSSL::Crypto)
+  PUBLIC kvr_dispatch kvr_tenancy)

@@ -17,6 +17,9 @@ std::string label(std::string_view name, std::string_view value) {
 std::string label_of(const PoolState& pool) { return label("pool", pool.spec.name); }
 std::string label_of(const WorkerState& worker) { return label("worker", worker.spec->id); }
 std::string label_of(const KdnState& kdn) { return label("kdn", kdn.spec->id); }
+std::string label_of(const UsageBook::Row& row) {
+  return label("tenant", row.tenant) + "," + label("model", row.model);
+}
 
 class Page {
  public:
@@ -158,6 +161,22 @@ void write_transfers(Page& page, const Snapshot& snapshot) {
   for (const auto& [field, denials] : snapshot.transfer_denials) page.sample(denials, label("field", field));
 }
 
+void write_accounts(Page& page, const Accounts& accounts) {
+  const std::vector<UsageBook::Row> rows = accounts.usage.labelled_rows();
+  const auto count = [&](std::string_view name, std::string_view help, std::uint64_t Consumption::* which) {
+    page.family(name, help).each(rows, [&](const UsageBook::Row& row) { return row.used.*which; });
+  };
+  count("usage_requests_total", "Requests that a worker has worked on.", &Consumption::requests);
+  count("usage_estimated_requests_total", "Those whose tokens are our estimate.", &Consumption::estimated_requests);
+  count("usage_prompt_tokens_total", "Their prompt tokens, the cached ones included.", &Consumption::prompt_tokens);
+  count("usage_cached_tokens_total", "Those that were cached.", &Consumption::cached_tokens);
+  count("usage_completion_tokens_total", "The tokens of their replies.", &Consumption::completion_tokens);
+  page.family("tenant_refusals_total", "Requests that were answered with 429.");
+  for (const auto& [tenant, refusals] : accounts.usage.refusals()) page.sample(refusals, label("tenant", tenant));
+  page.family("model_waiting", "Requests that wait for a model to have a worker.");
+  for (const auto& [model, waiting] : accounts.waits.counts()) page.sample(waiting, label("model", model));
+}
+
 void write_counters(Page& page, const Counters& counters) {
   page.family("requests_total", "Inference requests, by status; 499 if the client left before one.");
   for (std::size_t status = 0; status < counters.responses.size(); ++status) {
@@ -186,7 +205,7 @@ void write_counters(Page& page, const Counters& counters) {
 
 }  // namespace
 
-std::string metrics_text(const Snapshot& snapshot, const Counters& counters) {
+std::string metrics_text(const Snapshot& snapshot, const Counters& counters, const Accounts& accounts) {
   Page page;
   page.family("ready", "1 if a request could be served now.").sample(snapshot.ready ? 1 : 0);
   page.family("bookings", "Requests booked on workers.").sample(snapshot.bookings);
@@ -194,6 +213,7 @@ std::string metrics_text(const Snapshot& snapshot, const Counters& counters) {
   page.family("lock_held_seconds_total", "Time inside the routing lock; near one second a second, add a router.")
       .sample(to_seconds(snapshot.lock_held));
   write_counters(page, counters);
+  write_accounts(page, accounts);
   write_pools(page, snapshot.pools);
   write_nodes(page, snapshot);
   write_cache_views(page, snapshot.workers);

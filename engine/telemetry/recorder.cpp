@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
-#include <openssl/sha.h>
 
 #include <cmath>
 #include <cstring>
@@ -11,6 +10,7 @@
 #include "base/input_error.hpp"
 #include "base/json.hpp"
 #include "base/log.hpp"
+#include "base/sha256.hpp"
 
 namespace kvroute {
 namespace {
@@ -75,8 +75,7 @@ void Recorder::keep_writing() {
 // 53 bits, which every JSON reader keeps.
 std::uint64_t Recorder::salted(std::string_view bytes) const {
   const std::string input = salt_ + std::string(bytes);
-  std::array<unsigned char, SHA256_DIGEST_LENGTH> digest{};
-  SHA256(reinterpret_cast<const unsigned char*>(input.data()), input.size(), digest.data());
+  const auto digest = sha256(input);
   std::uint64_t value = 0;
   std::memcpy(&value, digest.data(), sizeof value);
   return value >> 11U;

@@ -7,6 +7,7 @@ import subprocess
 
 import pytest
 
+from browser import rendered
 from harness import BENCH, FIXTURES, free_port, run, wait_until
 from reference_simulator import simulate
 
@@ -81,14 +82,11 @@ def test_bad_usage_is_named(flags, message):
 
 
 @pytest.mark.unsanitized
-@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Debian's chromium")
 def test_the_report_renders_in_chromium_with_names_as_text(tmp_path):
     trace = tmp_path / "<script>.jsonl"
     trace.write_text("\n".join(map(json.dumps, random_trace(1, 100, 50))))
     compare("--trace", trace, "--strategies", "lmetric,random", "--html", tmp_path / "report.html")
-    page = run("chromium", "--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync",
-               "--disable-background-networking", "--disable-component-update", f"--user-data-dir={tmp_path}/profile",
-               *(["--no-sandbox"] if os.geteuid() == 0 else []), "--dump-dom", tmp_path / "report.html").stdout
+    page = rendered(tmp_path / "report.html", tmp_path)
     assert page.count('role="img"') == 4 and page.count("<title>lmetric</title>") == 4
     assert "&lt;script&gt;.jsonl" in page and "<script" not in page and "http" not in page and "nan" not in page
 

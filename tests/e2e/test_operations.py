@@ -12,6 +12,7 @@ import urllib.parse
 import pytest
 
 import mocks
+from browser import rendered
 from harness import KVROUTE, PATIENCE_S, begin, call, chat_body, run, wait_until
 
 
@@ -114,10 +115,7 @@ def test_metrics_count_and_pass_promtool(busy):
 
 
 @pytest.mark.unsanitized
-@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
 def test_the_dashboard_shows_names_as_text(busy, tmp_path):
-    page = run("chromium", "--headless", "--no-sandbox", f"--user-data-dir={tmp_path}/chromium", "--dump-dom",
-               "--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-               "--virtual-time-budget=2500", f"http://127.0.0.1:{busy.control_port}/", timeout=300).stdout
+    page = rendered(f"http://127.0.0.1:{busy.control_port}/", tmp_path)
     assert ">ready<" in page and "kv_cache.dtype" in page and "text from k" in page and page.count("<svg") == 3
     assert "<td class=\"\">&lt;script&gt;" in page and len(re.findall("<script", page)) == 1

@@ -1,0 +1,25 @@
+// Whom a request is from, what that tenant may ask for, and what keeps it apart from the others.
+#pragma once
+
+#include "engine/pipeline/session.hpp"
+
+namespace kvroute {
+
+// Nothing if the client has no valid key. The result lasts as long as the config and the head.
+std::optional<Principal> authenticate(const Config& config, const http::Head& head);
+
+// The seed for the hashes of its stored responses' ids.
+std::uint64_t owner_of_responses(const Session& session);
+
+// For a request that has been parsed. Returns the refusal, or else applies its tenant's policy to it.
+std::optional<ApiError> authorize(Session& session);
+
+// Whether this header of the client's could make a worker overrule that policy.
+bool is_overruled(const Session& session, std::string_view header);
+// What a worker gets in the place of those.
+void add_tenants_headers(const Session& session, std::string& lines);
+
+// Of the workers' models and the config's names, those that this tenant may ask for.
+std::vector<std::string> names_on_offer(const Config& config, const Principal& who, std::vector<std::string> models);
+
+}  // namespace kvroute

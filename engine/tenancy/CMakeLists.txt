@@ -1,0 +1,2 @@
+kvroute_module(tenancy
+  PUBLIC kvr_base)

@@ -1,0 +1,35 @@
+#include "engine/tenancy/tenant_table.hpp"
+
+#include <algorithm>
+
+#include "base/text.hpp"
+#include "engine/tenancy/model_names.hpp"
+
+namespace kvroute {
+
+bool TenantPolicy::may_use(std::string_view model) const {
+  return !models || std::ranges::any_of(*models, [model](const std::string& each) {
+    return matches_glob(each, model) && std::ranges::count(each, ':') == std::ranges::count(model, ':');
+  });
+}
+
+std::optional<std::string> TenantTable::add_key(std::string_view key, const std::string& tenant) {
+  if (const std::optional<Principal> holder = by_key(key))
+    return holder->name == tenant ? std::nullopt : std::optional<std::string>(holder->name);
+  keys_.emplace(hash64(key), Key{std::string(key), tenant});
+  return std::nullopt;
+}
+
+Principal TenantTable::by_name(std::string_view name) const {
+  const auto found = by_name_.find(name);
+  return found == by_name_.end() ? Principal{name, &usual, name.empty()} : Principal{name, &found->second, true};
+}
+
+std::optional<Principal> TenantTable::by_key(std::string_view key) const {
+  for (auto [each, end] = keys_.equal_range(hash64(key)); each != end; ++each) {
+    if (matches_secret(key, each->second.secret)) return by_name(each->second.tenant);
+  }
+  return std::nullopt;
+}
+
+}  // namespace kvroute

@@ -1,0 +1,75 @@
+// Who the tenants are, and what each may do.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "base/hash.hpp"
+
+namespace kvroute {
+
+struct TenantPolicy {
+  std::optional<std::int32_t> priority;            // The best that it may ask for, and the one that it gets unasked.
+  std::optional<std::vector<std::string>> models;  // Names and globs; nothing if it may use any.
+  double weight = 1;
+  std::uint64_t tokens_per_minute = 0;  // 0 is no limit.
+  bool is_salted = false;
+  std::string salt;  // Empty for the tenant's name.
+
+  // Here a `*` stands for no colon, since engines read `base:adapter` as two names.
+  bool may_use(std::string_view model) const;
+};
+
+// Whom a request is from.
+struct Principal {
+  std::string_view name;  // Empty if it is anonymous.
+  const TenantPolicy* policy = nullptr;
+  bool is_listed = false;  // Its name is empty or is in the config, and so is not just what a client has sent.
+
+  std::string_view salt() const { return policy->salt.empty() ? name : policy->salt; }
+  // For the router's own hashes of its prompts; 0 if it has no salt.
+  std::uint64_t salt_of_prompts() const { return policy->is_salted ? hash64(salt()) : 0; }
+};
+
+// Does not change once the config is read. A look-up takes as long with one tenant as with thousands.
+class TenantTable {
+ public:
+  TenantPolicy usual;  // Of anonymous requests, and of names that are not listed.
+  bool has_weights = false;
+  bool has_salts = false;
+
+  void add(const std::string& name, TenantPolicy policy) { by_name_[name] = std::move(policy); }
+  // An empty `tenant` makes it an anonymous key. If another tenant has the key, that one keeps it and is returned.
+  std::optional<std::string> add_key(std::string_view key, const std::string& tenant);
+  // From then on, requests need a key, even if there is none.
+  void require_keys() { requires_keys_ = true; }
+  void let_keys_decide() { requires_keys_ = do_keys_decide_ = true; }
+
+  bool requires_keys() const { return requires_keys_; }
+  // Whether some tenant has keys. Then a request's key says whom it is from, and no header does.
+  bool do_keys_decide() const { return do_keys_decide_; }
+  bool shares_fleet() const { return do_keys_decide_ || has_weights; }
+
+  // The result views `name`.
+  Principal by_name(std::string_view name) const;
+  std::optional<Principal> by_key(std::string_view key) const;
+
+ private:
+  struct Key {
+    std::string secret, tenant;
+  };
+  struct NameHash : std::hash<std::string_view> {
+    using is_transparent = void;  // NOLINT(readability-identifier-naming)
+  };
+
+  std::unordered_map<std::string, TenantPolicy, NameHash, std::equal_to<>> by_name_;
+  // By hash, so that the time of a look-up says nothing of how much of a key is right.
+  std::unordered_multimap<std::uint64_t, Key> keys_;
+  bool requires_keys_ = false;
+  bool do_keys_decide_ = false;
+};
+
+}  // namespace kvroute

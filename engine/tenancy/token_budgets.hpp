@@ -1,0 +1,69 @@
+#pragma once
+
+#include <mutex>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "base/time.hpp"
+
+namespace kvroute {
+
+// Holds each tenant to its tokens_per_minute, by a bucket that takes a minute's tokens and drains at that rate. A
+// tenant whose bucket is empty takes no room. Thread: any.
+class TokenBudgets {
+ public:
+  // Beyond this many, tenants that the config does not list are refused until others have drained.
+  static constexpr std::size_t kMaxTenants = 100'000;
+
+  struct Account {
+    std::string_view tenant;
+    std::uint64_t per_minute = 0;
+    bool is_listed = true;
+  };
+  struct Verdict {
+    bool is_granted = false;
+    std::uint64_t remaining = 0;
+    Duration reset{};        // Until the whole limit is free again.
+    Duration retry_after{};  // Until these tokens are.
+  };
+  // What one router tells the others.
+  struct Charge {
+    std::string tenant;
+    std::uint64_t per_minute = 0;
+    double tokens = 0;      // Below zero for a refund.
+    bool is_total = false;  // It is all that the bucket holds, and not a change.
+  };
+
+  // `tokens` are at most a minute's.
+  Verdict take(const Account& account, double tokens, Time now);
+  // Corrects what was taken by this many tokens.
+  void settle(const Account& account, double tokens, Time now);
+
+  // While it is publishing, this router's charges are kept until they are taken.
+  std::vector<Charge> take_charges(bool keep_publishing);
+  // What a router that has just connected must apply ahead of the next charges.
+  std::vector<Charge> totals(Time now);
+  void apply(const Charge& charge, Time now);
+
+ private:
+  struct Bucket {
+    double tokens = 0;
+    double per_s = 0;
+    Time at;
+
+    double tokens_at(Time now) const { return std::max(tokens - per_s * std::max(to_seconds(now - at), 0.0), 0.0); }
+  };
+
+  // Null if there is no room for it.
+  Bucket* bucket_of(const Account& account, Time now);
+  void add(Bucket& bucket, const Account& account, double tokens);
+
+  std::mutex mutex_;
+  std::unordered_map<std::string, Bucket> buckets_;
+  Time swept_at_;
+  bool is_publishing_ = false;
+  std::vector<Charge> unpublished_;
+};
+
+}  // namespace kvroute
