@@ -1,5 +1,6 @@
 #include "base/text.hpp"
 
+#include <fmt/core.h>
 #include <openssl/crypto.h>
 
 #include <algorithm>
@@ -94,6 +95,12 @@ std::optional<double> parse_number(std::string_view text) {
   const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
   if (error != std::errc() || end != text.end() || !std::isfinite(value)) return std::nullopt;
   return value;
+}
+
+std::string duration_words(double seconds) {
+  if (seconds < 0.9995) return fmt::format("{:.3g} ms", std::round(seconds * 1e5) / 100);
+  if (seconds < 120) return fmt::format("{:.3g} s", seconds);
+  return seconds < 7200 ? fmt::format("{:.3g} min", seconds / 60) : fmt::format("{:.1f} h", seconds / 3600);
 }
 
 }  // namespace kvroute

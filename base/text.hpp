@@ -27,6 +27,8 @@ std::vector<std::string_view> split(std::string_view text, char separator);
 std::string listed(const std::vector<std::string>& words, std::size_t limit = 32);
 // Users' text made fit for a log line or a header: control characters become '?', and it is cut after `limit` bytes.
 std::string printable(std::string_view text, std::size_t limit = 256);
+// For people: "850 ms", "1.25 s", "18.5 min".
+std::string duration_words(double seconds);
 // The finite number that is all of the trimmed `text`.
 std::optional<double> parse_number(std::string_view text);
 

@@ -61,8 +61,9 @@ struct Server::Parts {
     read_certificates();
     add_strategy_routes(control_plane, dispatcher, reloader);
     add_worker_routes(control_plane, orders, membership);
-    add_dashboard_routes(control_plane, dispatcher);
-    add_status_routes(control_plane, dispatcher, counters, accounts);
+    add_dashboard_routes(control_plane, monitor, requests);
+    add_request_routes(control_plane, requests);
+    add_status_routes(control_plane, dispatcher, counters, monitor);
     add_usage_routes(control_plane, accounts.usage);
     add_gate_routes(control_plane, dispatcher, live, histories);
     for (const auto add : {add_instance_routes, add_proxy_routes, add_kdn_routes, add_report_routes})
@@ -132,6 +133,8 @@ struct Server::Parts {
     // Routers that start together ask each other, and one may find its own address among its peers.
     dispatcher.with([](Router& core, Time) { core.set_closed(true); });
     feed.start();
+    tracer.start();
+    monitoring.start("the monitor", Monitor::kInterval, [this] { monitor.tick(); });
     control_server.start();
     if (config.cluster.given) co_await peer_finder.start();
     learned_file.restore_prefixes();
@@ -154,6 +157,9 @@ struct Server::Parts {
   Counters counters;
   ResponseHistories histories;
   Accounts accounts;
+  Traffic traffic;
+  RequestHistory requests;
+  Monitor monitor{dispatcher, live, counters, accounts, traffic};
   std::unique_ptr<Recorder> recorder =
       config.record_file.empty() ? nullptr : std::make_unique<Recorder>(config.record_file, counters);
   VectorStore vectors{search_settings(knowledge)};
@@ -171,6 +177,8 @@ struct Server::Parts {
   Subscriber subscriber{dispatcher, *event_thread.loops().front(), config.max_event_blocks};
 
   http::Client control_client{control_loop, config.timeouts.connect, &upstream_tls};
+  Tracer tracer{live, counters, control_client};
+  io::Periodic monitoring{control_loop};
   Prober prober{
       dispatcher, control_client, config.probes,
       [this](WorkerHandle worker, Time since) { on_data_threads([=] { leave_frozen_worker(worker, since); }); },
@@ -200,8 +208,8 @@ struct Server::Parts {
   TextSource texts{dispatcher, request_pool, knowledge, std::max<std::size_t>(config.limits.max_body_bytes, 64 << 20)};
   KvLoader kv{dispatcher, counters, knowledge.inject_timeout.value_or(knowledge.timeout)};
   Retriever retriever{dispatcher, vectors, request_pool, knowledge, counters};
-  Services services{live,         dispatcher, texts,     kv,       retriever,
-                    request_pool, counters,   histories, accounts, recorder.get()};
+  Services services{live,      dispatcher, texts,   kv,       retriever, request_pool,  counters,
+                    histories, accounts,   traffic, requests, tracer,    recorder.get()};
   DataPlane data_plane{services, data_threads.loops(), upstream_tls,
                        config.control.debug_on_data_port ? &control_plane : nullptr};
   http::Server data_server{data_threads.loops(), config.listen, data_plane, data_settings()};

@@ -103,6 +103,19 @@ void read_registry(const Setting& setting, ConfigReader& reader) {
   });
 }
 
+void read_tracing(const Setting& setting, ConfigReader& reader) {
+  constexpr std::string_view kRoute = "/v1/traces";
+  TracingConfig& tracing = reader.config.tracing;
+  setting.object([&](Keys& keys) {
+    if (keys["otlp"].given()) keys["otlp"].url(tracing.otlp.emplace());
+    keys["sample"].number(tracing.sample, 0, 1);
+    keys["service_name"].text(tracing.service_name);
+    tracing.api_key = reader.secret(keys["api_key_env"]);
+  });
+  if (tracing.otlp && tracing.otlp->path.ends_with(kRoute))
+    tracing.otlp->path.resize(tracing.otlp->path.size() - kRoute.size());
+}
+
 void read_root(Keys& keys, ConfigReader& reader) {
   Config& config = reader.config;
   keys["listen"].listen_address(config.listen);
@@ -151,6 +164,8 @@ void read_root(Keys& keys, ConfigReader& reader) {
   read_traffic(keys, reader);
   read_tenancy(keys, reader);
   read_cluster(keys["cluster"], reader);
+  read_tracing(keys["tracing"], reader);
+  keys["history"].object([&](Keys& history) { history["max_requests"].integer(config.history_size, 0, 100'000); });
   keys["log"].object([&](Keys& log) {
     read_log_level(log["level"], config.log.level);
     log["format"].either(config.log.json, "json", "text");

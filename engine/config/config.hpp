@@ -164,6 +164,13 @@ struct LogConfig {
   bool access = false;
 };
 
+struct TracingConfig {
+  std::optional<Url> otlp;  // Without /v1/traces.
+  double sample = 1;        // Of the requests whose callers have not decided.
+  std::string service_name = "kvroute";
+  std::string api_key;
+};
+
 struct PluginConfig {
   Duration watchdog = std::chrono::seconds(5);
   Duration slow = RouterSettings().slow_decision;
@@ -207,6 +214,8 @@ struct Config {
   TlsConfig tls;
   ClusterConfig cluster;
   LogConfig log;
+  TracingConfig tracing;
+  std::size_t history_size = 4096;  // In requests.
 
   std::string record_file;
   bool watch = false;
@@ -230,6 +239,9 @@ Environment process_environment();
 // Both throw InputError with the file, the key and the fix. Relative paths count from the file's folder.
 Config read_config(const std::string& path, const Environment& environment);
 Config config_from(const Json& document, const std::string& path, const Environment& environment);
+
+// Gives `worker` the profile in this file. Throws InputError.
+void read_profile_file(const std::string& path, WorkerSpec& worker);
 
 // The workers that a server stands for: itself, or ID@RANK for each of its data-parallel ranks.
 std::vector<WorkerSpec> ranks_of(const WorkerSpec& server);

@@ -2,9 +2,11 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
+#include "base/files.hpp"
 #include "base/input_error.hpp"
 #include "base/text.hpp"
 #include "engine/config/capability_file.hpp"
+#include "engine/config/document.hpp"
 #include "engine/config/event_sources.hpp"
 #include "engine/config/sections.hpp"
 
@@ -55,7 +57,10 @@ CapabilitiesPtr read_capabilities(const Setting& setting, const ConfigReader& re
   }
 }
 
-void read_costs(const Setting& setting, CostModel& costs) {
+}  // namespace
+
+void read_profile(const Setting& setting, WorkerSpec& worker) {
+  CostModel& costs = worker.costs ? *worker.costs : worker.costs.emplace();
   setting.object([&](Keys& keys) {
     const auto read = [&](const char* key, double& seconds, double unit) {
       if (!keys[key].given()) return;
@@ -66,9 +71,37 @@ void read_costs(const Setting& setting, CostModel& costs) {
     read("token_us", costs.token_s, 1e-6);
     read("prompt_us", costs.prompt_s, 1e-6);
     read("attention_ns", costs.attention_s, 1e-9);
+    read("decode_us", costs.decode_s, 1e-6);
+    read("lag_ms", costs.lag_s, 1e-3);
     read("context_ns", costs.context_s, 1e-9);
     keys["chunk_tokens"].integer(costs.chunk_tokens, 1, 1'000'000);
+    keys["cache_tokens"].integer(worker.cache_tokens, 1, 1'000'000'000);
+    keys["batch_limit"].integer(worker.capacity, 0, 1'000'000);
   });
+}
+
+void read_profile_file(const std::string& path, WorkerSpec& worker) {
+  const Json document = read_document(path, RepeatedKeys::refuse);
+  try {
+    if (document.is_null()) throw InputError("it is empty");
+    read_profile(Setting(document, ""), worker);
+  } catch (const InputError& error) {
+    throw InputError(fmt::format("{}: {}", file_label(path), error.what()));
+  }
+}
+
+namespace {
+
+void read_costs(const Setting& setting, const ConfigReader& reader, WorkerSpec& worker) {
+  if (!setting.given()) return;
+  if (!setting.is_text()) return read_profile(setting, worker);
+  std::string path;
+  reader.file(setting, path);
+  try {
+    read_profile_file(path, worker);
+  } catch (const InputError& error) {
+    setting.fail(error.what());
+  }
 }
 
 void read_links(const Setting& setting, Links& links) {
@@ -142,6 +175,7 @@ WorkerSpec read_worker(const Setting& entry, const Config& config, ConfigReader&
 }  // namespace
 
 void read_worker_traits(Keys& keys, ConfigReader& reader, WorkerSpec& worker) {
+  read_costs(keys["costs"], reader, worker);  // First, since the keys below overrule a profile.
   keys["models"].texts(worker.models);
   keys["capacity"].integer(worker.capacity, 0, 1'000'000);
   if (keys["api_key_env"].given()) worker.api_key = reader.secret(keys["api_key_env"]);
@@ -150,7 +184,6 @@ void read_worker_traits(Keys& keys, ConfigReader& reader, WorkerSpec& worker) {
   if (keys["capabilities"].given()) worker.identity = KvIdentity(read_capabilities(keys["capabilities"], reader));
   keys["cache_tokens"].integer(worker.cache_tokens, 1, 1'000'000'000);
   keys["block_tokens"].integer(worker.block_tokens, 1, 1'000'000);
-  if (keys["costs"].given()) read_costs(keys["costs"], worker.costs ? *worker.costs : worker.costs.emplace());
   keys["control_port"].integer(worker.control_port, 1, UINT16_MAX);
   keys["dp_size"].integer(worker.dp_size, 1, 256);
   keys["dp_first_rank"].integer(worker.dp_first_rank, 0, 65535);
@@ -193,6 +226,7 @@ WorkerSpec worker_from(const Json& entry, const Config& config) {
   if (!member(entry, "api_key_env").is_null())
     throw InputError("api_key_env: cannot be set by the API; put it in the pool's worker_defaults");
   if (member(entry, "capabilities").is_string()) throw InputError("capabilities: must be inline, not a path");
+  if (member(entry, "costs").is_string()) throw InputError("costs: must be inline, not a path");
   const std::string no_file;
   const Environment no_variables;
   ConfigReader reader{no_file, no_variables};

@@ -33,6 +33,8 @@ void read_pool_name(const Setting& setting, const Config& config, std::string& n
 // What a worker and a pool's worker_defaults both may say. A key that is absent leaves `worker` as it is.
 void read_worker_traits(Setting::Keys& keys, ConfigReader& reader, WorkerSpec& worker);
 void read_transfer_traits(Setting::Keys& keys, Role& role, KvTransfer& transfer);
+// What `kvroute-bench calibrate` prints: costs, and the sizes of the cache and of a batch.
+void read_profile(const Setting& setting, WorkerSpec& worker);
 void read_workers(const Setting& setting, ConfigReader& reader);
 void read_kdns(const Setting& setting, ConfigReader& reader);
 void read_attachments(const Setting& setting, ConfigReader& reader);

@@ -27,7 +27,7 @@ bool from_foreign_page(const ControlConfig& rules, const http::Head& head, const
          (!rules.token && is_foreign_host(rules, host));
 }
 
-// What a browser sends once it has asked its user.
+// For tools that can send only a user and a password.
 std::string basic_password(const http::Headers& headers) {
   const std::string_view header = headers.find("authorization").value_or("");
   if (!equals_ignoring_case(header.substr(0, 6), "basic ")) return "";
@@ -58,10 +58,12 @@ std::optional<http::Response> check_access(const ControlConfig& rules, const htt
   if (!rules.token && rules.allow_from.empty() && !is_loopback_host(client)) {
     return detail_response(403, "set control.token_env or control.allow_from to call this from another host");
   }
-  if (rules.token && !has_token(head, *rules.token)) {
+  // The dashboard's own files say nothing of the fleet, and are what asks for the token.
+  const bool is_file =
+      head.path().starts_with("/dashboard/") && (head.path().ends_with(".js") || head.path().ends_with(".css"));
+  if (rules.token && !is_file && !has_token(head, *rules.token)) {
     http::Response response = detail_response(401, "send the control token as Authorization: Bearer TOKEN");
-    http::add_header(response.headers, "WWW-Authenticate",
-                     head.path() == "/" ? R"(Basic realm="kvroute: the token is the password")" : "Bearer");
+    http::add_header(response.headers, "WWW-Authenticate", "Bearer");
     return response;
   }
   return std::nullopt;

@@ -17,7 +17,9 @@ http::Response rejection_response(const Rejection& rejection) {
 }
 
 std::optional<http::Response> ControlPlane::screen(const http::Head& head, std::string_view client) const {
-  return check_access(rules_, head, client);
+  std::optional<http::Response> refusal = check_access(rules_, head, client);
+  if (!refusal || refusal->status != 401 || head.path() != "/") return refusal;
+  return http::Response{401, sign_in_page_.body, sign_in_page_.headers + refusal->headers, sign_in_page_.content_type};
 }
 
 io::Task<> ControlPlane::handle(http::Exchange& exchange) {

@@ -40,6 +40,8 @@ class ControlPlane final : public http::Service {
     routes_.push_back({method, std::string(path), nullptr, std::move(handler)});
   }
 
+  // What a browser gets at / with the 401, if it has no token.
+  void set_sign_in_page(http::Response page) { sign_in_page_ = std::move(page); }
   // A GET whose handler writes the reply itself.
   void add_stream(std::string_view path, StreamHandler handler) { streams_.emplace(path, std::move(handler)); }
 
@@ -68,6 +70,7 @@ class ControlPlane final : public http::Service {
   io::Loop& loop_;
   ControlConfig rules_;
   std::function<io::Task<>()> commit_;
+  http::Response sign_in_page_;
   std::vector<Route> routes_;
   std::map<std::string, StreamHandler, std::less<>> streams_;
 };

@@ -2,6 +2,9 @@
 
 #include <nlohmann/json.hpp>
 
+#include "engine/telemetry/denials.hpp"
+#include "engine/telemetry/troubles.hpp"
+
 namespace kvroute {
 namespace {
 
@@ -11,10 +14,23 @@ constexpr std::string_view kPage =
 constexpr std::string_view kStyle =
 #include "embedded/style.css.inc"
     ;
-constexpr std::string_view kScript =
+constexpr std::string_view kApp =
 #include "embedded/app.js.inc"
     ;
+constexpr std::string_view kCharts =
+#include "embedded/charts.js.inc"
+    ;
+constexpr std::string_view kElements =
+#include "embedded/elements.js.inc"
+    ;
+constexpr std::string_view kFleet =
+#include "embedded/fleet.js.inc"
+    ;
+constexpr std::string_view kRequestsView =
+#include "embedded/requests.js.inc"
+    ;
 
+// Of a grid. The table of workers has every denial.
 constexpr std::size_t kMaxGroups = 24;
 
 // Nodes with one identity get the same verdicts, so they share a row or a column.
@@ -60,13 +76,7 @@ Json grid_of(const Snapshot& snapshot) {
 // Workers that the gate lets share KV stand together, so that a fleet with one revision has one cell.
 Json transfer_grid_of(const Snapshot& snapshot) {
   const WorkerGate gate(snapshot.gate_policy, nullptr);
-  const auto judge = [&gate](const WorkerState& source, const WorkerState& reader) {
-    const Connector connector = reader.spec->transfer.connector;
-    if (source.spec->transfer.connector != connector)
-      return Ruling{Compatibility::incompatible, false, "their connectors differ"};
-    return gate.judge(can_do(connector, TransferKind::pull) ? TransferKind::pull : TransferKind::split, connector,
-                      {source.identity, source.traits.get()}, {reader.identity, reader.traits.get()});
-  };
+  const auto judge = std::bind_front(judge_transfer, std::cref(gate));
   std::vector<const WorkerState*> firsts;
   Json columns = Json::array(), rows = Json::array();
   for (const WorkerState& worker : snapshot.workers) {
@@ -89,81 +99,110 @@ Json transfer_grid_of(const Snapshot& snapshot) {
   return {{"columns", std::move(columns)}, {"rows", std::move(rows)}};
 }
 
-// Running totals of all pools. The page draws their differences.
-Json totals_of(const Snapshot& snapshot) {
-  PoolStats sum;
-  std::vector<std::uint64_t> first_tokens(Histogram::kBounds + 1);
-  for (const PoolState& pool : snapshot.pools) {
-    for (const auto count : {&PoolStats::placed, &PoolStats::prompt_tokens, &PoolStats::predicted_cached_tokens,
-                             &PoolStats::reported_prompt_tokens, &PoolStats::reported_cached_tokens})
-      sum.*count += pool.stats.*count;
-    for (std::size_t i = 0; i < first_tokens.size(); ++i) first_tokens[i] += pool.stats.first_token.count_in(i);
-  }
-  return {{"placed", sum.placed},
-          {"tokens", sum.prompt_tokens},
-          {"cached", sum.predicted_cached_tokens},
-          {"reportedTokens", sum.reported_prompt_tokens},
-          {"reportedCached", sum.reported_cached_tokens},
-          {"firstTokens", first_tokens}};
+Json or_null(std::optional<double> value) { return value ? Json(std::round(*value * 1e4) / 1e4) : Json(); }
+
+Json hit_rate(const Figures& figures) {
+  return figures.prompt_tokens == 0
+             ? Json()
+             : or_null(static_cast<double>(figures.cached_tokens) / static_cast<double>(figures.prompt_tokens));
 }
 
-Json state_of(const Snapshot& snapshot) {
-  Json pools = Json::array(), workers = Json::array(), decisions = Json::array(), bounds = Json::array();
-  for (const PoolState& pool : snapshot.pools) pools.push_back(describe_pool(pool));
-  for (const WorkerState& worker : snapshot.workers) {
+Json timeline_of(const std::vector<TimelinePoint>& points) {
+  Json rows = Json::array();
+  for (const TimelinePoint& each : points) {
+    rows.push_back({or_null(each.unix_s), or_null(each.served_per_s), or_null(each.refused_per_s),
+                    or_null(each.failed_per_s), each.inflight, each.held, or_null(each.hit_rate),
+                    or_null(each.median_s), or_null(each.p99_s)});
+  }
+  return rows;
+}
+
+Json models_of(const Overview& overview) {
+  Json models = Json::array();
+  for (const auto& [name, recent] : overview.recent_by_model) {
+    const auto saturation = overview.saturation.find(name);
+    if (saturation == overview.saturation.end() && recent.requests() == 0) continue;
+    models.push_back({{"name", name},
+                      {"saturation", saturation == overview.saturation.end() ? Json() : Json(saturation->second)},
+                      {"requests", recent.requests()},
+                      {"refused", recent.count(Fate::refused)},
+                      {"failed", recent.count(Fate::failed) + recent.count(Fate::cut)},
+                      {"hitRate", hit_rate(recent)},
+                      {"ttft_ms", describe_times(recent.first_token)}});
+  }
+  return models;
+}
+
+Json workers_of(const Overview& overview) {
+  const Snapshot& snapshot = overview.snapshot;
+  const std::vector<std::string> from_kdns = denials_from_kdns(snapshot),
+                                 from_workers = denials_between_workers(snapshot);
+  Json workers = Json::array();
+  for (std::size_t i = 0; i < snapshot.workers.size(); ++i) {
+    const WorkerState& worker = snapshot.workers[i];
     workers.push_back({{"id", worker.spec->id},
                        {"url", worker.spec->url.text()},
                        {"pool", worker.pool},
-                       {"state", worker.state},
+                       {"state", worker.condition.state},
+                       {"isFault", worker.condition.is_fault()},
+                       {"reason", worker.condition.reason},
+                       {"lasted", to_seconds(worker.condition.lasted)},
+                       {"slowness", overview.slowness[i]},
+                       {"denial", from_workers[i].empty() ? from_kdns[i] : from_workers[i]},
                        {"role", name_of(worker.spec->role)},
                        {"inflight", worker.inflight},
                        {"capacity", worker.capacity},
                        {"requests", worker.placements},
+                       {"hitRate", hit_rate(overview.traffic.workers.at(worker.spec->id))},
                        {"fingerprint", worker.spec->identity.fingerprint()}});
   }
-  for (const Decided& each : snapshot.decisions) {
-    decisions.push_back({{"age", to_seconds(snapshot.now - each.at)},
-                         {"pool", each.pool},
-                         {"worker", each.worker->id},
-                         {"kdn", each.kdn ? each.kdn->id : ""},
-                         {"kv", each.load_kv},
-                         {"transfer", each.transfer},
-                         {"source", each.source},
-                         {"tokens", each.tokens},
-                         {"cached", each.cached_tokens},
-                         {"attempt", each.attempt + 1},
-                         {"waited", 1000 * to_seconds(each.waited)}});
+  return workers;
+}
+
+Json state_of(const Monitor& monitor, const RequestHistory& history) {
+  constexpr std::array kSeverities = {"bad", "warn", "note"};
+  const Overview overview = monitor.look();
+  const Snapshot& snapshot = overview.snapshot;
+  Json pools = Json::array(), troubles = Json::array(), kdns = Json::array();
+  for (const PoolState& pool : snapshot.pools) pools.push_back(describe_pool(pool));
+  for (const Trouble& each : find_troubles(overview, history)) {
+    troubles.push_back({{"severity", kSeverities.at(static_cast<std::size_t>(each.severity))},
+                        {"kind", each.kind},
+                        {"finding", each.finding},
+                        {"advice", each.advice}});
   }
-  for (std::size_t i = 0; i < Histogram::kBounds; ++i) bounds.push_back(1000 * Histogram::bound_s(i));
-  return {{"time", to_seconds(snapshot.now.time_since_epoch())},
-          {"ready", snapshot.ready},
-          {"inflight", snapshot.bookings},
-          {"held", snapshot.held},
-          {"totals", totals_of(snapshot)},
-          {"bounds", std::move(bounds)},
-          {"pools", std::move(pools)},
-          {"workers", std::move(workers)},
-          {"grid", grid_of(snapshot)},
-          {"transferGrid", transfer_grid_of(snapshot)},
-          {"decisions", std::move(decisions)}};
+  for (const KdnState& kdn : snapshot.kdns)
+    kdns.push_back({{"id", kdn.spec->id}, {"problem", kdn.problem}, {"items", kdn.items}});
+  return {{"troubles", std::move(troubles)}, {"timeline", timeline_of(monitor.timeline(overview))},
+          {"models", models_of(overview)},   {"pools", std::move(pools)},
+          {"workers", workers_of(overview)}, {"kdns", std::move(kdns)},
+          {"grid", grid_of(snapshot)},       {"transferGrid", transfer_grid_of(snapshot)}};
+}
+
+http::Response file_response(std::string_view content, std::string_view type) {
+  http::Response response{.body = std::string(content), .content_type = type};
+  http::add_header(response.headers, "Content-Security-Policy",
+                   "default-src 'self'; img-src data:; frame-ancestors 'none'");
+  return response;
 }
 
 }  // namespace
 
-void add_dashboard_routes(ControlPlane& plane, Dispatcher& dispatcher) {
+void add_dashboard_routes(ControlPlane& plane, const Monitor& monitor, const RequestHistory& history) {
+  constexpr std::string_view kScript = "text/javascript; charset=utf-8";
   const auto add_file = [&](std::string_view path, std::string_view content, std::string_view type) {
-    plane.add("GET", path, [content, type](const http::Exchange&) {
-      http::Response response{.body = std::string(content), .content_type = type};
-      http::add_header(response.headers, "Content-Security-Policy",
-                       "default-src 'self'; img-src data:; frame-ancestors 'none'");
-      return response;
-    });
+    plane.add("GET", path, [content, type](const http::Exchange&) { return file_response(content, type); });
   };
   add_file("/", kPage, "text/html; charset=utf-8");
+  plane.set_sign_in_page(file_response(kPage, "text/html; charset=utf-8"));
   add_file("/dashboard/style.css", kStyle, "text/css; charset=utf-8");
-  add_file("/dashboard/app.js", kScript, "text/javascript; charset=utf-8");
+  add_file("/dashboard/app.js", kApp, kScript);
+  add_file("/dashboard/charts.js", kCharts, kScript);
+  add_file("/dashboard/elements.js", kElements, kScript);
+  add_file("/dashboard/fleet.js", kFleet, kScript);
+  add_file("/dashboard/requests.js", kRequestsView, kScript);
   plane.add("GET", "/dashboard/state",
-            [&](const http::Exchange&) { return json_response(state_of(Snapshot(dispatcher))); });
+            [&](const http::Exchange&) { return json_response(state_of(monitor, history)); });
 }
 
 }  // namespace kvroute

@@ -64,7 +64,7 @@ Json describe(const std::vector<Explanation::TransferOffer>& transfers) {
 
 Json describe(const Explanation& explanation, bool names_knowledge) {
   Json workers = Json::array();
-  for (const auto& [spec, view, cached_tokens, prefill_s, offloaded, is_exact] : explanation.workers) {
+  for (const auto& [spec, view, cached_tokens, prefill_s, offloaded, is_exact, score] : explanation.workers) {
     workers.push_back({{"id", spec->id},
                        {"inflight", view.inflight},
                        {"capacity", view.capacity},
@@ -75,7 +75,8 @@ Json describe(const Explanation& explanation, bool names_knowledge) {
                        {"host_tokens", offloaded.host},
                        {"storage_tokens", offloaded.storage},
                        {"exact", is_exact},
-                       {"prefill_ms", 1000 * prefill_s}});
+                       {"prefill_ms", 1000 * prefill_s},
+                       {"score", std::isfinite(score) ? Json(score) : Json()}});
   }
   Json kdns = Json::array();
   Json pairs = Json::array();
@@ -108,9 +109,13 @@ Json describe(const Explanation& explanation, bool names_knowledge) {
         {"pool", choice->pool},
         {"would_wait", explanation.would_wait}};
   }
-  return {{"decision", decision},          {"prompt_tokens", explanation.prompt_tokens},
-          {"workers", std::move(workers)}, {"kdns", std::move(kdns)},
-          {"pairs", std::move(pairs)},     {"transfers", describe(explanation.transfers)}};
+  return {{"decision", decision},
+          {"prompt_tokens", explanation.prompt_tokens},
+          {"scored_by", explanation.has_strategys_scores ? "strategy" : "host"},
+          {"workers", std::move(workers)},
+          {"kdns", std::move(kdns)},
+          {"pairs", std::move(pairs)},
+          {"transfers", describe(explanation.transfers)}};
 }
 
 // The query's `api`, or else the API that the body looks like.

@@ -10,13 +10,15 @@
 #include "engine/peers/feed.hpp"
 #include "engine/peers/peer_finder.hpp"
 #include "engine/protocol/response_histories.hpp"
-#include "engine/telemetry/snapshot.hpp"
-#include "engine/tenancy/accounts.hpp"
+#include "engine/telemetry/monitor.hpp"
+#include "engine/telemetry/request_history.hpp"
 
 namespace kvroute {
 
 // /healthz, /readyz, /metrics, GET /v1/workers, /v1/kdns, /v1/stats and /debug/strategy.
-void add_status_routes(ControlPlane& plane, Dispatcher& dispatcher, const Counters& counters, const Accounts& accounts);
+void add_status_routes(ControlPlane& plane, Dispatcher& dispatcher, const Counters& counters, const Monitor& monitor);
+// /v1/requests, and each request below it.
+void add_request_routes(ControlPlane& plane, const RequestHistory& history);
 // /v1/usage.
 void add_usage_routes(ControlPlane& plane, const UsageBook& book);
 // The routes under /v1/workers that add, drain and remove.
@@ -25,7 +27,7 @@ void add_worker_routes(ControlPlane& plane, Orders& orders, Membership& membersh
 void add_gate_routes(ControlPlane& plane, Dispatcher& dispatcher, const LiveConfig& config,
                      const ResponseHistories& histories);
 // The dashboard's files, and /dashboard/state, which is for that page alone and may change with it.
-void add_dashboard_routes(ControlPlane& plane, Dispatcher& dispatcher);
+void add_dashboard_routes(ControlPlane& plane, const Monitor& monitor, const RequestHistory& history);
 // /v1/cluster and its feed. `shared` is null without etcd.
 void add_cluster_routes(ControlPlane& plane, Feed& feed, const Peers& peers, const PeerFinder& finder,
                         const SharedRegistry* shared);
@@ -45,6 +47,8 @@ class Reconfigurer {
 
 // /v1/strategy, /v1/pools and /admin/reload.
 void add_strategy_routes(ControlPlane& plane, Dispatcher& dispatcher, Reconfigurer& reconfigurer);
+// In milliseconds; null if there are none.
+Json describe_times(const Histogram& times);
 // An entry of /v1/pools.
 Json describe_pool(const PoolState& pool);
 

@@ -87,6 +87,7 @@ Json describe(const Worker& worker, const Surroundings& around) {
   constexpr std::array kKinds = {"configured", "instance", "proxy"};
   const WorkerSpec& spec = *worker.spec;
   const auto& traits = worker.transfers.traits;
+  const Condition condition = condition_of(worker, now);
   Json models = Json::array();
   for (const Model& model : worker.models.all()) models.push_back(model.id);
   return {{"id", spec.id},
@@ -94,7 +95,10 @@ Json describe(const Worker& worker, const Surroundings& around) {
           {"kind", kKinds.at(static_cast<std::size_t>(spec.kind))},
           {"healthy", worker.healthy && !worker.asleep && now <= worker.expires_at && !worker.health.ejected(now) &&
                           !worker.health.stalled(now)},
-          {"state", state_of(worker, now)},
+          {"state", condition.state},
+          {"reason", condition.state == "up" ? Json() : Json(condition.reason)},
+          {"since",
+           condition.state == "up" ? Json() : Json(std::llround(io::unix_seconds() - to_seconds(condition.lasted)))},
           {"draining", worker.draining},
           {"backing_off", worker.health.is_backing_off(now)},
           {"pool", around.pools.at(worker.pool)},
@@ -167,8 +171,7 @@ http::Response strategy_state(Dispatcher& dispatcher) {
 
 }  // namespace
 
-void add_status_routes(ControlPlane& plane, Dispatcher& dispatcher, const Counters& counters,
-                       const Accounts& accounts) {
+void add_status_routes(ControlPlane& plane, Dispatcher& dispatcher, const Counters& counters, const Monitor& monitor) {
   plane.add("GET", "/v1/stats", [&](const http::Exchange&) {
     const GateCounts gate = dispatcher.with([](const Router& core, Time) { return core.gate_counts(); });
     Json retrievals;
@@ -183,7 +186,7 @@ void add_status_routes(ControlPlane& plane, Dispatcher& dispatcher, const Counte
          {"kv_loads", {{"total", counters.kv_loads.load()}, {"failed", counters.kv_loads_failed.load()}}}});
   });
   plane.add("GET", "/metrics", [&](const http::Exchange&) {
-    return http::Response{.body = metrics_text(Snapshot(dispatcher), counters, accounts),
+    return http::Response{.body = metrics_text(monitor.look()),
                           .content_type = "text/plain; version=0.0.4; charset=utf-8"};
   });
   plane.add("GET", "/healthz", [](const http::Exchange&) { return json_response({{"ok", true}}); });

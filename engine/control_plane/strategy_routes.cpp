@@ -21,15 +21,6 @@ Json describe_strategy(const PoolState& pool) {
           {"last_fault", pool.last_fault.empty() ? Json() : Json(pool.last_fault)}};
 }
 
-Json milliseconds(const Histogram& times) {
-  if (times.count() == 0) return nullptr;
-  return {{"count", times.count()},
-          {"mean", 1000 * times.sum_s() / static_cast<double>(times.count())},
-          {"p50", 1000 * times.quantile_s(0.5)},
-          {"p90", 1000 * times.quantile_s(0.9)},
-          {"p99", 1000 * times.quantile_s(0.99)}};
-}
-
 Json share(std::uint64_t part, std::uint64_t whole) {
   return whole == 0 ? Json() : Json(static_cast<double>(part) / static_cast<double>(whole));
 }
@@ -96,6 +87,15 @@ io::Task<http::Response> reload(Reconfigurer& reconfigurer) {
 
 }  // namespace
 
+Json describe_times(const Histogram& times) {
+  if (times.count() == 0) return nullptr;
+  return {{"count", times.count()},
+          {"mean", 1000 * times.sum_s() / static_cast<double>(times.count())},
+          {"p50", 1000 * times.quantile_s(0.5)},
+          {"p90", 1000 * times.quantile_s(0.9)},
+          {"p99", 1000 * times.quantile_s(0.99)}};
+}
+
 Json describe_pool(const PoolState& pool) {
   const PoolStats stats = pool.recent();
   Json outcomes;
@@ -110,10 +110,10 @@ Json describe_pool(const PoolState& pool) {
           {"outcomes", std::move(outcomes)},
           {"predicted_hit_rate", share(stats.predicted_cached_tokens, stats.prompt_tokens)},
           {"reported_hit_rate", share(stats.reported_cached_tokens, stats.reported_prompt_tokens)},
-          {"ttft_ms", milliseconds(stats.first_token)},
-          {"duration_ms", milliseconds(stats.duration)},
-          {"queue_wait_ms", milliseconds(stats.queue_wait)},
-          {"decision_ms", milliseconds(stats.decision)}};
+          {"ttft_ms", describe_times(stats.first_token)},
+          {"duration_ms", describe_times(stats.duration)},
+          {"queue_wait_ms", describe_times(stats.queue_wait)},
+          {"decision_ms", describe_times(stats.decision)}};
 }
 
 void add_strategy_routes(ControlPlane& plane, Dispatcher& dispatcher, Reconfigurer& reconfigurer) {

@@ -16,7 +16,7 @@ inline std::string_view name_of(Retrieval outcome) { return kRetrievalNames.at(s
 // What happened outside the routing core, since start-up.
 struct Counters {
   std::atomic<std::uint64_t> requests = 0;                  // With a body that could be scanned.
-  std::array<std::atomic<std::uint64_t>, 600> responses{};  // By status; 0 for a client that left before one.
+  std::array<std::atomic<std::uint64_t>, 600> responses{};  // By status; 499 for a client that left before one.
   std::atomic<std::uint64_t> retries = 0;
   std::atomic<std::uint64_t> retries_over_budget = 0;
   std::atomic<std::uint64_t> resumes = 0;
@@ -26,6 +26,8 @@ struct Counters {
   std::atomic<std::uint64_t> reloads = 0;
   std::atomic<std::uint64_t> reloads_failed = 0;
   std::atomic<std::uint64_t> records_dropped = 0;
+  std::atomic<std::uint64_t> traces_sent = 0;  // Of one request each, as is the next.
+  std::atomic<std::uint64_t> traces_dropped = 0;
   std::atomic<std::uint64_t> discovery_failures = 0;
   std::atomic<std::uint64_t> peers = 0;  // Other routers that it hears now.
   std::atomic<std::uint64_t> etcd_up = 0;

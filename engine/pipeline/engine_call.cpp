@@ -113,10 +113,13 @@ WorkerCall call_as_sent(const Session& session, const WorkerSpec& worker, std::u
                   .target = std::string(head.path()),
                   .streamed = session.scan.request.streamed};
   call.target += head.query();
+  const std::optional<TraceContext>& trace = session.summary.trace;
   const bool gets_key = gets_clients_key(worker, session.config);
   head.headers.forward(call.headers, [&](std::string_view name) {
-    return stays_behind(name, worker, stamp, gets_key) || is_overruled(session, name);
+    return stays_behind(name, worker, stamp, gets_key) || is_overruled(session, name) ||
+           (trace && equals_ignoring_case(name, "traceparent"));
   });
+  if (trace) http::add_header(call.headers, "traceparent", traceparent_for(*trace, session.summary.attempt_count));
   add_tenants_headers(session, call.headers);
   if (stamp != 0) http::add_header(call.headers, kStampHeader, stamp_text(stamp));
   if (worker.rank) http::add_header(call.headers, kRankHeader, std::to_string(*worker.rank));

@@ -14,11 +14,12 @@ TokenBudgets::Account account_of(const Principal& who) {
   return {who.name, who.policy->tokens_per_minute, who.is_listed};
 }
 
-double estimate(const Request& request) {
+double estimate(const Scan& scan) {
+  const Request& request = scan.request;
   const double prompt =
       static_cast<double>(request.prompt.size) / (request.prompt.in_tokens ? 1 : TokenSizes::kDefault);
   const double assumed = request.generates ? kAssumedReplyTokens : 0;
-  return std::ceil(std::max(prompt, 1.0)) + (request.max_tokens != 0 ? request.max_tokens : assumed);
+  return std::ceil(std::max(prompt, 1.0)) + scan.replies() * (request.max_tokens != 0 ? request.max_tokens : assumed);
 }
 
 // As OpenAI writes one: 250ms, 1.5s or 6m0s.
@@ -27,6 +28,15 @@ std::string duration_text(Duration duration) {
   if (ms > 0 && ms < 1000) return fmt::format("{}ms", ms);
   const double seconds = static_cast<double>(ms % 60'000) / 1000;
   return ms < 60'000 ? fmt::format("{:g}s", seconds) : fmt::format("{}m{:g}s", ms / 60'000, seconds);
+}
+
+// A reply that is not streamed shows nothing of itself if its client leaves, so its length follows from the time.
+std::uint64_t tokens_written_unseen(const Scan& scan, const Session::Served& served) {
+  const Request& request = scan.request;
+  if (request.streamed || !request.generates || served.step_s <= 0) return 0;
+  const double steps = std::max(to_seconds(io::now() - served.writes_from), 0.0) / served.step_s;
+  return static_cast<std::uint64_t>(scan.replies() *
+                                    std::min(steps, request.max_tokens != 0 ? request.max_tokens : HUGE_VAL));
 }
 
 // A reply that has been cut short may state the usage of its beginning, or none.
@@ -60,7 +70,7 @@ std::optional<ApiError> charge(Session& session, ReplySink& sink) {
                         !request.needs_server && !session.scan.asks_for_usage;
   if (limit == 0) return std::nullopt;
   // What it turns out to need beyond a minute's tokens is paid off afterwards.
-  const double tokens = std::min(estimate(request), static_cast<double>(limit));
+  const double tokens = std::min(estimate(session.scan), static_cast<double>(limit));
   const TokenBudgets::Verdict verdict =
       session.services.accounts.budgets.take(account_of(session.who), tokens, io::now());
   sink.add_header("x-ratelimit-limit-tokens", std::to_string(limit));
@@ -78,12 +88,14 @@ std::optional<ApiError> charge(Session& session, ReplySink& sink) {
       "", verdict.retry_after};
 }
 
-Consumption settle(Session& session, const Relay* relay) {
+void settle(Session& session, const Relay* relay) {
   const Request& request = session.scan.request;
   Accounts& accounts = session.services.accounts;
-  Consumption used;
+  Consumption& used = session.summary.used;
   if (session.served && request.has_prefill && (relay == nullptr || relay->status() < 300)) {
     used = consumption_of(*session.served, relay);
+    if (relay == nullptr) used.completion_tokens = tokens_written_unseen(session.scan, *session.served);
+    session.summary.are_hits_reported = relay != nullptr && relay->facts().usage.cached_tokens.has_value();
     const std::string& listed_model = session.served->model;
     accounts.usage.add({session.who.name, session.who.is_listed},
                        {listed_model.empty() ? first_bytes(request.model, 256) : listed_model, !listed_model.empty()},
@@ -91,12 +103,10 @@ Consumption settle(Session& session, const Relay* relay) {
   }
   // Of a whole reply that states no usage, such as one that is written in the background, nothing better is known.
   const bool is_unknown = used.estimated_requests != 0 && relay != nullptr && !relay->is_event_stream();
-  if (session.charged && !is_unknown) {
-    accounts.budgets.settle(account_of(session.who),
-                            static_cast<double>(used.prompt_tokens + used.completion_tokens) - *session.charged,
-                            io::now());
-  }
-  return used;
+  if (!session.charged) return;
+  const double tokens =
+      is_unknown ? *session.charged : static_cast<double>(used.prompt_tokens + used.completion_tokens);
+  accounts.budgets.settle(account_of(session.who), *session.charged, tokens, io::now());
 }
 
 }  // namespace kvroute

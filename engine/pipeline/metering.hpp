@@ -8,7 +8,7 @@ namespace kvroute {
 // Takes an estimate from the tenant's tokens_per_minute, and decides whether to ask the worker for usage. Returns the
 // refusal if the tenant has too few tokens left.
 std::optional<ApiError> charge(Session& session, ReplySink& sink);
-// Books what the request has used, and corrects the estimate by that.
-Consumption settle(Session& session, const Relay* relay);
+// Books what the request has used, in its summary too, and corrects the estimate by that.
+void settle(Session& session, const Relay* relay);
 
 }  // namespace kvroute

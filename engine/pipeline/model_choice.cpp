@@ -45,9 +45,12 @@ const std::string& name_of_rule(const Session& session) {
 }
 
 io::Task<bool> await_worker(Session& session, ReplySink& sink, std::vector<std::string>& models) {
-  const ModelWaits::Place place(session.services.accounts.waits, name_of_rule(session));
-  if (place.ahead() >= session.config.queue.max_length) {
-    sink.keep_fallback(error_for({Refusal::Reason::queue_full}, ""));
+  const std::string& tenant = session.scan.request.tenant;
+  const ModelWaits::Place place(session.services.accounts.waits, name_of_rule(session), tenant);
+  const std::uint32_t max_queued = session.config.tenant_limits.of(tenant).max_queued;
+  const bool is_tenant_full = max_queued != 0 && place.tenants_ahead >= max_queued;
+  if (is_tenant_full || place.ahead >= session.config.queue.max_length) {
+    sink.keep_fallback(error_for({is_tenant_full ? Refusal::Reason::tenant_full : Refusal::Reason::queue_full}, ""));
     co_return false;
   }
   io::Signal cancelled(session.exchange.loop);
@@ -81,7 +84,9 @@ io::Task<std::vector<std::string>> choose_models(Session& session, ReplySink& si
   }
   const bool may_wait = rule.wait != Duration();
   if ((models.size() == 1 && !may_wait) || put_usable_first(session, models) || !may_wait) co_return models;
+  const Time began = io::now();
   const bool has_come = co_await await_worker(session, sink, models);
+  session.summary.queue += io::now() - began;
   if (!has_come) models.clear();
   co_return models;
 }

@@ -7,6 +7,7 @@
 #include "engine/pipeline/model_choice.hpp"
 #include "engine/pipeline/open_sessions.hpp"
 #include "engine/pipeline/retries.hpp"
+#include "engine/pipeline/summary.hpp"
 #include "engine/protocol/plain_request.hpp"
 
 namespace kvroute {
@@ -58,19 +59,21 @@ io::Task<Next> run_legs(Session& session, ReservedPlan& legs, ReplySink& sink) {
   const Leg& last = legs.back().leg;
   session.worker = last.worker;
   session.handle = last.handle;
-  session.pool = last.pool;
   session.max_length = last.max_length;
   if (++session.attempts > 1 || !session.scan.request.failed_sources.empty()) ++session.services.counters.retries;
   session.is_relaying = false;
   session.legs = &legs;
-  if (sink.relay() == nullptr) session.served = {last.model, last.tokens, last.cached_tokens};
+  note_attempt(session, last, session.scan.request.delay);
+  if (sink.relay() == nullptr)
+    session.served = {last.model, last.tokens, last.cached_tokens, io::now() + from_seconds(last.prefill_s),
+                      last.step_s};
   sink.begin_attempt(last);
   return flow_for(legs.front().leg.kind).run(session, legs, sink);
 }
 
 // What has failed before a part of the reply was written says nothing of where the next part can be.
 void start_afresh(Session& session) {
-  session.earlier_attempts += std::exchange(session.attempts, 0);
+  session.attempts = 0;
   session.scan.request.failed_workers.clear();
   session.scan.request.failed_sources.clear();
 
@@ -90,12 +93,14 @@ ApiError error_of(const Session& session, Refusal refusal) {
 io::Task<bool> make_attempts(Session& session, ReplySink& sink) {
   Request& request = session.scan.request;
   request.permit = &session.permit;
+  request.keeps_candidates = session.config.history_size != 0 || session.config.log.access;
   if (session.scan.continuable) session.resumption = std::make_unique<Resumption>(session);
   KeepAlive keep_alive{session.config.keep_alive_interval};
   if (request.streamed && session.route.kind == Route::Kind::generation)
     keep_alive.send = [&sink] { return sink.keep_alive(); };
   for (std::size_t pauses = 0; !session.cancel.requested();) {
     std::variant<ReservedPlan, Refusal> planned = co_await plan(session, keep_alive);
+    session.summary.queue += session.age() - request.delay;
     if (const auto* refusal = std::get_if<Refusal>(&planned)) {
       if (!sink.has_fallback()) sink.keep_fallback(error_of(session, *refusal));
       co_return refusal->reason != Refusal::Reason::tenant_full && refusal->reason != Refusal::Reason::stopping;
@@ -104,6 +109,7 @@ io::Task<bool> make_attempts(Session& session, ReplySink& sink) {
     if (legs.empty()) co_return false;
     const Next next = co_await run_legs(session, legs, sink);
     session.legs = nullptr;
+    note_attempts_end(session, legs.back().result, sink);
     if (sink.relay() == nullptr && (!session.cancel.requested() || legs.back().result.outcome != Outcome::cancelled))
       session.served.reset();
     if (next == Next::stop) co_return false;
@@ -111,7 +117,6 @@ io::Task<bool> make_attempts(Session& session, ReplySink& sink) {
     if (next == Next::replan) {
       request.failed_sources.push_back(legs.back().leg.incoming->grant.source_handle());
       --session.attempts;
-      ++session.earlier_attempts;
       continue;
     }
     if (next == Next::resume) start_afresh(session);
@@ -177,13 +182,18 @@ io::Task<> run_pipeline(Services& services, std::shared_ptr<const Config> config
                         http::Client& client, http::Exchange& exchange) {
   Session session{services, *config, client, exchange, route, request_id(exchange.head), io::now(), who};
   add_open_session(session);
+  if (config->tracing.otlp)
+    session.summary.trace = join_trace(exchange.head.headers.find("traceparent").value_or(""), config->tracing.sample);
   ReplySink sink(session);
   try {
     bool may_go_on = co_await parse(session, sink);
     may_go_on = may_go_on && admit(session, sink);
-    if (may_go_on && (session.scan.wants_retrieval || !session.scan.request.knowledge.empty()))
+    session.summary.parse = session.age();
+    if (may_go_on && (session.scan.wants_retrieval || !session.scan.request.knowledge.empty())) {
       may_go_on = co_await await_kdns(session, sink);
-    if (may_go_on && session.scan.wants_retrieval) co_await enrich(session, sink);
+      if (may_go_on && session.scan.wants_retrieval) co_await enrich(session, sink);
+      session.summary.enrich = session.age() - session.summary.parse;
+    }
     if (may_go_on && session.rule != nullptr) co_await serve_by_rule(session, sink);
     if (may_go_on && session.rule == nullptr) co_await make_attempts(session, sink);
     // The client of a stream that has begun is told of its break, and of nothing that has failed since.

@@ -190,17 +190,22 @@ void Relay::note_break() {
   awaits_continuation_ = !closing_events_;
 }
 
+bool Relay::is_whole() const {
+  if (has_error_event() || result_.outcome == Outcome::cancelled) return false;
+  return closing_events_ || fault_ == Fault::none || is_over();
+}
+
 // Half an event is never delivered. What is not an event stream is cut off, which is all that HTTP has to say it with.
-io::Task<bool> Relay::send_end() {
+io::Task<> Relay::send_end() {
   co_await pump(Until::end_is_sent, session_.cancel);
-  if (has_client_left_) co_return false;
-  if (closing_events_) co_return co_await session_.exchange.send(*closing_events_, true);
-  if (events_ && fault_ != Fault::none && (fault_ != Fault::cancelled || session_.is_cut_off)) {
+  if (has_client_left_) co_return;
+  if (closing_events_) {
+    co_await session_.exchange.send(*closing_events_, true);
+  } else if (events_ && fault_ != Fault::none && (fault_ != Fault::cancelled || session_.is_cut_off)) {
     const ApiError error = session_.is_cut_off ? shutdown_error() : worker_error(*worker_, fault_);
     piece_ = is_over() ? "" : events_->error_events(error);
     co_await session_.exchange.send(piece_, true);
   }
-  co_return (fault_ == Fault::none || is_over()) && !has_error_event();
 }
 
 }  // namespace kvroute

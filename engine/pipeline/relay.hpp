@@ -33,8 +33,9 @@ class Relay {
   // After send_all_but_end(): the stream has broken, and may go on at another worker. If none takes it, call
   // send_end().
   bool awaits_continuation() const { return awaits_continuation_; }
-  // Returns whether the client got all of the reply.
-  io::Task<bool> send_end();
+  // After send_all_but_end(): the worker has given all of its reply, with no error event.
+  bool is_whole() const;
+  io::Task<> send_end();
   // Where the worker gave no count of its output, a stream's events stand for its tokens.
   ReplyFacts facts() const;
   // The tokens of the reply that other workers had written, which this one has counted as its prompt.

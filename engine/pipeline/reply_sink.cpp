@@ -23,6 +23,7 @@ void ReplySink::keep_fallback(http::Response response, Cause cause) {
         cause);
   }
   keep_response(std::move(response), cause);
+  fallback_code_ = "worker_error";
 }
 
 void ReplySink::keep_fallback(const ApiError& error, Cause cause) {
@@ -30,6 +31,7 @@ void ReplySink::keep_fallback(const ApiError& error, Cause cause) {
   keep_response(session_.exchange.status() == 0 ? error.response(api)
                                                 : http::Response{error.status, StreamDecoder(api).error_events(error)},
                 cause);
+  fallback_code_ = error.code;
 }
 
 io::Task<> ReplySink::keep_alive() {
@@ -55,25 +57,27 @@ void ReplySink::keep_response(http::Response response, Cause cause) {
 io::Task<> ReplySink::commit(std::unique_ptr<Relay> relay, Reservation& reservation) {
   drop_fallback();
   relay_ = std::move(relay);
+  RequestSummary& summary = session_.summary;
+  if (relay_->status() < 300) summary.attempts.back().first_token = session_.age();
+  if (!summary.first_token) summary.first_token = summary.attempts.back().first_token;
   return relay_->send_all_but_end(headers_, reservation);
 }
 
 // A fallback beside a committed reply comes from an internal error, and that reply is cut off.
-io::Task<bool> ReplySink::send_end() { return relay_ && !fallback_ ? relay_->send_end() : send_fallback(); }
+io::Task<> ReplySink::send_end() { return relay_ && !fallback_ ? relay_->send_end() : send_fallback(); }
 
-io::Task<bool> ReplySink::send_fallback() {
+io::Task<> ReplySink::send_fallback() {
   if (session_.is_cut_off) keep_fallback(shutdown_error());
   // A request that could not be parsed has cost no worker anything, and is answered even if its client has stopped
   // sending.
   const bool is_wanted = !session_.is_parsed() || !session_.exchange.cancel.requested();
-  if (!fallback_ || relay_ || !is_wanted) co_return false;
+  if (!fallback_ || relay_ || !is_wanted) co_return;
   if (session_.exchange.status() != 0) {
     co_await session_.exchange.send(fallback_->body, true);
-    co_return false;
+    co_return;
   }
   fallback_->headers += headers_;
   co_await session_.exchange.reply(*std::move(fallback_));
-  co_return false;
 }
 
 }  // namespace kvroute

@@ -20,9 +20,12 @@ class ReplySink {
   void keep_fallback(const ApiError& error, Cause cause = Cause::other);
   void drop_fallback() { fallback_.reset(); }
   bool has_fallback() const { return fallback_.has_value(); }
+  // A worker's own answer has the code "worker_error".
+  unsigned fallback_status() const { return fallback_ ? fallback_->status : 0; }
+  std::string_view fallback_code() const { return fallback_code_; }
   // Whether the fallback says that the workers are down or full, and not that the request is at fault.
   bool is_fleets_failure() const {
-    return fallback_ && (fallback_->status == 429 || fallback_->status > 501 || has_seen_outage());
+    return fallback_ && (fallback_->status == 429 || fallback_->status >= 500 || has_seen_outage());
   }
   bool has_seen_outage() const { return cause_ == Cause::outage; }
 
@@ -32,11 +35,11 @@ class ReplySink {
   io::Task<> commit(std::unique_ptr<Relay> relay, Reservation& reservation);
   // Null unless a reply is committed.
   const Relay* relay() const { return relay_.get(); }
-  // Sends the end of the committed reply, or else the fallback. Returns whether the client got a worker's whole reply.
-  io::Task<bool> send_end();
+  // Sends the end of the committed reply, or else the fallback.
+  io::Task<> send_end();
 
  private:
-  io::Task<bool> send_fallback();
+  io::Task<> send_fallback();
   void keep_response(http::Response response, Cause cause);
 
   Session& session_;
@@ -44,6 +47,7 @@ class ReplySink {
   std::size_t lasting_header_bytes_ = 0;
   std::optional<http::Response> fallback_;
   std::string fallback_type_;
+  std::string_view fallback_code_;
   Cause cause_ = Cause::other;
   std::unique_ptr<Relay> relay_;
 };

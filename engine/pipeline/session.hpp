@@ -12,6 +12,9 @@
 #include "engine/pipeline/slot_leases.hpp"
 #include "engine/protocol/rewrite.hpp"
 #include "engine/telemetry/recorder.hpp"
+#include "engine/telemetry/request_history.hpp"
+#include "engine/telemetry/tracer.hpp"
+#include "engine/telemetry/traffic.hpp"
 #include "engine/tenancy/accounts.hpp"
 
 namespace kvroute {
@@ -27,6 +30,9 @@ struct Services {
   Counters& counters;
   ResponseHistories& histories;
   Accounts& accounts;
+  Traffic& traffic;
+  RequestHistory& requests;
+  Tracer& tracer;
   Recorder* recorder;  // Null unless recording.
   RetryBudget retries;
   RetryBudget second_opinions;  // Apart, so that clients with wrong keys cannot use up the retries.
@@ -46,28 +52,29 @@ struct Session {
 
   io::Cancel cancel{&exchange.cancel};  // Also requested when the router stops.
   bool is_cut_off = false;              // By the router's stop.
+  RequestSummary summary;               // Filled in as it goes.
   Scan scan;
   const ModelRule* rule = nullptr;  // Of the model that the client has named, if the config has one.
   std::vector<MemberEdit> edits;    // That its tenant's policy makes to the body.
   bool hides_usage = false;         // The worker is asked for a chunk with usage, which the client has not asked for.
   std::optional<double> charged;    // The tokens that it has taken of its tenant's budget.
-  // The leg that a worker has been at work on and has not failed: its model, and its prompt as predicted.
+  // The leg that a worker has been at work on and has not failed: its model, and what was predicted of it.
   struct Served {
     std::string model;
     std::uint32_t tokens = 0, cached_tokens = 0;
+    Time writes_from;
+    double step_s = 0;
   };
   std::optional<Served> served;
   Tenants::Permit permit;
   std::uint64_t serial = 0;  // Counts the requests that could be parsed, from 1.
   bool is_parsed() const { return serial != 0; }
 
-  ReservedPlan* legs = nullptr;  // While they run.
-  std::size_t attempts = 0;      // Since the stream last broke, if it has.
-  std::size_t earlier_attempts = 0;
+  ReservedPlan* legs = nullptr;              // While they run.
+  std::size_t attempts = 0;                  // Since the stream last broke, if it has.
   std::vector<Url> broken;                   // The servers that were sound until they were given this request.
-  std::shared_ptr<const WorkerSpec> worker;  // Of the latest attempt's last leg, as are the next three.
+  std::shared_ptr<const WorkerSpec> worker;  // Of the latest attempt's last leg, as are the next two.
   WorkerHandle handle;
-  std::string pool;
   std::uint32_t max_length = kNoLengthLimit;
   std::vector<WorkerHandle> suspects;  // Their errors count against them only if another worker serves the request.
   std::vector<std::pair<WorkerHandle, Duration>> busy;  // Likewise their 429s, each with the pause that it asks for.
@@ -81,6 +88,7 @@ struct Session {
 
   std::unique_ptr<Resumption> resumption;  // Null unless its stream is of a kind that can be resumed.
 
+  Duration age() const { return io::now() - arrived; }
   // Whether the worker is asked for usage that the client has not asked for.
   bool adds_usage() const {
     const Request& request = scan.request;

@@ -84,6 +84,7 @@ class Split {
     } else if (reply_.fault != io::Fault::cancelled) {
       note_failure(prefill);
     }
+    session_.summary.attempts.back().prefill_ended = session_.age();
     legs_.pop_front();
   }
 

@@ -201,7 +201,7 @@ void note_call_fault(Session& session, Reservation& reservation, Fault fault) {
   const bool may_have_restarted =
       fault == Fault::refused || (fault == Fault::closed && session.scan.request.has_prefill);
   const bool went_down = session.services.dispatcher.update(
-      reservation.leg.handle, update::CallFailed{worker.url, is_unreachable, may_have_restarted});
+      reservation.leg.handle, update::CallFailed{worker.url, is_unreachable, may_have_restarted, io::describe(fault)});
   reservation.result = {Outcome::failed, Blame::worker};
   if (went_down || !is_unreachable) log::warn("worker {} at {} {}", worker.id, worker.url.text(), io::describe(fault));
 }

@@ -226,7 +226,8 @@ void Prober::note_health(const WorkerSpec& spec, const http::Fetched& reply, Tas
   const bool healthy = misses == 0;
   // A port forwarder accepts a connection and closes it while nothing listens behind it.
   const bool is_gone = reply.fault == io::Fault::refused || reply.fault == io::Fault::closed;
-  const bool changed = dispatcher_.update(task.handle, update::Reachable{healthy, is_gone});
+  const bool changed =
+      dispatcher_.update(task.handle, update::Reachable{healthy, is_gone, healthy ? "" : reply.problem()});
   if (changed && healthy) log::info("worker {} is up", spec.id);
   if (changed && !healthy) log::warn("worker {} is down: {} {}", spec.id, spec.url.text(), reply.problem());
 }

@@ -87,7 +87,10 @@ Problem read_prompt_member(std::string_view key, dom::element value, std::uint32
     if (value.is_number() || value.is_bool()) return wrong_type("prompt", "a string or a list");
     scan.prompt_member = position;
     scan.prompt_is_text = is_text_prompt(value);
-    if (const JsonValue second = value.at(1); is_given(second) && !second.is_number()) scan.request.is_simple = false;
+    if (const JsonValue second = value.at(1); is_given(second) && !second.is_number()) {
+      scan.request.is_simple = false;
+      scan.prompts = static_cast<std::uint32_t>(value.get_array().value_unsafe().size());
+    }
   }
   return std::nullopt;
 }
@@ -149,6 +152,7 @@ Problem read_member(std::string_view key, dom::element value, std::uint32_t posi
     return read_router_member(key, value, scan);
   } else if (needs_one_worker(key, value)) {
     request.is_simple = false;
+    if (key == "n" || key == "best_of") scan.choices = std::max(scan.choices, count_of(present(value)).value_or(1));
   } else if (!request.needs_server) {
     return read_prompt_member(key, value, position, scan);
   }

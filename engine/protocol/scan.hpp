@@ -18,6 +18,7 @@ struct Scan {
   std::string salts;        // The members by which the client keeps its cache apart, as JSON; empty without any.
   std::optional<std::string> stream_options;  // As JSON.
   bool asks_for_usage = false;                // In those.
+  std::uint32_t choices = 1, prompts = 1;     // Each prompt of a batch gets that many replies.
   bool has_priority = false;                  // For the engine's own queue.
   bool has_respelled_model = false;           // A member such as "Model", which some engines take for `model`.
   bool wants_retrieval = false;               // RAG
@@ -29,6 +30,8 @@ struct Scan {
   std::vector<std::uint32_t> transfer_members;  // They could make a worker that has a connector dial any address.
   std::optional<std::uint32_t> prompt_member;   // The route's own: `messages` or `prompt`.
   bool prompt_is_text = false;                  // So knowledge can go in front of it.
+
+  double replies() const { return static_cast<double>(choices) * prompts; }
 };
 
 // What a scan needs to know beside the body.

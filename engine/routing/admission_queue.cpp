@@ -124,7 +124,7 @@ std::optional<Refusal> AdmissionQueue::shed_or_count(const Entry& entry, Pool& p
   // A retry has been let in once.
   if (!request.is_retry()) {
     const auto load = [&] { return load_for(entry, pool, now); };
-    if (shedder.note_arrival(load, now)) begin_shedding(pool, shedder, now);
+    if (shedder.note_arrival(load, now)) begin_shedding(entry, pool, shedder, now);
     if (shedder.is_alert() && shedder.should_refuse(request, context.least_prefill_s(), entry.stake.blame(), load()))
       return shed(pool, shedder, load(), now);
   }
@@ -138,7 +138,7 @@ Refusal AdmissionQueue::shed(Pool& pool, Shedder& shedder, const FleetLoad& load
 }
 
 // The end of the queue would otherwise be forced onto the workers after queue.max_wait_s, and delay all that follow.
-void AdmissionQueue::begin_shedding(Pool& pool, Shedder& shedder, Time now) {
+void AdmissionQueue::begin_shedding(const Entry& newest, Pool& pool, Shedder& shedder, Time now) {
   if (state_.settings.log) {
     state_.settings.log(
         log::Level::warn,
@@ -146,6 +146,11 @@ void AdmissionQueue::begin_shedding(Pool& pool, Shedder& shedder, Time now) {
                     pool.spec.name));
   }
   const FleetLoad load = selector_.fleet_load(pool, now);
+  while (newest.stake && shedder.holds_too_much(load)) {
+    const std::optional<Entry> excess = lines_.take_excess(newest.stake.shares().get());
+    if (!excess) break;
+    excess->on_routed(shed(pool, shedder, load, now));
+  }
   for (WaitQueue::Rank rank = WaitQueue::kAfterAll; shedder.holds_too_much(load);) {
     const Entry* entry = pool.queue.last_before(rank);
     if (entry == nullptr) break;
@@ -164,6 +169,12 @@ std::optional<Routed> AdmissionQueue::admit(Entry& entry, Time now) {
   if (deferred.is_for_turn) {
     lines_.line_up(entry, now);
     wake_by(now);
+    // A tenant that has filled the queue makes way for the others.
+    if (lines_.queue().size() >= state_.settings.queue.max_length && entry.permit.may_queue() &&
+        entry.stake.blame() < 1) {
+      if (const std::optional<Entry> excess = lines_.take_excess())
+        excess->on_routed(Refusal{Refusal::Reason::queue_full});
+    }
     return hold(entry, lines_.queue());
   }
   if (deferred.decision.action == KVR_WAIT_FOR_ROOM) return wait_for_room(entry, deferred, now);

@@ -51,7 +51,7 @@ class AdmissionQueue {
     return pool.shedders.of(selector_.context().model().canonical, state_.settings.shedding);
   }
   Refusal shed(Pool& pool, Shedder& shedder, const FleetLoad& load, Time now);
-  void begin_shedding(Pool& pool, Shedder& shedder, Time now);
+  void begin_shedding(const Entry& newest, Pool& pool, Shedder& shedder, Time now);
   // Both return nothing if the entry has gone into a queue.
   std::optional<Routed> admit(Entry& entry, Time now);
   std::optional<Routed> hold(Entry& entry, WaitQueue& queue);

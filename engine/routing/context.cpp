@@ -65,6 +65,10 @@ kvr_host Context::queries() {
   host.transfer = [](kvr_context* context, std::uint32_t kind, std::uint32_t source, std::uint32_t worker) noexcept {
     return self(context).transfer(kind, source, worker);
   };
+  host.scores = [](kvr_context* context) noexcept {
+    self(context).scores_.resize(self(context).workers_.size(), NAN);
+    return self(context).scores_.data();
+  };
   return host;
 }
 
@@ -101,6 +105,7 @@ void Context::set_workers(std::span<Worker* const> workers) {
   candidates_.worker_count = static_cast<std::uint32_t>(workers.size());
   candidates_.workers = worker_pointers_.data();
   prefix_view_.struct_size = 0;
+  scores_.clear();
   sources_.reset();
   for (Pairs& each : pairs_) each.view.struct_size = 0;
 }
@@ -326,6 +331,31 @@ const kvr_pairs* Context::pairs(std::uint32_t kdn) {
                 .verdict = pairs.verdict.data(),
                 .kv_length = pairs.kv_length.data()};
   return &pairs.view;
+}
+
+double Context::score(std::uint32_t worker) {
+  return has_scores() ? scores_[worker] : worker_views_[worker].backlog_s + prefix()->prefill_s[worker];
+}
+
+std::vector<Candidate> Context::leading(std::uint32_t chosen) {
+  std::array<std::pair<double, std::uint32_t>, Candidate::kMost> best;
+  best.fill({HUGE_VAL, KVR_NONE});
+  best.front() = {-HUGE_VAL, chosen};
+  for (std::uint32_t i = 0; i < workers_.size(); ++i) {
+    std::pair next(score(i), i);
+    if (i == chosen || !(next.first < best.back().first)) continue;
+    for (auto& each : std::span(best).subspan(1)) {
+      if (next.first < each.first) std::swap(next, each);
+    }
+  }
+  std::vector<Candidate> leading;
+  leading.reserve(best.size());
+  for (const auto& [rank, i] : best) {
+    if (i == KVR_NONE) break;
+    leading.push_back({workers_[i]->spec, score(i), worker_views_[i].backlog_s, prefix()->prefill_s[i],
+                       prefix()->cached_tokens[i], worker_views_[i].inflight});
+  }
+  return leading;
 }
 
 std::uint32_t Context::least_inflight() const {

@@ -67,6 +67,13 @@ class Context : public kvr_context {
 
   const kvr_prefix* prefix();
 
+  // The strategy's score for a candidate. If it has given none, the predicted seconds to the first token stand in.
+  double score(std::uint32_t worker);
+  bool has_scores() const { return !scores_.empty(); }
+  void clear_scores() { scores_.clear(); }
+  // The chosen candidate, and then the best few of the others.
+  std::vector<Candidate> leading(std::uint32_t chosen);
+
   // On the candidate where it is shortest.
   double least_prefill_s() { return *std::min_element(prefix()->prefill_s, prefix()->prefill_s + workers_.size()); }
 
@@ -130,7 +137,7 @@ class Context : public kvr_context {
   kvr_prefix prefix_view_{};
   std::vector<std::uint32_t> cached_tokens_, sharers_, host_tokens_, storage_tokens_;
   std::vector<std::uint8_t> is_exact_;
-  std::vector<double> work_s_, prefill_s_;
+  std::vector<double> work_s_, prefill_s_, scores_;
   std::vector<std::int8_t> adapter_resident_;
   std::vector<Pairs> pairs_;  // By candidate KDN.
   kvr_eviction eviction_view_{};

@@ -13,6 +13,7 @@ struct Explanation {
     double prefill_s;
     Offloaded offloaded;
     bool is_exact;
+    double score = 0;
   };
   struct PairOffer {
     Compatibility verdict;
@@ -42,6 +43,7 @@ struct Explanation {
   std::vector<TransferOffer> transfers;
   std::optional<Plan> choice;  // Without a booking.
   bool would_wait = false;
+  bool has_strategys_scores = false;
 };
 
 // The offers of a loaded context.

@@ -8,7 +8,7 @@ namespace {
 // A tenant counts for this long after its last request.
 constexpr std::chrono::seconds kRemembered(30);
 // The work that a tenant which has been quiet may ask for ahead of all lines.
-constexpr double kCreditS = 1;
+constexpr double kCreditRequests = 4, kMostCreditS = 1;
 // A worker has enough to do with two prompts ahead of it that take this long. Less keeps other tenants' waits short,
 // and more makes fuller batches.
 constexpr double kEnoughAloneS = 0.25, kEnoughSharedS = 0.05;
@@ -65,8 +65,9 @@ FairShares::Account& FairShares::account_of(const Request& request, Time now) {
 
 FairShares::Stake FairShares::join(const Request& request, const Outlook& outlook, Time now) {
   Account& account = account_of(request, now);
-  if (account.in_line == 0) account.clock = std::max(account.clock, clock_ - kCreditS / account.weight);
   follow(account.usual_prefill_s, outlook.prefill_s);
+  const double credit_s = std::min(kCreditRequests * (account.usual_prefill_s + account.usual_decode_s), kMostCreditS);
+  if (account.in_line == 0) account.clock = std::max(account.clock, clock_ - credit_s / account.weight);
   const double done_s =
       kFloodFactor * static_cast<double>(outlook.pool_size) * to_seconds(now - std::exchange(account.seen, now));
   const double most_s = 4 * flood_threshold_s(account.usual_prefill_s + account.usual_decode_s, outlook.pool_size);
@@ -82,8 +83,7 @@ FairShares::Stake FairShares::join(const Request& request, const Outlook& outloo
   return stake;
 }
 
-// Headroom is kept only where the tenants without a line have a right to it, which is to one worker or half of the
-// only.
+// Chance arrivals grow as the root of a fleet. No more is kept clear than the tenants without a line have a right to.
 std::size_t FairShares::workers_to_keep_clear(const Account& account, const Outlook& outlook) const {
   if (account.excess_s <= flood_threshold_s(account.usual_prefill_s + account.usual_decode_s, outlook.pool_size))
     return 0;
@@ -116,6 +116,13 @@ bool FairShares::leaves_headroom(const Account& account, const Outlook& outlook,
   if (prefilling_ == 0 && now >= prefilling_until_ + from_seconds(std::min(light_prefill_s_, outlook.prefill_s)))
     return true;
   return clear > wanted || least_s + outlook.prefill_s <= unnoticed_s;
+}
+
+std::pair<double, std::uint64_t> FairShares::longest_line() const {
+  std::pair<double, std::uint64_t> longest;
+  for (const auto& [priority, clock, line, account] : order_)
+    longest = std::max(longest, {account->in_line / account->weight, line});
+  return longest;
 }
 
 FairShares::Stake& FairShares::Stake::operator=(Stake&& other) noexcept {
@@ -177,7 +184,7 @@ void FairShares::Stake::charge(double prefill_s, double decode_s) {
 
 bool FairShares::Stake::may_skip_line(const Outlook& outlook) const {
   if (account_->in_line != 0 || !owner_->has_lines()) return false;
-  const auto& [priority, clock, line] = *owner_->order_.begin();
+  const auto& [priority, clock, line, first] = *owner_->order_.begin();
   return priority_ <= priority && account_->clock < clock &&
          std::ranges::any_of(outlook.workers, [](const kvr_worker* worker) { return delay_s(*worker) < kSwampedS; });
 }

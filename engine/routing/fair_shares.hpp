@@ -85,9 +85,12 @@ class FairShares : public std::enable_shared_from_this<FairShares> {
   bool has_lines() const { return !order_.empty(); }
   // Whose turn it is. There must be lines.
   std::uint64_t next_line() const { return std::get<2>(*order_.begin()); }
+  // The length of the line that is longest for its weight, over that weight, and its number. There must be lines.
+  std::pair<double, std::uint64_t> longest_line() const;
 
  private:
-  using Turn = std::tuple<std::int32_t, double, std::uint64_t>;  // The best priority in a line, its clock, its number.
+  using Turn = std::tuple<std::int32_t, double, std::uint64_t,
+                          const Account*>;  // The best priority in a line, its clock, its number.
   struct Account {
     std::string tenant;
     std::uint64_t line = 0;
@@ -100,7 +103,7 @@ class FairShares : public std::enable_shared_from_this<FairShares> {
     double excess_s = 0;  // The work that it has offered, less what the workers could have done with plenty to spare.
     double room_clock = 0;
 
-    Turn turn() const { return {priorities.begin()->first, clock, line}; }
+    Turn turn() const { return {priorities.begin()->first, clock, line, this}; }
   };
 
   Account& account_of(const Request& request, Time now);

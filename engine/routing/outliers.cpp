@@ -63,6 +63,8 @@ void Outliers::eject(Worker& worker, std::string_view why, Time now) {
       std::ranges::none_of(registry_.workers().all(), can_take_over))
     return;
   worker.health.eject(policy_, now);
+  worker.ejected_at = now;
+  worker.why_ejected = why;
 
   if (log_) log_(log::Level::warn, fmt::format("worker {} is ejected: {}", worker.spec->id, why));
 }

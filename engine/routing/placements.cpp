@@ -33,7 +33,11 @@ Plan Placements::book(const WaitQueue::Entry& entry, Pool& pool, kvr_decision de
   Plan plan = selector_.make_plan(request, pool, decision, now);
   if (request.wants_kv && decision.kdn != KVR_NONE) state_.gate.count(context.question(decision.kdn, decision.worker));
 
-  if (!plan.last().incoming) context.sources().count_denial(decision.worker);
+  Leg& last = plan.legs.back();
+  if (!last.incoming) last.denial = context.sources().count_denial(decision.worker);
+  if (request.keeps_candidates) last.candidates = context.leading(decision.worker);
+  last.step_s = context.candidates().workers[decision.worker]->step_s;
+  last.has_strategys_scores = context.has_scores();
 
   // The strategy follows the last leg, and sees the candidates as they were before the booking. An instance in
   // quarantine is left alone, since it may be slow in every call.
@@ -80,11 +84,11 @@ Ledger::Booking& Placements::book_leg(const WaitQueue::Entry& entry, Leg& leg, c
 }
 
 void Placements::count(const WaitQueue::Entry& entry, Leg& leg, const Ledger::Booking& booking, Time now) {
-  const Request& request = *entry.request;
   PoolStats& stats = *booking.stats;
   const std::uint32_t cached = booking.kind == LegKind::pulled ? booking.held_tokens : booking.predicted.cached_tokens;
   leg.tokens = booking.predicted.tokens;
   leg.cached_tokens = cached;
+  leg.prefill_s = booking.prefill_s;
   ++stats.placed;
   stats.prompt_tokens += booking.predicted.tokens;
   stats.predicted_cached_tokens += cached;
@@ -94,19 +98,7 @@ void Placements::count(const WaitQueue::Entry& entry, Leg& leg, const Ledger::Bo
     transfers.tokens += leg.incoming->moved_tokens;
   }
   stats.queue_wait.add(to_seconds(now - entry.since + entry.in_line));
-  recent_[selector_.count_placement() % recent_.size()] = {
-      .id = leg.booking,
-      .at = now,
-      .pool = leg.pool,
-      .worker = leg.worker,
-      .kdn = request.knowledge.empty() ? nullptr : leg.knowledge.kdn,
-      .load_kv = leg.load_kv,
-      .tokens = booking.predicted.tokens,
-      .cached_tokens = cached,
-      .attempt = static_cast<std::uint32_t>(request.failed_workers.size()),
-      .waited = now - entry.since + entry.in_line,
-      .transfer = leg.incoming ? name_of(leg.incoming->grant.kind()) : "",
-      .source = leg.incoming ? leg.incoming->grant.source().id : ""};
+  selector_.count_placement();
 }
 
 void Placements::transfer_took(BookingId id, Duration took, Time now) {
@@ -126,13 +118,6 @@ void Placements::transfer_failed(BookingId id, Time now) {
   Worker* reader = state_.registry.workers().find(booking.worker);
   if (reader != nullptr && booking.transit) reader->transfers.failed_sources.note(booking.transit->source.slot, now);
   transfer_missed(id);
-}
-
-std::vector<Decided> Placements::recent() const {
-  std::vector<Decided> recent;
-  std::ranges::copy_if(recent_, std::back_inserter(recent), [](const Decided& each) { return each.id != 0; });
-  std::ranges::sort(recent, std::greater(), &Decided::id);
-  return recent;
 }
 
 void Placements::first_token(BookingId id, Time now) {

@@ -18,9 +18,6 @@ class Placements {
   void transfer_failed(BookingId id, Time now);
   void finish(BookingId id, Outcome outcome, Time now, Usage usage, Blame blame);
 
-  // The latest, newest first.
-  std::vector<Decided> recent() const;
-
  private:
   Ledger::Booking& book_leg(const WaitQueue::Entry& entry, Leg& leg, const Pool& pool, Time now);
   // `booking` is that of the leg which computes the prompt.
@@ -28,7 +25,6 @@ class Placements {
 
   RouterState& state_;
   Selector& selector_;
-  std::array<Decided, 32> recent_;  // A ring.
 };
 
 }  // namespace kvroute

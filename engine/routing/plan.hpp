@@ -56,6 +56,16 @@ struct Incoming {
   double step_s = 0;               // For each later token.
 };
 
+// A worker that a request could have gone to, as it was then.
+struct Candidate {
+  static constexpr std::size_t kMost = 4;  // That a leg keeps.
+
+  std::shared_ptr<const WorkerSpec> worker;
+  double score = 0;
+  double backlog_s = 0, prefill_s = 0;
+  std::uint32_t cached_tokens = 0, inflight = 0;
+};
+
 // One worker's part in serving a request.
 struct Leg {
   LegKind kind = LegKind::whole;
@@ -69,6 +79,11 @@ struct Leg {
   std::string model;         // The model or adapter, as the worker lists it; empty if it does not.
   std::uint32_t tokens = 0;  // Of the prompt, as predicted, as is the next.
   std::uint32_t cached_tokens = 0;
+  double prefill_s = 0, step_s = 0;
+  // Of a last leg, if the request keeps them. Its own worker is the first.
+  std::vector<Candidate> candidates;
+  bool has_strategys_scores = false;
+  std::string denial;                         // Why the gate has denied it KV from another worker, if it has.
   bool was_failing = false;                   // The worker's last attempt had ended in an error.
   bool guessed_adapter = false;               // The worker does not list the model, and may answer 404.
   std::uint32_t max_length = kNoLengthLimit;  // The worker's.

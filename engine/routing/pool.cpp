@@ -8,7 +8,10 @@ namespace {
 constexpr std::uint32_t kFaultsBeforeQuarantine = 10;
 constexpr std::chrono::seconds kQuarantine(30);
 
-kvr_decision fallback(const Context& context) { return open_decision(context.least_inflight()); }
+kvr_decision fallback(Context& context) {
+  context.clear_scores();
+  return open_decision(context.least_inflight());
+}
 
 }  // namespace
 
@@ -36,7 +39,8 @@ kvr_decision Pool::decide(Context& context, Time now) {
 
 kvr_decision Pool::rehearse(Context& context, Time now) const {
   if (quarantined(now)) return fallback(context);
-  return strategy_->rehearse(context.candidates(), &context, now).value_or(fallback(context));
+  const std::optional<kvr_decision> decision = strategy_->rehearse(context.candidates(), &context, now);
+  return decision ? *decision : fallback(context);
 }
 
 void Pool::note_slow(Duration took, Time now) {

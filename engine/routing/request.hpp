@@ -59,6 +59,7 @@ struct Request {
   bool has_prefill = true;                       // False if it only counts tokens, or asks about something stored.
   bool any_model = false;                        // See WorkerQuery, for the next too.
   bool may_guess_adapter = true;
+  bool keeps_candidates = false;
   bool needs_listed_model = false;  // A worker whose models are unknown might answer with one that it may not use.
   std::uint32_t too_long_for = 0;   // The max_model_len of a worker that has refused it for its length.
   bool needs_server = false;        // Its route is not one that a CacheRoute Proxy has.

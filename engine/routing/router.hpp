@@ -71,7 +71,6 @@ class Router {
   // This router's own.
   std::size_t bookings() const { return state_.ledger.size() - state_.peers.size(); }
   std::size_t held() const { return queue_.size(); }
-  std::vector<Decided> recent_decisions() const { return placements_.recent(); }
   // Whether a balancer should send requests here. While the router is closed it should not, though they are routed.
   bool ready(Time now) const { return !is_closed_ && state_.registry.ready(now); }
   void set_closed(bool is_closed) { is_closed_ = is_closed; }

@@ -192,6 +192,8 @@ std::variant<Explanation, Refusal> Selector::explain(const Request& request, Tim
   const Pool& pool = *std::get<Pool*>(loaded);
   Explanation explanation = explain_offers(context_);
   kvr_decision decision = pool.rehearse(context_, now);
+  for (std::uint32_t i = 0; i < explanation.workers.size(); ++i) explanation.workers[i].score = context_.score(i);
+  explanation.has_strategys_scores = context_.has_scores();
   if (decision.action != KVR_REJECT) explanation.choice = make_plan(request, pool, decision, now);
   explanation.would_wait = decision.action >= KVR_DEFER;
   return explanation;

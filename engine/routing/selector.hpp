@@ -26,7 +26,7 @@ class Selector {
   // Call it when a worker joins, leaves or gets a new spec.
   void fleet_changed() { shortlist_.fleet_changed(is_large()); }
   // Candidates that tie take turns by this count.
-  std::uint64_t count_placement() { return ++placements_; }
+  void count_placement() { ++placements_; }
 
  private:
   bool is_large() const { return state_.registry.workers().all().size() > state_.settings.shortlist_above; }

@@ -200,13 +200,17 @@ std::optional<Incoming> Sources::grant(const Move& move, std::uint32_t reader) {
       taker.step_s};
 }
 
-void Sources::count_denial(std::uint32_t reader) {
+std::string Sources::count_denial(std::uint32_t reader) {
   for (std::uint32_t source = 0; source < view().count; ++source) {
     for (const TransferKind kind : kTransferKinds) {
       const std::optional<Move> move = offer(kind, source, reader);
-      if (move && move->price.allowed == 0) return gate_.count_denial(ruling(*move, reader));
+      if (!move || move->price.allowed != 0) continue;
+      const Ruling& denied = ruling(*move, reader);
+      gate_.count_denial(denied);
+      return fmt::format("from {}: {}", workers_[source]->spec->id, denied.reason);
     }
   }
+  return "";
 }
 
 }  // namespace kvroute

@@ -36,8 +36,8 @@ class Sources {
   bool has_prefill_for(std::uint32_t reader);
   // Nothing if the gate denies it.
   std::optional<Incoming> grant(const Move& move, std::uint32_t reader);
-  // For a request that has been placed without a transfer.
-  void count_denial(std::uint32_t reader);
+  // For a request that has been placed without a transfer. Returns the reason, if one was denied.
+  std::string count_denial(std::uint32_t reader);
 
  private:
   void find_workers();

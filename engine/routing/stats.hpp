@@ -31,19 +31,4 @@ struct PoolStats {
 
 inline constexpr std::array<std::string_view, 4> kOutcomeNames = {"ok", "refused", "failed", "cancelled"};
 
-// One placement, as an operator would want it told.
-struct Decided {
-  BookingId id = 0;
-  Time at;
-  std::string pool;
-  std::shared_ptr<const WorkerSpec> worker;
-  std::shared_ptr<const KdnSpec> kdn;  // Null unless the request named knowledge.
-  bool load_kv = false;
-  std::uint32_t tokens = 0, cached_tokens = 0;
-  std::uint32_t attempt = 0;
-  Duration waited{};
-  std::string_view transfer;  // The name of its kind, or empty.
-  std::string source;
-};
-
 }  // namespace kvroute

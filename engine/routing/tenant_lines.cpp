@@ -69,6 +69,16 @@ std::optional<Time> TenantLines::blocked_until(const Entry& first, Time now) {
   return now + from_seconds(std::max(soonest_s, kSoonestLookS));
 }
 
+std::optional<TenantLines::Entry> TenantLines::take_excess(const FairShares* among) {
+  std::pair<double, std::uint64_t> longest;
+  for (const std::shared_ptr<FairShares>& shares : with_lines_) {
+    if (shares->has_lines() && (among == nullptr || shares.get() == among))
+      longest = std::max(longest, shares->longest_line());
+  }
+  const Entry* last = queue_.last_waiting_for(longest.second);
+  return last == nullptr ? std::nullopt : queue_.take(last->ticket);
+}
+
 Time TenantLines::release(const std::function<void(Entry&)>& admit, std::size_t limit, Time now) {
   Time again = kNever;
   for (const std::shared_ptr<FairShares>& shares : with_lines_) {

@@ -20,6 +20,9 @@ class TenantLines {
 
   // Hands `admit` the requests whose turn has come, up to `limit`. Returns when to try again if nothing happens.
   Time release(const std::function<void(Entry&)>& admit, std::size_t limit, Time now);
+  // Takes out the last request of the line that is longest for its weight: among one model's, or else among all.
+  // Nothing if that line has none here.
+  std::optional<Entry> take_excess(const FairShares* among = nullptr);
   WaitQueue& queue() { return queue_; }
   const WaitQueue& queue() const { return queue_; }
 

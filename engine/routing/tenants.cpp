@@ -4,10 +4,13 @@
 
 namespace kvroute {
 
+const TenantLimits& TenantSettings::of(const std::string& tenant) const {
+  if (const auto own = by_name.find(tenant); own != by_name.end()) return own->second;
+  return tenant.empty() ? anonymous : named;
+}
+
 Tenants::Permit Tenants::permit(const std::string& tenant, const TenantSettings& settings) {
-  const auto own = settings.by_name.find(tenant);
-  const TenantLimits& usual = tenant.empty() ? settings.anonymous : settings.named;
-  const TenantLimits& limits = own != settings.by_name.end() ? own->second : usual;
+  const TenantLimits& limits = settings.of(tenant);
   Permit permit;
   if (limits.max_inflight == 0 && limits.max_queued == 0) return permit;
   permit.owner_ = this;

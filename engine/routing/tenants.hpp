@@ -18,6 +18,8 @@ struct TenantSettings {
   TenantLimits named{.max_queued = 1024};
   TenantLimits anonymous;  // All requests that name no tenant, together.
   std::unordered_map<std::string, TenantLimits> by_name;
+
+  const TenantLimits& of(const std::string& tenant) const;
 };
 
 // Counts each tenant's requests against its limits. A tenant with none takes no room.

@@ -63,6 +63,11 @@ const WaitQueue::Entry* WaitQueue::first_waiting_for(std::uint64_t awaited) cons
   return next == by_awaited.end() || next->awaited != awaited ? nullptr : &*next;
 }
 
+const WaitQueue::Entry* WaitQueue::last_waiting_for(std::uint64_t awaited) const {
+  const auto [first, end] = entries_->by_ticket.get<2>().equal_range(awaited);
+  return first == end ? nullptr : &*std::prev(end);
+}
+
 void WaitQueue::remind(std::uint32_t slot, Time when) {
   if (slot >= reminded_at_.size()) reminded_at_.resize(slot + 1, kNever);
   if (when >= reminded_at_[slot]) return;

@@ -54,6 +54,7 @@ class WaitQueue {
   const Entry* first_after(const Rank& rank) const;
   const Entry* last_before(const Rank& rank) const;
   const Entry* first_waiting_for(std::uint64_t awaited) const;
+  const Entry* last_waiting_for(std::uint64_t awaited) const;
 
   // A reminder is a time at which a strategy wants a worker looked at again. Of one worker's, the earliest counts.
   void remind(std::uint32_t slot, Time when);

@@ -1,2 +1,2 @@
 kvroute_module(telemetry
-  PUBLIC kvr_dispatch kvr_tenancy)
+  PUBLIC kvr_config kvr_dispatch kvr_http)

@@ -42,26 +42,28 @@ class Page {
     for (const Row& row : rows) sample(static_cast<double>(std::invoke(value, row)), label_of(row));
   }
 
+  // With the bounds from `first` on, in steps of `step`.
+  void histogram(const Histogram& times, const std::string& labels, std::size_t first = 0, std::size_t step = 1) {
+    std::uint64_t below = 0;
+    for (std::size_t i = 0; i < Histogram::kBounds; ++i) {
+      below += times.count_in(i);
+      if (i >= first && (i - first) % step == 0)
+        sample(below, fmt::format("{},le=\"{:g}\"", labels, Histogram::bound_s(i)), "_bucket");
+    }
+    sample(times.count(), labels + ",le=\"+Inf\"", "_bucket");
+    sample(times.sum_s(), labels, "_sum").sample(times.count(), labels, "_count");
+  }
+
   void histograms(std::string_view name, std::string_view help, const std::vector<PoolState>& pools,
                   Histogram PoolStats::* which) {
     family(name, help, "histogram");
-    for (const PoolState& pool : pools) {
-      const Histogram& histogram = pool.stats.*which;
-      const std::string labels = label_of(pool);
-      std::uint64_t below = 0;
-      for (std::size_t i = 0; i < Histogram::kBounds; ++i) {
-        below += histogram.count_in(i);
-        sample(below, fmt::format("{},le=\"{:g}\"", labels, Histogram::bound_s(i)), "_bucket");
-      }
-      sample(histogram.count(), labels + ",le=\"+Inf\"", "_bucket");
-      sample(histogram.sum_s(), labels, "_sum").sample(histogram.count(), labels, "_count");
-    }
+    for (const PoolState& pool : pools) histogram(pool.stats.*which, label_of(pool));
   }
 
   std::string text;
 
  private:
-  std::string_view name_;
+  std::string name_;
 };
 
 void write_pools(Page& page, const std::vector<PoolState>& pools) {
@@ -106,6 +108,14 @@ void write_nodes(Page& page, const Snapshot& snapshot) {
   page.family("worker_requests_total", "Requests placed.").each(snapshot.workers, &WorkerState::placements);
   page.family("worker_ejections_total", "Ejections for failures or silence.")
       .each(snapshot.workers, &WorkerState::ejections);
+  page.family("worker_state", "1 for the state that the worker is in; fault tells trouble from a drain or a sleep.");
+  for (const WorkerState& worker : snapshot.workers) {
+    page.sample(1, fmt::format("{},{},{}", label_of(worker), label("state", worker.condition.state),
+                               label("fault", worker.condition.is_fault() ? "true" : "false")));
+  }
+  page.family("kdn_up", "1 if the KDN answers.").each(snapshot.kdns, [](const KdnState& kdn) {
+    return kdn.problem.empty();
+  });
   page.family("kdn_items", "Items in the KDN's index.").each(snapshot.kdns, &KdnState::items);
   page.family("kdn_index_age_seconds", "Since the last good refresh.");
   for (const KdnState& kdn : snapshot.kdns) {
@@ -161,6 +171,42 @@ void write_transfers(Page& page, const Snapshot& snapshot) {
   for (const auto& [field, denials] : snapshot.transfer_denials) page.sample(denials, label("field", field));
 }
 
+// `by` is "model" or "worker".
+template <class Rows>
+void write_figures(Page& page, const std::string& by, const Rows& rows) {
+  constexpr std::size_t kTenMilliseconds = 24;
+  page.family(by + "_outcomes_total",
+              by == "model" ? "Requests, by how they ended for their clients." : "Attempts, by how they ended.");
+  for (const auto& [name, figures] : rows) {
+    for (std::size_t i = 0; i < kFateNames.size(); ++i)
+      page.sample(figures.fates.at(i), label(by, name) + "," + label("outcome", kFateNames.at(i)));
+  }
+  page.family(by + "_time_to_first_token_seconds",
+              by == "model" ? "From a stream's arrival." : "From a stream's placement.", "histogram");
+  for (const auto& [name, figures] : rows)
+    page.histogram(figures.first_token, label(by, name), kTenMilliseconds, by == "model" ? 1 : 3);
+  const auto count = [&](std::string_view suffix, std::string_view help, std::uint64_t Figures::* which) {
+    page.family(by + std::string(suffix), help);
+    for (const auto& [name, figures] : rows) page.sample(figures.*which, label(by, name));
+  };
+  count("_prompt_tokens_total", "Prompt tokens, as reported or else as predicted.", &Figures::prompt_tokens);
+  count("_cached_tokens_total", "Those that were cached.", &Figures::cached_tokens);
+  count("_reusable_tokens_total", "Those that an earlier request of the conversation had.", &Figures::reusable_tokens);
+  count("_recomputed_tokens_total", "Those of the reusable that were not cached.", &Figures::recomputed_tokens);
+}
+
+void write_traffic(Page& page, const Overview& overview) {
+  write_figures(page, "model", overview.traffic.models);
+  write_figures(page, "worker", overview.traffic.workers);
+  page.family("streams_cut_total", "Replies that broke off after they had begun.")
+      .sample(overview.traffic.all.count(Fate::cut));
+  page.family("model_saturation", "What is asked of the model's workers, over what they can bear.");
+  for (const auto& [model, saturation] : overview.saturation) page.sample(saturation, label("model", model));
+  page.family("worker_slowness", "How many times longer it takes than the usual worker of its model.");
+  for (std::size_t i = 0; i < overview.slowness.size(); ++i)
+    page.sample(overview.slowness[i], label_of(overview.snapshot.workers[i]));
+}
+
 void write_accounts(Page& page, const Accounts& accounts) {
   const std::vector<UsageBook::Row> rows = accounts.usage.labelled_rows();
   const auto count = [&](std::string_view name, std::string_view help, std::uint64_t Consumption::* which) {
@@ -181,7 +227,7 @@ void write_counters(Page& page, const Counters& counters) {
   page.family("requests_total", "Inference requests, by status; 499 if the client left before one.");
   for (std::size_t status = 0; status < counters.responses.size(); ++status) {
     if (const std::uint64_t count = counters.responses[status]; count != 0 || status == 200)
-      page.sample(count, label("code", std::to_string(status == 0 ? 499 : status)));
+      page.sample(count, label("code", std::to_string(status)));
   }
   page.family("retries_total", "Attempts after a request's first.").sample(counters.retries);
   page.family("retries_over_budget_total", "Retries that the budget refused.").sample(counters.retries_over_budget);
@@ -195,6 +241,8 @@ void write_counters(Page& page, const Counters& counters) {
   page.family("reloads_total", "Reloads of the config.").sample(counters.reloads);
   page.family("reloads_failed_total", "Those that failed, and changed nothing.").sample(counters.reloads_failed);
   page.family("records_dropped_total", "Requests missing from the recording.").sample(counters.records_dropped);
+  page.family("traces_sent_total", "Requests whose spans the collector has taken.").sample(counters.traces_sent);
+  page.family("traces_dropped_total", "Those that it has not.").sample(counters.traces_dropped);
   page.family("discovery_failures_total", "Failed look-ups, lists and watches.").sample(counters.discovery_failures);
   page.family("cluster_peers", "Other routers whose bookings this one hears.").sample(counters.peers);
   page.family("cluster_etcd_up", "1 while this router's view follows etcd.").sample(counters.etcd_up);
@@ -205,15 +253,17 @@ void write_counters(Page& page, const Counters& counters) {
 
 }  // namespace
 
-std::string metrics_text(const Snapshot& snapshot, const Counters& counters, const Accounts& accounts) {
+std::string metrics_text(const Overview& overview) {
+  const Snapshot& snapshot = overview.snapshot;
   Page page;
   page.family("ready", "1 if a request could be served now.").sample(snapshot.ready ? 1 : 0);
   page.family("bookings", "Requests booked on workers.").sample(snapshot.bookings);
   page.family("queue_length", "Requests that wait in the router.").sample(snapshot.held);
   page.family("lock_held_seconds_total", "Time inside the routing lock; near one second a second, add a router.")
       .sample(to_seconds(snapshot.lock_held));
-  write_counters(page, counters);
-  write_accounts(page, accounts);
+  write_counters(page, overview.counters);
+  write_accounts(page, overview.accounts);
+  write_traffic(page, overview);
   write_pools(page, snapshot.pools);
   write_nodes(page, snapshot);
   write_cache_views(page, snapshot.workers);

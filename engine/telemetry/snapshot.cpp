@@ -1,14 +1,35 @@
 #include "engine/telemetry/snapshot.hpp"
 
 namespace kvroute {
+namespace {
 
-std::string_view state_of(const Worker& worker, Time now) {
-  if (now > worker.expires_at) return "expired";
-  if (worker.draining) return "draining";
-  if (!worker.healthy) return "down";
-  if (worker.asleep) return "asleep";
-  if (worker.health.ejected(now)) return "ejected";
-  return worker.health.stalled(now) ? "stalled" : "up";
+constexpr std::size_t kMaxModelsShown = 8;
+
+std::vector<std::string> base_models(const Worker& worker) {
+  std::vector<std::string> names;
+  for (const Model& model : worker.models.all()) {
+    if (names.size() == kMaxModelsShown) break;
+    if (model.parent.empty()) names.push_back(model.id);
+  }
+  return names;
+}
+
+std::string_view problem_of(const Kdn& kdn, Time now) {
+  if (now > kdn.expires_at) return "has stopped sending heartbeats";
+  if (!kdn.reachable) return "does not answer calls for text";
+  return kdn.stale ? "does not give its index" : "";
+}
+
+}  // namespace
+
+Condition condition_of(const Worker& worker, Time now) {
+  if (now > worker.expires_at) return {"expired", "it has stopped sending heartbeats", now - worker.expires_at};
+  if (worker.draining) return {"draining", "it is being taken out", now - worker.draining_since};
+  if (!worker.healthy) return {"down", "it " + worker.why_down, now - worker.down_since};
+  if (worker.asleep) return {"asleep", "its engine has been put to sleep", now - worker.asleep_since};
+  if (worker.health.ejected(now)) return {"ejected", worker.why_ejected, now - worker.ejected_at};
+  if (worker.health.stalled(now)) return {"stalled", "it answers no request", now - worker.health.silent_since()};
+  return {};
 }
 
 PoolStats PoolState::recent() const {
@@ -33,15 +54,17 @@ Snapshot::Snapshot(Dispatcher& dispatcher) {
     gate_policy = router.settings().gate;
     gate = router.gate_counts();
     transfer_denials = router.gate().between_workers().denials();
-    decisions = router.recent_decisions();
 
     std::array<std::size_t, kMaxPools> members{}, usable{};
     std::array<double, kMaxPools> active_tokens{}, cache_tokens{};
     for (const Worker* worker : router.registry().workers().all()) {
       workers.push_back({worker->spec, worker->identity(), router.pools().all()[worker->pool]->spec.name,
-                         state_of(*worker, now), worker->is_sound(now), worker->inflight(now), worker->capacity(),
+                         condition_of(*worker, now), worker->is_sound(now), worker->inflight(now), worker->capacity(),
                          worker->placements - worker->peer_placements, worker->health.ejections(), worker->hit_audit,
-                         worker->feed, worker->transfers.traits});
+                         worker->feed, worker->transfers.traits, base_models(*worker), worker->pool,
+                         worker->batch_limit(),
+                         static_cast<double>(router.registry().prefixes().use(*worker).active_tokens) /
+                             static_cast<double>(worker->cache_tokens())});
       ++members.at(worker->pool);
       if (workers.back().usable) ++usable.at(worker->pool);
       active_tokens.at(worker->pool) += static_cast<double>(router.registry().prefixes().use(*worker).active_tokens);
@@ -54,11 +77,12 @@ Snapshot::Snapshot(Dispatcher& dispatcher) {
       pools.push_back({pool->spec, *pool->stats, members.at(pool->members), usable.at(pool->members),
                        pool->queue.size(), pool->quarantined(now), pool->faults(), pool->last_fault(),
                        pool->strategy()->library().file().digest(), pool->baseline, pool->room.size(), working_set,
-                       cache_tokens.at(pool->members), returns != nullptr && returns->are_conversations_long()});
+                       cache_tokens.at(pool->members), returns != nullptr && returns->are_conversations_long(),
+                       pool->members});
       pools.back().spec.strategy = pool->strategy()->choice();
     }
     for (const Kdn* kdn : router.registry().kdns().all()) {
-      kdns.push_back({kdn->spec, kdn->identity(), kdn->index->size()});
+      kdns.push_back({kdn->spec, kdn->identity(), kdn->index->size(), {}, problem_of(*kdn, now)});
       if (kdn->indexed) kdns.back().index_age = now - kdn->indexed_at;
     }
   });

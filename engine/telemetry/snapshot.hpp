@@ -19,22 +19,44 @@ struct PoolState {
   double working_set_tokens = 0;
   double cache_tokens = 0;
   bool has_long_conversations = false;
+  std::uint32_t members = 0;  // The WorkerState::pool_position of its workers.
 
   // Since any pool's strategy last changed.
   PoolStats recent() const;
 };
 
+// Whether a worker gets requests, and if not, why and since when.
+struct Condition {
+  static constexpr std::array<std::string_view, 7> kNames = {"up",      "draining", "asleep", "down",
+                                                             "ejected", "stalled",  "expired"};
+
+  std::string_view state = "up";
+  std::string reason;
+  Duration lasted{};
+
+  // As opposed to what an operator has asked for.
+  bool is_fault() const { return state != "up" && state != "draining" && state != "asleep"; }
+};
+
+Condition condition_of(const Worker& worker, Time now);
+
 struct WorkerState {
   std::shared_ptr<const WorkerSpec> spec;
   KvIdentity identity;
   std::string pool;
-  std::string_view state;
+  Condition condition;
   bool usable = false;
   std::uint32_t inflight = 0, capacity = 0;
   std::uint64_t placements = 0, ejections = 0;
   HitAudit hits;
   FeedStatus feed;
   std::shared_ptr<const EngineTraits> traits;
+  std::vector<std::string> models;  // Its base models, or the first few of them.
+  std::uint32_t pool_position = 0;
+  std::uint32_t batch_limit = 0;
+  double kv_use = 0;  // The share of its cache that requests in flight hold.
+
+  std::string_view first_model() const { return models.empty() ? "" : std::string_view(models.front()); }
 };
 
 struct KdnState {
@@ -42,6 +64,7 @@ struct KdnState {
   KvIdentity identity;
   std::size_t items = 0;
   std::optional<Duration> index_age;  // Nothing before the first good refresh.
+  std::string_view problem;           // Empty if it is up.
 };
 
 // The routing core at one moment, copied so that it can be written out without the lock.
@@ -58,10 +81,6 @@ struct Snapshot {
   GatePolicy gate_policy;
   GateCounts gate;
   std::map<std::string_view, std::uint64_t> transfer_denials;
-  std::vector<Decided> decisions;
 };
-
-// "up", or why it gets no requests: "expired", "draining", "down", "asleep", "ejected" or "stalled".
-std::string_view state_of(const Worker& worker, Time now);
 
 }  // namespace kvroute

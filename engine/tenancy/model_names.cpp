@@ -43,7 +43,7 @@ class Expansion {
           fmt::format("\"{}\" stands for more than the limit of {} models", printable(name_), ModelNames::kMaxModels));
     }
     const auto found = std::ranges::count(path_, name) == 0 ? stated_.find(name) : stated_.end();
-    if (found != stated_.end()) passed_.push_back(&found->second);
+    if (found != stated_.end() && weight > 0) passed_.push_back(&found->second);
     if (found == stated_.end() || found->second.split.empty()) {
       const auto same = std::ranges::find(sides, name, &ModelRule::Side::model);
       (same != sides.end() ? *same : sides.emplace_back(ModelRule::Side{name, 0})).weight += weight;

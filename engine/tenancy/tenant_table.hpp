@@ -29,7 +29,7 @@ struct Principal {
   const TenantPolicy* policy = nullptr;
   bool is_listed = false;  // Its name is empty or is in the config, and so is not just what a client has sent.
 
-  std::string_view salt() const { return policy->salt.empty() ? name : policy->salt; }
+  std::string salt() const { return policy->salt.empty() ? "tenant " + std::string(name) : "text " + policy->salt; }
   // For the router's own hashes of its prompts; 0 if it has no salt.
   std::uint64_t salt_of_prompts() const { return policy->is_salted ? hash64(salt()) : 0; }
 };

@@ -9,18 +9,21 @@ namespace {
 constexpr std::chrono::seconds kSweepInterval(10);
 // A count that an engine reports, or that a client makes it report, locks a tenant out for an hour at most.
 constexpr double kLongestDebtS = 3600;
+constexpr double kSoonestRetryS = 1;
 
 }  // namespace
 
 TokenBudgets::Bucket* TokenBudgets::bucket_of(const Account& account, Time now) {
   if (now - swept_at_ >= kSweepInterval) {
-    std::erase_if(buckets_, [now](const auto& entry) { return entry.second.tokens_at(now) == 0; });
+    std::erase_if(buckets_,
+                  [now](const auto& entry) { return entry.second.tokens_at(now) == 0 && entry.second.unsettled < 1; });
     swept_at_ = now;
   }
   std::string name(account.tenant);
   if (!account.is_listed && buckets_.size() >= kMaxTenants && !buckets_.contains(name)) return nullptr;
   Bucket& bucket = buckets_[std::move(name)];
-  bucket = {bucket.tokens_at(now), static_cast<double>(account.per_minute) / 60, std::max(now, bucket.at)};
+  bucket = {bucket.tokens_at(now), static_cast<double>(account.per_minute) / 60, std::max(now, bucket.at),
+            bucket.unsettled};
   bucket.tokens = std::min(bucket.tokens, kLongestDebtS * bucket.per_s);
   return &bucket;
 }
@@ -36,16 +39,22 @@ TokenBudgets::Verdict TokenBudgets::take(const Account& account, double tokens, 
   if (bucket == nullptr) return {.reset = kSweepInterval, .retry_after = kSweepInterval};
   const auto limit = static_cast<double>(account.per_minute);
   const double excess = bucket->tokens + tokens - limit;
-  if (excess <= 0) add(*bucket, account, tokens);
+  if (excess <= 0) {
+    add(*bucket, account, tokens);
+    bucket->unsettled += tokens;
+  }
   return {.is_granted = excess <= 0,
           .remaining = static_cast<std::uint64_t>(std::max(limit - bucket->tokens, 0.0)),
           .reset = from_seconds(bucket->tokens / bucket->per_s),
-          .retry_after = from_seconds(std::max(excess, 0.0) / bucket->per_s)};
+          .retry_after = from_seconds(std::max((excess - bucket->unsettled) / bucket->per_s, kSoonestRetryS))};
 }
 
-void TokenBudgets::settle(const Account& account, double tokens, Time now) {
+void TokenBudgets::settle(const Account& account, double taken, double used, Time now) {
   const std::scoped_lock lock(mutex_);
-  if (Bucket* bucket = bucket_of(account, now)) add(*bucket, account, tokens);
+  Bucket* bucket = bucket_of(account, now);
+  if (bucket == nullptr) return;
+  add(*bucket, account, used - taken);
+  bucket->unsettled = std::max(bucket->unsettled - taken, 0.0);
 }
 
 std::vector<TokenBudgets::Charge> TokenBudgets::take_charges(bool keep_publishing) {

@@ -25,7 +25,7 @@ class TokenBudgets {
     bool is_granted = false;
     std::uint64_t remaining = 0;
     Duration reset{};        // Until the whole limit is free again.
-    Duration retry_after{};  // Until these tokens are.
+    Duration retry_after{};  // Until these tokens may be. What is unsettled may come back at any moment.
   };
   // What one router tells the others.
   struct Charge {
@@ -37,8 +37,8 @@ class TokenBudgets {
 
   // `tokens` are at most a minute's.
   Verdict take(const Account& account, double tokens, Time now);
-  // Corrects what was taken by this many tokens.
-  void settle(const Account& account, double tokens, Time now);
+  // Call it once for each that was granted.
+  void settle(const Account& account, double taken, double used, Time now);
 
   // While it is publishing, this router's charges are kept until they are taken.
   std::vector<Charge> take_charges(bool keep_publishing);
@@ -51,6 +51,7 @@ class TokenBudgets {
     double tokens = 0;
     double per_s = 0;
     Time at;
+    double unsettled = 0;  // Of what this router has taken.
 
     double tokens_at(Time now) const { return std::max(tokens - per_s * std::max(to_seconds(now - at), 0.0), 0.0); }
   };

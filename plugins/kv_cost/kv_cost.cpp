@@ -19,7 +19,7 @@ struct KvCost {
   }
 
   kvr::Decision select(const kvr::Context& context) const {
-    kvr::Decision decision = kvr::place(context.lowest([&](std::uint32_t i) {
+    kvr::Decision decision = kvr::place(context.best([&](std::uint32_t i) {
       const kvr_worker& worker = context.worker(i);
       return overlap_weight * static_cast<double>(worker.queued_tokens + context.uncached_tokens(i)) +
              static_cast<double>(worker.active_tokens);

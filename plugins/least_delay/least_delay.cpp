@@ -80,7 +80,12 @@ class LeastDelay {
                            (request.is_behind == 0 && admission_.has_room(worker, risk, request.first_try_s));
       return std::pair(!is_open, delay_s + admission_.harm_s(context, i, risk));
     };
-    const std::uint32_t best = context.lowest(rank);
+    const std::span<double> scores = context.scores();
+    const std::uint32_t best = context.lowest([&](std::uint32_t i) {
+      const std::pair<bool, double> ranked = rank(i);
+      scores[i] = ranked.second;
+      return ranked;
+    });
 
     kvr::Decision decision = kvr::place(best, loads_[best].kdn);
     decision.word = context.blocks().count == 0 ? kNoPrompt : 0;
@@ -278,7 +283,8 @@ class LeastDelay {
   double stay_s(const kvr::Context& context, const Outlook& outlook, std::uint32_t i) const {
     const kvr_worker& worker = context.worker(i);
     const double adapter_s = outlook.prefix.adapter_resident[i] == 0 ? adapter_load_ms_ / 1e3 : 0;
-    const double weight = churn_weight_ * (pulls_.are_common() ? 0.4 : 1);
+    constexpr double kChurnWithPulls = 0.4;
+    const double weight = churn_weight_ * (pulls_.are_common() ? kChurnWithPulls : 1);
     const double eviction_s = weight * (outlook.least_work_s * worker.slowness + outlook.growth_s) *
                               std::min(churn(outlook, worker) / outlook.mean_churn, 2.0);
     const double crowding_s = step_weight_ * worker.step_s + outlook.inflight_s * worker.slowness * worker.inflight;

@@ -6,7 +6,7 @@ namespace {
 
 struct LeastInflight {
   static kvr::Decision select(const kvr::Context& context) {
-    return kvr::place(context.lowest([&](std::uint32_t i) { return context.worker(i).inflight; }));
+    return kvr::place(context.best([&](std::uint32_t i) { return context.worker(i).inflight; }));
   }
 };
 

@@ -14,7 +14,7 @@ struct LMetric {
   }
 
   kvr::Decision select(const kvr::Context& context) const {
-    return kvr::place(context.lowest([&](std::uint32_t i) {
+    return kvr::place(context.best([&](std::uint32_t i) {
       const kvr_worker& worker = context.worker(i);
       return static_cast<double>(worker.queued_tokens + context.uncached_tokens(i)) *
              std::pow(worker.inflight + 1.0, batch_exponent);

@@ -27,7 +27,7 @@ struct MinTtft {
       });
       if (decision.prefill_worker != KVR_NONE) return decision;
     }
-    decision.worker = context.lowest(
+    decision.worker = context.best(
         [&](std::uint32_t i) { return queue_weight * context.worker(i).queued_s + quickest(context, i).first; });
     decision.kv_source = quickest(context, decision.worker).second;
     return decision;

@@ -31,7 +31,7 @@ struct WeightedScore {
     const double span = std::max(1U, queues.max->waiting - queues.min->waiting);
     const double length = context.request().prompt_tokens;
     const std::uint32_t* cached = context.prefix().cached_tokens;
-    kvr::Decision decision = kvr::place(context.lowest([&](std::uint32_t i) {
+    kvr::Decision decision = kvr::place(context.best([&](std::uint32_t i) {
       const kvr_worker& worker = context.worker(i);
       const double used =
           std::min(1.0, static_cast<double>(worker.active_tokens) / static_cast<double>(worker.cache_tokens));

@@ -14,6 +14,7 @@ struct CostModel {
   double context_s = 50e-9;           // Per token that a decoding request has behind it, each step.
   std::uint32_t chunk_tokens = 2048;  // Prompt tokens in one step, at most.
   double prompt_s = 0;                // Per token of the whole prompt, cached or not: rendering and tokenizing.
+  double lag_s = 5e-3;                // Per request, outside its steps. Only the simulator counts it.
 
   // Computing prompt positions [from, to).
   double work_s(double from, double to) const {
@@ -28,8 +29,14 @@ struct CostModel {
     return step_s + decode_s * requests + context_s * context_tokens;
   }
   CostModel slowed(double factor) const {
-    return {step_s * factor, token_s * factor, attention_s * factor, decode_s * factor, context_s * factor,
-            chunk_tokens,    prompt_s};
+    return {step_s * factor,
+            token_s * factor,
+            attention_s * factor,
+            decode_s * factor,
+            context_s * factor,
+            chunk_tokens,
+            prompt_s,
+            lag_s};
   }
 };
 

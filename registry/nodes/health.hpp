@@ -42,6 +42,7 @@ class Health {
   void start(const HealthPolicy& policy, Time now);
 
   bool ejected(Time now) const { return now < ejected_until_; }
+  Time silent_since() const { return silent_since_; }
   bool stalled(Time now) const { return now >= stalls_at_; }
 
   bool is_trusted(Time now) const { return !ejected(now) && !stalled(now) && (!on_trial_ || awaited_ == 0); }

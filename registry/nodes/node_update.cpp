@@ -35,6 +35,7 @@ struct WorkerUpdater {
 
   UpdateEffect operator()(update::Reachable& said) const {
     if (worker.healthy) worker.down_since = now;
+    if (!said.is_up) std::swap(worker.why_down, said.problem);
     if (said.is_gone || (said.is_up && now - worker.down_since > kLongestOutageWithCache)) start_afresh();
     // Even a short outage may have brought other weights.
     if (said.is_up != worker.healthy) worker.transfers.begin_life();
@@ -48,9 +49,13 @@ struct WorkerUpdater {
   // An engine gives up its cache when it goes to sleep.
   UpdateEffect operator()(update::Asleep& said) const {
     if (worker.asleep != said.is_asleep) start_afresh();
+    if (!worker.asleep) worker.asleep_since = now;
     return flip(worker.asleep, said.is_asleep, rejoined);
   }
-  UpdateEffect operator()(update::Draining& said) const { return flip(worker.draining, said.is_draining); }
+  UpdateEffect operator()(update::Draining& said) const {
+    if (!worker.draining) worker.draining_since = now;
+    return flip(worker.draining, said.is_draining);
+  }
 
   UpdateEffect operator()(update::Restarted& /*said*/) const {
     start_afresh();
@@ -112,6 +117,7 @@ struct WorkerUpdater {
     if (worker.spec->url != said.url) return none;
     if (said.may_have_restarted) start_afresh();
     if (worker.healthy) worker.down_since = now;
+    if (said.is_unreachable && worker.healthy) worker.why_down = said.problem;
     return said.is_unreachable ? flip(worker.healthy, false) : none;
   }
 

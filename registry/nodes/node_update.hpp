@@ -13,6 +13,7 @@ namespace update {
 struct Reachable {
   bool is_up;
   bool is_gone = false;  // Nothing listens on its port, so whatever comes to listen there has an empty cache.
+  std::string problem;   // If it is not up.
 };
 // It has answered 429 to a request that another worker has served.
 struct Busy {
@@ -55,6 +56,7 @@ struct CallFailed {
   const Url& url;
   bool is_unreachable;
   bool may_have_restarted;
+  std::string_view problem;
 };
 struct KvLoadEnded {
   bool was_silent;

@@ -135,6 +135,9 @@ struct Worker {
   // Last, since most decisions read neither.
   TransferState transfers;
   UsageAudit usage_audit;
+  // For the operator.
+  std::string why_down, why_ejected;
+  Time ejected_at, draining_since, asleep_since;
 
   // It would serve a request, though it may be passed over for now.
   bool is_sound(Time now) const {

@@ -1,4 +1,4 @@
-"""The real etcd and kube-apiserver, on loopback."""
+"""The real etcd, kube-apiserver and Prometheus, on loopback."""
 
 import base64
 import contextlib
@@ -8,6 +8,7 @@ import os
 import shutil
 import ssl
 import subprocess
+import urllib.parse
 
 import pytest
 
@@ -143,3 +144,28 @@ class Kubernetes(Daemon):
         reply = self.call(method, f"{path}?fieldValidation=Strict", body, {**self.ADMIN, "Content-Type": content_type})
         assert reply.status in (200, 201), reply.body
         return reply
+
+
+class Prometheus(Daemon):
+    """Scrapes a router five times a second."""
+
+    def __init__(self, folder, router, rules):
+        if not shutil.which("prometheus"):
+            pytest.skip("needs prometheus on the PATH")
+        self.port = free_port()
+        (folder / "prometheus.json").write_text(json.dumps({
+            "global": {"scrape_interval": "200ms", "evaluation_interval": "200ms"}, "rule_files": [str(rules)],
+            "scrape_configs": [{"job_name": "kvroute",
+                                "static_configs": [{"targets": [f"127.0.0.1:{router.control_port}"]}]}]}))
+        super().__init__(folder / "prometheus.log", [
+            "prometheus", f"--config.file={folder}/prometheus.json", f"--storage.tsdb.path={folder}/tsdb",
+            f"--web.listen-address=127.0.0.1:{self.port}"])
+
+    def query(self, expression):
+        reply = self.call("GET", "/api/v1/query?" + urllib.parse.urlencode({"query": expression}))
+        assert reply.status == 200, reply.body
+        return reply.json["data"]["result"]
+
+    def alerts(self):
+        """Those whose conditions hold now, however briefly they have."""
+        return {each["metric"]["alertname"]: each["metric"] for each in self.query("ALERTS")}

@@ -69,7 +69,7 @@ def test_a_stored_conversation_stays_when_the_weights_change(named, pair):
     assert (reply.status, reply.headers[MODEL]) == (200, "old")
 
 
-@pytest.mark.parametrize("trouble", ["dead", 429, 503, 400])
+@pytest.mark.parametrize("trouble", ["dead", 429, 500, 503, 400])
 def test_a_model_that_is_down_or_full_falls_back(named, pair, trouble):
     router = named({"old": {"fallback": ["missing", "new"]}}, tenants={"max_inflight": 1})
     assert router.chat(model="old").headers[MODEL] == "old"

@@ -12,7 +12,6 @@ import urllib.parse
 import pytest
 
 import mocks
-from browser import rendered
 from harness import KVROUTE, PATIENCE_S, begin, call, chat_body, run, wait_until
 
 
@@ -60,11 +59,11 @@ def test_client_keys_are_checked_and_no_secret_is_shown_or_passed_on(serve, work
     assert "secret" not in router.log + str([router.control(path).body for path in ("/metrics", "/dashboard/state")])
 
 
-def test_the_control_port_refuses_foreign_names_and_takes_a_browsers_password(serve):
+def test_the_control_port_refuses_foreign_names_and_takes_its_token_as_a_password(serve):
     router = serve(control={"hosts": ["Router.test"], "token_env": "T"}, env={"T": "to:ken"})
     for host, status in [("page.test", 403), ("localhost:1", 200), ("[::1]:1", 200), ("router.test", 200)]:
         assert router.control("/metrics", headers={"Host": host}).status == status
-    assert router.control("/").headers["www-authenticate"].startswith("Basic")
+    assert router.control("/").status == router.control("/dashboard/state").status == 401
     for password, status in [(b"to:ken", 200), (b"to", 401)]:
         assert router.control("/", headers={"Authorization": b"Basic " + base64.b64encode(b"x:" + password)}).status \
             == status
@@ -112,10 +111,3 @@ def test_metrics_count_and_pass_promtool(busy):
         pytest.skip("needs promtool")
     checked = run("promtool", "check", "metrics", stdin=busy.control("/metrics").body.decode())
     assert checked.returncode == 0, checked.stdout + checked.stderr
-
-
-@pytest.mark.unsanitized
-def test_the_dashboard_shows_names_as_text(busy, tmp_path):
-    page = rendered(f"http://127.0.0.1:{busy.control_port}/", tmp_path)
-    assert ">ready<" in page and "kv_cache.dtype" in page and "text from k" in page and page.count("<svg") == 3
-    assert "<td class=\"\">&lt;script&gt;" in page and len(re.findall("<script", page)) == 1

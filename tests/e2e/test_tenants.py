@@ -203,6 +203,38 @@ def test_a_limit_is_charged_on_an_estimate_and_settled_on_usage(serve, worker):
     assert router.chat(headers=B).status == 200 and router.metric('tenant_refusals_total{tenant="a"}') == 1
 
 
+def test_a_whole_reply_that_is_abandoned_is_charged_for_its_time(serve, worker):
+    worker.answer(lambda e: e.hang())
+    router = serve(workers=[{"url": worker.url, "costs": dict.fromkeys(
+        ["step_ms", "token_us", "decode_us", "context_ns", "attention_ns"], 1e-6)}], **teams())
+    connection = begin(router.port, "POST", CHAT, chat_body(max_tokens=30, n=2), A)
+    wait_until(lambda: worker.received)
+    connection.close()
+    assert wait_until(lambda: usage(router))["a", "m"][3] == 60
+
+
+def test_every_reply_of_a_batch_is_charged(serve, worker):
+    router = serve(workers=[worker.url], **teams(tokens_per_minute=10_000))
+    reply = router.post("/v1/completions", {"model": "m", "prompt": ["a", "b"], "n": 3, "max_tokens": 1000}, A)
+    assert 3900 < int(reply.headers["x-ratelimit-remaining-tokens"]) < 4000
+
+
+def test_a_tenant_that_has_filled_the_queue_makes_way(serve, worker):
+    gate = threading.Event()
+    worker.answer(lambda e: gate.wait() and vllm_mock.send(e, vllm_mock.stream(CHAT).events))
+    router = serve(workers=[{"url": worker.url, "capacity": 1}], strategy="round_robin", queue={"max_length": 4},
+                   shedding={"enabled": False}, **teams(b={"priority": 1}))
+    with ThreadPoolExecutor(7) as pool:
+        try:
+            flood = [pool.submit(router.chat, "flood", A, stream=True) for _ in range(6)]
+            wait_until(lambda: len(worker.received) == 2 and router.metric("queue_length") == 4)
+            quiet = pool.submit(router.chat, "quiet", B, stream=True)
+            wait_until(lambda: any(each.done() for each in [*flood, quiet]))
+        finally:
+            gate.set()
+    assert quiet.result().status == 200 and sorted(each.result().status for each in flood) == [200] * 5 + [429]
+
+
 def test_a_request_that_fails_costs_nothing(serve, worker):
     worker.answer(lambda e: e.reply({"error": {"message": "x"}}, 400))
     router = serve(workers=[worker.url], **teams(tokens_per_minute=300))

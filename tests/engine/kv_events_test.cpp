@@ -206,7 +206,7 @@ TEST(KvEvents, in_simulation_they_make_up_for_a_wrong_cache_size_with_no_usage) 
                                 .event_loss = loss,
                                 .told_cache = told,
                                 .usage = 0},
-                               Catalog({}), {"least_delay"}, 1)
+                               Catalog({}), StrategyChoice(), 1)
         .hit_rate.value_or(0);
   };
   const double right = hit_rate(1, 0, 0);

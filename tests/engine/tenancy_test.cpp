@@ -32,6 +32,11 @@ TEST(ModelRules, ANameMayStandForAnotherAndTwoModelsForEachOther) {
   EXPECT_EQ(names.find("a")->wait, 0s);
 }
 
+TEST(ModelRules, ASideWithNoWeightBringsNoFallback) {
+  const ModelNames names({{"a", {.fallback = {"secret"}}}, {"chat", {{{"a", 0}, {"b", 1}}}}});
+  EXPECT_THAT(names.find("chat")->order("chat", 0), ElementsAre("b"));
+}
+
 TEST(ModelRules, ASplitFollowsItsWeightsAndANewWeightMovesConversationsOneWay) {
   const ModelRule before{{{"old", 90}, {"new", 10}}}, after{{{"old", 50}, {"new", 50}}};
   int were_new = 0, are_new = 0;
@@ -50,17 +55,19 @@ constexpr TokenBudgets::Account kTeam{"team", 600};
 TEST(Budgets, ARefusalSaysWhenTheTokensWillBeThere) {
   TokenBudgets budgets;
   EXPECT_EQ(budgets.take(kTeam, 500, kStart).remaining, 100);
+  EXPECT_EQ(budgets.take(kTeam, 200, kStart).retry_after, 1s);
+  budgets.settle(kTeam, 500, 500, kStart);
   const TokenBudgets::Verdict refused = budgets.take(kTeam, 200, kStart);
   EXPECT_EQ(std::tuple(refused.is_granted, refused.retry_after, refused.reset), std::tuple(false, 10s, 50s));
   EXPECT_TRUE(budgets.take(kTeam, 200, kStart + 10s).is_granted);
-  budgets.settle(kTeam, -300, kStart + 10s);
-  EXPECT_EQ(budgets.take(kTeam, 0, kStart + 10s).remaining, 300);
+  budgets.settle(kTeam, 200, 50, kStart + 10s);
+  EXPECT_EQ(budgets.take(kTeam, 0, kStart + 10s).remaining, 150);
 }
 
 TEST(Budgets, MoreThanAMinutesTokensAreGrantedOnceAndPaidOff) {
   TokenBudgets budgets;
   EXPECT_TRUE(budgets.take(kTeam, 600, kStart).is_granted);
-  budgets.settle(kTeam, 600, kStart);
+  budgets.settle(kTeam, 600, 1200, kStart);
   EXPECT_EQ(budgets.take(kTeam, 600, kStart).retry_after, 120s);
 }
 

@@ -22,7 +22,8 @@ TEAMS = ("search", "agents", "web")
 COUNTERS = {"prompt_tokens": "prompt_tokens_total", "cached_tokens": "prompt_tokens_cached_total",
             "completion_tokens": "generation_tokens_total"}
 PAGE = """<body><script>
-fetch("%s/v1/chat/completions", {method: "POST", headers: {Authorization: "Bearer web", "Content-Type": "application/json"},
+fetch("%s/v1/chat/completions", {method: "POST",
+  headers: {Authorization: "Bearer web", "Content-Type": "application/json"},
   body: JSON.stringify({model: "chat", max_tokens: 5, stream: true, messages: [{role: "user", content: "hi"}]})})
   .then(async reply => document.body.textContent = [reply.headers.get("x-kvroute-model"), await reply.text()]);
 </script>"""
@@ -31,7 +32,8 @@ fetch("%s/v1/chat/completions", {method: "POST", headers: {Authorization: "Beare
 @pytest.fixture
 def config(pair, large):
     """The two models are two names of the servers' one."""
-    return {"workers": [*({"url": each.url, "models": ["m"]} for each in pair), {"url": large.url, "models": ["m-too"]}],
+    return {"workers": [*({"url": each.url, "models": ["m"]} for each in pair),
+                        {"url": large.url, "models": ["m-too"]}],
             "models": {"chat": "m", "claude-*": "m-too"}, "cors": {"origins": ["http://127.0.0.1:*"]},
             "tenants": {"cache_salt": True, "overrides": {name: {"keys_env": name.upper()} for name in TEAMS}}}
 
@@ -82,7 +84,8 @@ def test_a_stored_response_is_its_tenants_at_a_router_that_has_never_seen_it(fro
     with pytest.raises(openai.NotFoundError):
         client(other, "agents").responses.retrieve(name)
     assert client(other, "search").responses.retrieve(name).id == name
-    client(other, "search").responses.create(model="chat", input="more", max_output_tokens=16, previous_response_id=name)
+    client(other, "search").responses.create(model="chat", input="more", max_output_tokens=16,
+                                             previous_response_id=name)
 
 
 def test_an_alias_moves_to_the_other_model_under_load(front, config):
@@ -140,8 +143,10 @@ def test_a_flood_is_refused_and_the_other_team_is_not(front, pair, cleanup):
     tokens = router.control("/v1/usage").json["usage"][0]["prompt_tokens"] / len(quiet)
     capacity = len(pair) / (SLOWDOWN * (6e-3 + 30e-6 * tokens))
     with ThreadPoolExecutor(2) as pool:
-        flood, beside = pool.map(asyncio.run, [offer(router, "agents", 5 * capacity, 2), offer(router, "search", 1.3, 3)])
+        flood, beside = pool.map(asyncio.run, [offer(router, "agents", 5 * capacity, 2),
+                                               offer(router, "search", 1.3, 3)])
     assert None not in quiet + beside and flood.count(None) > len(flood) / 3
     print(json.dumps({"capacity_per_s": capacity, "flood_served_per_s": (len(flood) - flood.count(None)) / FLOOD_S, **{
-        name: {"median_s": statistics.median(times), "p99_s": statistics.quantiles(times, n=100, method="inclusive")[98]}
+        name: {"median_s": statistics.median(times),
+               "p99_s": statistics.quantiles(times, n=100, method="inclusive")[98]}
         for name, times in (("quiet", quiet), ("beside_flood", beside))}}))

@@ -106,6 +106,20 @@ class Context {
     }
     return best;
   }
+  // The same, and it shows the scores to the operator.
+  template <class Score>
+  std::uint32_t best(Score score) const {
+    const std::span<double> shown = scores();
+    return lowest([&](std::uint32_t i) {
+      const auto value = score(i);
+      if (!shown.empty()) shown[i] = static_cast<double>(value);
+      return value;
+    });
+  }
+  // Empty on a host with ABI 1.0.
+  std::span<double> scores() const {
+    return host_->abi_minor == 0 ? std::span<double>() : std::span(host_->scores(handle_), worker_count());
+  }
 
  private:
   static std::optional<std::string_view> known(kvr_str text) {

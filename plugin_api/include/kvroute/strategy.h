@@ -300,6 +300,9 @@ struct kvr_host {
   /* `kind` is a KVR_TRANSFER_ value. Null if the two cannot do that, or it would gain nothing. The answer lasts until
    * the next call. */
   const kvr_transfer* (*transfer)(kvr_context* context, uint32_t kind, uint32_t source, uint32_t worker);
+  /* One entry per candidate worker, all NaN at first, for `select` to write its scores into. The lowest is the best, in
+   * any unit. They decide nothing: operators see them at /v1/explain and in the history of requests. */
+  double* (*scores)(kvr_context* context);
 };
 
 /* ---- Decisions and events ---- */

@@ -15,7 +15,7 @@ class Policy {
 
   // Proposes. It may be asked about one request several times, so it changes nothing.
   kvr::Decision select(const kvr::Context& context) const {
-    return kvr::place(context.lowest([&](std::uint32_t i) {
+    return kvr::place(context.best([&](std::uint32_t i) {
       const kvr_worker& worker = context.worker(i);
       const auto tokens = static_cast<double>(worker.queued_tokens + context.uncached_tokens(i));
       return tokens + inflight_tokens_ * worker.inflight;

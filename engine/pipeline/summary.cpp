@@ -1,0 +1,92 @@
+#include "engine/pipeline/summary.hpp"
+
+#include "base/text.hpp"
+
+namespace kvroute {
+namespace {
+
+constexpr unsigned kClientLeft = 499;  // As nginx logs it.
+
+Fate fate_of(unsigned status) {
+  if (status < 400) return Fate::ok;
+  if (status == 429) return Fate::refused;
+  return status < 500 ? Fate::invalid : Fate::failed;
+}
+
+void note_fate(RequestSummary& summary, const Session& session, const ReplySink& sink) {
+  const Relay* relay = sink.relay();
+  const unsigned sent = session.exchange.status();
+  const bool has_left = session.cancel.requested() && !session.is_cut_off && session.is_parsed();
+  if (relay != nullptr) {
+    const Outcome outcome = relay->result().outcome;
+    summary.status = sent;
+    summary.is_whole = relay->is_whole();
+    summary.fate = summary.is_whole
+                       ? fate_of(sent)
+                       : (outcome == Outcome::cancelled && !session.is_cut_off ? Fate::cancelled : Fate::cut);
+    if (!summary.is_whole && outcome == Outcome::refused) summary.fate = Fate::invalid;
+  } else if (has_left) {
+    summary.status = sent != 0 ? sent : kClientLeft;
+    summary.fate = Fate::cancelled;
+  } else {
+    const unsigned status = session.is_cut_off || !sink.has_fallback() ? 503 : sink.fallback_status();
+    summary.status = sent != 0 ? sent : status;
+    summary.fate = status < 400 ? Fate::failed : fate_of(status);  // A stream's error event.
+    summary.error = session.is_cut_off ? shutdown_error().code : sink.fallback_code();
+  }
+}
+
+}  // namespace
+
+void note_attempt(Session& session, const Leg& leg, Duration queued_at) {
+  RequestSummary& summary = session.summary;
+  const Request& request = session.scan.request;
+  if (summary.attempt_count == 0) summary.reusable_share = session.services.traffic.note_prompt(request);
+  if (summary.attempts.size() == RequestSummary::kMaxAttempts) summary.attempts.pop_back();
+  const Duration now = session.age();
+  summary.attempts.push_back({.number = ++summary.attempt_count,
+                              .kind = leg.kind,
+                              .worker = leg.worker,
+                              .pool = leg.pool,
+                              .source = leg.incoming ? leg.incoming->grant.source().id : "",
+                              .kdn = leg.knowledge.kdn && !request.knowledge.empty() ? leg.knowledge.kdn->id : "",
+                              .loads_kv = leg.load_kv,
+                              .queued_at = queued_at,
+                              .began = now,
+                              .ended = now,
+                              .tokens = leg.tokens,
+                              .cached_tokens = leg.cached_tokens,
+                              .prefill_s = leg.prefill_s,
+                              .candidates = leg.candidates,
+                              .has_strategys_scores = leg.has_strategys_scores,
+                              .denial = leg.denial});
+}
+
+void note_attempts_end(Session& session, const LegResult& result, const ReplySink& sink) {
+  AttemptSummary& attempt = session.summary.attempts.back();
+  attempt.ended = session.age();
+  attempt.outcome = result.outcome;
+  attempt.is_workers_fault = result.blame != Blame::nobody;
+  if (!session.is_relaying && sink.has_fallback() && result.outcome != Outcome::cancelled)
+    attempt.error = sink.fallback_code();
+}
+
+void complete_summary(Session& session, const ReplySink& sink) {
+  constexpr std::size_t kMaxNameBytes = 256;
+  RequestSummary& summary = session.summary;
+  const Request& request = session.scan.request;
+  summary.id = session.request_id;
+  summary.client = session.exchange.client;
+  summary.path = first_bytes(session.exchange.head.path(), kMaxNameBytes);
+  summary.tenant = first_bytes(session.who.name, kMaxNameBytes);
+  summary.model = printable(session.scan.asked_model);
+  if (session.served)
+    summary.served_model = session.served->model.empty() ? printable(request.model) : session.served->model;
+  summary.arrived = session.arrived;
+  summary.total = session.age();
+  summary.arrived_unix_s = io::unix_seconds() - to_seconds(summary.total);
+  summary.is_streamed = request.streamed;
+  note_fate(summary, session, sink);
+}
+
+}  // namespace kvroute
