@@ -1,0 +1,21 @@
+{{- define "kvroute.name" -}}
+{{ ternary .Release.Name (printf "%s-kvroute" .Release.Name) (contains "kvroute" .Release.Name) | trunc 56 | trimSuffix "-" }}
+{{- end }}
+
+{{- define "kvroute.labels" -}}
+{"app.kubernetes.io/name": "kvroute", "app.kubernetes.io/instance": {{ .Release.Name | quote }}}
+{{- end }}
+
+{{- define "kvroute.config" -}}
+{{- $config := dict "listen" "0.0.0.0:7001" "log" (dict "format" "json") }}
+{{- $_ := set $config "control" (dict "listen" "0.0.0.0:7002" "token_env" "KVROUTE_TOKEN") }}
+{{- $_ := set $config "timeouts" (dict "shutdown_delay_s" 10 "drain_s" 120) }}
+{{- $_ := set $config "cluster" (dict "peers" (list (printf "%s-peers:7002" (include "kvroute.name" .)))) }}
+{{- if .Values.discovery.service }}
+{{- $_ := set $config "pools" (list (dict "name" "default" "discovery" (dict "kubernetes" .Values.discovery))) }}
+{{- end }}
+{{- if .Values.auth.secret }}
+{{- $_ := set $config "auth" (dict "keys_file" "/auth/keys") }}
+{{- end }}
+{{- mergeOverwrite $config (deepCopy .Values.config) | toPrettyJson }}
+{{- end }}
