@@ -60,6 +60,10 @@ def row(title: str, samples: Samples) -> None:
     print("|", " | ".join([title, *cells, spread(ratios, 2) if ratios else ""]), "|", flush=True)
 
 
+def ratio_row(title: str, ratios: list[float]) -> None:
+    print(f"| {title} | {spread(ratios, 2)} | | | |", flush=True)
+
+
 class Bench:
     def __init__(self, workers: list[int], proxies: dict[str, Proxy], rounds: int, scale: float) -> None:
         self.workers, self.proxies, self.rounds, self.scale = workers, proxies, rounds, scale
@@ -169,7 +173,14 @@ class Bench:
             rounds = [{n: cpu_us(each, count, bytes=1000, requests=count, keys=n) for n, each in routers.items()}
                       for _ in range(self.rounds + 1)][1:]
         for title, (over, under) in {f"{many:,} tenants over one": (many, 1), "one tenant over none": (1, 0)}.items():
-            print(f"| CPU per request, 1 KB, {title} | {spread([each[over] / each[under] for each in rounds], 2)} | | | |")
+            ratio_row(f"CPU per request, 1 KB, {title}", [each[over] / each[under] for each in rounds])
+
+    def history(self) -> None:
+        count = self.scaled(15_000)
+        with proxy("kvroute", self.workers) as on, proxy("kvroute", self.workers, history={"max_requests": 0}) as off:
+            ratios = [cpu_us(on, count, bytes=1000, requests=count) / cpu_us(off, count, bytes=1000, requests=count)
+                      for _ in range(2 * self.rounds + 1)]
+        ratio_row("CPU per request, 1 KB, with the history over without", ratios[1:])
 
     def lock(self) -> None:
         ours = self.proxies["kvroute"]
@@ -199,7 +210,7 @@ class Bench:
 
 
 PARTS = ["requests", "shapes", "agents", "chunks", "memory", "decisions", "latency", "threads", "lock", "stall",
-         "body_memory", "tenants"]
+         "body_memory", "tenants", "history"]
 
 
 def main() -> None:

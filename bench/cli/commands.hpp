@@ -44,11 +44,18 @@ struct CompareFlags {
   std::vector<std::string> parameters;       // strategy.name=a,b
   std::map<std::string, std::string> knobs;  // Each a number, or several with commas.
   std::vector<std::string> plugin_dirs;
+  std::string config, profile;
+  std::string by;  // Empty, or "tenant".
   bool capacity = false;
   bool no_usage = false;
   bool no_bounds = false;
   std::size_t repeats = 1;
   std::size_t threads = 0;
+};
+
+struct SizeFlags {
+  std::vector<std::string> objectives;
+  std::size_t max_workers = 1024;
 };
 
 struct ReplayFlags {
@@ -80,6 +87,9 @@ struct FleetFlags {
 };
 
 int compare(const InputFlags& input, const CompareFlags& flags, const OutputFlags& output);
+int size(const InputFlags& input, const CompareFlags& flags, const SizeFlags& sizing, const OutputFlags& output);
+// It reads `url`, `model` and `api_key_env` of the flags.
+int calibrate(const ReplayFlags& flags, double seconds);
 int replay(const InputFlags& input, const ReplayFlags& flags, const OutputFlags& output);
 int serve_fleet(const InputFlags& input, const FleetFlags& flags);
 

@@ -3,7 +3,7 @@
 
 #include "base/input_error.hpp"
 #include "base/text.hpp"
-#include "bench/sim/experiment.hpp"
+#include "bench/sim/sizing.hpp"
 #include "commands.hpp"
 
 namespace kvroute::bench {
@@ -23,6 +23,43 @@ void cross(std::vector<Item>& items, const std::vector<std::string_view>& values
   items = std::move(crossed);
 }
 
+// Discovered workers are not in the file, so one of each such pool stands for them.
+std::shared_ptr<const Config> simulated_config(const std::string& path) {
+  Config config = read_config(path, process_environment());
+  std::vector<WorkerSpec> workers;
+  for (const WorkerSpec& server : config.workers) std::ranges::copy(ranks_of(server), std::back_inserter(workers));
+  for (const PoolConfig& pool : config.pools) {
+    if (pool.discovery != DiscoveryConfig() || workers.empty()) workers.push_back(pool.worker_defaults);
+  }
+  config.workers = std::move(workers);
+  return std::make_shared<const Config>(std::move(config));
+}
+
+// What the files say. Flags overrule it.
+void read_files(const CompareFlags& flags, Setting& setting) {
+  if (!flags.profile.empty()) {
+    WorkerSpec profile;
+    read_profile_file(flags.profile, profile);
+    setting.adopt(profile);
+  }
+  if (flags.config.empty()) return;
+  const Config& config = *(setting.config = simulated_config(flags.config));
+  if (std::ranges::none_of(config.workers, &std::string::empty, &WorkerSpec::id))
+    setting.workers = static_cast<double>(config.workers.size());
+  if (std::ranges::any_of(config.workers,
+                          [](const WorkerSpec& each) { return each.transfer.connector != Connector::none; }))
+    setting.link_gb_per_s = Setting::kUsualLinkGbPerS;
+  setting.max_wait_s = to_seconds(config.queue.max_wait);
+  setting.admission_wait_s = to_seconds(config.queue.max_wait_for_room);
+  setting.shortlist_above = static_cast<double>(config.plugins.shortlist_above);
+}
+
+Catalog catalog_of(const CompareFlags& flags, const Setting& setting) {
+  std::vector<std::string> folders = flags.plugin_dirs;
+  if (setting.config) std::ranges::copy(setting.config->plugin_dirs, std::back_inserter(folders));
+  return Catalog(std::move(folders));
+}
+
 std::vector<Setting> settings_of(const CompareFlags& flags, const InputFlags& input) {
   const bool is_closed_loop = !flags.knobs.at("users").empty();
   const bool needs_users = !input.sessions.empty() || input.shrink != 1 || !flags.knobs.at("seconds").empty() ||
@@ -33,6 +70,8 @@ std::vector<Setting> settings_of(const CompareFlags& flags, const InputFlags& in
   std::vector<Setting> settings = {Setting::defaults(is_closed_loop)};
   settings[0].usage = flags.no_usage ? 0 : 1;
   settings[0].shrink = input.shrink;
+  settings[0].is_by_tenant = !flags.by.empty();
+  read_files(flags, settings[0]);
   for (const Knob& knob : knobs()) {
     const std::vector<std::string_view> values = split(flags.knobs.at(knob.name), ',');
     if (values.empty()) continue;
@@ -73,12 +112,12 @@ Assignment assignment_in(std::string_view text) {
           split(text.substr(equals + 1), ',')};
 }
 
-std::vector<Contender> contenders_of(const CompareFlags& flags, const Catalog& catalog) {
+std::vector<Contender> contenders_of(const CompareFlags& flags, const Catalog& catalog, const Config* config) {
   std::vector<std::string> names;
   for (const std::string& list : flags.strategies) {
     for (const std::string_view name : split(list, ',')) names.emplace_back(name);
   }
-  if (names.empty()) {
+  if (names.empty() && config == nullptr) {
     for (const auto& [name, path] : catalog.files()) names.push_back(name);
   }
   std::vector<Assignment> assignments;
@@ -92,15 +131,18 @@ std::vector<Contender> contenders_of(const CompareFlags& flags, const Catalog& c
   }
 
   std::vector<Contender> contenders;
+  if (config != nullptr)
+    contenders.push_back(
+        {config->pools.size() > 1 ? "the config" : config->router_settings().pools.front().strategy.name});
   for (const std::string& name : names) {
-    std::vector<Contender> variants = {{name, {name}}};
+    std::vector<Contender> variants = {{name, StrategyChoice{name}}};
     for (const Assignment& assignment : assignments) {
       if (!equals_ignoring_case(name, assignment.strategy)) continue;
       cross(variants, assignment.values, [&](Contender& variant, std::string_view text) {
         const Json value = parse_number(text) ? Json(*parse_number(text))
                                               : (text == "true" || text == "false" ? Json(text == "true") : Json(text));
-        variant.strategy.config_json =
-            to_text(merged(parse_json(variant.strategy.config_json), {{assignment.parameter, value}}));
+        std::string& parameters = variant.strategy.value().config_json;
+        parameters = to_text(merged(parse_json(parameters), {{assignment.parameter, value}}));
         variant.label += fmt::format(" {}={}", assignment.parameter, text);
       });
     }
@@ -113,13 +155,14 @@ std::vector<Contender> contenders_of(const CompareFlags& flags, const Catalog& c
 
 int compare(const InputFlags& input, const CompareFlags& flags, const OutputFlags& output) {
   output.check();
-  const Catalog catalog(flags.plugin_dirs);
+  const std::vector<Setting> settings = settings_of(flags, input);
+  const Catalog catalog = catalog_of(flags, settings.front());
   const Experiment experiment{
-      .settings = settings_of(flags, input),
-      .contenders = contenders_of(flags, catalog),
+      .settings = settings,
+      .contenders = contenders_of(flags, catalog, settings.front().config.get()),
       .seed = input.seed,
       .repeats = flags.repeats,
-      .bounds = !flags.no_bounds,
+      .bounds = !flags.no_bounds && flags.config.empty(),
       .capacity = flags.capacity,
       .curves = !output.html.empty(),
       .threads = flags.threads != 0 ? flags.threads : std::max(std::thread::hardware_concurrency(), 1U),
@@ -127,6 +170,29 @@ int compare(const InputFlags& input, const CompareFlags& flags, const OutputFlag
   output.write(run_experiment(experiment.settings.front().is_closed_loop() ? input.load_sessions() : input.load(),
                               catalog, experiment));
   return 0;
+}
+
+int size(const InputFlags& input, const CompareFlags& flags, const SizeFlags& sizing, const OutputFlags& output) {
+  output.check();
+  const std::vector<Setting> settings = settings_of(flags, input);
+  const Setting& setting = settings.front();
+  const Catalog catalog = catalog_of(flags, setting);
+  CompareFlags named = flags;
+  if (flags.strategies.empty() && !setting.config) named.strategies = {StrategyChoice().name};
+  const std::vector<Contender> contenders =
+      contenders_of(named, catalog, flags.strategies.empty() ? setting.config.get() : nullptr);
+  if (settings.size() != 1 || contenders.size() != 1)
+    throw InputError("size takes one strategy, and one value for each flag");
+  if (!flags.knobs.at("workers").empty() || !flags.knobs.at("prefill-workers").empty())
+    throw InputError("--workers and --prefill-workers are what size finds; to bound the search, give --max-workers");
+  Sizing wanted{setting, contenders.front(), {}, sizing.max_workers, input.seed, flags.repeats};
+  for (const std::string& list : sizing.objectives) {
+    for (const std::string_view text : split(list, ',')) wanted.objectives.emplace_back(text);
+  }
+  if (wanted.objectives.empty()) throw InputError("--slo: name a goal, such as 'ttft.p99<2s'");
+  const Sized sized = find_size(setting.is_closed_loop() ? input.load_sessions() : input.load(), catalog, wanted);
+  output.write(sized.report);
+  return sized.is_met ? 0 : 1;
 }
 
 }  // namespace kvroute::bench

@@ -5,12 +5,55 @@
 
 #include "base/input_error.hpp"
 #include "base/text.hpp"
+#include "bench/live/calibrate.hpp"
 #include "bench/live/fleet.hpp"
 #include "bench/live/replay.hpp"
 #include "commands.hpp"
 #include "engine/cli/run.hpp"
 
 namespace kvroute::bench {
+namespace {
+
+std::vector<Url> urls_in(const std::string& list) {
+  std::vector<Url> urls;
+  try {
+    for (const std::string_view url : split(list, ',')) urls.push_back(parse_url(url));
+    if (urls.empty()) throw UrlError("it is empty");
+  } catch (const UrlError& error) {
+    throw InputError(fmt::format("--url: {}", error.what()));
+  }
+  return urls;
+}
+
+double three_digits(double value) { return parse_number(fmt::format("{:.3g}", value)).value_or(0); }
+
+}  // namespace
+
+int calibrate(const ReplayFlags& flags, double seconds) {
+  const std::vector<Url> urls = urls_in(flags.url);
+  if (urls.size() != 1) throw InputError("--url: calibrate measures one worker");
+  const Calibration measured = calibrate(ReplaySettings{.urls = urls,
+                                                        .model = flags.model,
+                                                        .api_key = key_from_environment(flags.api_key_env),
+                                                        .timeout_s = 4 * seconds + 60},
+                                         seconds);
+  const CostModel& costs = measured.costs;
+  Json profile = {{"step_ms", three_digits(std::max(1e3 * costs.step_s, 0.001))},
+                  {"token_us", three_digits(1e6 * costs.token_s)},
+                  {"attention_ns", three_digits(1e9 * costs.attention_s)},
+                  {"prompt_us", three_digits(1e6 * costs.prompt_s)},
+                  {"decode_us", three_digits(1e6 * costs.decode_s)},
+                  {"context_ns", three_digits(1e9 * costs.context_s)},
+                  {"lag_ms", three_digits(1e3 * costs.lag_s)},
+                  {"chunk_tokens", costs.chunk_tokens}};
+  if (measured.cache_tokens != 0) profile["cache_tokens"] = measured.cache_tokens;
+  if (measured.batch_limit != 0) profile["batch_limit"] = measured.batch_limit;
+  fmt::print(stderr, "This worker takes {} for a new prompt of 1,000 tokens, and {} for each token of a reply.\n",
+             duration_words(costs.lag_s + costs.prefill_s(0, 1000, 0)), duration_words(costs.decode_step_s(1, 1000)));
+  for (const std::string& sentence : measured.advice) fmt::print(stderr, "- {}\n", sentence);
+  fmt::print("{}\n", to_pretty_text(profile));
+  return 0;
+}
 
 int serve_fleet(const InputFlags& input, const FleetFlags& flags) {
   io::take_over_signals();
@@ -39,24 +82,19 @@ int serve_fleet(const InputFlags& input, const FleetFlags& flags) {
 int replay(const InputFlags& input, const ReplayFlags& flags, const OutputFlags& output) {
   output.check();
   const Workload workload = flags.users != 0 ? input.load_sessions() : input.load();
-  ReplaySettings settings{.model = flags.model,
-                          .api_key = key_from_environment(flags.api_key_env),
-                          .load = flags.load,
-                          .timeout_s = flags.timeout_s,
-                          .knowledge_as_text = flags.knowledge_as_text,
-                          .streamed = !flags.whole,
-                          .names_session = !flags.no_session_header,
-                          .users = flags.users,
-                          .run_s = flags.seconds,
-                          .speed = flags.speed,
-                          .seed = input.seed,
-                          .progress = show_progress};
-  try {
-    for (const std::string_view url : split(flags.url, ',')) settings.urls.push_back(parse_url(url));
-    if (settings.urls.empty()) throw UrlError("it is empty");
-  } catch (const UrlError& error) {
-    throw InputError(fmt::format("--url: {}", error.what()));
-  }
+  const ReplaySettings settings{.urls = urls_in(flags.url),
+                                .model = flags.model,
+                                .api_key = key_from_environment(flags.api_key_env),
+                                .load = flags.load,
+                                .timeout_s = flags.timeout_s,
+                                .knowledge_as_text = flags.knowledge_as_text,
+                                .streamed = !flags.whole,
+                                .names_session = !flags.no_session_header,
+                                .users = flags.users,
+                                .run_s = flags.seconds,
+                                .speed = flags.speed,
+                                .seed = input.seed,
+                                .progress = show_progress};
   std::string urls;
   for (const Url& url : settings.urls) urls.append(urls.empty() ? "" : ",").append(url.text());
   Replayed result = replay(workload, settings);

@@ -13,7 +13,9 @@ struct AllFlags {
   InputFlags input;
   OutputFlags output;
   CompareFlags compare;
+  SizeFlags size;
   ReplayFlags replay;
+  double calibration_s = 30;
   FleetFlags fleet;
 };
 
@@ -48,29 +50,64 @@ void add_input_and_output(CLI::App& command, AllFlags& flags) {
   command.add_option("--html", flags.output.html, "Write a report with charts here")->type_name("FILE");
 }
 
-void add_compare(CLI::App& app, AllFlags& all, int& status) {
-  CLI::App& command = *app.add_subcommand("compare", "Compare strategies on a simulated cluster");
+// What compare and size share.
+void add_simulation(CLI::App& command, AllFlags& all) {
   CompareFlags& flags = all.compare;
   add_input_and_output(command, all);
-  command.add_option("--strategies", flags.strategies, "Which to compare (all)")->type_name("A,B");
   command.add_option("--set", flags.parameters, "A strategy's parameter; several values make a sweep")
       ->type_name("STRATEGY.NAME=A,B");
   command.add_option("--plugin-dir", flags.plugin_dirs, "A folder of strategies, searched first")->type_name("DIR");
-  command.add_flag("--capacity", flags.capacity, "Also find the highest load with a goodput of 0.9");
+  command
+      .add_option("--config", flags.config, "A router's config, for its workers, labels, models, tenants and strategy")
+      ->type_name("FILE");
+  command.add_option("--profile", flags.profile, "The workers' costs, as calibrate has printed them")
+      ->type_name("FILE");
+  command.add_option("--by", flags.by, "Split the figures")->transform(CLI::IsMember({"tenant"}, CLI::ignore_case));
   command.add_option("--repeats", flags.repeats, "Average this many nearby loads, or seeds of a closed loop (1)")
       ->check(CLI::Range(1, 100));
   command.add_flag("--no-usage", flags.no_usage, "The same as --usage 0");
-  command.add_flag("--no-bounds", flags.no_bounds, "Leave out the pooled and infinite references");
-  command.add_flag("--timing", all.output.timing, "Put decision times in the JSON, which then differs from run to run");
-  command.add_option("--threads", flags.threads, "Runs at once (all cores)")->check(CLI::Range(1, 1024));
   for (const Knob& knob : knobs()) {
     command
         .add_option(fmt::format("--{}", knob.name), flags.knobs[knob.name],
                     fmt::format("{} ({:.10g})", knob.help, Setting().*knob.value))
         ->type_name("N")
-        ->group("The cluster; several values, such as 8,16, make a sweep");
+        ->group("The cluster; for compare, several values, such as 8,16, make a sweep");
   }
+}
+
+void add_compare(CLI::App& app, AllFlags& all, int& status) {
+  CLI::App& command = *app.add_subcommand("compare", "Compare strategies on a simulated cluster");
+  CompareFlags& flags = all.compare;
+  command.add_option("--strategies", flags.strategies, "Which to compare (all, or the config's)")->type_name("A,B");
+  add_simulation(command, all);
+  command.add_flag("--capacity", flags.capacity, "Also find the highest load with a goodput of 0.9");
+  command.add_flag("--no-bounds", flags.no_bounds, "Leave out the pooled and infinite references");
+  command.add_flag("--timing", all.output.timing, "Put decision times in the JSON, which then differs from run to run");
+  command.add_option("--threads", flags.threads, "Runs at once (all cores)")->check(CLI::Range(1, 1024));
   command.callback([&] { status = compare(all.input, flags, all.output); });
+}
+
+void add_size(CLI::App& app, AllFlags& all, int& status) {
+  CLI::App& command = *app.add_subcommand("size", "Find the fewest simulated workers that meet a goal");
+  command.add_option("--slo", all.size.objectives, "A goal, such as 'ttft.p99<2s'; may be repeated")->required();
+  command.add_option("--max-workers", all.size.max_workers, "The most to try (1024)")->check(CLI::Range(1, 4095));
+  command.add_option("--strategy,--strategies", all.compare.strategies, "The strategy (least_delay, or the config's)")
+      ->type_name("NAME");
+  add_simulation(command, all);
+  command.callback([&] { status = size(all.input, all.compare, all.size, all.output); });
+}
+
+void add_server(CLI::App& command, ReplayFlags& flags) {
+  command.add_option("--model", flags.model, "The model to ask for (the first that is listed)");
+  command.add_option("--api-key-env", flags.api_key_env, "The environment variable with the server's key");
+}
+
+void add_calibrate(CLI::App& app, AllFlags& all, int& status) {
+  CLI::App& command = *app.add_subcommand("calibrate", "Measure an idle worker, and print its profile");
+  command.add_option("--url", all.replay.url, "The worker itself, and not a router")->required();
+  add_server(command, all.replay);
+  command.add_option("--seconds", all.calibration_s, "For about how long (30)")->check(CLI::Range(1.0, 3600.0));
+  command.callback([&] { status = calibrate(all.replay, all.calibration_s); });
 }
 
 void add_replay(CLI::App& app, AllFlags& all, int& status) {
@@ -93,8 +130,7 @@ void add_replay(CLI::App& app, AllFlags& all, int& status) {
   for (const char* name : {"--sessions", "--shrink"}) command.get_option(name)->needs(users);
   command.add_flag("--no-session-header", flags.no_session_header, "Send no x-session-id");
   command.add_flag("--whole", flags.whole, "Ask for whole replies, and not for streams");
-  command.add_option("--model", flags.model, "The model to ask for (the first that is listed)");
-  command.add_option("--api-key-env", flags.api_key_env, "The environment variable with the server's key");
+  add_server(command, flags);
   command.add_option("--timeout", flags.timeout_s, "Seconds for each request (600)")->check(CLI::Range(0.001, 1e6));
   command.add_option("--label", flags.label, "The row's name");
   command.add_flag("--knowledge-as-text", flags.knowledge_as_text, "Ask for no stored KV");
@@ -142,6 +178,8 @@ int main(int argc, char** argv) {
   return kvroute::run_program("kvroute-bench", "Measures routing strategies. With no command, it is compare.", argc,
                               argv, [&](CLI::App& app, int& status) {
                                 add_compare(app, flags, status);
+                                add_size(app, flags, status);
+                                add_calibrate(app, flags, status);
                                 add_replay(app, flags, status);
                                 add_fleet(app, flags, status);
                                 app.require_subcommand(0, 1)->callback([&] {

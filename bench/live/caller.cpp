@@ -26,14 +26,18 @@ Caller::Caller(const Workload& workload, const ReplaySettings& settings, io::Loo
   http::add_bearer(key_header_, settings.api_key);
 }
 
-io::Task<std::string> Caller::begin() {
-  const Url& url = settings_.urls.front();
-  const http::Call call{.url = &url,
+io::Task<http::Fetched> Caller::get(std::string_view path) {
+  const http::Call call{.url = &settings_.urls.front(),
                         .method = "GET",
-                        .target = "/v1/models",
+                        .target = path,
                         .headers = key_header_,
                         .deadline = io::now() + kConnectTimeout};
-  const http::Fetched reply = co_await client_.fetch(call, kMaxReplyBytes);
+  co_return co_await client_.fetch(call, kMaxReplyBytes);
+}
+
+io::Task<std::string> Caller::begin() {
+  const Url& url = settings_.urls.front();
+  const http::Fetched reply = co_await get("/v1/models");
   if (reply.silent()) co_return fmt::format("{} {}", url.text(), reply.problem());
   const Json listing = try_parse_json(reply.body);
   if (const Json& models = member(listing, "data"); model_.empty() && models.is_array() && !models.empty())
@@ -51,9 +55,10 @@ std::string Caller::body_for(const TraceRequest& request) const {
                             settings_.knowledge_as_text ? R"(,"Injection_type":"text")" : "");
   }
   return fmt::format(
-      R"({{"model":{},"messages":[{{"role":"user","content":"{}"}}],"max_tokens":{},"temperature":0{}{}}})",
+      R"({{"model":{},"messages":[{{"role":"user","content":"{}"}}],"max_tokens":{},"temperature":0{}{}{}}})",
       json_string(model_), prompt_text(request, workload_.block_tokens), request.output_tokens,
-      settings_.streamed ? R"(,"stream":true,"stream_options":{"include_usage":true})" : "", knowledge);
+      settings_.streamed ? R"(,"stream":true,"stream_options":{"include_usage":true})" : "", knowledge,
+      settings_.ignores_eos ? R"(,"ignore_eos":true)" : "");
 }
 
 io::Task<Caller::Failure> Caller::send(const TraceRequest& request, Sample& sample, io::Cancel& cancel) {
@@ -112,6 +117,7 @@ io::Task<Caller::Failure> Caller::read_reply(http::Reader& reader, Sample& sampl
 }
 
 void Caller::read_event(std::string_view data, Sample& sample, Failure& failure) const {
+  if (sample.output_tokens != 0) sample.longest_gap_s = std::max(sample.longest_gap_s, now_s() - sample.finish_s);
   sample.finish_s = now_s();
   if (sample.output_tokens++ == 0) sample.first_token_s = sample.finish_s;
   if (data.find("\"usage\"") == std::string_view::npos && data.find("\"error\"") == std::string_view::npos) return;

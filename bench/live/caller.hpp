@@ -19,6 +19,9 @@ class Caller {
 
   // Finds the model, and starts the clock. Returns what is wrong with the address, if anything.
   io::Task<std::string> begin();
+  const std::string& model() const { return model_; }
+  // From the first address.
+  io::Task<http::Fetched> get(std::string_view path);
   Time began() const { return began_; }
   double now_s() const { return to_seconds(io::now() - began_); }
 

@@ -17,6 +17,7 @@ struct ReplaySettings {
   bool knowledge_as_text = false;
   bool streamed = true;
   bool names_session = true;
+  bool ignores_eos = false;
   std::size_t users = 0;  // Of a closed loop, as are the next three.
   double run_s = 0;       // In the sessions' own time.
   double speed = 1;

@@ -114,7 +114,9 @@ CostModel scaled(const CostModel& costs, double shrink, double speed) {
           costs.attention_s * factor * shrink,
           costs.decode_s * factor,
           costs.context_s * factor * shrink,
-          costs.chunk_tokens};
+          costs.chunk_tokens,
+          costs.prompt_s * factor,
+          costs.lag_s};
 }
 
 }  // namespace kvroute::bench

@@ -50,7 +50,18 @@ std::string escape_html(std::string_view text) {
   return out;
 }
 
+std::string bar_chart(std::string_view title, const std::vector<Bar>& bars) {
+  const double longest = std::min(std::ranges::max(bars, {}, &Bar::value).value, 5 * bars.front().value);
+  std::string out = fmt::format(R"(<figure class="bars"><figcaption>{}</figcaption>)", escape_html(title));
+  for (const Bar& bar : bars) {
+    out += fmt::format(R"(<span>{}</span><span><i style="width:{:.1f}%"></i> {}</span>)", escape_html(bar.name),
+                       bar.value < longest ? 60 * bar.value / longest : 60, escape_html(bar.label));
+  }
+  return out + "</figure>\n";
+}
+
 std::string Chart::svg() const {
+  if (x_ticks.size() < 2) return "";
   const std::vector<Tick> ys = y_ticks(*this);
   std::string out = fmt::format(
       R"(<svg viewBox="0 0 520 325" role="img" aria-label="{0}"><text class="title" x="{1}" y="18">{0}</text>)",

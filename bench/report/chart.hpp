@@ -27,6 +27,14 @@ struct Chart {
   std::string svg() const;
 };
 
+struct Bar {
+  std::string name;
+  double value;
+  std::string label;
+};
+// As HTML. A bar that is over five times the first is cut short.
+std::string bar_chart(std::string_view title, const std::vector<Bar>& bars);
+
 std::string escape_html(std::string_view text);
 
 }  // namespace kvroute::bench

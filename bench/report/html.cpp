@@ -2,15 +2,16 @@
 
 #include <cmath>
 
+#include "base/text.hpp"
 #include "bench/report/chart.hpp"
-#include "bench/report/report.hpp"
+#include "bench/report/verdict.hpp"
 
 namespace kvroute::bench {
 namespace {
 
 constexpr std::string_view kHead = R"(<!doctype html>
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
-<title>kvroute: strategies compared</title><link rel="icon" href="data:,">
+<title>kvroute-bench</title><link rel="icon" href="data:,">
 <style>
 :root { color-scheme: light dark; --faint: #8884; }
 body { font: 15px/1.5 system-ui, sans-serif; max-width: 1120px; margin: 2em auto; padding: 0 1em; }
@@ -23,8 +24,11 @@ th:first-child, td:first-child { text-align: left; }
 .legend { display: flex; flex-wrap: wrap; gap: .2em 1.2em; margin: 1.5em 0 .5em; }
 text { font-size: 12px; fill: currentColor; } .title { font-size: 14px; font-weight: 600; }
 .grid { stroke: var(--faint); } polyline { fill: none; stroke-width: 2; } polyline:hover { stroke-width: 4; }
+h1 { font-size: 1.4em; } dt { font-weight: 600; } dd { margin: 0 0 .4em; }
+.bars { display: grid; grid-template-columns: auto 1fr; gap: .1em 1em; margin: 1em 0; max-width: 760px; }
+.bars figcaption { grid-column: 1 / -1; font-weight: 600; } .bars i { display: inline-block; height: .8em; background: #0072b2; }
+.note { border-left: 4px solid #e69f00; padding-left: .8em; }
 </style>
-<h1>Routing strategies compared</h1>
 )";
 
 // Seven colours that colour-blind readers can tell apart, then the same with dashes.
@@ -35,10 +39,10 @@ std::string line_style(std::size_t index) {
                      kDashes.at(index / kColours.size() % kDashes.size()));
 }
 
-std::string table(const Comparison& comparison) {
+std::string table(const Report& report, const Comparison& comparison) {
   std::string out = R"(<div class="scroll"><table>)";
   const char* tag = "th";
-  for (const auto& row : table_cells(comparison)) {
+  for (const auto& row : table_cells(report, comparison)) {
     out += "<tr>";
     for (const std::string& cell : row) out += fmt::format("<{0}>{1}</{0}>", tag, escape_html(cell));
     out += "</tr>\n";
@@ -57,63 +61,116 @@ std::string legend(const Comparison& comparison) {
 }
 
 Chart distribution_chart(const Comparison& comparison) {
-  const auto nines = [](std::size_t per_mille) { return -std::log10(1 - static_cast<double>(per_mille) / 1000); };
+  const auto nines = [](double per_mille) { return -std::log10(1 - per_mille / 1000); };
   Chart chart{"Distribution of time to first token",
               "percentile",
               {{0, "0"}, {nines(500), "50"}, {1, "90"}, {2, "99"}, {3, "99.9"}},
               true};
   for (const Summary& result : comparison.results) {
     Series& series = chart.series.emplace_back(Series{result.strategy, line_style(chart.series.size())});
+    // Failures are the slowest requests of all, so the line ends where they begin.
+    const double served = 1 - result.failed_share();
     for (std::size_t i = 0; i < kCurvePerMille.size(); ++i)
-      series.points.emplace_back(nines(kCurvePerMille.at(i)), result.ttft_curve_ms[i]);
+      series.points.emplace_back(nines(static_cast<double>(kCurvePerMille.at(i)) * served), result.ttft_curve_ms[i]);
   }
   return chart;
 }
 
-Chart load_chart(const Comparison& comparison, std::string title, bool logarithmic, double (*figure)(const Summary&)) {
-  Chart chart{std::move(title), comparison.results.front().turns_per_s ? "users" : "load", {}, logarithmic};
-  for (const Comparison::AtLoad& point : comparison.curve)
-    chart.x_ticks.push_back({point.load, fmt::format("{:.4g}", point.load)});
-  for (std::size_t i = 0; i < comparison.results.size(); ++i) {
-    Series& series = chart.series.emplace_back(Series{comparison.results[i].strategy, line_style(i)});
-    for (const Comparison::AtLoad& point : comparison.curve)
-      series.points.emplace_back(point.load, figure(point.results[i]));
+struct Figure {
+  const char* title;
+  bool is_time;
+  bool needs_turns;
+  double (*of)(const Summary&);
+};
+
+constexpr auto kFigures = std::to_array<Figure>({
+    {"Turns a second", false, true, [](const Summary& s) { return s.turns_per_s.value_or(0); }},
+    {"Good turns a second", false, true, [](const Summary& s) { return s.good_per_s.value_or(0); }},
+    {"Mean time to first token", true, false, [](const Summary& s) { return s.ttft_ms.mean; }},
+    {"99th percentile of time to first token", true, false, [](const Summary& s) { return s.ttft_ms.p99; }},
+    {"Goodput", false, false, [](const Summary& s) { return s.goodput; }},
+});
+
+// A time is left out where over one request in a hundred has failed, since it would be that of the lucky ones.
+std::string curve_charts(const std::vector<Comparison::AtLoad>& curve, const char* x_title) {
+  std::string out;
+  for (const Figure& figure : kFigures) {
+    if (curve.empty() || (figure.needs_turns && !curve.front().results.front().turns_per_s)) continue;
+    Chart chart{figure.title, x_title, {}, figure.is_time};
+    for (const Comparison::AtLoad& point : curve)
+      chart.x_ticks.push_back({point.load, fmt::format("{:.4g}", point.load)});
+    for (std::size_t i = 0; i < curve.front().results.size(); ++i) {
+      Series& series = chart.series.emplace_back(Series{curve.front().results[i].strategy, line_style(i)});
+      for (const Comparison::AtLoad& point : curve) {
+        if (!figure.is_time || point.results[i].failed_share() <= 0.01)
+          series.points.emplace_back(point.load, figure.of(point.results[i]));
+      }
+    }
+    out += chart.svg();
   }
-  return chart;
+  return out;
+}
+
+std::string charts(const std::string& pictures) { return R"(<div class="charts">)" + pictures + "</div>\n"; }
+
+std::string ranking(const Comparison& comparison) {
+  std::vector<Bar> bars;
+  for (const auto& [result, cost_s] : ranked(comparison)) {
+    std::string label = result->turns_per_s ? fmt::format("{:.2f} turns a second", *result->turns_per_s)
+                                            : duration_words(result->ttft_ms.mean / 1000);
+    if (result->failed != 0) label += fmt::format(", {:.3g}% failed", 100 * result->failed_share());
+    bars.push_back({result->strategy, cost_s, std::move(label)});
+  }
+  return bar_chart(comparison.results.front().turns_per_s
+                       ? "Time for each turn; shorter is better"
+                       : "Mean time to first token, with failures counted; shorter is better",
+                   bars);
+}
+
+// Empty unless the report is a sweep over the number of workers alone.
+std::vector<Comparison::AtLoad> by_workers(const Report& report) {
+  std::vector<Comparison::AtLoad> curve;
+  for (const Comparison& each : report.comparisons) curve.push_back({each.workers, each.results});
+  std::ranges::sort(curve, {}, &Comparison::AtLoad::load);
+  if (curve.size() < 2 || std::ranges::adjacent_find(curve, {}, &Comparison::AtLoad::load) != curve.end())
+    curve.clear();
+  return curve;
+}
+
+std::string section(const Report& report, const Comparison& comparison) {
+  const std::string heading = "<h2>" + escape_html(comparison.title) + "</h2>\n";
+  if (!report.answer.empty())
+    return charts(curve_charts(comparison.curve, "workers")) + heading + table(report, comparison);
+  const bool is_first = &comparison == &report.comparisons.front();
+  return (is_first ? ranking(comparison) + heading
+                   : heading + "<p>" + escape_html(verdict_of(report, comparison)) + "</p>\n" + ranking(comparison)) +
+         table(report, comparison) + legend(comparison) +
+         charts(curve_charts(comparison.curve, comparison.results.front().turns_per_s ? "users" : "load") +
+                distribution_chart(comparison).svg());
 }
 
 }  // namespace
 
 std::string report_html(const Report& report) {
-  std::string out(kHead);
-  out += report.simulated ? "<p>These figures are <b>simulated</b>: the real routing core and plugins, on a model of "
-                            "the workers. Policies in the "
-                            "style of other routers are our restatements. Rows in parentheses are references that no "
-                            "router can run.</p>\n"
-                          : "<p>These figures were measured against a live address.</p>\n";
+  const Comparison& first = report.comparisons.front();
+  std::string out = std::string(kHead) + "<h1>" + escape_html(verdict_of(report, first)) + "</h1>\n";
+  for (const std::string& note : notes_of(report)) out += R"(<p class="note">)" + escape_html(note) + "</p>\n";
   for (const Comparison& comparison : report.comparisons) {
-    out += "<h2>" + escape_html(comparison.title) + "</h2>\n" + table(comparison) + legend(comparison) +
-           R"(<div class="charts">)";
-    if (!comparison.curve.empty()) {
-      if (comparison.results.front().turns_per_s) {
-        out += load_chart(comparison, "Turns a second", false, [](const Summary& s) {
-                 return s.turns_per_s.value_or(0);
-               }).svg();
-        out += load_chart(comparison, "Good turns a second", false, [](const Summary& s) {
-                 return s.good_per_s.value_or(0);
-               }).svg();
-      }
-      out += load_chart(comparison, "Mean time to first token", true, [](const Summary& s) {
-               return s.ttft_ms.mean;
-             }).svg();
-      out += load_chart(comparison, "99th percentile of time to first token", true, [](const Summary& s) {
-               return s.ttft_ms.p99;
-             }).svg();
-      out += load_chart(comparison, "Goodput", false, [](const Summary& s) { return s.goodput; }).svg();
-    }
-    out += distribution_chart(comparison).svg() + "</div>\n";
+    out += section(report, comparison);
+    if (const auto curve = &comparison == &first ? by_workers(report) : std::vector<Comparison::AtLoad>();
+        !curve.empty())
+      out += "<h2>By the number of workers</h2>\n" + charts(curve_charts(curve, "workers"));
   }
-  return out + "</html>\n";
+  out += "<h2>How to read this</h2>\n";
+  out += report.simulated
+             ? "<p>These figures are <b>simulated</b>: the real routing core and plugins, on a model of the workers. "
+               "Policies in the "
+               "style of other routers are our restatements. Rows in parentheses are references that no router can run."
+             : "<p>These figures were measured against a live address.";
+  out += " A line of times ends where over one request in a hundred fails.</p>\n<dl>";
+  for (const auto& [term, meaning] : table_terms(table_cells(report, first).front()))
+    out += fmt::format("<dt>{}</dt><dd>{}</dd>", term, meaning);
+  return out + "</dl></html>\n";
 }
 
 }  // namespace kvroute::bench

@@ -1,6 +1,6 @@
 #include <nlohmann/json.hpp>
 
-#include "bench/report/report.hpp"
+#include "bench/report/verdict.hpp"
 
 namespace kvroute::bench {
 namespace {
@@ -32,6 +32,10 @@ Json describe(const Summary& summary, bool with_timing) {
   if (summary.capacity) out["capacity"] = *summary.capacity;
   if (summary.capacity_is_floor) out["capacity_is_floor"] = true;
   if (with_timing && summary.decision_us) out["decision_us"] = *summary.decision_us;
+  for (const Summary& tenant : summary.tenants) {
+    Json& figures = out["tenants"][tenant.strategy] = describe(tenant, false);
+    figures.erase("strategy");
+  }
   return out;
 }
 
@@ -46,6 +50,9 @@ Json describe(const Comparison& comparison, bool with_timing) {
 
 std::string report_json(const Report& report, bool with_timing) {
   Json out = describe(report.comparisons.front(), with_timing);
+  out["verdict"] = verdict_of(report, report.comparisons.front());
+  out["notes"] = notes_of(report);
+  if (!report.answer_json.empty()) out = merged(parse_json(report.answer_json), out);
   if (report.comparisons.size() > 1) {
     for (const Comparison& comparison : report.comparisons) out["sweep"].push_back(describe(comparison, with_timing));
   }

@@ -10,11 +10,12 @@ namespace kvroute::bench {
 // Strategies side by side in one setting.
 struct Comparison {
   struct AtLoad {
-    double load;  // In a closed loop, the users.
+    double load;  // In a closed loop, the users; in an answer, the workers.
     std::vector<Summary> results;
   };
 
   std::string title;
+  double workers = 0;
   std::string setting_json;
   std::vector<Summary> results;
   std::vector<Summary> bounds;  // References that no router can run.
@@ -25,11 +26,15 @@ struct Comparison {
 struct Report {
   bool simulated = true;
   std::vector<Comparison> comparisons;
+  // Of a report that answers one question: a sentence, and the members of a JSON object. Its rows keep their order.
+  std::string answer;
+  std::string answer_json;
 };
 
-// A table's headings, then its rows: the results from the most turns a second or else the lowest mean time to first
-// token, then the bounds.
-std::vector<std::vector<std::string>> table_cells(const Comparison& comparison);
+// A table's headings, then its rows: the results, each with its tenants, and then the bounds.
+std::vector<std::vector<std::string>> table_cells(const Report& report, const Comparison& comparison);
+// What each heading of that table means.
+std::vector<std::pair<std::string_view, std::string_view>> table_terms(const std::vector<std::string>& headings);
 
 std::string report_text(const Report& report);
 // Decision times differ from run to run, so they are there only `with_timing`.

@@ -45,6 +45,13 @@ Summary average(std::span<const Summary> runs) {
   mean.failed = std::lround(mean_of([](const Summary& run) { return run.failed; }));
   mean.refused = std::lround(mean_of([](const Summary& run) { return run.refused; }));
   mean.reuses_denied = std::lround(mean_of([](const Summary& run) { return run.reuses_denied; }));
+  for (Summary& tenant : mean.tenants) {
+    std::vector<Summary> own;
+    for (const Summary& run : runs)
+      std::ranges::copy_if(run.tenants, std::back_inserter(own),
+                           [&](const Summary& each) { return each.strategy == tenant.strategy; });
+    tenant = average(own);
+  }
   return mean;
 }
 

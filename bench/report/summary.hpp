@@ -4,6 +4,7 @@
 #include <array>
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
@@ -18,6 +19,7 @@ struct Sample {
   double arrival_s = 0;
   double first_token_s = 0;
   double finish_s = 0;
+  double longest_gap_s = 0;  // Between two events of a live stream.
   std::uint32_t input_tokens = 0;
   std::uint32_t output_tokens = 0;
   std::optional<std::uint32_t> cached_tokens;
@@ -61,6 +63,12 @@ struct Summary {
   std::optional<double> capacity;
   bool capacity_is_floor = false;  // Every load that was tried met the goal.
 
+  std::vector<Summary> tenants;  // Each has its tenant's name for a strategy.
+  std::set<std::string> notes;   // On what the run has lacked.
+
+  double failed_share() const {
+    return requests == 0 ? 0 : static_cast<double>(failed) / static_cast<double>(requests);
+  }
   bool served_any() const { return failed < requests; }
 };
 

@@ -1,9 +1,10 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/text.hpp"
-#include "bench/report/report.hpp"
+#include "bench/report/verdict.hpp"
 
 namespace kvroute::bench {
 namespace {
@@ -12,71 +13,118 @@ std::string fixed(std::optional<double> value, int digits) {
   return value ? fmt::format("{:.{}f}", *value, digits) : "-";
 }
 // A time of 0 means that nothing was timed.
-std::string millis(double value) { return value == 0 ? "-" : fixed(value, value < 100 ? 1 : 0); }
+std::string millis(double value) {
+  std::string text = value == 0 ? "-" : duration_words(value / 1000);
+  std::erase(text, ' ');
+  return text;
+}
 
 struct Column {
   const char* heading;
+  const char* meaning;
   std::string (*cell)(const Summary&);
 };
 
 constexpr auto kColumns = std::to_array<Column>({
-    {"strategy", [](const Summary& s) { return printable(s.strategy); }},
-    {"turns/s", [](const Summary& s) { return fixed(s.turns_per_s, 2); }},
-    {"good/s", [](const Summary& s) { return fixed(s.good_per_s, 2); }},
-    {"hit rate", [](const Summary& s) { return fixed(s.hit_rate, 3); }},
-    {"TTFT mean ms", [](const Summary& s) { return millis(s.ttft_ms.mean); }},
-    {"p50", [](const Summary& s) { return millis(s.ttft_ms.p50); }},
-    {"p90", [](const Summary& s) { return millis(s.ttft_ms.p90); }},
-    {"p99", [](const Summary& s) { return millis(s.ttft_ms.p99); }},
-    {"max", [](const Summary& s) { return millis(s.ttft_ms.max); }},
-    {"TPOT ms", [](const Summary& s) { return millis(s.tpot_ms.mean); }},
-    {"goodput", [](const Summary& s) { return fixed(s.goodput, 3); }},
-    {"imbalance", [](const Summary& s) { return fixed(s.imbalance, 2); }},
-    {"decide us", [](const Summary& s) { return fixed(s.decision_us, 1); }},
-    {"capacity", [](const Summary& s) { return (s.capacity_is_floor ? ">" : "") + fixed(s.capacity, 2); }},
-    {"denied", [](const Summary& s) { return s.reuses_denied == 0 ? "-" : std::to_string(s.reuses_denied); }},
-    {"faults", [](const Summary& s) { return s.strategy_faults == 0 ? "-" : std::to_string(s.strategy_faults); }},
-    {"refused", [](const Summary& s) { return s.refused == 0 ? "-" : std::to_string(s.refused); }},
-    {"sent again", [](const Summary& s) { return s.tries_refused == 0 ? "-" : std::to_string(s.tries_refused); }},
-    {"failed", [](const Summary& s) { return s.failed == s.refused ? "-" : std::to_string(s.failed - s.refused); }},
+    {"strategy", "", [](const Summary& s) { return printable(s.strategy); }},
+    {"turns/s", "Replies that ended each second, for users who wait for each reply.",
+     [](const Summary& s) { return fixed(s.turns_per_s, 2); }},
+    {"good/s", "Those of them that met the goals for time.", [](const Summary& s) { return fixed(s.good_per_s, 2); }},
+    {"hit rate", "The share of the prompt tokens that were found in a cache.",
+     [](const Summary& s) { return fixed(s.hit_rate, 3); }},
+    {"TTFT mean", "The time to first token of the requests that were served. Its percentiles and its maximum follow.",
+     [](const Summary& s) { return millis(s.ttft_ms.mean); }},
+    {"p50", "", [](const Summary& s) { return millis(s.ttft_ms.p50); }},
+    {"p90", "", [](const Summary& s) { return millis(s.ttft_ms.p90); }},
+    {"p99", "", [](const Summary& s) { return millis(s.ttft_ms.p99); }},
+    {"max", "", [](const Summary& s) { return millis(s.ttft_ms.max); }},
+    {"TPOT", "The mean time for each later token.", [](const Summary& s) { return millis(s.tpot_ms.mean); }},
+    {"goodput", "The share of all requests that met the goals for time.",
+     [](const Summary& s) { return fixed(s.goodput, 3); }},
+    {"imbalance", "The prompt tokens that the busiest worker computed, over the mean.",
+     [](const Summary& s) { return fixed(s.imbalance, 2); }},
+    {"decide us", "Microseconds in the router for each request.",
+     [](const Summary& s) { return fixed(s.decision_us, 1); }},
+    {"capacity", "The highest load at which goodput is 0.9.",
+     [](const Summary& s) { return (s.capacity_is_floor ? ">" : "") + fixed(s.capacity, 2); }},
+    {"denied", "Requests that the gate kept from stored KV.",
+     [](const Summary& s) { return s.reuses_denied == 0 ? "-" : std::to_string(s.reuses_denied); }},
+    {"faults", "Errors and invalid answers of the plugins.",
+     [](const Summary& s) { return s.strategy_faults == 0 ? "-" : std::to_string(s.strategy_faults); }},
+    {"refused", "Requests that got 429.",
+     [](const Summary& s) { return s.refused == 0 ? "-" : std::to_string(s.refused); }},
+    {"sent again", "Times that a user was refused and tried again.",
+     [](const Summary& s) { return s.tries_refused == 0 ? "-" : std::to_string(s.tries_refused); }},
+    {"failed", "Requests that got any other error.",
+     [](const Summary& s) { return s.failed == s.refused ? "-" : std::to_string(s.failed - s.refused); }},
 });
+
+constexpr std::pair<std::string_view, std::string_view> kRatio = {
+    "vs best",
+    "How many times as slow as the first row. A request that was refused or failed counts as a minute's wait or more."};
 
 }  // namespace
 
-std::vector<std::vector<std::string>> table_cells(const Comparison& comparison) {
-  std::vector<Summary> rows = comparison.results;
-  std::stable_sort(rows.begin(), rows.end(), [](const Summary& a, const Summary& b) {
-    return std::tuple(!a.served_any(), -a.turns_per_s.value_or(0), a.ttft_ms.mean) <
-           std::tuple(!b.served_any(), -b.turns_per_s.value_or(0), b.ttft_ms.mean);
-  });
+std::vector<std::vector<std::string>> table_cells(const Report& report, const Comparison& comparison) {
+  std::vector<Ranked> order = ranked(comparison);
+  const double best_s = order.front().cost_s;
+  if (!report.answer.empty()) std::ranges::sort(order, {}, &Ranked::result);
+  std::vector<Summary> rows;
+  std::vector<std::string> ratios;
+  for (const auto& [result, cost_s] : order) {
+    rows.push_back(*result);
+    ratios.push_back(std::isfinite(cost_s / best_s) ? fixed(cost_s / best_s, 2) : "-");
+    for (const Summary& tenant : result->tenants)
+      rows.emplace_back(tenant).strategy = "  " + (tenant.strategy.empty() ? "(no tenant)" : tenant.strategy);
+    ratios.resize(rows.size(), "-");
+  }
   for (const Summary& bound : comparison.bounds) rows.emplace_back(bound).strategy = "(" + bound.strategy + ")";
 
   std::vector<std::vector<std::string>> cells(rows.size() + 1);
   for (const Column& column : kColumns) {
     if (std::ranges::all_of(rows, [&](const Summary& row) { return column.cell(row) == "-"; })) continue;
-    cells[0].emplace_back(column.heading);
+    cells[0].emplace_back(&column == kColumns.begin() && !report.answer.empty() ? "fleet" : column.heading);
     for (std::size_t i = 0; i < rows.size(); ++i) cells[i + 1].push_back(column.cell(rows[i]));
   }
+  if (order.size() == 1 || !report.answer.empty()) return cells;
+  ratios.resize(rows.size(), "-");
+  cells[0].emplace_back(kRatio.first);
+  for (std::size_t i = 0; i < rows.size(); ++i) cells[i + 1].push_back(ratios[i]);
   return cells;
+}
+
+std::vector<std::pair<std::string_view, std::string_view>> table_terms(const std::vector<std::string>& headings) {
+  std::vector<std::pair<std::string_view, std::string_view>> terms;
+  for (const Column& column : kColumns) {
+    if (*column.meaning != 0 && std::ranges::count(headings, column.heading) != 0)
+      terms.emplace_back(column.heading, column.meaning);
+  }
+  if (headings.back() == kRatio.first) terms.push_back(kRatio);
+  return terms;
 }
 
 std::string report_text(const Report& report) {
   std::string out;
   for (const Comparison& comparison : report.comparisons) {
-    const std::vector<std::vector<std::string>> cells = table_cells(comparison);
+    const std::vector<std::vector<std::string>> cells = table_cells(report, comparison);
     // Wide enough that tables of one row each line up with one another.
     std::vector<std::size_t> widths(cells[0].size(), 6);
     widths[0] = 16;
     for (const auto& row : cells) {
       for (std::size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
     }
-    out.append(out.empty() ? "" : "\n").append(printable(comparison.title, 1024)).append("\n\n");
+    out.append(out.empty() ? "" : "\n")
+        .append(verdict_of(report, comparison))
+        .append("\n\n")
+        .append(printable(comparison.title, 1024))
+        .append("\n\n");
     for (const auto& row : cells) {
       out += fmt::format("{:<{}}", row[0], widths[0]);
       for (std::size_t i = 1; i < row.size(); ++i) out += fmt::format("  {:>{}}", row[i], widths[i]);
       out += '\n';
     }
   }
+  for (const std::string& note : notes_of(report)) out += "\nNote: " + note + "\n";
   return out;
 }
 

@@ -1,2 +1,2 @@
 kvroute_module(sim
-  PUBLIC kvr_model kvr_report kvr_routing Threads::Threads)
+  PUBLIC kvr_config kvr_model kvr_report Threads::Threads)

@@ -8,9 +8,6 @@ namespace kvroute::bench {
 
 Cluster::Cluster(const Workload& workload, const Setting& setting, Caches caches, std::uint64_t seed)
     : workload_(workload), setting_(setting), flights_(workload.requests.size()), samples_(workload.requests.size()) {
-  Scheduling scheduling = setting.scheduling();
-  // A worker that waited for room in a shared cache would not be woken by the others.
-  scheduling.has_memory = scheduling.has_memory && caches == Caches::own;
   std::uint64_t all_tokens = 0;
   for (std::size_t i = 0; i < setting.worker_count(); ++i) all_tokens += setting.cache_of(i);
   if (caches != Caches::own)
@@ -18,6 +15,9 @@ Cluster::Cluster(const Workload& workload, const Setting& setting, Caches caches
                          workload.block_tokens);
   for (std::size_t i = 0; i < setting.worker_count(); ++i) {
     if (caches == Caches::own) caches_.emplace_back(setting.cache_of(i) / workload.block_tokens, workload.block_tokens);
+    Scheduling scheduling = setting.scheduling_of(i);
+    // A worker that waited for room in a shared cache would not be woken by the others.
+    scheduling.has_memory = scheduling.has_memory && caches == Caches::own;
     nodes_.push_back(
         {WorkerModel(setting.costs_of(i), caches_.back(), scheduling, setting.host_tier()), &caches_.back()});
     if (setting.events != 0 && caches == Caches::own) nodes_.back().events = nodes_.back().model.publish_events();
@@ -61,11 +61,11 @@ void Cluster::finish(std::size_t request, double now, Driver& driver) {
   if (users_) schedule_turns(users_->advance(turns_[request].agent), now);
 }
 
-Summary Cluster::summary() const {
+Summary Cluster::summary(const std::function<bool(std::size_t request)>& counts) const {
   const Goal goal{setting_.goal_ttft_ms / 1e3, setting_.goal_token_ms / 1e3};
   std::vector<Sample> samples;
   for (std::size_t i = 0; i < is_foreign_.size(); ++i) {
-    if (!is_foreign_[i]) samples.push_back(samples_[i]);
+    if (!is_foreign_[i] && (!counts || counts(i))) samples.push_back(samples_[i]);
   }
   if (!users_) return summarize("", samples, setting_.worker_count(), goal);
   for (Sample& sample : samples) sample.scale_back(setting_.shrink, setting_.speed);
@@ -222,7 +222,11 @@ void Cluster::advance_link(std::size_t kdn, double now, std::optional<std::size_
 void Cluster::send(std::size_t request, double now) {
   const std::size_t worker = flights_[request].prefill_worker.value_or(*samples_[request].worker);
   if (nodes_[worker].dead) return;
-  nodes_[worker].inbox.emplace_back(now + setting_.lag_ms / 1e3, request);
+  // A worker tokenizes one prompt after another.
+  const CostModel costs = setting_.costs_of(worker);
+  auto& inbox = nodes_[worker].inbox;
+  const double free_s = std::max(now + costs.lag_s, inbox.empty() ? 0 : inbox.back().first);
+  inbox.emplace_back(free_s + costs.prompt_s * flights_[request].job.input_tokens, request);
   schedule(nodes_[worker].inbox.back().first, Event::Kind::reach, worker);
 }
 

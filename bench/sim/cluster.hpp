@@ -52,7 +52,8 @@ class Cluster {
     return users_ ? turns_[index].request : workload_.requests[index];
   }
   const std::vector<Sample>& samples() const { return samples_; }
-  Summary summary() const;
+  // Of the requests that `counts`, or of all.
+  Summary summary(const std::function<bool(std::size_t request)>& counts = nullptr) const;
   // What a worker's cache holds of a request with all its documents.
   std::uint64_t held_tokens(std::size_t request, std::size_t worker) const;
 

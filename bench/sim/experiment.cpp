@@ -118,7 +118,8 @@ Report run_experiment(const Workload& workload, const Catalog& catalog, const Ex
     };
   };
   // A strategy that cannot be loaded fails here, before any long run.
-  for (const Contender& contender : experiment.contenders) run_strategy({}, {}, catalog, contender.strategy, 0);
+  for (const Contender& contender : experiment.contenders)
+    run_strategy({}, {.workers = 1, .config = experiment.settings.front().config}, catalog, contender.strategy, 0);
 
   Report report{.comparisons = std::vector<Comparison>(experiment.settings.size())};
   Jobs jobs(experiment);
@@ -126,6 +127,7 @@ Report run_experiment(const Workload& workload, const Catalog& catalog, const Ex
     const Setting& setting = experiment.settings[s];
     Comparison& comparison = report.comparisons[s];
     describe(workload, setting, experiment, comparison);
+    comparison.workers = setting.workers;
     comparison.results.resize(count);
     if (experiment.curves) {
       for (const double factor : kCurveLoads)

@@ -7,7 +7,7 @@ namespace kvroute::bench {
 
 struct Contender {
   std::string label;
-  StrategyChoice strategy;
+  std::optional<StrategyChoice> strategy;  // Nothing for those of the config.
 };
 
 // Every contender in every setting.

@@ -2,6 +2,7 @@
 #include "bench/model/capabilities.hpp"
 #include "bench/sim/event_links.hpp"
 #include "bench/sim/runs.hpp"
+#include "bench/sim/senders.hpp"
 #include "fingerprint/validation.hpp"
 
 namespace kvroute::bench {
@@ -19,7 +20,8 @@ class RouterDriver final : public Driver {
  public:
   RouterDriver(const Workload& workload, const Setting& setting, Cluster& cluster, Replicas& replicas,
                std::uint64_t seed)
-      : workload_(workload),
+      : senders(workload, setting),
+        workload_(workload),
         setting_(setting),
         cluster_(cluster),
         replicas_(replicas),
@@ -33,14 +35,14 @@ class RouterDriver final : public Driver {
     bookings_.resize(cluster_.samples().size());
     requests_.resize(bookings_.size());
     Request& request = requests_[index];
-    request = {.model = "simulated",
-               .prompt = {.blocks = asked.blocks,
+    request = {.prompt = {.blocks = asked.blocks,
                           .size = asked.input_tokens,
                           .block_size = workload_.block_tokens,
                           .in_tokens = true},
                .session = asked.session == 0 ? "" : std::to_string(asked.session),
                .streamed = is_streamed(index),
                .max_tokens = asked.output_tokens};
+    senders.describe(asked, index, request);
     for (const std::uint32_t document : asked.documents) request.knowledge.emplace_back(document_id(document));
     const OnRouted deliver = [this, index](Routed routed) {
       if (auto* plan = std::get_if<Plan>(&routed)) placed_.emplace_back(index, std::move(*plan));
@@ -96,6 +98,8 @@ class RouterDriver final : public Driver {
 
   double decision_us() const { return 1e6 * to_seconds(deciding_) / static_cast<double>(bookings_.size()); }
 
+  Senders senders;
+
  private:
   Time next_wake() const { return std::min(replicas_.next_wake(), events_.next_due()); }
   Router& router_of(std::size_t index) { return replicas_.all()[mix(1, index) % replicas_.all().size()]; }
@@ -130,6 +134,16 @@ class RouterDriver final : public Driver {
     }
   }
 
+  void take_traits(const WorkerSpec& configured, WorkerSpec& spec) const {
+    std::tie(spec.labels, spec.pool) = std::tie(configured.labels, configured.pool);
+    const auto has_models = [](const WorkerSpec& each) { return !each.models.empty(); };
+    if (std::ranges::any_of(setting_.config->workers, has_models)) spec.models = configured.models;
+    if (setting_.prefill_workers > 0 || setting_.link_gb_per_s == 0 || configured.transfer.connector == Connector::none)
+      return;
+    spec.role = configured.role;
+    spec.transfer.connector = configured.transfer.connector;
+  }
+
   void add_worker(std::size_t number) {
     WorkerSpec spec{.id = fmt::format("worker-{}", number),
                     .models = {"simulated"},
@@ -137,7 +151,7 @@ class RouterDriver final : public Driver {
                     .control_port = 1,
                     .block_tokens = 1};  // The model reuses a prompt's partial last block too.
     spec.pins_blocks = setting_.memory != 0;
-    spec.capacity = static_cast<std::uint32_t>(setting_.batch_limit);
+    spec.capacity = static_cast<std::uint32_t>(setting_.scheduling_of(number).batch_limit);
     for (std::size_t kdn = 0; kdn < kKdnCount; ++kdn)
       spec.links[fmt::format("kdn-{}", kdn)] = {setting_.bandwidth_mbps(kdn), setting_.kdn_latency_ms};
     if (setting_.told_cache > 0)
@@ -148,6 +162,7 @@ class RouterDriver final : public Driver {
       spec.transfer.connector = setting_.prefill_workers > 0 ? Connector::nixl : Connector::p2p;
     if (spec.transfer.connector == Connector::nixl)
       spec.role = static_cast<double>(number) < setting_.prefill_workers ? Role::prefill : Role::decode;
+    if (const WorkerSpec* configured = setting_.configured(number)) take_traits(*configured, spec);
     workers_.emplace_back();
     for (Router& router : replicas_.all()) {
       const Worker& worker = router.put(spec);
@@ -187,19 +202,27 @@ class RouterDriver final : public Driver {
   Duration deciding_{};
 };
 
+RouterSettings router_settings(const Setting& setting, const std::optional<StrategyChoice>& strategy,
+                               std::uint64_t seed) {
+  RouterSettings settings;
+  if (setting.config) settings = setting.config->router_settings();
+  if (strategy) settings.strategy = *strategy;
+  for (PoolSpec& pool : settings.pools) pool.strategy = strategy.value_or(pool.strategy);
+  settings.seed = seed;
+  settings.queue = {from_seconds(setting.max_wait_s), SIZE_MAX, from_seconds(setting.admission_wait_s)};
+  const bool is_default =
+      setting.config ? settings.shedding.enabled : equals_ignoring_case(settings.strategy.name, StrategyChoice().name);
+  settings.shedding.enabled = setting.shed == 2 || (setting.shed == 1 && is_default);
+  settings.shortlist_above = static_cast<std::size_t>(setting.shortlist_above);
+  return settings;
+}
+
 }  // namespace
 
 Summary run_strategy(const Workload& workload, const Setting& setting, const Catalog& catalog,
-                     const StrategyChoice& strategy, std::uint64_t seed) {
-  Replicas replicas(
-      catalog,
-      {.strategy = strategy,
-       .seed = seed,
-       .queue = {from_seconds(setting.max_wait_s), SIZE_MAX, from_seconds(setting.admission_wait_s)},
-       .shedding = {.enabled = setting.shed == 2 ||
-                               (setting.shed == 1 && equals_ignoring_case(strategy.name, StrategyChoice().name))},
-       .shortlist_above = static_cast<std::size_t>(setting.shortlist_above)},
-      static_cast<std::size_t>(setting.routers), from_seconds(setting.digest_ms / 1e3));
+                     const std::optional<StrategyChoice>& strategy, std::uint64_t seed) {
+  Replicas replicas(catalog, router_settings(setting, strategy, seed), static_cast<std::size_t>(setting.routers),
+                    from_seconds(setting.digest_ms / 1e3));
   Cluster cluster(workload, setting, Cluster::Caches::own, seed);
   RouterDriver driver(workload, setting, cluster, replicas, seed);
   cluster.run(driver);
@@ -207,7 +230,14 @@ Summary run_strategy(const Workload& workload, const Setting& setting, const Cat
   summary.decision_us = driver.decision_us();
   for (const Router& router : replicas.all()) {
     summary.reuses_denied += router.gate_counts().denied;
-    summary.strategy_faults += router.first_pool().faults();
+    for (const std::unique_ptr<Pool>& pool : router.pools().all()) summary.strategy_faults += pool->stats->faults;
+  }
+  summary.notes = driver.senders.notes();
+  if (!setting.is_by_tenant) return summary;
+  for (const auto& tenant : driver.senders.tenants()) {
+    summary.tenants.push_back(
+        cluster.summary([&](std::size_t index) { return driver.senders.tenant_of(index) == tenant.second; }));
+    summary.tenants.back().strategy = tenant.first;
   }
   return summary;
 }

@@ -4,15 +4,40 @@
 
 namespace kvroute::bench {
 
+void Setting::adopt(const WorkerSpec& profile) {
+  const CostModel costs = profile.costs.value_or(CostModel());
+  step_ms = costs.step_s * 1e3;
+  token_us = costs.token_s * 1e6;
+  attention_ns = costs.attention_s * 1e9;
+  decode_us = costs.decode_s * 1e6;
+  context_ns = costs.context_s * 1e9;
+  chunk_tokens = costs.chunk_tokens;
+  prompt_us = costs.prompt_s * 1e6;
+  lag_ms = costs.lag_s * 1e3;
+  batch_limit = profile.capacity;
+  if (profile.cache_tokens != 0) cache_tokens = static_cast<double>(profile.cache_tokens);
+}
+
+Scheduling Setting::scheduling_of(std::size_t worker) const {
+  const WorkerSpec* spec = configured(worker);
+  return {memory != 0, spec != nullptr && spec->capacity != 0 ? spec->capacity : static_cast<std::size_t>(batch_limit),
+          static_cast<std::uint32_t>(long_prefill_tokens)};
+}
+
 CostModel Setting::costs_of(std::size_t worker) const {
-  const CostModel costs{step_ms / 1e3,   token_us / 1e6,   attention_ns / 1e9,
-                        decode_us / 1e6, context_ns / 1e9, static_cast<std::uint32_t>(chunk_tokens)};
+  const WorkerSpec* spec = configured(worker);
+  const CostModel usual{step_ms / 1e3,   token_us / 1e6,   attention_ns / 1e9,
+                        decode_us / 1e6, context_ns / 1e9, static_cast<std::uint32_t>(chunk_tokens),
+                        prompt_us / 1e6, lag_ms / 1e3};
+  const CostModel costs = spec != nullptr ? spec->costs.value_or(usual) : usual;
   return scaled(static_cast<double>(worker) < slow_workers ? costs.slowed(slow_factor) : costs, shrink, speed);
 }
 
 std::uint64_t Setting::cache_of(std::size_t worker) const {
-  return static_cast<std::uint64_t>(cache_tokens / shrink *
-                                    (static_cast<double>(worker) < small_workers ? small_factor : 1));
+  const WorkerSpec* spec = configured(worker);
+  const double tokens =
+      spec != nullptr && spec->cache_tokens != 0 ? static_cast<double>(spec->cache_tokens) : cache_tokens;
+  return static_cast<std::uint64_t>(tokens / shrink * (static_cast<double>(worker) < small_workers ? small_factor : 1));
 }
 
 bool Setting::is_incompatible(std::size_t worker) const {
@@ -66,6 +91,7 @@ std::span<const Knob> knobs() {
       {"lag-ms", &S::lag_ms, 0, 1e4, false, "From the router to a worker"},
       {"step-ms", &S::step_ms, 0.001, 1e4, false, "The fixed cost of a step"},
       {"token-us", &S::token_us, 0, 1e5, false, "Per prompt token"},
+      {"prompt-us", &S::prompt_us, 0, 1e5, false, "Per prompt token, cached or not, ahead of the steps"},
       {"attention-ns", &S::attention_ns, 0, 1e4, false, "Per pair of prompt tokens"},
       {"decode-us", &S::decode_us, 0, 1e5, false, "Per decoding request and step"},
       {"context-ns", &S::context_ns, 0, 1e5, false, "Per token behind a decoding request, each step"},

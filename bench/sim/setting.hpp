@@ -5,11 +5,14 @@
 #include "bench/model/worker_links.hpp"
 #include "bench/report/summary.hpp"
 #include "bench/workload/workload.hpp"
+#include "engine/config/config.hpp"
 
 namespace kvroute::bench {
 
 // A simulated cluster, its load, and what its router is told. Each number is a flag, and can be swept.
 struct Setting {
+  static constexpr double kUsualLinkGbPerS = 25;
+
   double workers = 8;
   double cache_tokens = 400'000;
   double load = 1;
@@ -56,6 +59,7 @@ struct Setting {
   double step_ms = CostModel().step_s * 1e3;
   double token_us = CostModel().token_s * 1e6;
   double attention_ns = CostModel().attention_s * 1e9;
+  double prompt_us = 0;
   double decode_us = CostModel().decode_s * 1e6;
   double context_ns = CostModel().context_s * 1e9;
   double chunk_tokens = CostModel().chunk_tokens;
@@ -63,6 +67,9 @@ struct Setting {
   double kdn_latency_ms = 1;
   double goal_ttft_ms = Goal().ttft_s * 1e3;
   double goal_token_ms = Goal().token_s * 1e3;
+  // A real router's, with at least one worker; null for none. More workers than it has repeat its own.
+  std::shared_ptr<const Config> config;
+  bool is_by_tenant = false;  // Its summaries are.
 
   static Setting defaults(bool is_closed_loop) {
     return is_closed_loop ? Setting{.users = 96, .memory = 1, .goal_ttft_ms = kAgentsGoalTtftS * 1e3} : Setting();
@@ -70,9 +77,13 @@ struct Setting {
 
   std::size_t worker_count() const { return static_cast<std::size_t>(workers); }
   bool is_closed_loop() const { return users != 0; }
-  Scheduling scheduling() const {
-    return {memory != 0, static_cast<std::size_t>(batch_limit), static_cast<std::uint32_t>(long_prefill_tokens)};
+  // Takes what a worker's profile states.
+  void adopt(const WorkerSpec& profile);
+  // Null without a config.
+  const WorkerSpec* configured(std::size_t worker) const {
+    return config ? &config->workers[worker % config->workers.size()] : nullptr;
   }
+  Scheduling scheduling_of(std::size_t worker) const;
   HostTier host_tier() const {
     return {static_cast<std::uint64_t>(host_tokens / shrink), host_load_us / 1e6 * shrink / speed};
   }

@@ -16,6 +16,31 @@ namespace {
 
 constexpr double kMaxSpanMs = 366 * 86400e3;
 
+// A recording has a number in place of a name that it keeps secret.
+std::string name_in(dom::object line, std::string_view key) {
+  if (!has_field(line, key)) return "";
+  const dom::element value = field(line, key);
+  if (!value.is_string() && !value.is_number()) throw InputError(fmt::format("{} must be a string or a number", key));
+  return value.is_string() ? std::string(trim(text(line, key))) : simdjson::minify(value);
+}
+
+std::shared_ptr<const Origin> read_origin(dom::object line) {
+  Origin origin{name_in(line, "model"), name_in(line, "tenant")};
+  if (has_field(line, "priority")) {
+    const double priority = parse_number(name_in(line, "priority")).value_or(NAN);
+    if (!(std::abs(priority) <= INT32_MAX)) throw InputError("priority must be a whole number");
+    origin.priority = static_cast<std::int32_t>(priority);
+  }
+  if (dom::object headers; has_field(line, "headers")) {
+    if (field(line, "headers").get(headers) != simdjson::SUCCESS) throw InputError("headers must be an object");
+    for (const auto [name, value] : headers)
+      origin.headers[ascii_lower(name)] =
+          value.is_string() ? std::string(value.get_string().value_unsafe()) : simdjson::minify(value);
+  }
+  const bool is_empty = origin.model.empty() && origin.tenant.empty() && !origin.priority && origin.headers.empty();
+  return is_empty ? nullptr : std::make_shared<const Origin>(std::move(origin));
+}
+
 }  // namespace
 
 TraceRequest read_trace_request(dom::object line, std::uint32_t block_tokens) {
@@ -40,6 +65,7 @@ TraceRequest read_trace_request(dom::object line, std::uint32_t block_tokens) {
   }
   if (dom::element session; line["session"].get(session) == simdjson::SUCCESS && id_of(session))
     request.session = mix(1, *id_of(session));
+  request.origin = read_origin(line);
   return request;
 }
 

@@ -1,6 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -13,6 +16,13 @@ constexpr std::uint32_t blocks_in(std::uint64_t tokens) {
   return static_cast<std::uint32_t>((tokens + kBlockTokens - 1) / kBlockTokens);
 }
 
+// What a trace says of a request's sender. Each may be empty.
+struct Origin {
+  std::string model, tenant;
+  std::optional<std::int32_t> priority;
+  std::map<std::string, std::string, std::less<>> headers;  // By their names in lower case.
+};
+
 struct TraceRequest {
   double at_s = 0;
   std::uint32_t input_tokens = 0;  // Without its documents.
@@ -22,7 +32,8 @@ struct TraceRequest {
   std::uint64_t session = 0;             // 0 if it has none.
   bool calls_tool = false;               // Its reply ends with a call of a tool.
   std::vector<std::uint64_t>
-      output_blocks;  // Those after `blocks` that its reply fills, where a later turn shows them.
+      output_blocks;                     // Those after `blocks` that its reply fills, where a later turn shows them.
+  std::shared_ptr<const Origin> origin;  // Null if the trace says nothing of it.
 };
 
 struct Document {

@@ -6,7 +6,7 @@ namespace kvroute::bench {
 namespace {
 
 Summary run(const Workload& workload, const Setting& setting, const std::string& strategy) {
-  return run_strategy(workload, setting, Catalog({}), {strategy}, 1);
+  return run_strategy(workload, setting, Catalog({}), StrategyChoice{strategy}, 1);
 }
 
 TEST(Simulator, transfers_share_their_kdns_bandwidth) {

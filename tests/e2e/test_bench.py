@@ -1,8 +1,6 @@
 import itertools
 import json
-import os
 import random
-import shutil
 import subprocess
 
 import pytest

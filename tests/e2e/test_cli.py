@@ -62,9 +62,9 @@ def test_the_demo_compares_stays_up_and_leaves_nothing(tmp_path, cleanup):
     cleanup.callback(demo.terminate)
     wait_until(lambda: "/v1/workers" in output.read_text() or demo.poll() is not None)
     text = output.read_text()
-    hit_rates = {plugin.stem: float(re.search(rf"^{plugin.stem} +(\S+)", text, re.M)[1]) for plugin in PLUGINS}
+    hit_rates = {plugin.stem: float(re.search(rf"^{plugin.stem} +(\d\S+)", text, re.M)[1]) for plugin in PLUGINS}
     assert hit_rates["cacheroute"] > hit_rates["round_robin"] + 0.2
-    ours, rival = (re.findall(rf"^{name} +(\S+)", text, re.M) for name in ("least_delay", "cache_aware"))
+    ours, rival = (re.findall(rf"^{name} +(\d\S*)", text, re.M) for name in ("least_delay", "cache_aware"))
     assert float(ours[2]) > float(ours[1]) and float(rival[2]) < 0.7 * float(ours[2])  # Turns a second.
     assert 'kv_cache.dtype differs ("bfloat16" against "fp8")' in text
     answer = run("sh", "-c", re.search(r"curl .*", text)[0]).stdout

@@ -1,10 +1,12 @@
 """Real llama.cpp servers and the official OpenAI client."""
 
 import json
+import os
 import random
 
 import pytest
 
+from calibration import predicted_and_live
 from harness import KVROUTE, call, run, wait_until
 from mocks import Kdn, Worker
 from vllm_mock import events_of
@@ -136,3 +138,12 @@ def test_llama_cpp_goes_on_from_the_text_of_a_broken_stream(serve, start, llama,
         cuts.append(cut)
         assert text() == unbroken
     assert router.metric("resumes_total") == 3
+
+
+def test_a_calibrated_simulator_predicts_the_hit_rate(llama, tmp_path):
+    """Run it alone with -s for the figures. Which slot llama.cpp reuses depends on how busy the machine is."""
+    scale = int(os.environ.get("KVROUTE_CALIBRATION_SCALE", 1))
+    # The tiny model has a token for each byte.
+    predicted, live, profile, _ = predicted_and_live(llama("-c", "8192", "--cache-ram", "1024"), tmp_path, 8 * scale,
+                                                     40 * scale, 2, 32, tokens_per_word=4)
+    assert profile["batch_limit"] == 2 and predicted["hit_rate"] == pytest.approx(live["hit_rate"], abs=0.15)

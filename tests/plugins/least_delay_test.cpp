@@ -8,7 +8,8 @@ namespace {
 using namespace std::chrono_literals;
 
 double mean_ttft(const std::string& workload, const std::string& strategy, const bench::Setting& setting) {
-  return run_strategy(bench::generate_workload(workload, 7, 3000), setting, Catalog({}), {strategy}, 1).ttft_ms.mean;
+  return run_strategy(bench::generate_workload(workload, 7, 3000), setting, Catalog({}), StrategyChoice{strategy}, 1)
+      .ttft_ms.mean;
 }
 
 TEST(LeastDelay, beats_its_peers_on_unequal_workers_and_cacheroute_on_knowledge) {

@@ -1,0 +1,64 @@
+#include "bench/report/verdict.hpp"
+
+#include <fmt/core.h>
+
+#include <cmath>
+
+#include "base/text.hpp"
+
+namespace kvroute::bench {
+namespace {
+
+std::string headline(const Summary& result) {
+  if (!result.served_any()) return "no request served";
+  std::string text = result.turns_per_s
+                         ? fmt::format("{:.2f} turns a second", *result.turns_per_s)
+                         : fmt::format("a mean time to first token of {}", duration_words(result.ttft_ms.mean / 1000));
+  if (result.failed != 0)
+    text += fmt::format(" and {:.3g}% of its requests refused or failed", 100 * result.failed_share());
+  return text;
+}
+
+}  // namespace
+
+std::vector<Ranked> ranked(const Comparison& comparison) {
+  double longest_s = 60;
+  for (const Summary& each : comparison.results) longest_s = std::max(longest_s, each.ttft_ms.max / 1000);
+  std::vector<Ranked> order;
+  for (const Summary& each : comparison.results) {
+    const double cost_s =
+        each.turns_per_s ? 1 / *each.turns_per_s : std::lerp(each.ttft_ms.mean / 1000, longest_s, each.failed_share());
+    order.push_back({&each, each.served_any() ? cost_s : HUGE_VAL});
+  }
+  std::stable_sort(order.begin(), order.end(), [](const Ranked& a, const Ranked& b) { return a.cost_s < b.cost_s; });
+  return order;
+}
+
+std::string verdict_of(const Report& report, const Comparison& comparison) {
+  if (!report.answer.empty()) return report.answer;
+  const std::vector<Ranked> order = ranked(comparison);
+  const Summary& best = *order.front().result;
+  if (order.size() == 1) return fmt::format("{} has {}.", printable(best.strategy), headline(best));
+  const Summary& next = *order[1].result;
+  const double ratio = order[1].cost_s / order[0].cost_s;
+  if (!(ratio >= 1.01))
+    return fmt::format("{} and {} are level, with {}.", printable(best.strategy), printable(next.strategy),
+                       headline(best));
+  return fmt::format(
+      "{} wins, with {}. Next is {}, with {}{}.", printable(best.strategy), headline(best), printable(next.strategy),
+      headline(next),
+      std::isfinite(ratio)
+          ? fmt::format(", which is {:.2f} times as slow{}", ratio,
+                        best.failed + next.failed != 0 && !best.turns_per_s ? " once failures count" : "")
+          : "");
+}
+
+std::set<std::string> notes_of(const Report& report) {
+  std::set<std::string> notes;
+  for (const Comparison& comparison : report.comparisons) {
+    for (const Summary& result : comparison.results) notes.insert(result.notes.begin(), result.notes.end());
+  }
+  return notes;
+}
+
+}  // namespace kvroute::bench
