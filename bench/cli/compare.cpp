@@ -112,19 +112,38 @@ Assignment assignment_in(std::string_view text) {
           split(text.substr(equals + 1), ',')};
 }
 
+// Of STRATEGY[+STAGE...]. A plugin's own name may have a plus in it.
+StrategyChoice choice_named(const std::string& text, const Catalog& catalog) {
+  const std::vector<std::string_view> parts = split(text, '+');
+  if (parts.size() < 2 || catalog.files().contains(text)) return {text};
+  if (parts.size() > 1 + kMaxStages) throw InputError(fmt::format("--strategies: over {} stages", kMaxStages));
+  StrategyChoice choice{std::string(parts.front())};
+  for (const std::string_view stage : std::span(parts).subspan(1)) choice.with.push_back({std::string(stage)});
+  return choice;
+}
+
+// Null if the choice has no such plugin.
+std::string* parameters_of(StrategyChoice& choice, std::string_view plugin) {
+  if (equals_ignoring_case(choice.name, plugin)) return &choice.config_json;
+  const auto stage = std::ranges::find_if(
+      choice.with, [&](const StageChoice& each) { return equals_ignoring_case(each.name, plugin); });
+  return stage == choice.with.end() ? nullptr : &stage->config_json;
+}
+
 std::vector<Contender> contenders_of(const CompareFlags& flags, const Catalog& catalog, const Config* config) {
   std::vector<std::string> names;
   for (const std::string& list : flags.strategies) {
     for (const std::string_view name : split(list, ',')) names.emplace_back(name);
   }
-  if (names.empty() && config == nullptr) {
-    for (const auto& [name, path] : catalog.files()) names.push_back(name);
-  }
+  if (names.empty() && config == nullptr) names = catalog.strategies();
   std::vector<Assignment> assignments;
   for (const std::string& text : flags.parameters) {
     const Assignment& assignment = assignments.emplace_back(assignment_in(text));
-    if (std::ranges::none_of(
-            names, [&](const std::string& name) { return equals_ignoring_case(name, assignment.strategy); })) {
+    const auto has_it = [&](const std::string& name) {
+      StrategyChoice choice = choice_named(name, catalog);
+      return parameters_of(choice, assignment.strategy) != nullptr;
+    };
+    if (std::ranges::none_of(names, has_it)) {
       throw InputError(fmt::format("--set: {} is not among the strategies compared: {}", printable(assignment.strategy),
                                    listed(names)));
     }
@@ -133,15 +152,15 @@ std::vector<Contender> contenders_of(const CompareFlags& flags, const Catalog& c
   std::vector<Contender> contenders;
   if (config != nullptr)
     contenders.push_back(
-        {config->pools.size() > 1 ? "the config" : config->router_settings().pools.front().strategy.name});
+        {config->pools.size() > 1 ? "the config" : config->router_settings().pools.front().strategy.full_name()});
   for (const std::string& name : names) {
-    std::vector<Contender> variants = {{name, StrategyChoice{name}}};
+    std::vector<Contender> variants = {{name, choice_named(name, catalog)}};
     for (const Assignment& assignment : assignments) {
-      if (!equals_ignoring_case(name, assignment.strategy)) continue;
+      if (parameters_of(variants.front().strategy.value(), assignment.strategy) == nullptr) continue;
       cross(variants, assignment.values, [&](Contender& variant, std::string_view text) {
         const Json value = parse_number(text) ? Json(*parse_number(text))
                                               : (text == "true" || text == "false" ? Json(text == "true") : Json(text));
-        std::string& parameters = variant.strategy.value().config_json;
+        std::string& parameters = *parameters_of(variant.strategy.value(), assignment.strategy);
         parameters = to_text(merged(parse_json(parameters), {{assignment.parameter, value}}));
         variant.label += fmt::format(" {}={}", assignment.parameter, text);
       });

@@ -19,13 +19,17 @@ constexpr std::size_t kBytes = 48'000;
 class Rig {
  public:
   Rig(std::size_t workers, std::uint64_t cache_tokens, std::size_t held = 0, std::size_t bytes = kBytes,
-      std::size_t shortlist_above = RouterSettings().shortlist_above)
-      : router_(Catalog({}), {.queue = {.max_wait = 1h}, .shortlist_above = shortlist_above}),
+      std::size_t shortlist_above = RouterSettings().shortlist_above, StrategyChoice strategy = {})
+      : router_(Catalog({}),
+                {.strategy = std::move(strategy), .queue = {.max_wait = 1h}, .shortlist_above = shortlist_above}),
         held_(held),
         bytes_(bytes),
         free_at_(workers) {
-    for (std::size_t i = 0; i < workers; ++i)
-      router_.put(WorkerSpec{.id = fmt::format("w{}", i), .models = {"m"}, .cache_tokens = cache_tokens});
+    for (std::size_t i = 0; i < workers; ++i) {
+      WorkerSpec spec{.id = fmt::format("w{}", i), .models = {"m"}, .cache_tokens = cache_tokens};
+      spec.labels = {{"tier", i % 8 == 0 ? "fast" : "usual"}, {"zone", i % 2 == 0 ? "east" : "west"}};
+      router_.put(std::move(spec));
+    }
     // Until the caches are full, so that each request evicts.
     run(2 * workers * cache_tokens / (bytes / 4));
   }
@@ -86,6 +90,7 @@ class Rig {
     next_arrival_ = now_ + 2 * prefill() / static_cast<std::int64_t>(free_at_.size());
     const std::uint64_t serial = ++arrived_;
     Request& request = waiting_[serial] = {.model = "m", .prompt = {.size = bytes_}, .streamed = true};
+    request.header = [serial](std::string_view) { return serial % 2 == 0 ? "east" : "west"; };
     for (std::size_t i = 0; i * 256 < bytes_; ++i)
       request.prompt.blocks.push_back(mix(i < bytes_ / 2560 ? 0 : mix(0, serial), i));
     const OnRouted deliver = [this, serial](const Routed& routed) {
@@ -146,6 +151,19 @@ void routing_decisions(benchmark::State& state) {
   state.counters["Time per request placed with 1,000 held, over none"] = queued.whole_us / usual.decision_us;
 }
 BENCHMARK(routing_decisions);
+
+// Both stages read a label of every worker. The filter rules none out, since that would make the strategy's work less.
+void routing_stages(benchmark::State& state) {
+  const StrategyChoice staged{.with = {{"reserve", R"({"idle_below": 1000})"}, {"prefer"}}};
+  static std::array rigs = {Rig(64, kDefaultCacheTokens),
+                            Rig(64, kDefaultCacheTokens, 0, kBytes, RouterSettings().shortlist_above, staged)};
+  std::array<double, rigs.size()> sums_us{};
+  while (state.KeepRunning()) {
+    for (std::size_t i = 0; i < rigs.size(); ++i) sums_us.at(i) += rigs.at(i).run(1000).decision_us;
+  }
+  state.counters["Decision on 64 workers with two stages, over none"] = sums_us[1] / sums_us[0];
+}
+BENCHMARK(routing_stages);
 
 void routing_memory(benchmark::State& state) {
   const auto measure = [&](const char* setting, std::size_t workers, std::uint64_t cache_tokens, std::size_t bytes) {

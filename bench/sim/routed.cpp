@@ -1,8 +1,8 @@
 #include "base/text.hpp"
 #include "bench/model/capabilities.hpp"
 #include "bench/sim/event_links.hpp"
+#include "bench/sim/plugin_notes.hpp"
 #include "bench/sim/runs.hpp"
-#include "bench/sim/senders.hpp"
 #include "fingerprint/validation.hpp"
 
 namespace kvroute::bench {
@@ -233,6 +233,7 @@ Summary run_strategy(const Workload& workload, const Setting& setting, const Cat
     for (const std::unique_ptr<Pool>& pool : router.pools().all()) summary.strategy_faults += pool->stats->faults;
   }
   summary.notes = driver.senders.notes();
+  summary.notes.merge(notes_on_plugins(replicas.all().front(), catalog, driver.senders));
   if (!setting.is_by_tenant) return summary;
   for (const auto& tenant : driver.senders.tenants()) {
     summary.tenants.push_back(

@@ -49,19 +49,17 @@ io::Task<> Reloader::wait_for_turn() {
 }
 
 std::shared_ptr<Strategy> Reloader::prepare(const std::string& pool, StrategyChoice& choice, const Config& config) {
-  PluginFile file = Catalog(config.plugin_dirs).read(choice);
+  std::vector<PluginFile> files = Catalog(config.plugin_dirs).read(choice);
   HostServices services;
   const bool unchanged = dispatcher_.with([&](const Router& router, Time) {
     services = host_services(router.settings());
     const Pool* running = router.pools().find(pool);
-    return running != nullptr && running->strategy()->choice() == choice &&
-           running->strategy()->library().file().digest() == file.digest();
+    return running != nullptr && running->strategy()->is_made_of(choice, files);
   });
   if (unchanged) return nullptr;
 
-  if (const auto failure = trial_failure(file, choice, config.plugins.watchdog))
-    throw InputError(describe_failure(choice, *failure));
-  return std::make_shared<Strategy>(choice, std::make_unique<Library>(std::move(file)), services);
+  if (const auto failure = trial_failure(files, choice, config.plugins.watchdog)) throw InputError(failure->detail);
+  return std::make_shared<Strategy>(choice, std::move(files), services);
 }
 
 io::Task<Reloader::Result> Reloader::swap(std::string pool, StrategyChoice choice) {
@@ -78,7 +76,7 @@ io::Task<Reloader::Result> Reloader::swap(std::string pool, StrategyChoice choic
       if (!strategy) return found->pardon();
       router.swap_strategy(*found, std::move(strategy));
     });
-    log::info("pool {} runs the strategy {}", pool, choice.name);
+    log::info("pool {} runs the strategy {}", pool, choice.full_name());
   } catch (const std::runtime_error& error) {
     result.error = error.what();
     log::warn("pool {} keeps its strategy: {}", pool, result.error);

@@ -12,6 +12,8 @@ int list_plugins(const Flags& flags);
 struct PluginFlags {
   std::string path;
   std::string language = "cpp";
+  std::string kind = "strategy";
+  std::string from;
   std::string config = "{}";
   double timeout_s = 5;
 };

@@ -11,9 +11,9 @@ void check_loadable(const Config& config) {
   try {
     const Catalog catalog(config.plugin_dirs);
     for (PoolSpec& pool : config.router_settings().pools) {
-      const PluginFile file = catalog.read(pool.strategy);
-      const auto failure = trial_failure(file, pool.strategy, config.plugins.watchdog);
-      if (failure && failure->fatal) throw InputError(describe_failure(pool.strategy, *failure));
+      const std::vector<PluginFile> files = catalog.read(pool.strategy);
+      const auto failure = trial_failure(files, pool.strategy, config.plugins.watchdog);
+      if (failure && failure->fatal) throw InputError(failure->detail);
     }
     const Router router(catalog, config.router_settings());
     const TlsConfig& tls = config.tls;
@@ -34,7 +34,8 @@ int check_config(const Flags& flags) {
   for (const auto* problems : {&config.unset_variables, &config.warnings}) {
     for (const std::string& problem : *problems) fmt::print(stderr, "kvroute: warning: {}\n", problem);
   }
-  fmt::print("ok: strategy {}, {} workers, {} KDNs\n", config.strategy.name, config.workers.size(), config.kdns.size());
+  fmt::print("ok: strategy {}, {} workers, {} KDNs\n", config.strategy.full_name(), config.workers.size(),
+             config.kdns.size());
   return 0;
 }
 

@@ -75,14 +75,18 @@ void add_capability_commands(CLI::App& app, CapabilityFlags& flags, int& status)
 }
 
 void add_plugin(CLI::App& app, Flags& flags, PluginFlags& plugin, int& status) {
-  CLI::App& group = *app.add_subcommand("plugin", "Work with strategies")->require_subcommand(1);
-  CLI::App& list = *group.add_subcommand("list", "Show the strategies and their parameters");
+  CLI::App& group = *app.add_subcommand("plugin", "Work with strategies and stages")->require_subcommand(1);
+  CLI::App& list = *group.add_subcommand("list", "Show the strategies, the stages and their parameters");
   add_plugin_dirs(list, flags);
   list.callback([&] { status = list_plugins(flags); });
 
-  CLI::App& make = *group.add_subcommand("new", "Make a folder with a working strategy");
-  make.add_option("NAME", plugin.path, "The strategy, and its folder")->required();
+  CLI::App& make = *group.add_subcommand("new", "Make a folder with a working plugin");
+  make.add_option("NAME", plugin.path, "The plugin, and its folder")->required();
   make.add_option("--lang", plugin.language, "c, cpp or rust (cpp)")->type_name("LANGUAGE");
+  CLI::Option* kind = make.add_option("--kind", plugin.kind, "filter, score or strategy (strategy)")->type_name("KIND");
+  make.add_option("--from", plugin.from, "Start from the C++ source of a shipped plugin")
+      ->type_name("NAME")
+      ->excludes(kind);
   make.callback([&] { status = new_plugin(plugin); });
 
   CLI::App& check = *group.add_subcommand("check", "Run the conformance suite on a plugin, in a child process");

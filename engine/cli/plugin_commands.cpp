@@ -15,6 +15,7 @@ std::string text_or_empty(const char* text) { return text == nullptr ? "" : prin
 
 std::string default_value(const kvr_param& parameter) {
   if (parameter.type == KVR_PARAM_TEXT) return json_string(text_or_empty(parameter.default_text));
+  if (parameter.type == KVR_PARAM_LIST) return "[]";
   if (parameter.type == KVR_PARAM_FLAG) return parameter.default_number != 0 ? "true" : "false";
   return fmt::format("{}", parameter.default_number);
 }
@@ -23,27 +24,31 @@ std::string default_value(const kvr_param& parameter) {
 
 int list_plugins(const Flags& flags) {
   int status = 0;
+  std::string strategies, stages;
   for (const auto& [name, path] : Catalog(resolve_config(flags, process_environment()).plugin_dirs).files()) {
     try {
       PluginFile file = PluginFile::read(path);
-      if (const auto failure = trial_failure(file, {name}, PluginConfig().watchdog); failure && failure->fatal)
-        throw InputError(describe_failure({name}, *failure));
+      if (const auto failure = trial_failure({&file, 1}, {name}, PluginConfig().watchdog); failure && failure->fatal)
+        throw InputError(failure->detail);
       const Library library(std::move(file));
-      fmt::print("{}: {}\n", name, text_or_empty(library.descriptor().description));
+      std::string& text = library.is_strategy() ? strategies : stages;
+      text += fmt::format("{}{}: {}\n", name, library.is_strategy() ? "" : " (a stage, for strategy.with)",
+                          text_or_empty(library.descriptor().description));
       for (const kvr_param& parameter : library.parameters()) {
-        fmt::print("  {:<34} {}\n", fmt::format("{} = {}", parameter.name, default_value(parameter)),
-                   text_or_empty(parameter.description));
+        text += fmt::format("  {:<34} {}\n", fmt::format("{} = {}", parameter.name, default_value(parameter)),
+                            text_or_empty(parameter.description));
       }
     } catch (const InputError& error) {
       fmt::print(stderr, "kvroute: {}\n", error.what());
       status = 1;
     }
   }
+  fmt::print("{}{}", strategies, stages);
   return status;
 }
 
 int new_plugin(const PluginFlags& flags) {
-  fmt::print("Made {}. Next:\n\n{}", flags.path, scaffold(flags.path, flags.language));
+  fmt::print("Made {}. Next:\n\n{}", flags.path, scaffold({flags.path, flags.language, flags.kind, flags.from}));
   return 0;
 }
 

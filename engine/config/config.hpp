@@ -218,6 +218,7 @@ struct Config {
   std::size_t history_size = 4096;  // In requests.
 
   std::string record_file;
+  std::vector<std::string> recorded_headers;
   bool watch = false;
 
   bool is_blank = true;  // The file has no keys, or there is none.

@@ -90,9 +90,9 @@ Config resolve_config(const Flags& flags, const Environment& environment) {
   std::string_view strategy = flags.cacheroute ? std::string_view("cacheroute") : flags.strategy;
   if (strategy.empty()) strategy = variable(environment, "KVROUTE_STRATEGY");
   if (strategy.empty()) strategy = variable(environment, "SCHEDULER_STRATEGY");
-  // The file's parameters belong to the file's strategy.
+  // The file's parameters belong to the file's strategy. Its stages are rules of their own, and stay.
   if (strategy = trim(strategy); !strategy.empty() && !equals_ignoring_case(strategy, config.strategy.name))
-    config.strategy = {std::string(strategy)};
+    config.strategy = {.name = std::string(strategy), .with = config.strategy.with};
   apply_cacheroute_parameters(environment, flags, config);
 
   config.plugin_dirs.insert(config.plugin_dirs.begin(), flags.plugin_dirs.begin(), flags.plugin_dirs.end());

@@ -34,6 +34,20 @@ void read_pool(const Setting& setting, ConfigReader& reader, PoolConfig& pool) {
   pool.spec.models = pool.worker_defaults.models;
 }
 
+void read_parameters(const Setting& setting, std::string& config_json) {
+  if (!setting.map().empty()) config_json = to_text(setting.json());
+}
+
+void read_stage(const Setting& setting, StageChoice& stage) {
+  if (setting.is_text()) return setting.text(stage.name);
+  setting.object([&](Keys& keys) {
+    keys["name"].text(stage.name);
+    read_parameters(keys["config"], stage.config_json);
+    keys["on_fault"].either(stage.refuses_on_fault, "refuse", "skip");
+  });
+  if (stage.name.empty()) setting.fail(R"(has no name; add one, such as "name": "reserve")");
+}
+
 }  // namespace
 
 void read_strategy(const Setting& setting, StrategyChoice& choice) {
@@ -43,8 +57,11 @@ void read_strategy(const Setting& setting, StrategyChoice& choice) {
   }
   setting.object([&](Keys& keys) {
     keys["name"].text(choice.name);
-    if (const Setting parameters = keys["config"]; !parameters.map().empty())
-      choice.config_json = to_text(parameters.json());
+    read_parameters(keys["config"], choice.config_json);
+    if (!keys["with"].given()) return;
+    const std::vector<Setting> stages = keys["with"].one_or_list();
+    if (stages.size() > kMaxStages) keys["with"].fail(fmt::format("has more than the limit of {} stages", kMaxStages));
+    for (const Setting& stage : stages) read_stage(stage, choice.with.emplace_back());
   });
 }
 

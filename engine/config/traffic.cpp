@@ -79,6 +79,7 @@ void read_tls(const Setting& setting, const ConfigReader& reader, TlsConfig& tls
 void read_traffic(Keys& keys, ConfigReader& reader) {
   Config& config = reader.config;
   read_tls(keys["tls"], reader, config.tls);
+  keys["record"].object([&](Keys& record) { read_header_names(record["headers"], reader.config.recorded_headers); });
   keys["headers"].object([&](Keys& headers) {
     read_header_names(headers["session"], config.headers.session);
     read_header_name(headers["tenant"], config.headers.tenant);

@@ -62,6 +62,17 @@ Json describe(const std::vector<Explanation::TransferOffer>& transfers) {
   return list;
 }
 
+Json describe(const std::vector<StageShare>& stages) {
+  Json list = Json::array();
+  for (const StageShare& stage : stages) {
+    Json added = Json::array();
+    for (const auto& [worker, delay_s] : stage.added_s) added.push_back({{"worker", worker}, {"ms", 1000 * delay_s}});
+    list.push_back(
+        {{"name", stage.name}, {"skipped", stage.is_skipped}, {"removed", stage.removed}, {"added", std::move(added)}});
+  }
+  return list;
+}
+
 Json describe(const Explanation& explanation, bool names_knowledge) {
   Json workers = Json::array();
   for (const auto& [spec, view, cached_tokens, prefill_s, offloaded, is_exact, score] : explanation.workers) {
@@ -76,6 +87,7 @@ Json describe(const Explanation& explanation, bool names_knowledge) {
                        {"storage_tokens", offloaded.storage},
                        {"exact", is_exact},
                        {"prefill_ms", 1000 * prefill_s},
+                       {"added_ms", 1000 * view.added_s},
                        {"score", std::isfinite(score) ? Json(score) : Json()}});
   }
   Json kdns = Json::array();
@@ -112,6 +124,8 @@ Json describe(const Explanation& explanation, bool names_knowledge) {
   return {{"decision", decision},
           {"prompt_tokens", explanation.prompt_tokens},
           {"scored_by", explanation.has_strategys_scores ? "strategy" : "host"},
+          {"would_wait", explanation.would_wait},
+          {"stages", describe(explanation.stages)},
           {"workers", std::move(workers)},
           {"kdns", std::move(kdns)},
           {"pairs", std::move(pairs)},
@@ -140,6 +154,7 @@ http::Response explain(Dispatcher& dispatcher, const Config& config, const Respo
   Request& request = std::get<Scan>(scanned).request;
   show_headers(request, exchange.head.headers, config.headers.session);
   request.tenant = who.name;
+  request.priority = who.policy->priority.value_or(request.priority);
   if (const ModelRule* rule = config.models.find(request.model)) {
     request.model = rule->order(request.model, request.conversation()).front();
     context.rename = [&request](std::string_view) -> std::string_view { return request.model; };

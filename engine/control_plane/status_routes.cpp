@@ -146,6 +146,7 @@ http::Response list(Dispatcher& dispatcher, const char* key, const NodeTable<Nod
 
 http::Response strategy_state(Dispatcher& dispatcher) {
   Json state = Json::object();
+  std::vector<std::string> stages;
   const std::string debug = dispatcher.with([&](Router& router, Time now) {
     Json sample = Json::array();
     std::size_t live = 0;
@@ -160,12 +161,15 @@ http::Response strategy_state(Dispatcher& dispatcher) {
              {"proxies_sample", std::move(sample)},
              {"faults", pool.faults()},
              {"quarantined", pool.quarantined(now)}};
-    return pool.strategy()->debug_json();
+    for (std::size_t i = 0; i < pool.stages.size(); ++i) stages.push_back(pool.strategy()->stage(i).debug_json());
+    return pool.strategy()->picker().debug_json();
   });
-  if (!debug.empty()) {
-    Json parsed = try_parse_json(debug);
-    state["strategy_debug"] = parsed.is_discarded() ? Json(debug) : std::move(parsed);
-  }
+  const auto shown = [](const std::string& written) {
+    const Json parsed = written.empty() ? Json() : try_parse_json(written);
+    return parsed.is_discarded() ? Json(written) : parsed;
+  };
+  if (!debug.empty()) state["strategy_debug"] = shown(debug);
+  for (const std::string& written : stages) state["stages_debug"].push_back(shown(written));
   return json_response(state);
 }
 

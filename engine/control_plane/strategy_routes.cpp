@@ -11,9 +11,29 @@
 namespace kvroute {
 namespace {
 
+Json describe_stage(const StageState& stage) {
+  const Faults& faults = stage.record.faults;
+  return {{"name", stage.name},
+          {"file_digest", fmt::format("{:016x}", stage.file_digest)},
+          {"runs", stage.record.runs},
+          {"runs_with_effect", stage.record.effects},
+          {"quarantined", stage.quarantined},
+          {"faults", faults.count()},
+          {"last_fault", faults.last().empty() ? Json() : Json(faults.last())}};
+}
+
 Json describe_strategy(const PoolState& pool) {
+  Json with = Json::array(), stages = Json::array();
+  for (const StageChoice& stage : pool.spec.strategy.with) {
+    with.push_back({{"name", stage.name},
+                    {"config", parse_json(stage.config_json)},
+                    {"on_fault", stage.refuses_on_fault ? "refuse" : "skip"}});
+  }
+  for (const StageState& stage : pool.stages) stages.push_back(describe_stage(stage));
   return {{"name", pool.spec.strategy.name},
           {"config", parse_json(pool.spec.strategy.config_json)},
+          {"with", std::move(with)},
+          {"stages", std::move(stages)},
           {"pool", pool.spec.name},
           {"file_digest", fmt::format("{:016x}", pool.file_digest)},
           {"quarantined", pool.quarantined},
@@ -54,7 +74,7 @@ StrategyChoice choice_in(Json body) {
     throw HttpError{detail_response(422, R"(name: is required, as in {"name": "least_delay"})")};
   // So that what GET gave can be sent back.
   if (body.erase("file_digest") != 0) {
-    for (const char* key : {"quarantined", "faults", "last_fault"}) body.erase(key);
+    for (const char* key : {"stages", "quarantined", "faults", "last_fault"}) body.erase(key);
   }
   StrategyChoice choice;
   try {
@@ -85,6 +105,31 @@ io::Task<http::Response> reload(Reconfigurer& reconfigurer) {
   co_return reloaded(result);
 }
 
+void add_figures(const PoolStats& stats, Json& to) {
+  to["requests"] = stats.placed;
+  for (std::size_t i = 0; i < kOutcomeNames.size(); ++i) to["outcomes"][kOutcomeNames[i]] = stats.outcomes[i];
+  to["predicted_hit_rate"] = share(stats.predicted_cached_tokens, stats.prompt_tokens);
+  to["reported_hit_rate"] = share(stats.reported_cached_tokens, stats.reported_prompt_tokens);
+  to["ttft_ms"] = describe_times(stats.first_token);
+  to["duration_ms"] = describe_times(stats.duration);
+  to["queue_wait_ms"] = describe_times(stats.queue_wait);
+}
+
+Json describe_tenants(Dispatcher& dispatcher, const std::string& pool_name) {
+  std::vector<std::pair<std::string, PoolStats>> copies;
+  dispatcher.with([&](const Router& router, Time) {
+    const Pool* pool = router.pools().find(pool_name);
+    if (pool == nullptr) return;
+    for (const auto& [tenant, stats] : pool->tenant_stats) copies.emplace_back(tenant, *stats);
+  });
+  Json tenants = Json::array();
+  for (const auto& [tenant, stats] : copies) {
+    tenants.push_back(Json{{"tenant", tenant}});
+    add_figures(stats, tenants.back());
+  }
+  return tenants;
+}
+
 }  // namespace
 
 Json describe_times(const Histogram& times) {
@@ -98,22 +143,15 @@ Json describe_times(const Histogram& times) {
 
 Json describe_pool(const PoolState& pool) {
   const PoolStats stats = pool.recent();
-  Json outcomes;
-  for (std::size_t i = 0; i < kOutcomeNames.size(); ++i) outcomes[kOutcomeNames[i]] = stats.outcomes[i];
-  return {{"name", pool.spec.name},
-          {"weight", pool.spec.weight},
-          {"strategy", describe_strategy(pool)},
-          {"workers", pool.workers},
-          {"usable_workers", pool.usable_workers},
-          {"held", pool.held},
-          {"requests", stats.placed},
-          {"outcomes", std::move(outcomes)},
-          {"predicted_hit_rate", share(stats.predicted_cached_tokens, stats.prompt_tokens)},
-          {"reported_hit_rate", share(stats.reported_cached_tokens, stats.reported_prompt_tokens)},
-          {"ttft_ms", describe_times(stats.first_token)},
-          {"duration_ms", describe_times(stats.duration)},
-          {"queue_wait_ms", describe_times(stats.queue_wait)},
-          {"decision_ms", describe_times(stats.decision)}};
+  Json described = {{"name", pool.spec.name},
+                    {"weight", pool.spec.weight},
+                    {"strategy", describe_strategy(pool)},
+                    {"workers", pool.workers},
+                    {"usable_workers", pool.usable_workers},
+                    {"held", pool.held}};
+  add_figures(stats, described);
+  described["decision_ms"] = describe_times(stats.decision);
+  return described;
 }
 
 void add_strategy_routes(ControlPlane& plane, Dispatcher& dispatcher, Reconfigurer& reconfigurer) {
@@ -126,7 +164,10 @@ void add_strategy_routes(ControlPlane& plane, Dispatcher& dispatcher, Reconfigur
   plane.add("GET", "/v1/pools", [&](const http::Exchange&) {
     const Snapshot snapshot(dispatcher);
     Json pools = Json::array();
-    for (const PoolState& pool : snapshot.pools) pools.push_back(describe_pool(pool));
+    for (const PoolState& pool : snapshot.pools) {
+      pools.push_back(describe_pool(pool));
+      pools.back()["tenants"] = describe_tenants(dispatcher, pool.spec.name);
+    }
     return json_response({{"pools", std::move(pools)}});
   });
 }

@@ -152,7 +152,14 @@ Recorded to_record(const Session& session, const Leg& leg) {
   Recorded record{.arrived_unix_s = io::unix_seconds() - to_seconds(io::now() - session.arrived),
                   .model = request.model.substr(0, request.model.rfind(':')),
                   .tenant = request.tenant,
-                  .session = request.session};
+                  .session = request.session,
+                  .is_tenant_listed = session.who.is_listed,
+                  .priority = request.priority};
+  for (const std::string& name : session.config.recorded_headers) {
+    constexpr std::size_t kLongestValue = 256;
+    if (const std::optional<std::string_view> value = session.exchange.head.headers.find(name))
+      record.headers.emplace_back(name, printable(*value, kLongestValue));
+  }
   if (leg.incoming)
     std::tie(record.transfer, record.moved_tokens) =
         std::pair(name_of(leg.incoming->grant.kind()), leg.incoming->moved_tokens);

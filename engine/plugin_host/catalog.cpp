@@ -14,12 +14,13 @@ namespace kvroute {
 
 namespace fs = std::filesystem;
 
-Catalog::Catalog(std::vector<std::string> folders) : folders_(std::move(folders)) {
+Catalog::Catalog(std::vector<std::string> folders)
+    : shipped_(install_prefix() + "/lib/kvroute"), folders_(std::move(folders)) {
   std::error_code error;
   for (const std::string& folder : folders_) {
     if (!fs::is_directory(folder, error)) throw InputError(fmt::format("the plugin folder {} does not exist", folder));
   }
-  folders_.push_back(install_prefix() + "/lib/kvroute");
+  folders_.insert(folders_.end(), {shipped_, shipped_ + "/stages"});
 }
 
 std::map<std::string, std::string> Catalog::files() const {
@@ -37,46 +38,66 @@ std::map<std::string, std::string> Catalog::files() const {
   return found;
 }
 
-std::vector<std::string> Catalog::names() const {
+std::vector<std::string> Catalog::strategies() const {
   std::vector<std::string> names;
-  for (const auto& [name, path] : files()) names.push_back(name);
+  for (const auto& [name, path] : files()) {
+    if (Library(PluginFile::read(path)).is_strategy()) names.push_back(name);
+  }
   return names;
 }
 
-void Catalog::fail(std::string_view name, std::string_view problem) const {
-  throw InputError(
-      fmt::format("strategy \"{}\": {}\navailable strategies: {}", printable(name), problem, listed(names())));
+// Of a file that is not shipped, only loading it would tell the kind.
+std::vector<std::string> Catalog::names(std::string_view kind) const {
+  std::vector<std::string> names;
+  for (const auto& [name, path] : files()) {
+    if (!is_shipped(path) || path.starts_with(folders_.back() + "/") == (kind == "stage")) names.push_back(name);
+  }
+  return names;
 }
 
-PluginFile Catalog::read(StrategyChoice& choice) const {
+void Catalog::fail(std::string_view kind, std::string_view name, std::string_view problem) const {
+  throw InputError(fmt::format("{} \"{}\": {}\navailable {}: {}", kind, printable(name), problem,
+                               kind == "stage" ? "stages" : "strategies", listed(names(kind))));
+}
+
+PluginFile Catalog::read_one(std::string_view kind, std::string& name) const {
   const std::map<std::string, std::string> known = files();
-  const std::string wanted(trim(choice.name));
+  const std::string wanted(trim(name));
   auto found = known.find(wanted);
   if (found == known.end())
     found = std::ranges::find_if(known, [&](const auto& file) { return equals_ignoring_case(file.first, wanted); });
-  choice.name = found != known.end() ? found->first : wanted;
+  name = found != known.end() ? found->first : wanted;
   if (found == known.end()) found = known.find("lib" + wanted);
   if (found == known.end()) {
     if (wanted.find('/') != std::string::npos || wanted.ends_with(".so"))
-      fail(wanted, "give the name alone, without .so, and its folder with --plugin-dir or plugin_dirs");
-    const std::string hint = suggest(wanted, names());
-    fail(wanted, fmt::format("there is no file {}.so in {}{}", printable(wanted), listed(folders_),
-                             hint.ends_with('?') ? " (" + hint + ")" : ""));
+      fail(kind, wanted, "give the name alone, without .so, and its folder with --plugin-dir or plugin_dirs");
+    const std::string hint = suggest(wanted, names(kind));
+    fail(kind, wanted,
+         fmt::format("there is no file {}.so in {}{}", printable(wanted), listed(folders_),
+                     hint.ends_with('?') ? " (" + hint + ")" : ""));
   }
   try {
     return PluginFile::read(found->second);
   } catch (const InputError& error) {
-    fail(wanted, error.what());
+    fail(kind, wanted, error.what());
   }
 }
 
+std::vector<PluginFile> Catalog::read(StrategyChoice& choice) const {
+  std::vector<PluginFile> found;
+  found.push_back(read_one("strategy", choice.name));
+  for (StageChoice& stage : choice.with) found.push_back(read_one("stage", stage.name));
+  return found;
+}
+
 std::unique_ptr<Strategy> Catalog::create(const StrategyChoice& choice, const HostServices& services) const {
-  StrategyChoice found = choice;
-  PluginFile file = read(found);
+  StrategyChoice respelled = choice;
+  std::vector<PluginFile> found = read(respelled);
   try {
-    return std::make_unique<Strategy>(found, std::make_unique<Library>(std::move(file)), services);
+    return std::make_unique<Strategy>(respelled, std::move(found), services);
   } catch (const InputError& error) {
-    fail(found.name, error.what());
+    if (!choice.with.empty()) throw;
+    throw InputError(fmt::format("{}\navailable strategies: {}", error.what(), listed(names("strategy"))));
   }
 }
 

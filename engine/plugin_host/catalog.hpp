@@ -6,7 +6,7 @@
 
 namespace kvroute {
 
-// Finds strategies by name: NAME.so in the given folders, in order, then among those shipped with this program.
+// Finds plugins by name: NAME.so in the given folders, in order, then among those shipped with this program.
 class Catalog {
  public:
   // Throws InputError if a folder is missing.
@@ -14,16 +14,22 @@ class Catalog {
 
   // Name to path, of every file in the folders now.
   std::map<std::string, std::string> files() const;
-  // A fresh copy of the file for `choice`, whose name it respells as the file does. Throws InputError with the cause
-  // and the strategies available.
-  PluginFile read(StrategyChoice& choice) const;
-  // Reads the file, loads it and makes an instance. Throws likewise.
+  // The names of all but the stages. It loads each file to tell.
+  std::vector<std::string> strategies() const;
+  bool is_shipped(const std::string& path) const { return path.starts_with(shipped_ + "/"); }
+  // Fresh copies of the files for `choice`, whose names it respells as the files do. Throws InputError with the cause
+  // and the plugins available.
+  std::vector<PluginFile> read(StrategyChoice& choice) const;
+  // Reads the files, loads them and makes an instance. Throws likewise.
   std::unique_ptr<Strategy> create(const StrategyChoice& choice, const HostServices& services) const;
 
  private:
-  std::vector<std::string> names() const;
-  [[noreturn]] void fail(std::string_view name, std::string_view problem) const;
+  // `kind` is "strategy" or "stage".
+  std::vector<std::string> names(std::string_view kind) const;
+  PluginFile read_one(std::string_view kind, std::string& name) const;
+  [[noreturn]] void fail(std::string_view kind, std::string_view name, std::string_view problem) const;
 
+  std::string shipped_;
   std::vector<std::string> folders_;
 };
 

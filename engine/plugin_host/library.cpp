@@ -92,14 +92,14 @@ void Library::read_descriptor() {
                     "host's headers",
                     descriptor_.abi_major, descriptor_.abi_minor, KVR_ABI_MAJOR, KVR_ABI_MINOR));
   }
-  if (descriptor_.create == nullptr || descriptor_.destroy == nullptr || descriptor_.select == nullptr) {
+  if (descriptor_.create == nullptr || descriptor_.destroy == nullptr || (!is_strategy() && !is_stage())) {
     throw InputError("its descriptor lacks create, destroy or select, or its struct_size is too small");
   }
   if (descriptor_.param_count > kMaxParameters) throw InputError("it declares more than 256 parameters");
   for (std::uint32_t i = 0; i < descriptor_.param_count; ++i) {
     const kvr_param* declared = descriptor_.params != nullptr ? descriptor_.params[i] : nullptr;
     const kvr_param parameter = declared != nullptr ? padded(declared) : kvr_param{};
-    if (parameter.name == nullptr || parameter.type > KVR_PARAM_TEXT) {
+    if (parameter.name == nullptr || parameter.type > KVR_PARAM_LIST) {
       throw InputError(fmt::format("its parameter {} has no name, or an unknown type", i));
     }
     parameters_.push_back(parameter);

@@ -19,6 +19,9 @@ class Library {
   const PluginFile& file() const;
   // Padded to this host's size: the calls that an older plugin lacks are null.
   const kvr_strategy& descriptor() const { return descriptor_; }
+  // It is at least one of the two.
+  bool is_strategy() const { return descriptor_.select != nullptr; }
+  bool is_stage() const { return descriptor_.filter != nullptr || descriptor_.score != nullptr; }
   const std::vector<kvr_param>& parameters() const { return parameters_; }
 
  private:

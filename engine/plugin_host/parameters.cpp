@@ -34,6 +34,18 @@ double checked_number(const kvr_param& parameter, const Json& value) {
   return number;
 }
 
+// One item needs no brackets. YAML reads a name such as 42 as a number.
+std::string checked_list(const kvr_param& parameter, const Json& value) {
+  std::string lines;
+  for (const Json& item : value.is_array() ? value : Json::array({value})) {
+    const std::string text = item.is_string() ? item.get<std::string>() : to_text(item);
+    if ((!item.is_string() && !item.is_number_integer()) || text.find('\n') != std::string::npos)
+      refuse(parameter, "a list of texts, each of one line", value);
+    lines += text + '\n';
+  }
+  return lines;
+}
+
 }  // namespace
 
 ParameterValues check_parameters(const Library& library, const std::string& config_json) {
@@ -48,7 +60,9 @@ ParameterValues check_parameters(const Library& library, const std::string& conf
     std::string& text = values.texts.emplace_back(parameter.default_text != nullptr ? parameter.default_text : "");
     const Json& value = member(config, parameter.name);
     if (value.is_null()) continue;
-    if (parameter.type != KVR_PARAM_TEXT) {
+    if (parameter.type == KVR_PARAM_LIST) {
+      text = checked_list(parameter, value);
+    } else if (parameter.type != KVR_PARAM_TEXT) {
       number = checked_number(parameter, value);
     } else if (value.is_string()) {
       text = value.get<std::string>();

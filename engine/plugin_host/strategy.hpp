@@ -1,80 +1,31 @@
 #pragma once
 
-#include <functional>
-#include <optional>
-
-#include "base/log.hpp"
-#include "base/time.hpp"
-#include "engine/plugin_host/call_monitor.hpp"
 #include "engine/plugin_host/choice.hpp"
-#include "engine/plugin_host/library.hpp"
+#include "engine/plugin_host/plugin.hpp"
 
 namespace kvroute {
 
-// A decision that leaves all but `worker` to the host.
-inline kvr_decision open_decision(std::uint32_t worker = KVR_NONE) {
-  return {.struct_size = sizeof(kvr_decision),
-          .action = KVR_PLACE,
-          .worker = worker,
-          .kdn = KVR_NONE,
-          .prefill_worker = KVR_NONE,
-          .kv_source = KVR_NONE};
-}
-
-using LogSink = std::function<void(log::Level, std::string_view)>;
-
-struct HostServices {
-  kvr_host queries{};  // With the questions about a request filled in.
-  std::uint64_t seed = 1;
-  LogSink log;  // Empty to drop the lines.
-  CallMonitor* monitor = nullptr;
-};
-
-// One instance of a plugin. The caller keeps its calls from overlapping. No exception from the plugin gets out.
+// A pool's whole policy: the plugin that picks, and the stages that run before it. They are made, told of events and
+// replaced together.
 class Strategy {
  public:
-  // Throws InputError if the config is refused.
-  Strategy(StrategyChoice choice, std::unique_ptr<Library> library, const HostServices& services);
-  Strategy(const Strategy&) = delete;
-  Strategy& operator=(const Strategy&) = delete;
-  ~Strategy();
+  // `files` has the strategy's file, and then one for each stage. Throws InputError, naming the plugin at fault.
+  Strategy(StrategyChoice choice, std::vector<PluginFile> files, const HostServices& services);
 
   const StrategyChoice& choice() const { return choice_; }
-  const Library& library() const { return *library_; }
-  bool takes_shortlist() const { return (calls_.flags & KVR_FLAG_SHORTLIST) != 0; }
-  // Why the last `select` gave nothing.
-  const std::string& last_fault() const { return last_fault_; }
-  // Calls other than `select` that let an exception out.
-  std::uint64_t exceptions() const { return exceptions_; }
+  Plugin& picker() const { return *plugins_.front(); }
+  Plugin& stage(std::size_t position) const { return *plugins_.at(position + 1); }
+  bool is_made_of(const StrategyChoice& choice, const std::vector<PluginFile>& files) const;
 
-  // Nothing if the plugin failed, or its answer is not one that the host can act on.
-  std::optional<kvr_decision> select(const kvr_candidates& candidates, kvr_context* context, Time now);
-  // The same, but it uses up no randomness.
-  std::optional<kvr_decision> rehearse(const kvr_candidates& candidates, kvr_context* context, Time now);
-  void placed(const kvr_candidates& candidates, kvr_context* context, const kvr_placement& placement, Time now);
-  void first_token(const kvr_progress& progress, Time now);
-  void done(const kvr_progress& progress, Time now);
+  void placed(const kvr_candidates& candidates, kvr_context* context, kvr_placement placement, Time now);
+  void first_token(kvr_progress progress, Time now);
+  void done(kvr_progress progress, Time now);
   void node_joined(std::uint32_t kind, const kvr_node& node);
   void node_left(std::uint32_t kind, const kvr_node& node);
-  // What the plugin wrote, unchecked; empty if it has no such call.
-  std::string debug_json();
 
  private:
-  template <class Function, class... Args>
-  void notify(const char* call, Function* function, Args... args) noexcept;
-
   StrategyChoice choice_;
-  std::unique_ptr<Library> library_;
-  const kvr_strategy& calls_;
-  LogSink log_;
-  kvr_host host_;
-  std::uint64_t seed_;
-  std::uint64_t draws_ = 0;
-  Time now_;
-  CallMonitor::Calls watched_;
-  std::string last_fault_;
-  std::uint64_t exceptions_ = 0;
-  void* self_ = nullptr;
+  std::vector<std::unique_ptr<Plugin>> plugins_;  // In the order of the files.
 };
 
 }  // namespace kvroute

@@ -126,18 +126,21 @@ bool run_in_child(const PluginFile& file, const StrategyChoice& choice, Suite su
   return false;
 }
 
-std::optional<StepResult> trial_failure(const PluginFile& file, const StrategyChoice& choice, Duration timeout) {
+std::optional<StepResult> trial_failure(std::span<const PluginFile> files, const StrategyChoice& choice,
+                                        Duration timeout) {
   constexpr Duration kShortest = std::chrono::seconds(2);  // A child must also start, on a machine that may be busy.
   std::optional<StepResult> failure;
-  run_in_child(file, choice, Suite::trial, std::max(timeout, kShortest), [&](const StepResult& step) {
-    if (!step.passed && !failure) failure = step;
-  });
+  for (std::size_t i = 0; i < files.size(); ++i) {
+    const StrategyChoice alone = i == 0 ? StrategyChoice{choice.name, choice.config_json}
+                                        : StrategyChoice{choice.with[i - 1].name, choice.with[i - 1].config_json};
+    run_in_child(files[i], alone, Suite::trial, std::max(timeout, kShortest), [&](const StepResult& step) {
+      if (step.passed || (failure && (failure->fatal || !step.fatal))) return;
+      failure = step;
+      failure->detail = fmt::format("{} \"{}\" failed its trial at {}: {}", i == 0 ? "strategy" : "stage",
+                                    printable(alone.name), step.step, step.detail);
+    });
+  }
   return failure;
-}
-
-std::string describe_failure(const StrategyChoice& choice, const StepResult& failure) {
-  return fmt::format("strategy \"{}\" failed its trial at {}: {}", printable(choice.name), failure.step,
-                     failure.detail);
 }
 
 void run_as_child() {

@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <optional>
+#include <span>
 
 #include "base/time.hpp"
 #include "engine/plugin_host/choice.hpp"
@@ -31,8 +32,10 @@ bool run_in_child(const PluginFile& file, const StrategyChoice& choice, Suite su
                   const std::function<void(const StepResult&)>& report);
 
 // The first step of the trial that failed, if one did.
-std::optional<StepResult> trial_failure(const PluginFile& file, const StrategyChoice& choice, Duration timeout);
-std::string describe_failure(const StrategyChoice& choice, const StepResult& failure);
+// Each of the choice's `files` is tried alone. The detail names the plugin and the step, and a fatal failure comes
+// first.
+std::optional<StepResult> trial_failure(std::span<const PluginFile> files, const StrategyChoice& choice,
+                                        Duration timeout);
 
 // The child's side. It does not return.
 [[noreturn]] void run_as_child();

@@ -20,9 +20,9 @@ constexpr double kSlowestDecisionS = 1e-3;
 
 void expect_no_faults(Drill& drill) {
   drill.finish();
-  const Pool& pool = drill.router().first_pool();
-  if (pool.faults() != 0) throw Failure(fmt::format("{} faults; the last: {}", pool.faults(), pool.last_fault()));
-  if (pool.strategy()->exceptions() != 0) throw Failure("an exception left one of its calls");
+  if (const auto [count, last] = drill.faults(); count != 0)
+    throw Failure(fmt::format("{} faults; the last: {}", count, last));
+  if (drill.plugin().exceptions() != 0) throw Failure("an exception left one of its calls");
 }
 
 std::string check_exports(const Subject& subject) {
@@ -53,7 +53,7 @@ std::vector<Json> awkward_configs(const Subject& subject) {
   const Library library(subject.open());
   std::vector<Json> configs = {{{"no such parameter", {{"a", {1, nullptr, "\"}"}}}}}};
   for (const kvr_param& parameter : library.parameters()) {
-    const bool is_text = parameter.type == KVR_PARAM_TEXT;
+    const bool is_text = parameter.type >= KVR_PARAM_TEXT;
     configs.push_back({{parameter.name, is_text ? Json("") : Json(std::max(parameter.min, -1e300))}});
     configs.push_back(
         {{parameter.name, is_text ? Json(std::string(70'000, '%')) : Json(std::min(parameter.max, 1e300))}});
@@ -78,10 +78,11 @@ std::string check_bad_config(const Subject& subject) {
 
 std::string check_empty_fleet(const Subject& subject) {
   Drill drill(subject, subject.choice.config_json, 0, 0);
+  if (drill.is_of_stage()) return "a stage is always offered a worker";
   Context context(drill.router().gate());
   const Request request;
   context.load(request, drill.router().registry(), {}, 0, Time());
-  Strategy& strategy = *drill.router().first_pool().strategy();
+  Plugin& strategy = drill.plugin();
   if (strategy.select(context.candidates(), &context, Time())) return "it rejects the request";
   if (strategy.last_fault() != "select returned an error") throw Failure(strategy.last_fault() + "; use KVR_REJECT");
   return "it returns an error";
@@ -89,15 +90,18 @@ std::string check_empty_fleet(const Subject& subject) {
 
 std::string check_range(const Subject& subject) {
   std::size_t sent = 0, rejected = 0;
+  bool is_stage = false;
   for (const auto& [workers, kdns] : {std::pair(1, 0), std::pair(3, 1), std::pair(8, 3)}) {
     Drill drill(subject, subject.choice.config_json, workers, kdns);
     sent += drill.send(1000, 1s);
     expect_no_faults(drill);
     rejected += drill.rejected();
-    const std::string debug = drill.router().first_pool().strategy()->debug_json();
+    is_stage = drill.is_of_stage();
+    const std::string debug = drill.plugin().debug_json();
     if (!debug.empty() && try_parse_json(debug).is_discarded()) throw Failure("debug_json wrote what is not JSON");
   }
-  if (rejected == sent) throw Failure("it rejected every request");
+  // A filter may well want labels that these workers lack.
+  if (rejected == sent && !is_stage) throw Failure("it rejected every request");
   return fmt::format("{} requests, {} rejected", sent, rejected);
 }
 
@@ -176,7 +180,7 @@ std::string try_out(const Subject& subject) {
   Drill drill(subject, subject.choice.config_json, 4, 2);
   churn(drill, 20, 200ms);
   drill.finish();
-  drill.router().first_pool().strategy()->debug_json();
+  drill.plugin().debug_json();
   return "no crash";
 }
 

@@ -12,12 +12,29 @@ constexpr std::uint64_t kItems = 32;
 RouterSettings drill_settings() { return {.queue = {.max_wait = 2s}, .health = {.eject_after = 0}}; }
 
 std::vector<PoolChange> one_pool(const Subject& subject, const std::string& config_json) {
-  return {{{},
-           std::make_shared<Strategy>(StrategyChoice{subject.choice.name, config_json},
-                                      std::make_unique<Library>(subject.open()), host_services(drill_settings()))}};
+  StrategyChoice choice{subject.choice.name, config_json};
+  std::vector<PluginFile> files;
+  if (!Library(subject.open()).is_strategy()) {
+    choice = {"least_inflight"};
+    files = Catalog({}).read(choice);
+    choice.with.push_back({subject.choice.name, config_json});
+  }
+  files.push_back(subject.open());
+  return {{{}, std::make_shared<Strategy>(choice, std::move(files), host_services(drill_settings()))}};
 }
 
 }  // namespace
+
+Plugin& Drill::plugin() const {
+  const Strategy& strategy = *router_.first_pool().strategy();
+  return is_of_stage() ? strategy.stage(0) : strategy.picker();
+}
+
+std::pair<std::uint64_t, std::string> Drill::faults() const {
+  const Pool& pool = router_.first_pool();
+  if (!is_of_stage()) return {pool.faults(), pool.last_fault()};
+  return {pool.stages.front().faults.count(), pool.stages.front().faults.last()};
+}
 
 Drill::Drill(const Subject& subject, const std::string& config_json, std::size_t workers, std::size_t kdns)
     : subject_(subject), router_(drill_settings(), one_pool(subject, config_json)) {
@@ -33,6 +50,7 @@ void Drill::add_worker() {
     spec.models = draw(4) == 0 ? std::vector<std::string>{"m", "rare"} : std::vector<std::string>{"m"};
   }
   if (draw(2) == 0) spec.labels["zone"] = draw(2) == 0 ? "a" : "b";
+  if (nodes_ % 3 == 0) spec.labels["tier"] = "fast";
   if (draw(2) == 0) spec.links["kdn-0"] = {1000, 1};
   const WorkerLoad load{.gpu_util = static_cast<double>(draw(2) * draw(100))};
   router_.update(router_.put(std::move(spec)).handle, update::Heartbeat<WorkerLoad>{load, kNever}, now_);
@@ -73,7 +91,9 @@ Request Drill::next_request() {
     request.prompt.blocks.push_back(mix(2 * i < blocks ? mix(0, shared) : own, i));
   request.prompt.size = blocks * request.prompt.block_size;
   if (draw(2) == 0) request.session = std::to_string(draw(2) == 0 ? shared : own);
-  if (draw(2) == 0) request.tenant = std::to_string(shared);
+  if (draw(2) == 0) request.tenant = shared == 0 ? "gold" : std::to_string(shared);
+  // Every header has this value.
+  if (own % 4 == 0) request.header = [shared](std::string_view) { return shared < 2 ? "a" : "b"; };
   for (std::uint64_t ids = draw(3) == 0 ? 1 + draw(3) : 0; ids != 0; --ids)
     request.knowledge.emplace_back(std::to_string(draw(kItems + 4)));
   if (draw(16) == 0) request.failed_workers.emplace_back();

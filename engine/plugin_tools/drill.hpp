@@ -14,7 +14,8 @@ struct Subject {
   std::function<void()> show_life;  // Called between requests, now and then.
 };
 
-// A fresh instance of a plugin in the real routing core, with made-up nodes and varied, seeded traffic.
+// A fresh instance of a plugin in the real routing core, with made-up nodes and varied, seeded traffic. A
+// stage runs before least_inflight.
 class Drill {
  public:
   // Throws InputError if the plugin cannot be loaded, or refuses `config_json`.
@@ -28,6 +29,10 @@ class Drill {
   void finish();
 
   Router& router() { return router_; }
+  bool is_of_stage() const { return !router_.first_pool().stages.empty(); }
+  Plugin& plugin() const;
+  // How many faults it has had, and the last.
+  std::pair<std::uint64_t, std::string> faults() const;
   // A hash of every answer so far.
   std::uint64_t answers() const { return answers_; }
   std::size_t rejected() const { return rejected_; }

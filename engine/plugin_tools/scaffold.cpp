@@ -6,9 +6,11 @@
 #include <array>
 #include <filesystem>
 #include <fstream>
+#include <map>
 
 #include "base/files.hpp"
 #include "base/input_error.hpp"
+#include "base/suggest.hpp"
 #include "base/text.hpp"
 
 namespace kvroute {
@@ -45,20 +47,67 @@ void check_name(const std::string& name) {
       ascii_lower(name).find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_-") == std::string::npos;
   if (!is_plain) {
     throw InputError(fmt::format(
-        "\"{}\" cannot be a strategy's name: use up to 64 letters, digits, _ and -, from a letter", printable(name)));
+        "\"{}\" cannot be a plugin's name: use up to 64 letters, digits, _ and -, from a letter", printable(name)));
   }
   if (std::ranges::find(kTaken, name) != kTaken.end())
     throw InputError(fmt::format("\"{}\" is a name that build tools keep for themselves; choose another", name));
 }
 
+// A folder's files, by their paths in it.
+using Files = std::map<std::string, std::string>;
+
+void add_files(const fs::path& folder, Files& files) {
+  for (const fs::directory_entry& entry : fs::recursive_directory_iterator(folder)) {
+    if (entry.is_regular_file()) files[entry.path().lexically_relative(folder)] = read_file(entry.path(), 1 << 20);
+  }
+}
+
+// Makes a template of a shipped plugin's source. Returns whether it is a stage.
+bool add_shipped(const fs::path& plugins, const std::string& name, Files& files) {
+  std::vector<std::string> names;
+  for (const fs::path& parent : {plugins, plugins / "stages"}) {
+    for (const fs::directory_entry& entry : fs::directory_iterator(parent)) {
+      const std::string each = entry.path().filename();
+      if (!fs::exists(entry.path() / (each + ".cpp"))) continue;
+      names.push_back(each);
+      if (!equals_ignoring_case(each, name)) continue;
+      add_files(entry.path(), files);
+      files["NAME.cpp"] =
+          replaced(files.extract(each + ".cpp").mapped(), fmt::format(", \"{}\",", each), ", \"%NAME%\",");
+      return parent != plugins;
+    }
+  }
+  std::ranges::sort(names);
+  throw InputError(fmt::format("--from: \"{}\" is not a shipped plugin; {}", printable(name), suggest(name, names)));
+}
+
+Files templates_for(const NewPlugin& wanted, std::string_view language) {
+  const fs::path share = fs::path(install_prefix()) / "share/kvroute";
+  const std::string kind = ascii_lower(trim(wanted.kind));
+  if (kind != "strategy" && kind != "filter" && kind != "score")
+    throw InputError(fmt::format("--kind: must be filter, score or strategy, not \"{}\"", printable(wanted.kind)));
+  if (!wanted.from.empty() && language != "cpp")
+    throw InputError("--from: the shipped plugins are in C++; leave --lang out");
+  Files files;
+  bool is_stage = kind != "strategy";
+  if (wanted.from.empty()) {
+    add_files(share / "templates/examples" / kind / language, files);
+  } else {
+    is_stage = add_shipped(share / "plugins", std::string(trim(wanted.from)), files);
+  }
+  add_files(share / "templates" / language, files);
+  add_files(share / "templates/readme" / (is_stage ? "stage" : "strategy"), files);
+  return files;
+}
+
 }  // namespace
 
-std::string scaffold(const std::string& path, const std::string& language) {
-  const std::string wanted = replaced(ascii_lower(trim(language)), "c++", "cpp");
-  const auto* chosen = std::ranges::find(kLanguages, wanted, &Language::name);
+std::string scaffold(const NewPlugin& wanted) {
+  const auto* chosen =
+      std::ranges::find(kLanguages, replaced(ascii_lower(trim(wanted.language)), "c++", "cpp"), &Language::name);
   if (chosen == kLanguages.end())
-    throw InputError(fmt::format("--lang: must be c, cpp or rust, not \"{}\"", printable(language)));
-  const fs::path folder = path.substr(0, path.find_last_not_of('/') + 1);
+    throw InputError(fmt::format("--lang: must be c, cpp or rust, not \"{}\"", printable(wanted.language)));
+  const fs::path folder = wanted.path.substr(0, wanted.path.find_last_not_of('/') + 1);
   const std::string name = folder.filename();
   check_name(name);
   if (chosen->name == "rust" && name.find('-') != std::string::npos)
@@ -66,7 +115,6 @@ std::string scaffold(const std::string& path, const std::string& language) {
   if (fs::exists(folder) && (!fs::is_directory(folder) || !fs::is_empty(folder)))
     throw InputError(fmt::format("{} is there already; choose another name, or move it away", folder.string()));
 
-  const std::string prefix = install_prefix();
   const auto named = [&](std::string_view text) { return replaced(std::string(text), "NAME", name); };
   const std::string result = fmt::format("{}/{}", chosen->folder, named(chosen->file));
   const std::vector<std::pair<std::string_view, std::string>> marks = {{"%NAME%", name},
@@ -74,18 +122,12 @@ std::string scaffold(const std::string& path, const std::string& language) {
                                                                        {"%BUILD%", std::string(chosen->build)},
                                                                        {"%FOLDER%", std::string(chosen->folder)},
                                                                        {"%RESULT%", result},
-                                                                       {"%PREFIX%", prefix}};
-  for (const std::string_view part : {std::string_view("common"), chosen->name}) {
-    const fs::path templates = fs::path(prefix) / "share/kvroute/templates" / part;
-    for (const fs::directory_entry& entry : fs::recursive_directory_iterator(templates)) {
-      if (!entry.is_regular_file()) continue;
-      std::string text = read_file(entry.path(), 1 << 20);
-      for (const auto& [mark, value] : marks) text = replaced(std::move(text), mark, value);
-      const fs::path target = folder / named(entry.path().lexically_relative(templates).string());
-      fs::create_directories(target.parent_path());
-      if (!(std::ofstream(target) << text << std::flush))
-        throw std::runtime_error(target.string() + ": cannot write it");
-    }
+                                                                       {"%PREFIX%", install_prefix()}};
+  for (auto& [path, text] : templates_for(wanted, chosen->name)) {
+    for (const auto& [mark, value] : marks) text = replaced(std::move(text), mark, value);
+    const fs::path target = folder / named(path);
+    fs::create_directories(target.parent_path());
+    if (!(std::ofstream(target) << text << std::flush)) throw std::runtime_error(target.string() + ": cannot write it");
   }
   return fmt::format("cd {}\n{}\nkvroute plugin check {}\n", folder.string(), chosen->build, result);
 }

@@ -25,7 +25,14 @@ ApiError error_for(const Refusal& refusal, std::string_view model) {
     case Refusal::Reason::model_required:
       return {400, "model_required", fmt::format("Name a model. On offer: {}.", listed(refusal.models)), "model"};
     case Refusal::Reason::rejected:
-      return {503, "rejected", "The routing strategy rejected the request."};
+      return {503, "rejected",
+              refusal.stage.empty()
+                  ? "The routing strategy rejected the request."
+                  : fmt::format("The routing stage {} allows no worker for this request.", refusal.stage)};
+    case Refusal::Reason::filtered:
+      return {
+          429, "no_allowed_worker",
+          fmt::format("The routing stage {} allows no worker for this request now. Try again later.", refusal.stage)};
     case Refusal::Reason::queue_full:
       return {429, "queue_full", "The router's queue is full. Try again shortly."};
     case Refusal::Reason::tenant_full:

@@ -42,6 +42,7 @@ std::variant<Routed, AdmissionQueue::Deferred> AdmissionQueue::evaluate(const En
                                                                         std::optional<std::uint32_t> awaited,
                                                                         Time now) {
   const Time started = state_.settings.stopwatch != nullptr ? state_.settings.stopwatch() : Time();
+  selector_.stages().take_time();
   std::variant<Pool*, Refusal> loaded = selector_.load(*entry.request, now - entry.since, awaited, now);
   if (auto* refused = std::get_if<Refusal>(&loaded)) return std::move(*refused);
   Pool& pool = *std::get<Pool*>(loaded);
@@ -77,7 +78,8 @@ std::variant<Routed, AdmissionQueue::Deferred> AdmissionQueue::evaluate(const En
 
   const Duration took = state_.settings.stopwatch != nullptr ? state_.settings.stopwatch() - started : Duration();
   pool.stats->decision.add(to_seconds(took));
-  if (took > state_.settings.slow_decision) pool.note_slow(took, now);
+  if (const Duration own = took - selector_.stages().take_time(); own > state_.settings.slow_decision)
+    pool.note_slow(own, now);
   if (decision.action < KVR_DEFER) pool.note_sound(now);
   return result;
 }
@@ -164,7 +166,7 @@ std::optional<Routed> AdmissionQueue::admit(Entry& entry, Time now) {
   entry.permit.admit();
   const bool may_wait = entry.on_routed && state_.settings.queue.max_length != 0 && entry.request->has_prefill;
   std::variant<Routed, Deferred> result = evaluate(entry, may_wait ? Wait::allowed : Wait::impossible, {}, now);
-  if (auto* routed = std::get_if<Routed>(&result)) return std::move(*routed);
+  if (auto* routed = std::get_if<Routed>(&result)) return unless_filtered(entry, std::move(*routed), now);
   const Deferred& deferred = std::get<Deferred>(result);
   if (deferred.is_for_turn) {
     lines_.line_up(entry, now);
@@ -184,6 +186,29 @@ std::optional<Routed> AdmissionQueue::admit(Entry& entry, Time now) {
   remind(deferred, now);
   if (deferred.pool->queue.size() < kShortQueue) state_.changes.mark_dirty(deferred.awaited);
   return hold(entry, deferred.pool->queue);
+}
+
+void AdmissionQueue::admit_held(Entry& entry, Time now) {
+  if (std::optional<Routed> routed = admit(entry, now)) entry.on_routed(std::move(*routed));
+}
+
+std::optional<Routed> AdmissionQueue::unless_filtered(Entry& entry, Routed routed, Time now) {
+  const auto* refusal = std::get_if<Refusal>(&routed);
+  if (refusal == nullptr || refusal->reason != Refusal::Reason::filtered || !entry.on_routed ||
+      state_.settings.queue.max_length == 0 || now - entry.since >= state_.settings.queue.max_wait)
+    return routed;
+  // It will come again as a new request does.
+  entry.place = {};
+  entry.stake = {};
+  entry.priority = entry.turn = 0;
+  entry.permit.set_queued(false);
+  wake_by(now);
+  return hold(entry, filtered_.queue());
+}
+
+void AdmissionQueue::deliver(Entry entry, Routed routed, Time now) {
+  if (std::optional<Routed> answer = unless_filtered(entry, std::move(routed), now))
+    entry.on_routed(std::move(*answer));
 }
 
 std::optional<Routed> AdmissionQueue::hold(Entry& entry, WaitQueue& queue) {
@@ -216,7 +241,8 @@ std::optional<Routed> AdmissionQueue::wait_for_room(Entry& entry, const Deferred
 }
 
 bool AdmissionQueue::withdraw(Held held, Time now) {
-  if (over_limit_.take(held.ticket) || lines_.queue().take(held.ticket)) return true;
+  if (over_limit_.take(held.ticket) || lines_.queue().take(held.ticket) || filtered_.queue().take(held.ticket))
+    return true;
   return std::ranges::any_of(state_.pools.all(), [&](const auto& pool) {
     std::optional<Entry> entry = pool->room.take(held.ticket);
     if (entry) pool->room.keep_place(*entry, now + kPlaceKept, now);
@@ -256,7 +282,7 @@ void AdmissionQueue::process_room(Pool& pool, WaitQueue& line, Time now) {
           deferred->decision.retry_s > 0 ? std::clamp(deferred->decision.retry_s, kShortestRetryS, 3600.0) : 3600;
       return wake_by(std::min(now + from_seconds(retry_s), line.oldest()->since + longest));
     }
-    pool.room.take(first.ticket)->on_routed(std::get<Routed>(std::move(result)));
+    deliver(*pool.room.take(first.ticket), std::get<Routed>(std::move(result)), now);
   }
 }
 
@@ -268,7 +294,7 @@ void AdmissionQueue::remind(const Deferred& deferred, Time now) {
 }
 
 std::size_t AdmissionQueue::size() const {
-  std::size_t count = over_limit_.size() + lines_.queue().size();
+  std::size_t count = over_limit_.size() + lines_.queue().size() + filtered_.queue().size();
   for (const std::unique_ptr<Pool>& pool : state_.pools.all()) count += pool->queue.size() + pool->room.size();
   return count;
 }
@@ -277,7 +303,7 @@ bool AdmissionQueue::evaluate_again(Pool& pool, const Entry& entry, Wait wait, T
   entry.evaluated_in = rounds_;
   std::variant<Routed, Deferred> result = evaluate(entry, wait, entry.awaited, now);
   if (auto* routed = std::get_if<Routed>(&result)) {
-    pool.queue.take(entry.ticket)->on_routed(std::move(*routed));
+    deliver(*pool.queue.take(entry.ticket), std::move(*routed), now);
     return true;
   }
   const Deferred& deferred = std::get<Deferred>(result);
@@ -309,6 +335,8 @@ void AdmissionQueue::process(Time now) {
   }
   state_.changes.dirty.clear();
   if (!lines_.queue().empty()) process_lines(now);
+  if (!filtered_.queue().empty())
+    wake_by(filtered_.release([&](Entry& entry) { admit_held(entry, now); }, state_.settings.queue.max_wait, now));
   // A request that was refused in this round has made room for another of its tenant's.
   if (state_.tenants.has_freed()) wake_by(now);
   if (size() == 0) next_wake_ = kNever;
@@ -320,7 +348,7 @@ void AdmissionQueue::process_tenants(Time now) {
     for (const Entry* next = over_limit_.first_waiting_for(tenant); next != nullptr && next->permit.may_be_admitted();
          next = over_limit_.first_waiting_for(tenant)) {
       Entry entry = *over_limit_.take(next->ticket);
-      if (std::optional<Routed> routed = admit(entry, now)) entry.on_routed(std::move(*routed));
+      admit_held(entry, now);
     }
   }
   while (const Entry* oldest = over_limit_.oldest()) {
@@ -335,10 +363,7 @@ void AdmissionQueue::process_lines(Time now) {
   while (!queue.empty() && now - queue.oldest()->since >= state_.settings.queue.max_wait_for_room)
     queue.take(queue.oldest()->ticket)->on_routed(Refusal{Refusal::Reason::overloaded});
   state_.ledger.release_guessed_prefills(now);
-  const auto admit_now = [&](Entry& entry) {
-    if (std::optional<Routed> routed = admit(entry, now)) entry.on_routed(std::move(*routed));
-  };
-  wake_by(lines_.release(admit_now, kPlacementsPerRound, now));
+  wake_by(lines_.release([&](Entry& entry) { admit_held(entry, now); }, kPlacementsPerRound, now));
 }
 
 // One pass over a pool's queue, in which a request is evaluated once at most.

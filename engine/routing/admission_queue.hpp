@@ -1,12 +1,14 @@
 #pragma once
 
+#include "engine/routing/filtered_line.hpp"
 #include "engine/routing/placements.hpp"
 #include "engine/routing/tenant_lines.hpp"
 
 namespace kvroute {
 
-// Asks the strategy about each request, and holds those that must wait: for their tenant's limit or turn, because the
-// strategy has deferred them, or for room in a cache. docs/queue.md describes when a held request is evaluated again.
+// Asks the strategy about each request, and holds those that must wait: for their tenant's limit or turn, for a
+// worker that the filters allow, because the strategy has deferred them, or for room in a cache. docs/queue.md
+// describes when a held request is evaluated again.
 class AdmissionQueue {
  public:
   AdmissionQueue(RouterState& state, Selector& selector, Placements& placements)
@@ -56,6 +58,10 @@ class AdmissionQueue {
   std::optional<Routed> admit(Entry& entry, Time now);
   std::optional<Routed> hold(Entry& entry, WaitQueue& queue);
   void remind(const Deferred& deferred, Time now);
+  // Returns nothing if `routed` is a filter's refusal, and the entry has gone to wait for it to change.
+  std::optional<Routed> unless_filtered(Entry& entry, Routed routed, Time now);
+  // For an entry that has been taken out of a queue.
+  void deliver(Entry entry, Routed routed, Time now);
   // Returns whether the entry has left this pool's queue.
   bool evaluate_again(Pool& pool, const Entry& entry, Wait wait, Time now);
   // For the request that the selector has loaded. Returns nothing if the entry has gone into the waiting room.
@@ -63,6 +69,7 @@ class AdmissionQueue {
   void process_room(Pool& pool, WaitQueue& line, Time now);
   void process_tenants(Time now);
   void process_lines(Time now);
+  void admit_held(Entry& entry, Time now);
   void process_pool(Pool& pool, bool has_fleet_changed, Time now);
   void wake_by(Time when) { next_wake_ = std::min(next_wake_, when); }
 
@@ -71,6 +78,7 @@ class AdmissionQueue {
   Placements& placements_;
   WaitQueue over_limit_;  // Requests whose tenant is at its max_inflight.
   TenantLines lines_{selector_};
+  FilteredLine filtered_{selector_};
   std::uint64_t tickets_ = 0;
   std::uint64_t rounds_ = 0;
   Time paid_until_ = Time::min();  // See kPricePerDeferral.

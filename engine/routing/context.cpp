@@ -47,10 +47,11 @@ kvr_host Context::queries() {
     return value ? str(*value) : kvr_str{};
   };
   host.label = [](kvr_context* context, std::uint32_t worker, kvr_str name) noexcept {
-    if (worker >= self(context).workers_.size()) return kvr_str{};
-    const auto& labels = self(context).workers_[worker]->spec->labels;
-    const auto found = labels.find(view(name));
-    return found == labels.end() ? kvr_str{} : str(found->second);
+    const std::span<Worker* const> workers = self(context).workers_;
+    return worker < workers.size() ? self(context).labels_.of(view(name), workers)[worker] : kvr_str{};
+  };
+  host.labels = [](kvr_context* context, kvr_str name) noexcept {
+    return self(context).labels_.of(view(name), self(context).workers_);
   };
   host.knowledge = [](kvr_context* context) noexcept { return &self(context).knowledge_.knowledge(); };
   host.coverage = [](kvr_context* context) noexcept { return &self(context).knowledge_.coverage(); };
@@ -98,9 +99,33 @@ void Context::load(const Request& request, const Registry& registry, std::span<W
 }
 
 void Context::set_workers(std::span<Worker* const> workers) {
-  workers_ = workers;
   worker_views_.resize(workers.size());
   for (std::size_t i = 0; i < workers.size(); ++i) worker_views_[i] = view_of(*workers[i]);
+  sources_.allow_all();
+  show_workers(workers);
+}
+
+void Context::narrow(std::vector<Worker*>& workers, std::span<const std::uint8_t> keep) {
+  std::size_t kept = std::ranges::find(keep, 0) - keep.begin();
+  if (kept == keep.size()) return;
+  for (std::size_t i = kept; i < keep.size(); ++i) {
+    if (keep[i] == 0) continue;
+    workers[kept] = workers[i];
+    worker_views_[kept++] = worker_views_[i];
+  }
+  workers.resize(kept);
+  worker_views_.resize(kept);
+  show_workers(workers);
+}
+
+void Context::add_delays(std::span<const double> delays_s) {
+  for (std::size_t i = 0; i < delays_s.size(); ++i) worker_views_[i].added_s += delays_s[i];
+  sources_.reset();
+}
+
+void Context::show_workers(std::span<Worker* const> workers) {
+  workers_ = workers;
+  labels_.reset();
   point_at(worker_views_, worker_pointers_);
   candidates_.worker_count = static_cast<std::uint32_t>(workers.size());
   candidates_.workers = worker_pointers_.data();
@@ -334,7 +359,7 @@ const kvr_pairs* Context::pairs(std::uint32_t kdn) {
 }
 
 double Context::score(std::uint32_t worker) {
-  return has_scores() ? scores_[worker] : worker_views_[worker].backlog_s + prefix()->prefill_s[worker];
+  return has_scores() ? scores_[worker] : first_token_s(worker) + worker_views_[worker].added_s;
 }
 
 std::vector<Candidate> Context::leading(std::uint32_t chosen) {

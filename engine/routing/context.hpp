@@ -2,6 +2,7 @@
 
 #include "engine/routing/gate.hpp"
 #include "engine/routing/knowledge_view.hpp"
+#include "engine/routing/label_view.hpp"
 #include "engine/routing/prompt_view.hpp"
 #include "engine/routing/sources.hpp"
 #include "registry/registry.hpp"
@@ -36,9 +37,16 @@ class Context : public kvr_context {
     bool is_behind = false;
     bool waits = false;
   };
-  void set_standing(Standing standing) { standing_ = standing; }
+  void set_standing(Standing standing) {
+    standing_ = standing;
+    request_view_.struct_size = 0;
+  }
   // Gives the loaded request other candidates, which serve the same model.
   void set_workers(std::span<Worker* const> workers);
+  // Drops the candidates for which `keep` has a 0, here and in `workers`, which must be the loaded ones.
+  void narrow(std::vector<Worker*>& workers, std::span<const std::uint8_t> keep);
+  // Adds one entry to each candidate's `added_s`.
+  void add_delays(std::span<const double> delays_s);
   const PromptView& prompt();
   ModelMatch model() const {
     const ModelRequest asked = request_->model_request();
@@ -64,11 +72,14 @@ class Context : public kvr_context {
   const kvr_candidates& candidates() const { return candidates_; }
   std::span<Worker* const> workers() const { return workers_; }
   const KnowledgeView& knowledge() const { return knowledge_; }
+  const LabelView& labels() const { return labels_; }
 
   const kvr_prefix* prefix();
 
-  // The strategy's score for a candidate. If it has given none, the predicted seconds to the first token stand in.
+  // The strategy's score for a candidate. If it has given none, the predicted seconds to the first token stand in,
+  // with the delay that stages have added.
   double score(std::uint32_t worker);
+  double first_token_s(std::uint32_t worker) { return worker_views_[worker].backlog_s + prefix()->prefill_s[worker]; }
   bool has_scores() const { return !scores_.empty(); }
   void clear_scores() { scores_.clear(); }
   // The chosen candidate, and then the best few of the others.
@@ -104,6 +115,7 @@ class Context : public kvr_context {
     return worker.handle.slot < tentative_.size() ? tentative_[worker.handle.slot] : Tentative();
   }
 
+  void show_workers(std::span<Worker* const> workers);
   const kvr_request* request_view();
   const kvr_transfer* transfer(std::uint32_t kind, std::uint32_t source, std::uint32_t worker);
   const kvr_pairs* pairs(std::uint32_t kdn);
@@ -124,6 +136,7 @@ class Context : public kvr_context {
   std::span<Worker* const> workers_;
   const Registry* registry_ = nullptr;
   KnowledgeView knowledge_;
+  LabelView labels_;
   PromptView prompt_;
   bool has_prompt_ = false;
 

@@ -4,6 +4,14 @@
 
 namespace kvroute {
 
+// What one stage has done for a request, by the ids of workers.
+struct StageShare {
+  std::string name;
+  bool is_skipped = false;  // It has faulted, or is in quarantine.
+  std::vector<std::string> removed;
+  std::vector<std::pair<std::string, double>> added_s;
+};
+
 // What each candidate offers one request, and what the strategy would do with it now.
 struct Explanation {
   struct WorkerOffer {
@@ -41,6 +49,7 @@ struct Explanation {
   std::vector<WorkerOffer> workers;
   std::vector<KdnOffer> kdns;
   std::vector<TransferOffer> transfers;
+  std::vector<StageShare> stages;
   std::optional<Plan> choice;  // Without a booking.
   bool would_wait = false;
   bool has_strategys_scores = false;

@@ -25,7 +25,7 @@ class Ledger {
     // Who is told of its progress. Placements fills these in.
     std::shared_ptr<Strategy> strategy;
     std::uint64_t word = 0;
-    std::shared_ptr<PoolStats> stats;
+    std::shared_ptr<PoolStats> stats, tenant_stats;  // The second may be null.
     Tenants::Permit permit;
     Shedder::Place place;
     FairShares::Stake stake;

@@ -25,6 +25,13 @@ double decode_work_s(const Worker& worker, const Usage& usage) {
          worker.costs().decode_step_s(batch, static_cast<double>(worker.context_tokens)) / batch;
 }
 
+// In the pool's figures, and in those of its tenant there.
+template <class Count>
+void count_in_both(const Ledger::Booking& booking, Count count) {
+  count(*booking.stats);
+  if (booking.tenant_stats) count(*booking.tenant_stats);
+}
+
 }  // namespace
 
 Plan Placements::book(const WaitQueue::Entry& entry, Pool& pool, kvr_decision decision, Time now) {
@@ -69,12 +76,13 @@ Plan Placements::book(const WaitQueue::Entry& entry, Pool& pool, kvr_decision de
   return plan;
 }
 
-Ledger::Booking& Placements::book_leg(const WaitQueue::Entry& entry, Leg& leg, const Pool& pool, Time now) {
+Ledger::Booking& Placements::book_leg(const WaitQueue::Entry& entry, Leg& leg, Pool& pool, Time now) {
   const Request& request = *entry.request;
   Ledger::Booking& booking =
       state_.ledger.book(request, leg, selector_.context().bytes_per_token(), entry.first_try, now);
   if (state_.peers.is_publishing()) state_.peers.publish(state_.ledger.last_placed(leg.booking, request));
   booking.stats = pool.stats;
+  booking.tenant_stats = pool.stats_of(request.tenant, state_.settings.tenants);
   booking.arrived_at = entry.since - entry.in_line - request.delay;
   booking.max_tokens = request.max_tokens;
   // A decoder's silence may be its prefill worker's.
@@ -84,20 +92,21 @@ Ledger::Booking& Placements::book_leg(const WaitQueue::Entry& entry, Leg& leg, c
 }
 
 void Placements::count(const WaitQueue::Entry& entry, Leg& leg, const Ledger::Booking& booking, Time now) {
-  PoolStats& stats = *booking.stats;
   const std::uint32_t cached = booking.kind == LegKind::pulled ? booking.held_tokens : booking.predicted.cached_tokens;
   leg.tokens = booking.predicted.tokens;
   leg.cached_tokens = cached;
   leg.prefill_s = booking.prefill_s;
-  ++stats.placed;
-  stats.prompt_tokens += booking.predicted.tokens;
-  stats.predicted_cached_tokens += cached;
+  count_in_both(booking, [&](PoolStats& stats) {
+    ++stats.placed;
+    stats.prompt_tokens += booking.predicted.tokens;
+    stats.predicted_cached_tokens += cached;
+    stats.queue_wait.add(to_seconds(now - entry.since + entry.in_line));
+  });
   if (leg.incoming) {
-    TransferStats& transfers = stats.transfers.at(static_cast<std::size_t>(leg.incoming->grant.kind()));
+    TransferStats& transfers = booking.stats->transfers.at(static_cast<std::size_t>(leg.incoming->grant.kind()));
     ++transfers.planned;
     transfers.tokens += leg.incoming->moved_tokens;
   }
-  stats.queue_wait.add(to_seconds(now - entry.since + entry.in_line));
   selector_.count_placement();
 }
 
@@ -129,7 +138,8 @@ void Placements::first_token(BookingId id, Time now) {
   state_.peers.publish({PeerEvent::Kind::first_token, id, now});
   if (Worker* worker = state_.registry.workers().find(booking->worker); worker != nullptr && booking->has_prefill)
     state_.outliers.answered(*worker, now - booking->placed_at, now);
-  if (booking->kind != LegKind::prefill) booking->stats->first_token.add(to_seconds(now - booking->arrived_at));
+  if (booking->kind != LegKind::prefill)
+    count_in_both(*booking, [&](PoolStats& stats) { stats.first_token.add(to_seconds(now - booking->arrived_at)); });
   if (booking->strategy) booking->strategy->first_token(progress(id, *booking, KVR_OUTCOME_RUNNING, now), now);
 }
 
@@ -164,16 +174,18 @@ void Placements::finish(BookingId id, Outcome outcome, Time now, Usage usage, Bl
     if (blame == Blame::unknown) state_.outliers.note_unblamed_failure(*worker, now);
   }
 
-  PoolStats& stats = *booking.stats;
-  if (booking.has_prefill && usage.prompt_tokens && usage.cached_tokens) {
-    stats.reported_prompt_tokens += *usage.prompt_tokens;
-    stats.reported_cached_tokens += std::min(*usage.cached_tokens, *usage.prompt_tokens);
-  }
+  count_in_both(booking, [&](PoolStats& stats) {
+    if (booking.has_prefill && usage.prompt_tokens && usage.cached_tokens) {
+      stats.reported_prompt_tokens += *usage.prompt_tokens;
+      stats.reported_cached_tokens += std::min(*usage.cached_tokens, *usage.prompt_tokens);
+    }
+    if (booking.kind == LegKind::prefill) return;
+    ++stats.outcomes.at(static_cast<std::size_t>(outcome) - 1);
+    if (outcome == Outcome::ok) stats.duration.add(to_seconds(now - booking.arrived_at));
+  });
   if (booking.kind == LegKind::prefill) return;
-  ++stats.outcomes.at(static_cast<std::size_t>(outcome) - 1);
   if (outcome == Outcome::cancelled) booking.place.abandoned(now);
   if (outcome == Outcome::ok) {
-    stats.duration.add(to_seconds(now - booking.arrived_at));
     booking.place.finished(usage.output_tokens.value_or(booking.streamed ? usage.token_events : booking.max_tokens),
                            now);
   }

@@ -19,7 +19,7 @@ class Placements {
   void finish(BookingId id, Outcome outcome, Time now, Usage usage, Blame blame);
 
  private:
-  Ledger::Booking& book_leg(const WaitQueue::Entry& entry, Leg& leg, const Pool& pool, Time now);
+  Ledger::Booking& book_leg(const WaitQueue::Entry& entry, Leg& leg, Pool& pool, Time now);
   // `booking` is that of the leg which computes the prompt.
   void count(const WaitQueue::Entry& entry, Leg& leg, const Ledger::Booking& booking, Time now);
 

@@ -109,11 +109,13 @@ struct Refusal {
     tenant_full,
     overloaded,
     no_room,
+    filtered,  // A stage leaves it no worker for now.
     stopping
   };
   Reason reason = Reason::no_worker;
   std::vector<std::string> models;  // On offer, where the model may be at fault.
   Duration retry_after = std::chrono::seconds(1);
+  std::string stage;  // That has rejected or filtered it, if one has.
 
   // Whether the same request may well be served later.
   bool is_for_now() const { return reason >= Reason::queue_full; }

@@ -1,12 +1,7 @@
 #include "engine/routing/pool.hpp"
 
-#include <bit>
-
 namespace kvroute {
 namespace {
-
-constexpr std::uint32_t kFaultsBeforeQuarantine = 10;
-constexpr std::chrono::seconds kQuarantine(30);
 
 kvr_decision fallback(Context& context) {
   context.clear_scores();
@@ -16,30 +11,40 @@ kvr_decision fallback(Context& context) {
 }  // namespace
 
 std::shared_ptr<Strategy> Pool::swap_strategy(std::shared_ptr<Strategy> strategy) {
-  pardon();
-  faults_ = 0;
-  last_fault_.clear();
+  faults_ = {};
+  stages.assign(strategy ? strategy->choice().with.size() : 0, {});
   return std::exchange(strategy_, std::move(strategy));
 }
 
 void Pool::pardon() {
-  faults_in_a_row_ = 0;
-  quarantined_until_ = Time::min();
+  faults_.pardon();
+  for (StageRecord& stage : stages) stage.faults.pardon();
+}
+
+std::shared_ptr<PoolStats> Pool::stats_of(const std::string& tenant, const TenantSettings& listed) {
+  if (tenant.empty()) return nullptr;
+  if (const auto found = tenant_stats.find(tenant); found != tenant_stats.end()) return found->second;
+  const bool has_room =
+      listed.by_name.contains(tenant) || (tenant_stats.size() < kMaxTenants && tenant.size() <= kMaxTenantBytes);
+  std::shared_ptr<PoolStats>& own = tenant_stats[has_room ? tenant : "(other)"];
+  return own ? own : own = std::make_shared<PoolStats>();
 }
 
 kvr_decision Pool::decide(Context& context, Time now) {
   answered_ = false;
   if (quarantined(now)) return fallback(context);
-  const std::optional<kvr_decision> decision = strategy_->select(context.candidates(), &context, now);
+  const std::optional<kvr_decision> decision = strategy_->picker().select(context.candidates(), &context, now);
   answered_ = decision.has_value();
   if (answered_) return *decision;
-  note_fault(strategy_->last_fault(), now);
+  note_fault(strategy_->picker().last_fault(), now);
   return fallback(context);
 }
 
 kvr_decision Pool::rehearse(Context& context, Time now) const {
   if (quarantined(now)) return fallback(context);
-  const std::optional<kvr_decision> decision = strategy_->rehearse(context.candidates(), &context, now);
+  Plugin& picker = strategy_->picker();
+  const std::optional<kvr_decision> decision =
+      picker.rehearse([&] { return picker.select(context.candidates(), &context, now); });
   return decision ? *decision : fallback(context);
 }
 
@@ -53,22 +58,27 @@ void Pool::note_needless_wait(Time since, Time now) {
 
 void Pool::note_sound(Time now) {
   if (!answered_) return;
-  faults_in_a_row_ = 0;
+  faults_.note_sound();
   last_sound_ = now;
 }
 
 void Pool::note_fault(std::string what, Time now) {
   answered_ = false;
-  last_fault_ = std::move(what);
-  ++faults_;
   ++stats->faults;
-  if (++faults_in_a_row_ >= kFaultsBeforeQuarantine) quarantined_until_ = now + kQuarantine;
-  // The count doubles between lines, so that a plugin that fails often cannot flood the log.
-  if (log_ && (quarantined(now) || std::has_single_bit(faults_))) {
-    log_(log::Level::warn,
-         fmt::format("strategy {} of pool {}: {} (fault {}){}", strategy_->choice().name, spec.name, last_fault_,
-                     faults_, quarantined(now) ? "; in quarantine, using the least in flight for 30 s" : ""));
-  }
+  if (!faults_.note(std::move(what), now) || !log_) return;
+  log_(log::Level::warn,
+       fmt::format("strategy {} of pool {}: {} (fault {}){}", strategy_->choice().name, spec.name, last_fault(),
+                   faults(), quarantined(now) ? "; in quarantine, using the least in flight for 30 s" : ""));
+}
+
+void Pool::note_stages_fault(std::size_t position, std::string what, Time now) {
+  ++stats->faults;
+  Faults& own = stages.at(position).faults;
+  if (!own.note(std::move(what), now) || !log_) return;
+  const StageChoice& stage = strategy_->choice().with.at(position);
+  log_(log::Level::warn, fmt::format("stage {} of pool {}: {} (fault {}){}; requests {}", stage.name, spec.name,
+                                     own.last(), own.count(), own.quarantined(now) ? "; in quarantine for 30 s" : "",
+                                     stage.refuses_on_fault ? "are refused" : "go on without it"));
 }
 
 }  // namespace kvroute

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "engine/routing/context.hpp"
+#include "engine/routing/faults.hpp"
 #include "engine/routing/stats.hpp"
 #include "engine/routing/waiting_room.hpp"
 
@@ -14,6 +15,13 @@ struct PoolSpec {
   StrategyChoice strategy;
   std::string workers_of;           // The pool whose workers it uses, if it has none of its own.
   std::vector<std::string> models;  // That its workers are declared to serve; empty if they are asked.
+};
+
+// How one stage's instance has done.
+struct StageRecord {
+  Faults faults;
+  std::uint64_t runs = 0;
+  std::uint64_t effects = 0;  // The runs in which it has ruled a worker out, or told workers apart by a delay.
 };
 
 // A share of the traffic, with a strategy instance and a queue of its own. It stands between the host and a plugin
@@ -35,11 +43,16 @@ class Pool {
   void note_needless_wait(Time since, Time now);
   void note_sound(Time now);
 
-  bool quarantined(Time now) const { return now < quarantined_until_; }
+  void note_stages_fault(std::size_t position, std::string what, Time now);
+
+  // These three are about the plugin that picks, in this instance.
+  bool quarantined(Time now) const { return faults_.quarantined(now); }
+  std::uint64_t faults() const { return faults_.count(); }
+  const std::string& last_fault() const { return faults_.last(); }
+  // Ends every quarantine.
   void pardon();
-  // Of this instance.
-  std::uint64_t faults() const { return faults_; }
-  const std::string& last_fault() const { return last_fault_; }
+  // Null for an anonymous request. Beyond kMaxTenants, a name that is not `listed` counts among the others.
+  std::shared_ptr<PoolStats> stats_of(const std::string& tenant, const TenantSettings& listed);
 
   PoolSpec spec;
   std::uint32_t members = 0;  // The Worker::pool of the workers that it uses.
@@ -49,18 +62,19 @@ class Pool {
   bool owed_round = false;  // The whole queue is to be evaluated once there is time for that.
   const std::shared_ptr<PoolStats> stats = std::make_shared<PoolStats>();
   PoolStats baseline;  // `stats` when any pool's strategy last changed, so that all are compared over one time.
+  std::map<std::string, std::shared_ptr<PoolStats>> tenant_stats;  // Since then.
+  std::vector<StageRecord> stages;
 
  private:
+  static constexpr std::size_t kMaxTenants = 64, kMaxTenantBytes = 256;
+
   void note_fault(std::string what, Time now);
 
   LogSink log_;
   std::shared_ptr<Strategy> strategy_;
   bool answered_ = false;  // The last decision was the strategy's own.
   Time last_sound_ = Time::min();
-  std::uint64_t faults_ = 0;
-  std::uint32_t faults_in_a_row_ = 0;
-  std::string last_fault_;
-  Time quarantined_until_ = Time::min();
+  Faults faults_;
 };
 
 }  // namespace kvroute

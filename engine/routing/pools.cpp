@@ -34,7 +34,10 @@ void Pools::swap_strategy(Pool& pool, std::shared_ptr<Strategy> strategy, const 
   for (const Kdn* kdn : registry.kdns().all()) strategy->node_joined(KVR_NODE_KDN, node_view(*kdn));
   pool.spec.strategy = strategy->choice();
   release(pool.swap_strategy(std::move(strategy)));
-  for (const std::unique_ptr<Pool>& each : pools_) each->baseline = *each->stats;
+  for (const std::unique_ptr<Pool>& each : pools_) {
+    each->baseline = *each->stats;
+    each->tenant_stats.clear();
+  }
 }
 
 void Pools::release(std::shared_ptr<Strategy> strategy) {

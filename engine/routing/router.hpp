@@ -68,6 +68,7 @@ class Router {
 
   // Books nothing.
   std::variant<Explanation, Refusal> explain(const Request& request, Time now);
+  std::vector<std::string> labels_asked_for() { return selector_.context().labels().asked(); }
   // This router's own.
   std::size_t bookings() const { return state_.ledger.size() - state_.peers.size(); }
   std::size_t held() const { return queue_.size(); }

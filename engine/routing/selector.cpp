@@ -13,7 +13,8 @@ Pool* Selector::load_shortlist(const Request& request, Duration waited, std::opt
   candidates_fit_ = roster->fit;
   Pool& pool = state_.pools.choose(request, roster->present);
   const std::span members = roster->by_pool[pool.members];
-  if (members.size() <= state_.settings.shortlist_above || !pool.strategy()->takes_shortlist()) return nullptr;
+  if (members.size() <= state_.settings.shortlist_above || !pool.strategy()->picker().has_flag(KVR_FLAG_SHORTLIST))
+    return nullptr;
   context_.load(request, state_.registry, members.first(1), placements_, now, waited);
   shortlist_.pick(members, roster->fit, request, context_.prompt().chain(), awaited, now, candidates_);
   keep_those_that_list_it(request);
@@ -21,6 +22,7 @@ Pool* Selector::load_shortlist(const Request& request, Duration waited, std::opt
   state_.outliers.hold_back(candidates_, placements_, now);
   context_.set_workers(candidates_);
   pool_size_ = members.size();
+  is_whole_pool_ = false;
   return &pool;
 }
 
@@ -56,24 +58,39 @@ void Selector::keep_those_that_list_it(const Request& request) {
 
 void Selector::drop_stranded_decoders() {
   if (state_.registry.kv_movers().empty()) return;
-  const auto is_stranded = [this](Worker* const& worker) {
-    return worker->spec->needs_prefill_leg() &&
-           !context_.sources().has_prefill_for(static_cast<std::uint32_t>(&worker - candidates_.data()));
-  };
-  if (std::ranges::none_of(candidates_, is_stranded)) return;
-  std::vector<Worker*> kept;
-  std::ranges::remove_copy_if(candidates_, std::back_inserter(kept), is_stranded);
-  if (kept.empty()) return;
-  candidates_ = std::move(kept);
-  context_.set_workers(candidates_);
+  if (std::ranges::none_of(candidates_, [](const Worker* worker) { return worker->spec->needs_prefill_leg(); })) return;
+  std::vector<std::uint8_t> keep(candidates_.size());
+  for (std::uint32_t i = 0; i < keep.size(); ++i)
+    keep[i] = !candidates_[i]->spec->needs_prefill_leg() || context_.sources().has_prefill_for(i) ? 1 : 0;
+  if (std::ranges::count(keep, 1) != 0) context_.narrow(candidates_, keep);
+}
+
+std::optional<Refusal> Selector::run_stages(Pool& pool, Duration waited, std::vector<StageShare>* shares) {
+  if (pool.stages.empty()) return std::nullopt;
+  const std::size_t offered = candidates_.size();
+  std::optional<Refusal> refusal = stages_.run(pool, context_, candidates_, waited, shares);
+  pool_size_ = pool_size_ * candidates_.size() / offered;
+  return refusal;
 }
 
 std::variant<Pool*, Refusal> Selector::load(const Request& request, Duration waited,
-                                            std::optional<std::uint32_t> awaited, Time now) {
-  if (Pool* pool = load_shortlist(request, waited, awaited, now)) {
-    drop_stranded_decoders();
-    return pool;
+                                            std::optional<std::uint32_t> awaited, Time now,
+                                            std::vector<StageShare>* shares) {
+  Pool* shortlisted = load_shortlist(request, waited, awaited, now);
+  std::variant<Pool*, Refusal> loaded = shortlisted != nullptr ? shortlisted : load_whole(request, waited, true, now);
+  if (std::holds_alternative<Refusal>(loaded)) return loaded;
+  std::optional<Refusal> refusal = run_stages(*std::get<Pool*>(loaded), waited, shares);
+  if (refusal && !is_whole_pool_) {
+    loaded = load_whole(request, waited, false, now);
+    if (std::holds_alternative<Refusal>(loaded)) return loaded;
+    refusal = run_stages(*std::get<Pool*>(loaded), waited, shares);
   }
+  if (refusal) return *std::move(refusal);
+  drop_stranded_decoders();
+  return loaded;
+}
+
+std::variant<Pool*, Refusal> Selector::load_whole(const Request& request, Duration waited, bool holds_back, Time now) {
   const Lookup lookup = state_.registry.candidates(request.worker_query(), now, candidates_);
   if (lookup.result != Lookup::Result::found) return refusal(request, lookup.result, now);
   candidates_fit_ = lookup.fit;
@@ -83,10 +100,11 @@ std::variant<Pool*, Refusal> Selector::load(const Request& request, Duration wai
   keep_those_that_fit(request);
   if (candidates_.empty()) return Refusal{Refusal::Reason::no_worker};
   Pool& pool = state_.pools.choose(request, candidates_);
-  state_.outliers.hold_back(candidates_, placements_, now);
+  const std::size_t members = candidates_.size();
+  if (holds_back) state_.outliers.hold_back(candidates_, placements_, now);
+  is_whole_pool_ = candidates_.size() == members;
   context_.load(request, state_.registry, candidates_, placements_, now, waited);
   pool_size_ = candidates_.size();
-  drop_stranded_decoders();
   return &pool;
 }
 
@@ -187,10 +205,17 @@ Plan Selector::make_plan(const Request& request, const Pool& pool, kvr_decision&
 }
 
 std::variant<Explanation, Refusal> Selector::explain(const Request& request, Time now) {
-  std::variant<Pool*, Refusal> loaded = load(request, {}, {}, now);
-  if (auto* refused = std::get_if<Refusal>(&loaded)) return std::move(*refused);
+  std::vector<StageShare> shares;
+  std::variant<Pool*, Refusal> loaded = load(request, {}, {}, now, &shares);
+  if (auto* refused = std::get_if<Refusal>(&loaded)) {
+    if (refused->stage.empty()) return std::move(*refused);
+    return Explanation{.prompt_tokens = context_.prompt().chain().tokens,
+                       .stages = std::move(shares),
+                       .would_wait = refused->reason == Refusal::Reason::filtered};
+  }
   const Pool& pool = *std::get<Pool*>(loaded);
   Explanation explanation = explain_offers(context_);
+  explanation.stages = std::move(shares);
   kvr_decision decision = pool.rehearse(context_, now);
   for (std::uint32_t i = 0; i < explanation.workers.size(); ++i) explanation.workers[i].score = context_.score(i);
   explanation.has_strategys_scores = context_.has_scores();

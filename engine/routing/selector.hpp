@@ -1,8 +1,7 @@
 #pragma once
 
-#include "engine/routing/explain.hpp"
 #include "engine/routing/shortlist.hpp"
-#include "engine/routing/state.hpp"
+#include "engine/routing/stages.hpp"
 
 namespace kvroute {
 
@@ -12,9 +11,11 @@ class Selector {
   explicit Selector(RouterState& state) : state_(state) {}
 
   // Loads context() with the request's candidates. `awaited` is the slot of the worker that it has been waiting for.
+  // The pool's stages have then run; Stages::run() describes `shares`.
   std::variant<Pool*, Refusal> load(const Request& request, Duration waited, std::optional<std::uint32_t> awaited,
-                                    Time now);
+                                    Time now, std::vector<StageShare>* shares = nullptr);
   Context& context() { return context_; }
+  Stages& stages() { return stages_; }
   // Above the number of the loaded candidates if they are a shortlist.
   std::size_t pool_size() const { return pool_size_; }
   // Of the loaded request's candidates.
@@ -32,6 +33,9 @@ class Selector {
   bool is_large() const { return state_.registry.workers().all().size() > state_.settings.shortlist_above; }
   // Null if the request gets no shortlist.
   Pool* load_shortlist(const Request& request, Duration waited, std::optional<std::uint32_t> awaited, Time now);
+  // Workers that are starting slowly sit some turns out, if `holds_back`.
+  std::variant<Pool*, Refusal> load_whole(const Request& request, Duration waited, bool holds_back, Time now);
+  std::optional<Refusal> run_stages(Pool& pool, Duration waited, std::vector<StageShare>* shares);
   Refusal refusal(const Request& request, Lookup::Result result, Time now) const;
   // The max_model_len that a request needs, with a margin for the error of our count.
   double length_needed(const Request& request, const Worker& worker) const;
@@ -45,7 +49,9 @@ class Selector {
   RouterState& state_;
   Shortlist shortlist_{state_.registry, state_.changes};
   Context context_{state_.gate, state_.settings.bytes_per_token};
+  Stages stages_{state_};
   std::vector<Worker*> candidates_;
+  bool is_whole_pool_ = true;  // Before the stages, the candidates were.
   std::size_t pool_size_ = 0;
   ModelFit candidates_fit_ = ModelFit::none;
   std::uint64_t placements_ = 0;

@@ -12,44 +12,58 @@ constexpr std::size_t kMostFailures = 2, kMostFailuresIfForced = 4;
 
 constexpr std::array kTransferKinds = {TransferKind::split, TransferKind::pull};
 
+bool is_no_candidate(const Worker& worker) { return worker.draining || worker.spec->role == Role::prefill; }
+
 }  // namespace
 
-// A pool of prefill workers alone is never chosen for a request, so it works for all the others.
-void Sources::find_workers() {
+bool Sources::can_move_kv() const {
+  return !context_.registry().kv_movers().empty() && context_.request().generates && !context_.workers().empty();
+}
+
+bool Sources::can_give(const Worker& worker) const {
   const Request& request = context_.request();
-  const Registry& registry = context_.registry();
-  workers_.clear();
-  if (registry.kv_movers().empty() || !request.generates || context_.workers().empty()) return;
-  const Time now = context_.now();
-  const auto add = [&](const Worker* worker) {
-    if (worker->spec->transfer.connector != Connector::none && worker->healthy && !worker->asleep &&
-        now <= worker->expires_at && worker->health.is_trusted(now) &&
-        std::ranges::count(request.failed_sources, worker->handle) == 0 &&
-        std::ranges::count(request.failed_workers, worker->handle) == 0 &&
-        may_serve(*worker, request.model_request(), ModelFit::base_only))
-      workers_.push_back(worker);
-  };
-  const auto is_no_candidate = [](const Worker* worker) {
-    return worker->draining || worker->spec->role == Role::prefill;
-  };
-  for (const Worker* worker : context_.workers()) {
-    if (!is_no_candidate(worker)) add(worker);
-  }
+  return worker.spec->transfer.connector != Connector::none && worker.healthy && !worker.asleep &&
+         context_.now() <= worker.expires_at && worker.health.is_trusted(context_.now()) &&
+         std::ranges::count(request.failed_sources, worker.handle) == 0 &&
+         std::ranges::count(request.failed_workers, worker.handle) == 0 &&
+         may_serve(worker, request.model_request(), ModelFit::base_only);
+}
+
+// A pool of prefill workers alone is never chosen for a request, so it works for all the others.
+void Sources::find_others(std::vector<Worker*>& out) const {
+  if (!can_move_kv()) return;
   std::bitset<kMaxPools> decodes;
-  for (const Worker* worker : registry.kv_movers()) {
+  for (const Worker* worker : context_.registry().kv_movers()) {
     if (worker->spec->role != Role::prefill) decodes.set(worker->pool);
   }
-  for (const Worker* worker : registry.kv_movers()) {
-    if (is_no_candidate(worker) && (worker->pool == context_.workers().front()->pool || !decodes[worker->pool]))
-      add(worker);
+  for (Worker* worker : context_.registry().kv_movers()) {
+    if (is_no_candidate(*worker) && (worker->pool == context_.workers().front()->pool || !decodes[worker->pool]) &&
+        can_give(*worker))
+      out.push_back(worker);
   }
+}
+
+void Sources::find_workers() {
+  workers_.clear();
+  views_.clear();
+  if (!can_move_kv()) return;
+  const auto add = [this](const Context& from, std::size_t i) {
+    workers_.push_back(from.workers()[i]);
+    views_.push_back(context_.view_of(*workers_.back()));
+    views_.back().added_s = from.candidates().workers[i]->added_s;
+  };
+  for (std::size_t i = 0; i < context_.workers().size(); ++i) {
+    if (!is_no_candidate(*context_.workers()[i]) && can_give(*context_.workers()[i])) add(context_, i);
+  }
+  for (std::size_t i = 0; allowed_ != nullptr && i < allowed_->workers().size(); ++i) add(*allowed_, i);
+  if (allowed_ == nullptr) find_others(workers_);
+  while (views_.size() < workers_.size()) views_.push_back(context_.view_of(*workers_[views_.size()]));
 }
 
 const kvr_sources& Sources::view() {
   if (view_.struct_size != 0) return view_;
   find_workers();
   const std::size_t count = workers_.size();
-  views_.resize(count);
   pointers_.resize(count);
   cached_tokens_.resize(count);
   for (std::vector<double>* each : {&work_s_, &prefill_s_}) each->resize(count);
@@ -58,7 +72,6 @@ const kvr_sources& Sources::view() {
     const Worker& worker = *workers_[i];
     const BlockChain& chain = context_.prompt().chain();
     const PrefixIndex::Hit hit = context_.registry().prefixes().hit(chain, worker);
-    views_[i] = context_.view_of(worker);
     pointers_[i] = &views_[i];
     cached_tokens_[i] = hit.tokens;
     is_computed_[i] = hit.confirmed || hit.is_exact || worker.backlog.all().count == 0 ? 1 : 0;
@@ -166,7 +179,8 @@ std::optional<Sources::Move> Sources::quickest(std::uint32_t reader) {
       const double link_s = move->price.wait_s + move->price.seconds;
       const double took_s =
           here_s(move->price.work_s, move->price.prefill_s) + link_s +
-          (kind == TransferKind::split ? views_[source].backlog_s + prefill_s_[source] : taker.backlog_s);
+          (kind == TransferKind::split ? views_[source].backlog_s + prefill_s_[source] + views_[source].added_s
+                                       : taker.backlog_s);
       if (took_s < best_s) std::tie(best_s, best) = std::tie(took_s, move);
     }
   }

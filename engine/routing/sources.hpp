@@ -20,6 +20,14 @@ class Sources {
 
   // Call it when the request or the candidates change.
   void reset() { view_.struct_size = 0; }
+  // The workers that are no candidates, and could give KV: those that only prefill, and those that drain.
+  void find_others(std::vector<Worker*>& out) const;
+  // Of those, only the candidates of `allowed` may then be used, with the delays that they have there.
+  void allow_only(const Context& allowed) {
+    allowed_ = &allowed;
+    reset();
+  }
+  void allow_all() { allowed_ = nullptr; }
   const kvr_sources& view();
   // Call view() first.
   const Worker& worker(std::uint32_t source) const { return *workers_[source]; }
@@ -40,6 +48,8 @@ class Sources {
   std::string count_denial(std::uint32_t reader);
 
  private:
+  bool can_move_kv() const;
+  bool can_give(const Worker& worker) const;
   void find_workers();
   WorkerGate::Question question(TransferKind kind, std::uint32_t source, std::uint32_t reader) const;
   bool may_give(TransferKind kind, std::uint32_t source, const Worker& reader) const;
@@ -49,7 +59,8 @@ class Sources {
   Context& context_;
   WorkerGate& gate_;
   kvr_sources view_{};  // Its struct_size is 0 until it is asked for.
-  std::vector<const Worker*> workers_;
+  const Context* allowed_ = nullptr;
+  std::vector<Worker*> workers_;
   std::vector<kvr_worker> views_;
   std::vector<const kvr_worker*> pointers_;
   std::vector<std::uint32_t> cached_tokens_;

@@ -14,7 +14,7 @@ struct TransferStats {
 struct PoolStats {
   std::uint64_t placed = 0;
   std::array<std::uint64_t, 4> outcomes{};  // In the order of kOutcomeNames.
-  std::uint64_t faults = 0;                 // Of its strategies.
+  std::uint64_t faults = 0;                 // Of its strategies and stages.
   std::uint64_t shed = 0;
   std::uint64_t waits_for_room = 0;
   std::uint64_t refused_for_room = 0;

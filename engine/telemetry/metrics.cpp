@@ -96,8 +96,12 @@ void write_pools(Page& page, const std::vector<PoolState>& pools) {
         &PoolStats::reported_prompt_tokens);
   count("reported_cached_tokens_total", "Those that the worker found in its cache.",
         &PoolStats::reported_cached_tokens);
-  count("plugin_faults_total", "Errors, invalid answers and slow decisions of a strategy.", &PoolStats::faults);
-  page.family("plugin_quarantined", "1 while the strategy is in quarantine.").each(pools, &PoolState::quarantined);
+  count("plugin_faults_total", "Errors, invalid answers and slow decisions of a strategy or a stage.",
+        &PoolStats::faults);
+  page.family("plugin_quarantined", "1 while the strategy or one of its stages is in quarantine.")
+      .each(pools, [](const PoolState& pool) {
+        return pool.quarantined || std::ranges::any_of(pool.stages, &StageState::quarantined);
+      });
   page.family("strategy_info", "The strategy of each pool.");
   for (const PoolState& pool : pools) page.sample(1, label_of(pool) + "," + label("strategy", pool.spec.strategy.name));
 }

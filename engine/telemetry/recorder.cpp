@@ -39,8 +39,9 @@ Recorder::~Recorder() {
 }
 
 void Recorder::add(Recorded record) {
-  const std::size_t bytes = sizeof record + sizeof(std::uint64_t) * record.prompt.blocks.size() + record.model.size() +
-                            record.tenant.size() + record.session.size();
+  std::size_t bytes = sizeof record + sizeof(std::uint64_t) * record.prompt.blocks.size() + record.model.size() +
+                      record.tenant.size() + record.session.size();
+  for (const auto& [name, value] : record.headers) bytes += name.size() + value.size();
   const std::scoped_lock lock(mutex_);
   if (queued_bytes_ + bytes > kMaxQueuedBytes) {
     ++counters_.records_dropped;
@@ -113,8 +114,15 @@ std::string Recorder::line_for(const Recorded& record) {
     line += fmt::format(R"(,"transfer":"{}","moved_tokens":{})", record.transfer, record.moved_tokens);
   for (const auto& [key, name] : {std::pair("adapter", &record.adapter), std::pair("tenant", &record.tenant),
                                   std::pair("session", &record.session)}) {
-    if (!name->empty()) line += fmt::format(R"(,"{}":{})", key, salted(key + *name));
+    if (name->empty()) continue;
+    const bool is_public = name == &record.tenant && record.is_tenant_listed;
+    line += fmt::format(R"(,"{}":{})", key, is_public ? json_string(*name) : std::to_string(salted(key + *name)));
   }
+  if (record.priority != 0) line += fmt::format(R"(,"priority":{})", record.priority);
+  std::vector<std::string> headers;
+  headers.reserve(record.headers.size());
+  for (const auto& [name, value] : record.headers) headers.push_back(json_string(name) + ":" + json_string(value));
+  if (!headers.empty()) line += fmt::format(R"(,"headers":{{{}}})", fmt::join(headers, ","));
   return line + fmt::format(",\"hash_ids\":[{}]}}\n", fmt::join(ids, ","));
 }
 

@@ -19,6 +19,9 @@ struct Recorded {
   double took_s = 0;
   std::string_view transfer;  // The name of its kind, if KV was moved between workers.
   std::uint32_t moved_tokens = 0;
+  bool is_tenant_listed = false;  // Then its name is the operator's, and no secret.
+  std::int32_t priority = 0;
+  std::vector<std::pair<std::string, std::string>> headers;
 };
 
 // Appends traffic to a trace for kvroute-bench, from a thread of its own. Hashes are salted with a secret that dies

@@ -76,10 +76,15 @@ Snapshot::Snapshot(Dispatcher& dispatcher) {
                                  (returns != nullptr ? returns->expected_tokens(now) : 0);
       pools.push_back({pool->spec, *pool->stats, members.at(pool->members), usable.at(pool->members),
                        pool->queue.size(), pool->quarantined(now), pool->faults(), pool->last_fault(),
-                       pool->strategy()->library().file().digest(), pool->baseline, pool->room.size(), working_set,
-                       cache_tokens.at(pool->members), returns != nullptr && returns->are_conversations_long(),
-                       pool->members});
+                       pool->strategy()->picker().library().file().digest(), pool->baseline, pool->room.size(),
+                       working_set, cache_tokens.at(pool->members),
+                       returns != nullptr && returns->are_conversations_long(), pool->members});
       pools.back().spec.strategy = pool->strategy()->choice();
+      for (std::size_t i = 0; i < pool->stages.size(); ++i) {
+        const Plugin& stage = pool->strategy()->stage(i);
+        pools.back().stages.push_back(
+            {stage.name(), pool->stages[i], pool->stages[i].faults.quarantined(now), stage.library().file().digest()});
+      }
     }
     for (const Kdn* kdn : router.registry().kdns().all()) {
       kdns.push_back({kdn->spec, kdn->identity(), kdn->index->size(), {}, problem_of(*kdn, now)});

@@ -4,6 +4,13 @@
 
 namespace kvroute {
 
+struct StageState {
+  std::string name;
+  StageRecord record;
+  bool quarantined = false;
+  std::uint64_t file_digest = 0;
+};
+
 struct PoolState {
   PoolSpec spec;
   PoolStats stats;
@@ -20,6 +27,7 @@ struct PoolState {
   double cache_tokens = 0;
   bool has_long_conversations = false;
   std::uint32_t members = 0;  // The WorkerState::pool_position of its workers.
+  std::vector<StageState> stages;
 
   // Since any pool's strategy last changed.
   PoolStats recent() const;

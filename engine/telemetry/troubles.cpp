@@ -156,6 +156,15 @@ void check_models(const Overview& overview, Troubles& out) {
                                  pool.spec.name, pool.last_fault),
                      "Requests go to the worker with the fewest in flight. Swap in a sound strategy."});
     }
+    for (std::size_t i = 0; i < pool.stages.size(); ++i) {
+      const StageState& stage = pool.stages[i];
+      if (!stage.quarantined) continue;
+      out.push_back({bad, "quarantine",
+                     fmt::format("The stage {} of the pool {} is in quarantine: {}.", stage.name, pool.spec.name,
+                                 stage.record.faults.last()),
+                     fmt::format("Requests {}. Swap in a sound stage.",
+                                 pool.spec.strategy.with[i].refuses_on_fault ? "are refused" : "go on without it")});
+    }
   }
 }
 

@@ -9,7 +9,7 @@ function(kvroute_add_strategy name)
   if("${ARGN}" MATCHES "\\.(cpp|cc|cxx)(;|$)")
     target_compile_features(${name} PRIVATE cxx_std_20)
   endif()
-target_compile_options(${name} PRIVATE $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-fno-gnu-unique>)
+  target_compile_options(${name} PRIVATE $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-fno-gnu-unique>)
   target_link_options(${name} PRIVATE LINKER:--version-script=${exports})
   set_target_properties(${name} PROPERTIES
     PREFIX ""

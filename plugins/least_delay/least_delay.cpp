@@ -34,7 +34,7 @@ namespace {
 
 class LeastDelay {
  public:
-  static constexpr std::uint32_t kFlags = KVR_FLAG_SHORTLIST;
+  static constexpr std::uint32_t kFlags = KVR_FLAG_SHORTLIST | KVR_FLAG_ADDS_DELAY;
 
   void parameters(kvr::Parameters& p) {
     p.number("idle_price", idle_price_, 0, 1e3, "What a second of avoidable work costs on an idle fleet, in seconds");
@@ -73,7 +73,7 @@ class LeastDelay {
     const auto rank = [&](std::uint32_t i) {
       const kvr_worker& worker = context.worker(i);
       const double delay_s = std::min(whole_s(context, outlook, i), splits_[i].delay_s) + stay_s(context, outlook, i) +
-                             failures_[worker].delay_s(now_s);
+                             failures_[worker].delay_s(now_s) + worker.added_s;
       if (!is_careful) return std::pair(false, delay_s);
       const double risk = admission_.risk(context, i);
       const bool is_open = !may_wait || Admission::is_warm(context, i) ||
@@ -260,7 +260,7 @@ class LeastDelay {
       const kvr_worker& worker = *sources.workers[each.source];
       const double work_s = sources.work_s[each.source];
       each.delay_s = wait_s(worker) + sources.prefill_s[each.source] + stall_s(worker, work_s) +
-                     outlook.avoidable_weight * (work_s - outlook.least_work_s * worker.slowness);
+                     outlook.avoidable_weight * (work_s - outlook.least_work_s * worker.slowness) + worker.added_s;
     }
     // Among equals, new prompts go to the cache that has been given least.
     std::ranges::sort(prefillers_, {}, [&](const Split& each) {

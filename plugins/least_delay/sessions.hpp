@@ -11,10 +11,13 @@ namespace least_delay {
 // turns will follow the first to its worker, so that is the moment to look for room.
 //
 // A later turn's cached prefix ends where its last turn ended, which is a new place each time. A first turn has no
-// cached prefix, or one that ends where others have ended before: behind a system prompt.
+// cached prefix, or one that ends where others have ended before: behind a system prompt. A prompt that is sent again
+// whole, as by a retry, is neither.
 class Sessions {
  public:
-  bool is_first_turn(const kvr::Context& context) const { return is_shared(end_of_prefix(context)); }
+  bool is_first_turn(const kvr::Context& context) const {
+    return !is_repeat(context) && is_shared(end_of_prefix(context));
+  }
   // The tokens that the later turns of a conversation will probably add.
   double growth() const {
     if (started_ == 0) return 0;
@@ -25,6 +28,8 @@ class Sessions {
 
   void placed(const kvr::Context& context, const kvr_worker& worker) {
     constexpr double kKept = 0.98;
+    if (is_repeat(context)) return;
+    prompts_[whole_of(context) % prompts_.size()] = whole_of(context);
     const std::uint32_t tokens = context.request().prompt_tokens;
     if (const std::uint64_t end = end_of_prefix(context); !is_shared(end)) {
       grown_tokens_ += tokens - longest_prefix(context);
@@ -57,9 +62,20 @@ class Sessions {
     return count == 0 ? 0 : blocks.hashes[count - 1];
   }
 
+  static std::uint64_t whole_of(const kvr::Context& context) {
+    const kvr_blocks& blocks = context.blocks();
+    return blocks.count == 0 ? 0 : blocks.hashes[blocks.count - 1];
+  }
+
+  bool is_repeat(const kvr::Context& context) const {
+    const std::uint64_t whole = whole_of(context);
+    return whole != 0 && prompts_[whole % prompts_.size()] == whole;
+  }
+
   bool is_shared(std::uint64_t end) const { return end == 0 || ends_[end % ends_.size()] == end; }
 
   std::vector<std::uint64_t> ends_ = std::vector<std::uint64_t>(4096);  // A newer one takes an older one's place.
+  std::vector<std::uint64_t> prompts_ = ends_;                          // Likewise, the last blocks of whole prompts.
   // Sums in which older conversations fade.
   kvr::PerWorker<double> started_on_;
   double started_ = 0;

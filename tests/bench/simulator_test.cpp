@@ -28,7 +28,7 @@ TEST(Simulator, transfers_share_their_kdns_bandwidth) {
 TEST(Simulator, every_strategy_serves_every_workload_and_outlives_a_worker) {
   for (const char* name : {"chat", "agents", "hot_prefix", "rag"}) {
     const Workload workload = generate_workload(name, 1, 200);
-    for (const auto& [strategy, path] : Catalog({}).files()) {
+    for (const std::string& strategy : Catalog({}).strategies()) {
       SCOPED_TRACE(name + (" " + strategy));
       const Summary whole = run(workload, {.slow_workers = 2, .small_workers = 1, .streamed_share = 0.7}, strategy);
       EXPECT_EQ(whole.failed + whole.strategy_faults, 0);

@@ -30,6 +30,7 @@ def unpacked(tmp_path_factory):
 def test_both_packages_hold_everything(unpacked):
     listing = shell("dpkg-deb --contents *.deb", unpacked.parent)
     for path in ["bin/kvroute", "bin/kvroute-bench", "lib/kvroute/least_delay.so", "include/kvroute/strategy.h",
+                 "lib/kvroute/stages/reserve.so", "share/kvroute/plugins/least_delay/least_delay.cpp",
                  "lib/cmake/kvroute/kvrouteConfig.cmake", "lib/systemd/system/kvroute.service",
                  "share/kvroute/kvroute.yaml", "share/bash-completion/completions/kvroute"]:
         assert (unpacked / path).is_file() and f"./usr/{path}\n" in listing
@@ -73,14 +74,54 @@ def test_fetch_content_gives_the_sdk_alone(tmp_path, language):
     assert not list(tmp_path.rglob("libkvr_*"))
 
 
-def test_the_tutorial_works(unpacked, worker, tmp_path):
-    tutorial = (ROOT / "docs/plugins.md").read_text().split("## Tutorial")[1].split("\n## ")[0]
+@pytest.mark.parametrize("kind", ["filter", "score"])
+@pytest.mark.parametrize("language", ["c", "cpp", "rust"])
+def test_a_scaffolded_stage_builds_passes_and_keeps_requests_off_the_fast_worker(unpacked, serve, worker, tmp_path,
+                                                                                 language, kind):
+    if language == "rust" and not shutil.which("cargo"):
+        pytest.skip("needs cargo")
+    path = f"{unpacked}/bin:{os.environ['PATH']}"
+    steps = shell(f"kvroute plugin new mine --lang {language} --kind {kind}", tmp_path, PATH=path).split("\n\n")[1]
+    assert shell(steps, tmp_path, PATH=path).endswith("passed\n")
+    built = tmp_path / "mine" / ("target/release" if language == "rust" else "build")
+    router = serve(program=unpacked / "bin/kvroute", plugin_dirs=[str(built)], plugins={"slow_s": 10},
+                   strategy={"name": "round_robin", "with": ["mine"]},
+                   workers=[{"id": tier, "url": worker.url, "labels": {"tier": tier}} for tier in ("fast", "slow")])
+    used = [{router.chat(headers={"x-tenant-id": tenant}).headers["x-kvroute-worker"] for _ in range(4)}
+            for tenant in ("tin", "gold")]
+    assert used == [{"slow"}, {"fast", "slow"} if kind == "filter" else {"slow"}]
+
+
+@pytest.mark.parametrize("shipped, choice", [("least_delay", "{}"), ("prefer", "least_delay+{}")])
+def test_a_copy_of_a_shipped_plugin_does_as_the_original(unpacked, tmp_path, shipped, choice):
+    path = f"{unpacked}/bin:{os.environ['PATH']}"
+    shell(f"kvroute plugin new mine --from {shipped} && cd mine && cmake -B build && cmake --build build", tmp_path,
+          PATH=path)
+    assert ', "mine",' in (tmp_path / "mine/mine.cpp").read_text()
+    copy, original = json.loads(shell(
+        f"kvroute-bench compare --plugin-dir mine/build --strategies {choice.format('mine')},{choice.format(shipped)} "
+        "--requests 300 --json -", tmp_path, PATH=path))["results"]
+    assert copy["ttft_ms"] == original["ttft_ms"]
+
+
+@pytest.mark.parametrize("flags, words", [(["--kind", "x"], "--kind"), (["--from", "least_dela"], "least_delay"),
+                                          (["--from", "prefer", "--lang", "c"], "C++")])
+def test_a_wrong_scaffold_is_refused(tmp_path, flags, words):
+    done = run(KVROUTE, "plugin", "new", tmp_path / "mine", *flags)
+    assert done.returncode == 2 and words in done.stderr and not (tmp_path / "mine").exists()
+
+
+@pytest.mark.parametrize("page, outcome", [("plugins", r'"name":"mine",[^\n]*"pool":"stable"'),
+                                           ("stages", r'"with":\[\{"name":"gold",[^\n]*"pool":"stable"')],
+                         ids=["strategy", "stage"])
+def test_the_tutorial_works(unpacked, worker, tmp_path, page, outcome):
+    tutorial = (ROOT / f"docs/{page}.md").read_text().split("## Tutorial")[1].split("\n## ")[0]
     script = "\n".join(re.findall(r"```sh\n(.*?)```", tutorial, re.S)).replace("8000", str(worker.port))
     data, control = str(free_port()), str(free_port())
     output = shell("trap 'kill $(jobs -p) 2>/dev/null || true' EXIT\n" +
                    script.replace("7001", data).replace("7002", control), tmp_path,
                    PATH=f"{unpacked}/bin:{os.environ['PATH']}", KVROUTE_LISTEN=data, KVROUTE_CONTROL=control)
-    assert '"name":"canary"' in output and re.search(r'"name":"mine",[^\n]*"pool":"stable"', output)
+    assert '"name":"canary"' in output and re.search(outcome, output)
 
 
 @pytest.mark.parametrize("compiler", ["gcc", "clang-19"])
@@ -88,7 +129,7 @@ def test_the_header_is_c99(compiler):
     if not shutil.which(compiler):
         pytest.skip(f"needs {compiler}")
     done = run(compiler, "-std=c99", "-pedantic-errors", "-Wall", "-Wextra", "-Werror", "-fsyntax-only", "-xc",
-               ROOT / "plugin_api/include/kvroute/strategy.h")
+               "-I", ROOT / "plugin_api/include", "-", stdin="#include <kvroute/strategy.h>\n")
     assert done.returncode == 0, done.stderr
 
 
@@ -103,7 +144,7 @@ def test_check_names_the_step_that_fails(name, step, words):
     assert done.returncode == 1 and re.search(f"FAIL +{step} .*{words}", done.stdout), done.stdout
 
 
-@pytest.mark.parametrize("path", sorted((BUILD / "lib/kvroute").glob("*.so")), ids=lambda path: path.stem)
-def test_each_shipped_strategy_passes_check(path):
+@pytest.mark.parametrize("path", sorted((BUILD / "lib/kvroute").rglob("*.so")), ids=lambda path: path.stem)
+def test_each_shipped_plugin_passes_check(path):
     done = run(KVROUTE, "plugin", "check", path, "--timeout", 30)
     assert done.returncode == 0, done.stdout

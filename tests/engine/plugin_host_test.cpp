@@ -32,7 +32,7 @@ TEST(PluginHost, names_the_cause_and_lists_the_strategies) {
 }
 
 TEST(PluginHost, finds_a_name_in_any_letter_case) {
-  EXPECT_EQ(TestFleet(" Round_Robin ").strategy().choice().name, "round_robin");
+  EXPECT_EQ(TestFleet(" Round_Robin ").strategy().name(), "round_robin");
 }
 
 TEST(PluginHost, never_reads_past_a_shorter_descriptor) {

@@ -18,6 +18,8 @@ class TestFleet : public Router {
  public:
   explicit TestFleet(const std::string& strategy, const std::string& config = "{}", RouterSettings settings = {})
       : Router(Catalog({fixture_folder()}), with_strategy(std::move(settings), {strategy, config})) {}
+  TestFleet(StrategyChoice choice, RouterSettings settings)
+      : Router(Catalog({fixture_folder()}), with_strategy(std::move(settings), std::move(choice))) {}
 
   // Tests may edit a node directly.
   Worker& put(WorkerSpec spec) { return *registry().workers().find(Router::put(std::move(spec)).handle); }
@@ -46,7 +48,7 @@ class TestFleet : public Router {
     return leg;
   }
 
-  Strategy& strategy() const { return *first_pool().strategy(); }
+  Plugin& strategy() const { return first_pool().strategy()->picker(); }
   Json debug() { return parse_json(strategy().debug_json()); }
 
  private:

@@ -6,7 +6,8 @@ import { badge, byId, count, duration, html, noted, percent, replace, tableRows,
  * @typedef {{name: string, saturation: number | null, requests: number, refused: number, failed: number,
  *   hitRate: number | null, ttft_ms: Times}} Model
  * @typedef {{name: string, quarantined: boolean, faults: number, last_fault: string | null}} Plugin
- * @typedef {{name: string, weight: number, workers: number, usable_workers: number, requests: number, strategy: Plugin,
+ * @typedef {{name: string, weight: number, workers: number, usable_workers: number, requests: number, strategy: Plugin & {stages: Plugin[]},
+ *  
  *   predicted_hit_rate: number | null, reported_hit_rate: number | null, ttft_ms: Times, decision_ms: Times}} Pool
  * @typedef {{id: string, url: string, pool: string, state: string, isFault: boolean, reason: string, lasted: number,
  *   slowness: number, denial: string, inflight: number, capacity: number, requests: number, hitRate: number | null,
@@ -68,7 +69,7 @@ const pluginCell = ({ name, quarantined, faults, last_fault: fault }) =>
   noted(html("div", "", `${name} `, quarantined ? badge("in quarantine", "bad") : ""), faults ? `${faults} faults; the last: ${fault}` : "");
 
 /** @param {Pool} pool */
-const poolRow = (pool) => [pool.name, pluginCell(pool.strategy), String(pool.weight),
+const poolRow = (pool) => [pool.name, html("div", "", ...[pool.strategy, ...pool.strategy.stages].map(pluginCell)), String(pool.weight),
   `${pool.usable_workers} of ${pool.workers}`, count(pool.requests),
   `${percent(pool.predicted_hit_rate)} / ${percent(pool.reported_hit_rate)}`, spread(pool.ttft_ms), spread(pool.decision_ms)];
 

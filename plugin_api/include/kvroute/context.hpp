@@ -11,6 +11,8 @@
 namespace kvr {
 
 inline std::string_view view(kvr_str text) { return {text.data, text.size}; }
+// False where the text is unknown.
+inline bool equals(kvr_str text, std::string_view other) { return text.data != nullptr && view(text) == other; }
 inline kvr_str str(std::string_view text) { return {text.data(), text.size()}; }
 
 struct Decision {
@@ -44,6 +46,8 @@ class Context {
   std::span<const kvr_worker* const> workers() const { return {candidates_->workers, worker_count()}; }
 
   const kvr_request& request() const { return *host_->request(handle_); }
+  // Empty if the request has none.
+  std::string_view tenant() const { return view(request().tenant); }
   std::optional<std::string_view> header(std::string_view name) const {
     return known(host_->header(handle_, str(name)));
   }
@@ -61,7 +65,10 @@ class Context {
   // Null if `index` is not a candidate KDN.
   const kvr_pairs* pairs(std::uint32_t index) const { return host_->pairs(handle_, index); }
 
-  // These five need KVR_NEEDS_MINOR to be 1 or more.
+  // These six need KVR_NEEDS_MINOR to be 1 or more, except in a stage.
+  std::span<const kvr_str> labels(std::string_view name) const {
+    return {host_->labels(handle_, str(name)), worker_count()};
+  }
   const kvr_eviction& eviction(std::uint32_t index) const { return *host_->eviction(handle_, index); }
   double return_chance(std::uint32_t ending, double idle_s, double within_s) const {
     return host_->return_chance(handle_, ending, idle_s, within_s);

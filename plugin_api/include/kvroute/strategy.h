@@ -1,4 +1,5 @@
-/* The C ABI between kvroute and a routing strategy. C99; a plugin links to nothing of kvroute's.
+/* The C ABI between kvroute and a plugin, which is a routing strategy or a stage that runs before one. C99;
+ * a plugin links to nothing of kvroute's.
  *
  * Versions: A struct that opens with `struct_size` grows only at its end, in groups marked "since". A plugin states
  * the oldest minor version that it needs, and the host loads it if it has that one and the same major version. Check
@@ -18,6 +19,7 @@
 
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 
 #ifdef __cplusplus
 extern "C" {
@@ -44,6 +46,15 @@ typedef struct kvr_str {
   const char* data;
   size_t size;
 } kvr_str;
+
+/* For C strings. An unknown text equals none. */
+static inline kvr_str kvr_text(const char* text) {
+  const kvr_str made = {text, strlen(text)};
+  return made;
+}
+static inline int kvr_equals(kvr_str text, const char* other) {
+  return text.data && text.size == strlen(other) && memcmp(text.data, other, text.size) == 0;
+}
 
 /* Takes text from the plugin. The host copies it; several writes are joined. */
 typedef struct kvr_writer {
@@ -104,6 +115,7 @@ typedef struct kvr_worker {
   double idle_step_s;   /* The part of `step_s` that a step takes however little it runs. */
   uint32_t batch_limit; /* Requests beyond this many wait in its engine, as configured or as seen; 0 if unknown. */
   uint32_t role;
+  double added_s; /* The delay that the pool's scorers have given it for this request; see KVR_FLAG_ADDS_DELAY. */
 } kvr_worker;
 
 /* A server of knowledge text and its precomputed KV cache. The load is as reported, else 0. */
@@ -303,6 +315,8 @@ struct kvr_host {
   /* One entry per candidate worker, all NaN at first, for `select` to write its scores into. The lowest is the best, in
    * any unit. They decide nothing: operators see them at /v1/explain and in the history of requests. */
   double* (*scores)(kvr_context* context);
+  /* As `label`, with one entry per candidate worker. */
+  const kvr_str* (*labels)(kvr_context* context, kvr_str name);
 };
 
 /* ---- Decisions and events ---- */
@@ -381,12 +395,37 @@ typedef struct kvr_progress {
   uint32_t reserved_too;
 } kvr_progress;
 
+/* ---- Stages, since 1.1 ---- */
+
+/* A pool's stages run before its strategy is asked: first every filter, in the order of the config, and then every
+ * scorer. They see the request as a strategy does, and nothing that they answer reaches the gate. They run once for the
+ * workers that could write the reply, and once more if other workers could give KV for it. */
+#define KVR_LEG_REPLY 0u
+#define KVR_LEG_SOURCE 1u /* The candidates are the prefill workers, and those that drain. */
+
+typedef struct kvr_filtering {
+  uint32_t struct_size;
+  uint32_t leg;
+  uint8_t* keep; /* One entry per candidate worker, all 1 at first. Write 0 for those that may not be used. */
+  /* What happens if no worker of the pool is left for the reply. With KVR_DEFER, as it arrives, the request is offered
+   * again until the operator's longest wait, and then the client gets 429. With KVR_REJECT, the client gets 503. */
+  uint32_t if_none;
+  uint32_t reserved;
+} kvr_filtering;
+
+typedef struct kvr_scoring {
+  uint32_t struct_size;
+  uint32_t leg;
+  double* delay_s; /* One entry per candidate worker, all 0 at first. Each must be finite, and may be negative. */
+} kvr_scoring;
+
 /* ---- Parameters ---- */
 
 #define KVR_PARAM_NUMBER 0u
 #define KVR_PARAM_INTEGER 1u
 #define KVR_PARAM_FLAG 2u /* 0 or 1; a config may say true and false. */
 #define KVR_PARAM_TEXT 3u
+#define KVR_PARAM_LIST 4u /* Since 1.1. A list of texts, which arrives as one, with a line feed after each item. */
 
 /* The host checks a config against these, so that a plugin needs no JSON parser. Strings are NUL-terminated. */
 typedef struct kvr_param {
@@ -416,6 +455,9 @@ typedef struct kvr_config {
  * most of the prompt, those that have just got room, the one that the request waits for, and others by turns. A
  * decision then costs the same in a fleet of any size. Set it if the strategy scores workers one by one. */
 #define KVR_FLAG_SHORTLIST 2u
+/* Since 1.1. The strategy's scores are seconds, and it adds `added_s` to them. Without this flag the host applies the
+ * delays: it offers the least delayed workers, and any other whose first token would still come sooner than theirs. */
+#define KVR_FLAG_ADDS_DELAY 4u
 
 /* The plugin's; it must stay valid while the plugin is loaded. Optional calls may be null. */
 typedef struct kvr_strategy {
@@ -434,8 +476,9 @@ typedef struct kvr_strategy {
   kvr_status (*create)(const kvr_config* config, const kvr_host* host, const kvr_writer* error, void** self);
   /* Required. Runs after the last `done`. */
   void (*destroy)(void* self);
-  /* Required. Proposes. The host may ask about one request several times, or overrule the answer, so move cursors
-   * and affinities in `placed`. On an error or an index out of range, the host takes the least in flight. */
+  /* Required, except in a stage. Proposes. The host may ask about one request several times, or overrule the answer, so
+   * move cursors and affinities in `placed`. On an error or an index out of range, the host takes the least in flight.
+   */
   kvr_status (*select)(void* self, const kvr_candidates* candidates, kvr_context* context, kvr_decision* decision);
 
   /* Optional. Commits. The candidates show the load before this request. */
@@ -449,6 +492,12 @@ typedef struct kvr_strategy {
   void (*node_left)(void* self, uint32_t kind, const kvr_node* node);
   /* Optional. Writes one JSON value, shown at /debug/strategy. */
   void (*debug_json)(void* self, const kvr_writer* out);
+
+  /* Since 1.1. A stage has one of these, or both. They propose, as `select` does, and a stage gets the optional calls
+   * above too, with a `word` of 0. On an error or a wrong answer, the host goes on without this stage, or refuses the
+   * request if the operator has asked for that. */
+  kvr_status (*filter)(void* self, const kvr_candidates* candidates, kvr_context* context, kvr_filtering* filtering);
+  kvr_status (*score)(void* self, const kvr_candidates* candidates, kvr_context* context, kvr_scoring* scoring);
 } kvr_strategy;
 
 /* Opens a descriptor's initializer in C. */

@@ -18,9 +18,17 @@
 //   std::string debug_json() const;
 //   static constexpr std::uint32_t kFlags = KVR_FLAG_SHORTLIST;
 //
+// A stage is made by KVR_STAGE, and has a `filter`, a `score` or both in place of `select`. Each is asked about one
+// worker at a time, or about all at once:
+//
+//   bool filter(const kvr::Context&, std::uint32_t worker);     // Whether it may be used. With none left, a request
+//   waits. double score(const kvr::Context&, std::uint32_t worker);    // The seconds of delay to add. void
+//   filter(const kvr::Context&, kvr_filtering&); void score(const kvr::Context&, kvr_scoring&);
+//
 // Any of them may throw; the exception stops here.
 #pragma once
 
+#include <algorithm>
 #include <exception>
 #include <memory>
 #include <string>
@@ -47,6 +55,14 @@ class Parameters {
   void text(const char* name, std::string& value, const char* description) {
     if (config_ != nullptr) value = view(config_->texts[declared_.size()]);
     declared_.push_back({sizeof(kvr_param), KVR_PARAM_TEXT, name, description, 0, 0, 0, value.c_str()});
+  }
+  // Its default is empty. A plugin that has one needs ABI 1.1, and says so by itself.
+  void list(const char* name, std::vector<std::string>& items, const char* description) {
+    items.clear();
+    for (auto rest = config_ != nullptr ? view(config_->texts[declared_.size()]) : ""; !rest.empty();
+         rest.remove_prefix(items.back().size() + 1))
+      items.emplace_back(rest.substr(0, rest.find('\n')));
+    declared_.push_back({sizeof(kvr_param), KVR_PARAM_LIST, name, description, 0, 0, 0, ""});
   }
 
   const std::vector<kvr_param>& declared() const { return declared_; }
@@ -97,7 +113,7 @@ inline std::string quoted(std::string_view text) {
 
 namespace detail {
 
-template <class S>
+template <class S, bool kIsStage>
 class Adapter {
  public:
   Adapter(const char* name, const char* description) {
@@ -105,7 +121,8 @@ class Adapter {
     for (const kvr_param& param : parameters_.declared()) params_.push_back(&param);
     table_.struct_size = sizeof(kvr_strategy);
     table_.abi_major = KVR_ABI_MAJOR;
-    table_.abi_minor = KVR_NEEDS_MINOR;
+    const bool has_list = std::ranges::count(parameters_.declared(), KVR_PARAM_LIST, &kvr_param::type) != 0;
+    table_.abi_minor = std::max(KVR_NEEDS_MINOR, kIsStage || has_list ? 1U : 0U);
     if constexpr (requires { S::kFlags; }) table_.flags = S::kFlags;
     table_.name = name;
     table_.description = description;
@@ -113,7 +130,11 @@ class Adapter {
     table_.param_count = static_cast<std::uint32_t>(params_.size());
     table_.create = create;
     table_.destroy = [](void* self) { delete static_cast<Instance*>(self); };
-    table_.select = select;
+    if constexpr (kIsStage) {
+      add_hooks();
+    } else {
+      table_.select = select;
+    }
     add_optional_calls();
   }
 
@@ -176,6 +197,35 @@ class Adapter {
     });
   }
 
+  void add_hooks() {
+    constexpr bool kFilters = requires { &S::filter; }, kScores = requires { &S::score; };
+    static_assert(kFilters || kScores, "a stage needs one public member called filter, or one called score");
+    if constexpr (kFilters) {
+      table_.filter = [](void* self, const kvr_candidates* candidates, kvr_context* handle, kvr_filtering* out) {
+        return guarded(self, [&](auto& s, const kvr_host& host) {
+          const Context context(host, *candidates, handle);
+          if constexpr (requires { s.filter(context, *out); }) {
+            s.filter(context, *out);
+          } else {
+            for (std::uint32_t i = 0; i < context.worker_count(); ++i) out->keep[i] = s.filter(context, i) ? 1 : 0;
+          }
+        });
+      };
+    }
+    if constexpr (kScores) {
+      table_.score = [](void* self, const kvr_candidates* candidates, kvr_context* handle, kvr_scoring* out) {
+        return guarded(self, [&](auto& s, const kvr_host& host) {
+          const Context context(host, *candidates, handle);
+          if constexpr (requires { s.score(context, *out); }) {
+            s.score(context, *out);
+          } else {
+            for (std::uint32_t i = 0; i < context.worker_count(); ++i) out->delay_s[i] = s.score(context, i);
+          }
+        });
+      };
+    }
+  }
+
   void add_optional_calls() {
     if constexpr (requires { &S::placed; }) {
       table_.placed = [](void* self, const kvr_candidates* candidates, kvr_context* context, const kvr_placement* at) {
@@ -215,10 +265,10 @@ class Adapter {
   kvr_strategy table_{};
 };
 
-template <class S>
+template <class S, bool kIsStage = false>
 const kvr_strategy* entry(const char* name, const char* description) noexcept {
   try {
-    static const Adapter<S> adapter(name, description);
+    static const Adapter<S, kIsStage> adapter(name, description);
     return adapter.table();
   } catch (...) {
     return nullptr;
@@ -231,4 +281,9 @@ const kvr_strategy* entry(const char* name, const char* description) noexcept {
 #define KVR_STRATEGY(Class, name, description)                            \
   extern "C" const kvr_strategy* kvr_strategy_entry(uint32_t, uint32_t) { \
     return kvr::detail::entry<Class>(name, description);                  \
+  }
+
+#define KVR_STAGE(Class, name, description)                               \
+  extern "C" const kvr_strategy* kvr_strategy_entry(uint32_t, uint32_t) { \
+    return kvr::detail::entry<Class, true>(name, description);            \
   }

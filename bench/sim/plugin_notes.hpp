@@ -1,0 +1,11 @@
+#pragma once
+
+#include "bench/sim/senders.hpp"
+#include "engine/routing/router.hpp"
+
+namespace kvroute::bench {
+
+// In sentences: why a finished run may not have shown what its plugins would do in earnest.
+std::set<std::string> notes_on_plugins(Router& router, const Catalog& catalog, const Senders& senders);
+
+}  // namespace kvroute::bench
