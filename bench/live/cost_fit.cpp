@@ -55,7 +55,9 @@ void fit_prefill(std::span<const TimedPrompt> prompts, CostModel& costs) {
   };
   for (const TimedPrompt& each : prompts) {
     add(0, each.tokens, each.cold_s);
-    add(each.cached_tokens, each.tokens, each.warm_s);
+    // An engine with large blocks may have reused more of the last one than it says.
+    constexpr double kFewTokens = 64;
+    if (each.tokens - each.cached_tokens <= kFewTokens) add(each.cached_tokens, each.tokens, each.warm_s);
   }
   const Terms fitted = solve(equations);
   costs.lag_s = fitted[0];

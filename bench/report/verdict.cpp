@@ -19,6 +19,39 @@ std::string headline(const Summary& result) {
   return text;
 }
 
+// Of the second against the first, for a few tenants.
+std::string change_by_tenant(const Summary& first, const Summary& second) {
+  std::vector<std::string> changes;
+  for (const Summary& before : first.tenants) {
+    const auto after = std::ranges::find(second.tenants, before.strategy, &Summary::strategy);
+    if (after == second.tenants.end() || !before.served_any() || !after->served_any()) continue;
+    changes.push_back(fmt::format("from {} to {} for {}", duration_words(before.ttft_ms.mean / 1000),
+                                  duration_words(after->ttft_ms.mean / 1000),
+                                  before.strategy.empty() ? "anonymous requests" : printable(before.strategy)));
+  }
+  if (changes.size() < 2) return "";
+  return fmt::format("With {} in place of {}, the mean time to first token goes {}. Over all tenants, ",
+                     printable(second.strategy), printable(first.strategy), listed(changes, 4));
+}
+
+std::string overall(const Comparison& comparison) {
+  const std::vector<Ranked> order = ranked(comparison);
+  const Summary& best = *order.front().result;
+  if (order.size() == 1) return fmt::format("{} has {}.", printable(best.strategy), headline(best));
+  const Summary& next = *order[1].result;
+  const double ratio = order[1].cost_s / order[0].cost_s;
+  if (!(ratio >= 1.01))
+    return fmt::format("{} and {} are level, with {}.", printable(best.strategy), printable(next.strategy),
+                       headline(best));
+  return fmt::format(
+      "{} wins, with {}. Next is {}, with {}{}.", printable(best.strategy), headline(best), printable(next.strategy),
+      headline(next),
+      std::isfinite(ratio)
+          ? fmt::format(", which is {:.2f} times as slow{}", ratio,
+                        best.failed + next.failed != 0 && !best.turns_per_s ? " once failures count" : "")
+          : "");
+}
+
 }  // namespace
 
 std::vector<Ranked> ranked(const Comparison& comparison) {
@@ -36,21 +69,8 @@ std::vector<Ranked> ranked(const Comparison& comparison) {
 
 std::string verdict_of(const Report& report, const Comparison& comparison) {
   if (!report.answer.empty()) return report.answer;
-  const std::vector<Ranked> order = ranked(comparison);
-  const Summary& best = *order.front().result;
-  if (order.size() == 1) return fmt::format("{} has {}.", printable(best.strategy), headline(best));
-  const Summary& next = *order[1].result;
-  const double ratio = order[1].cost_s / order[0].cost_s;
-  if (!(ratio >= 1.01))
-    return fmt::format("{} and {} are level, with {}.", printable(best.strategy), printable(next.strategy),
-                       headline(best));
-  return fmt::format(
-      "{} wins, with {}. Next is {}, with {}{}.", printable(best.strategy), headline(best), printable(next.strategy),
-      headline(next),
-      std::isfinite(ratio)
-          ? fmt::format(", which is {:.2f} times as slow{}", ratio,
-                        best.failed + next.failed != 0 && !best.turns_per_s ? " once failures count" : "")
-          : "");
+  const std::vector<Summary>& results = comparison.results;
+  return (results.size() == 2 ? change_by_tenant(results[0], results[1]) : "") + overall(comparison);
 }
 
 std::set<std::string> notes_of(const Report& report) {

@@ -4,14 +4,12 @@
 
 namespace kvroute::bench {
 
-std::set<std::string> notes_on_plugins(Router& router, const Catalog& catalog, const Senders& senders) {
+std::set<std::string> notes_on_plugins(const Router& router, const Catalog& catalog, const Senders& senders) {
   std::set<std::string> notes;
-  for (const std::string& label : router.labels_asked_for()) {
-    if (std::ranges::none_of(router.registry().workers().all(),
-                             [&](const Worker* each) { return each->spec->labels.contains(label); }))
-      notes.insert(fmt::format(
-          "A plugin asked for the label {}, which no worker has. Give --config a file whose workers have it.",
-          printable(label)));
+  for (const std::string& label : router.missing_labels()) {
+    notes.insert(
+        fmt::format("A plugin asked for the label {}, which no worker has. Give --config a file whose workers have it.",
+                    printable(label)));
   }
   // The host cannot see which fields of a request a plugin reads, and no shipped strategy reads the tenant.
   bool may_read_tenants = false;

@@ -6,6 +6,6 @@
 namespace kvroute::bench {
 
 // In sentences: why a finished run may not have shown what its plugins would do in earnest.
-std::set<std::string> notes_on_plugins(Router& router, const Catalog& catalog, const Senders& senders);
+std::set<std::string> notes_on_plugins(const Router& router, const Catalog& catalog, const Senders& senders);
 
 }  // namespace kvroute::bench

@@ -88,6 +88,13 @@ void read_pools(const Setting& setting, ConfigReader& reader) {
     read_pool(entry, reader, pool);
     if (std::ranges::any_of(pools, [&](const PoolConfig& other) { return other.spec.name == pool.spec.name; }))
       entry.fail(fmt::format("the name \"{}\" is used twice; give each its own", pool.spec.name));
+    for (const StageChoice& stage : reader.config.strategy.with) {
+      if (!pool.has_own_strategy || std::ranges::count(pool.spec.strategy.with, stage.name, &StageChoice::name) != 0)
+        continue;
+      reader.config.warnings.push_back(
+          fmt::format("{}: the pool {} has a strategy of its own, so it runs without the stage {}", entry.path(),
+                      pool.spec.name, printable(stage.name)));
+    }
     pools.push_back(std::move(pool));
   }
   for (const Setting& entry : entries) {

@@ -102,6 +102,7 @@ io::Task<bool> make_attempts(Session& session, ReplySink& sink) {
     std::variant<ReservedPlan, Refusal> planned = co_await plan(session, keep_alive);
     session.summary.queue += session.age() - request.delay;
     if (const auto* refusal = std::get_if<Refusal>(&planned)) {
+      session.summary.refusing_stage = refusal->stage;
       if (!sink.has_fallback()) sink.keep_fallback(error_of(session, *refusal));
       co_return refusal->reason != Refusal::Reason::tenant_full && refusal->reason != Refusal::Reason::stopping;
     }

@@ -11,15 +11,10 @@ constexpr std::size_t kMaxBroken = 2;
 // Whether `is_wanted` holds for some worker that could take the request and has not had it.
 template <class Test>
 bool has_alternative(const Session& session, Test is_wanted) {
-  return session.services.dispatcher.with([&](const Router& router, Time now) {
-    std::vector<WorkerHandle> tried = session.scan.request.failed_workers;
-    tried.push_back(session.handle);
-    WorkerQuery query = session.scan.request.worker_query();
-    query.avoid = tried;
-    std::vector<Worker*> others;
-    router.registry().candidates(query, now, others);
-    const Request& request = session.scan.request;
-    return std::ranges::any_of(others, [&](const Worker* other) {
+  Request request = session.scan.request;
+  request.failed_workers.push_back(session.handle);
+  return session.services.dispatcher.with([&](Router& router, Time now) {
+    return std::ranges::any_of(router.allowed_workers(request, now), [&](const Worker* other) {
       return other->is_sound(now) && is_wanted(*other) &&
              (!request.continues || router.gate().may_continue(request, *other));
     });

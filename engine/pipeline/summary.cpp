@@ -59,7 +59,8 @@ void note_attempt(Session& session, const Leg& leg, Duration queued_at) {
                               .prefill_s = leg.prefill_s,
                               .candidates = leg.candidates,
                               .has_strategys_scores = leg.has_strategys_scores,
-                              .denial = leg.denial});
+                              .denial = leg.denial,
+                              .skipped_stages = leg.skipped_stages});
 }
 
 void note_attempts_end(Session& session, const LegResult& result, const ReplySink& sink) {

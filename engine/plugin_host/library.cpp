@@ -95,6 +95,8 @@ void Library::read_descriptor() {
   if (descriptor_.create == nullptr || descriptor_.destroy == nullptr || (!is_strategy() && !is_stage())) {
     throw InputError("its descriptor lacks create, destroy or select, or its struct_size is too small");
   }
+  if (is_stage() && descriptor_.abi_minor == 0)
+    throw InputError("a stage needs ABI 1.1; put #define KVR_NEEDS_MINOR 1u ahead of the header");
   if (descriptor_.param_count > kMaxParameters) throw InputError("it declares more than 256 parameters");
   for (std::uint32_t i = 0; i < descriptor_.param_count; ++i) {
     const kvr_param* declared = descriptor_.params != nullptr ? descriptor_.params[i] : nullptr;

@@ -18,6 +18,11 @@ constexpr double kShortestRetryS = 0.002;
 // For this long, the retry of a request that has left the waiting room gets its old place.
 constexpr std::chrono::minutes kPlaceKept(2);
 
+bool is_filtered(const Routed& routed) {
+  const auto* refusal = std::get_if<Refusal>(&routed);
+  return refusal != nullptr && refusal->reason == Refusal::Reason::filtered;
+}
+
 }  // namespace
 
 Routed AdmissionQueue::route(const Request& request, Time now, OnRouted on_routed) {
@@ -193,8 +198,8 @@ void AdmissionQueue::admit_held(Entry& entry, Time now) {
 }
 
 std::optional<Routed> AdmissionQueue::unless_filtered(Entry& entry, Routed routed, Time now) {
-  const auto* refusal = std::get_if<Refusal>(&routed);
-  if (refusal == nullptr || refusal->reason != Refusal::Reason::filtered || !entry.on_routed ||
+  // A retry's client is better served by the error that it has had.
+  if (!is_filtered(routed) || !entry.on_routed || !entry.request->failed_workers.empty() ||
       state_.settings.queue.max_length == 0 || now - entry.since >= state_.settings.queue.max_wait)
     return routed;
   // It will come again as a new request does.
@@ -282,7 +287,13 @@ void AdmissionQueue::process_room(Pool& pool, WaitQueue& line, Time now) {
           deferred->decision.retry_s > 0 ? std::clamp(deferred->decision.retry_s, kShortestRetryS, 3600.0) : 3600;
       return wake_by(std::min(now + from_seconds(retry_s), line.oldest()->since + longest));
     }
-    deliver(*pool.room.take(first.ticket), std::get<Routed>(std::move(result)), now);
+    Entry entry = *pool.room.take(first.ticket);
+    if (is_filtered(std::get<Routed>(result))) {
+      pool.room.keep_place(entry, now + kPlaceKept, now);
+      // Its wait for a filter begins now, but only once, so that it cannot wait for ever.
+      if (!std::exchange(entry.was_filtered_in_room, true)) entry.in_line += now - std::exchange(entry.since, now);
+    }
+    deliver(std::move(entry), std::get<Routed>(std::move(result)), now);
   }
 }
 
@@ -303,6 +314,8 @@ bool AdmissionQueue::evaluate_again(Pool& pool, const Entry& entry, Wait wait, T
   entry.evaluated_in = rounds_;
   std::variant<Routed, Deferred> result = evaluate(entry, wait, entry.awaited, now);
   if (auto* routed = std::get_if<Routed>(&result)) {
+    // In the filters' line it would not see the requests ahead of it, and so would come straight back.
+    if (wait == Wait::allowed && is_filtered(*routed) && selector_.context().has_tentative()) return false;
     deliver(*pool.queue.take(entry.ticket), std::move(*routed), now);
     return true;
   }

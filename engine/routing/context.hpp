@@ -62,6 +62,7 @@ class Context : public kvr_context {
   // Shows this request as booked there to the ones loaded after it, until clear_tentative().
   void book_tentatively(const kvr_decision& decision);
   bool has_tentative(const Worker& worker) const { return tentative_of(worker).all.count != 0; }
+  bool has_tentative() const { return !tentative_slots_.empty(); }
   void clear_tentative();
 
   const Request& request() const { return *request_; }

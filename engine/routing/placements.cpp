@@ -44,6 +44,7 @@ Plan Placements::book(const WaitQueue::Entry& entry, Pool& pool, kvr_decision de
   if (!last.incoming) last.denial = context.sources().count_denial(decision.worker);
   if (request.keeps_candidates) last.candidates = context.leading(decision.worker);
   last.step_s = context.candidates().workers[decision.worker]->step_s;
+  last.skipped_stages = selector_.stages().skipped(pool);
   last.has_strategys_scores = context.has_scores();
 
   // The strategy follows the last leg, and sees the candidates as they were before the booking. An instance in

@@ -83,6 +83,7 @@ struct Leg {
   // Of a last leg, if the request keeps them. Its own worker is the first.
   std::vector<Candidate> candidates;
   bool has_strategys_scores = false;
+  std::vector<std::string> skipped_stages;
   std::string denial;                         // Why the gate has denied it KV from another worker, if it has.
   bool was_failing = false;                   // The worker's last attempt had ended in an error.
   bool guessed_adapter = false;               // The worker does not list the model, and may answer 404.

@@ -106,6 +106,22 @@ void Router::blame(WorkerHandle handle, Time now) {
   state_.changes.mark_dirty(handle.slot);
 }
 
+std::vector<Worker*> Router::allowed_workers(const Request& request, Time now) {
+  std::vector<Worker*> workers;
+  state_.registry.candidates(request.worker_query(), now, workers);
+  selector_.keep_allowed(request, workers, now);
+  return workers;
+}
+
+std::vector<std::string> Router::missing_labels() const {
+  std::vector<std::string> labels = selector_.context().labels().asked();
+  std::erase_if(labels, [this](const std::string& label) {
+    return std::ranges::any_of(registry().workers().all(),
+                               [&](const Worker* each) { return each->spec->labels.contains(label); });
+  });
+  return labels;
+}
+
 std::variant<Explanation, Refusal> Router::explain(const Request& request, Time now) {
   state_.ledger.release_guessed_prefills(now);
   return selector_.explain(request, now);

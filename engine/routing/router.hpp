@@ -68,7 +68,10 @@ class Router {
 
   // Books nothing.
   std::variant<Explanation, Refusal> explain(const Request& request, Time now);
-  std::vector<std::string> labels_asked_for() { return selector_.context().labels().asked(); }
+  // The workers that could take the request, as far as its model and the filters go.
+  std::vector<Worker*> allowed_workers(const Request& request, Time now);
+  // The labels that plugins have lately asked for, and no worker has.
+  std::vector<std::string> missing_labels() const;
   // This router's own.
   std::size_t bookings() const { return state_.ledger.size() - state_.peers.size(); }
   std::size_t held() const { return queue_.size(); }

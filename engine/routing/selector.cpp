@@ -204,6 +204,14 @@ Plan Selector::make_plan(const Request& request, const Pool& pool, kvr_decision&
   return plan;
 }
 
+void Selector::keep_allowed(const Request& request, std::vector<Worker*>& workers, Time now) {
+  if (std::ranges::all_of(state_.pools.all(), [](const auto& pool) { return pool->stages.empty(); })) return;
+  std::vector<StageShare> rehearsal;
+  if (std::holds_alternative<Refusal>(load(request, {}, {}, now, &rehearsal))) return workers.clear();
+  std::ranges::sort(candidates_);
+  std::erase_if(workers, [this](Worker* worker) { return !std::ranges::binary_search(candidates_, worker); });
+}
+
 std::variant<Explanation, Refusal> Selector::explain(const Request& request, Time now) {
   std::vector<StageShare> shares;
   std::variant<Pool*, Refusal> loaded = load(request, {}, {}, now, &shares);

@@ -15,6 +15,7 @@ class Selector {
   std::variant<Pool*, Refusal> load(const Request& request, Duration waited, std::optional<std::uint32_t> awaited,
                                     Time now, std::vector<StageShare>* shares = nullptr);
   Context& context() { return context_; }
+  const Context& context() const { return context_; }
   Stages& stages() { return stages_; }
   // Above the number of the loaded candidates if they are a shortlist.
   std::size_t pool_size() const { return pool_size_; }
@@ -22,6 +23,8 @@ class Selector {
   FleetLoad fleet_load(const Pool& pool, Time now) const;
   // For the loaded request. Fills in what the strategy has left to the host, and then applies the gate.
   Plan make_plan(const Request& request, const Pool& pool, kvr_decision& decision, Time now);
+  // Takes from `workers` those that the filters would not allow the request now.
+  void keep_allowed(const Request& request, std::vector<Worker*>& workers, Time now);
   std::variant<Explanation, Refusal> explain(const Request& request, Time now);
 
   // Call it when a worker joins, leaves or gets a new spec.

@@ -27,12 +27,19 @@ std::optional<Refusal> Stages::run(Pool& pool, Context& context, std::vector<Wor
       continue;
     }
     StageRecord& record = pool.stages[i];
-    ++record.runs;
+    record.runs += conduct.was_asked ? 1 : 0;
     record.effects += conduct.has_effect ? 1 : 0;
-    // A stage that was never reached has shown nothing.
-    if (!refusal && !conduct.is_skipped && !conduct.has_faulted) record.faults.note_sound();
+    if (conduct.was_asked && !conduct.has_faulted) record.faults.note_sound();
   }
   return refusal;
+}
+
+std::vector<std::string> Stages::skipped(const Pool& pool) const {
+  std::vector<std::string> names;
+  for (std::size_t i = 0; i < pool.stages.size(); ++i) {
+    if (conduct_.at(i).is_skipped) names.push_back(pool.strategy()->stage(i).name());
+  }
+  return names;
 }
 
 std::optional<Refusal> Stages::run_leg(const Pass& pass) {
@@ -54,6 +61,7 @@ template <class Call>
 bool Stages::ask(const Pass& pass, std::size_t position, Call call) {
   Conduct& conduct = conduct_.at(position);
   if (conduct.is_skipped) return false;
+  conduct.was_asked = true;
   Plugin& stage = pass.pool.strategy()->stage(position);
   const auto call_it = [&] { return call(stage); };
   conduct.is_skipped = !(pass.shares != nullptr ? stage.rehearse(call_it) : call_it());

@@ -14,6 +14,8 @@ class Stages {
   // With `shares`, it is a rehearsal: nothing is counted, and they get what each stage has done.
   std::optional<Refusal> run(Pool& pool, Context& context, std::vector<Worker*>& workers, Duration waited,
                              std::vector<StageShare>* shares);
+  // The names of those that the last run had to do without.
+  std::vector<std::string> skipped(const Pool& pool) const;
   // The real time in stages since the last call.
   Duration take_time() { return std::exchange(took_, {}); }
 
@@ -27,7 +29,7 @@ class Stages {
     std::vector<StageShare>* shares;
   };
   struct Conduct {
-    bool is_skipped = false, has_faulted = false, has_effect = false;
+    bool is_skipped = false, was_asked = false, has_faulted = false, has_effect = false;
   };
 
   std::optional<Refusal> run_leg(const Pass& pass);

@@ -34,6 +34,7 @@ class WaitQueue {
     double priority = 0;
     std::uint64_t awaited = 0;               // A worker's slot, or the number of a tenant or a line.
     mutable std::uint64_t evaluated_in = 0;  // The last round in which the strategy was asked about it.
+    bool was_filtered_in_room = false;
 
     bool has_kept_place() const { return first_try < since - in_line; }
     Rank rank() const { return {request->priority, turn, priority, ticket}; }

@@ -100,12 +100,16 @@ std::string json_members(const RequestSummary& request) {
   const Consumption& used = request.used;
   const Duration in_router = request.parse + request.enrich + request.queue;
   const Duration until_reply = request.first_token.value_or(request.total);
+  std::vector<std::string> skipped(last.skipped_stages.size());
+  std::ranges::transform(last.skipped_stages, skipped.begin(),
+                         [](const std::string& name) { return json_string(name); });
   return fmt::format(
       R"("id":{},"client":{},"path":{},"status":{},"ms":{:.1f},"model":{},"tenant":{},"pool":{},"worker":{},)"
       R"("attempts":{},"whole":{},"outcome":"{}","error":{},"arrived":{:.3f},"streamed":{},"queue_ms":{},"ttft_ms":{},)"
       R"("phases_ms":{{"parse":{},"enrich":{},"queue":{},"worker":{},"reply":{}}},"served_model":{},)"
       R"("predicted_prompt_tokens":{},"predicted_cached_tokens":{},"prompt_tokens":{},"cached_tokens":{},)"
-      R"("completion_tokens":{},"estimated":{},"trace_id":{},"legs":{},"scored_by":"{}","candidates":{})",
+      R"("completion_tokens":{},"estimated":{},"trace_id":{},"legs":{},"scored_by":"{}","candidates":{},)"
+      R"("refusing_stage":{},"skipped_stages":[{}])",
       json_string(request.id), json_string(request.client), json_string(request.path), request.status,
       1000 * to_seconds(request.total), json_string(request.model), json_string(request.tenant), json_string(last.pool),
       json_string(last.worker ? last.worker->id : ""), request.attempt_count, request.is_whole, name_of(request.fate),
@@ -115,7 +119,8 @@ std::string json_members(const RequestSummary& request) {
       json_string(request.served_model), last.tokens, last.cached_tokens, used.prompt_tokens,
       request.are_hits_reported ? std::to_string(used.cached_tokens) : "null", used.completion_tokens,
       used.estimated_requests != 0, text_or_null(request.trace ? request.trace->trace_id : ""),
-      legs_json(request.attempts), last.has_strategys_scores ? "strategy" : "host", candidates_json(last.candidates));
+      legs_json(request.attempts), last.has_strategys_scores ? "strategy" : "host", candidates_json(last.candidates),
+      text_or_null(request.refusing_stage), fmt::join(skipped, ","));
 }
 
 std::vector<std::string> reasons_of(const RequestSummary& request) {
@@ -129,9 +134,14 @@ std::vector<std::string> reasons_of(const RequestSummary& request) {
                               ? fmt::format("The worker answered {}.", request.status)
                               : fmt::format("It ended with {} and the code {}.", request.status, request.error));
   }
+  if (!request.refusing_stage.empty())
+    reasons.add(HUGE_VAL, fmt::format("The stage {} allowed it no worker.", request.refusing_stage));
+  if (!request.attempts.empty() && !request.attempts.back().skipped_stages.empty())
+    reasons.add(HUGE_VAL, fmt::format("It was placed without {}, since that stage was faulty.",
+                                      listed(request.attempts.back().skipped_stages)));
   for (const auto& [took, what] :
        {std::pair(request.parse, "to be parsed"), std::pair(request.enrich, "to find its knowledge"),
-        std::pair(request.queue, "in the router's queue, until a worker could take it")})
+        std::pair(request.queue, "in the router's queue, waiting for a worker")})
     reasons.add(to_seconds(took), fmt::format("It spent {} {}.", duration_words(to_seconds(took)), what));
   for (const AttemptSummary& each : request.attempts) {
     if (&each == &request.attempts.back() && (each.outcome == Outcome::ok || each.outcome == Outcome::cancelled)) {

@@ -45,6 +45,7 @@ struct AttemptSummary {
   std::vector<Candidate> candidates;
   bool has_strategys_scores = false;
   std::string denial;
+  std::vector<std::string> skipped_stages;
 };
 
 struct RequestSummary {
@@ -59,6 +60,7 @@ struct RequestSummary {
   Fate fate = Fate::ok;
   bool is_whole = false;   // The client got all of a worker's reply, which may have been an error.
   std::string_view error;  // A code.
+  std::string refusing_stage;
 
   Duration parse{}, enrich{}, queue{}, total{};  // The lengths of its phases.
   std::optional<Duration> first_token;

@@ -51,6 +51,7 @@ Snapshot::Snapshot(Dispatcher& dispatcher) {
     ready = router.ready(now);
     bookings = router.bookings();
     held = router.held();
+    missing_labels = router.missing_labels();
     gate_policy = router.settings().gate;
     gate = router.gate_counts();
     transfer_denials = router.gate().between_workers().denials();

@@ -86,6 +86,7 @@ struct Snapshot {
   std::vector<PoolState> pools;
   std::vector<WorkerState> workers;
   std::vector<KdnState> kdns;
+  std::vector<std::string> missing_labels;
   GatePolicy gate_policy;
   GateCounts gate;
   std::map<std::string_view, std::uint64_t> transfer_denials;

@@ -19,7 +19,8 @@ void add_tokens(Figures& figures, const RequestSummary& request) {
 
 void add_request(Figures& figures, const RequestSummary& request) {
   ++figures.fates.at(static_cast<std::size_t>(request.fate));
-  if (request.fate == Fate::refused && !request.is_over_tenants_limit()) ++figures.shed;
+  if (request.fate == Fate::refused && !request.is_over_tenants_limit() && request.refusing_stage.empty())
+    ++figures.shed;
   if (request.is_streamed && request.first_token) figures.first_token.add(to_seconds(*request.first_token));
   add_tokens(figures, request);
 }

@@ -49,10 +49,11 @@ void check_outcomes(const Overview& overview, const RequestHistory& history, Tro
                                commonest_error(last_minute(history, list, overview.snapshot.now), fate)),
                    std::move(advice)});
   };
-  check(Fate::refused, RequestHistory::List::refused, "were refused",
-        2 * recent.shed > recent.count(Fate::refused)
-            ? "The workers get more than they can serve. Add workers, or limit a tenant."
-            : "Tenants are over their own limits, and the workers may have room.");
+  check(
+      Fate::refused, RequestHistory::List::refused, "were refused",
+      2 * recent.shed > recent.count(Fate::refused)
+          ? "The workers get more than they can serve. Add workers, or limit a tenant."
+          : "The workers may have room. Tenants are over their own limits, or a routing stage allows them no worker.");
   check(Fate::failed, RequestHistory::List::failed, "failed",
         "Open one of the failed requests below for its attempts.");
   check(Fate::cut, RequestHistory::List::failed, "broke off in mid-reply",
@@ -105,6 +106,11 @@ void check_workers(const Overview& overview, Troubles& out) {
                      ids.size() == 1 ? "It has" : "The first has", duration_words(to_seconds(first->lasted)),
                      first->reason),
          first->is_fault() ? "Look at the engine's log. The router takes it back by itself." : "This is no fault."});
+  }
+  for (const std::string& label : overview.snapshot.missing_labels) {
+    out.push_back({warn, "missing_label",
+                   fmt::format("A plugin asks for the label {}, which no worker has.", printable(label)),
+                   "Check its spelling in the plugin's config, and the workers' labels."});
   }
   std::vector<std::string> slow;
   for (std::size_t i = 0; i < workers.size(); ++i) {

@@ -19,8 +19,8 @@ def rendered(url, folder):
     """The page once its scripts have run."""
     if not shutil.which("chromium"):
         pytest.skip("needs Chromium")
-    return run("chromium", *FLAGS, f"--user-data-dir={folder}/chromium", "--virtual-time-budget=2500", "--dump-dom", url,
-               timeout=300).stdout
+    return run("chromium", *FLAGS, f"--user-data-dir={folder}/chromium", "--virtual-time-budget=2500", "--dump-dom",
+               url, timeout=300).stdout
 
 
 class Browser:

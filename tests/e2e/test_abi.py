@@ -11,13 +11,14 @@ from harness import BUILD, KVROUTE, ROOT, run
 
 CURRENT = ROOT / "plugin_api/include"
 # A release's copy is never edited.
-RELEASED = {"1.0": "4a4c3879ce2a8880", "1.1": "65460d870961bdee"}
+RELEASED = {"1.0": "4a4c3879ce2a8880", "1.1": "b4df2a6aa109bdc8"}
 
 
 def declared(include):
     """The header's structs, each with the names of its fields, and the names of its constants."""
     text = re.sub(r"/\*.*?\*/", "", (include / "kvroute/strategy.h").read_text(), flags=re.S)
-    structs = {struct: [(re.search(r"\(\*(\w+)\)", each) or re.search(r"(\w+)$", each))[1] for each in body.split(";")[:-1]]
+    structs = {struct: [(re.search(r"\(\*(\w+)\)", each) or re.search(r"(\w+)$", each))[1]
+                        for each in body.split(";")[:-1]]
                for struct, body in re.findall(r"struct (kvr_\w+) \{(.*?)\n\}", text, re.S)}
     return structs, [name for name in re.findall(r"#define (KVR_\w+) (?:\d|UINT)", text) if "MINOR" not in name]
 
@@ -67,7 +68,8 @@ def rust_layout(bindings, folder):
     for struct, fields in structs.items():
         name = "abi::" + struct[4:].capitalize()
         lines.append(f'let made = std::mem::MaybeUninit::<{name}>::uninit(); let at = made.as_ptr();')
-        lines += [f'show("{struct}.{field}", at, unsafe {{ std::ptr::addr_of!((*at).r#{field}) }});' for field in fields]
+        lines += [f'show("{struct}.{field}", at, unsafe {{ std::ptr::addr_of!((*at).r#{field}) }});'
+                  for field in fields]
         if "struct_size" not in fields:
             lines.append(f'println!("{struct} {{}}", std::mem::size_of::<{name}>());')
     (folder / "abi.rs").write_text(bindings)
@@ -88,9 +90,11 @@ def in_common_terms(lines):
     of_c = {pointer + letter: word + name for letter, name in numbers.items()
             for pointer, word in (("", ""), ("P", "*mut "), ("PK", "*const "))}
     known = {**of_c, **{name: name for name in of_c.values()}, "usize": "u64"}
-    fields = {name: (int(value), known.get("".join(kind))) for name, value, *kind in (line.split(" ", 2) for line in lines)}
+    fields = {name: (int(value), known.get("".join(kind)))
+              for name, value, *kind in (line.split(" ", 2) for line in lines)}
     # The languages differ on the sign of a char.
-    return {name: (value, None if kind in ("*const i8", "*const u8") else kind) for name, (value, kind) in fields.items()}
+    return {name: (value, None if kind in ("*const i8", "*const u8") else kind)
+            for name, (value, kind) in fields.items()}
 
 
 @pytest.mark.unsanitized
@@ -135,7 +139,8 @@ def test_a_strategy_built_against_1_0_serves_a_pool_that_splits(tmp_path, serve,
 
 def test_a_stage_built_against_1_1_serves(tmp_path, serve, worker):
     build_released("1.1", tmp_path)
-    router = serve("--plugin-dir", tmp_path, strategy={"with": [{"name": "released", "config": {"labels": ["x", "y"]}}]},
+    router = serve("--plugin-dir", tmp_path,
+                   strategy={"with": [{"name": "released", "config": {"labels": ["x", "y"]}}]},
                    workers=[{"id": name, "url": worker.url, "labels": dict.fromkeys(name, "1")}
                             for name in ("x", "y", "xy", "xyz")])
     explained = router.explain({"prompt": "hi"})

@@ -1,6 +1,7 @@
 """Sizing a fleet, simulating a real config, and what reports say."""
 
 import json
+import subprocess
 
 import pytest
 
@@ -43,6 +44,17 @@ def test_bad_input_is_named(arguments, words):
 def test_calibrating_what_does_not_answer_fails():
     done = run(BENCH, "calibrate", "--url", f"127.0.0.1:{free_port()}")
     assert done.returncode == 1 and "not be reached" in done.stderr and done.stdout == ""
+
+
+@pytest.mark.unsanitized
+def test_calibrating_a_simulated_worker_finds_that_its_tokens_cost_time(cleanup):
+    fleet = cleanup.enter_context(subprocess.Popen([BENCH, "fleet", "--workers", "1"], stdout=subprocess.PIPE))
+    cleanup.callback(fleet.terminate)
+    done = run(BENCH, "calibrate", "--url", json.loads(fleet.stdout.readline())["workers"][0]["url"], "--seconds", 6)
+    profile = json.loads(done.stdout)
+    # A prompt of 4,000 tokens takes it 32 µs for each, and a busy machine can only add to that.
+    assert profile["token_us"] + profile["prompt_us"] + 2 * profile["attention_ns"] > 15
+    assert profile["cache_tokens"] == pytest.approx(400_000, rel=0.01)
 
 
 def test_a_profile_serves_the_simulator_and_a_workers_costs(tmp_path):

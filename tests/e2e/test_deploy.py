@@ -45,8 +45,8 @@ def test_the_chart_installs_and_upgrades_on_a_real_api_server(start, tmp_path):
         define(api, *each)
 
     def helm(**values):
-        done = run(Path(os.environ["KVROUTE_KUBE_APISERVER"]).with_name("helm"), "upgrade", "--install", "kvroute", CHART,
-                   "--kube-apiserver", api.url, "--kube-token", "admin-token", "--kube-ca-file", api.ca_file,
+        done = run(Path(os.environ["KVROUTE_KUBE_APISERVER"]).with_name("helm"), "upgrade", "--install", "kvroute",
+                   CHART, "--kube-apiserver", api.url, "--kube-token", "admin-token", "--kube-ca-file", api.ca_file,
                    "--namespace", "default", "--values", "-", stdin=json.dumps(values),
                    env={"HOME": str(tmp_path), "KUBECONFIG": os.devnull})
         assert done.returncode == 0, done.stderr
@@ -73,7 +73,8 @@ def test_the_chart_installs_and_upgrades_on_a_real_api_server(start, tmp_path):
 
     helm(replicas=5, auth={"secret": "keys", "tenantsSecret": "teams"}, serviceMonitor={"enabled": True},
          alerts={"enabled": True}, env=[{"name": "A", "value": "b"}],
-         config={"timeouts": {"drain_s": 300}, "models": {"m": {"wait_s": 60}}, "tenants": {"tokens_per_minute": 2000000}},
+         config={"timeouts": {"drain_s": 300}, "models": {"m": {"wait_s": 60}},
+                 "tenants": {"tokens_per_minute": 2000000}},
          keda={"enabled": True, "models": [{"model": "m", "deployment": "vllm", "minReplicas": 0}]})
     spec = get("apis/apps/v1/deployments")["spec"]
     assert (spec["replicas"], spec["template"]["spec"]["terminationGracePeriodSeconds"]) == (5, 320)

@@ -3,7 +3,6 @@
 import base64
 import http.client
 import json
-import re
 import shutil
 import signal
 import ssl

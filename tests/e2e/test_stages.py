@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+import mocks
 from connector_mocks import Engine, Wire
 from harness import BENCH, FIXTURES, KVROUTE, call, chat_body, run, wait_until
 
@@ -53,6 +54,24 @@ def test_a_filter_that_leaves_no_worker_refuses_or_waits_as_it_says(serve, worke
     router.reload(workers=labelled(worker.url), strategy={"with": require}, queue={"max_wait_s": 0.05})
     late = router.chat(headers={"x-zone": "d"})
     assert (late.status, late.json["error"]["code"], late.headers["retry-after"]) == (429, "no_allowed_worker", "1")
+    told = router.control("/v1/requests/" + late.headers["x-request-id"]).json
+    assert told["refusing_stage"] == "require" and "The stage require allowed it no worker." in told["reasons"]
+    assert router.metric('model_saturation{model="m"}') < 1
+
+
+def test_a_retry_does_not_wait_for_a_worker_that_is_ruled_out(serve, start, worker):
+    failing = start(mocks.Worker())
+    failing.answer(lambda e: e.reply({"error": {"message": "x"}}, 500))
+    router = serve(strategy={"with": [{"name": "require", "config": {"value": "a", "wait": True}}, "reserve"]},
+                   queue={"max_wait_s": 600}, workers=[{"url": failing.url, "labels": {"zone": "a"}}, worker.url])
+    assert router.chat().status == 500
+    assert b"the label tier, which no worker has" in router.control("/dashboard/state").body
+
+
+def test_a_pool_that_drops_a_stage_is_warned_of():
+    done = run(KVROUTE, "config", "check", "-", stdin=json.dumps({
+        "strategy": {"with": ["require"]}, "pools": [{"name": "a"}, {"name": "b", "strategy": "random"}]}))
+    assert done.returncode == 0 and done.stderr.count("without the stage require") == 1
 
 
 @pytest.mark.parametrize("strategy", ["least_delay", "round_robin"])
@@ -75,6 +94,7 @@ def test_a_faulty_stage_is_shown_and_a_swap_ends_its_quarantine(serve, worker):
     router = serve(workers=labelled(worker.url), plugins={"slow_s": 10},
                    strategy={"with": [{"name": "wayward", "config": {"flaw": "throws"}}, RESERVE]})
     assert {router.chat().headers[WORKER][:4] for _ in range(12)} == {"slow"}
+    assert router.control("/v1/requests?limit=1").json["requests"][0]["skipped_stages"] == ["wayward"]
     state = router.control("/v1/strategy").json
     assert [each["quarantined"] for each in (state, *state["stages"])] == [False, True, False]
     assert router.pool_metric("plugin_quarantined") == 1 and "stage wayward of pool default" in router.log

@@ -90,6 +90,21 @@ TEST(Stages, a_long_line_that_cannot_move_holds_up_none_that_can) {
   EXPECT_TRUE(is_placed);
 }
 
+TEST(Stages, requests_that_only_deferred_ones_keep_out_wait_quietly) {
+  TestFleet fleet({.with = {{"reserve", R"({"tenants": ["gold"], "idle_below": 2})"}}}, {});
+  add_labelled(fleet, "fast", "fast");
+  Request gold = sent_by("gold");
+  gold.prompt = prompt_of(100'000, 1).prompt;
+  fleet.place(gold);
+  const Request other = sent_by("other");
+  for (int i = 0; i < 3; ++i)
+    ASSERT_TRUE(std::holds_alternative<Held>(fleet.route(other, kStart, [](const Routed&) {})));
+  int rounds = 0;
+  for (Time now = kStart; now < kStart + 2s && rounds < 1000; now = fleet.next_wake(), ++rounds)
+    fleet.process_queue(now);
+  EXPECT_LT(rounds, 50);
+}
+
 TEST(Stages, a_filter_gets_the_whole_pool_before_it_refuses) {
   TestFleet fleet({.with = {{"require", R"({"value": "rare"})"}}}, {.health = {.slow_start = 100s}});
   for (int i = 0; i < 1000; ++i) add_labelled(fleet, std::to_string(i), "slow");

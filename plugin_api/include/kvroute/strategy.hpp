@@ -21,9 +21,10 @@
 // A stage is made by KVR_STAGE, and has a `filter`, a `score` or both in place of `select`. Each is asked about one
 // worker at a time, or about all at once:
 //
-//   bool filter(const kvr::Context&, std::uint32_t worker);     // Whether it may be used. With none left, a request
-//   waits. double score(const kvr::Context&, std::uint32_t worker);    // The seconds of delay to add. void
-//   filter(const kvr::Context&, kvr_filtering&); void score(const kvr::Context&, kvr_scoring&);
+//   bool filter(const kvr::Context&, std::uint32_t worker);   // Whether it may be used. With none, a request waits.
+//   double score(const kvr::Context&, std::uint32_t worker);  // The seconds of delay to add.
+//   void filter(const kvr::Context&, kvr_filtering&);
+//   void score(const kvr::Context&, kvr_scoring&);
 //
 // Any of them may throw; the exception stops here.
 #pragma once

@@ -3,7 +3,8 @@
  *
  * Versions: A struct that opens with `struct_size` grows only at its end, in groups marked "since". A plugin states
  * the oldest minor version that it needs, and the host loads it if it has that one and the same major version. Check
- * the size before you touch a field that is newer than the version that you state.
+ * the size before you read a field that is newer than the version that you state. The host ignores what you write to
+ * one.
  *
  * Threads: Calls on one instance may come from any thread but never overlap, so a strategy needs no locks. They must
  * not block: every request waits behind them. Call the host only from inside such a call.
@@ -398,8 +399,15 @@ typedef struct kvr_progress {
 /* ---- Stages, since 1.1 ---- */
 
 /* A pool's stages run before its strategy is asked: first every filter, in the order of the config, and then every
- * scorer. They see the request as a strategy does, and nothing that they answer reaches the gate. They run once for the
- * workers that could write the reply, and once more if other workers could give KV for it. */
+ * scorer. A stage must state the minor version 1.
+ *
+ * A stage sees the request and the load as a strategy does, deferred requests included, and nothing that it answers
+ * reaches the gate. It is offered what the filters before it have left, so an index holds for one call only, and
+ * `added_s` has the delays of the scorers before it. It may be asked about one request many times, also when nothing
+ * is then placed, so change state only in `placed`.
+ *
+ * The stages run once for the workers that could write the reply. One that is ruled out there gives no KV either.
+ * They run once more if other workers could give KV for the request. */
 #define KVR_LEG_REPLY 0u
 #define KVR_LEG_SOURCE 1u /* The candidates are the prefill workers, and those that drain. */
 
@@ -408,7 +416,8 @@ typedef struct kvr_filtering {
   uint32_t leg;
   uint8_t* keep; /* One entry per candidate worker, all 1 at first. Write 0 for those that may not be used. */
   /* What happens if no worker of the pool is left for the reply. With KVR_DEFER, as it arrives, the request is offered
-   * again until the operator's longest wait, and then the client gets 429. With KVR_REJECT, the client gets 503. */
+   * again until the operator's longest wait, and then the client gets 429. With KVR_REJECT, the client gets 503.
+   * It does not count for KVR_LEG_SOURCE. */
   uint32_t if_none;
   uint32_t reserved;
 } kvr_filtering;
@@ -416,7 +425,7 @@ typedef struct kvr_filtering {
 typedef struct kvr_scoring {
   uint32_t struct_size;
   uint32_t leg;
-  double* delay_s; /* One entry per candidate worker, all 0 at first. Each must be finite, and may be negative. */
+  double* delay_s; /* One entry per candidate worker, all 0 at first. Each may be from -1e12 to 1e12. */
 } kvr_scoring;
 
 /* ---- Parameters ---- */
