@@ -101,14 +101,16 @@ async def ask(reader, writer, number):
 async def storm(router, workers, config, numbers):
     """Returns the numbers of the requests by their outcomes, once the router is idle again."""
     outcomes, chance, due = collections.defaultdict(set), random.Random(numbers.start), asyncio.Queue()
-    numbers = iter(numbers)
+    numbers, unanswered = iter(numbers), set()
 
     async def client():
         reader, writer = await asyncio.open_connection("127.0.0.1", router.port)
         for number in numbers:
             if number % REQUESTS_PER_FAULT == 0:
                 due.put_nowait(True)
+            unanswered.add(number)
             outcome = await asyncio.wait_for(ask(reader, writer, number), PATIENCE_S)
+            unanswered.remove(number)
             outcomes[outcome].add(number)
             if outcome == "hung up":
                 writer.close()
@@ -127,6 +129,10 @@ async def storm(router, workers, config, numbers):
             more = await due.get()
             victim.kill()
             await victim.start()
+            # A request under which a second worker dies is taken for the cause, and is rightly given up.
+            exposed = set(unanswered)
+            while exposed & unanswered:
+                await asyncio.sleep(0.001)
             if not more:
                 return
 
