@@ -62,7 +62,7 @@ class CacheRoute {
     const std::uint32_t kdn = choose_kdn(context);
     if (context.worker_count() == 0) return kvr::place(KVR_NONE, kdn);
     const kvr_pairs* pairs = context.pairs(kdn);
-    const kvr_knowledge& knowledge = context.knowledge();
+    wanted_.load(context.knowledge());
 
     kept_.resize(context.worker_count());
     std::iota(kept_.begin(), kept_.end(), 0U);
@@ -78,7 +78,7 @@ class CacheRoute {
     if (pairs != nullptr && context.request().wants_kv != 0) {
       keep_lowest([&](std::uint32_t i) { return -static_cast<double>(pairs->kv_length[i]); });
     }
-    if (keep_lowest([&](std::uint32_t i) { return -affinity(context.worker(i)).score(knowledge); }) < 0) {
+    if (keep_lowest([&](std::uint32_t i) { return -affinity(context.worker(i)).score(wanted_); }) < 0) {
       word |= kAffinityHit;
     }
     if (kdn != KVR_NONE && kept_.size() > 1) word |= kTopologyHit;
@@ -99,7 +99,8 @@ class CacheRoute {
   void placed(const kvr::Context& context, const kvr_placement& placement) {
     if ((placement.word & kTie) != 0) ++cursor_;
     for (const kvr_worker* worker : context.workers()) affinity(*worker).decay(decay_);
-    affinity(context.worker(placement.worker)).credit(context.knowledge(), top_k_ > 0 ? top_k_ : kMaxAffinities);
+    wanted_.load(context.knowledge());
+    affinity(context.worker(placement.worker)).credit(wanted_, top_k_ > 0 ? top_k_ : kMaxAffinities);
     record(context, placement);
     if (!log_decision_) return;
     std::string line = "worker=" + report_.chosen_worker;
@@ -181,7 +182,7 @@ class CacheRoute {
       const Link link = link_of(pairs, i);
       report_.workers.push_back({std::string(kvr::view(worker.node.id)), worker.inflight, worker.capacity,
                                  load_ratio(worker), worker.qps_1m, worker.gpu_util, link.bandwidth_mbps,
-                                 link.latency_ms, affinity(worker).score(knowledge)});
+                                 link.latency_ms, affinity(worker).score(wanted_)});
     }
 
     if (knowledge.count == 0 || placement.kdn == KVR_NONE) return;
@@ -208,6 +209,7 @@ class CacheRoute {
   bool log_decision_ = true;
 
   std::uint64_t cursor_ = 0;
+  Wanted wanted_;
   std::vector<Affinity> affinities_;  // By slot.
   Report report_;
   std::vector<std::uint32_t> kept_;  // Scratch, as is values_.
