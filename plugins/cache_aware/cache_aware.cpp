@@ -1,5 +1,5 @@
 // In the style of the SGLang router: follow the longest cached prefix, unless the load is far out of balance; send a
-// new prompt to the worker that has been sent the least. O(workers) per pick. It loses when one prefix is hot, since
+// new prompt to the worker with the fewest in flight. O(workers) per pick. It loses when one prefix is hot, since
 // it does nothing until the imbalance is large.
 // With prefill workers, every request is split, and the same rule picks among them. It pulls nothing.
 #define KVR_NEEDS_MINOR 1u
@@ -14,15 +14,12 @@ struct CacheAware {
   double cache_threshold = 0.3;
   std::int64_t balance_abs_threshold = 64;
   double balance_rel_threshold = 1.5;
-  kvr::PerWorker<std::uint64_t> sent;  // Uncached tokens.
-  std::uint64_t least_sent = 0;        // A newcomer starts here, or it would get every new prompt until it caught up.
 
   void parameters(kvr::Parameters& p) {
     p.number("cache_threshold", cache_threshold, 0, 1, "The cached share of a prompt above which it follows the cache");
     p.integer("balance_abs_threshold", balance_abs_threshold, 0, 1e9, "Out of balance is this many more in flight");
     p.number("balance_rel_threshold", balance_rel_threshold, 1, 1e6, "And this many times as many");
   }
-  void node_joined(std::uint32_t kind, const kvr_node& node) { sent.joined(kind, node, least_sent); }
 
   kvr::Decision select(const kvr::Context& context) const {
     if (context.worker_count() == 0) return kvr::place(KVR_NONE);
@@ -45,16 +42,7 @@ struct CacheAware {
     const std::uint32_t most = workers[lowest([&](std::uint32_t i) { return ~workers[i]->inflight; })]->inflight;
     if (most - least > balance_abs_threshold && most > balance_rel_threshold * least) return idlest;
     const std::uint32_t warmest = lowest([&](std::uint32_t i) { return ~cached[i]; });
-    if (cached[warmest] > cache_threshold * context.request().prompt_tokens) return warmest;
-    return lowest([&](std::uint32_t i) { return sent[*workers[i]]; });
-  }
-
-  void placed(const kvr::Context& context, const kvr_placement& placement) {
-    sent[context.worker(placement.worker)] += context.uncached_tokens(placement.worker);
-    if (const std::uint32_t s = placement.prefill_worker; s != KVR_NONE)
-      sent[*context.sources().workers[s]] += context.request().prompt_tokens - context.sources().cached_tokens[s];
-    least_sent = UINT64_MAX;
-    for (const kvr_worker* worker : context.workers()) least_sent = std::min(least_sent, sent[*worker]);
+    return cached[warmest] > cache_threshold * context.request().prompt_tokens ? warmest : idlest;
   }
 };
 

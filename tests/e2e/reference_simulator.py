@@ -32,7 +32,6 @@ class Worker:
         self.queue, self.decoding, self.booked, self.waiting = [], [], [], []
         self.held = Counter()
         self.busy = False
-        self.sent = 0
 
     def begin_step(self, now):
         seconds = 6e-3 + sum(30e-6 + 50e-9 * (each["input_length"] + each["made"]) for each in self.decoding)
@@ -76,7 +75,7 @@ def scores(policy, workers, request, turn, cache_tokens):
     if policy == "cache_aware":
         if max(inflight) - min(inflight) > 64 and max(inflight) > 1.5 * min(inflight):
             return inflight
-        return [u for u, _ in offers] if 1 - min(offers)[0] / length > 0.3 else [w.sent for w in workers]
+        return [u for u, _ in offers] if 1 - min(offers)[0] / length > 0.3 else inflight
     return [{
         "round_robin": (i - turn) % len(workers),
         "least_inflight": inflight[i],
@@ -102,7 +101,6 @@ def simulate(trace, policy, count, cache_tokens):
             chosen = min(range(count), key=lambda w: (score[w], len(workers[w].booked), (w - i) % count))
             worker = workers[chosen]
             worker.waiting.append(worker.offer(request))
-            worker.sent += worker.waiting[-1][0]
             worker.shadow.use(request)
             worker.held.update(request["hash_ids"])
             worker.booked.append(i)
