@@ -215,7 +215,7 @@ struct Config {
   ClusterConfig cluster;
   LogConfig log;
   TracingConfig tracing;
-  std::size_t history_size = 4096;  // In requests.
+  std::size_t history_size = 1024;  // In requests.
 
   std::string record_file;
   std::vector<std::string> recorded_headers;

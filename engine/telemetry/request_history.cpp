@@ -14,20 +14,19 @@ bool RequestHistory::is_slow(const RequestSummary& request) {
 
 void RequestHistory::add(Entry request, std::size_t size) {
   const std::scoped_lock lock(mutex_);
-  const auto keep = [&](List which, Entry entry, std::size_t limit) {
+  const auto keep = [&](List which, Entry entry) {
     std::deque<Entry>& list = lists_.at(static_cast<std::size_t>(which));
     list.push_back(std::move(entry));
-    while (list.size() > limit) list.pop_front();
+    while (list.size() > size) list.pop_front();
   };
-  const std::size_t quarter = (size + 3) / 4;
   if (request->fate == Fate::failed || request->fate == Fate::cut) {
-    keep(List::failed, request, quarter);
+    keep(List::failed, request);
   } else if (request->fate == Fate::refused || request->fate == Fate::invalid) {
-    keep(List::refused, request, quarter);
+    keep(List::refused, request);
   } else if (is_slow(*request)) {
-    keep(List::slow, request, quarter);
+    keep(List::slow, request);
   }
-  keep(List::recent, std::move(request), size);
+  keep(List::recent, std::move(request));
 }
 
 RequestHistory::Entry RequestHistory::find(std::string_view id) const {

@@ -15,7 +15,7 @@ class RequestHistory {
   enum class List { recent, slow, refused, failed };
   static constexpr std::array<std::string_view, 4> kListNames = {"recent", "slow", "refused", "failed"};
 
-  // The first list keeps `size` requests, and each of the others a quarter of that.
+  // Each list keeps `size` requests.
   void add(Entry request, std::size_t size);
   // The latest with this id; null if there is none.
   Entry find(std::string_view id) const;
