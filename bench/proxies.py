@@ -1,4 +1,4 @@
-"""Starts the proxies that bench/overhead.py compares, and reads what they cost."""
+"""Starts the proxies that the benchmarks compare, and reads what they cost."""
 
 import contextlib
 import json
@@ -12,7 +12,7 @@ import urllib.request
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 BIN = Path(__file__).resolve().parents[1] / os.environ.get("KVROUTE_BUILD", "build") / "bin"
 # The proxy has the last core to itself, and the load and the workers share the rest.
@@ -57,9 +57,9 @@ listen proxy
 
 
 @contextlib.contextmanager
-def running(command: list[Any], cores: list[int]) -> Iterator["subprocess.Popen[str]"]:
-    with subprocess.Popen([str(each) for each in command], stdout=subprocess.PIPE, text=True,
-                          preexec_fn=lambda: os.sched_setaffinity(0, cores)) as process:
+def running(command: list[Any], cores: list[int], log: IO[str] | None = None) -> Iterator["subprocess.Popen[str]"]:
+    with subprocess.Popen(["taskset", "--cpu-list", ",".join(map(str, cores)), *map(str, command)],
+                          stdout=log or subprocess.PIPE, stderr=log, text=True) as process:
         try:
             yield process
         finally:

@@ -1,7 +1,7 @@
 # From the top of the checkout: docker build -f deploy/Dockerfile -t kvroute:1.0.0 .
 FROM debian:12 AS build
 COPY . /src
-RUN /src/scripts/package
+RUN /src/scripts/package --no-wheel
 
 FROM debian:12-slim
 COPY --from=build /src/build/kvroute*.deb /tmp/

@@ -97,12 +97,14 @@ io::Task<Caller::Failure> Caller::read_reply(http::Reader& reader, Sample& sampl
   }
   if (const auto worker = head.headers.find("x-kvroute-worker"))
     sample.worker = workers_.try_emplace(std::string(*worker), workers_.size()).first->second;
+  bool has_ended = !settings_.streamed;
   while (!reader.done() && buffer.size() < kMaxReplyBytes) {
     const io::Fault fault = co_await reader.read_some(buffer);
     if (fault != io::Fault::none) co_return Failure{fmt::format("the server {} in mid-stream", io::describe(fault))};
     const std::size_t whole = settings_.streamed ? buffer.rfind('\n') + 1 : 0;
     for (const std::string_view line : split(std::string_view(buffer).substr(0, whole), '\n')) {
-      if (line.starts_with("data:") && !line.ends_with("[DONE]")) read_event(line.substr(5), sample, failure);
+      has_ended = has_ended || line.ends_with("[DONE]");
+      if (line.starts_with("data:") && !has_ended) read_event(line.substr(5), sample, failure);
     }
     buffer.erase(0, whole);
   }
@@ -113,6 +115,8 @@ io::Task<Caller::Failure> Caller::read_reply(http::Reader& reader, Sample& sampl
         std::max(sample.arrival_s, sample.finish_s - 0.999 * Goal().token_s * (std::max(sample.output_tokens, 1U) - 1));
   }
   if (sample.output_tokens == 0 && failure.message.empty()) failure.message = "the reply was not a stream of events";
+  if (!has_ended && failure.message.empty() && trim(buffer) != "data: [DONE]")
+    failure.message = "the stream ended before its [DONE]";
   co_return failure;
 }
 

@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "bench/live/prompt_text.hpp"
+#include "bench/live/vllm_pages.hpp"
 #include "engine/protocol/stamp.hpp"
 
 namespace kvroute::bench {
@@ -90,11 +91,10 @@ io::Task<> WorkerService::handle(http::Exchange& exchange) {
   const std::string_view path = exchange.head.path();
   if (path == "/v1/chat/completions" || path == "/v1/completions") return complete(exchange, path != "/v1/completions");
   if (path == "/v1/kv/inject_ready") return load_kv(exchange);
-  if (path == "/v1/models") {
-    return exchange.reply(
-        {200, fmt::format(R"({{"object":"list","data":[{{"id":"{0}","object":"model","root":"{0}","parent":null}}]}})",
-                          kSimulatedModel)});
-  }
+  if (path == "/v1/chat/completions/render" || path == "/v1/completions/render")
+    return exchange.reply({200, rendered(prompt_of(try_parse_json(exchange.body), path != "/v1/completions/render"))});
+  if (path == "/v1/models") return exchange.reply({200, models_page(kSimulatedModel)});
+  if (path == "/version") return exchange.reply({200, std::string(kVersionPage)});
   if (path == "/kv_event_sources") return exchange.reply({200, publisher_ ? publisher_->listing() : "{}"});
   if (path == "/metrics") return exchange.reply({.body = metrics(), .content_type = "text/plain; version=0.0.4"});
   return exchange.reply(path == "/health" ? http::Response{200} : refusal(path, 404, "no such route"));

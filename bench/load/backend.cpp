@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include "base/text.hpp"
+#include "bench/live/vllm_pages.hpp"
 #include "engine/http/server.hpp"
 #include "engine/io/threads.hpp"
 #include "load.hpp"
@@ -15,9 +16,15 @@ constexpr std::string_view kChunk =
 
 class Backend final : public http::Service {
  public:
+  explicit Backend(const Load& streams) : streams_(streams) {}
+
   io::Task<> handle(http::Exchange& exchange) override {
-    if (exchange.head.method != "POST") return exchange.reply({200, R"({"data":[{"id":"m"}]})"});
-    if (exchange.head.headers.find("x-chunks")) return stream(exchange);
+    const std::string_view path = exchange.head.path();
+    if (path == "/v1/models") return exchange.reply({200, models_page("m")});
+    if (path == "/version") return exchange.reply({200, std::string(kVersionPage)});
+    if (exchange.head.method != "POST") return exchange.reply({path == "/health" ? 200U : 404U});
+    if (path.ends_with("/render")) return exchange.reply({200, rendered(exchange.body)});
+    if (streams_.chunks != 0 || exchange.head.headers.find("x-chunks")) return stream(exchange);
     return exchange.reply(
         {200, fmt::format(R"({{"object":"chat.completion","choices":[{{"message":{{"content":"{:w<860}"}}}}],)"
                           R"("usage":{{"prompt_tokens":{},"completion_tokens":200}}}})",
@@ -29,28 +36,30 @@ class Backend final : public http::Service {
   std::size_t max_body_bytes() const override { return 64 << 20; }
 
  private:
-  static io::Task<> stream(http::Exchange& exchange) {
-    const auto number = [&](std::string_view name) {
-      return parse_number(exchange.head.headers.find(name).value_or("")).value_or(0);
+  io::Task<> stream(http::Exchange& exchange) const {
+    const auto number = [&](std::string_view name, std::size_t otherwise) {
+      return parse_number(exchange.head.headers.find(name).value_or("")).value_or(otherwise);
     };
-    const Duration gap = from_seconds(number("x-gap-us") / 1e6);
+    const Duration gap = from_seconds(number("x-gap-us", streams_.gap_us) / 1e6);
     exchange.drop_body();
     exchange.begin(200, "OK", "Content-Type: text/event-stream\r\n", std::nullopt);
     io::Signal hung_up(exchange.loop);
     const io::Cancel::Scope scope(&exchange.cancel, [&hung_up] { hung_up.notify(); });
-    for (auto left = static_cast<std::int64_t>(number("x-chunks")); left > 0; --left) {
+    for (auto left = static_cast<std::int64_t>(number("x-chunks", streams_.chunks)); left > 0; --left) {
       const bool sent = co_await exchange.send(kChunk, false);
       if (!sent) co_return;
       co_await hung_up.wait(io::now() + gap);
     }
     co_await exchange.send("data: [DONE]\n\n", true);
   }
+
+  const Load& streams_;
 };
 
 }  // namespace
 
-void run_backend(std::size_t count) {
-  Backend backend;
+void run_backend(std::size_t count, const Load& streams) {
+  Backend backend(streams);
   io::LoopThreads thread(1);
   std::deque<http::Server> servers;
   std::vector<std::uint16_t> ports;

@@ -7,9 +7,6 @@
 
 namespace kvroute::bench {
 
-// Serves as `count` workers that cost next to nothing, until a stop signal. Prints their ports first.
-void run_backend(std::size_t count);
-
 struct Load {
   Url url;
   std::size_t bytes = 1024;  // Of each body.
@@ -25,6 +22,10 @@ struct Load {
   std::size_t keys = 0;
   bool hold = false;  // Leave each stream open after its first chunk, until a stop signal.
 };
+
+// Serves as `count` workers that cost next to nothing, until a stop signal. Prints their ports first. The driver's
+// headers say how to stream. For a proxy that drops them, the chunks and the gap of `streams` stand in.
+void run_backend(std::size_t count, const Load& streams);
 
 // Sends prompts that nobody has seen before, and prints what came of them as JSON. False if any failed.
 bool drive(const Load& load);

@@ -15,7 +15,9 @@ int main(int argc, char** argv) {
         app.require_subcommand(1);
         CLI::App* backend = app.add_subcommand("backend", "Answer as workers");
         backend->add_option("--workers", workers);
-        backend->callback([&] { bench::run_backend(workers); });
+        backend->add_option("--chunks", load.chunks);
+        backend->add_option("--gap-us", load.gap_us);
+        backend->callback([&] { bench::run_backend(workers, load); });
 
         CLI::App* drive = app.add_subcommand("drive", "Send requests");
         drive->add_option("--port", load.url.port)->required();

@@ -8,6 +8,8 @@ namespace kvroute {
 int serve(const Flags& flags);
 int check_config(const Flags& flags);
 int list_plugins(const Flags& flags);
+// Replaces this process with the demo.
+int run_demo(bool once);
 
 struct PluginFlags {
   std::string path;

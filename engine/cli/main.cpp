@@ -40,6 +40,12 @@ void add_serve(CLI::App& app, Flags& flags, int& status) {
   command.callback([&] { status = serve(flags); });
 }
 
+void add_demo(CLI::App& app, int& status) {
+  CLI::App& command = *app.add_subcommand("demo", "Compare the strategies on simulated workers, and leave a router up");
+  const CLI::Option* once = command.add_flag("--once")->description("End after the comparison");
+  command.callback([&status, once] { status = run_demo(once->count() != 0); });
+}
+
 void add_config(CLI::App& app, Flags& flags, int& status) {
   CLI::App& check = *app.add_subcommand("config", "Work with configs")
                          ->require_subcommand(1)
@@ -146,6 +152,7 @@ int main(int argc, char** argv) {
                      [&](CLI::App& app, int& status) {
                        app.require_subcommand(1);
                        add_serve(app, flags, status);
+                       add_demo(app, status);
                        add_config(app, flags, status);
                        add_worker_commands(app, worker_flags, status);
                        add_adopt(app, worker_flags, status);
