@@ -151,7 +151,8 @@ io::Task<> WorkerService::complete(http::Exchange& exchange, bool chat) {
   {
     const Json body = try_parse_json(exchange.body);
     const std::string text = prompt_of(body, chat);
-    const Json& max_tokens = member(body, "max_tokens");
+    const Json& max_tokens =
+        member(body, member(body, "max_completion_tokens").is_null() ? "max_tokens" : "max_completion_tokens");
     progress->blocks = blocks_of_text(text, cache_.block_tokens());
     ask.streamed = member(body, "stream") == true;
     ask.calls_tool = exchange.head.headers.find(kToolCallHeader).has_value();

@@ -24,16 +24,22 @@ THRESHOLD_TOKENS = 2048
 CHAT_SHRINK, CHAT_SPEED = 4, 4
 AGENTS_SHRINK, AGENTS_SPEED, AGENTS_CACHE_TOKENS, USERS = 32, 40, 1_000_000, 88
 
-CHAT_BEST = [Router(name, "--balance-abs-threshold 4 --balance-rel-threshold 1.1") for name in PROGRAMS]
+FOLLOW_LESS, BALANCE_SOONER = "--cache-threshold 0.7", "--balance-abs-threshold {} --balance-rel-threshold 1.1"
+UNPROTECTED = "--disable-worker-overload-protection"
+FEWER_OF_TWO = "--policy power_of_two --power-of-two-load-metric least_requests"
+CHAT_BEST = [Router("vllm-router", FOLLOW_LESS), Router("SMG", f"{UNPROTECTED} {FEWER_OF_TWO}"),
+             Router("sglang-router", FOLLOW_LESS)]
 CHAT_OTHERS = [
-    *(Router(name, flags) for name in PROGRAMS
-      for flags in ("--cache-threshold 0.7", "--balance-abs-threshold 16 --balance-rel-threshold 1.1")),
-    Router("SMG", "--disable-worker-overload-protection"), Router("SMG", "--policy least_load")]
+    *(Router(name, flags) for name in PROGRAMS for flags in (
+        FOLLOW_LESS, BALANCE_SOONER.format(4), BALANCE_SOONER.format(16), f"{FOLLOW_LESS} {BALANCE_SOONER.format(8)}")),
+    *(Router("SMG", f"{UNPROTECTED} {flags}".strip()) for flags in (
+        "", FOLLOW_LESS, "--disable-load-monitoring", f"--disable-load-monitoring {FOLLOW_LESS}")),
+    Router("SMG", "--policy least_load"), Router("vllm-router", "--policy power_of_two")]
 
 
 def agents_best(cache_tokens: int, speed: float) -> list[Router]:
     return [program_scheduling(cache_tokens, AGENTS_SHRINK, speed, tuned=True),
-            Router("SMG", "--disable-worker-overload-protection"), Router("sglang-router", "--cache-threshold 0.7")]
+            Router("SMG", UNPROTECTED), Router("sglang-router", FOLLOW_LESS)]
 
 
 def bench(*arguments: object) -> list[Result]:
@@ -115,7 +121,7 @@ def chat(args: argparse.Namespace) -> None:
 def agents(args: argparse.Namespace) -> None:
     others = [program_scheduling(AGENTS_CACHE_TOKENS, AGENTS_SHRINK, AGENTS_SPEED, tuned=False),
               Router("SMG", "--policy consistent_hashing"),
-              Router("SMG", "--cache-threshold 0.7 --disable-worker-overload-protection")]
+              Router("SMG", f"{UNPROTECTED} {FOLLOW_LESS}")]
 
     def row(router: Router) -> list[str]:
         with fleet("--workers", 4, "--cache-tokens", AGENTS_CACHE_TOKENS, "--memory",

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from browser import rendered
-from harness import BENCH, FIXTURES, free_port, run, wait_until
+from harness import BENCH, FIXTURES, call, chat_body, free_port, run, wait_until
 from reference_simulator import simulate
 
 
@@ -87,6 +87,19 @@ def test_the_report_renders_in_chromium_with_names_as_text(tmp_path):
     page = rendered(tmp_path / "report.html", tmp_path)
     assert page.count('role="img"') == 4 and page.count("<title>lmetric</title>") == 4
     assert "&lt;script&gt;.jsonl" in page and "<script" not in page and "http" not in page and "nan" not in page
+
+
+def test_a_simulated_worker_does_what_other_routers_ask_of_vllm(cleanup):
+    fleet = subprocess.Popen([BENCH, "fleet", "--workers", "1", "--speed", "100"], stdout=subprocess.PIPE)
+    cleanup.callback(fleet.communicate)
+    cleanup.callback(fleet.terminate)
+    port = json.loads(fleet.stdout.readline())["workers"][0]["control_port"]
+    short, long = (call(port, "POST", "/v1/chat/completions/render", chat_body("word" * count)).json["token_ids"]
+                   for count in (10, 20))
+    assert long[:len(short)] == short and len(long) == len(short) + 10
+    # The SGLang router renames max_tokens.
+    reply = call(port, "POST", "/v1/chat/completions", chat_body(max_completion_tokens=40))
+    assert reply.json["usage"]["completion_tokens"] == 40
 
 
 @pytest.mark.unsanitized  # A live run keeps its schedule only in an optimised build.

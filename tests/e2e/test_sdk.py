@@ -8,7 +8,8 @@ import subprocess
 
 import pytest
 
-from harness import BUILD, FIXTURES, KVROUTE, ROOT, free_port, run
+from harness import BUILD, FIXTURES, KVROUTE, ROOT, run
+from pages import follow
 
 pytestmark = pytest.mark.unsanitized  # These are about compilers, and the build that ships.
 
@@ -115,12 +116,7 @@ def test_a_wrong_scaffold_is_refused(tmp_path, flags, words):
                                            ("stages", r'"with":\[\{"name":"gold",[^\n]*"pool":"stable"')],
                          ids=["strategy", "stage"])
 def test_the_tutorial_works(unpacked, worker, tmp_path, page, outcome):
-    tutorial = (ROOT / f"docs/{page}.md").read_text().split("## Tutorial")[1].split("\n## ")[0]
-    script = "\n".join(re.findall(r"```sh\n(.*?)```", tutorial, re.S)).replace("8000", str(worker.port))
-    data, control = str(free_port()), str(free_port())
-    output = shell("trap 'kill $(jobs -p) 2>/dev/null || true' EXIT\n" +
-                   script.replace("7001", data).replace("7002", control), tmp_path,
-                   PATH=f"{unpacked}/bin:{os.environ['PATH']}", KVROUTE_LISTEN=data, KVROUTE_CONTROL=control)
+    output = follow(f"{page}.md", tmp_path, [worker.port], unpacked)
     assert '"name":"canary"' in output and re.search(outcome, output)
 
 

@@ -12,11 +12,11 @@ double mean_ttft(const std::string& workload, const std::string& strategy, const
       .ttft_ms.mean;
 }
 
-TEST(LeastDelay, beats_its_peers_on_unequal_workers_and_cacheroute_on_knowledge) {
+TEST(LeastDelay, beats_its_rivals_on_unequal_workers_and_cacheroute_on_knowledge) {
   const bench::Setting unequal{.load = 1.7, .slow_workers = 3};
   const double ours = mean_ttft("agents", "least_delay", unequal);
-  for (const char* peer : {"cache_aware", "weighted_score", "lmetric", "min_ttft"})
-    EXPECT_LT(ours, mean_ttft("agents", peer, unequal)) << peer;
+  for (const char* rival : {"cache_aware", "weighted_score", "lmetric", "min_ttft"})
+    EXPECT_LT(ours, mean_ttft("agents", rival, unequal)) << rival;
   EXPECT_LT(mean_ttft("rag", "least_delay", {}), mean_ttft("rag", "cacheroute", {}));
 }
 
