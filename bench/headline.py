@@ -15,7 +15,7 @@ from typing import Any
 
 BENCH = Path(__file__).resolve().parents[1] / "build/bin/kvroute-bench"
 RIVALS = ["round_robin", "random", "least_inflight", "power_of_two", "consistent_hash", "cache_aware", "weighted_score",
-         "kv_cost", "lmetric", "min_ttft"]
+          "kv_cost", "lmetric", "min_ttft"]
 # The policies that are ever the best, each over a grid of its parameters.
 TUNED_RIVALS = ["cache_aware", "weighted_score", "kv_cost", "lmetric", "min_ttft"]
 TUNING = ["cache_aware.cache_threshold=0.1,0.3,0.6", "cache_aware.balance_abs_threshold=4,16,64",

@@ -130,6 +130,7 @@ std::string ranking(const Comparison& comparison) {
 // Empty unless the report is a sweep over the number of workers alone.
 std::vector<Comparison::AtLoad> by_workers(const Report& report) {
   std::vector<Comparison::AtLoad> curve;
+  curve.reserve(report.comparisons.size());
   for (const Comparison& each : report.comparisons) curve.push_back({each.workers, each.results});
   std::ranges::sort(curve, {}, &Comparison::AtLoad::load);
   if (curve.size() < 2 || std::ranges::adjacent_find(curve, {}, &Comparison::AtLoad::load) != curve.end())

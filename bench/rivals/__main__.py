@@ -16,6 +16,7 @@ def main() -> None:
     parser.add_argument("--trace", type=Path, help="Mooncake's conversation_trace.jsonl, for chat and vllm")
     parser.add_argument("--sessions", help="Claude Code sessions for agents; generated ones by default")
     parser.add_argument("--runs", type=int, default=3, help="of chat, each on another third of the trace, and of costs")
+    parser.add_argument("--seconds", type=int, default=30, help="of each run of agents on vLLM")
     parser.add_argument("--search", action="store_true", help="try more of the rivals' settings")
     parser.add_argument("--threshold", action="store_true", help="turn the engines' prefill threshold on")
     parser.add_argument("--only", action="append", help="the routers whose rows' names have this in them")

@@ -21,7 +21,10 @@ from .simulated import (AGENTS_SHRINK, CHAT_BEST, THRESHOLD_TOKENS, agents_best,
 
 STAND_IN = Path(__file__).resolve().parents[2] / "tests/vllm/stand_in.py"
 SHRINK, CACHE_TOKENS, BLOCK_TOKENS = AGENTS_SHRINK, 400_000, 16
-CHAT_SPEED, CHAT_REQUESTS, AGENTS_SPEED, AGENTS_S = 4, 250, 32, 30
+CHAT_SPEED, CHAT_REQUESTS, AGENTS_SPEED = 4, 250, 32
+TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct"  # That of the servers. AIPerf cannot take it from a folder.
+# A refused request has no first token, so it would flatter the mean.
+UNSHED = Router("kvroute", label="without shedding", config="shedding: {enabled: false}")
 QUIET = {**os.environ, "HF_HUB_DISABLE_TELEMETRY": "1", "DO_NOT_TRACK": "1"}
 
 
@@ -70,10 +73,10 @@ def profile(router: Router, urls: list[str], speed: float, flags: list[object]) 
     before = {name: counted(urls, f"prefix_cache_{name}_total") for name in ("hits", "queries")}
     with started(router, urls) as live, tempfile.TemporaryDirectory() as folder:
         done = subprocess.run(list(map(str, [
-            CACHE / "rivals/aiperf/bin/aiperf", "profile", "--model", "m", "--tokenizer", CACHE / "vllm/model",
+            CACHE / "rivals/aiperf/bin/aiperf", "profile", "--model", "m", "--tokenizer", TOKENIZER,
             "--url", f"127.0.0.1:{live.port}", "--endpoint-type", "chat", "--streaming", "--random-seed", 1,
             "--no-gpu-telemetry", "--no-server-metrics", "--ui", "none", "--workers-max", 1, "--record-processors", 1,
-            "--artifact-dir", folder, *flags])), capture_output=True, text=True, env=QUIET, cwd=folder)
+            "--artifact-dir", folder, *flags])), capture_output=True, text=True, env=QUIET, cwd=folder, timeout=600)
         if done.returncode != 0:
             raise SystemExit((done.stdout + done.stderr)[-3000:])
         report = json.loads(Path(folder, "profile_export_aiperf.json").read_text())
@@ -91,10 +94,10 @@ def measure(args: argparse.Namespace) -> None:
         chat: list[object] = ["--input-file", trace.name, "--custom-dataset-type", "mooncake_trace", "--fixed-schedule",
                               "--isl-block-size", 512 // SHRINK]
         print_table(f"Chat on two vLLM servers, at {load:.2f} times the trace's rate", heads,
-                    (profile(each, urls, CHAT_SPEED, chat) for each in chosen(args, CHAT_BEST, [])))
+                    (profile(each, urls, CHAT_SPEED, chat) for each in chosen(args, [UNSHED, *CHAT_BEST], [])))
         # At full size: a system prompt of 16,000 tokens, and 20 turns that each add 6,400, with pauses of 10 s.
         agents: list[object] = [
-            "--concurrency", 16, "--benchmark-duration", AGENTS_S, "--benchmark-grace-period", 0,
+            "--concurrency", 16, "--benchmark-duration", args.seconds, "--benchmark-grace-period", 0,
             "--num-dataset-entries", 100,
             "--session-header", "x-session-id", "--shared-system-prompt-length", 500, "--isl", 185, "--osl", 15,
             "--conversation-turn-mean", 20, "--conversation-turn-stddev", 5,

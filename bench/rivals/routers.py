@@ -28,10 +28,11 @@ class Router:
     program: str
     flags: str = ""  # With spaces between them.
     label: str = ""  # In place of flags that are too long for a table.
+    config: str = "{}"  # kvroute's, in YAML.
 
     @property
     def name(self) -> str:
-        return f"{self.program}, {self.label or f'`{self.flags}`'}" if self.flags else self.program
+        return f"{self.program}, {self.label or f'`{self.flags}`'}" if self.flags or self.label else self.program
 
 
 DEFAULTS = [Router(name) for name in ("kvroute", *PROGRAMS)]
@@ -82,14 +83,17 @@ def has_every_worker(router: Router, url: str, count: int) -> bool:
 @contextlib.contextmanager
 def started(router: Router, urls: list[str], cores: list[int] = CORES) -> Iterator[Proxy]:
     """Every router is told the workers' addresses, and nothing else of them."""
-    port = free_port()
+    port, config = free_port(), tempfile.NamedTemporaryFile("w")
+    print(router.config, file=config, flush=True)
     command: list[object]
     if router.program == "kvroute":
-        command = [BIN / "kvroute", "serve", "--listen", port, "--control", 0, *(f"--worker={url}" for url in urls)]
+        command = [BIN / "kvroute", "serve", "--listen", port, "--control", 0, "--config", config.name,
+                   *(f"--worker={url}" for url in urls)]
     else:
         command = [*PROGRAMS[router.program], "--host", "127.0.0.1", "--port", port, "--prometheus-host", "127.0.0.1",
                    "--prometheus-port", free_port(), "--worker-startup-check-interval", 1, "--worker-urls", *urls]
-    with tempfile.TemporaryFile("w+") as log, running([*command, *router.flags.split()], cores, log) as process:
+    command += router.flags.split()
+    with config, tempfile.TemporaryFile("w+") as log, running(command, cores, log) as process:
         deadline = time.monotonic() + 120
         while not has_every_worker(router, f"http://127.0.0.1:{port}", len(urls)):
             if process.poll() is not None or time.monotonic() > deadline:

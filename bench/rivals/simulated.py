@@ -155,6 +155,7 @@ def deaths(args: argparse.Namespace) -> None:
             playing.exception()
         return [router.name, f"{in_flight:.0f}", str(lost(playing.result()))]
 
+    resuming = Router("kvroute", label="resuming streams", config="resume: {enabled: true}")
     with ThreadPoolExecutor(args.jobs) as pool:
         print_table("400 chat requests on four simulated workers, of which the busiest is killed after 20 s",
-                    ["router", "streams on it then", "requests lost"], pool.map(row, chosen(args, [], [])))
+                    ["router", "streams on it then", "requests lost"], pool.map(row, chosen(args, [resuming], [])))

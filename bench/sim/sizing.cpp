@@ -110,6 +110,7 @@ class Search {
 
   std::string answer(const std::optional<Fleet>& whole, const std::optional<Fleet>& split) {
     std::vector<std::string> goals;
+    goals.reserve(sizing_.objectives.size());
     for (const Objective& objective : sizing_.objectives) goals.push_back(objective.text());
     if (!whole) {
       return fmt::format("No fleet of up to {} meets {}. The longest prompts alone may take longer than that.",

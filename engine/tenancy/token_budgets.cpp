@@ -66,6 +66,7 @@ std::vector<TokenBudgets::Charge> TokenBudgets::take_charges(bool keep_publishin
 std::vector<TokenBudgets::Charge> TokenBudgets::totals(Time now) {
   const std::scoped_lock lock(mutex_);
   std::vector<Charge> totals;
+  totals.reserve(buckets_.size());
   for (const auto& [tenant, bucket] : buckets_)
     totals.push_back({tenant, static_cast<std::uint64_t>(std::round(60 * bucket.per_s)), bucket.tokens_at(now), true});
   return totals;

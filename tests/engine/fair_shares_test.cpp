@@ -110,6 +110,7 @@ TEST_P(Shares, NothingIsRefusedBelowCapacity) {
 
 TEST_P(Shares, ThousandsOfQuietTenantsCannotSwampTheFleet) {
   std::vector<SharedFleet::Team> teams;
+  teams.reserve(2000);
   for (int i = 0; i < 2000; ++i) teams.push_back({std::to_string(i), 3.0 / 2000});
   SharedFleet::Result all;
   for (const auto& [name, result] : SharedFleet(GetParam(), 2).run(teams))
