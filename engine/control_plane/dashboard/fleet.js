@@ -6,8 +6,8 @@ import { badge, byId, count, duration, html, noted, percent, replace, tableRows,
  * @typedef {{name: string, saturation: number | null, requests: number, refused: number, failed: number,
  *   hitRate: number | null, ttft_ms: Times}} Model
  * @typedef {{name: string, quarantined: boolean, faults: number, last_fault: string | null}} Plugin
- * @typedef {{name: string, weight: number, workers: number, usable_workers: number, requests: number, strategy: Plugin & {stages: Plugin[]},
- *  
+ * @typedef {{name: string, weight: number, workers: number, usable_workers: number, requests: number,
+ *   strategy: Plugin & {stages: Plugin[]},
  *   predicted_hit_rate: number | null, reported_hit_rate: number | null, ttft_ms: Times, decision_ms: Times}} Pool
  * @typedef {{id: string, url: string, pool: string, state: string, isFault: boolean, reason: string, lasted: number,
  *   slowness: number, denial: string, inflight: number, capacity: number, requests: number, hitRate: number | null,
