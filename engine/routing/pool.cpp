@@ -3,6 +3,9 @@
 namespace kvroute {
 namespace {
 
+// The figures of more would leave the processor's cache between two of their requests.
+constexpr std::size_t kMaxListedTenants = 256;
+
 kvr_decision fallback(Context& context) {
   context.clear_scores();
   return open_decision(context.least_inflight());
@@ -24,8 +27,8 @@ void Pool::pardon() {
 std::shared_ptr<PoolStats> Pool::stats_of(const std::string& tenant, const TenantSettings& listed) {
   if (tenant.empty()) return nullptr;
   if (const auto found = tenant_stats.find(tenant); found != tenant_stats.end()) return found->second;
-  const bool has_room =
-      listed.by_name.contains(tenant) || (tenant_stats.size() < kMaxTenants && tenant.size() <= kMaxTenantBytes);
+  const bool has_room = (tenant_stats.size() < kMaxTenants && tenant.size() <= kMaxTenantBytes) ||
+                        (tenant_stats.size() < kMaxListedTenants && listed.by_name.contains(tenant));
   std::shared_ptr<PoolStats>& own = tenant_stats[has_room ? tenant : "(other)"];
   return own ? own : own = std::make_shared<PoolStats>();
 }
