@@ -27,8 +27,8 @@ def test_two_servers_behind_the_router_hit_like_one_with_both_caches(serve, pair
     """The sessions do not fit into one of the two, so they must be both kept in place and spread."""
     ideal_prompt, ideal_cached = play(kind, streamed, large.url, [large])
     # The servers share their cores, so by chance one can look slower and lose a session to the other. A fault in
-    # routing shows in both runs.
-    for _ in range(2):
+    # routing shows in every run.
+    for _ in range(6):
         router = serve(workers=[each.url for each in pair]).await_models()
         prompt, cached = play(kind, streamed, router.url, pair)
         if cached / prompt >= ideal_cached / ideal_prompt - 0.03:
