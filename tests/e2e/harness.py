@@ -107,6 +107,10 @@ class Router:
     def log(self):
         return self.log_file.read_text()
 
+    def logs(self, text):
+        """Another thread writes the log, so a line may come after the reply that it is about."""
+        return wait_until(lambda: text in self.log)
+
     def post(self, path, body, headers=None):
         return call(self.port, "POST", path, body, headers)
 

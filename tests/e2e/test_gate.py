@@ -49,6 +49,7 @@ def test_each_mismatch_is_caught_before_any_injection(gated, worker, strategy):
         [pair] = router.control("/v1/explain", {"messages": [], "knowledge_ids": ["doc"]}).json["pairs"]
         assert (pair["verdict"], pair["allowed"], pair["mismatches"][0]["field"]) == ("incompatible", False, path)
         wait_until(lambda: f"{path} differs" in router.log)
+    wait_until(lambda: router.log.count("KV reuse denied") >= len(MISMATCHES))
     assert not worker.calls(INJECT) and router.log.count("KV reuse denied") == len(MISMATCHES)
 
     router.register("instance", "w", worker, capabilities=CAPABILITIES)

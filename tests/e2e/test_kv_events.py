@@ -124,7 +124,7 @@ def test_after_silence_the_cache_is_inferred_until_events_come_again(heard):
     assert not hit(router)[1] and hit(router)[0] > 15 * BLOCKS and router.outcomes().keys() == {"ok"}
     worker.sent.clear()
     wait_until(lambda: worker.publish() or feed(router)["state"] == "live")
-    assert "sends no KV events" in router.log
+    assert router.logs("sends no KV events")
 
 
 @pytest.mark.threads

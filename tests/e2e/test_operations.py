@@ -54,7 +54,7 @@ def test_client_keys_are_checked_and_no_secret_is_shown_or_passed_on(serve, work
         got = worker.received[-1].headers
         assert "secret" not in str(got) and (got["traceparent"], got["x-request-id"]) == ("00-1-2-01", 'a"b')
     wait_until(lambda: router.log.count('"status":200') == 2)
-    assert 'a"b' in [json.loads(line).get("id") for line in router.log.splitlines()]
+    wait_until(lambda: 'a"b' in [json.loads(line).get("id") for line in router.log.splitlines()])
     assert "secret" not in router.log + str([router.control(path).body for path in ("/metrics", "/dashboard/state")])
 
 

@@ -82,7 +82,7 @@ def test_an_added_worker_whose_pool_is_gone_is_left_out_and_not_lost(serve, work
     assert router.control("/v1/workers", {"id": "a", "url": worker.url, "pool": "two"}).status == 201
     router.stop()
     router = serve(pools=pools[:1], registry=kept)
-    assert "a" not in router.workers() and "workers/a was added through the API, and is left out" in router.log
+    assert "a" not in router.workers() and router.logs("workers/a was added through the API, and is left out")
     router.control("/v1/workers", {"id": "b", "url": worker.url})
     router.stop()
     assert {"a", "b"} == set(serve(pools=pools, registry=kept).workers())

@@ -108,7 +108,7 @@ def test_the_watchdog_names_a_plugin_that_never_returns(serve, worker):
     router.crashed = True
     with pytest.raises(OSError):
         router.chat(max_tokens=424242)
-    assert router.process.wait() == 1 and "hangs_later has not returned from select" in router.log
+    assert router.process.wait() == 1 and router.logs("hangs_later has not returned from select")
 
 
 @pytest.mark.threads

@@ -189,7 +189,7 @@ def test_requests_that_outlast_the_drain_are_told_so(serve, worker):
     assert vllm_mock.events_of(stream.read())[-1][1]["error"]["code"] == "shutting_down"
     for reply in (Reply(each.getresponse()) for each in others):
         assert (reply.status, reply.json["error"]["code"]) == (503, "shutting_down")
-    assert router.process.wait(PATIENCE_S) == 0 and "cutting off 3 requests" in router.log
+    assert router.process.wait(PATIENCE_S) == 0 and router.logs("cutting off 3 requests")
 
 
 def test_it_stops_though_nobody_reads_its_log(worker, cleanup):

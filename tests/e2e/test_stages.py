@@ -97,7 +97,7 @@ def test_a_faulty_stage_is_shown_and_a_swap_ends_its_quarantine(serve, worker):
     assert router.control("/v1/requests?limit=1").json["requests"][0]["skipped_stages"] == ["wayward"]
     state = router.control("/v1/strategy").json
     assert [each["quarantined"] for each in (state, *state["stages"])] == [False, True, False]
-    assert router.pool_metric("plugin_quarantined") == 1 and "stage wayward of pool default" in router.log
+    assert router.pool_metric("plugin_quarantined") == 1 and router.logs("stage wayward of pool default")
     assert b"The stage wayward of the pool default is in quarantine" in router.control("/dashboard/state").body
     assert router.control("/debug/strategy").json["stages_debug"] == [[4, 0], None]
     assert put(router, state).json["stages"][0]["quarantined"] is False

@@ -177,7 +177,7 @@ def test_a_denial_names_its_field_and_the_request_is_served_whole(fleet, wire, d
     for _ in range(2):
         assert router.chat(long_text()).headers[WORKER] == "d"
     assert not prefill.received and router.metric(f'transfer_denials_total{{field="{field}"}}') == 2
-    assert router.log.count("a split from worker p to worker d is denied") == 1 and f"{field} differ" in router.log
+    assert router.logs(f"{field} differ") and router.log.count("a split from worker p to worker d is denied") == 1
     [offer] = router.explain({"model": "m", "prompt": long_text()})["transfers"]
     assert (offer["source"], offer["allowed"], offer["fields"]) == ("p", False, [field])
     grid = router.control("/dashboard/state").json["transferGrid"]
@@ -239,7 +239,7 @@ def test_a_pull_that_stalls_is_retried_without(fleet, streamed):
     text = long_text()
     warm_and_drain(router, text)
     reply = router.chat(text, stream=streamed, max_tokens=2)
-    assert (reply.status, reply.headers[SOURCE]) == (200, None) and "it has stalled" in router.log
+    assert (reply.status, reply.headers[SOURCE]) == (200, None) and router.logs("it has stalled")
     assert transfers(router, "pull", "transfers_failed_total") == 1
 
 
@@ -335,7 +335,7 @@ def test_what_real_servers_said_over_nixl(serve, start, tmp_path):
         assert router.post(CHAT, recording["request"]).json == recording["decode"]["reply"]
         sent = [each.body.decode() for each in prefill.received + decode.received]
         if name == "noisy":
-            assert [json.loads(each) for each in sent] == [recording["request"]] and "weights differ" in router.log
+            assert [json.loads(each) for each in sent] == [recording["request"]] and router.logs("weights differ")
         else:
             assert sent == [recording["prefill"]["body"], recording["decode"]["body"]]
             assert json.loads(wait_until((tmp_path / name).read_text))["transfer"] == "split"
