@@ -1,5 +1,6 @@
 """Today's programs open what each release wrote. The files are in tests/released."""
 
+import ctypes
 import hashlib
 import http.client
 import io
@@ -11,14 +12,15 @@ import threading
 import pytest
 
 import mocks
+import vllm_mock
 from harness import BENCH, ROOT, begin, chat_body, run, wait_until
 from reference_simulator import simulate
-from released import FEED_WORKERS, KINDS, SIGN_OF_LIFE, bookings_view, registry_view
+from released import FEED_WORKERS, KINDS, SIGN_OF_LIFE, bookings_view, learned_view, orders_view, registry_view
 from servers import Etcd, coded
 
 # A release's files are never edited.
-RELEASED = {"1.0": "2b3750b6396b3f65"}
-FILES = ["etcd.jsonl", "feed.bin", "recording.jsonl", "shown.json", "state.json"]
+RELEASED = {"1.0": "2b3750b6396b3f65", "1.1": "82c9cedc92446357"}
+WITH_ORDERS = [name for name in RELEASED if name != "1.0"]
 
 
 @pytest.fixture(params=RELEASED)
@@ -66,8 +68,7 @@ def assert_the_fleet_is_routed_by_its_records(router):
 
 
 def test_the_files_are_as_they_were_written(folder):
-    assert sorted(each.name for each in folder.iterdir()) == FILES
-    digest = hashlib.sha256(b"".join((folder / name).read_bytes() for name in FILES))
+    digest = hashlib.sha256(b"".join(each.read_bytes() for each in sorted(folder.iterdir())))
     assert digest.hexdigest()[:16] == RELEASED[folder.name]
 
 
@@ -104,6 +105,60 @@ def test_the_records_in_etcd_are_read_whole(serve, start, fleet, tmp_path):
     wait_until(lambda: [each["url"] for each in router.control("/v1/cluster").json["peers"]]
                == [fleet.mocks["router"].url])
     assert "left out" not in router.log
+
+
+def checksum_of(data):
+    """Of a .learned file: XXH3, scrambled by the finaliser of SplitMix64."""
+    xxh3 = ctypes.CDLL("libxxhash.so.0").XXH3_64bits
+    xxh3.restype, xxh3.argtypes = ctypes.c_uint64, [ctypes.c_char_p, ctypes.c_size_t]
+    value = 0x9E3779B97F4A7C15 * (xxh3(data, len(data)) + 1) % 2 ** 64
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        value = (value ^ value >> shift) * factor % 2 ** 64
+    return b"%016x" % (value ^ value >> 31)
+
+
+class OrderedFleet:
+    """The fleet of the files named orders.*, on mocks."""
+
+    def __init__(self, release, start):
+        self.folder = ROOT / "tests/released" / release
+        self.shown = json.loads((self.folder / "shown.json").read_text())["orders"]
+        self.urls = {port: start(vllm_mock.Vllm()).url for port in self.shown["ports"].values()}
+        self.config = {"workers": [{"id": "own", "url": self.urls[self.shown["ports"]["own"]]}]}
+
+    def moved(self, data):
+        return re.sub(rb"http://127\.0\.0\.1:(\d+)", lambda match: self.urls[int(match[1])].encode(), data)
+
+    def read(self, name):
+        return self.moved((self.folder / name).read_bytes())
+
+    def learned(self):
+        checksum, rest = (self.folder / "orders.json.learned").read_bytes().split(b"\n", 1)
+        assert checksum == checksum_of(rest)
+        return checksum_of(self.moved(rest)) + b"\n" + self.moved(rest)
+
+
+@pytest.mark.parametrize("release", WITH_ORDERS)
+def test_orders_and_what_was_learned_are_restored_whole_and_written_back_whole(serve, start, release, tmp_path):
+    fleet, state = OrderedFleet(release, start), tmp_path / "state.json"
+    state.write_bytes(fleet.read("orders.json"))
+    (tmp_path / "state.json.learned").write_bytes(fleet.learned())
+    for _ in range(2):
+        router = serve(registry={"state_file": str(state)}, **fleet.config).await_models()
+        assert (orders_view(router), learned_view(router)) == (fleet.shown["workers"], fleet.shown["learned"])
+        for verb in ("drain", "undrain"):
+            assert router.control(f"/v1/workers/own/{verb}", {}).status == 200
+        router.stop()
+    assert all(fleet.shown["learned"]["homes"]) and fleet.shown["learned"]["bytes_per_token"] != 4
+
+
+@pytest.mark.parametrize("release", WITH_ORDERS)
+def test_the_orders_in_etcd_are_read_whole(serve, start, release, tmp_path):
+    fleet, etcd = OrderedFleet(release, start), start(Etcd(tmp_path)).await_ready()
+    for record in map(json.loads, fleet.read("orders.etcd.jsonl").splitlines()):
+        etcd.members[0].post("kv/put", key=coded(record["key"]), value=coded(record["value"]))
+    router = serve(cluster={"etcd": etcd.urls}, **fleet.config)
+    wait_until(lambda: orders_view(router) == fleet.shown["workers"])
 
 
 class Replay(mocks.Mock):

@@ -15,8 +15,9 @@ import time
 from pathlib import Path
 
 import mocks
-from harness import PATIENCE_S, Router, begin, chat_body, wait_until
-from released import FEED_WORKERS, SIGN_OF_LIFE, bookings_view, registry_view
+import vllm_mock
+from harness import PATIENCE_S, Router, begin, call, chat_body, wait_until
+from released import FEED_WORKERS, SIGN_OF_LIFE, bookings_view, learned_view, lesson, orders_view, registry_view
 from servers import Etcd
 
 CAPABILITIES = {
@@ -174,10 +175,39 @@ def write_recording(out, scratch, start):
     return {}
 
 
+def write_orders(out, scratch, start):
+    """Writes the orders of one fleet, in a state file and in etcd, and what was learned of its workers."""
+    etcd = start(Etcd(scratch)).await_ready()
+    member, state = etcd.members[0], scratch / "state.json"
+    workers = {name: start(vllm_mock.Vllm()) for name in ("own", "added")}
+    router = start(Router(scratch / "orders", {"workers": [{"id": "own", "url": workers["own"].url}],
+                                               "cluster": {"etcd": etcd.urls}, "strategy": "round_robin",
+                                               "registry": {"state_file": str(state)}}))
+    wait_until(lambda: router.control("/v1/cluster").json["etcd"]["up"])
+    for entry in [{"id": "added é", "labels": {"zone": "b"}, "capacity": 7, "capabilities": CAPABILITIES},
+                  {"id": "ranks", "dp_size": 2}, {"id": "gone"}]:
+        assert router.control("/v1/workers", {"url": workers["added"].url, **entry}).status == 201
+    for method, path in [("DELETE", "gone"), ("POST", "ranks@0/drain"), ("POST", "ranks@1/drain"),
+                         ("POST", "ranks@0/undrain")]:
+        assert call(router.control_port, method, f"/v1/workers/{path}").status == 200
+    router.await_models()
+    for number in range(30):
+        assert router.chat(lesson(number)).status == 200
+    wait_until(lambda: "/kvroute/drains/ranks@1" in member.keys())
+    shown = {"ports": {name: each.port for name, each in workers.items()}, "workers": orders_view(router),
+             "learned": learned_view(router)}
+    router.stop()
+    shutil.copyfile(state, out / "orders.json")
+    shutil.copyfile(f"{state}.learned", out / "orders.json.learned")
+    (out / "orders.etcd.jsonl").write_text("".join(json.dumps({"key": key, "value": value}) + "\n"
+                                                   for key, value in member.values().items() if "/routers/" not in key))
+    return {"orders": shown}
+
+
 def main(out):
     out.mkdir()
     shown = {}
-    for write in (write_registry, write_feed, write_recording):
+    for write in (write_registry, write_feed, write_recording, write_orders):
         with tempfile.TemporaryDirectory() as scratch, contextlib.ExitStack() as stack:
             shown |= write(out, Path(scratch), lambda thing: (stack.callback(thing.stop), thing)[1])
     (out / "shown.json").write_text(json.dumps(shown, indent=1) + "\n")
