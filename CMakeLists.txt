@@ -1,5 +1,9 @@
 cmake_minimum_required(VERSION 3.21)
-project(kvroute VERSION 1.0.0 DESCRIPTION "Routes each LLM request to where its KV cache already is" LANGUAGES NONE)
+set(chart ${CMAKE_CURRENT_LIST_DIR}/deploy/helm/kvroute/Chart.yaml)
+file(STRINGS ${chart} version REGEX "^version: ")
+string(REPLACE "version: " "" version ${version})
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${chart})
+project(kvroute VERSION ${version} DESCRIPTION "Routes each LLM request to where its KV cache already is" LANGUAGES NONE)
 
 # Inside another project, as by FetchContent, this is the plugin SDK alone.
 if(NOT PROJECT_IS_TOP_LEVEL)

@@ -1,4 +1,4 @@
-# From the top of the checkout: docker build -f deploy/Dockerfile -t kvroute:1.0.0 .
+# From the top of the checkout: docker build -f deploy/Dockerfile -t kvroute:TAG .
 FROM debian:12 AS build
 COPY . /src
 RUN /src/scripts/package --no-wheel

@@ -87,7 +87,7 @@ spec:
             matchLabels: {app: kvroute}
       containers:
         - name: kvroute
-          image: kvroute:1.0.0
+          image: kvroute:TAG
           args: [serve, --config, /config/kvroute.yaml, --watch]
           ports:
             - {name: data, containerPort: 7001}

@@ -28,6 +28,12 @@ def test_the_alerts_pass_their_unit_tests_and_are_in_the_runbook():
     assert names[0] == names[1] == names[2]
 
 
+def test_the_program_has_the_version_of_the_chart_and_the_changelog_leads_with_it():
+    version = re.search(r"^version: (.*)", (CHART / "Chart.yaml").read_text(), re.M)[1]
+    assert run(KVROUTE, "--version").stdout.split() == ["kvroute", version]
+    assert version.startswith(re.search(r"^## (\S+)", (ROOT / "CHANGELOG.md").read_text(), re.M)[1] + ".")
+
+
 def define(api, group, version, kind):
     """A stand-in for an operator's own definition, which takes any fields."""
     plural = kind.lower() + "s"

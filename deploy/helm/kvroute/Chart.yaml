@@ -2,5 +2,5 @@ apiVersion: v2
 name: kvroute
 description: A router for LLM servers that sends each request where its KV cache is
 type: application
-version: 1.0.0
-appVersion: 1.0.0
+# This is the version of all of kvroute. It stands here because Helm can read it from nowhere else.
+version: 1.2.0

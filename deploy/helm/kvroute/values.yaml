@@ -1,5 +1,5 @@
 replicas: 3
-image: {repository: kvroute, tag: "", pullPolicy: IfNotPresent}  # The tag is the chart's appVersion unless given.
+image: {repository: kvroute, tag: "", pullPolicy: IfNotPresent}  # The tag is the chart's version unless given.
 imagePullSecrets: []
 resources:
   requests: {cpu: "2", memory: 512Mi}

@@ -34,7 +34,7 @@ spec:
             matchLabels: {{ include "kvroute.labels" . }}
       containers:
         - name: kvroute
-          image: {{ printf "%s:%v" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+          image: {{ printf "%s:%v" .Values.image.repository (.Values.image.tag | default .Chart.Version) | quote }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           args: [serve, --config, /config/kvroute.json, --watch]
           ports:
