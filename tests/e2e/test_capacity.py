@@ -53,7 +53,7 @@ def test_calibrating_a_simulated_worker_finds_that_its_tokens_cost_time(cleanup)
     done = run(BENCH, "calibrate", "--url", json.loads(fleet.stdout.readline())["workers"][0]["url"], "--seconds", 6)
     profile = json.loads(done.stdout)
     # A prompt of 4,000 tokens takes it 32 µs for each, and a busy machine can only add to that.
-    assert profile["token_us"] + profile["prompt_us"] + 2 * profile["attention_ns"] > 15
+    assert profile["token_us"] + 2 * profile["attention_ns"] > 15 and profile["prompt_us"] < profile["token_us"] / 3
     assert profile["cache_tokens"] == pytest.approx(400_000, rel=0.01)
 
 
