@@ -5,6 +5,7 @@
 
 #include "bench/model/worker_model.hpp"
 #include "bench/report/report.hpp"
+#include "bench/workload/trace_file.hpp"
 #include "bench/workload/workload.hpp"
 
 namespace kvroute::bench {
@@ -15,6 +16,7 @@ struct InputFlags {
   std::uint64_t seed = 1;
   std::size_t requests = 0;
   std::uint32_t block_tokens = kBlockTokens;
+  TimeUnit time_unit = TimeUnit::unstated;
 
   std::string sessions;
   bool subagents = false;

@@ -23,7 +23,7 @@ void write_to(const std::string& path, const std::string& text) {
 
 Workload InputFlags::load() const {
   if (trace.empty()) return generate_workload(workload.empty() ? "chat" : workload, seed, requests);
-  Workload read = read_trace(trace, block_tokens);
+  Workload read = read_trace(trace, block_tokens, time_unit);
   if (requests != 0 && requests < read.requests.size()) read.requests.resize(requests);
   return read;
 }

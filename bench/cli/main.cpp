@@ -43,6 +43,11 @@ void add_input_and_output(CLI::App& command, AllFlags& flags) {
   add_shrink(command, flags.input, "Make the sessions this many times smaller, by a power of two (1)");
   command.add_option("--block-tokens", flags.input.block_tokens, "The tokens in each block of a trace (512)")
       ->check(CLI::Range(1, 1'000'000));
+  const auto take_unit = [&flags](const std::string& unit) {
+    flags.input.time_unit = unit == "s" ? TimeUnit::seconds : TimeUnit::milliseconds;
+  };
+  command.add_option_function<std::string>("--time-unit", take_unit, "Of the timestamps of --trace (ms)")
+      ->transform(CLI::IsMember({"ms", "s"}, CLI::ignore_case));
   command.add_option("--requests", flags.input.requests, "How many to generate, or to take from the trace")
       ->check(CLI::Range(1, 10'000'000));
   command.add_option("--json", flags.output.json, "Write the figures here, or to - for standard output")

@@ -36,7 +36,7 @@ void mark_shared_blocks(std::vector<Script>& scripts) {
 void RecordedSessions::add(dom::object line) {
   TraceRequest request = read_trace_request(line, block_tokens_);
   request.blocks.resize(request.input_tokens / block_tokens_);
-  request.at_s /= 1000;
+  if (!is_bailians(line)) request.at_s /= 1000;
   request.calls_tool = text(line, "stop") == "tool_use";
   const double took_s = has_field(line, "duration_ms") ? number(line, "duration_ms", 1e12, false) / 1000
                                                        : kAssumedTokenS * request.output_tokens;

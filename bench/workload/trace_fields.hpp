@@ -33,5 +33,7 @@ void for_each_line(std::string_view lines, const std::string& name, const std::f
 TraceRequest read_trace_request(dom::object line, std::uint32_t block_tokens);
 // Puts the requests in order, and turns their milliseconds into seconds from 0.
 void settle_times(std::vector<TraceRequest>& requests);
+// Alibaba's Bailian traces have Mooncake's fields, with times in seconds.
+inline bool is_bailians(dom::object line) { return has_field(line, "parent_chat_id"); }
 
 }  // namespace kvroute::bench

@@ -41,6 +41,20 @@ std::shared_ptr<const Origin> read_origin(dom::object line) {
   return is_empty ? nullptr : std::make_shared<const Origin>(std::move(origin));
 }
 
+// Mooncake's format has milliseconds, but other traces have its fields and count in seconds.
+TimeUnit unit_of(const std::vector<TraceRequest>& requests, const std::string& name) {
+  constexpr double kFirstUnixS = 1e9, kFirstUnixMs = 1e11, kLeastUsualGapMs = 10;
+  constexpr std::size_t kFewRequests = 20;
+  const auto [first, last] = std::ranges::minmax_element(requests, {}, &TraceRequest::at_s);
+  if (first->at_s >= kFirstUnixS) return first->at_s < kFirstUnixMs ? TimeUnit::seconds : TimeUnit::milliseconds;
+  const double gap = (last->at_s - first->at_s) / static_cast<double>(requests.size());
+  if (requests.size() < kFewRequests || gap == 0 || gap >= kLeastUsualGapMs) return TimeUnit::milliseconds;
+  throw InputError(
+      fmt::format("{}: its timestamps may be seconds, since as milliseconds they make {:.0f} requests a second; "
+                  "say which with --time-unit s or --time-unit ms",
+                  name, 1000 / gap));
+}
+
 }  // namespace
 
 TraceRequest read_trace_request(dom::object line, std::uint32_t block_tokens) {
@@ -85,24 +99,28 @@ void settle_times(std::vector<TraceRequest>& requests) {
   }
 }
 
-Workload parse_trace(std::string_view text, const std::string& name, std::uint32_t block_tokens) {
+Workload parse_trace(std::string_view text, const std::string& name, std::uint32_t block_tokens, TimeUnit unit) {
   Workload workload{.name = name, .block_tokens = block_tokens};
   for_each_line(text, name, [&](dom::object line) {
     TraceRequest& request = workload.requests.emplace_back(read_trace_request(line, block_tokens));
+    if (unit == TimeUnit::unstated && is_bailians(line)) unit = TimeUnit::seconds;
     // A trace may leave out the partial last block, which then matches nothing.
     if (request.blocks.size() * block_tokens < request.input_tokens)
       request.blocks.push_back(hash64("partial", workload.requests.size()));
   });
   if (workload.requests.empty()) throw InputError(name + ": it has no requests");
+  if (unit == TimeUnit::unstated) unit = unit_of(workload.requests, name);
+  for (TraceRequest& request : workload.requests) request.at_s *= unit == TimeUnit::seconds ? 1000 : 1;
   settle_times(workload.requests);
   if (workload.requests.back().at_s * 1000 > kMaxSpanMs)
-    throw InputError(name + ": its timestamps span over a year; they must be milliseconds");
+    throw InputError(name +
+                     ": its timestamps span over a year; they must be milliseconds, or seconds with --time-unit s");
   return workload;
 }
 
-Workload read_trace(const std::string& path, std::uint32_t block_tokens) {
+Workload read_trace(const std::string& path, std::uint32_t block_tokens, TimeUnit unit) {
   if (is_ragpulse(path)) return read_ragpulse(path);
-  return parse_trace(read_text_file(path, kMaxTraceBytes), file_label(path), block_tokens);
+  return parse_trace(read_text_file(path, kMaxTraceBytes), file_label(path), block_tokens, unit);
 }
 
 }  // namespace kvroute::bench

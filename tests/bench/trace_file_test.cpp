@@ -37,5 +37,28 @@ TEST(Trace, an_error_names_the_line_and_the_field) {
   EXPECT_THAT(input_error([] { parse_trace("\n", "t", 512); }), HasSubstr("no requests"));
 }
 
+std::string timed(double first, double gap, std::string_view more = "") {
+  std::string text;
+  for (int i = 0; i <= 40; ++i) {
+    text += fmt::format(R"({{"timestamp":{:.3f},"input_length":1,"output_length":1,"hash_ids":[1]{}}})",
+                        first + gap * i, more) +
+            "\n";
+  }
+  return text;
+}
+
+TEST(TraceFile, TimesInSecondsAreReadAsSecondsOrAskedAbout) {
+  const auto span_s = [](const std::string& text, TimeUnit unit = TimeUnit::unstated) {
+    return parse_trace(text, "t", 512, unit).requests.back().at_s;
+  };
+  EXPECT_NEAR(span_s(timed(0, 250)), 10, 1e-3);
+  EXPECT_NEAR(span_s(timed(1.7e12, 2)), 0.08, 1e-3);
+  EXPECT_NEAR(span_s(timed(1.7e9, 0.25)), 10, 1e-3);
+  EXPECT_NEAR(span_s(timed(61.114, 0.25, R"(,"chat_id":5,"parent_chat_id":-1)")), 10, 1e-3);
+  EXPECT_THAT(input_error([&] { span_s(timed(0, 0.25)); }), HasSubstr("--time-unit s"));
+  EXPECT_NEAR(span_s(timed(0, 0.25), TimeUnit::seconds), 10, 1e-3);
+  EXPECT_NEAR(span_s(timed(0, 0.25), TimeUnit::milliseconds), 0.01, 1e-3);
+}
+
 }  // namespace
 }  // namespace kvroute::bench
