@@ -14,6 +14,7 @@ enum class Standing { usable, backing_off, prefill_only, draining, ejected, down
 Standing standing_of(const Worker& worker, const WorkerQuery& query, Time now) {
   if (now > worker.expires_at || worker.asleep || std::ranges::find(query.avoid, worker.handle) != query.avoid.end())
     return Standing::unavailable;
+  if (!worker.spec->has_labels(query.labels)) return Standing::unavailable;
   if (worker.draining && !query.stored_response) return Standing::unavailable;
   if (worker.spec->role == Role::prefill && !worker.spec->serves_alone()) return Standing::unavailable;
   if (!worker.healthy) return Standing::down;
@@ -182,6 +183,15 @@ Lookup Registry::candidates(const WorkerQuery& query, Time now, std::vector<Work
   const bool may_exist = best.fit >= ModelFit::base_only || has_departed || query.model.name.empty() ||
                          std::ranges::any_of(workers_.all(), may_bring_it) || models(now).empty();
   return {may_exist ? no_worker : unknown_model};
+}
+
+void Registry::kdns_for(std::string_view tenant, std::vector<Kdn*>& out) const {
+  out = kdns_.all();
+  std::set<std::string_view> closed;
+  for (const Kdn* kdn : out) {
+    if (kdn->spec->is_closed_to(tenant)) closed.insert(kdn->address);
+  }
+  std::erase_if(out, [&](const Kdn* kdn) { return closed.contains(kdn->address); });
 }
 
 std::vector<const Model*> Registry::models(Time now) const {

@@ -19,6 +19,7 @@ struct WorkerQuery {
   bool may_guess = true;   // Whether to try an unlisted name as an adapter that a worker loads on demand.
   std::span<const WorkerHandle> avoid;
   std::optional<std::uint64_t> stored_response;  // The hash of the id of one that the request needs.
+  const Labels* labels = nullptr;                // That a worker must have.
 };
 
 struct Lookup {
@@ -84,6 +85,8 @@ class Registry {
   // stored response's worker is the only candidate, even while it drains.
   Lookup candidates(const WorkerQuery& query, Time now, std::vector<Worker*>& out) const;
 
+  // The KDNs that a tenant may use. One that is kept from it is so under whichever id its address is known.
+  void kdns_for(std::string_view tenant, std::vector<Kdn*>& out) const;
   // The models of the live workers, once each.
   std::vector<const Model*> models(Time now) const;
   // Whether a request could be served now.

@@ -52,6 +52,7 @@ void Senders::describe(const TraceRequest& asked, std::size_t index, Request& re
   };
   if (config_ != nullptr) {
     const TenantPolicy& policy = *config_->tenants.by_name(request.tenant).policy;
+    request.required_labels = policy.labels();
     if (policy.priority) request.priority = std::max(origin.priority.value_or(INT32_MIN), *policy.priority);
     if (config_->tenants.shares_fleet()) request.weight = policy.weight;
     request.prompt.opening = conversation;

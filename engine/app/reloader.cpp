@@ -4,6 +4,7 @@
 #include "base/input_error.hpp"
 #include "base/text.hpp"
 #include "engine/config/document.hpp"
+#include "engine/config/sections.hpp"
 #include "engine/plugin_tools/child.hpp"
 
 namespace kvroute {
@@ -62,13 +63,28 @@ std::shared_ptr<Strategy> Reloader::prepare(const std::string& pool, StrategyCho
   return std::make_shared<Strategy>(choice, std::move(files), services);
 }
 
+void Reloader::keep_stages(const std::string& pool, StrategyChoice& choice, const Config& config) {
+  if (!choice.states_stages) {
+    dispatcher_.with([&](const Router& router, Time) {
+      if (const Pool* running = router.pools().find(pool)) choice.with = running->strategy()->choice().with;
+    });
+    return;
+  }
+  check_tenants_of_stages(choice, "with", config);
+  for (const PoolSpec& spec : config.router_settings().pools) {
+    if (spec.name == pool) inherit_filters(spec.strategy, choice);
+  }
+}
+
 io::Task<Reloader::Result> Reloader::swap(std::string pool, StrategyChoice choice) {
   Result result;
   try {
     co_await wait_for_turn();
     const Turn turn(turns_);
     std::shared_ptr<Strategy> strategy;
-    const std::function<void()> load = [&] { strategy = prepare(pool, choice, *config_.get()); };
+    const std::shared_ptr<const Config> config = config_.get();
+    keep_stages(pool, choice, *config);
+    const std::function<void()> load = [&] { strategy = prepare(pool, choice, *config); };
     co_await pool_.run(loop_, load);
     dispatcher_.with([&](Router& router, Time) {
       Pool* found = router.pools().find(pool);

@@ -43,6 +43,9 @@ class Reloader final : public Reconfigurer {
 
   io::Task<> wait_for_turn();
   io::Task<std::vector<std::string>> reload_now();
+  // A swap that states no stages keeps those that run, and one that states some keeps the config's filters. Throws
+  // InputError.
+  void keep_stages(const std::string& pool, StrategyChoice& choice, const Config& config);
   // Null if the pool runs this very file with these parameters already. Blocks; throws InputError.
   std::shared_ptr<Strategy> prepare(const std::string& pool, StrategyChoice& choice, const Config& config);
 

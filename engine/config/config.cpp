@@ -265,6 +265,7 @@ Config config_from(const Json& document, const std::string& path, const Environm
   reader.config.fixed_keys = fixed_keys_of(document);
   try {
     Setting(document, "").object([&](Keys& keys) { read_root(keys, reader); });
+    check_tenant_names(reader.config);
   } catch (const InputError& error) {
     throw InputError(fmt::format("{}: {}", file_label(path), error.what()));
   }

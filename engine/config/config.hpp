@@ -31,6 +31,7 @@ struct Attachment {
   std::uint16_t control_port = 0;  // 0 to go by what it says.
   Role role = Role::both;
   KvTransfer transfer;
+  TenantNames tenants;  // Of a KDN.
 };
 
 struct KubernetesConfig {

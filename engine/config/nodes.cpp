@@ -242,6 +242,7 @@ void read_attachments(const Setting& setting, ConfigReader& reader) {
       read_pool_name(keys["pool"], reader.config, attachment.pool);
       keys["control_port"].integer(attachment.control_port, 1, UINT16_MAX);
       read_transfer_traits(keys, attachment.role, attachment.transfer);
+      read_tenant_names(keys["tenants"], attachment.tenants);
     });
   }
 }
@@ -250,6 +251,7 @@ void read_kdns(const Setting& setting, ConfigReader& reader) {
   read_nodes(setting, kMaxKdns, reader.config.kdns, [&](const Setting& entry) {
     return read_node(entry, KdnSpec(), [&](Keys& keys, KdnSpec& kdn) {
       kdn.identity = KvIdentity(read_capabilities(keys["capabilities"], reader));
+      read_tenant_names(keys["tenants"], kdn.tenants);
     });
   });
 }

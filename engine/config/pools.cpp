@@ -3,6 +3,8 @@
 #include "base/text.hpp"
 #include "engine/config/sections.hpp"
 
+#include <nlohmann/json.hpp>
+
 namespace kvroute {
 namespace {
 
@@ -43,12 +45,30 @@ void read_stage(const Setting& setting, StageChoice& stage) {
   setting.object([&](Keys& keys) {
     keys["name"].text(stage.name);
     read_parameters(keys["config"], stage.config_json);
-    keys["on_fault"].either(stage.refuses_on_fault, "refuse", "skip");
+    if (keys["on_fault"].given()) keys["on_fault"].either(stage.refuses_on_fault.emplace(), "refuse", "skip");
   });
   if (stage.name.empty()) setting.fail(R"(has no name; add one, such as "name": "reserve")");
 }
 
+// Each `require` for other tenants, or of another label, is a rule of its own.
+bool restates(const StageChoice& own, const StageChoice& wider) {
+  if (!equals_ignoring_case(own.name, wider.name)) return false;
+  if (!equals_ignoring_case(own.name, "require")) return true;
+  const Json left = parse_json(own.config_json), right = parse_json(wider.config_json);
+  return member(left, "label") == member(right, "label") && member(left, "tenants") == member(right, "tenants");
+}
+
 }  // namespace
+
+void inherit_filters(const StrategyChoice& wider, StrategyChoice& choice) {
+  if (choice.states_stages && choice.with.empty()) return;
+  std::vector<StageChoice> inherited = wider.with;
+  std::erase_if(inherited, [&](const StageChoice& stage) {
+    return std::ranges::any_of(choice.with, [&](const StageChoice& own) { return restates(own, stage); });
+  });
+  for (StageChoice& stage : inherited) stage.is_inherited = true;
+  choice.with.insert(choice.with.begin(), inherited.begin(), inherited.end());
+}
 
 void read_strategy(const Setting& setting, StrategyChoice& choice) {
   if (setting.is_text()) {
@@ -59,6 +79,7 @@ void read_strategy(const Setting& setting, StrategyChoice& choice) {
     keys["name"].text(choice.name);
     read_parameters(keys["config"], choice.config_json);
     if (!keys["with"].given()) return;
+    choice.states_stages = true;
     const std::vector<Setting> stages = keys["with"].one_or_list();
     if (stages.size() > kMaxStages) keys["with"].fail(fmt::format("has more than the limit of {} stages", kMaxStages));
     for (const Setting& stage : stages) read_stage(stage, choice.with.emplace_back());
@@ -88,13 +109,7 @@ void read_pools(const Setting& setting, ConfigReader& reader) {
     read_pool(entry, reader, pool);
     if (std::ranges::any_of(pools, [&](const PoolConfig& other) { return other.spec.name == pool.spec.name; }))
       entry.fail(fmt::format("the name \"{}\" is used twice; give each its own", pool.spec.name));
-    for (const StageChoice& stage : reader.config.strategy.with) {
-      if (!pool.has_own_strategy || std::ranges::count(pool.spec.strategy.with, stage.name, &StageChoice::name) != 0)
-        continue;
-      reader.config.warnings.push_back(
-          fmt::format("{}: the pool {} has a strategy of its own, so it runs without the stage {}", entry.path(),
-                      pool.spec.name, printable(stage.name)));
-    }
+    if (pool.has_own_strategy) inherit_filters(reader.config.strategy, pool.spec.strategy);
     pools.push_back(std::move(pool));
   }
   for (const Setting& entry : entries) {

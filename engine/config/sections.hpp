@@ -19,6 +19,8 @@ struct ConfigReader {
 };
 
 void read_strategy(const Setting& setting, StrategyChoice& choice);
+// Puts the filters of `wider` ahead of the stages of `choice`, unless that restates them or states an empty list.
+void inherit_filters(const StrategyChoice& wider, StrategyChoice& choice);
 // Before the workers, which take their defaults from them.
 void read_pools(const Setting& setting, ConfigReader& reader);
 void read_tls(const Setting& setting, const ConfigReader& reader, TlsConfig& tls);
@@ -26,6 +28,10 @@ void read_tls(const Setting& setting, const ConfigReader& reader, TlsConfig& tls
 void read_traffic(Setting::Keys& keys, ConfigReader& reader);
 // The sections about who may ask for what: auth, tenants and models.
 void read_tenancy(Setting::Keys& keys, ConfigReader& reader);
+void read_tenant_names(const Setting& setting, TenantNames& names);
+// Both throw InputError for a name that matches no tenant. `path` is that of the stages' list.
+void check_tenant_names(const Config& config);
+void check_tenants_of_stages(const StrategyChoice& choice, const std::string& path, const Config& config);
 void read_cluster(const Setting& setting, ConfigReader& reader);
 void read_discovery(const Setting& setting, ConfigReader& reader, DiscoveryConfig& discovery);
 // The name of a pool that has workers of its own.

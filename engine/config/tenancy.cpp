@@ -84,6 +84,12 @@ void read_tenant_policy(Keys& keys, TenantPolicy& policy, TenantTable& table) {
   if (models.is_blank()) models.fail(R"(is empty; list the models, or write ["*"] for all or [] for none)");
   if (models.given()) policy.models = read_model_list(models);
   if (policy.models && std::ranges::count(*policy.models, "*") != 0) policy.models.reset();
+  const Setting required = keys["require"];
+  if (required.is_blank()) required.fail("is empty; write labels, such as {region: eu}");
+  for (const auto& [label, value] : required.map()) {
+    if (!value.given()) value.fail("needs the value that a worker's label must have");
+    value.text(policy.required_labels[label]);
+  }
   keys["weight"].number(policy.weight, 0.001, 1e6);
   table.has_weights = table.has_weights || keys["weight"].given();
   keys["tokens_per_minute"].integer(policy.tokens_per_minute, 0, 1ULL << 50U);
@@ -118,6 +124,18 @@ void read_tenant(const std::string& name, const Setting& setting, ConfigReader& 
   table.add(name, std::move(policy));
 }
 
+// An entry without keys may be that of a tenant which has been shut out. But a rule there was meant for someone.
+void check_keyless(const std::vector<std::pair<std::string, Setting>>& tenants, Config& config) {
+  std::map<std::string, std::size_t> spellings;
+  for (const auto& [name, own] : tenants) ++spellings[ascii_lower(name)];
+  for (const auto& [name, own] : tenants) {
+    if (name.empty() || own.json().contains("keys_env") || own.json().contains("keys_file")) continue;
+    constexpr std::string_view kProblem = "has no keys, so no request can be that tenant's";
+    if (own.json().contains("require") || spellings[ascii_lower(name)] > 1) own.fail(kProblem);
+    config.warnings.push_back(fmt::format("{} {}", printable(own.path()), kProblem));
+  }
+}
+
 void read_tenants(const Setting& setting, ConfigReader& reader) {
   Config& config = reader.config;
   setting.object([&](Keys& keys) {
@@ -129,12 +147,7 @@ void read_tenants(const Setting& setting, ConfigReader& reader) {
       keys["cache_salt"].fail("must be true or false here; each tenant gets its own");
     const auto tenants = keys["overrides"].map();
     for (const auto& [name, own] : tenants) read_tenant(name, own, reader);
-    for (const auto& [name, own] : tenants) {
-      const bool has_keys = own.json().contains("keys_env") || own.json().contains("keys_file");
-      if (config.tenants.do_keys_decide() && !has_keys && !name.empty())
-        config.warnings.push_back(
-            fmt::format("{} has no keys, so no request can be that tenant's", printable(own.path())));
-    }
+    if (config.tenants.do_keys_decide()) check_keyless(tenants, config);
   });
 }
 

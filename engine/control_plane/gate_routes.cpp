@@ -154,6 +154,7 @@ http::Response explain(Dispatcher& dispatcher, const Config& config, const Respo
   Request& request = std::get<Scan>(scanned).request;
   show_headers(request, exchange.head.headers, config.headers.session);
   request.tenant = who.name;
+  request.required_labels = who.policy->labels();
   request.priority = who.policy->priority.value_or(request.priority);
   if (const ModelRule* rule = config.models.find(request.model)) {
     request.model = rule->order(request.model, request.conversation()).front();

@@ -27,7 +27,7 @@ Json describe_strategy(const PoolState& pool) {
   for (const StageChoice& stage : pool.spec.strategy.with) {
     with.push_back({{"name", stage.name},
                     {"config", parse_json(stage.config_json)},
-                    {"on_fault", stage.refuses_on_fault ? "refuse" : "skip"}});
+                    {"on_fault", *stage.refuses_on_fault ? "refuse" : "skip"}});
   }
   for (const StageState& stage : pool.stages) stages.push_back(describe_stage(stage));
   return {{"name", pool.spec.strategy.name},

@@ -25,9 +25,10 @@ std::vector<float> read_embedding(const std::string& body) {
 
 }  // namespace
 
-io::Task<Retrieval> Retriever::retrieve(http::Client& client, std::string_view question, std::vector<KnowledgeId>& ids,
+io::Task<Retrieval> Retriever::retrieve(http::Client& client, std::string_view question, Request& request,
                                         io::Cancel& cancel) {
-  const Found found = co_await find(client, trim(question), cancel);
+  std::vector<KnowledgeId>& ids = request.knowledge;
+  const Found found = co_await find(client, trim(question), request.tenant, cancel);
   if (cancel.requested()) co_return found.outcome;
   for (const VectorStore::Hit& hit : found.hits) {
     if (std::ranges::find(ids, hit.id, &KnowledgeId::text) == ids.end()) ids.emplace_back(hit.id);
@@ -40,7 +41,8 @@ io::Task<Retrieval> Retriever::retrieve(http::Client& client, std::string_view q
   co_return found.outcome;
 }
 
-io::Task<Retriever::Found> Retriever::find(http::Client& client, std::string_view question, io::Cancel& cancel) {
+io::Task<Retriever::Found> Retriever::find(http::Client& client, std::string_view question, std::string_view tenant,
+                                           io::Cancel& cancel) {
   if (!config_.embeddings) co_return Found{Retrieval::no_embedder, "set knowledge.embeddings.url"};
   if (question.empty()) co_return Found{Retrieval::no_question, "the request has no text to search for"};
 
@@ -60,12 +62,12 @@ io::Task<Retriever::Found> Retriever::find(http::Client& client, std::string_vie
   if (!reply.ok()) co_return Found{Retrieval::embedder_failed, "the embedder " + reply.problem()};
 
   Found found;
-  const std::function<void()> work = [&] { found = search(reply.body); };
+  const std::function<void()> work = [&] { found = search(reply.body, tenant); };
   co_await pool_.run(client.loop(), work);
   co_return found;
 }
 
-Retriever::Found Retriever::search(const std::string& embedder_reply) const {
+Retriever::Found Retriever::search(const std::string& embedder_reply, std::string_view tenant) const {
   std::vector<float> query = read_embedding(embedder_reply);
   if (query.empty())
     return {Retrieval::embedder_failed, "the embedder's reply has no list of numbers at data[0].embedding"};
@@ -73,7 +75,9 @@ Retriever::Found Retriever::search(const std::string& embedder_reply) const {
 
   std::vector<KdnHandle> live;
   dispatcher_.with([&](const Router& router, Time now) {
-    for (const Kdn* kdn : router.registry().kdns().all()) {
+    std::vector<Kdn*> open;
+    router.registry().kdns_for(tenant, open);
+    for (const Kdn* kdn : open) {
       if (now <= kdn->expires_at) live.push_back(kdn->handle);
     }
   });

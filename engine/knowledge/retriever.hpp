@@ -16,9 +16,8 @@ class Retriever {
             Counters& counters)
       : dispatcher_(dispatcher), store_(store), pool_(pool), config_(config), counters_(counters) {}
 
-  // Adds the hits to `ids`. A failure adds nothing, and is counted and logged.
-  io::Task<Retrieval> retrieve(http::Client& client, std::string_view question, std::vector<KnowledgeId>& ids,
-                               io::Cancel& cancel);
+  // Adds the hits in its tenant's KDNs to the request's knowledge. A failure adds nothing, and is counted and logged.
+  io::Task<Retrieval> retrieve(http::Client& client, std::string_view question, Request& request, io::Cancel& cancel);
 
  private:
   struct Found {
@@ -27,8 +26,8 @@ class Retriever {
     std::vector<VectorStore::Hit> hits;
   };
 
-  io::Task<Found> find(http::Client& client, std::string_view question, io::Cancel& cancel);
-  Found search(const std::string& embedder_reply) const;
+  io::Task<Found> find(http::Client& client, std::string_view question, std::string_view tenant, io::Cancel& cancel);
+  Found search(const std::string& embedder_reply, std::string_view tenant) const;
 
   Dispatcher& dispatcher_;
   const VectorStore& store_;

@@ -183,11 +183,15 @@ void Registrations::note_shared_control_port(const Registration& node) {
 
 void Registrations::publish(Registration& node, Event event, Membership::Arrival arrival) {
   const KvIdentity identity(capabilities_of(node));
-  if (node.kind == NodeKind::kdn)
-    return membership_.put(KdnSpec{node.id, node.url(), identity}, heartbeat_of(node, node.kdn_load(), event), arrival);
+  const auto attached = config_.nodes.find(node.id);
+  if (node.kind == NodeKind::kdn) {
+    KdnSpec kdn{node.id, node.url(), identity};
+    if (attached != config_.nodes.end()) kdn.tenants = attached->second.tenants;
+    return membership_.put(std::move(kdn), heartbeat_of(node, node.kdn_load(), event), arrival);
+  }
   WorkerSpec spec = node.worker_spec();
   spec.identity = identity;
-  if (const auto attached = config_.nodes.find(node.id); attached != config_.nodes.end()) {
+  if (attached != config_.nodes.end()) {
     spec.api_key = attached->second.api_key;
     spec.pool = attached->second.pool;
     spec.role = attached->second.role;

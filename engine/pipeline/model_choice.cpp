@@ -7,12 +7,12 @@ namespace {
 
 constexpr std::chrono::milliseconds kLookInterval(200);
 
-bool has_usable_worker(const Registry& registry, const std::string& model, Time now) {
+bool has_usable_worker(const Registry& registry, const std::string& model, const Labels* labels, Time now) {
   return std::ranges::any_of(registry.workers().all(), [&](const Worker* worker) {
     // A worker that is starting has yet to list its models, but a Proxy may never do so.
     const bool has_it = worker->models.empty() ? worker->spec->kind == WorkerKind::proxy
                                                : worker->models.match({model}).fit >= ModelFit::respelled;
-    return has_it && worker->usable(now);
+    return has_it && worker->usable(now) && worker->spec->has_labels(labels);
   });
 }
 
@@ -33,7 +33,9 @@ std::optional<std::string> model_of_stored_response(const Session& session, cons
 // Returns whether any has a usable worker.
 bool put_usable_first(const Session& session, std::vector<std::string>& models) {
   return session.services.dispatcher.with([&](const Router& router, Time now) {
-    const auto is_up = [&](const std::string& model) { return has_usable_worker(router.registry(), model, now); };
+    const auto is_up = [&](const std::string& model) {
+      return has_usable_worker(router.registry(), model, session.scan.request.required_labels, now);
+    };
     return std::ranges::stable_partition(models, is_up).begin() != models.begin();
   });
 }

@@ -26,6 +26,7 @@ std::optional<ApiError> read_headers(Request& request, const Session& session) {
   show_headers(request, headers, names.session);
   if (do_keys_decide) hide_claims(request, session);
   request.tenant = session.who.name;
+  request.required_labels = session.who.policy->labels();
   if (!session.who.is_listed && request.tenant.size() > kMaxTenantBytes)
     return ApiError{400, "invalid_header",
                     fmt::format("The header {} is over {} bytes.", names.tenant, kMaxTenantBytes)};

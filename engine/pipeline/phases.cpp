@@ -45,8 +45,8 @@ io::Task<> enrich(Session& session, ReplySink& sink) {
     if (!plain.is_token_ids) question = std::move(plain.question);
   };
   co_await session.services.pool.run_if_large(exchange.body.size(), exchange.loop, read);
-  const Retrieval outcome = co_await session.services.retriever.retrieve(
-      session.client, question, session.scan.request.knowledge, session.cancel);
+  const Retrieval outcome =
+      co_await session.services.retriever.retrieve(session.client, question, session.scan.request, session.cancel);
   sink.add_header("x-kvroute-retrieval", name_of(outcome));
 }
 

@@ -28,18 +28,27 @@ std::unique_ptr<Plugin> instance_of(PluginFile file, bool is_stage, const std::s
 }  // namespace
 
 Strategy::Strategy(StrategyChoice choice, std::vector<PluginFile> files, const HostServices& services)
-    : choice_(std::move(choice)) {
+    : asked_(std::move(choice)), choice_{asked_.name, asked_.config_json} {
+  for (const PluginFile& file : files) digests_.push_back(file.digest());
   plugins_.push_back(instance_of(std::move(files.at(0)), false, choice_.name, choice_.config_json, services));
-  for (const StageChoice& stage : choice_.with) {
+  for (std::size_t i = 0; i < asked_.with.size(); ++i) {
+    const StageChoice& stage = asked_.with[i];
     HostServices own = services;
     own.seed += plugins_.size();
-    plugins_.push_back(instance_of(std::move(files.at(plugins_.size())), true, stage.name, stage.config_json, own));
+    std::unique_ptr<Plugin> plugin = instance_of(std::move(files.at(i + 1)), true, stage.name, stage.config_json, own);
+    if (stage.is_inherited && !plugin->filters()) continue;
+    choice_.with.push_back({stage.name, stage.config_json, stage.refuses_on_fault.value_or(plugin->filters())});
+    plugins_.push_back(std::move(plugin));
   }
+  if (choice_.with.size() > kMaxStages)
+    throw InputError(fmt::format("with the config's filters, it has more than the limit of {} stages", kMaxStages));
 }
 
 bool Strategy::is_made_of(const StrategyChoice& choice, const std::vector<PluginFile>& files) const {
-  return choice == choice_ && std::ranges::equal(plugins_, files, [](const auto& plugin, const PluginFile& file) {
-           return plugin->library().file().digest() == file.digest();
+  const bool is_same = choice.name == asked_.name && choice.config_json == asked_.config_json &&
+                       (choice.with == asked_.with || choice.with == choice_.with);
+  return is_same && std::ranges::all_of(files, [this](const PluginFile& file) {
+           return std::ranges::count(digests_, file.digest()) != 0;
          });
 }
 

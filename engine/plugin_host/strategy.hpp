@@ -12,6 +12,7 @@ class Strategy {
   // `files` has the strategy's file, and then one for each stage. Throws InputError, naming the plugin at fault.
   Strategy(StrategyChoice choice, std::vector<PluginFile> files, const HostServices& services);
 
+  // With the stages that it runs, and what each does on a fault.
   const StrategyChoice& choice() const { return choice_; }
   Plugin& picker() const { return *plugins_.front(); }
   Plugin& stage(std::size_t position) const { return *plugins_.at(position + 1); }
@@ -24,8 +25,9 @@ class Strategy {
   void node_left(std::uint32_t kind, const kvr_node& node);
 
  private:
-  StrategyChoice choice_;
-  std::vector<std::unique_ptr<Plugin>> plugins_;  // In the order of the files.
+  StrategyChoice asked_, choice_;
+  std::vector<std::uint64_t> digests_;            // Of the files that it was given.
+  std::vector<std::unique_ptr<Plugin>> plugins_;  // The picker, and then the stages.
 };
 
 }  // namespace kvroute

@@ -17,7 +17,7 @@ std::vector<PoolChange> one_pool(const Subject& subject, const std::string& conf
   if (!Library(subject.open()).is_strategy()) {
     choice = {"least_inflight"};
     files = Catalog({}).read(choice);
-    choice.with.push_back({subject.choice.name, config_json});
+    choice.with.push_back({.name = subject.choice.name, .config_json = config_json, .refuses_on_fault = false});
   }
   files.push_back(subject.open());
   return {{{}, std::make_shared<Strategy>(choice, std::move(files), host_services(drill_settings()))}};

@@ -48,9 +48,15 @@ ApiError error_for(const Refusal& refusal, std::string_view model) {
     case Refusal::Reason::no_worker:
       break;
   }
-  if (model.empty()) return {503, "no_worker", "No worker is available."};
-  std::string message = fmt::format("No worker is available for the model '{}'.", printable(model));
-  if (!refusal.models.empty()) message += fmt::format(" On offer now: {}.", listed(refusal.models));
+  std::string message = "No worker is available";
+  if (!model.empty()) message += fmt::format(" for the model '{}'", printable(model));
+  if (refusal.labels != nullptr) {
+    std::vector<std::string> labels;
+    for (const auto& [name, value] : *refusal.labels) labels.push_back(fmt::format("{}={}", name, value));
+    message += fmt::format(" with the labels that this tenant requires ({})", listed(labels));
+  }
+  message += '.';
+  if (!model.empty() && !refusal.models.empty()) message += fmt::format(" On offer now: {}.", listed(refusal.models));
   return {503, "no_worker", std::move(message)};
 }
 

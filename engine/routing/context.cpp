@@ -82,7 +82,8 @@ void Context::load(const Request& request, const Registry& registry, std::span<W
   registry_ = &registry;
   has_prompt_ = false;
   request_view_.struct_size = 0;
-  knowledge_.load(request.knowledge, registry.kdns().all(), now);
+  registry.kdns_for(request.tenant, open_kdns_);
+  knowledge_.load(request.knowledge, open_kdns_, now);
   kdn_views_.clear();
   for (const Kdn* kdn : knowledge_.kdns()) {
     const KdnLoad& load = kdn->reported;

@@ -136,6 +136,7 @@ class Context : public kvr_context {
   Time now_;
   std::span<Worker* const> workers_;
   const Registry* registry_ = nullptr;
+  std::vector<Kdn*> open_kdns_;  // To the request's tenant.
   KnowledgeView knowledge_;
   LabelView labels_;
   PromptView prompt_;

@@ -81,7 +81,8 @@ KnowledgePlan KnowledgeView::plan(std::uint32_t kdn) const {
 }
 
 bool awaits_knowledge(const Registry& registry, const Request& request, Time now) {
-  const std::vector<Kdn*>& kdns = registry.kdns().all();
+  std::vector<Kdn*> kdns;
+  registry.kdns_for(request.tenant, kdns);
   if (std::ranges::none_of(kdns, [now](const Kdn* kdn) { return kdn->is_awaited(now); })) return false;
   return std::ranges::none_of(kdns, [&](const Kdn* kdn) {
     const auto is_there = [kdn](const KnowledgeId& id) { return kdn->index->find(id.key) != nullptr; };
@@ -90,7 +91,8 @@ bool awaits_knowledge(const Registry& registry, const Request& request, Time now
 }
 
 KnowledgePlan next_best_kdn(const Registry& registry, const Request& request, KdnHandle failed, Time now) {
-  std::vector<Kdn*> others = registry.kdns().all();
+  std::vector<Kdn*> others;
+  registry.kdns_for(request.tenant, others);
   std::erase_if(others, [&](const Kdn* kdn) { return kdn->handle == failed || !kdn->reachable; });
   KnowledgeView view;
   view.load(request.knowledge, others, now);

@@ -116,7 +116,8 @@ struct Refusal {
   Reason reason = Reason::no_worker;
   std::vector<std::string> models;  // On offer, where the model may be at fault.
   Duration retry_after = std::chrono::seconds(1);
-  std::string stage;  // That has rejected or filtered it, if one has.
+  std::string stage;               // That has rejected or filtered it, if one has.
+  const Labels* labels = nullptr;  // That its tenant requires, where that may be why it has no worker.
 
   // Whether the same request may well be served later.
   bool is_for_now() const { return reason >= Reason::queue_full; }

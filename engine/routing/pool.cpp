@@ -77,11 +77,14 @@ void Pool::note_fault(std::string what, Time now) {
 void Pool::note_stages_fault(std::size_t position, std::string what, Time now) {
   ++stats->faults;
   Faults& own = stages.at(position).faults;
-  if (!own.note(std::move(what), now) || !log_) return;
-  const StageChoice& stage = strategy_->choice().with.at(position);
-  log_(log::Level::warn, fmt::format("stage {} of pool {}: {} (fault {}){}; requests {}", stage.name, spec.name,
-                                     own.last(), own.count(), own.quarantined(now) ? "; in quarantine for 30 s" : "",
-                                     stage.refuses_on_fault ? "are refused" : "go on without it"));
+  const bool was_quarantined = own.quarantined(now);
+  const bool is_news = own.note(std::move(what), now) && (!was_quarantined || std::has_single_bit(own.count()));
+  if (!is_news || !log_) return;
+  const char* skipped =
+      own.quarantined(now) ? "in quarantine for 30 s; requests go on without it" : "requests go on without it";
+  log_(log::Level::warn, fmt::format("stage {} of pool {}: {} (fault {}); {}",
+                                     strategy_->choice().with.at(position).name, spec.name, own.last(), own.count(),
+                                     needs_stage(position) ? "the requests that it fails on are refused" : skipped));
 }
 
 }  // namespace kvroute

@@ -43,6 +43,8 @@ class Pool {
   void note_needless_wait(Time since, Time now);
   void note_sound(Time now);
 
+  // Whether a request is refused if this stage fails on it.
+  bool needs_stage(std::size_t position) const { return *strategy_->choice().with.at(position).refuses_on_fault; }
   void note_stages_fault(std::size_t position, std::string what, Time now);
 
   // These three are about the plugin that picks, in this instance.

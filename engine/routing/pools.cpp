@@ -17,6 +17,7 @@ void Pools::set(std::vector<PoolChange> changes, const Registry& registry) {
   for (std::size_t i = 0; i < changes.size(); ++i) {
     if (changes[i].strategy) swap_strategy(*pools_[i], std::move(changes[i].strategy), registry);
     assert(pools_[i]->strategy());
+    pools_[i]->spec.strategy = pools_[i]->strategy()->choice();
   }
   for (const std::unique_ptr<Pool>& pool : pools_)
     pool->members = position_of({.pool = pool->spec.workers_of.empty() ? pool->spec.name : pool->spec.workers_of});

@@ -51,7 +51,8 @@ struct Request {
   std::vector<WorkerHandle> failed_workers;
   std::vector<WorkerHandle> failed_sources;  // Of transfers. They may still serve it themselves.
   std::string tenant;
-  double weight = 0;  // Its tenant's, where tenants share a full fleet; else 0.
+  const Labels* required_labels = nullptr;  // Of every worker that has a part in it; null if none are.
+  double weight = 0;                        // Its tenant's, where tenants share a full fleet; else 0.
   // Where its tenant's permit is kept between attempts, for the router alone to touch. If null, a booking keeps it.
   Tenants::Permit* permit = nullptr;
   std::int32_t priority = 0;                     // The lowest goes first.
@@ -75,7 +76,7 @@ struct Request {
   std::uint64_t conversation() const { return session.empty() ? prompt.opening : hash64(session); }
   ModelRequest model_request() const { return {model, adapter}; }
   WorkerQuery worker_query() const {
-    return {model_request(), any_model, may_guess_adapter, failed_workers, stored_response};
+    return {model_request(), any_model, may_guess_adapter, failed_workers, stored_response, required_labels};
   }
 };
 

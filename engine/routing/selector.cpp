@@ -144,6 +144,7 @@ Refusal Selector::refusal(const Request& request, Lookup::Result result, Time no
            std::ranges::none_of(state_.registry.workers().all(), is_member);
   };
   Refusal refusal{Refusal::Reason::no_worker};
+  if (result == Lookup::Result::no_worker) refusal.labels = request.required_labels;
   if (result == Lookup::Result::ambiguous) {
     refusal.reason = Refusal::Reason::model_required;
   } else if (result == Lookup::Result::unknown_model && std::ranges::none_of(state_.pools.all(), may_bring_it)) {

@@ -24,6 +24,7 @@ bool Sources::can_give(const Worker& worker) const {
   const Request& request = context_.request();
   return worker.spec->transfer.connector != Connector::none && worker.healthy && !worker.asleep &&
          context_.now() <= worker.expires_at && worker.health.is_trusted(context_.now()) &&
+         worker.spec->has_labels(request.required_labels) &&
          std::ranges::count(request.failed_sources, worker.handle) == 0 &&
          std::ranges::count(request.failed_workers, worker.handle) == 0 &&
          may_serve(worker, request.model_request(), ModelFit::base_only);

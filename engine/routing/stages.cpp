@@ -4,8 +4,9 @@ namespace kvroute {
 
 std::optional<Refusal> Stages::run(Pool& pool, Context& context, std::vector<Worker*>& workers, Duration waited,
                                    std::vector<StageShare>* shares) {
+  // A stage that requests cannot do without is asked even so, or a few requests that it fails on would shut all out.
   for (std::size_t i = 0; i < pool.stages.size(); ++i)
-    conduct_.at(i) = {.is_skipped = pool.stages[i].faults.quarantined(context.now())};
+    conduct_.at(i) = {.is_skipped = !pool.needs_stage(i) && pool.stages[i].faults.quarantined(context.now())};
   if (shares != nullptr) shares->assign(pool.stages.size(), {});
   if (state_.settings.stopwatch != nullptr) last_look_ = state_.settings.stopwatch();
 
@@ -29,7 +30,7 @@ std::optional<Refusal> Stages::run(Pool& pool, Context& context, std::vector<Wor
     StageRecord& record = pool.stages[i];
     record.runs += conduct.was_asked ? 1 : 0;
     record.effects += conduct.has_effect ? 1 : 0;
-    if (conduct.was_asked && !conduct.has_faulted) record.faults.note_sound();
+    if (conduct.was_asked && !conduct.has_faulted) record.faults.pardon();
   }
   return refusal;
 }
@@ -50,7 +51,7 @@ std::optional<Refusal> Stages::run_leg(const Pass& pass) {
   }
   for (std::size_t i = 0; i < choices.size(); ++i) {
     if (strategy.stage(i).scores()) score(pass, i);
-    if (conduct_.at(i).is_skipped && choices[i].refuses_on_fault)
+    if (conduct_.at(i).is_skipped && pass.pool.needs_stage(i))
       return Refusal{.reason = Refusal::Reason::rejected, .stage = choices[i].name};
   }
   if (!strategy.picker().has_flag(KVR_FLAG_ADDS_DELAY) || pass.pool.quarantined(pass.context.now())) apply_delays(pass);

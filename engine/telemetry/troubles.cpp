@@ -168,8 +168,9 @@ void check_models(const Overview& overview, Troubles& out) {
       out.push_back({bad, "quarantine",
                      fmt::format("The stage {} of the pool {} is in quarantine: {}.", stage.name, pool.spec.name,
                                  stage.record.faults.last()),
-                     fmt::format("Requests {}. Swap in a sound stage.",
-                                 pool.spec.strategy.with[i].refuses_on_fault ? "are refused" : "go on without it")});
+                     fmt::format("Requests {}. Swap in a sound stage.", *pool.spec.strategy.with[i].refuses_on_fault
+                                                                            ? "that it fails on are refused"
+                                                                            : "go on without it")});
     }
   }
 }

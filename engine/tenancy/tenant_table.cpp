@@ -20,6 +20,14 @@ std::optional<std::string> TenantTable::add_key(std::string_view key, const std:
   return std::nullopt;
 }
 
+std::vector<std::string> TenantTable::names() const {
+  std::vector<std::string> names;
+  names.reserve(by_name_.size());
+  for (const auto& [name, policy] : by_name_) names.push_back(name);
+  std::ranges::sort(names);
+  return names;
+}
+
 Principal TenantTable::by_name(std::string_view name) const {
   const auto found = by_name_.find(name);
   return found == by_name_.end() ? Principal{name, &usual, name.empty()} : Principal{name, &found->second, true};

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <unordered_map>
@@ -14,11 +15,13 @@ namespace kvroute {
 struct TenantPolicy {
   std::optional<std::int32_t> priority;            // The best that it may ask for, and the one that it gets unasked.
   std::optional<std::vector<std::string>> models;  // Names and globs; nothing if it may use any.
+  std::map<std::string, std::string, std::less<>> required_labels;  // Of every worker that sees its prompts.
   double weight = 1;
   std::uint64_t tokens_per_minute = 0;  // 0 is no limit.
   bool is_salted = false;
   std::string salt;  // Empty for the tenant's name.
 
+  const auto* labels() const { return required_labels.empty() ? nullptr : &required_labels; }
   // Here a `*` stands for no colon, since engines read `base:adapter` as two names.
   bool may_use(std::string_view model) const;
 };
@@ -53,6 +56,8 @@ class TenantTable {
   bool do_keys_decide() const { return do_keys_decide_; }
   bool shares_fleet() const { return do_keys_decide_ || has_weights; }
 
+  // Those that the config lists, sorted.
+  std::vector<std::string> names() const;
   // The result views `name`.
   Principal by_name(std::string_view name) const;
   std::optional<Principal> by_key(std::string_view key) const;

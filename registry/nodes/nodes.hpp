@@ -57,6 +57,8 @@ struct Link {
 // By the KDN's id, or by kdn://host:port.
 using Links = std::map<std::string, Link, std::less<>>;
 
+using Labels = std::map<std::string, std::string, std::less<>>;
+
 // What a worker was declared to be. Immutable, so that a request can keep it without the lock.
 struct WorkerSpec {
   std::string id;
@@ -65,7 +67,7 @@ struct WorkerSpec {
   std::vector<std::string> models;  // Empty to ask the worker.
   std::uint32_t capacity = 0;       // 0 if unstated.
   std::string api_key;
-  std::map<std::string, std::string, std::less<>> labels;
+  Labels labels;
   Links links;
   KvIdentity identity;
   std::uint16_t control_port = 0;  // Where it is asked to load KV; 0 if it cannot be.
@@ -86,6 +88,8 @@ struct WorkerSpec {
   // SGLang's prefill and decode servers refuse a request that is not split.
   bool serves_alone() const { return role == Role::both || transfer.connector != Connector::sglang; }
   bool needs_prefill_leg() const { return role == Role::decode && !serves_alone(); }
+  // `wanted` may be null.
+  bool has_labels(const Labels* wanted) const { return wanted == nullptr || std::ranges::includes(labels, *wanted); }
   const std::string& transfer_host() const { return transfer.host.empty() ? url.host : transfer.host; }
 };
 
@@ -179,10 +183,16 @@ struct Worker {
   }
 };
 
+// Nothing stands for all tenants.
+using TenantNames = std::optional<std::vector<std::string>>;
+
 struct KdnSpec {
   std::string id;
   Url url;
   KvIdentity identity;
+  TenantNames tenants;  // That it is kept for.
+
+  bool is_closed_to(std::string_view tenant) const { return tenants && std::ranges::count(*tenants, tenant) == 0; }
 };
 
 struct KdnLoad {

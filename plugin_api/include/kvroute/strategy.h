@@ -503,8 +503,8 @@ typedef struct kvr_strategy {
   void (*debug_json)(void* self, const kvr_writer* out);
 
   /* Since 1.1. A stage has one of these, or both. They propose, as `select` does, and a stage gets the optional calls
-   * above too, with a `word` of 0. On an error or a wrong answer, the host goes on without this stage, or refuses the
-   * request if the operator has asked for that. */
+   * above too, with a `word` of 0. On an error or a wrong answer, the host refuses the request if the stage has a
+   * filter, and otherwise goes on without the stage, unless the operator has asked for the other. */
   kvr_status (*filter)(void* self, const kvr_candidates* candidates, kvr_context* context, kvr_filtering* filtering);
   kvr_status (*score)(void* self, const kvr_candidates* candidates, kvr_context* context, kvr_scoring* scoring);
 } kvr_strategy;
