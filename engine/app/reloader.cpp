@@ -4,6 +4,7 @@
 #include "base/input_error.hpp"
 #include "base/text.hpp"
 #include "engine/config/document.hpp"
+#include "engine/config/key_sources.hpp"
 #include "engine/config/sections.hpp"
 #include "engine/plugin_tools/child.hpp"
 
@@ -11,6 +12,7 @@ namespace kvroute {
 namespace {
 
 constexpr Duration kWatchInterval = std::chrono::milliseconds(250);
+constexpr Duration kIdleKeyInterval = std::chrono::seconds(2);
 constexpr Duration kLongestPause = std::chrono::seconds(60);
 
 }  // namespace
@@ -110,6 +112,8 @@ io::Task<std::vector<std::string>> Reloader::reload_now() {
     // An editor may have emptied the file, on its way to writing it.
     if (fresh.is_blank && !config_.get()->is_blank)
       throw InputError(fresh.source + ": it is empty; write {} if that is meant");
+    if (config_.get()->tenants.requires_keys() && !fresh.tenants.requires_keys() && !fresh.states_auth)
+      throw InputError(fresh.source + ": it has no keys, so anyone could call; write auth: {} if that is meant");
     if (!fresh.unset_variables.empty()) throw InputError(fresh.unset_variables.front());
     for (PoolSpec& spec : fresh.router_settings().pools) {
       std::shared_ptr<Strategy> strategy = prepare(spec.name, spec.strategy, fresh);
@@ -126,7 +130,7 @@ io::Task<std::vector<std::string>> Reloader::reload_now() {
   });
   apply_log_config(fresh.log);
   if (config_.get()->tenants.requires_keys() && !fresh.tenants.requires_keys())
-    log::warn("the new config has no auth, so anyone may call the data port");
+    log::warn("the new config has no keys, so anyone may call the data port");
   std::vector<std::string> needs_restart = config_.replace(std::move(fresh));
   const std::shared_ptr<const Config> config = config_.get();
   co_await membership_.apply(*config);
@@ -143,10 +147,53 @@ io::Task<Reloader::Result> Reloader::reload() {
   } catch (const std::runtime_error& error) {
     result.error = error.what();
     ++counters_.reloads_failed;
-    log::at(log::Level::error, "the reload failed, and nothing has changed: {}", result.error);
+    log::at(log::Level::error, "the reload failed, and nothing has changed but for keys: {}", result.error);
   }
+  if (!result.error.empty()) co_await renew_keys(KeysFrom::config_file);
   ++counters_.reloads;
   co_return result;
+}
+
+io::Task<> Reloader::renew_keys(KeysFrom sources) {
+  if (config_.get()->key_sources.empty() || loop_.stopping()) co_return;
+  try {
+    co_await wait_for_turn();
+    const Turn turn(turns_);
+    const std::shared_ptr<const Config> old = config_.get();
+    Config fresh;
+    std::vector<std::string> problems;
+    const std::function<void()> read = [&] {
+      fresh = *old;
+      if (sources == KeysFrom::config_file) drop_unnamed_key_sources(fresh);
+      problems = read_keys_again(fresh);
+    };
+    co_await pool_.run(loop_, read);
+    if (!problems.empty()) log::at(log::Level::error, "some keys do not work: {}", listed(problems, 8));
+    if (fresh.key_sources == old->key_sources) co_return;
+    config_.replace(std::move(fresh));
+    log::info("the clients' keys have changed");
+  } catch (const std::runtime_error& error) {
+    log::warn("the clients' keys were not read again: {}", error.what());
+  }
+}
+
+void Reloader::watch_keys() {
+  key_watcher_.start("the watch on the files of keys", [this] { return look_at_keys(); });
+}
+
+io::Task<Time> Reloader::look_at_keys() {
+  const std::shared_ptr<const Config> config = config_.get();
+  if (std::ranges::none_of(config->key_sources, &KeySource::is_file_watched)) co_return io::now() + kIdleKeyInterval;
+  std::uint64_t latest = 0;
+  const std::function<void()> look = [&] { latest = stamp_of_key_files(*config); };
+  co_await pool_.run(loop_, look);
+  // The same twice, so that a file is not taken while it is being written.
+  const bool is_steady = std::exchange(keys_seen_, latest) == latest;
+  if (is_steady && latest != keys_loaded_) {
+    keys_loaded_ = latest;
+    co_await renew_keys(KeysFrom::running_config);
+  }
+  co_return io::now() + 2 * kWatchInterval;
 }
 
 void Reloader::watch(std::string path, std::string content) {

@@ -21,7 +21,8 @@ class Reloader final : public Reconfigurer {
         counters_(counters),
         loop_(loop),
         pool_(pool),
-        watcher_(loop) {}
+        watcher_(loop),
+        key_watcher_(loop) {}
 
   io::Task<Result> reload() override;
   io::Task<Result> swap(std::string pool, StrategyChoice choice) override;
@@ -29,6 +30,8 @@ class Reloader final : public Reconfigurer {
   // Reloads whenever the file's content has changed, until the loop stops. Content is compared, since a mounted
   // ConfigMap changes by a link above the file.
   void watch(std::string path, std::string content);
+  // Reads the files of keys again whenever one has changed, and nothing else.
+  void watch_keys();
 
  private:
   class Turn;
@@ -39,7 +42,12 @@ class Reloader final : public Reconfigurer {
     Duration pause{};
   };
 
+  // Which config says where the keys are.
+  enum class KeysFrom { running_config, config_file };
+
   io::Task<Time> look_at_file();
+  io::Task<Time> look_at_keys();
+  io::Task<> renew_keys(KeysFrom sources);
 
   io::Task<> wait_for_turn();
   io::Task<std::vector<std::string>> reload_now();
@@ -58,8 +66,9 @@ class Reloader final : public Reconfigurer {
   io::Loop& loop_;
   io::WorkPool& pool_;
   Watch watch_;
-  io::Periodic watcher_;
-  std::deque<io::Signal> turns_;  // The first is the change that runs.
+  io::Periodic watcher_, key_watcher_;
+  std::optional<std::uint64_t> keys_seen_, keys_loaded_;  // The stamps of their files, at the last look and reading.
+  std::deque<io::Signal> turns_;                          // The first is the change that runs.
 };
 
 void apply_log_config(const LogConfig& config);

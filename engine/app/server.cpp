@@ -123,6 +123,7 @@ struct Server::Parts {
       control_loop.spawn(state_file.commit());
     });
     discovery.apply(config);
+    reloader.watch_keys();
     const Url control = control_server.address();
     if (shared_registry) co_await shared_registry->start(control);
     const std::function<bool()> discovered = [this] { return discovery.has_tried_all(); };

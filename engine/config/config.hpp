@@ -178,6 +178,21 @@ struct PluginConfig {
   std::size_t shortlist_above = RouterSettings().shortlist_above;
 };
 
+// Where the keys of one tenant, or those under `auth`, come from.
+struct KeySource {
+  std::string tenant;
+  std::string variable, file;    // Empty if there is none.
+  bool is_file_watched = false;  // A pipe can be read only once.
+  std::vector<std::string> variable_keys, file_keys;
+
+  std::vector<std::string> keys() const {
+    std::vector<std::string> all = file_keys;
+    all.insert(all.end(), variable_keys.begin(), variable_keys.end());
+    return all;
+  }
+  bool operator==(const KeySource&) const = default;
+};
+
 struct Config {
   std::string source;  // The file, for messages; empty if there is none.
   Url listen{"127.0.0.1", 7001};
@@ -199,6 +214,8 @@ struct Config {
   ResumeConfig resume;
   TenantSettings tenant_limits;
   TenantTable tenants;
+  std::vector<KeySource> key_sources;
+  bool states_auth = false;  // The file has that section, if only to say that anyone may call.
   ModelNames models;
   std::vector<std::string> cors_origins;  // Globs, in lower case. Without any, CORS is left to the workers.
   bool include_usage = false;

@@ -2,12 +2,14 @@
 #include <fmt/core.h>
 
 #include <cmath>
+#include <filesystem>
 #include <nlohmann/json.hpp>
 
 #include "base/files.hpp"
 #include "base/input_error.hpp"
 #include "base/text.hpp"
 #include "engine/config/document.hpp"
+#include "engine/config/key_list.hpp"
 #include "engine/config/sections.hpp"
 
 namespace kvroute {
@@ -17,21 +19,23 @@ using Keys = Setting::Keys;
 
 constexpr std::size_t kMaxListedNames = 1024;  // In `models`, and in one tenant's list.
 
-std::vector<std::string> keys_in_file(const Setting& setting, const ConfigReader& reader) {
-  std::vector<std::string> keys;
-  std::string path;
-  reader.file(setting, path);
-  if (path.empty()) return keys;
+KeySource read_key_source(const Setting& variable, const Setting& file, ConfigReader& reader) {
+  KeySource source;
+  KeyList list = read_key_variable(reader.secret(variable));
+  if (!list.problem.empty()) variable.fail("its variable is no list of keys with commas between them: " + list.problem);
+  variable.text(source.variable);
+  source.variable_keys = std::move(list.keys);
+  reader.file(file, source.file);
+  if (source.file.empty()) return source;
   try {
-    std::string text = read_text_file(path, kMaxDocumentBytes);
-    std::ranges::replace(text, '\r', '\n');
-    for (const std::string_view line : split(text, '\n')) {
-      if (!line.starts_with('#')) keys.emplace_back(line);
-    }
+    list = read_key_file(read_text_file(source.file, kMaxDocumentBytes));
   } catch (const InputError& error) {
-    setting.fail(error.what());
+    file.fail(error.what());
   }
-  return keys;
+  if (!list.problem.empty()) file.fail(fmt::format("{}: {}", source.file, list.problem));
+  source.file_keys = std::move(list.keys);
+  source.is_file_watched = std::filesystem::is_regular_file(source.file);
+  return source;
 }
 
 // Returns whether the section names a source of keys. An empty `tenant` stands for `auth`.
@@ -42,9 +46,9 @@ bool read_client_keys(const Setting& section, Keys& keys, const std::string& ten
     if (variable.is_blank() || file.is_blank()) section.fail("names no keys; give keys_env or keys_file a value");
     return false;
   }
-  std::vector<std::string> all = keys_in_file(file, reader);
-  const std::string from_variable = reader.secret(variable);
-  for (const std::string_view key : split(from_variable, ',')) all.emplace_back(key);
+  KeySource& source = reader.config.key_sources.emplace_back(read_key_source(variable, file, reader));
+  source.tenant = tenant;
+  const std::vector<std::string> all = source.keys();
   // A tenant's last key can be revoked by emptying its file.
   if (all.empty() && file.given() && tenant.empty()) file.fail("has no key; put one on each line");
   if (all.empty() && file.given())
@@ -59,6 +63,7 @@ bool read_client_keys(const Setting& section, Keys& keys, const std::string& ten
 }
 
 void read_auth(const Setting& setting, ConfigReader& reader) {
+  reader.config.states_auth = setting.given();
   if (setting.is_blank())
     setting.fail("names no keys; give keys_env or keys_file, or write auth: {} to let anyone call");
   setting.object([&](Keys& keys) {

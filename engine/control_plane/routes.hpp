@@ -36,7 +36,7 @@ void add_cluster_routes(ControlPlane& plane, Feed& feed, const Peers& peers, con
 class Reconfigurer {
  public:
   struct Result {
-    std::string error;                       // If not empty, nothing has changed.
+    std::string error;                       // If not empty, nothing but keys has changed.
     std::vector<std::string> needs_restart;  // Keys that differ, and stay as they were.
   };
 

@@ -47,6 +47,7 @@ class TenantTable {
   void add(const std::string& name, TenantPolicy policy) { by_name_[name] = std::move(policy); }
   // An empty `tenant` makes it an anonymous key. If another tenant has the key, that one keeps it and is returned.
   std::optional<std::string> add_key(std::string_view key, const std::string& tenant);
+  void clear_keys() { keys_.clear(); }
   // From then on, requests need a key, even if there is none.
   void require_keys() { requires_keys_ = true; }
   void let_keys_decide() { requires_keys_ = do_keys_decide_ = true; }

@@ -1,0 +1,103 @@
+#include "engine/config/key_list.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "base/text.hpp"
+
+namespace kvroute {
+namespace {
+
+constexpr std::string_view kAfterKey = " \t,]";
+
+bool is_letter_or_digit(char c) { return (c >= '0' && c <= '9') || (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z'); }
+
+// Whatever is read as a key lets its sender in, so a word that may be anything else is refused.
+const char* problem_of_bare_key(std::string_view key) {
+  if (std::ranges::none_of(key, is_letter_or_digit) || key == "null") return "it is no key";
+  if (key.ends_with(':') || key.find_first_of("\"'`[{}<>;") != std::string_view::npos)
+    return "it has punctuation that keys seldom have; write the key alone, or in quotes if all of it is the key";
+  const std::size_t name_end = key.find_first_not_of("ABCDEFGHIJKLMNOPQRSTUVWXYZ_");
+  if (name_end < key.find_last_not_of('=') && key[name_end] == '=')
+    return "it looks like NAME=KEY; write the key alone";
+  return nullptr;
+}
+
+class KeyReader {
+ public:
+  explicit KeyReader(bool takes_commas) : takes_commas_(takes_commas) {}
+
+  // Returns what is wrong with the line, and then adds none of its keys.
+  const char* read_line(std::string_view line, std::vector<std::string>& keys) {
+    rest_ = trim(without_bom(line));
+    if (rest_ == "---" || rest_ == "...") return nullptr;
+    if (rest_.starts_with("- ") || rest_.starts_with("-\t")) skip(1);
+    const std::size_t before = keys.size();
+    const char* problem = read_keys(keys);
+    if (problem != nullptr) keys.resize(before);
+    return problem;
+  }
+
+ private:
+  void skip(std::size_t bytes) { rest_ = trim(rest_.substr(bytes)); }
+
+  const char* read_keys(std::vector<std::string>& keys) {
+    bool may_have_key = true;
+    while (!rest_.empty() && rest_.front() != '#') {
+      const char first = rest_.front();
+      if (first == '[' || first == ']' || first == ',') {
+        if (first != ',') is_in_list_ = first == '[';
+        may_have_key = may_have_key || (first == ',' && (is_in_list_ || takes_commas_));
+        skip(1);
+        continue;
+      }
+      // A name beside a key would become a key too.
+      if (!may_have_key) return "it has more than one word; write a key alone, and put a # before a comment";
+      may_have_key = false;
+      if (const char* problem = read_key(keys)) return problem;
+    }
+    return nullptr;
+  }
+
+  const char* read_key(std::vector<std::string>& keys) {
+    const bool is_quoted = rest_.front() == '"' || rest_.front() == '\'';
+    const std::size_t end =
+        is_quoted ? rest_.find(rest_.front(), 1) : std::min(rest_.find_first_of(kAfterKey), rest_.size());
+    if (end == std::string_view::npos) return "a quote is not closed";
+    const std::string_view key = is_quoted ? trim(rest_.substr(1, end - 1)) : rest_.substr(0, end);
+    if (key.empty()) return "it has an empty key";
+    if (std::ranges::any_of(key, [](unsigned char c) { return c < ' ' || c > '~'; }))
+      return "it has a character that is not plain ASCII, such as a curly quote";
+    if (const char* problem = is_quoted ? nullptr : problem_of_bare_key(key)) return problem;
+    keys.emplace_back(key);
+    skip(is_quoted ? end + 1 : end);
+    return nullptr;
+  }
+
+  bool takes_commas_;
+  bool is_in_list_ = false;
+  std::string_view rest_;
+};
+
+}  // namespace
+
+KeyList read_key_file(std::string_view text) {
+  KeyList list;
+  KeyReader reader(false);
+  for (std::size_t number = 1; !text.empty(); ++number) {
+    const std::size_t end = std::min(text.find_first_of("\r\n"), text.size());
+    const char* problem = reader.read_line(text.substr(0, end), list.keys);
+    if (problem != nullptr && list.problem.empty()) list.problem = fmt::format("line {}: {}", number, problem);
+    text.remove_prefix(std::min(end + (text.substr(end).starts_with("\r\n") ? 2 : 1), text.size()));
+  }
+  return list;
+}
+
+KeyList read_key_variable(std::string_view text) {
+  KeyList list;
+  if (const char* problem = KeyReader(true).read_line(text, list.keys)) list.problem = problem;
+  return list;
+}
+
+}  // namespace kvroute
