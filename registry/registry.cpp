@@ -150,6 +150,13 @@ void Registry::collect(const WorkerQuery& query, ModelFit fit, Time now, std::ve
 Lookup Registry::candidates(const WorkerQuery& query, Time now, std::vector<Worker*>& out) const {
   using enum Lookup::Result;
   out.clear();
+  // No other worker is asked, since there the same id could be another tenant's.
+  if (const std::string* id = query.stored_response ? objects_.find(*query.stored_response) : nullptr) {
+    Worker* worker = workers_.find(*id);
+    if (worker == nullptr || standing_of(*worker, query, now) == Standing::unavailable) return {no_worker};
+    out.push_back(worker);
+    return {found, ModelFit::exact};
+  }
   if (const auto owner = query.stored_response ? responses_.find(*query.stored_response) : std::nullopt) {
     Worker* worker = workers_.find(*owner);
     if (worker != nullptr && worker->asleep) return {no_worker};

@@ -8,6 +8,7 @@
 #include "registry/estimates/token_sizes.hpp"
 #include "registry/nodes/node_table.hpp"
 #include "registry/nodes/response_owners.hpp"
+#include "registry/nodes/stored_objects.hpp"
 #include "registry/prefix/prefix_index.hpp"
 
 namespace kvroute {
@@ -69,6 +70,8 @@ class Registry {
   // in a pool speak for all of its workers.
   std::optional<double> link_token_s(const Worker& reader, Time now) const;
   void note_link_speed(Worker& reader, double token_s, Time now);
+  StoredObjects& objects() { return objects_; }
+  const StoredObjects& objects() const { return objects_; }
   ResponseOwners& responses() { return responses_; }
   const ResponseOwners& responses() const { return responses_; }
 
@@ -106,6 +109,7 @@ class Registry {
   PrefixIndex prefixes_;
   TokenSizes token_sizes_;
   ResponseOwners responses_;
+  StoredObjects objects_;
   std::map<std::uint32_t, Returns> returns_;
   std::vector<Worker*> kv_movers_;
   std::map<std::uint32_t, LinkSpeed> links_;  // By pool.

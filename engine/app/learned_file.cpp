@@ -56,8 +56,8 @@ void LearnedFile::read() {
   if (member(header, "version") != kLearnedVersion)
     throw std::runtime_error(fmt::format("it is not of version {}", kLearnedVersion));
   workers_ = header.at("workers");
-  if (header.at("block_bytes") == block_bytes_ && !index_.decode(bytes.erase(0, body), io::now()))
-    throw std::runtime_error("it is damaged");
+  if (!index_.decode(bytes.erase(0, body), io::now())) throw std::runtime_error("it is damaged");
+  if (header.at("block_bytes") != block_bytes_) index_.prefixes.clear();
 }
 
 void LearnedFile::restore_estimates() {
@@ -80,6 +80,9 @@ void LearnedFile::restore_estimates() {
 }
 
 void LearnedFile::restore_prefixes() {
+  dispatcher_.with([&](Router& router, Time now) {
+    for (const PeerEvent& object : std::exchange(index_.events, {})) router.peers().apply(0, object, now);
+  });
   for (const Batch::Prefixes& each : std::exchange(index_.prefixes, {}))
     dispatcher_.with([&](Router& router, Time) { router.peers().add_prefixes(each.worker, each.newest_first); });
 }
@@ -89,6 +92,7 @@ std::size_t LearnedFile::save() {
   std::vector<WorkerHandle> handles;
   std::uint64_t activity = 0;
   dispatcher_.with([&](const Router& router, Time) {
+    activity = router.registry().objects().notes();
     for (const Worker* worker : router.registry().workers().all()) {
       handles.push_back(worker->handle);
       activity = mix(mix(activity, worker->placements),
@@ -97,7 +101,9 @@ std::size_t LearnedFile::save() {
   });
   if (activity == saved_activity_) return 0;
   Json workers = Json::array();
-  std::string index;
+  const Batch objects{
+      .events = dispatcher_.with([](Router& router, Time now) { return router.peers().stored_objects(now); })};
+  std::string index = objects.encode(io::now());
   for (const WorkerHandle handle : handles) {
     Batch batch;
     dispatcher_.with([&](const Router& router, Time) {

@@ -78,6 +78,21 @@ std::vector<std::string> read_model_list(const Setting& setting) {
   return names;
 }
 
+// Tenants with one text share a cache, so a word that was meant as a flag must not be taken for a text.
+void read_salt(const Setting& setting, TenantPolicy& policy) {
+  if (!setting.given()) return;
+  policy.salt.clear();
+  if (setting.json().is_boolean()) return setting.flag(policy.is_salted.emplace());
+  policy.is_salted = true;
+  setting.text(policy.salt);
+  const auto is_one_of = [word = ascii_lower(policy.salt)](std::string_view words) {
+    return std::ranges::count(split(words, ' '), word) != 0;
+  };
+  if (is_one_of("true t yes y on 1 enable enabled")) policy.salt.clear();
+  if (is_one_of("false f no n off 0 disable disabled none null auto default own private random tenant"))
+    setting.fail("must be true, false, or a name that you have made up for a cache which several tenants share");
+}
+
 void read_tenant_policy(Keys& keys, TenantPolicy& policy, TenantTable& table) {
   if (const Setting priority = keys["priority"]; priority.given()) {
     double value = 0;
@@ -98,16 +113,8 @@ void read_tenant_policy(Keys& keys, TenantPolicy& policy, TenantTable& table) {
   keys["weight"].number(policy.weight, 0.001, 1e6);
   table.has_weights = table.has_weights || keys["weight"].given();
   keys["tokens_per_minute"].integer(policy.tokens_per_minute, 0, 1ULL << 50U);
-  if (const Setting salt = keys["cache_salt"]; salt.given()) {
-    policy.salt.clear();
-    policy.is_salted = true;
-    if (salt.json().is_boolean()) {
-      salt.flag(policy.is_salted);
-    } else {
-      salt.text(policy.salt);
-    }
-  }
-  table.has_salts = table.has_salts || policy.is_salted;
+  read_salt(keys["cache_salt"], policy);
+  table.has_salts = table.has_salts || policy.is_salted == true;
 }
 
 void read_tenant_limits(Keys& keys, TenantLimits& limits) {
@@ -125,6 +132,8 @@ void read_tenant(const std::string& name, const Setting& setting, ConfigReader& 
     if (!read_client_keys(setting, keys, name, reader)) return;
     if (name.empty()) setting.fail("needs a name; keys without one go under auth");
     table.let_keys_decide();
+    policy.is_salted = policy.is_salted.value_or(true);
+    table.has_salts = table.has_salts || *policy.is_salted;
   });
   table.add(name, std::move(policy));
 }

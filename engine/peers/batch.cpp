@@ -86,7 +86,7 @@ void write_event(Writer& out, const PeerEvent& event, Time now) {
   out.number(event.kind)
       .number(event.id)
       .number(static_cast<std::uint32_t>(std::clamp<std::int64_t>(age_us, 0, UINT32_MAX)));
-  if (event.kind == PeerEvent::Kind::stored_response) out.array(event.worker);
+  if (event.kind >= PeerEvent::Kind::stored_response) out.array(event.worker);
   if (event.kind == PeerEvent::Kind::prefilled_and_ended && event.ending != Ending::other) out.number(event.ending);
   if (event.kind != PeerEvent::Kind::placed) return;
   out.array(event.worker).array(event.adapter).number(event.tokens).number(event.held_tokens);
@@ -97,7 +97,8 @@ void write_event(Writer& out, const PeerEvent& event, Time now) {
 PeerEvent read_event(Reader& in, Time now) {
   PeerEvent event{in.number<PeerEvent::Kind>(), in.number<BookingId>(),
                   now - std::chrono::microseconds(in.number<std::uint32_t>())};
-  if (event.kind == PeerEvent::Kind::stored_response) in.array(event.worker);
+  if (event.kind == PeerEvent::Kind::stored_response || event.kind == PeerEvent::Kind::stored_object)
+    in.array(event.worker);
   if (event.kind == PeerEvent::Kind::prefilled_and_ended && !in.is_at_end() && in.number<Ending>() == Ending::tool_call)
     event.ending = Ending::tool_call;
   if (event.kind != PeerEvent::Kind::placed) return event;
@@ -135,7 +136,7 @@ void read_frame(Reader& in, Batch& batch, Time now) {
     batch.hello->version = in.is_at_end() ? 1 : in.number<std::uint32_t>();
   } else if (type == Frame::event) {
     PeerEvent event = read_event(in, now);
-    if (event.kind <= PeerEvent::Kind::stored_response) batch.events.push_back(std::move(event));
+    if (event.kind <= PeerEvent::Kind::stored_object) batch.events.push_back(std::move(event));
   } else if (type == Frame::prefixes) {
     Batch::Prefixes& prefixes = batch.prefixes.emplace_back();
     in.array(prefixes.worker);

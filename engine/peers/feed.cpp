@@ -69,10 +69,11 @@ io::Task<> Feed::serve(http::Exchange& exchange) {
   }
   Batch opening{.hello = hello_};
   Batch earlier;
-  dispatcher_.with([&](Router& router, Time) {
+  dispatcher_.with([&](Router& router, Time now) {
     router.peers().set_publishing(true);
     earlier.events = router.peers().take_events();
     opening.events = router.peers().own_bookings();
+    std::ranges::move(router.peers().stored_objects(now), std::back_inserter(opening.events));
   });
   earlier.charges = budgets_.take_charges(true);
   opening.charges = budgets_.totals(io::now());

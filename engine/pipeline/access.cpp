@@ -2,22 +2,29 @@
 
 #include <fmt/format.h>
 
-#include "base/random_hex.hpp"
-#include "base/sha256.hpp"
 #include "base/text.hpp"
+#include "engine/pipeline/ownership.hpp"
+#include "engine/protocol/multipart.hpp"
 
 namespace kvroute {
 namespace {
 
-bool is_keyed(const Session& session) { return session.config.tenants.do_keys_decide(); }
 bool is_restricted(const Session& session) { return session.who.policy->models.has_value(); }
+
+// A worker must not read as a form what has been checked as JSON.
+bool is_held_to_json(const Session& session) {
+  return session.scan.is_json && (session.is_keyed() || is_restricted(session));
+}
 
 std::optional<ApiError> check_model(const Session& session) {
   const Scan& scan = session.scan;
   const TenantPolicy& policy = *session.who.policy;
   if (scan.has_respelled_model || session.exchange.head.query_value("model"))
     return ApiError{400, "invalid_model", "Name the model in the body's field 'model', and nowhere else.", "model"};
-  if (scan.asked_model.empty() && !session.route.id.empty()) return std::nullopt;
+  const Ownership ownership = session.route.ownership;
+  const bool is_about_stored = !session.route.id.empty() || ownership == Ownership::stream ||
+                               (ownership == Ownership::object && !scan.request.has_prefill);
+  if (scan.asked_model.empty() && is_about_stored) return std::nullopt;
   if (scan.asked_model.empty())
     return ApiError{400, "model_required", fmt::format("Name a model. This key may use: {}.", listed(*policy.models)),
                     "model"};
@@ -31,30 +38,22 @@ std::optional<ApiError> check_model(const Session& session) {
                   "model"};
 }
 
-// vLLM and SGLang let a request choose its response's id. An id that ends in this shows its tenant to every router, at
-// any time. No client can make one, since the router always chooses.
-std::string mark_of_owner(const Session& session) { return fmt::format("{:016x}", hash64(session.who.name, 1)); }
-
-std::optional<ApiError> check_stored_response(const Session& session) {
-  const Scan& scan = session.scan;
-  if (!scan.request.stored_response || scan.response_id.ends_with(mark_of_owner(session))) return std::nullopt;
-  if (session.services.dispatcher.with([&](const Router& router, Time) {
-        return router.registry().responses().find(*scan.request.stored_response).has_value();
-      }))
-    return std::nullopt;
-  return ApiError{404, "response_not_found", fmt::format("There is no response '{}'.", printable(scan.response_id))};
-}
-
-// Every salt that a worker gets is a hash, so that no client can send another tenant's.
-void add_salt(Session& session) {
-  const Scan& scan = session.scan;
-  const bool is_salted = session.who.policy->is_salted;
-  if (!is_salted && scan.salts.empty()) return;
-  const std::string own = is_salted ? json_string(session.who.salt()) : "none";
-  const bool is_sglangs = scan.request.api == Api::generate;
-  session.edits.push_back({MemberEdit::Kind::set, is_sglangs ? "extra_key" : "cache_salt",
-                           fmt::format("\"{:02x}\"", fmt::join(sha256(own + scan.salts), ""))});
-  session.edits.push_back({MemberEdit::Kind::remove, is_sglangs ? "cache_salt" : "extra_key"});
+// The router vouches only for routes that it knows, and for bodies that it has read as the worker will.
+std::optional<ApiError> check_route_is_open(const Session& session) {
+  const http::Exchange& exchange = session.exchange;
+  const Ownership ownership = session.route.ownership;
+  if (session.route.is_closed) {
+    return ApiError{
+        403, "route_closed",
+        fmt::format("{} is closed to tenants, since it may not keep them apart. The operator can open it in "
+                    "the config's routes.",
+                    printable(exchange.head.path()))};
+  }
+  const bool takes_files = ownership == Ownership::object || ownership == Ownership::opened ||
+                           (exchange.head.path().starts_with("/v1/audio/") &&
+                            form_boundary(exchange.head.headers.find("content-type").value_or("")));
+  if (session.scan.is_json || exchange.body.empty() || takes_files) return std::nullopt;
+  return ApiError{400, "invalid_json", "The body must be a JSON object."};
 }
 
 }  // namespace
@@ -69,42 +68,35 @@ std::optional<Principal> authenticate(const Config& config, const http::Head& he
   return tenants.by_name(head.headers.find(config.headers.tenant).value_or(""));
 }
 
-std::uint64_t owner_of_responses(const Session& session) {
-  return is_keyed(session) && !session.who.name.empty() ? hash64(session.who.name) : 0;
-}
-
 std::optional<ApiError> authorize(Session& session) {
   const TenantTable& tenants = session.config.tenants;
   Scan& scan = session.scan;
   Request& request = scan.request;
+  if (auto error = session.is_keyed() ? check_route_is_open(session) : std::nullopt) return error;
   if (auto error = is_restricted(session) ? check_model(session) : std::nullopt) return error;
-  if (auto error = is_keyed(session) ? check_stored_response(session) : std::nullopt) return error;
+  if (auto error = keep_to_own_things(session)) return error;
   request.needs_listed_model = is_restricted(session);
   if (tenants.shares_fleet()) request.weight = session.who.policy->weight;
-  if (!scan.is_json || !request.has_prefill) return std::nullopt;
-  if (tenants.has_salts) add_salt(session);
-  if (!is_keyed(session)) return std::nullopt;
-  if (scan.has_priority) session.edits.push_back({MemberEdit::Kind::remove, "priority"});
-  if (request.api == Api::responses) {
-    session.edits.push_back(
-        {MemberEdit::Kind::set, "request_id", fmt::format("\"resp_{}{}\"", random_hex(24), mark_of_owner(session))});
-  }
+  if (session.is_keyed() && scan.has_priority) session.edits.push_back({MemberEdit::Kind::remove, "priority"});
   return std::nullopt;
 }
 
 bool is_overruled(const Session& session, std::string_view header) {
   const HeaderNames& names = session.config.headers;
-  // The first names an adapter to vLLM. And a worker must not read as a form what has been checked as JSON.
-  if (is_restricted(session) && (equals_ignoring_case(header, "x-amzn-sagemaker-adapter-identifier") ||
-                                 (session.scan.is_json && equals_ignoring_case(header, "content-type"))))
-    return true;
-  return is_keyed(session) && http::is_one_of(header, {names.tenant, names.priority, "x-vllm-priority"});
+  if (is_restricted(session) && equals_ignoring_case(header, "x-amzn-sagemaker-adapter-identifier")) return true;
+  if (equals_ignoring_case(header, "content-type")) return is_held_to_json(session);
+  // With the last two, SGLang would read another body than we have, or take a request's fields from its headers.
+  return session.is_keyed() &&
+         (http::is_one_of(header, {names.tenant, names.priority, "x-vllm-priority", kStreamNameHeader,
+                                   "x-amzn-sagemaker-session-id", "x-body-compressed"}) ||
+          starts_ignoring_case(header, "x-override-"));
 }
 
 void add_tenants_headers(const Session& session, std::string& lines) {
-  if (is_restricted(session) && session.scan.is_json) http::add_header(lines, "Content-Type", "application/json");
-  if (is_keyed(session) && !session.who.name.empty())
+  if (is_held_to_json(session)) http::add_header(lines, "Content-Type", "application/json");
+  if (session.is_keyed() && !session.who.name.empty())
     http::add_header(lines, session.config.headers.tenant, printable(session.who.name));
+  if (!session.stream_name.empty()) http::add_header(lines, kStreamNameHeader, session.stream_name);
 }
 
 std::vector<std::string> names_on_offer(const Config& config, const Principal& who, std::vector<std::string> models) {

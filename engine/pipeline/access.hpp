@@ -8,10 +8,8 @@ namespace kvroute {
 // Nothing if the client has no valid key. The result lasts as long as the config and the head.
 std::optional<Principal> authenticate(const Config& config, const http::Head& head);
 
-// The seed for the hashes of its stored responses' ids.
-std::uint64_t owner_of_responses(const Session& session);
-
-// For a request that has been parsed. Returns the refusal, or else applies its tenant's policy to it.
+// For a request that has been parsed. Returns the refusal, or else applies its tenant's policy to it. It takes time by
+// the size of the body.
 std::optional<ApiError> authorize(Session& session);
 
 // Whether this header of the client's could make a worker overrule that policy.

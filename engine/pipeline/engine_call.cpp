@@ -3,6 +3,7 @@
 #include "base/text.hpp"
 #include "engine/pipeline/access.hpp"
 #include "engine/pipeline/injection.hpp"
+#include "engine/pipeline/own_cache.hpp"
 #include "engine/protocol/multipart.hpp"
 #include "engine/protocol/rewrite.hpp"
 #include "engine/protocol/stamp.hpp"
@@ -27,9 +28,10 @@ bool names_rank_in_body(const Session& session, const WorkerSpec& worker) {
 
 bool is_renamed(const Scan& scan) { return scan.request.model != scan.asked_model; }
 
-void edit_for_tenant(std::string& body, const Session& session) {
+void edit_for_tenant(std::string& body, const Session& session, Engine engine) {
   const Scan& scan = session.scan;
   std::vector<MemberEdit> edits = session.edits;
+  keep_cache_apart(session, engine, body, edits);
   if (is_renamed(scan)) edits.push_back({MemberEdit::Kind::set, "model", json_string(scan.request.model)});
   if (session.adds_usage() && scan.stream_options) {
     const MemberEdit usage{MemberEdit::Kind::set, "include_usage", "true"};
@@ -39,18 +41,21 @@ void edit_for_tenant(std::string& body, const Session& session) {
   if (session.adds_usage() && !scan.stream_options) add_member(body, R"("stream_options":{"include_usage":true})");
 }
 
-TransferFields clients_transfer_fields(const WorkerSpec& worker) {
-  return worker.transfer.connector == Connector::none ? TransferFields::keep : TransferFields::remove;
+// They can also name another request's blocks, on a worker whose connector the config does not state.
+TransferFields clients_transfer_fields(const Session& session, const WorkerSpec& worker) {
+  const bool is_harmless = worker.transfer.connector == Connector::none && !session.is_keyed();
+  return is_harmless ? TransferFields::keep : TransferFields::remove;
 }
 
-bool loses_members(const Scan& scan, const WorkerSpec& worker) {
+bool loses_members(const Session& session, const WorkerSpec& worker) {
+  const Scan& scan = session.scan;
   return !scan.router_members.empty() ||
-         (!scan.transfer_members.empty() && clients_transfer_fields(worker) == TransferFields::remove);
+         (!scan.transfer_members.empty() && clients_transfer_fields(session, worker) == TransferFields::remove);
 }
 
 bool needs_rewrite(const Session& session, const WorkerSpec& worker) {
-  return loses_members(session.scan, worker) || !session.edits.empty() || is_renamed(session.scan) ||
-         session.adds_usage() || names_rank_in_body(session, worker);
+  return loses_members(session, worker) || !session.edits.empty() || is_renamed(session.scan) ||
+         has_own_cache(session) || session.adds_usage() || names_rank_in_body(session, worker);
 }
 
 io::Task<> rename_in_form(Session& session, WorkerCall& call) {
@@ -81,14 +86,15 @@ io::Task<> rewrite_call(Session& session, Reservation& reservation, WorkerCall& 
 
   const std::function<void()> rewrite = [&] {
     const std::size_t limit = max_injected_bytes(session.config);
-    if (request.knowledge.empty() && !loses_members(session.scan, *leg.worker)) {
+    if (request.knowledge.empty() && !loses_members(session, *leg.worker)) {
       call.body.emplace().reserve(body.size() + kRoomForMembers);
       call.body->append(body);
     } else if (texts.bytes() <= limit) {
-      call.body = rewrite_body(body, session.scan, texts.context(), limit, clients_transfer_fields(*leg.worker));
+      call.body =
+          rewrite_body(body, session.scan, texts.context(), limit, clients_transfer_fields(session, *leg.worker));
     }
     if (!call.body) call.error = too_large_error(session.config);
-    if (call.body) edit_for_tenant(*call.body, session);
+    if (call.body) edit_for_tenant(*call.body, session, leg.engine);
     if (call.body && names_rank_in_body(session, *leg.worker))
       add_member(*call.body, fmt::format(R"("data_parallel_rank":{})", *leg.worker->rank));
     if (call.body && session.resumption && !session.resumption->edit(*call.body))
@@ -113,6 +119,7 @@ WorkerCall call_as_sent(const Session& session, const WorkerSpec& worker, std::u
                   .target = std::string(head.path()),
                   .streamed = session.scan.request.streamed};
   call.target += head.query();
+  if (!session.target.empty()) call.target = session.target;
   const std::optional<TraceContext>& trace = session.summary.trace;
   const bool gets_key = gets_clients_key(worker, session.config);
   head.headers.forward(call.headers, [&](std::string_view name) {

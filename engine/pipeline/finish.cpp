@@ -1,4 +1,5 @@
 #include "engine/pipeline/metering.hpp"
+#include "engine/pipeline/ownership.hpp"
 #include "engine/pipeline/phases.hpp"
 #include "engine/pipeline/summary.hpp"
 
@@ -38,6 +39,9 @@ io::Task<> finish(Session& session, ReplySink& sink) {
     ++services.counters.resumes_failed;
   // All this comes before the client has the end, so that whatever it asks next finds it done.
   settle(session, relay);
+  // A large reply may name its object only at its end.
+  if (relay != nullptr && relay->status() < 300 && session.route.ownership == Ownership::object)
+    note_own_things(session, relay->facts());
   if (relay != nullptr && session.stored_as && relay->result().outcome == Outcome::ok)
     keep_history(session, relay->facts());
   complete_summary(session, sink);

@@ -29,6 +29,7 @@ const Flow& server_flow();
 const Flow& proxy_flow();
 const Flow& pull_flow();
 const Flow& split_flow();
+const Flow& listing_flow();  // In the place of the first, for a list that has other tenants' things.
 
 inline const Flow& flow_for(LegKind kind) {
   switch (kind) {

@@ -3,6 +3,7 @@
 #include <charconv>
 
 #include "base/text.hpp"
+#include "engine/pipeline/ownership.hpp"
 #include "engine/protocol/content_encoding.hpp"
 
 namespace kvroute {
@@ -96,7 +97,7 @@ std::variant<Scan, ApiError> scan_as(Session& session, std::function<std::string
                             config.resume.enabled,
                             std::move(rename),
                             session.who.salt_of_prompts(),
-                            owner_of_responses(session)};
+                            owner_of_ids(session)};
   return scan_body(session.exchange.body, session.route, context);
 }
 

@@ -6,6 +6,7 @@
 #include "engine/pipeline/metering.hpp"
 #include "engine/pipeline/model_choice.hpp"
 #include "engine/pipeline/open_sessions.hpp"
+#include "engine/pipeline/ownership.hpp"
 #include "engine/pipeline/retries.hpp"
 #include "engine/pipeline/summary.hpp"
 #include "engine/protocol/plain_request.hpp"
@@ -68,7 +69,8 @@ io::Task<Next> run_legs(Session& session, ReservedPlan& legs, ReplySink& sink) {
     session.served = {last.model, last.tokens, last.cached_tokens, io::now() + from_seconds(last.prefill_s),
                       last.step_s};
   sink.begin_attempt(last);
-  return flow_for(legs.front().leg.kind).run(session, legs, sink);
+  const bool shows_others = is_listing(session) || is_lookup(session);
+  return (shows_others ? listing_flow() : flow_for(legs.front().leg.kind)).run(session, legs, sink);
 }
 
 // What has failed before a part of the reply was written says nothing of where the next part can be.
@@ -165,17 +167,24 @@ io::Task<> serve_by_rule(Session& session, ReplySink& sink) {
   }
 }
 
-bool admit(Session& session, ReplySink& sink) {
-  std::optional<ApiError> error = authorize(session);
+io::Task<bool> admit(Session& session, ReplySink& sink) {
+  std::optional<ApiError> error;
+  const std::function<void()> check = [&] { error = authorize(session); };
+  co_await session.services.pool.run_if_large(session.exchange.body.size(), session.exchange.loop, check);
   if (!error) error = charge(session, sink);
   if (error) sink.keep_fallback(*error);
-  return !error;
+  co_return !error;
 }
 
 }  // namespace
 
 Route resolve(const Config& config, const http::Head& head) {
-  return find_route(head.method, head.path(), config.routes);
+  Route route = find_route(head.method, head.path(), config.routes);
+  // Without keys, objects have no owners, and are searched for.
+  if (!config.tenants.do_keys_decide() &&
+      (route.ownership == Ownership::object || route.ownership == Ownership::stream))
+    route.id.clear();
+  return route;
 }
 
 // NOLINTNEXTLINE(performance-unnecessary-value-param): the coroutine keeps the config and the route for the session.
@@ -188,7 +197,7 @@ io::Task<> run_pipeline(Services& services, std::shared_ptr<const Config> config
   ReplySink sink(session);
   try {
     bool may_go_on = co_await parse(session, sink);
-    may_go_on = may_go_on && admit(session, sink);
+    if (may_go_on) may_go_on = co_await admit(session, sink);
     session.summary.parse = session.age();
     if (may_go_on && (session.scan.wants_retrieval || !session.scan.request.knowledge.empty())) {
       may_go_on = co_await await_kdns(session, sink);

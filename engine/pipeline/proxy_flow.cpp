@@ -2,6 +2,7 @@
 #include "base/text.hpp"
 #include "engine/pipeline/envelope.hpp"
 #include "engine/pipeline/injection.hpp"
+#include "engine/pipeline/own_cache.hpp"
 #include "engine/pipeline/upstream.hpp"
 
 namespace kvroute {
@@ -78,6 +79,7 @@ io::Task<ProxyReport> write_envelope(Session& session, Reservation& reservation,
                     .top_k = config.knowledge.top_k};
   if (!request.knowledge.empty()) report = co_await add_knowledge(session, reservation, envelope, call);
   if (call.error) co_return report;
+  if (has_own_cache(session)) envelope.prompt.insert(0, marker_of(session) + "\n");
   const std::function<void()> write = [&] { call.body = envelope.body(); };
   co_await session.services.pool.run_if_large(envelope.prompt.size(), exchange.loop, write);
 

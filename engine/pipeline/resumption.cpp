@@ -28,7 +28,7 @@ bool Resumption::begin_attempt(const Leg& leg) {
     const Model* model = worker != nullptr ? worker->models.base_of(session_.scan.request.model_request()) : nullptr;
     author_ = {worker != nullptr ? worker->identity() : leg.worker->identity, model != nullptr ? model->root : "",
                worker != nullptr ? worker->transfers.traits : nullptr};
-    takes_ids_ = model != nullptr && model->is_vllms;
+    takes_ids_ = leg.engine == Engine::vllm;
   });
   if (!is_under_way() && request_.api == Api::completions && !request_.states_limit)
     request_.max_tokens = takes_ids_ ? std::optional(kDefaultCompletionTokens) : std::nullopt;

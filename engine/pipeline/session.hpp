@@ -56,6 +56,8 @@ struct Session {
   Scan scan;
   const ModelRule* rule = nullptr;  // Of the model that the client has named, if the config has one.
   std::vector<MemberEdit> edits;    // That its tenant's policy makes to the body.
+  std::string target;               // That workers get, if it is not the client's.
+  std::string stream_name;          // Under which a worker may keep its stream, with the tenant's tag.
   bool hides_usage = false;         // The worker is asked for a chunk with usage, which the client has not asked for.
   std::optional<double> charged;    // The tokens that it has taken of its tenant's budget.
   // The leg that a worker has been at work on and has not failed: its model, and what was predicted of it.
@@ -88,6 +90,7 @@ struct Session {
 
   std::unique_ptr<Resumption> resumption;  // Null unless its stream is of a kind that can be resumed.
 
+  bool is_keyed() const { return config.tenants.do_keys_decide(); }
   Duration age() const { return io::now() - arrived; }
   // Whether the worker is asked for usage that the client has not asked for.
   bool adds_usage() const {

@@ -31,8 +31,10 @@ void note_fate(RequestSummary& summary, const Session& session, const ReplySink&
   } else {
     const unsigned status = session.is_cut_off || !sink.has_fallback() ? 503 : sink.fallback_status();
     summary.status = sent != 0 ? sent : status;
-    summary.fate = status < 400 ? Fate::failed : fate_of(status);  // A stream's error event.
-    summary.error = session.is_cut_off ? shutdown_error().code : sink.fallback_code();
+    // With a good status, it is a list or else a stream's error event.
+    summary.fate = status < 400 && session.scan.request.has_prefill ? Fate::failed : fate_of(status);
+    if (summary.fate != Fate::ok) summary.error = session.is_cut_off ? shutdown_error().code : sink.fallback_code();
+    summary.is_whole = summary.fate == Fate::ok;
   }
 }
 
@@ -68,7 +70,8 @@ void note_attempts_end(Session& session, const LegResult& result, const ReplySin
   attempt.ended = session.age();
   attempt.outcome = result.outcome;
   attempt.is_workers_fault = result.blame != Blame::nobody;
-  if (!session.is_relaying && sink.has_fallback() && result.outcome != Outcome::cancelled)
+  if (!session.is_relaying && sink.has_fallback() && result.outcome != Outcome::cancelled &&
+      result.outcome != Outcome::ok)
     attempt.error = sink.fallback_code();
 }
 

@@ -1,7 +1,7 @@
 #include "engine/pipeline/upstream.hpp"
 
 #include "base/text.hpp"
-#include "engine/pipeline/access.hpp"
+#include "engine/pipeline/ownership.hpp"
 #include "engine/pipeline/retries.hpp"
 #include "engine/routing/prompt_view.hpp"
 
@@ -39,27 +39,6 @@ bool may_go_elsewhere(const http::Head& reply, const Request& request, const Leg
   if (reply.status == 400)
     return (leg.max_length != kNoLengthLimit || lacks_prefill_leg(leg)) && reply.content_length <= kMaxLengthErrorBytes;
   return is_workers_failure(reply.status) || reply.status == 401 || reply.status == 404;
-}
-
-Next after_fault(Session& session, Reservation& reservation, Fault fault, ReplySink& sink) {
-  const bool is_frozen = reservation.is_worker_frozen && !session.cancel.requested();
-  if (is_frozen) fault = Fault::timeout;
-  if (fault == Fault::cancelled) return Next::stop;
-  if (fault == Fault::no_room) {
-    reservation.result = {Outcome::refused};
-    sink.keep_fallback({503, "overloaded", "The router is out of file descriptors."});
-    return Next::stop;
-  }
-  const Request& request = session.scan.request;
-  const WorkerSpec& worker = *reservation.leg.worker;
-  const bool is_unreachable = io::never_connected(fault);
-  note_call_fault(session, reservation, fault);
-  if (fault == Fault::closed || (is_frozen && !request.continues)) note_breakage(session, reservation.leg);
-
-  // The answer of a worker that was reached says more. And one that is gone has lost its stored responses.
-  if (is_unreachable && sink.has_fallback()) return request.stored_response ? Next::search : Next::move;
-  sink.keep_fallback(worker_error(worker, fault), is_unreachable ? Cause::other : Cause::outage);
-  return is_unreachable || is_frozen || fault == Fault::closed ? Next::move : Next::retry;
 }
 
 // The request may be the cause, so the worker is blamed only if another serves it.
@@ -182,15 +161,19 @@ Recorded to_record(const Session& session, const Leg& leg) {
 
 void note_good_reply(Session& session, const Leg& leg, const Relay& relay) {
   const Request& request = session.scan.request;
+  if (session.route.ownership == Ownership::object || !session.stream_name.empty())
+    note_own_things(session, relay.facts());
   const std::string id = session.scan.ancestry ? relay.facts().response_id : "";
-  if (!id.empty()) session.stored_as = hash64(id, owner_of_responses(session));
+  if (!id.empty()) session.stored_as = hash64(id, owner_of_ids(session));
   if (session.services.recorder != nullptr && request.has_prefill && session.scan.is_json && !request.continues)
     session.record = std::make_unique<Recorded>(to_record(session, leg));
   if (session.suspects.empty() && session.busy.empty() && !request.stored_response && !session.stored_as) return;
   session.services.dispatcher.with([&](Router& router, Time now) {
     for (const WorkerHandle suspect : session.suspects) router.blame(suspect, now);
     for (const auto& [worker, pause] : session.busy) router.update(worker, update::Busy{pause}, now);
-    if (request.stored_response) router.note_stored_response(*request.stored_response, leg, now);
+    // The id of an object must not pass for that of a response.
+    if (request.stored_response && request.api == Api::responses)
+      router.note_stored_response(*request.stored_response, leg, now);
     if (session.stored_as) router.note_stored_response(*session.stored_as, leg, now);
   });
 }
@@ -200,6 +183,27 @@ void note_good_reply(Session& session, const Leg& leg, const Relay& relay) {
 bool gets_clients_key(const WorkerSpec& worker, const Config& config) {
   return worker.api_key.empty() && !config.tenants.requires_keys() &&
          (worker.kind == WorkerKind::configured || config.registry.forward_client_keys);
+}
+
+Next after_fault(Session& session, Reservation& reservation, Fault fault, ReplySink& sink) {
+  const bool is_frozen = reservation.is_worker_frozen && !session.cancel.requested();
+  if (is_frozen) fault = Fault::timeout;
+  if (fault == Fault::cancelled) return Next::stop;
+  if (fault == Fault::no_room) {
+    reservation.result = {Outcome::refused};
+    sink.keep_fallback({503, "overloaded", "The router is out of file descriptors."});
+    return Next::stop;
+  }
+  const Request& request = session.scan.request;
+  const WorkerSpec& worker = *reservation.leg.worker;
+  const bool is_unreachable = io::never_connected(fault);
+  note_call_fault(session, reservation, fault);
+  if (fault == Fault::closed || (is_frozen && !request.continues)) note_breakage(session, reservation.leg);
+
+  // The answer of a worker that was reached says more. And one that is gone has lost its stored responses.
+  if (is_unreachable && sink.has_fallback()) return request.stored_response ? Next::search : Next::move;
+  sink.keep_fallback(worker_error(worker, fault), is_unreachable ? Cause::other : Cause::outage);
+  return is_unreachable || is_frozen || fault == Fault::closed ? Next::move : Next::retry;
 }
 
 void note_call_fault(Session& session, Reservation& reservation, Fault fault) {

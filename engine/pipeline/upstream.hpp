@@ -26,6 +26,8 @@ io::Task<Next> call_and_relay(Session& session, Reservation& reservation, Worker
 io::Task<Next> call_for_kv_and_relay(Session& session, Reservation& reservation, WorkerCall& call, ReplySink& sink);
 // For a call whose reply is not for the client. It adds what call_and_relay does.
 io::Task<http::Fetched> call_aside(Session& session, const WorkerSpec& worker, WorkerCall call, io::Cancel& cancel);
+// For a call that has got no reply. It leaves the error in the sink.
+Next after_fault(Session& session, Reservation& reservation, io::Fault fault, ReplySink& sink);
 // Sets the leg's result, and tells the router and the log.
 void note_call_fault(Session& session, Reservation& reservation, io::Fault fault);
 void note_failed_transfer(Reservation& reader, std::string_view problem);

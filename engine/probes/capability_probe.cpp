@@ -14,7 +14,7 @@ namespace {
 
 using Pages = std::map<std::string_view, http::Fetched>;
 
-bool is_llama_cpp(const Model& model) { return member(try_parse_json(model.card), "owned_by") == "llamacpp"; }
+bool is_llama_cpp(const Model& model) { return model.engine == Engine::llama_cpp; }
 
 // Reads the answers to a server's routes.
 class Probe {

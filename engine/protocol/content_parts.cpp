@@ -3,13 +3,6 @@
 namespace kvroute {
 namespace {
 
-// Such as image_url, input_audio and video: as a part's type, or as a key of a part that has none.
-bool names_media(std::string_view word) {
-  const auto has = [word](std::string_view piece) { return word.find(piece) != std::string_view::npos; };
-  return has("image") || has("audio") || has("video") || has("screenshot") ||
-         is_among(word, {"file", "input_file", "document", "prompt_embeds"});
-}
-
 bool is_media(std::string_view type, simdjson::dom::object part) {
   if (!type.empty()) return names_media(type);
   for (const auto [key, value] : part) {
@@ -39,6 +32,12 @@ void write_part(const JsonValue& part, PromptWriter& out, PartWriter write_own_p
 }
 
 }  // namespace
+
+bool names_media(std::string_view word) {
+  const auto has = [word](std::string_view piece) { return word.find(piece) != std::string_view::npos; };
+  return has("image") || has("audio") || has("video") || has("screenshot") ||
+         is_among(word, {"file", "input_file", "document", "prompt_embeds"});
+}
 
 void write_content(const JsonValue& content, PromptWriter& out, PartWriter write_own_part) {
   if (content.is_array()) {

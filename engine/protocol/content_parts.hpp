@@ -4,6 +4,9 @@
 
 namespace kvroute {
 
+// Such as image_url, input_audio and video: as a part's type, or as a key of a part that has none.
+bool names_media(std::string_view word);
+
 // Writes a part of a type that one API has to itself. False if this is not one.
 using PartWriter = bool (*)(std::string_view type, const JsonValue& part, PromptWriter& out);
 

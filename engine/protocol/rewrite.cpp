@@ -1,50 +1,22 @@
-// The body is known to be valid JSON, so finding where a value ends takes no checks.
 #include "engine/protocol/rewrite.hpp"
 
-#include <nlohmann/json.hpp>
+#include <algorithm>
 #include <utility>
 
 #include "base/json.hpp"
+#include "engine/protocol/json_text.hpp"
 
 namespace kvroute {
 namespace {
 
-constexpr std::string_view kSpace = " \t\r\n";
-
-// Just after the string that opens at `quote`.
-std::size_t string_end(std::string_view json, std::size_t quote) {
-  for (;;) {
-    quote = json.find('"', quote + 1);
-    const std::size_t backslashes = quote - 1 - json.find_last_not_of('\\', quote - 1);
-    if (backslashes % 2 == 0) return quote + 1;
-  }
-}
-
-// The comma or closing brace that ends the member starting at `at`.
-std::size_t member_end(std::string_view json, std::size_t at) {
-  for (std::size_t depth = 0;;) {
-    const char c = json[at];
-    if (depth == 0 && (c == ',' || c == '}')) return at;
-    if (c == '{' || c == '[') ++depth;
-    if (c == '}' || c == ']') --depth;
-    at = c == '"' ? string_end(json, at) : at + 1;
-  }
-}
-
 std::size_t value_start(std::string_view member) { return member.find(':', string_end(member, member.find('"'))) + 1; }
-
-// A key may be written with escapes, and is the same key to an engine.
-std::string key_in(std::string_view quoted) {
-  if (quoted.find('\\') == std::string_view::npos) return std::string(quoted.substr(1, quoted.size() - 2));
-  const Json key = try_parse_json(quoted);
-  return key.is_string() ? key.get<std::string>() : "";
-}
 
 void append_with_system_message(std::string& out, std::string_view member, std::string_view context) {
   const std::size_t inside = member.find('[', value_start(member)) + 1;
   out.append(member.substr(0, inside)).append(R"({"role":"system","content":")");
   append_escaped(out, context);
-  out.append(member[member.find_first_not_of(kSpace, inside)] == ']' ? "\"}" : "\"},").append(member.substr(inside));
+  out.append(member[member.find_first_not_of(kJsonSpace, inside)] == ']' ? "\"}" : "\"},")
+      .append(member.substr(inside));
 }
 
 // A batch of prompts gets the context in front of each.
@@ -66,7 +38,7 @@ void append_with_prefix(std::string& out, std::string_view member, std::string_v
 
 void add_member(std::string& body, std::string_view member) {
   const std::size_t end = body.rfind('}');
-  const bool is_first = body[body.find_last_not_of(kSpace, end - 1)] == '{';
+  const bool is_first = body[body.find_last_not_of(kJsonSpace, end - 1)] == '{';
   body.insert(end, std::string(is_first ? "" : ",").append(member));
 }
 
@@ -80,7 +52,7 @@ std::string edit_members(std::string_view body, std::span<const MemberEdit> edit
     const std::size_t quote = member.find('"');
     if (quote == std::string_view::npos) break;
     const auto edit =
-        std::ranges::find(edits, key_in(member.substr(quote, string_end(member, quote) - quote)), &MemberEdit::key);
+        std::ranges::find(edits, unquoted(member.substr(quote, string_end(member, quote) - quote)), &MemberEdit::key);
     if (edit != edits.end() && edit->kind == MemberEdit::Kind::remove) continue;
     out.append(out.size() == 1 ? "" : ",").append(edit == edits.end() ? member : member.substr(0, value_start(member)));
     if (edit == edits.end()) continue;

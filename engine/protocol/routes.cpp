@@ -12,50 +12,80 @@ namespace {
 
 using enum Route::Kind;
 
+enum Trait : unsigned {
+  has_ids = 1,       // The paths below it name one of its things.
+  stays_closed = 2,  // The worker would run requests that the router never sees, with no limit, salt or list of models.
+  token_level = 4,
+};
+
 struct Entry {
   std::string_view path;
   Route::Kind kind;
+  Ownership ownership;
   Api api = Api::other;
+  unsigned traits = 0;
 };
 
 // All else under /v1/ is inference of no known dialect. Outside /v1/ engines have their administration, so there only
 // what is listed passes.
 constexpr auto kRoutes = std::to_array<Entry>({
-    {"/v1/chat/completions", generation, Api::chat},
-    {"/v1/completions", generation, Api::completions},
-    {"/v1/responses", generation, Api::responses},
-    {"/v1/messages", generation, Api::messages},
-    {"/generate", generation, Api::generate},
-    {"/v1/chat/completions/batch", inference, Api::chat},
-    {"/v1/responses/compact", inference, Api::responses},
-    {"/chat/completions", inference, Api::chat},
-    {"/completion", inference, Api::completions},
-    {"/completions", inference, Api::completions},
-    {"/infill", inference},
-    {"/embedding", inference},
-    {"/embeddings", inference},
-    {"/encode", inference},
-    {"/pooling", inference},
-    {"/classify", inference},
-    {"/score", inference},
-    {"/rerank", inference},
-    {"/v2/rerank", inference},
-    {"/v2/embed", inference},
-    {"/invocations", inference},
-    {"/inference/v1/generate", inference},
-    {"/v1/messages/count_tokens", query, Api::messages},
-    {"/v1/messages/render", query, Api::messages},
-    {"/v1/responses/input_tokens", query, Api::responses},
-    {"/v1/responses/render", query, Api::responses},
-    {"/v1/chat/completions/render", query},
-    {"/v1/chat/completions/derender", query},
-    {"/v1/completions/render", query},
-    {"/v1/completions/derender", query},
-    {"/v1/tokenize", query},
-    {"/v1/detokenize", query},
-    {"/tokenize", query},
-    {"/detokenize", query},
-    {"/apply-template", query},
+    {"/v1/chat/completions", generation, Ownership::prompt, Api::chat},
+    {"/v1/completions", generation, Ownership::prompt, Api::completions},
+    {"/v1/responses", generation, Ownership::prompt, Api::responses},
+    {"/v1/messages", generation, Ownership::prompt, Api::messages},
+    {"/generate", generation, Ownership::prompt, Api::generate, token_level},
+    {"/v1/chat/completions/batch", inference, Ownership::prompt, Api::chat},
+    {"/v1/responses/compact", inference, Ownership::prompt, Api::responses},
+    {"/chat/completions", inference, Ownership::prompt, Api::chat},
+    {"/completion", inference, Ownership::prompt, Api::completions},
+    {"/completions", inference, Ownership::prompt, Api::completions},
+    {"/infill", inference, Ownership::prompt},
+    {"/invocations", inference, Ownership::prompt},
+    {"/inference/v1/generate", inference, Ownership::prompt, Api::other, token_level},
+    {"/v1/embeddings", inference, Ownership::input},
+    {"/embedding", inference, Ownership::input},
+    {"/embeddings", inference, Ownership::input},
+    {"/encode", inference, Ownership::input},
+    {"/pooling", inference, Ownership::input},
+    {"/v1/classify", inference, Ownership::input},
+    {"/classify", inference, Ownership::input},
+    {"/v1/score", inference, Ownership::input},
+    {"/score", inference, Ownership::input},
+    {"/v1/rerank", inference, Ownership::input},
+    {"/v1/reranking", inference, Ownership::input},
+    {"/rerank", inference, Ownership::input},
+    {"/v2/rerank", inference, Ownership::input},
+    {"/v2/embed", inference, Ownership::input},
+    {"/v1/audio/transcriptions", inference, Ownership::input},
+    {"/v1/audio/translations", inference, Ownership::input},
+    {"/v1/audio/speech", inference, Ownership::input},
+    {"/v1/messages/count_tokens", query, Ownership::none, Api::messages},
+    {"/v1/messages/render", query, Ownership::none, Api::messages},
+    {"/v1/responses/input_tokens", query, Ownership::none, Api::responses},
+    {"/v1/responses/render", query, Ownership::none, Api::responses},
+    {"/responses/input_tokens", query, Ownership::none, Api::responses},
+    {"/v1/chat/completions/input_tokens", query, Ownership::none},
+    {"/chat/completions/input_tokens", query, Ownership::none},
+    {"/v1/chat/completions/render", query, Ownership::none},
+    {"/v1/chat/completions/derender", query, Ownership::none},
+    {"/v1/completions/render", query, Ownership::none},
+    {"/v1/completions/derender", query, Ownership::none},
+    {"/v1/tokenize", query, Ownership::none},
+    {"/v1/detokenize", query, Ownership::none},
+    {"/tokenize", query, Ownership::none},
+    {"/detokenize", query, Ownership::none},
+    {"/apply-template", query, Ownership::none},
+    {"/v1/responses", query, Ownership::response, Api::responses, has_ids},
+    {"/v1/images/generations", inference, Ownership::object},
+    {"/v1/images/edits", inference, Ownership::object},
+    {"/v1/images", query, Ownership::object, Api::other, has_ids},
+    {"/v1/videos", inference, Ownership::object, Api::other, has_ids},
+    {"/v1/meshes", inference, Ownership::object, Api::other, has_ids},
+    {"/v1/files", query, Ownership::object, Api::other, has_ids},
+    {"/v1/conversations", query, Ownership::object, Api::other, has_ids | stays_closed},
+    {"/v1/batches", query, Ownership::object, Api::other, has_ids | stays_closed},
+    {"/v1/stream", query, Ownership::stream, Api::other, has_ids},
+    {"/v1/streams/lookup", query, Ownership::stream},
 });
 
 // These change what a worker serves, make it load KV behind the gate's back, or were meant for our control port.
@@ -80,23 +110,40 @@ bool covers_path(std::string_view route, std::string_view path) {
   return route == path || (route.ends_with("/*") && path.starts_with(route.substr(0, route.size() - 1)));
 }
 
+bool is_below(std::string_view path, const Entry& entry) {
+  return (entry.traits & has_ids) != 0 && path.starts_with(entry.path) &&
+         path.substr(entry.path.size()).starts_with('/');
+}
+
+Route route_of(const Entry& entry, std::string_view path, bool is_opened) {
+  const std::string_view rest = path.substr(std::min(entry.path.size() + 1, path.size()));
+  // A stream's name may end in a model's, which may hold slashes.
+  const std::string_view id = entry.ownership == Ownership::stream ? rest : rest.substr(0, rest.find('/'));
+  return {entry.kind,
+          entry.api,
+          std::string(id),
+          entry.ownership,
+          (entry.traits & stays_closed) != 0 && !is_opened,
+          (entry.traits & token_level) != 0};
+}
+
 Route route_at(std::string_view path, std::span<const std::string> extra) {
-  constexpr std::string_view kModels = "/v1/models/", kResponses = "/v1/responses/";
-  if (const auto* known = std::ranges::find(kRoutes, path, &Entry::path); known != kRoutes.end())
-    return {known->kind, known->api};
+  constexpr std::string_view kModels = "/v1/models/";
+  const bool is_opened =
+      std::ranges::any_of(extra, [path](const std::string& route) { return covers_path(route, path); });
+  const auto* known = std::ranges::find(kRoutes, path, &Entry::path);
+  if (known != kRoutes.end()) return route_of(*known, path, is_opened);
   if (path == "/health") return {health, Api::other};
   if (path == "/v1/models") return {models, Api::other};
   // A model's id may hold slashes, and may begin with one.
   if (path.starts_with(kModels)) return {models, Api::other, std::string(path.substr(kModels.size()))};
   if (is_untidy(path)) return {unknown, Api::other};
-  if (std::ranges::any_of(extra, [path](const std::string& route) { return covers_path(route, path); }))
-    return {inference, Api::other};
-  if (!path.starts_with("/v1/") || is_administration(path)) return {unknown, Api::other};
-  if (path.starts_with(kResponses)) {
-    const std::string_view rest = path.substr(kResponses.size());
-    return {query, Api::responses, std::string(rest.substr(0, rest.find('/')))};
-  }
-  return {inference, path.starts_with("/v1/messages/") ? Api::messages : Api::other};
+  const bool may_pass = is_opened || (path.starts_with("/v1/") && !is_administration(path));
+  if (!may_pass) return {unknown, Api::other};
+  known = std::ranges::find_if(kRoutes, [path](const Entry& entry) { return is_below(path, entry); });
+  if (known != kRoutes.end()) return route_of(*known, path, is_opened);
+  if (is_opened) return {inference, Api::other, "", Ownership::opened};
+  return {inference, path.starts_with("/v1/messages/") ? Api::messages : Api::other, "", Ownership::unstated, true};
 }
 
 }  // namespace
@@ -109,7 +156,8 @@ Route find_route(std::string_view method, std::string_view path, std::span<const
   Route route = route_at(path, extra);
   if (route.kind == unknown) return route;
   const bool reads = method == "GET" || method == "HEAD";
-  if (method == "OPTIONS" && route.kind != health && !is_untidy(path)) return {query, route.api};
+  if (method == "OPTIONS" && route.kind != health && !is_untidy(path))
+    return {query, route.api, "", Ownership::none, route.is_closed};
   if (!route.goes_to_worker()) return reads ? route : Route{needs_get, route.api};
   if (route.kind == generation && reads) return {needs_post, route.api};
   if (method != "POST" && method != "PUT") route.kind = query;

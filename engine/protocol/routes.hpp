@@ -8,6 +8,18 @@
 
 namespace kvroute {
 
+// How what a route leaves on a worker is kept to its tenant. docs/tenants.md has the rule of each route.
+enum class Ownership {
+  unstated,  // Nothing is known of the route, so it is closed to tenants with keys.
+  opened,    // Likewise, but the operator has opened it. It gets a salt.
+  none,      // It leaves nothing but media.
+  prompt,    // It writes a reply. It gets a salt, or a marker where the engine has no salt.
+  input,     // A marker would change its result, so it gets only a salt.
+  response,  // It is about a stored response.
+  object,    // It makes, lists or is about files or jobs, whose owners the router remembers.
+  stream,    // It is about streams that llama.cpp keeps under the names that clients give them.
+};
+
 // What a method and a path of the data port mean.
 struct Route {
   enum class Kind {
@@ -23,9 +35,17 @@ struct Route {
 
   Kind kind = Kind::generation;
   Api api = Api::chat;
-  std::string id;  // Of the model or the stored response that the path names.
+  std::string id;  // Of the model, or of the stored response, object or stream, that the path names.
+  Ownership ownership = Ownership::prompt;
+  bool is_closed = false;       // To tenants with keys.
+  bool is_token_level = false;  // Trainers call it, and want what an aborted request has written.
 
   bool goes_to_worker() const { return kind <= Kind::query; }
+  bool writes_tokens() const { return kind != Kind::query && ownership == Ownership::prompt; }
+  // Its streams have usage only if they ask for it.
+  bool takes_stream_options() const {
+    return writes_tokens() && (api == Api::chat || api == Api::completions || api == Api::other);
+  }
   // Only these can have knowledge put in front of their prompts, and only these does a CacheRoute Proxy have.
   bool takes_knowledge() const { return kind == Kind::generation && (api == Api::chat || api == Api::completions); }
 };

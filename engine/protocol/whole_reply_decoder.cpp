@@ -10,8 +10,9 @@ namespace {
 constexpr std::size_t kMaxKeptBytes = 1 << 20;
 
 bool is_wanted(std::string_view quoted_key) {
-  return is_among(quoted_key, {R"("id")", R"("usage")", R"("metrics")", R"("timings")", R"("meta_info")",
-                               R"("stop_reason")", R"("_cacheroute_meta")"});
+  return is_among(quoted_key,
+                  {R"("id")", R"("usage")", R"("metrics")", R"("timings")", R"("meta_info")", R"("stop_reason")",
+                   R"("output_file_id")", R"("error_file_id")", R"("_cacheroute_meta")"});
 }
 
 }  // namespace

@@ -6,6 +6,7 @@ constexpr std::size_t kMaxPeerBookings = 1 << 20;
 
 void PeerBookings::apply(PeerId peer, const PeerEvent& event, Time now, std::uint64_t router) {
   using enum PeerEvent::Kind;
+  if (event.kind == stored_object) return registry_.objects().note(event.id, event.worker);
   const auto known = bookings_.find({peer, event.id});
   if (event.kind == stored_response || event.kind == placed) {
     Worker* worker = registry_.workers().find(event.worker);
@@ -24,6 +25,14 @@ void PeerBookings::apply(PeerId peer, const PeerEvent& event, Time now, std::uin
   }
   finish(known->second, event.kind == prefilled_and_ended ? Outcome::ok : Outcome::failed, event.ending, at);
   bookings_.erase(known);
+}
+
+std::vector<PeerEvent> PeerBookings::stored_objects(Time now) const {
+  std::vector<PeerEvent> events;
+  registry_.objects().for_each([&](std::uint64_t object, const std::string& worker) {
+    events.push_back({PeerEvent::Kind::stored_object, object, now, worker});
+  });
+  return events;
 }
 
 void PeerBookings::finish(BookingId id, Outcome outcome, Ending ending, Time now) {

@@ -25,6 +25,7 @@ class PeerBookings {
   std::vector<PeerEvent> take_events() { return std::exchange(events_, {}); }
   // What a peer that has just connected must apply ahead of the next events.
   std::vector<PeerEvent> own_bookings() const { return ledger_.own_bookings(); }
+  std::vector<PeerEvent> stored_objects(Time now) const;
 
   // `router` is the peer's RouterSettings::id.
   void apply(PeerId peer, const PeerEvent& event, Time now, std::uint64_t router = 0);

@@ -6,13 +6,20 @@ namespace kvroute {
 
 // What one router publishes to the others about a request, so that they book it as if it were their own.
 struct PeerEvent {
-  enum class Kind : std::uint8_t { placed, first_token, prefilled_and_ended, ended_before_prefill, stored_response };
+  enum class Kind : std::uint8_t {
+    placed,
+    first_token,
+    prefilled_and_ended,
+    ended_before_prefill,
+    stored_response,
+    stored_object
+  };
 
   Kind kind = Kind::placed;
-  BookingId id = 0;  // Of a stored response, the hash of its id.
+  BookingId id = 0;  // Of a stored response or object, the hash of its id.
   Time at;
 
-  std::string worker;  // Of a placement or a stored response.
+  std::string worker;  // Of a placement, or of what is stored.
 
   // Of a placement.
   std::string adapter;

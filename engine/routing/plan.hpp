@@ -72,6 +72,7 @@ struct Leg {
   BookingId booking = 0;
   WorkerHandle handle;
   std::shared_ptr<const WorkerSpec> worker;
+  Engine engine = Engine::unnamed;
   KnowledgePlan knowledge;
   bool kv_declined = false;  // By the client or the strategy.
   bool load_kv = false;      // KV is not declined, the gate has granted some, and the worker can be asked.

@@ -55,10 +55,11 @@ struct Request {
   double weight = 0;                        // Its tenant's, where tenants share a full fleet; else 0.
   // Where its tenant's permit is kept between attempts, for the router alone to touch. If null, a booking keeps it.
   Tenants::Permit* permit = nullptr;
-  std::int32_t priority = 0;                     // The lowest goes first.
-  std::optional<std::uint64_t> stored_response;  // The hash of the id of a response that only one worker has.
-  bool has_prefill = true;                       // False if it only counts tokens, or asks about something stored.
-  bool any_model = false;                        // See WorkerQuery, for the next too.
+  std::int32_t priority = 0;  // The lowest goes first.
+  std::optional<std::uint64_t>
+      stored_response;      // The hash of the id of a response or an object that only one worker has.
+  bool has_prefill = true;  // False if it only counts tokens, or asks about something stored.
+  bool any_model = false;   // See WorkerQuery, for the next too.
   bool may_guess_adapter = true;
   bool keeps_candidates = false;
   bool needs_listed_model = false;  // A worker whose models are unknown might answer with one that it may not use.

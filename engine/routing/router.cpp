@@ -97,6 +97,11 @@ void Router::note_stored_response(std::uint64_t response, const Leg& leg, Time n
   state_.peers.publish({PeerEvent::Kind::stored_response, response, now, leg.worker->id});
 }
 
+void Router::note_stored_object(std::uint64_t object, const std::string& worker, Time now) {
+  state_.registry.objects().note(object, worker);
+  state_.peers.publish({PeerEvent::Kind::stored_object, object, now, worker});
+}
+
 void Router::note_pace(WorkerHandle handle, Duration per_token, Time now) {
   if (Worker* worker = state_.registry.workers().find(handle)) state_.outliers.note_pace(*worker, per_token, now);
 }

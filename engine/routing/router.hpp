@@ -57,6 +57,7 @@ class Router {
   void prompt_changed(BookingId id) { state_.ledger.prompt_changed(id); }
   // The leg's worker has the response with this hash of its id.
   void note_stored_response(std::uint64_t response, const Leg& leg, Time now);
+  void note_stored_object(std::uint64_t object, const std::string& worker, Time now);
   // The time that one of the worker's streams has lately waited for each token.
   void note_pace(WorkerHandle handle, Duration per_token, Time now);
   // For an answer that has since turned out to be the worker's fault.

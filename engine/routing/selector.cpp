@@ -160,6 +160,7 @@ Leg Selector::make_leg(const Worker& worker, const Pool& pool) const {
   return {.kind = worker.spec->kind == WorkerKind::proxy ? LegKind::proxied : LegKind::whole,
           .handle = worker.handle,
           .worker = worker.spec,
+          .engine = worker.models.engine(),
           .pool = pool.spec.name,
           .was_failing = worker.health.has_errors(),
           .guessed_adapter = candidates_fit_ == ModelFit::on_demand,

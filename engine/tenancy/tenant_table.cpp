@@ -17,7 +17,14 @@ std::optional<std::string> TenantTable::add_key(std::string_view key, const std:
   if (const std::optional<Principal> holder = by_key(key))
     return holder->name == tenant ? std::nullopt : std::optional<std::string>(holder->name);
   keys_.emplace(hash64(key), Key{std::string(key), tenant});
+  std::string& secret = secrets_[tenant];
+  if (secret.empty() || hash64(key) < hash64(secret)) secret = key;
   return std::nullopt;
+}
+
+std::string_view TenantTable::secret_of(std::string_view tenant) const {
+  const auto found = secrets_.find(tenant);
+  return found == secrets_.end() ? std::string_view() : found->second;
 }
 
 std::vector<std::string> TenantTable::names() const {

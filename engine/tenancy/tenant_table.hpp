@@ -18,8 +18,8 @@ struct TenantPolicy {
   std::map<std::string, std::string, std::less<>> required_labels;  // Of every worker that sees its prompts.
   double weight = 1;
   std::uint64_t tokens_per_minute = 0;  // 0 is no limit.
-  bool is_salted = false;
-  std::string salt;  // Empty for the tenant's name.
+  std::optional<bool> is_salted;        // Unless it is stated, a tenant with keys is.
+  std::string salt;                     // Empty for the tenant's name.
 
   const auto* labels() const { return required_labels.empty() ? nullptr : &required_labels; }
   // Here a `*` stands for no colon, since engines read `base:adapter` as two names.
@@ -32,9 +32,10 @@ struct Principal {
   const TenantPolicy* policy = nullptr;
   bool is_listed = false;  // Its name is empty or is in the config, and so is not just what a client has sent.
 
+  bool is_salted() const { return policy->is_salted.value_or(false); }
   std::string salt() const { return policy->salt.empty() ? "tenant " + std::string(name) : "text " + policy->salt; }
   // For the router's own hashes of its prompts; 0 if it has no salt.
-  std::uint64_t salt_of_prompts() const { return policy->is_salted ? hash64(salt()) : 0; }
+  std::uint64_t salt_of_prompts() const { return is_salted() ? hash64(salt()) : 0; }
 };
 
 // Does not change once the config is read. A look-up takes as long with one tenant as with thousands.
@@ -47,7 +48,13 @@ class TenantTable {
   void add(const std::string& name, TenantPolicy policy) { by_name_[name] = std::move(policy); }
   // An empty `tenant` makes it an anonymous key. If another tenant has the key, that one keeps it and is returned.
   std::optional<std::string> add_key(std::string_view key, const std::string& tenant);
-  void clear_keys() { keys_.clear(); }
+  void clear_keys() {
+    keys_.clear();
+    secrets_.clear();
+  }
+  // One of the tenant's keys, which all routers agree on and no other tenant knows. It changes for one in N of the keys
+  // that come or go. Empty if it has none.
+  std::string_view secret_of(std::string_view tenant) const;
   // From then on, requests need a key, even if there is none.
   void require_keys() { requires_keys_ = true; }
   void let_keys_decide() { requires_keys_ = do_keys_decide_ = true; }
@@ -74,6 +81,7 @@ class TenantTable {
   std::unordered_map<std::string, TenantPolicy, NameHash, std::equal_to<>> by_name_;
   // By hash, so that the time of a look-up says nothing of how much of a key is right.
   std::unordered_multimap<std::uint64_t, Key> keys_;
+  std::unordered_map<std::string, std::string, NameHash, std::equal_to<>> secrets_;
   bool requires_keys_ = false;
   bool do_keys_decide_ = false;
 };

@@ -10,6 +10,9 @@ namespace kvroute {
 
 inline constexpr std::uint32_t kNoLengthLimit = UINT32_MAX;
 
+// As its list of models says.
+enum class Engine : std::uint8_t { unnamed, vllm, sglang, llama_cpp, other };
+
 // One entry of a worker's /v1/models.
 struct Model {
   std::string id;
@@ -18,7 +21,7 @@ struct Model {
   std::string root;    // Where its weights are. Base models with one root share one cache.
   std::vector<std::string> aliases;
   std::uint32_t max_length = kNoLengthLimit;  // Of a prompt and its reply together, in tokens.
-  bool is_vllms = false;                      // The worker says that it is vLLM.
+  Engine engine = Engine::unnamed;
 };
 
 // A model as a request names it.
@@ -52,6 +55,7 @@ class ModelList {
   // An empty list is an unknown one.
   bool empty() const { return models_.empty(); }
   const std::vector<Model>& all() const { return models_; }
+  Engine engine() const { return empty() ? Engine::unnamed : models_.front().engine; }
   // The longest sequence that any of its models takes.
   std::uint32_t max_length() const { return max_length_; }
   // Without a fit, the result repeats the request.

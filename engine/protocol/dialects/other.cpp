@@ -22,6 +22,14 @@ class OtherDialect final : public Dialect {
     }
   }
 
+  void read_facts(const JsonValue& reply, ReplyFacts& facts) const override {
+    Dialect::read_facts(reply, facts);
+    facts.object_ids.clear();
+    for (const char* key : {"id", "output_file_id", "error_file_id"}) {
+      if (const std::string_view id = text_of(reply[key]); !id.empty()) facts.object_ids.emplace_back(id);
+    }
+  }
+
   EventKind kind_of(std::string_view type, const JsonValue& event) const override {
     return is_given(event["choices"]) ? chat_dialect().kind_of(type, event) : EventKind::token;
   }
