@@ -1,17 +1,17 @@
 cmake_minimum_required(VERSION 3.21)
-set(chart ${CMAKE_CURRENT_LIST_DIR}/deploy/helm/kvroute/Chart.yaml)
-file(STRINGS ${chart} version REGEX "^version: ")
-string(REPLACE "version: " "" version ${version})
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${chart})
-project(kvroute VERSION ${version} DESCRIPTION "Routes each LLM request to where its KV cache already is" LANGUAGES NONE)
 
 # Inside another project, as by FetchContent, this is the plugin SDK alone.
-if(NOT PROJECT_IS_TOP_LEVEL)
+if(NOT CMAKE_SOURCE_DIR STREQUAL CMAKE_CURRENT_SOURCE_DIR)
   add_subdirectory(plugin_api)
   return()
 endif()
 
 cmake_minimum_required(VERSION 3.25)
+set(chart ${CMAKE_CURRENT_LIST_DIR}/deploy/helm/kvroute/Chart.yaml)
+file(STRINGS ${chart} version REGEX "^version: ")
+string(REPLACE "version: " "" version ${version})
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${chart})
+project(kvroute VERSION ${version} DESCRIPTION "Routes each LLM request to where its KV cache already is" LANGUAGES NONE)
 enable_language(C CXX)
 
 option(KVROUTE_TESTS "Build the tests and the microbenchmarks" OFF)

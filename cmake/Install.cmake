@@ -39,6 +39,7 @@ foreach(program kvroute kvroute-bench)
   install(FILES ${package}/completion.bash DESTINATION share/bash-completion/completions RENAME ${program})
 endforeach()
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs/ DESTINATION share/doc/kvroute)
+install(FILES ${PROJECT_SOURCE_DIR}/CHANGELOG.md DESTINATION share/doc/kvroute)
 
 set(CPACK_GENERATOR TGZ DEB)
 set(CPACK_PACKAGE_CONTACT "The kvroute project")
