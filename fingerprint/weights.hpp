@@ -21,16 +21,16 @@ inline constexpr std::array<std::string_view, 12> kSignaturePrompts = {
     "Here is a short list:\n1.",      "I'm sorry, but",
 };
 inline constexpr int kSignatureTokens = 5;  // The likeliest, for each prompt.
-inline constexpr double kDefaultWeightsTolerance = 0.1;
 // Under this key, a capability file may hold a signature. It is no part of the fingerprint.
 inline constexpr const char* kSignatureKey = "weights_signature";
 
 struct WeightsSignature {
   struct Answer {
-    std::uint32_t prompt_tokens = 0;  // 0 if the engine did not say.
-    std::map<std::string, double> logprobs;
+    std::uint32_t prompt_tokens = 0;         // 0 if the engine did not say.
+    std::map<std::string, double> logprobs;  // Or raw logits, from an engine that is set to give those.
   };
   std::vector<Answer> answers;  // One for each prompt.
+  double noise = 0;             // Its distance from a second measurement of the same worker.
 
   // From a reply of /v1/completions. Nothing if it has no log-probabilities.
   static std::optional<Answer> read_answer(const Json& completion);
@@ -42,5 +42,11 @@ struct WeightsSignature {
 bool have_other_tokenizers(const WeightsSignature& a, const WeightsSignature& b);
 // The mean difference of their log-probabilities, in nats. Each token counts by its probability.
 double distance(const WeightsSignature& a, const WeightsSignature& b);
+// The same for one prompt.
+double distance(const WeightsSignature::Answer& a, const WeightsSignature::Answer& b);
+// How far apart the same weights may be on these two workers, whatever their kernels and precisions.
+double tolerance_between(const WeightsSignature& a, const WeightsSignature& b);
+// Whether they differ by more than two measurements of one worker do.
+bool is_beyond_noise(const WeightsSignature& a, const WeightsSignature& b);
 
 }  // namespace kvroute

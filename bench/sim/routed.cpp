@@ -167,7 +167,7 @@ class RouterDriver final : public Driver {
     for (Router& router : replicas_.all()) {
       const Worker& worker = router.put(spec);
       workers_.back() = worker.handle;
-      router.update(worker.handle, update::Traits{worker.transfers.life, std::make_shared<EngineTraits>()}, Time());
+      router.update(worker.handle, update::Traits{worker.epoch.number, std::make_shared<EngineTraits>()}, Time());
     }
     if (setting_.events != 0) events_.subscribe(workers_.back());
   }

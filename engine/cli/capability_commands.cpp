@@ -9,7 +9,7 @@
 #include "engine/cli/run.hpp"
 #include "engine/config/capability_file.hpp"
 #include "engine/config/setting.hpp"
-#include "engine/probes/capability_probe.hpp"
+#include "engine/probes/weighing.hpp"
 
 namespace kvroute {
 namespace {
@@ -47,9 +47,10 @@ Json compare_weights(const Json& left, const Json& right, const CapabilityFlags&
   const auto a = signature_in(left, flags.file), b = signature_in(right, flags.other_file);
   if (!a || !b) return nullptr;
   const bool is_same_tokenizer = !have_other_tokenizers(*a, *b);
-  return {{"agree", is_same_tokenizer && distance(*a, *b) <= flags.tolerance},
+  const double tolerance = flags.tolerance.value_or(tolerance_between(*a, *b));
+  return {{"agree", is_same_tokenizer && distance(*a, *b) <= tolerance},
           {"distance", distance(*a, *b)},
-          {"tolerance", flags.tolerance},
+          {"tolerance", tolerance},
           {"same_tokenizer", is_same_tokenizer}};
 }
 
@@ -63,7 +64,7 @@ int print_draft(const CapabilityFlags& flags) {
   if (!draft.problem.empty()) throw std::runtime_error(url.text() + draft.problem);
   Json document = parse_json(draft.json);
   if (!flags.no_weights) {
-    const Weighing weighing = result_of(measure_weights(ask, draft.traits.model, draft.traits.has_slots));
+    const Weighing weighing = result_of(measure_weights(ask, {draft.traits.model, draft.traits.has_slots}));
     if (weighing.signature) document[kSignatureKey] = weighing.signature->json();
     if (!weighing.signature) fmt::print(stderr, "Its weights are unknown: the server {}.\n", weighing.problem);
   }
@@ -128,8 +129,9 @@ int print_compatibility(const CapabilityFlags& flags) {
   } else {
     fmt::print("{}\n", name_of(comparison.status));
     if (!weights.is_null()) {
-      fmt::print("The weights {}: their signatures are {:.3f} apart, and the tolerance is {}.{}\n",
-                 weights["agree"] == true ? "agree" : "differ", weights["distance"].get<double>(), flags.tolerance,
+      fmt::print("The weights {}: their signatures are {:.3f} apart, and the tolerance is {:.3g}.{}\n",
+                 weights["agree"] == true ? "agree" : "differ", weights["distance"].get<double>(),
+                 weights["tolerance"].get<double>(),
                  weights["same_tokenizer"] == true ? "" : " Their tokenizers count the same prompts differently.");
     }
     print_table(comparison);

@@ -44,7 +44,7 @@ struct CapabilityFlags {
   std::string probe_url, api_key_env;
   bool canonical = false;
   bool no_weights = false;
-  double tolerance = kDefaultWeightsTolerance;
+  std::optional<double> tolerance;
   bool json = false;
 };
 

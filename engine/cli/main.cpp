@@ -74,9 +74,10 @@ void add_capability_commands(CLI::App& app, CapabilityFlags& flags, int& status)
   compat.add_option("RIGHT", flags.other_file, "Another")->required();
   compat.add_flag("--json", flags.json, "Print JSON in place of a table");
   compat.alias("compare");
-  compat.add_option("--tolerance", flags.tolerance, "How far apart their weights signatures may be")
-      ->check(CLI::Range(0.0, 100.0))
-      ->capture_default_str();
+  compat
+      .add_option("--tolerance", flags.tolerance,
+                  "How far apart their weights signatures may be, in place of what their noise allows")
+      ->check(CLI::Range(0.0, 100.0));
   compat.callback([&] { status = print_compatibility(flags); });
 }
 

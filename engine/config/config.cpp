@@ -75,7 +75,7 @@ void read_control(const Setting& setting, ConfigReader& reader) {
 void read_ignored_path(const Setting& setting, std::string& path) {
   setting.text(path);
   path = ascii_lower(path);
-  if (path == kModelPath ||
+  if (path == kModelPath || path == kWeightVersion ||
       std::ranges::any_of(kComparedPaths, [&](std::string_view compared) { return covers(path, compared); }))
     return;
   setting.fail("is not a compared path; " + suggest(path, {kComparedPaths.begin(), kComparedPaths.end()}));
@@ -86,7 +86,7 @@ void read_gate(const Setting& setting, GatePolicy& gate) {
     keys["on_unknown"].either(gate.deny_unknown, "deny", "allow");
     for (const Setting& entry : keys["ignore"].list()) read_ignored_path(entry, gate.ignore.emplace_back());
     keys["measure_weights"].flag(gate.measures_weights);
-    keys["weights_tolerance"].number(gate.weights_tolerance, 0, 100);
+    if (keys["weights_tolerance"].given()) keys["weights_tolerance"].number(gate.weights_tolerance.emplace(), 0, 100);
   });
 }
 

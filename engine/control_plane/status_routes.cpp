@@ -86,7 +86,7 @@ Json describe(const Worker& worker, const Surroundings& around) {
   const Time now = around.now;
   constexpr std::array kKinds = {"configured", "instance", "proxy"};
   const WorkerSpec& spec = *worker.spec;
-  const auto& traits = worker.transfers.traits;
+  const auto& traits = worker.epoch.traits;
   const Condition condition = condition_of(worker, now);
   Json models = Json::array();
   for (const Model& model : worker.models.all()) models.push_back(model.id);

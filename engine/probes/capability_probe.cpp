@@ -132,26 +132,4 @@ io::Task<CapabilityDraft> probe_capabilities(const AskEngine& ask) {
   co_return draft;
 }
 
-io::Task<Weighing> measure_weights(const AskEngine& ask, std::string model, bool has_slots) {
-  Json body = {{"max_tokens", 1}, {"temperature", 0}, {"logprobs", kSignatureTokens}};
-  if (!model.empty()) body["model"] = std::move(model);
-  // Otherwise each prompt would push a conversation out of its slot.
-  if (has_slots) body.update({{"id_slot", 0}, {"cache_prompt", false}});
-  Weighing weighing{WeightsSignature()};
-  for (const std::string_view prompt : kSignaturePrompts) {
-    body["prompt"] = prompt;
-    const http::Fetched reply = co_await ask("/v1/completions", to_text(body));
-    const auto answer = reply.ok() ? WeightsSignature::read_answer(try_parse_json(reply.body)) : std::nullopt;
-    if (answer) {
-      weighing.signature->answers.push_back(*answer);
-      continue;
-    }
-    weighing.signature.reset();
-    weighing.problem = reply.ok() ? "gives no log-probabilities" : reply.problem();
-    weighing.status = reply.fault == io::Fault::none ? reply.status : 0;
-    break;
-  }
-  co_return weighing;
-}
-
 }  // namespace kvroute

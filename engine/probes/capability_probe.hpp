@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "engine/http/client.hpp"
-#include "registry/nodes/kv_transfer.hpp"
+#include "registry/nodes/weights_epoch.hpp"
 
 namespace kvroute {
 
@@ -21,13 +21,5 @@ struct CapabilityDraft {
 };
 
 io::Task<CapabilityDraft> probe_capabilities(const AskEngine& ask);
-
-struct Weighing {
-  std::optional<WeightsSignature> signature;
-  std::string problem;  // Why there is none. It completes "the server ...".
-  unsigned status = 0;  // Of the answer that had the problem; 0 if none came.
-};
-
-io::Task<Weighing> measure_weights(const AskEngine& ask, std::string model, bool has_slots);
 
 }  // namespace kvroute

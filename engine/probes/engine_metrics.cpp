@@ -84,6 +84,28 @@ void read_adapters(std::string_view text, EngineMetrics& metrics) {
   }
 }
 
+// vLLM also counts the setting up of a channel for weights, which changes none.
+double total_of(std::string_view text, std::string_view name) {
+  double total = 0;
+  for (const MetricSample& sample : find_samples(text, name)) {
+    const std::optional<std::string> operation = sample.label("operation");
+    if (operation != "init" && operation != "shutdown") total += sample.value;
+  }
+  return total;
+}
+
+// vLLM counts the steps of each update, and SGLang keeps the time that its last one took.
+void read_weight_signs(std::string_view text, EngineMetrics& metrics) {
+  metrics.weight_updates = total_of(text, "vllm:rl_weight_update_operation_duration_seconds_count") +
+                           total_of(text, "sglang:weight_load_duration_seconds");
+  metrics.is_updating = total_of(text, "vllm:rl_weight_update_operations_in_flight") > 0;
+  for (const MetricSample& sample : find_samples(text, "vllm:request_success_total")) {
+    if (sample.label("finished_reason") == "abort") metrics.aborts = metrics.aborts.value_or(0) + sample.value;
+  }
+  if (text.find("sglang:") != std::string_view::npos)
+    metrics.aborts = total_of(text, "sglang:num_aborted_requests_total");
+}
+
 }  // namespace
 
 std::optional<EngineMetrics> read_engine_metrics(std::string_view text, std::optional<std::uint32_t> rank) {
@@ -102,6 +124,7 @@ std::optional<EngineMetrics> read_engine_metrics(std::string_view text, std::opt
       metrics.adapter_slots == 0)
     return std::nullopt;
 
+  read_weight_signs(text, metrics);
   metrics.running = static_cast<std::uint32_t>(std::min(sum_over_engines(running, value_of).first, kMaxRequests));
   metrics.waiting = static_cast<std::uint32_t>(std::min(sum_over_engines(waiting, value_of).first, kMaxRequests));
   const auto [use, engines] = sum_over_engines(

@@ -6,6 +6,7 @@
 #include "engine/probes/engine_metrics.hpp"
 #include "engine/probes/models.hpp"
 #include "engine/probes/prometheus.hpp"
+#include "engine/probes/weight_signs.hpp"
 
 namespace kvroute {
 namespace {
@@ -19,7 +20,8 @@ constexpr unsigned kMissesBeforeDown = 3;
 constexpr std::size_t kListBytesPerInterval = 8 << 10;
 constexpr int kIntervalsFresh = 3;
 constexpr int kIntervalsWithoutRoute = 15;
-// Weights can be replaced with no sign of it.
+// Weights can be replaced with no sign of it. A spot check shows a large change, and a whole measurement any.
+constexpr int kIntervalsPerSpotCheck = 5;
 constexpr std::chrono::minutes kMeasureLife(5);
 
 // A page of metrics is large, so a large fleet is scraped more slowly than it is probed.
@@ -48,6 +50,7 @@ io::Task<Time> Prober::step(Task& task) {
   });
   if (spec && io::now() >= task.next_listing) co_await probe(*spec, task);
   if (spec && config_.scrape_metrics && task.misses == 0 && io::now() >= task.next_scrape) co_await scrape(*spec, task);
+  if (spec && task.misses == 0 && task.silences == 0) co_await read_version(*spec, task);
   if (spec) co_await find_events(*spec, task);
   if (spec && task.misses == 0 && !task.is_measuring && !task.periodic.is_stopped()) measure_if_due(task);
   const Time wanted = std::min(task.next_listing, config_.scrape_metrics ? task.next_scrape : kNever);
@@ -121,6 +124,25 @@ io::Task<> Prober::scrape(const WorkerSpec& spec, Task& task) {
   if (fleet_size > kWorkersAtFullPace) task.next_scrape = asked + kScrapeTimePerWorker * fleet_size;
   const Time fresh_until = asked + std::max<Duration>(kIntervalsFresh * config_.interval, std::chrono::seconds(1));
   dispatcher_.update(task.handle, update::Metrics{*metrics, ended_before, fresh_until, has_restarted});
+  dispatcher_.update(task.handle, update::WeightSigns{asked, std::nullopt, &*metrics});
+}
+
+io::Task<> Prober::read_version(const WorkerSpec& spec, Task& task) {
+  Engine engine = Engine::other;
+  std::string_view route;
+  bool is_unmeasured = false;
+  dispatcher_.with([&](const Router& router, Time) {
+    const Worker* worker = router.registry().workers().find(task.handle);
+    if (worker == nullptr || spec.kind == WorkerKind::proxy) return;
+    std::tie(engine, route) = std::pair(worker->models.engine(), worker->epoch.page.route);
+    is_unmeasured = worker->epoch.number != task.measured_epoch;
+  });
+  const Time asked = io::now();
+  if (route.empty() && !is_unmeasured && asked < task.next_version_page) co_return;
+  const AskEngine ask = asker_of(client_, spec, config_.timeout, task.periodic.cancel);
+  const std::optional<VersionPage> page = co_await read_version_page(ask, engine, route);
+  if (page && page->route.empty()) task.next_version_page = asked + kIntervalsWithoutRoute * config_.interval;
+  dispatcher_.update(task.handle, update::WeightSigns{asked, page});
 }
 
 io::Task<> Prober::find_events(const WorkerSpec& spec, Task& task) {
@@ -137,47 +159,60 @@ io::Task<> Prober::find_events(const WorkerSpec& spec, Task& task) {
   if (std::exchange(task.source, source) != source) on_source_(task.handle, source, spec.rank);
 }
 
+void Prober::measure_soon(WorkerHandle handle) {
+  if (const std::shared_ptr<Task> task = find(handle)) task->periodic.wake();
+}
+
 void Prober::measure_if_due(Task& task) {
   TraitsOrder order{.timeout = config_.timeout};
   dispatcher_.with([&](const Router& router, Time now) {
     const Worker* worker = router.registry().workers().find(task.handle);
-    if (worker == nullptr || worker->asleep || !worker->healthy) return;
+    if (worker == nullptr) return;
     const GatePolicy& policy = router.settings().gate;
-    const auto& [life, traits] = std::tie(worker->transfers.life, worker->transfers.traits);
-    if (std::exchange(task.measured_life, life) != life)
+    const EngineTraits* traits = worker->epoch.traits.get();
+    if (std::exchange(task.measured_epoch, worker->epoch.number) != worker->epoch.number && traits == nullptr)
       std::tie(task.failed_measures, task.next_measure) = std::pair(0U, now);
-    const bool is_wanted =
-        worker->spec->transfer.connector != Connector::none || (policy.guards_resumes && policy.measures_weights);
+    const bool is_wanted = worker->spec->transfer.connector != Connector::none || policy.guards_resumes;
+    if (!is_wanted || worker->asleep || !worker->healthy) return;
     order.model = worker->models.match({}).canonical;
     order.wants_weights = policy.measures_weights;
     order.is_first_try = task.failed_measures == 0;
-    order.is_known = traits != nullptr;
-    const bool lacks_weights = traits && !traits->was_weighed && order.wants_weights;
-    if (is_wanted && (now >= task.next_measure || (lacks_weights && task.failed_measures == 0)))
-      order.worker = worker->spec;
+    if (order.wants_weights) order.adapters = adapters_to_weigh(*worker);
+    const bool lacks_weights = traits != nullptr && !traits->was_weighed && order.wants_weights;
+    if (now < task.next_measure && !(lacks_weights && order.is_first_try)) {
+      if (traits == nullptr || !traits->weights || traits->has_slots || !order.wants_weights) return;
+      order.extent =
+          has_just(*traits, order.adapters) ? TraitsOrder::Extent::spot_check : TraitsOrder::Extent::adapters;
+      if (order.extent == TraitsOrder::Extent::spot_check && now < task.next_spot_check) return;
+      order.prompt = task.spot_checks++ % kSignaturePrompts.size();
+    }
+    order.worker = worker->spec;
+    order.epoch = worker->epoch;
   });
   // Beside the health checks, since it waits for the engine.
   if (order.worker) client_.loop().spawn(measure(find(task.handle), std::move(order)));
 }
 
+// NOLINTNEXTLINE(performance-unnecessary-value-param): a coroutine must own them.
 io::Task<> Prober::measure(std::shared_ptr<Task> task, TraitsOrder order) {
-  const std::string id = order.worker->id;
   task->is_measuring = true;
   ++measuring_;
-  std::variant<EngineTraits, std::string> found =
-      co_await probe_traits(client_, std::move(order), task->periodic.cancel);
+  Measurement found = co_await probe_traits(client_, order, task->periodic.cancel);
+  // A signature that was taken across an update is of no weights at all.
+  if (found.traits) co_await check_weight_signs(dispatcher_, client_, task->handle, task->periodic.cancel);
   task->is_measuring = false;
   --measuring_;
-  if (auto* traits = std::get_if<EngineTraits>(&found)) {
+  task->next_spot_check = io::now() + kIntervalsPerSpotCheck * config_.interval;
+  if (found.traits) {
     task->failed_measures = 0;
-    task->next_measure = io::now() + kMeasureLife;
-    if (traits->has_slots) task->next_measure = kNever;  // It would push a conversation out.
-    if (traits->has_refused_weighing) task->next_measure = io::now() + kIntervalsWithoutRoute * config_.interval;
-    dispatcher_.update(task->handle,
-                       update::Traits{task->measured_life, std::make_shared<EngineTraits>(std::move(*traits))});
-  } else if (!task->periodic.is_stopped()) {
+    if (order.extent != TraitsOrder::Extent::adapters) task->next_measure = io::now() + kMeasureLife;
+    if (found.traits->has_slots) task->next_measure = kNever;  // It would push a conversation out.
+    if (found.traits->has_refused_weighing) task->next_measure = io::now() + kIntervalsWithoutRoute * config_.interval;
+    auto traits = std::make_shared<const EngineTraits>(*std::move(found.traits));
+    dispatcher_.update(task->handle, update::Traits{order.epoch.number, std::move(traits), found.has_moved});
+  } else if (!found.problem.empty() && !task->periodic.is_stopped()) {
     if (task->failed_measures == 0)
-      log::warn("worker {} cannot be measured for the gate: {}", id, std::get<std::string>(found));
+      log::warn("worker {} cannot be measured for the gate: {}", order.worker->id, found.problem);
     task->next_measure =
         io::now() + config_.interval * std::min<int>(static_cast<int>(++task->failed_measures), kIntervalsWithoutRoute);
   }

@@ -27,17 +27,19 @@ struct ProbeState {
 
   bool is_measuring = false;
   unsigned failed_measures = 0;
-  std::uint32_t measured_life = 0;
-  Time next_measure;
+  std::uint32_t measured_epoch = 0;
+  Time next_measure, next_spot_check;
+  std::size_t spot_checks = 0;
+  Time next_version_page;  // Put off for a worker that has none.
 
   void hurry() {
-    next_listing = next_large_listing = next_source_listing = {};
+    next_listing = next_large_listing = next_source_listing = next_version_page = {};
     listing_intervals = 1;
   }
 };
 
 // Asks each worker for its models, its health and its metrics at every interval, and now and then for its KV events.
-// One that may give or take KV is measured for the gate each time that it starts.
+// One that may give or take KV is measured for the gate in each epoch of its weights.
 // One that has no health route is judged by /v1/models. Thread: the loop of `client`.
 class Prober final : public NodeTasks<Worker, ProbeState> {
  public:
@@ -53,6 +55,8 @@ class Prober final : public NodeTasks<Worker, ProbeState> {
         on_frozen_(std::move(on_frozen)),
         on_source_(std::move(on_source)) {}
 
+  // For a worker whose epoch has ended. It does nothing if the worker has left.
+  void measure_soon(WorkerHandle handle);
   bool has_tried_all() const override { return measuring_ == 0 && NodeTasks::has_tried_all(); }
 
  private:
@@ -61,6 +65,7 @@ class Prober final : public NodeTasks<Worker, ProbeState> {
   io::Task<> check_health(const WorkerSpec& spec, Task& task);
   io::Task<> scrape(const WorkerSpec& spec, Task& task);
   io::Task<> find_events(const WorkerSpec& spec, Task& task);
+  io::Task<> read_version(const WorkerSpec& spec, Task& task);
   void measure_if_due(Task& task);
   io::Task<> measure(std::shared_ptr<Task> task, TraitsOrder order);
   io::Task<http::Fetched> get(const WorkerSpec& worker, std::string_view route, Task& task);

@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/text.hpp"
+#include "engine/routing/same_weights.hpp"
 
 namespace kvroute {
 namespace {
@@ -115,6 +116,9 @@ const std::shared_ptr<const Ruling>& Gate::rule(Side maker, Side reader, bool at
 std::shared_ptr<const Ruling> Gate::rule_for(const Question& question, const KvIdentity& origin, bool at_stake) {
   static const auto kUnlistedAdapter = std::make_shared<const Ruling>(
       Ruling{Compatibility::incompatible, false, "the request names an adapter that the capabilities do not list"});
+  static const auto kNewWeights = std::make_shared<const Ruling>(
+      Ruling{Compatibility::incompatible, false, "the worker has been given new weights since it started"});
+  if (question.reader.epoch.has_new_weights) return kNewWeights;
   if (names_unlisted_adapter(question.request, question.reader)) return kUnlistedAdapter;
   return rule({origin, question.store.spec->id}, {question.reader.identity(), question.reader.spec->id}, at_stake);
 }
@@ -159,10 +163,19 @@ std::optional<KvGrant> Gate::grant(const Question& question) {
 bool Gate::may_continue(const Request& request, const Worker& worker) const {
   const Author& author = *request.continues;
   if (worker.spec->kind == WorkerKind::proxy) return false;
-  const Compatibility weights = between_workers_.compare_weights(author.traits.get(), worker.transfers.traits.get());
-  const bool awaits_weights =
-      policy_.measures_weights && author.traits && author.traits->weights && !worker.transfers.traits;
-  if (weights == Compatibility::incompatible || awaits_weights) return false;
+  const ModelMatch name = worker.models.match(request.model_request());
+  const EngineTraits *first = author.traits.get(), *second = worker.epoch.traits.get();
+  const auto shows_weights = [](const EngineTraits* traits) {
+    return traits != nullptr && (traits->weights || !traits->version().empty());
+  };
+  Compatibility weights = Compatibility::unknown;
+  if (first != nullptr && second != nullptr) {
+    weights = compare_weights(*first, *second, policy_).verdict;
+    if (weights == Compatibility::incompatible || !may_share_adapter(*first, *second, name.adapter, policy_))
+      return false;
+  } else if (shows_weights(first) || shows_weights(second) || shows_weights(worker.epoch.previous.get())) {
+    return false;
+  }
   const Ruling ruling = judge_pair(author.identity, worker.identity());
   if (ruling.verdict == Compatibility::compatible) return true;
   if (ruling.verdict == Compatibility::incompatible && ruling.fields.empty()) return false;
@@ -176,8 +189,7 @@ bool Gate::may_continue(const Request& request, const Worker& worker) const {
   const Compatibility verdict = ruling.comparison.left ? judge(differences) : Compatibility::unknown;
   if (verdict != Compatibility::unknown) return verdict == Compatibility::compatible;
   // A signature is of one base model.
-  const ModelMatch name = worker.models.match(request.model_request());
-  if (weights == Compatibility::compatible && name.canonical == worker.transfers.traits->model) return true;
+  if (second != nullptr && weights == Compatibility::compatible && name.canonical == second->model) return true;
   const Model* model = worker.models.base_of(request.model_request());
   const bool has_other_weights =
       model != nullptr && !model->root.empty() && !author.root.empty() && model->root != author.root;

@@ -20,7 +20,7 @@ class KvGrant {
     const Kdn* source = registry.kdns().find(source_);
     const Worker* reader = registry.workers().find(reader_);
     return source != nullptr && source->identity().key() == source_identity_ && reader != nullptr &&
-           reader->identity().key() == reader_identity_;
+           reader->identity().key() == reader_identity_ && !reader->epoch.has_new_weights;
   }
 
  private:

@@ -17,8 +17,8 @@ struct GatePolicy {
   bool deny_unknown = false;
   std::vector<std::string> ignore;  // Compared paths, or whole sections, that the operator declares harmless.
   bool measures_weights = true;
-  double weights_tolerance = kDefaultWeightsTolerance;
-  bool guards_resumes = false;  // Any worker may be asked to resume another's stream.
+  std::optional<double> weights_tolerance;  // Unless it is stated, it follows the two workers' noise.
+  bool guards_resumes = false;              // Any worker may be asked to resume another's stream.
 
   bool ignores(std::string_view path) const {
     return std::ranges::any_of(ignore, [path](const std::string& ignored) { return covers(ignored, path); });

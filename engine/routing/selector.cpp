@@ -161,6 +161,8 @@ Leg Selector::make_leg(const Worker& worker, const Pool& pool) const {
           .handle = worker.handle,
           .worker = worker.spec,
           .engine = worker.models.engine(),
+          .can_pause = !worker.epoch.page.route.empty(),
+          .aborts = worker.epoch.aborts,
           .pool = pool.spec.name,
           .was_failing = worker.health.has_errors(),
           .guessed_adapter = candidates_fit_ == ModelFit::on_demand,

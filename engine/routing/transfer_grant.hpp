@@ -13,13 +13,13 @@ class TransferGrant {
   const WorkerSpec& source() const { return *source_spec_; }
   const EngineTraits& source_traits() const { return *source_traits_; }
 
-  // Whether both engines are still those that the gate has judged. Ask just before the KV moves.
+  // Whether both workers are still in the epochs that the gate has judged. Ask just before the KV moves.
   bool still_holds(const Registry& registry) const {
-    const auto lives_on = [&](WorkerHandle handle, std::uint32_t life) {
+    const auto lives_on = [&](WorkerHandle handle, std::uint32_t epoch) {
       const Worker* worker = registry.workers().find(handle);
-      return worker != nullptr && worker->transfers.life == life && !worker->contradicted;
+      return worker != nullptr && worker->epoch.number == epoch && !worker->contradicted;
     };
-    return lives_on(source_, source_life_) && lives_on(reader_, reader_life_);
+    return lives_on(source_, source_epoch_) && lives_on(reader_, reader_epoch_);
   }
 
  private:
@@ -28,14 +28,14 @@ class TransferGrant {
       : kind_(kind),
         source_(source.handle),
         reader_(reader.handle),
-        source_life_(source.transfers.life),
-        reader_life_(reader.transfers.life),
+        source_epoch_(source.epoch.number),
+        reader_epoch_(reader.epoch.number),
         source_spec_(source.spec),
-        source_traits_(source.transfers.traits) {}
+        source_traits_(source.epoch.traits) {}
 
   TransferKind kind_;
   WorkerHandle source_, reader_;
-  std::uint32_t source_life_, reader_life_;
+  std::uint32_t source_epoch_, reader_epoch_;
   std::shared_ptr<const WorkerSpec> source_spec_;
   std::shared_ptr<const EngineTraits> source_traits_;
 };

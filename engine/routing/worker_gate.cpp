@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/text.hpp"
+#include "engine/routing/same_weights.hpp"
 
 namespace kvroute {
 namespace {
@@ -11,8 +12,7 @@ namespace {
 constexpr std::size_t kMaxPairs = 65536;
 constexpr std::size_t kMaxShownBytes = 80;
 
-constexpr std::string_view kWeights = "weights", kTokenizer = "tokenizer", kAdapters = "adapters",
-                           kUnmeasured = "unmeasured";
+constexpr std::string_view kUnmeasured = "unmeasured";
 
 // A prefill worker and its decoder may be laid out differently on purpose, and NIXL converts between block sizes.
 bool must_agree(std::string_view path, TransferKind kind, Connector connector) {
@@ -63,10 +63,10 @@ bool have_same_adapter(const Worker& a, const Worker& b, std::string_view adapte
   const auto root = adapter_root(a, adapter);
   const CapabilitiesPtr &left = a.identity().capabilities(), &right = b.identity().capabilities();
   return root && root == adapter_root(b, adapter) &&
-         (!left || !right || member(left->canonical(), kAdapters) == member(right->canonical(), kAdapters));
+         (!left || !right || member(left->canonical(), kAdaptersField) == member(right->canonical(), kAdaptersField));
 }
 
-WorkerGate::Side side_of(const Worker& worker) { return {worker.identity(), worker.transfers.traits.get()}; }
+WorkerGate::Side side_of(const Worker& worker) { return {worker.identity(), worker.epoch.traits.get()}; }
 std::uint64_t key_of(WorkerGate::Side side) {
   return mix(side.identity.key(), side.traits != nullptr ? side.traits->key + 1 : 0);
 }
@@ -78,32 +78,18 @@ void WorkerGate::set_policy(const GatePolicy& policy) {
   policy_ = policy;
 }
 
-Compatibility WorkerGate::compare_weights(const EngineTraits* a, const EngineTraits* b) const {
-  if (!policy_.measures_weights || a == nullptr || b == nullptr || !a->weights || !b->weights)
-    return Compatibility::unknown;
-  return have_other_tokenizers(*a->weights, *b->weights) ||
-                 distance(*a->weights, *b->weights) > policy_.weights_tolerance
-             ? Compatibility::incompatible
-             : Compatibility::compatible;
-}
-
 Ruling WorkerGate::judge(TransferKind kind, Connector connector, Side source, Side reader) const {
   using enum Compatibility;
   const std::uint64_t contradicted = KvIdentity::contradicted().key();
   if (source.identity.key() == contradicted || reader.identity.key() == contradicted)
     return denial("other", "a heartbeat contradicts the stored fingerprint");
   if (source.traits == nullptr || reader.traits == nullptr)
-    return denial(kUnmeasured, "a worker has not been measured since it last started", unknown);
+    return denial(kUnmeasured, "a worker has not been measured since it last started or changed", unknown);
 
   Conflicts conflicts;
-  const Compatibility weights = compare_weights(source.traits, reader.traits);
-  if (weights == incompatible && have_other_tokenizers(*source.traits->weights, *reader.traits->weights)) {
-    conflicts.add(kTokenizer, "the tokenizer differs (they count the same prompts differently)");
-  } else if (weights == incompatible) {
-    conflicts.add(kWeights,
-                  fmt::format("the weights differ (their signatures are {:.3f} apart, and the tolerance is {})",
-                              distance(*source.traits->weights, *reader.traits->weights), policy_.weights_tolerance));
-  }
+  const Ruling weighed = compare_weights(*source.traits, *reader.traits, policy_);
+  const Compatibility weights = weighed.verdict;
+  if (weights == incompatible) conflicts.add(weighed.fields.front(), weighed.reason);
   const auto counts = [&](std::string_view path) {
     return must_agree(path, kind, connector) && !policy_.ignores(path);
   };
@@ -126,33 +112,38 @@ Ruling WorkerGate::judge(TransferKind kind, Connector connector, Side source, Si
   if (is_all_declared ||
       (declared.left && declared.left->names_model() && source.identity.key() == reader.identity.key()))
     return {compatible, true, "the declared capabilities agree"};
-  return {unknown, !policy_.deny_unknown, "the weights are unknown, and all that is known agrees", {}, {kWeights}};
+  return {unknown, !policy_.deny_unknown, "the weights are unknown, and all that is known agrees", {}, {kWeightsField}};
 }
 
 const Ruling& WorkerGate::rule(const Question& question) {
-  static const Ruling kOtherAdapter = denial(kAdapters, "they do not both list the request's adapter, from one path");
+  static const Ruling kOtherAdapter =
+      denial(kAdaptersField, "they do not both list the request's adapter, from one path");
   static const Ruling kOtherModel = denial(kUnmeasured, "only the first model of a worker is measured");
   const auto& [kind, request, source, reader] = question;
+  const std::string_view named = reader.models.match(request.model_request()).adapter;
   for (const Worker* worker : {&source, &reader}) {
     const ModelMatch name = worker->models.match(request.model_request());
     for (const std::string_view adapter : {name.adapter, std::string_view(request.adapter)}) {
       if (!adapter.empty() && !have_same_adapter(source, reader, adapter)) return kOtherAdapter;
     }
-    const EngineTraits* traits = worker->transfers.traits.get();
+    const EngineTraits* traits = worker->epoch.traits.get();
     if (traits != nullptr && !traits->model.empty() && traits->model != name.canonical) return kOtherModel;
   }
   const Connector connector = reader.spec->transfer.connector;
   const std::uint64_t way = mix(static_cast<std::uint64_t>(kind), static_cast<std::uint64_t>(connector));
-  const std::uint64_t key = mix(mix(way, key_of(side_of(source))), key_of(side_of(reader)));
+  const std::uint64_t key = hash64(named, mix(mix(way, key_of(side_of(source))), key_of(side_of(reader))));
   if (const auto known = rulings_.find(key); known != rulings_.end()) return known->second;
   if (rulings_.size() == kMaxPairs) rulings_.clear();
-  return rulings_[key] = judge(kind, connector, side_of(source), side_of(reader));
+  Ruling ruling = judge(kind, connector, side_of(source), side_of(reader));
+  if (ruling.allowed && !may_share_adapter(*source.epoch.traits, *reader.epoch.traits, named, policy_))
+    ruling = denial(kAdaptersField, "the request's adapter has not been measured to have the same weights on both");
+  return rulings_[key] = std::move(ruling);
 }
 
 const Ruling& WorkerGate::assess(const Question& question) {
   const Ruling& ruling = rule(question);
   const auto& [kind, request, source, reader] = question;
-  if (ruling.allowed || !log_ || !source.transfers.traits || !reader.transfers.traits) return ruling;
+  if (ruling.allowed || !log_ || !source.epoch.traits || !reader.epoch.traits) return ruling;
   if (logged_.size() == kMaxPairs) logged_.clear();
   if (logged_.insert(hash64(ruling.fields.front(), mix(key_of(side_of(reader)), reader.handle.slot))).second) {
     log_(log::Level::warn, fmt::format("gate: a {} from worker {} to worker {} is denied: {}", name_of(kind),

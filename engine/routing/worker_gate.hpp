@@ -33,8 +33,6 @@ class WorkerGate {
   std::optional<TransferGrant> grant(const Question& question);
   // For any request for their base model.
   Ruling judge(TransferKind kind, Connector connector, Side source, Side reader) const;
-  // Unknown unless both have a signature.
-  Compatibility compare_weights(const EngineTraits* a, const EngineTraits* b) const;
 
   // Requests whose worker was denied KV that another had for it, by field.
   void count_denial(const Ruling& ruling);

@@ -62,8 +62,7 @@ Snapshot::Snapshot(Dispatcher& dispatcher) {
       workers.push_back({worker->spec, worker->identity(), router.pools().all()[worker->pool]->spec.name,
                          condition_of(*worker, now), worker->is_sound(now), worker->inflight(now), worker->capacity(),
                          worker->placements - worker->peer_placements, worker->health.ejections(), worker->hit_audit,
-                         worker->feed, worker->transfers.traits, base_models(*worker), worker->pool,
-                         worker->batch_limit(),
+                         worker->feed, worker->epoch.traits, base_models(*worker), worker->pool, worker->batch_limit(),
                          static_cast<double>(router.registry().prefixes().use(*worker).active_tokens) /
                              static_cast<double>(worker->cache_tokens())});
       ++members.at(worker->pool);

@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include <optional>
 #include "base/time.hpp"
 
 namespace kvroute {
@@ -21,6 +22,9 @@ struct EngineMetrics {
   bool asleep = false;
   double prompt_tokens = 0;    // Since it started.
   std::uint64_t instance = 0;  // A hash of what stays the same until it restarts.
+  double weight_updates = 0;   // It changes with each update of the weights.
+  bool is_updating = false;
+  std::optional<double> aborts;  // Of requests, since it started.
   std::vector<std::string> running_adapters;
   std::size_t adapter_slots = 0;  // 0 without adapters.
 };

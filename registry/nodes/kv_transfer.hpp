@@ -1,9 +1,10 @@
 // What is known of a worker's part in moving KV between workers.
 #pragma once
 
-#include <memory>
+#include <array>
+#include <map>
+#include <string>
 
-#include "fingerprint/weights.hpp"
 #include "registry/estimates/link_speed.hpp"
 
 namespace kvroute {
@@ -39,21 +40,6 @@ struct KvTransfer {
   bool operator==(const KvTransfer&) const = default;
 };
 
-// The field of EngineTraits::stated, beside the compared paths, that says where the weights were loaded from.
-inline constexpr std::string_view kModelPath = "model.path";
-
-// What an engine has shown of itself since it last started.
-struct EngineTraits {
-  std::string model;  // The one that was asked about; empty if it lists none.
-  std::map<std::string, std::string, std::less<>> stated;
-  bool has_slots = false;  // As llama.cpp has.
-  bool was_weighed = false;
-  bool has_refused_weighing = false;        // With an error, which may not last.
-  std::optional<WeightsSignature> weights;  // Nothing if it was not weighed, or gives no log-probabilities.
-  std::string engine_id;                    // Mooncake's.
-  std::uint64_t key = 0;                    // Equal for traits that the gate cannot tell apart.
-};
-
 // The sources from which one worker's transfers have lately failed. Each is left alone for longer after each failure.
 class FailedSources {
  public:
@@ -73,16 +59,9 @@ class FailedSources {
 };
 
 struct TransferState {
-  std::uint32_t life = 0;                      // Rises at each sign that its engine may have restarted.
-  std::shared_ptr<const EngineTraits> traits;  // Null until they are known in this life.
-  LinkSpeed link;                              // Into this worker.
-  Time sends_until, receives_until;            // As predicted.
+  LinkSpeed link;                    // Into this worker.
+  Time sends_until, receives_until;  // As predicted.
   FailedSources failed_sources;
-
-  void begin_life() {
-    ++life;
-    traits.reset();
-  }
 };
 
 }  // namespace kvroute

@@ -12,6 +12,7 @@ constexpr std::uint32_t kSilentLoadsBeforePause = 3;
 constexpr std::chrono::seconds kLoadPause(10);
 // Behind a proxy, a restart looks like any other failure. One that lasts this long is taken for a restart.
 constexpr std::chrono::seconds kLongestOutageWithCache(60);
+constexpr std::chrono::seconds kPauseAfterAbort(1);
 constexpr std::uint32_t kTextFailuresBeforeDown = 3;
 
 UpdateEffect flip(bool& flag, bool value, UpdateEffect effect = UpdateEffect::changed) {
@@ -30,15 +31,23 @@ struct WorkerUpdater {
 
   void start_afresh() const {
     prefixes.reset(worker);
-    worker.transfers.begin_life();
+    worker.epoch.end();
+  }
+  void restart() const {
+    prefixes.reset(worker);
+    worker.epoch.end_with_restart();
+  }
+  void take_new_weights() const {
+    prefixes.reset(worker);
+    worker.epoch.end_with_new_weights();
   }
 
   UpdateEffect operator()(update::Reachable& said) const {
     if (worker.healthy) worker.down_since = now;
     if (!said.is_up) std::swap(worker.why_down, said.problem);
-    if (said.is_gone || (said.is_up && now - worker.down_since > kLongestOutageWithCache)) start_afresh();
+    if (said.is_gone || (said.is_up && now - worker.down_since > kLongestOutageWithCache)) restart();
     // Even a short outage may have brought other weights.
-    if (said.is_up != worker.healthy) worker.transfers.begin_life();
+    if (said.is_up != worker.healthy) worker.epoch.end();
     return flip(worker.healthy, said.is_up, said.is_up ? rejoined : changed);
   }
 
@@ -58,7 +67,7 @@ struct WorkerUpdater {
   }
 
   UpdateEffect operator()(update::Restarted& /*said*/) const {
-    start_afresh();
+    restart();
     worker.models = {};
     worker.silent_loads = 0;
     worker.loads_paused_until = {};
@@ -70,14 +79,14 @@ struct WorkerUpdater {
     const Model *before = worker.models.base_of({}), *after = said.list.base_of({});
     if (before != nullptr && after != nullptr && !before->card.empty() &&
         std::tie(before->id, before->root) != std::tie(after->id, after->root))
-      worker.transfers.begin_life();
+      worker.epoch.end();
     if (!said.list.empty()) std::swap(worker.models, said.list);
     return flip(worker.models_need_key, said.needs_key);
   }
 
   UpdateEffect operator()(update::Metrics& said) const {
     const EngineMetrics& reading = said.reading;
-    if (said.has_restarted) start_afresh();
+    if (said.has_restarted) restart();
     const std::uint64_t all = reading.running + reading.waiting;
     const auto foreign = static_cast<std::uint32_t>(all - std::min(all, worker.placements - said.ended_before));
     const auto used = static_cast<std::uint64_t>(reading.kv_use * static_cast<double>(reading.cache_tokens));
@@ -98,18 +107,47 @@ struct WorkerUpdater {
 
   UpdateEffect operator()(update::Events& said) const {
     prefixes.follow(worker, said.status, said.changes, now);
+    const auto clears = [](const TreeChange& each) { return std::holds_alternative<tree_change::Cleared>(each); };
+    if (std::ranges::any_of(said.changes, clears)) worker.epoch.doubt();
     return none;
   }
 
   UpdateEffect operator()(update::Replaced& /*said*/) const {
-    worker.transfers.begin_life();
+    worker.epoch.end_with_restart();
     return none;
   }
 
   UpdateEffect operator()(update::Traits& said) const {
-    if (said.life != worker.transfers.life) return none;
-    std::swap(worker.transfers.traits, said.traits);
+    if (said.epoch != worker.epoch.number) return none;
+    if (said.has_moved) take_new_weights();
+    std::swap(worker.epoch.traits, said.traits);
     return changed;
+  }
+
+  UpdateEffect operator()(update::WeightSigns& said) const {
+    WeightsEpoch& epoch = worker.epoch;
+    const std::uint32_t before = epoch.number;
+    bool has_changed = false;
+    if (said.page) {
+      has_changed = !epoch.page.route.empty() && !said.page->route.empty() && *said.page != epoch.page;
+      // What was measured before its page first answered lacks the version.
+      if (epoch.page.route.empty() && !said.page->version.empty()) epoch.end();
+      if (!said.page->route.empty()) epoch.page = *said.page;
+    }
+    if (const EngineMetrics* metrics = said.metrics) {
+      const double earlier = std::exchange(epoch.updates, metrics->weight_updates).value_or(metrics->weight_updates);
+      has_changed = has_changed || metrics->is_updating || earlier != metrics->weight_updates;
+      epoch.aborts = metrics->aborts;
+    }
+    if (has_changed) take_new_weights();
+    if (!has_changed && said.page) epoch.unchanged_at = said.asked;
+    return epoch.number != before ? changed : none;
+  }
+
+  UpdateEffect operator()(update::Aborted& /*said*/) const {
+    worker.health.back_off(now + kPauseAfterAbort);
+    worker.epoch.doubt();
+    return none;
   }
 
   // An unreachable worker is passed over until it shows life.
@@ -129,7 +167,7 @@ struct WorkerUpdater {
 
   UpdateEffect operator()(update::Heartbeat<WorkerLoad>& said) const {
     take_heartbeat(worker, said);
-    if (said.is_sign_of_life && !worker.healthy) worker.transfers.begin_life();
+    if (said.is_sign_of_life && !worker.healthy) worker.epoch.end();
     return said.is_sign_of_life ? flip(worker.healthy, true) : none;
   }
 

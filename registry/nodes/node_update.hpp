@@ -46,11 +46,20 @@ struct Events {
 };
 // Its metrics or its slots are not those of the engine that was measured.
 struct Replaced {};
-// It is dropped if the engine may have restarted since it was asked.
+// It is dropped if the epoch has ended since the engine was asked.
 struct Traits {
-  std::uint32_t life;
+  std::uint32_t epoch;
   std::shared_ptr<const EngineTraits> traits;
+  bool has_moved = false;  // Its signature, from that of the same epoch.
 };
+// What the engine has said of its weights when it was `asked`. It has an effect if that ends the epoch.
+struct WeightSigns {
+  Time asked;
+  std::optional<VersionPage> page;
+  const EngineMetrics* metrics = nullptr;
+};
+// It has aborted a request, as an engine does that is paused for new weights.
+struct Aborted {};
 // A client's request got no reply from this address.
 struct CallFailed {
   const Url& url;
@@ -85,9 +94,10 @@ struct TextFetched {
 
 }  // namespace update
 
-using WorkerUpdate = std::variant<update::Reachable, update::Busy, update::Asleep, update::Draining, update::Restarted,
-                                  update::Models, update::Metrics, update::Events, update::Replaced, update::Traits,
-                                  update::CallFailed, update::KvLoadEnded, update::Heartbeat<WorkerLoad>>;
+using WorkerUpdate =
+    std::variant<update::Reachable, update::Busy, update::Asleep, update::Draining, update::Restarted, update::Models,
+                 update::Metrics, update::Events, update::Replaced, update::Traits, update::WeightSigns,
+                 update::Aborted, update::CallFailed, update::KvLoadEnded, update::Heartbeat<WorkerLoad>>;
 using KdnUpdate = std::variant<update::Reachable, update::Refreshed, update::Awaited, update::TextFetched,
                                update::Heartbeat<KdnLoad>>;
 

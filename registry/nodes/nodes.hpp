@@ -25,6 +25,7 @@
 #include "registry/nodes/health.hpp"
 #include "registry/nodes/kv_transfer.hpp"
 #include "registry/nodes/models.hpp"
+#include "registry/nodes/weights_epoch.hpp"
 
 namespace kvroute {
 
@@ -136,7 +137,8 @@ struct Worker {
   LoadCosts load_costs;
   FeedStatus feed;
   HitAudit hit_audit;
-  // Last, since most decisions read neither.
+  // Last, since most decisions read none of them.
+  WeightsEpoch epoch;
   TransferState transfers;
   UsageAudit usage_audit;
   // For the operator.

@@ -20,7 +20,7 @@ EngineTraits traits_of(int revision, const std::string& dtype = "auto") {
 }
 
 void measure(TestFleet& fleet, const Worker& worker, const EngineTraits& traits) {
-  fleet.update(worker.handle, update::Traits{worker.transfers.life, std::make_shared<EngineTraits>(traits)}, kStart);
+  fleet.update(worker.handle, update::Traits{worker.epoch.number, std::make_shared<EngineTraits>(traits)}, kStart);
 }
 
 Worker& add_mover(TestFleet& fleet, const std::string& id, Connector connector, Role role = Role::both,
@@ -200,10 +200,10 @@ TEST(WorkerGate, NoPlanMovesKvBetweenWorkersThatDifferOrAreUnmeasured) {
 TEST(WorkerGate, AMeasurementFromBeforeARestartIsDropped) {
   TestFleet fleet("least_delay");
   const Worker& worker = add_mover(fleet, "w", Connector::p2p);
-  const std::uint32_t life = worker.transfers.life;
+  const std::uint32_t epoch = worker.epoch.number;
   fleet.update(worker.handle, update::Reachable{false}, kStart);
-  fleet.update(worker.handle, update::Traits{life, std::make_shared<EngineTraits>()}, kStart);
-  EXPECT_EQ(worker.transfers.traits, nullptr);
+  fleet.update(worker.handle, update::Traits{epoch, std::make_shared<EngineTraits>()}, kStart);
+  EXPECT_EQ(worker.epoch.traits, nullptr);
 }
 
 TEST(WorkerGate, AStreamIsNotResumedOnOtherWeights) {

@@ -83,7 +83,8 @@ def main():
             signature(model, folder / label)
             for other in ["float32", *(["bfloat16"] if label.startswith("bfloat16,") else [])]:
                 result = json.loads(run(KVROUTE, "compat", "--json", folder / other, folder / label).stdout)
-                print(f"| {label}, against {other} | {result['weights']['distance']:.3f} |", flush=True)
+                print(f"| {label}, against {other} | {result['weights']['distance']:.3f} | "
+                      f"{result['weights']['tolerance']:.3f} |", flush=True)
 
 
 if __name__ == "__main__":
