@@ -16,7 +16,9 @@ http::Response ApiError::response(Api api) const {
   return response;
 }
 
-ApiError error_for(const Refusal& refusal, std::string_view model) {
+namespace {
+
+ApiError error_without_time(const Refusal& refusal, std::string_view model) {
   switch (refusal.reason) {
     case Refusal::Reason::unknown_model:
       return {404, "model_not_found",
@@ -38,8 +40,7 @@ ApiError error_for(const Refusal& refusal, std::string_view model) {
     case Refusal::Reason::tenant_full:
       return {429, "tenant_limit", "This tenant has too many requests in flight and waiting. Try again shortly."};
     case Refusal::Reason::overloaded:
-      return {429, "fleet_overloaded", "The workers get more requests than they can serve. Try again later.", "",
-              refusal.retry_after};
+      return {429, "fleet_overloaded", "The workers get more requests than they can serve. Try again later."};
     case Refusal::Reason::no_room:
       return {429, "no_room",
               "The workers' caches have had no room for this prompt. Send it again, and it keeps its place."};
@@ -58,6 +59,14 @@ ApiError error_for(const Refusal& refusal, std::string_view model) {
   message += '.';
   if (!model.empty() && !refusal.models.empty()) message += fmt::format(" On offer now: {}.", listed(refusal.models));
   return {503, "no_worker", std::move(message)};
+}
+
+}  // namespace
+
+ApiError error_for(const Refusal& refusal, std::string_view model) {
+  ApiError error = error_without_time(refusal, model);
+  error.retry_after = std::clamp<Duration>(refusal.retry_after, std::chrono::seconds(1), kLongestRetryAfter);
+  return error;
 }
 
 }  // namespace kvroute

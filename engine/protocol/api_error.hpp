@@ -5,6 +5,9 @@
 
 namespace kvroute {
 
+// Claude Code gives up on a longer one.
+inline constexpr std::chrono::seconds kLongestRetryAfter(60);
+
 // An error of the router's own on the data port.
 struct ApiError {
   unsigned status = 400;

@@ -3,6 +3,8 @@
 namespace kvroute {
 namespace {
 
+constexpr std::size_t kMostStops = 64, kLongestStop = 1024;
+
 // Not absent, null, false or empty.
 bool is_set(const JsonValue& value) {
   if (value.is_bool()) return value.get_bool().value_unsafe();
@@ -41,7 +43,9 @@ bool read_messages(const JsonValue& body, Continuable& request) {
 }  // namespace
 
 std::optional<Continuable> read_continuable(const JsonValue& body, Api api) {
-  if (!is_free_text(body)) return std::nullopt;
+  // Reasoning that the client is not shown is lost with the worker, though the text that follows rests on it.
+  const bool hides_reasoning = is_given(body["include_reasoning"]) && !is_true(body["include_reasoning"]);
+  if (!is_free_text(body) || hides_reasoning) return std::nullopt;
   const JsonValue limit = either(either(body["n_predict"], body["max_completion_tokens"]), body["max_tokens"]);
   Continuable request{.api = api,
                       .allows_ids = !has_any(body, {"stop", "tools", "functions", "truncate_prompt_tokens"}),
@@ -49,6 +53,11 @@ std::optional<Continuable> read_continuable(const JsonValue& body, Api api) {
                       .asks_for_usage = is_set(body["stream_options"]["include_usage"]),
                       .states_limit = limit.error() == simdjson::SUCCESS,
                       .max_tokens = count_of(limit)};
+  const auto add_stop = [&request](const JsonValue& stop) { request.stops.emplace_back(text_of(stop)); };
+  if (body["stop"].is_string()) add_stop(body["stop"]);
+  for_each_item(body["stop"], add_stop);
+  const auto is_long = [](const std::string& stop) { return stop.size() > kLongestStop; };
+  if (request.stops.size() > kMostStops || std::ranges::any_of(request.stops, is_long)) return std::nullopt;
   if (api == Api::chat) return read_messages(body, request) ? std::optional(request) : std::nullopt;
   request.has_text_prompt = body["prompt"].is_string();
   if (request.has_text_prompt || (request.allows_ids && count_of(body["prompt"].at(0)))) return request;

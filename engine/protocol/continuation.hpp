@@ -19,6 +19,7 @@ struct Continuable {
   bool has_text_prompt = true;
   bool states_limit = false;  // Even as null, which means that there is none.
   std::optional<std::uint32_t> max_tokens;
+  std::vector<std::string> stops;
   std::uint32_t guessed_prompt_tokens = 0;  // For a stream that breaks just ahead of its usage.
 };
 

@@ -34,6 +34,13 @@ void Dialect::read_facts(const JsonValue& reply, ReplyFacts& facts) const {
     facts.usage.cached_tokens = count_of(usage["prompt_tokens_details"]["cached_tokens"]);
     facts.usage.output_tokens = count_of(usage["completion_tokens"]);
   }
+  for_each_item(reply["choices"], [&](const JsonValue& choice) {
+    const std::string_view reason = text_of(choice["finish_reason"]);
+    facts.awaits_finish_reason = facts.awaits_finish_reason || choice["finish_reason"].is_null();
+    facts.has_finish_reason = facts.has_finish_reason || !reason.empty();
+    if (reason == "abort") facts.cut = Cut::aborted;
+    if (reason == "error") facts.cut = Cut::failed;
+  });
   read_engine_timings(reply, facts.usage);
   facts.lacks_knowledge = facts.lacks_knowledge || blames_kdn(reply["_cacheroute_meta"]);
 }
@@ -52,6 +59,23 @@ void Dialect::read_engine_timings(const JsonValue& reply, Usage& usage) {
   usage.prompt_tokens = *computed + *cached;
   usage.cached_tokens = cached;
   if (const std::optional<std::uint32_t> output = count_of(timings["predicted_n"])) usage.output_tokens = output;
+}
+
+std::uint32_t tokens_in(const JsonValue& event) {
+  constexpr std::size_t kMostBytesOfToken = 6;  // On average.
+  const JsonValue choice = event["choices"].at(0);
+  const JsonValue delta = either(choice["delta"], event["delta"]);
+  std::size_t bytes = 0, spaces = 0;
+  for (const JsonValue& each :
+       {choice["text"], event["content"], delta, delta["content"], delta["text"], delta["reasoning"], delta["thinking"],
+        delta["partial_json"], delta["tool_calls"].at(0)["function"]["arguments"]}) {
+    const std::string_view text = text_of(each);
+    bytes += text.size();
+    for (std::size_t i = 1; i < text.size(); ++i) spaces += text[i - 1] == ' ' && text[i] != ' ' ? 1 : 0;
+  }
+  // A single token can be long.
+  return static_cast<std::uint32_t>(
+      std::max({bytes > 4 * kMostBytesOfToken ? bytes / kMostBytesOfToken : 0, spaces, 1UL}));
 }
 
 std::string Dialect::error_body(const ApiError& error) const {

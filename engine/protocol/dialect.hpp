@@ -41,6 +41,9 @@ class Dialect {
 // Whether a CacheRoute Proxy's report on a request says that it could not fetch the knowledge.
 inline bool blames_kdn(const JsonValue& report) { return text_of(report["error"]).starts_with("prepare_failed"); }
 
+// About the fewest tokens that an event with some can hold, in any API.
+std::uint32_t tokens_in(const JsonValue& event);
+
 const Dialect& dialect_of(Api api);
 
 const Dialect& chat_dialect();

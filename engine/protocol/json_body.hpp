@@ -27,6 +27,8 @@ inline std::string_view text_of(const JsonValue& value) {
   return value.is_string() ? value.get_string().value_unsafe() : std::string_view();
 }
 
+inline bool is_true(const JsonValue& value) { return value.is_bool() && value.get_bool().value_unsafe(); }
+
 // Null, or an empty string or list.
 inline bool is_empty(simdjson::dom::element value) {
   return value.is_null() || (value.is_string() && text_of(value).empty()) ||

@@ -7,13 +7,32 @@
 
 namespace kvroute {
 
+// Whether an engine says that it has ended a reply before the model did.
+enum class Cut : std::uint8_t {
+  none,
+  unexplained,  // It gives no reason for the end. The Messages API has no word for an abort, so that is vLLM's way.
+  aborted,
+  failed,
+};
+
 // What a worker's reply has said so far, beside its content.
 struct ReplyFacts {
   Usage usage;
+  std::optional<double> audio_s;  // That it has listened to.
+  Cut cut = Cut::none;
+  bool awaits_finish_reason = false;  // A chunk has had a null one, so its server gives one at the end.
+  bool has_finish_reason = false;
   std::string response_id;              // Of a response that can be continued, as is the next.
   std::uint64_t next_sequence = 0;      // The number of the stream's next event.
   std::vector<std::string> object_ids;  // Of the file or job that it describes, and of those that a job has made.
   bool lacks_knowledge = false;         // A CacheRoute Proxy has answered without it, since its KDN has failed.
 };
+
+// The counts of a reply that has several parts, each with counts of its own. `part` takes the place of `before`.
+inline void add_counts(Usage& total, const Usage& part, const Usage& before = {}) {
+  for (const auto count : {&Usage::prompt_tokens, &Usage::cached_tokens, &Usage::output_tokens}) {
+    if (part.*count) total.*count = (total.*count).value_or(0) + *(part.*count) - (before.*count).value_or(0);
+  }
+}
 
 }  // namespace kvroute

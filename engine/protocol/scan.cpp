@@ -116,6 +116,28 @@ bool needs_one_worker(std::string_view key, dom::element value) {
          (!value.is_bool() || value.get_bool().value_unsafe());
 }
 
+// What decides how many tokens a request uses, and whether its reply shows them.
+void read_for_metering(std::string_view key, dom::element value, Scan& scan) {
+  const Api api = scan.request.api;
+  const JsonValue given = present(value);
+  if (is_among(key, {"max_tokens", "max_completion_tokens", "max_output_tokens", "sampling_params", "n_predict"})) {
+    ++scan.limits;
+    scan.has_own_limit = api == Api::responses ? key == "max_output_tokens"
+                         : api == Api::generate
+                             ? key == "sampling_params"
+                             : key == "max_tokens" || (api == Api::chat && key == "max_completion_tokens");
+  }
+  if (key == "sampling_params") {
+    scan.choices = std::max(scan.choices, count_of(given["n"]).value_or(1));
+    scan.hides_tokens = scan.hides_tokens || is_given(given["stream_interval"]);
+  }
+  if (key == "include_reasoning") scan.hides_tokens = scan.hides_tokens || !is_true(given);
+  if (key == "background")
+    scan.is_background = api == Api::responses && is_given(given) && !(value.is_bool() && !is_true(given));
+  if (key == "stream") scan.has_respelled_stream = !value.is_bool();
+  if (key == "stream_options") scan.asks_for_running_usage = is_true(given["continuous_usage_stats"]);
+}
+
 // Of repeated keys the last counts, as it does in engines.
 Problem read_member(std::string_view key, dom::element value, std::uint32_t position, Scan& scan) {
   Request& request = scan.request;
@@ -223,6 +245,7 @@ Problem scan_json(const std::string& body, const Route& route, const ScanContext
   std::string by_path, by_number;  // SGLang's way to name an adapter, and llama.cpp's.
   for (const auto [key, value] : json.members()) {
     if (Problem problem = read_member(key, value, position++, scan)) return problem;
+    read_for_metering(key, value, scan);
     if (key == "lora_path") by_path = adapter_in(value);
     if (key == "lora") by_number = adapter_in(value);
   }

@@ -18,6 +18,12 @@ struct Scan {
   std::string salts;        // The members by which the client keeps its cache apart, as JSON; empty without any.
   std::optional<std::string> stream_options;  // As JSON.
   bool asks_for_usage = false;                // In those.
+  bool asks_for_running_usage = false;        // Likewise.
+  bool hides_tokens = false;                  // Its stream may leave some out, or hold them back.
+  bool is_background = false;                 // Its reply is written after its response has come.
+  std::uint32_t limits = 0;                   // Its members that some engine takes for a limit of the reply.
+  bool has_own_limit = false;                 // One of those is its API's.
+  bool has_respelled_stream = false;          // `stream` is no boolean, which engines read in their own ways.
   std::uint32_t choices = 1, prompts = 1;     // Each prompt of a batch gets that many replies.
   bool has_priority = false;                  // For the engine's own queue.
   bool has_respelled_model = false;           // A member such as "Model", which some engines take for `model`.
@@ -31,6 +37,8 @@ struct Scan {
   std::optional<std::uint32_t> prompt_member;   // The route's own: `messages` or `prompt`.
   bool prompt_is_text = false;                  // So knowledge can go in front of it.
 
+  // The limit that every engine heeds; 0 if there is none, or if the body has several.
+  std::uint32_t sure_limit() const { return limits == 1 && has_own_limit ? request.max_tokens : 0; }
   double replies() const { return static_cast<double>(choices) * prompts; }
 };
 

@@ -2,6 +2,7 @@
 
 #include "base/text.hpp"
 #include "engine/protocol/dialect.hpp"
+#include "engine/protocol/json_text.hpp"
 
 namespace kvroute {
 namespace {
@@ -31,7 +32,20 @@ unsigned status_of(const JsonValue& error) {
   return 500;
 }
 
+// Inside a string the quote after the name would be escaped, and engines put this member after the choices.
+std::string without_usage(std::string_view text) {
+  constexpr std::string_view kName = R"("usage":)";
+  const std::size_t name = text.rfind(kName);
+  if (name == std::string_view::npos) return std::string(text);
+  const std::size_t value = name + kName.size();
+  return std::string(text.substr(0, value)).append("null").append(text.substr(member_end(text, value)));
+}
+
 }  // namespace
+
+struct StreamDecoder::Event {
+  JsonValue root;
+};
 
 struct StreamDecoder::Fields {
   explicit Fields(std::string_view event);
@@ -58,7 +72,11 @@ StreamDecoder::Fields::Fields(std::string_view event) {
   }
 }
 
-StreamDecoder::StreamDecoder(Api api, EventReader* reader) : dialect_(dialect_of(api)), reader_(reader) {}
+StreamDecoder::StreamDecoder(Api api, EventReader* reader, Options options)
+    : dialect_(dialect_of(api)),
+      reader_(reader),
+      options_(std::move(options)),
+      has_parts_(api == Api::generate || api == Api::completions || api == Api::other) {}
 
 void StreamDecoder::decode() {
   for (;;) {
@@ -70,10 +88,12 @@ void StreamDecoder::decode() {
     searched_ += bytes.substr(searched_).starts_with("\r\n") ? 2 : 1;
     line_start_ = searched_;
     if (!is_blank) continue;
-    decode_event(bytes.substr(event_start_, line_start_ - event_start_));
-    if (is_hidden_) {
-      buffer_.erase(event_start_, line_start_ - event_start_);
-      line_start_ = searched_ = event_start_;
+    const std::string_view event = bytes.substr(event_start_, line_start_ - event_start_);
+    decode_event(event);
+    if (is_hidden_ || has_running_usage_) {
+      const std::string shown = is_hidden_ ? "" : without_usage(event);
+      buffer_.replace(event_start_, event.size(), shown);
+      line_start_ = searched_ = event_start_ + shown.size();
     }
     event_start_ = line_start_;
   }
@@ -83,18 +103,45 @@ bool StreamDecoder::decode_end(bool framed) {
   const std::string_view rest = std::string_view(buffer_).substr(event_start_);
   if (!trim(rest).empty() && !has_ended_) {
     const bool may_be_whole = framed || trim(rest).ends_with("[DONE]") || rest.ends_with("\r\r");
-    if (!may_be_whole || !decode_event(rest)) return false;
+    if (!may_be_whole || !decode_event(rest) || is_cut_) return false;
   }
   event_start_ = line_start_ = searched_ = buffer_.size();
-  return has_ended_ || error_ || (token_events_ != 0 && !dialect_.needs_end_event());
+  const bool lacks_end = dialect_.needs_end_event() || (facts_.awaits_finish_reason && !facts_.has_finish_reason);
+  return !is_cut_ && (has_ended_ || error_ || (token_events_ != 0 && !lacks_end));
+}
+
+void StreamDecoder::revoke_end() {
+  buffer_.resize(end_start_);
+  event_start_ = line_start_ = searched_ = end_start_;
+  has_ended_ = false;
+  is_cut_ = true;
 }
 
 bool StreamDecoder::decode_event(std::string_view event) {
   const Fields fields(event);
-  is_hidden_ = false;
-  const bool is_whole = follow(fields);
-  if (reader_ != nullptr && is_whole && !is_hidden_) reader_->take(event, fields.data, error_ ? &*error_ : nullptr);
-  return is_whole;
+  is_hidden_ = has_running_usage_ = false;
+  if (!has_ended_) end_start_ = event_start_;
+  const bool is_whole = is_cut_ || follow(fields);
+  is_hidden_ = is_hidden_ || is_cut_;
+  if (reader_ == nullptr || !is_whole || is_hidden_) return is_whole;
+  if (has_running_usage_) {
+    reader_->take(without_usage(event), without_usage(fields.data.value_or("")), nullptr);
+  } else {
+    reader_->take(event, fields.data, error_ ? &*error_ : nullptr);
+  }
+  return true;
+}
+
+void StreamDecoder::read_facts(const Event& event) {
+  constexpr std::size_t kMostParts = 65536;
+  const std::optional<std::uint32_t> index = has_parts_ ? count_of(event.root["index"]) : std::nullopt;
+  if (!index) return dialect_.read_facts(event.root, facts_);
+  Usage& part = parts_[*index % kMostParts];
+  Usage total = std::exchange(facts_.usage, part);
+  dialect_.read_facts(event.root, facts_);
+  add_counts(total, facts_.usage, part);
+  total.prefill_s = facts_.usage.prefill_s;
+  part = std::exchange(facts_.usage, total);
 }
 
 bool StreamDecoder::follow(const Fields& fields) {
@@ -127,15 +174,22 @@ bool StreamDecoder::follow(const Fields& fields) {
     return true;
   }
   const std::string_view type = fields.name.empty() || fields.name == "message" ? text_of(root["type"]) : fields.name;
-  dialect_.read_facts(root, facts_);
+  read_facts({root});
   if (const std::optional<JsonValue> error = dialect_.error_in(type, root)) {
     error_ = {status_of(*error)};
     return true;
   }
-  is_hidden_ = hides_usage_ && root["usage"].is_object() && !is_given(root["choices"].at(0));
+  is_cut_ = facts_.cut != Cut::none && (!options_.is_break || options_.is_break(facts_.cut));
+  if (is_cut_) return true;
+  if ((options_.hides_usage || options_.hides_running_usage) && root["usage"].is_object()) {
+    const bool has_choice = is_given(root["choices"].at(0));
+    is_hidden_ = options_.hides_usage && !has_choice;
+    has_running_usage_ = options_.hides_running_usage && has_choice;
+  }
   if (is_hidden_) return true;
   const EventKind kind = dialect_.kind_of(type, root);
   if (kind == EventKind::token) ++token_events_;
+  if (kind == EventKind::token && options_.counts_text) written_tokens_ += tokens_in(root);
   has_ended_ = kind == EventKind::end;
   return true;
 }
@@ -145,6 +199,7 @@ void StreamDecoder::drop_events() {
   if (event_start_ != 0 && buffer_.capacity() > kKeptBufferBytes) buffer_.shrink_to_fit();
   line_start_ -= event_start_;
   searched_ -= event_start_;
+  end_start_ = 0;
   event_start_ = 0;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include "engine/protocol/api_error.hpp"
 #include "engine/protocol/reply_facts.hpp"
 
@@ -26,10 +27,15 @@ class EventReader {
 // makes no difference.
 class StreamDecoder {
  public:
-  explicit StreamDecoder(Api api, EventReader* reader = nullptr);
+  struct Options {
+    bool hides_usage = false;           // It leaves out the chunk that holds nothing but usage.
+    bool hides_running_usage = false;   // It sets the usage in other chunks to null.
+    bool counts_text = false;           // For written_tokens().
+    std::function<bool(Cut)> is_break;  // Without it, each is. From such an event on, all is left out.
+  };
 
-  // Reads the chunk that holds nothing but usage, and leaves it out of the events.
-  void hide_usage() { hides_usage_ = true; }
+  explicit StreamDecoder(Api api, EventReader* reader = nullptr) : StreamDecoder(api, reader, Options()) {}
+  StreamDecoder(Api api, EventReader* reader, Options options);
 
   // Append what arrives to this, and then call decode().
   std::string& buffer() { return buffer_; }
@@ -44,6 +50,12 @@ class StreamDecoder {
 
   // Before its end or its first error.
   std::uint32_t token_events() const { return token_events_; }
+  // An estimate, for a stream that ends ahead of its usage. One event can hold many.
+  std::uint32_t written_tokens() const { return std::max(written_tokens_, token_events_); }
+  // The engine has cut the reply off, and the events do not say so.
+  bool is_cut() const { return is_cut_; }
+  // The same has been learned otherwise. It takes the end event back, which must not have been dropped.
+  void revoke_end();
   // Clients stop reading at the end event, ahead of the end of the HTTP message.
   bool has_ended() const { return has_ended_; }
   const std::optional<StreamError>& error() const { return error_; }
@@ -57,17 +69,25 @@ class StreamDecoder {
   bool decode_event(std::string_view event);
   struct Fields;
   bool follow(const Fields& fields);
+  struct Event;
+  void read_facts(const Event& event);
 
   const Dialect& dialect_;
   EventReader* reader_;
+  Options options_;
+  bool has_parts_;
   std::string buffer_;
   std::size_t event_start_ = 0;
   std::size_t line_start_ = 0;
   std::size_t searched_ = 0;  // For the end of that line.
   std::uint32_t token_events_ = 0;
   bool has_ended_ = false;
-  bool hides_usage_ = false;
-  bool is_hidden_ = false;  // The last event.
+  std::uint32_t written_tokens_ = 0;
+  std::size_t end_start_ = 0;  // Of the end event.
+  bool is_cut_ = false;
+  bool is_hidden_ = false;  // The last event, as is the next.
+  bool has_running_usage_ = false;
+  std::map<std::uint32_t, Usage> parts_;  // By their index, where each has counts of its own.
   std::optional<StreamError> error_;
   ReplyFacts facts_;
 };

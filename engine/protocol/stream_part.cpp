@@ -9,6 +9,8 @@
 namespace kvroute {
 namespace {
 
+constexpr std::size_t kComparedBytes = 32;
+
 // Inside a JSON string the quote after the name would be escaped, so no text can be mistaken for these members.
 void append_without_ids(std::string& out, std::string_view json) {
   constexpr std::string_view kName = R"(token_ids":)";
@@ -56,7 +58,32 @@ StreamPart::StreamPart(const Continuable& request, const Transcript& earlier, bo
       earlier_(earlier),
       is_first_(is_first),
       is_exact_(got_ids),
-      blank_(std::string_view(earlier.text).substr(earlier.stem().size())) {}
+      blank_(std::string_view(earlier.text).substr(earlier.stem().size())),
+      head_(request.api == Api::chat ? trim(trim(earlier.text).substr(0, kComparedBytes)) : "") {}
+
+// A text that repeats itself anyway, as in a loop, has its start more than twice.
+void StreamPart::judge_start(bool has_ended) {
+  const std::string_view text = trim(own_.text);
+  const bool goes_by_ids = is_exact_ && own_.prompt_tokens;
+  const bool may_match = !goes_by_ids && is_kept_ && (text.starts_with(head_) || head_.starts_with(text));
+  if (may_match && !has_ended && text.size() < 2 * head_.size() + 2) return;
+  if (may_match && text.size() > head_.size()) {
+    const std::string joined = earlier_.text + own_.text;
+    const std::size_t second = joined.find(head_, joined.find(head_) + 1);
+    is_cut_ = has_begun_again_ = joined.find(head_, second + 1) == std::string::npos;
+  }
+  head_ = {};
+}
+
+// The engine looks for stop strings only in what it has written itself, so it would write on past this one.
+bool StreamPart::has_stop_across_seam(std::size_t new_bytes) const {
+  return std::ranges::any_of(request_.stops, [&](const std::string& stop) {
+    if (new_bytes == 0 || own_.text.size() - new_bytes + 1 >= stop.size()) return false;
+    const std::size_t reach = stop.size() - 1, tail = std::min(reach, earlier_.text.size());
+    return (earlier_.text.substr(earlier_.text.size() - tail) + own_.text.substr(0, reach)).find(stop) !=
+           std::string::npos;
+  });
+}
 
 void StreamPart::stop_keeping() {
   is_kept_ = false;
@@ -69,6 +96,7 @@ void StreamPart::take(std::string_view event, const std::optional<std::string>& 
   is_cut_ = is_cut_ || (error != nullptr && is_kept_ && has_text_ && !error->is_clients_fault());
   if (is_cut_) return;
   if (error != nullptr) stop_keeping();
+  if (is_on_trial() && (error != nullptr || data == "[DONE]")) judge_start(true);
   if (error != nullptr || !data || *data == "[DONE]") {
     output_.append(event);
     return;
@@ -80,10 +108,13 @@ void StreamPart::take(std::string_view event, const std::optional<std::string>& 
     return;
   }
   const Chunk chunk{json.root()};
-  // vLLM ends the requests that it has with these when it shuts down.
-  is_cut_ = is_kept_ && is_among(chunk.finish_reason, {"abort", "error"});
-  if (is_cut_) return;
   const std::string_view text = keep(chunk);
+  if (!is_first_ && is_kept_ && has_stop_across_seam(text.size())) {
+    is_cut_ = true;
+    head_ = {};
+    return stop_keeping();
+  }
+  if (is_on_trial()) judge_start(!chunk.finish_reason.empty());
   if (is_first_ && request_.asks_for_ids) {
     output_.append(event);
   } else if (is_first_) {

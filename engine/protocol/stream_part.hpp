@@ -22,6 +22,10 @@ class StreamPart final : public EventReader {
   std::size_t kept_bytes() const { return own_.text.capacity() + sizeof(std::uint32_t) * own_.ids.capacity(); }
   // The worker has reported a failure after its first token, and the client has not been told.
   bool is_cut() const { return is_cut_; }
+  // An engine that does not continue a last message writes the reply from its start. So nothing goes out while the
+  // text is that of the reply's start, and if that turns out to be the cause, the part is cut.
+  bool is_on_trial() const { return !head_.empty(); }
+  bool has_begun_again() const { return has_begun_again_; }
   bool has_finish_reason() const { return own_.has_finish_reason; }
 
   // The earlier parts and this one.
@@ -32,6 +36,8 @@ class StreamPart final : public EventReader {
 
   // Returns what the client gets of the chunk's text.
   std::string_view keep(const Chunk& chunk);
+  bool has_stop_across_seam(std::size_t new_bytes) const;
+  void judge_start(bool has_ended);
   std::string_view without_repetition(std::string_view text);
   void append_as_continuation(const std::string& data, std::string_view text);
   std::uint32_t earlier_tokens() const { return earlier_.tokens - (is_exact_ ? 0 : earlier_.blank_tokens); }
@@ -39,8 +45,10 @@ class StreamPart final : public EventReader {
   const Continuable& request_;
   const Transcript& earlier_;
   const bool is_first_;
-  bool is_exact_;                    // The worker goes on from the earlier parts' token ids.
-  std::string_view blank_;           // The end of the earlier text that it was not given, and may write again.
+  bool is_exact_;           // The worker goes on from the earlier parts' token ids.
+  std::string_view blank_;  // The end of the earlier text that it was not given, and may write again.
+  std::string_view head_;   // Of the earlier text, while this part is on trial.
+  bool has_begun_again_ = false;
   Transcript own_;                   // Its tokens include those that were written again.
   std::size_t written_ids_ = 0;      // Those of `own_.ids` up to the last that gave text.
   std::uint32_t silent_tokens_ = 0;  // Those that have come since.

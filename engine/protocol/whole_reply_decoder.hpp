@@ -18,6 +18,9 @@ class WholeReplyDecoder {
 
  private:
   void end_member();
+  void end_object();
+  void spot_cut(char c);
+  ReplyFacts facts_of_kept() const;
 
   Api api_;
   std::size_t depth_ = 0;
@@ -27,6 +30,12 @@ class WholeReplyDecoder {
   bool wanted_ = true;  // Until its key says otherwise.
   std::string member_;  // The current top-level one, while it is wanted.
   std::string kept_;
+  bool is_list_ = false;  // Of replies, as SGLang and llama.cpp give for several prompts.
+  Usage listed_;          // The sum of those that have ended.
+  // Choices are too large to keep, so their finish reasons are spotted as they pass.
+  bool is_in_choices_ = false;
+  std::string recent_;
+  Cut cut_ = Cut::none;
 };
 
 }  // namespace kvroute

@@ -9,12 +9,15 @@
 #include "engine/config/capability_file.hpp"
 #include "engine/config/config.hpp"
 #include "engine/config/document.hpp"
+#include "engine/config/key_list.hpp"
 #include "engine/knowledge/kdn_protocol.hpp"
 #include "engine/kv_events/event_feed.hpp"
 #include "engine/peers/batch.hpp"
 #include "engine/probes/engine_metrics.hpp"
+#include "engine/protocol/client_names.hpp"
 #include "engine/protocol/content_encoding.hpp"
 #include "engine/protocol/plain_request.hpp"
+#include "engine/protocol/prompt_marker.hpp"
 #include "engine/protocol/rewrite.hpp"
 #include "engine/protocol/stream_decoder.hpp"
 #include "engine/protocol/whole_reply_decoder.hpp"
@@ -36,6 +39,8 @@ void request(Api api, const std::string& body) {
   if (scan->ancestry && scan->request.stored_response)
     histories.add(*scan->request.stored_response, scan->request.prompt, *scan->ancestry, {.output_tokens = 5});
   read_plain_request(body);
+  for (const auto& edited : {with_marker(body, "[m]"), find_client_names(body, "t-").tagged_body})
+    assert(!edited || std::holds_alternative<Scan>(scan_body(*edited, {.api = Api::other})));
   const auto rewritten = rewrite_body(body, *scan, scan->prompt_is_text ? "a \"text\"" : "", 1 << 24);
   assert(rewritten);
   const Scan again = std::get<Scan>(scan_body(*rewritten, {.api = api}, context));
@@ -56,7 +61,7 @@ auto read_reply(Api api, std::string_view bytes, std::size_t step) {
     relayed += stream.events();
     stream.drop_events();
   }
-  assert(relayed + stream.buffer() == bytes);
+  assert(stream.is_cut() ? bytes.starts_with(relayed) : relayed + stream.buffer() == bytes);
   const bool is_whole = stream.decode_end(true);
   const Usage usage = stream.facts().usage;
   return std::tuple(relayed, is_whole, stream.token_events(), stream.error().has_value(), usage.prompt_tokens,
@@ -96,6 +101,7 @@ void capabilities(const std::string& text) {
 }
 
 void config(const std::string& text) {
+  for (const std::string& key : read_key_file(text).keys) assert(!key.empty() && text.find(key) != std::string::npos);
   // A config can name files, and a made-up path must not lead out of a folder that does not exist.
   const Json document = parse_document(text, "", RepeatedKeys::refuse);
   const std::string flat = to_text(document);

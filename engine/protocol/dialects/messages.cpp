@@ -95,7 +95,12 @@ class MessagesDialect final : public Dialect {
       if (read) usage.cached_tokens = read;
     }
     if (const std::optional<std::uint32_t> output = count_of(counts["output_tokens"])) usage.output_tokens = output;
-    if (text_of(either(reply["delta"], reply)["stop_reason"]) == "tool_use") usage.ending = Ending::tool_call;
+    const std::string_view reason = text_of(either(reply["delta"], reply)["stop_reason"]);
+    if (reason == "tool_use") usage.ending = Ending::tool_call;
+    if (reason == "abort") facts.cut = Cut::aborted;
+    const std::string_view type = text_of(reply["type"]);
+    if (reason.empty() && (type == "message" || (type == "message_delta" && reply["delta"].is_object())))
+      facts.cut = Cut::unexplained;
     read_engine_timings(reply, usage);
   }
 

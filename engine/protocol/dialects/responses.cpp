@@ -99,6 +99,9 @@ class ResponsesDialect final : public Dialect {
       facts.usage.cached_tokens = count_of(usage["input_tokens_details"]["cached_tokens"]);
       facts.usage.output_tokens = count_of(usage["output_tokens"]);
     }
+    const std::string_view status = text_of(response["status"]);
+    if (status == "cancelled" || text_of(response["incomplete_details"]["reason"]) == "abort") facts.cut = Cut::aborted;
+    if (status == "failed" && !is_given(reply["response"]) && !is_given(reply["error"])) facts.cut = Cut::failed;
     if (text_of(reply["item"]["type"]).ends_with("_call")) facts.usage.ending = Ending::tool_call;
     read_engine_timings(response, facts.usage);
     read_engine_timings(reply, facts.usage);
