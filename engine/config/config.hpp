@@ -134,6 +134,7 @@ struct ResumeConfig {
   bool enabled = false;
   std::size_t max_bytes = 512 << 20;  // Of all that is kept of the streams that can be resumed.
   std::size_t max_resumes = 3;        // Of one stream.
+  bool passes_aborts = false;         // To the client, as the engine has worded them.
 };
 
 struct HeaderNames {

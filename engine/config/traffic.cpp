@@ -96,6 +96,7 @@ void read_traffic(Keys& keys, ConfigReader& reader) {
   });
   keys["resume"].object([&](Keys& resume) {
     resume["enabled"].flag(config.resume.enabled);
+    resume["on_abort"].either(config.resume.passes_aborts, "pass", "resume");
     resume["max_bytes"].integer(config.resume.max_bytes, 1, 1ULL << 40U);
     resume["max_resumes"].integer(config.resume.max_resumes, 1, 64);
   });

@@ -16,6 +16,7 @@ void add_usage_routes(ControlPlane& plane, const UsageBook& book) {
                       {"prompt_tokens", row.used.prompt_tokens},
                       {"cached_tokens", row.used.cached_tokens},
                       {"completion_tokens", row.used.completion_tokens},
+                      {"audio_seconds", row.used.audio_seconds},
                       {"estimated_requests", row.used.estimated_requests}});
     }
     return json_response({{"usage", std::move(rows)}, {"since", static_cast<std::int64_t>(since)}});

@@ -1,2 +1,2 @@
 kvroute_module(pipeline HOT
-  PUBLIC Boost::headers kvr_knowledge kvr_protocol kvr_telemetry)
+  PUBLIC Boost::headers kvr_knowledge kvr_probes kvr_protocol kvr_telemetry)

@@ -33,12 +33,14 @@ void edit_for_tenant(std::string& body, const Session& session, Engine engine) {
   std::vector<MemberEdit> edits = session.edits;
   keep_cache_apart(session, engine, body, edits);
   if (is_renamed(scan)) edits.push_back({MemberEdit::Kind::set, "model", json_string(scan.request.model)});
-  if (session.adds_usage() && scan.stream_options) {
-    const MemberEdit usage{MemberEdit::Kind::set, "include_usage", "true"};
-    edits.push_back({MemberEdit::Kind::set, "stream_options", edit_members(*scan.stream_options, {&usage, 1})});
+  if (session.adds_usage()) {
+    std::vector<MemberEdit> options = {{MemberEdit::Kind::set, "include_usage", "true"}};
+    if (session.adds_running_usage(engine))
+      options.push_back({MemberEdit::Kind::set, "continuous_usage_stats", "true"});
+    edits.push_back(
+        {MemberEdit::Kind::set, "stream_options", edit_members(scan.stream_options.value_or("{}"), options)});
   }
   if (!edits.empty()) body = edit_members(body, edits);
-  if (session.adds_usage() && !scan.stream_options) add_member(body, R"("stream_options":{"include_usage":true})");
 }
 
 // They can also name another request's blocks, on a worker whose connector the config does not state.

@@ -3,55 +3,55 @@
 #include <cmath>
 
 #include "base/text.hpp"
+#include "engine/pipeline/budget.hpp"
+#include "engine/pipeline/ownership.hpp"
 
 namespace kvroute {
 namespace {
 
-// For a request that states no limit of its own.
-constexpr double kAssumedReplyTokens = 256;
+// For a reply that nobody has seen, and that states no limit.
+constexpr std::uint32_t kAssumedUnseenTokens = 4096;
+// At 128 kbit/s, for a transcript in a format that has no usage.
+constexpr double kBytesForSecondOfAudio = 16'000;
 
-TokenBudgets::Account account_of(const Principal& who) {
-  return {who.name, who.policy->tokens_per_minute, who.is_listed};
-}
-
-double estimate(const Scan& scan) {
-  const Request& request = scan.request;
-  const double prompt =
-      static_cast<double>(request.prompt.size) / (request.prompt.in_tokens ? 1 : TokenSizes::kDefault);
-  const double assumed = request.generates ? kAssumedReplyTokens : 0;
-  return std::ceil(std::max(prompt, 1.0)) + scan.replies() * (request.max_tokens != 0 ? request.max_tokens : assumed);
-}
-
-// As OpenAI writes one: 250ms, 1.5s or 6m0s.
-std::string duration_text(Duration duration) {
-  const auto ms = std::chrono::ceil<std::chrono::milliseconds>(duration).count();
-  if (ms > 0 && ms < 1000) return fmt::format("{}ms", ms);
-  const double seconds = static_cast<double>(ms % 60'000) / 1000;
-  return ms < 60'000 ? fmt::format("{:g}s", seconds) : fmt::format("{}m{:g}s", ms / 60'000, seconds);
-}
-
-// A reply that is not streamed shows nothing of itself if its client leaves, so its length follows from the time.
-std::uint64_t tokens_written_unseen(const Scan& scan, const Session::Served& served) {
-  const Request& request = scan.request;
-  if (request.streamed || !request.generates || served.step_s <= 0) return 0;
+// Where a reply shows nothing of its length, that follows from the time.
+std::uint64_t tokens_by_time(const Session& session, const Session::Served& served) {
+  const Scan& scan = session.scan;
+  if (!session.route.writes_tokens() || served.step_s <= 0) return 0;
   const double steps = std::max(to_seconds(io::now() - served.writes_from), 0.0) / served.step_s;
   return static_cast<std::uint64_t>(scan.replies() *
-                                    std::min(steps, request.max_tokens != 0 ? request.max_tokens : HUGE_VAL));
+                                    std::min(steps, scan.sure_limit() != 0 ? scan.sure_limit() : HUGE_VAL));
 }
 
 // A reply that has been cut short may state the usage of its beginning, or none.
-Consumption consumption_of(const Session::Served& served, const Relay* relay) {
-  const Usage usage = relay != nullptr ? relay->facts().usage : Usage();
-  const bool is_whole = relay != nullptr && relay->result().outcome == Outcome::ok;
-  Consumption used{
-      .requests = 1,
-      .estimated_requests = is_whole && usage.prompt_tokens ? 0U : 1U,
-      .prompt_tokens = usage.prompt_tokens.value_or(served.tokens),
-      .cached_tokens = usage.cached_tokens.value_or(is_whole && usage.prompt_tokens ? 0 : served.cached_tokens),
-      .completion_tokens = usage.output_tokens.value_or(0)};
+std::uint64_t written_tokens(const Session& session, const Relay* relay, const Usage& usage, bool is_counted) {
+  const bool is_stream = relay != nullptr ? relay->is_event_stream() : session.scan.request.streamed;
+  std::uint64_t tokens = usage.output_tokens.value_or(0);
+  if (is_counted) return tokens;
+  if (relay != nullptr) tokens = std::max<std::uint64_t>(tokens, relay->written_tokens());
+  if (session.served && (is_stream ? session.scan.hides_tokens : !usage.output_tokens && !session.scan.is_background))
+    tokens = std::max(tokens, tokens_by_time(session, *session.served));
+  return tokens;
+}
+
+Consumption consumption_of(const Session& session, const Session::Served& served, const Relay* relay) {
+  const ReplyFacts facts = relay != nullptr ? relay->facts() : ReplyFacts();
+  const Usage& usage = facts.usage;
+  const bool is_counted =
+      relay != nullptr && relay->result().outcome == Outcome::ok && (usage.prompt_tokens || facts.audio_s);
+  Consumption used{.requests = 1,
+                   .estimated_requests = is_counted ? 0U : 1U,
+                   .prompt_tokens = usage.prompt_tokens.value_or(session.audio_bytes != 0 ? 0 : served.tokens),
+                   .cached_tokens = usage.cached_tokens.value_or(is_counted ? 0 : served.cached_tokens),
+                   .completion_tokens = written_tokens(session, relay, usage, is_counted)};
+  if (served.was_split)
+    used.cached_tokens =
+        served.cached_at_source.value_or(std::min<std::uint64_t>(used.cached_tokens, served.cached_tokens));
+  if (session.audio_bytes != 0) {
+    const double by_size = is_counted ? 0 : static_cast<double>(session.audio_bytes) / kBytesForSecondOfAudio;
+    used.audio_seconds = static_cast<std::uint64_t>(std::ceil(facts.audio_s.value_or(by_size)));
+  }
   if (relay != nullptr) {
-    if (!is_whole)
-      used.completion_tokens = std::max<std::uint64_t>(used.completion_tokens, relay->result().usage.token_events);
     if (usage.prompt_tokens)
       used.prompt_tokens -= std::min<std::uint64_t>(used.prompt_tokens, relay->inherited_tokens());
     used.completion_tokens += relay->inherited_tokens();
@@ -60,53 +60,63 @@ Consumption consumption_of(const Session::Served& served, const Relay* relay) {
   return used;
 }
 
+// The id under which its tenant can fetch a reply that the worker writes with no client there.
+std::optional<std::uint64_t> id_of_unseen(const Session& session, const Consumption& used) {
+  if (used.estimated_requests == 0 || !session.served) return std::nullopt;
+  if (session.served->is_kept && session.cancel.requested()) return hash64(session.stream_name, owner_of_ids(session));
+  return session.scan.is_background ? session.stored_as : std::nullopt;
+}
+
+void settle_fetched(const Session& session, const Relay& relay) {
+  const Usage usage = relay.facts().usage;
+  const std::optional<std::uint64_t>& id = session.scan.request.stored_response;
+  if (!id || !usage.prompt_tokens || usage.output_tokens.value_or(0) == 0) return;
+  Accounts& accounts = session.services.accounts;
+  const std::optional<UnseenReplies::Reply> reply = accounts.unseen.take(*id);
+  if (!reply) return;
+  const std::uint64_t tokens = std::max<std::uint64_t>(usage.output_tokens.value_or(0), reply->booked_tokens);
+  accounts.usage.add({session.who.name, session.who.is_listed}, {reply->model, reply->is_listed},
+                     {.completion_tokens = tokens - reply->booked_tokens});
+  correct_charge(session, static_cast<double>(tokens) - static_cast<double>(reply->charged_tokens));
+}
+
 }  // namespace
 
-std::optional<ApiError> charge(Session& session, ReplySink& sink) {
-  const Request& request = session.scan.request;
-  const std::uint64_t limit = session.who.policy->tokens_per_minute;
-  if (!request.has_prefill) return std::nullopt;
-  session.hides_usage = (limit != 0 || session.config.tenants.do_keys_decide()) && request.streamed &&
-                        !request.needs_server && !session.scan.asks_for_usage;
-  if (limit == 0) return std::nullopt;
-  // What it turns out to need beyond a minute's tokens is paid off afterwards.
-  const double tokens = std::min(estimate(session.scan), static_cast<double>(limit));
-  const TokenBudgets::Verdict verdict =
-      session.services.accounts.budgets.take(account_of(session.who), tokens, io::now());
-  sink.add_header("x-ratelimit-limit-tokens", std::to_string(limit));
-  sink.add_header("x-ratelimit-remaining-tokens", std::to_string(verdict.remaining));
-  sink.add_header("x-ratelimit-reset-tokens", duration_text(verdict.reset));
-  if (verdict.is_granted) {
-    session.charged = tokens;
-    return std::nullopt;
-  }
-  return ApiError{
-      429, "rate_limit_exceeded",
-      fmt::format("This tenant may use {} tokens a minute and has {} left, and the request may need {:.0f}. "
-                  "Try again in {}.",
-                  limit, verdict.remaining, tokens, duration_text(verdict.retry_after)),
-      "", verdict.retry_after};
+void begin_metering(Session& session) {
+  const Scan& scan = session.scan;
+  const std::string_view path = session.exchange.head.path();
+  if (!scan.is_json && path.starts_with("/v1/audio/trans")) session.audio_bytes = session.exchange.body.size();
+  session.is_metered = scan.request.has_prefill && (session.who.policy->tokens_per_minute != 0 || session.is_keyed());
+  if (!session.is_metered || !scan.is_json || !session.route.writes_tokens()) return;
+  // With the first, vLLM holds tokens back. With the second, llama.cpp leaves its counts out.
+  for (const char* key : {"stream_interval", "response_fields"})
+    session.edits.push_back({MemberEdit::Kind::remove, key});
+  if (scan.has_respelled_stream)
+    session.edits.push_back({MemberEdit::Kind::replace, "stream", scan.request.streamed ? "true" : "false"});
 }
 
 void settle(Session& session, const Relay* relay) {
-  const Request& request = session.scan.request;
-  Accounts& accounts = session.services.accounts;
+  const Scan& scan = session.scan;
+  const bool is_good = relay == nullptr || relay->status() < 300;
+  if (relay != nullptr && is_good && !scan.request.has_prefill) settle_fetched(session, *relay);
   Consumption& used = session.summary.used;
-  if (session.served && request.has_prefill && (relay == nullptr || relay->status() < 300)) {
-    used = consumption_of(*session.served, relay);
-    if (relay == nullptr) used.completion_tokens = tokens_written_unseen(session.scan, *session.served);
-    session.summary.are_hits_reported = relay != nullptr && relay->facts().usage.cached_tokens.has_value();
-    const std::string& listed_model = session.served->model;
-    accounts.usage.add({session.who.name, session.who.is_listed},
-                       {listed_model.empty() ? first_bytes(request.model, 256) : listed_model, !listed_model.empty()},
-                       used);
+  std::uint64_t charged_tokens = 0;
+  if (session.served && scan.request.has_prefill && is_good) {
+    const Session::Served& served = *session.served;
+    used = consumption_of(session, served, relay);
+    session.summary.are_hits_reported =
+        served.was_split ? served.cached_at_source.has_value() : relay != nullptr && relay->facts().usage.cached_tokens;
+    const bool is_listed = !served.model.empty();
+    const std::string model(is_listed ? served.model : first_bytes(scan.request.model, 256));
+    Accounts& accounts = session.services.accounts;
+    accounts.usage.add({session.who.name, session.who.is_listed}, {model, is_listed}, used);
+    if (const std::optional<std::uint64_t> id = id_of_unseen(session, used)) {
+      const std::uint32_t limit = scan.sure_limit() != 0 ? scan.sure_limit() : kAssumedUnseenTokens;
+      charged_tokens = std::max<std::uint64_t>(used.completion_tokens, limit);
+      accounts.unseen.add(*id, {model, is_listed, used.completion_tokens, charged_tokens});
+    }
   }
-  // Of a whole reply that states no usage, such as one that is written in the background, nothing better is known.
-  const bool is_unknown = used.estimated_requests != 0 && relay != nullptr && !relay->is_event_stream();
-  if (!session.charged) return;
-  const double tokens =
-      is_unknown ? *session.charged : static_cast<double>(used.prompt_tokens + used.completion_tokens);
-  accounts.budgets.settle(account_of(session.who), *session.charged, tokens, io::now());
+  settle_charge(session, used, static_cast<double>(charged_tokens - std::min(charged_tokens, used.completion_tokens)));
 }
 
 }  // namespace kvroute

@@ -1,14 +1,13 @@
-// Counts what a request uses, against its tenant's limit and in the usage book.
+// Counts what a request uses.
 #pragma once
 
-#include "engine/pipeline/reply_sink.hpp"
+#include "engine/pipeline/relay.hpp"
 
 namespace kvroute {
 
-// Takes an estimate from the tenant's tokens_per_minute, and decides whether to ask the worker for usage. Returns the
-// refusal if the tenant has too few tokens left.
-std::optional<ApiError> charge(Session& session, ReplySink& sink);
-// Books what the request has used, in its summary too, and corrects the estimate by that.
+// Sees to it that nothing in the request keeps its worker from showing that.
+void begin_metering(Session& session);
+// Books it in the usage book, in its summary and to its tenant's budget.
 void settle(Session& session, const Relay* relay);
 
 }  // namespace kvroute

@@ -2,6 +2,8 @@
 
 #include "base/random_hex.hpp"
 #include "base/text.hpp"
+#include "engine/pipeline/budget.hpp"
+#include "engine/pipeline/epochs.hpp"
 #include "engine/pipeline/flow.hpp"
 #include "engine/pipeline/metering.hpp"
 #include "engine/pipeline/model_choice.hpp"
@@ -66,8 +68,13 @@ io::Task<Next> run_legs(Session& session, ReservedPlan& legs, ReplySink& sink) {
   session.legs = &legs;
   note_attempt(session, last, session.scan.request.delay);
   if (sink.relay() == nullptr)
-    session.served = {last.model, last.tokens, last.cached_tokens, io::now() + from_seconds(last.prefill_s),
-                      last.step_s};
+    session.served = {
+        last.model,
+        last.tokens,
+        last.cached_tokens,
+        io::now() + from_seconds(last.prefill_s),
+        last.step_s,
+        last.engine == Engine::llama_cpp && session.scan.request.streamed && !session.stream_name.empty()};
   sink.begin_attempt(last);
   const bool shows_others = is_listing(session) || is_lookup(session);
   return (shows_others ? listing_flow() : flow_for(legs.front().leg.kind)).run(session, legs, sink);
@@ -87,6 +94,9 @@ ApiError error_of(const Session& session, Refusal refusal) {
   // A name in the config exists, whatever the workers have.
   if (session.rule != nullptr && refusal.reason == Refusal::Reason::unknown_model)
     refusal = {Refusal::Reason::no_worker};
+  // What has not come in this time is taken to need as long again.
+  if (refusal.reason == Refusal::Reason::no_room || refusal.reason == Refusal::Reason::filtered)
+    refusal.retry_after = session.summary.queue;
   if (!refusal.models.empty()) refusal.models = names_on_offer(session.config, session.who, std::move(refusal.models));
   return error_for(refusal, session.scan.asked_model);
 }
@@ -100,7 +110,9 @@ io::Task<bool> make_attempts(Session& session, ReplySink& sink) {
   KeepAlive keep_alive{session.config.keep_alive_interval};
   if (request.streamed && session.route.kind == Route::Kind::generation)
     keep_alive.send = [&sink] { return sink.keep_alive(); };
-  for (std::size_t pauses = 0; !session.cancel.requested();) {
+  bool awaits_weights = false;
+  for (std::size_t pauses = 0, doubts = 0; !session.cancel.requested();) {
+    if (std::exchange(awaits_weights, false) || request.continues) co_await await_measurements(session);
     std::variant<ReservedPlan, Refusal> planned = co_await plan(session, keep_alive);
     session.summary.queue += session.age() - request.delay;
     if (const auto* refusal = std::get_if<Refusal>(&planned)) {
@@ -110,6 +122,14 @@ io::Task<bool> make_attempts(Session& session, ReplySink& sink) {
     }
     auto& legs = std::get<ReservedPlan>(planned);
     if (legs.empty()) co_return false;
+    const Leg& last = legs.back().leg;
+    if (last.incoming || last.load_kv || request.continues || last.worker->needs_prefill_leg()) {
+      const bool is_confirmed = co_await confirm_plan(session, legs);
+      if (!is_confirmed && ++doubts > kMostPauses && request.continues) co_return false;
+      // Beyond that, each flow refuses the KV itself.
+      awaits_weights = !is_confirmed && doubts <= kMostPauses && last.worker->needs_prefill_leg();
+      if (!is_confirmed && doubts <= kMostPauses) continue;
+    }
     const Next next = co_await run_legs(session, legs, sink);
     session.legs = nullptr;
     note_attempts_end(session, legs.back().result, sink);
@@ -122,7 +142,11 @@ io::Task<bool> make_attempts(Session& session, ReplySink& sink) {
       --session.attempts;
       continue;
     }
-    if (next == Next::resume) start_afresh(session);
+    if (next == Next::resume) {
+      const bool is_known = co_await confirm_author(session);
+      if (!is_known) co_return false;
+      start_afresh(session);
+    }
     for (const Reservation& each : legs) {
       if (each.result.outcome != Outcome::cancelled) request.failed_workers.push_back(each.leg.handle);
     }
@@ -172,6 +196,9 @@ io::Task<bool> admit(Session& session, ReplySink& sink) {
   const std::function<void()> check = [&] { error = authorize(session); };
   co_await session.services.pool.run_if_large(session.exchange.body.size(), session.exchange.loop, check);
   if (!error) error = charge(session, sink);
+  if (!error) begin_metering(session);
+  if (!error && session.exchange.head.path().starts_with("/abort_request"))
+    session.services.accounts.aborts.note(session.who.name, io::now());
   if (error) sink.keep_fallback(*error);
   co_return !error;
 }

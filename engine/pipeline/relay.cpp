@@ -1,6 +1,8 @@
 #include "engine/pipeline/relay.hpp"
 
 #include "base/text.hpp"
+#include "engine/pipeline/budget.hpp"
+#include "engine/probes/weight_signs.hpp"
 
 namespace kvroute {
 namespace {
@@ -41,6 +43,11 @@ bool is_routers_header(std::string_view name, const Config& config) {
 
 ApiError shutdown_error() { return {503, "shutting_down", "The router has stopped before the reply was complete."}; }
 
+ApiError abort_error(const WorkerSpec& worker) {
+  return {503, "worker_aborted",
+          fmt::format("The worker '{}' has aborted the reply, as it does when it is paused or stopped.", worker.id)};
+}
+
 ApiError worker_error(const WorkerSpec& worker, Fault fault) {
   const std::string message = fmt::format("The worker '{}' {}.", worker.id, io::describe(fault));
   if (fault == Fault::timeout) return {504, "worker_timeout", message};
@@ -48,20 +55,57 @@ ApiError worker_error(const WorkerSpec& worker, Fault fault) {
 }
 
 Relay::Relay(Session& session, const Leg& leg, http::Client::Reply reply, bool streamed)
-    : session_(session), worker_(leg.worker), reply_(std::move(reply)), whole_(session.route.api) {
+    : session_(session),
+      worker_(leg.worker),
+      reply_(std::move(reply)),
+      whole_(session.route.api),
+      engine_(leg.engine),
+      aborts_before_(leg.aborts) {
   const http::Head& head = reply_.reader().head();
   const std::string_view type = head.headers.find("content-type").value_or("");
   if (head.status < 300 && starts_ignoring_case(type, "text/event-stream") && !head.headers.find("content-encoding")) {
     if (session.resumption && leg.kind != LegKind::proxied) part_ = session.resumption->make_part();
-    events_.emplace(session.route.api, part_.get());
-    if (session.hides_usage && leg.kind != LegKind::proxied) events_->hide_usage();
+    const bool is_engine = leg.kind != LegKind::proxied;
+    events_.emplace(session.route.api, part_.get(),
+                    StreamDecoder::Options{.hides_usage = is_engine && session.hides_usage(),
+                                           .hides_running_usage = is_engine && session.adds_running_usage(engine_),
+                                           .counts_text = session.is_metered,
+                                           .is_break = [this](Cut cut) { return is_break(cut); }});
   }
+  // On these APIs, the two engines word an abort just as they do a whole reply.
+  const Api silent = engine_ == Engine::vllm ? Api::responses : Api::messages;
+  may_hide_abort_ = leg.can_pause && head.status < 300 && session.route.api == silent && session.route.writes_tokens();
   flows_ = events_ || (!head.content_length && (streamed || starts_ignoring_case(type, "audio/")));
+}
+
+// An abort that the client has asked for is none, and trainers want what has been written.
+bool Relay::is_break(Cut cut) const {
+  const Route& route = session_.route;
+  if (cut == Cut::none || (cut == Cut::unexplained && engine_ != Engine::vllm) || !route.writes_tokens()) return false;
+  return cut == Cut::failed ||
+         (!route.is_token_level && !session_.config.resume.passes_aborts && !session_.scan.is_background &&
+          !session_.services.accounts.aborts.has_come_since(session_.who.name, session_.arrived));
 }
 
 // Follows each read, with that read's result.
 Fault Relay::decode(Fault fault) {
-  if (!events_) return fault;
+  if (events_) fault = decode_events(fault);
+  if (!events_) whole_.take(std::string_view(piece_).substr(std::exchange(decoded_, piece_.size())));
+  const bool is_at_end = !events_ && fault == Fault::none && reply_.reader().done() && status_ < 300;
+  is_aborted_ = events_ ? events_->is_cut() : is_at_end && is_break(whole_.facts().cut);
+  return is_aborted_ ? Fault::closed : fault;
+}
+
+io::Task<> Relay::look_for_hidden_abort(io::Cancel& cancel) {
+  may_hide_abort_ = false;
+  if (has_error_event() || !is_break(Cut::aborted)) co_return;
+  is_aborted_ = co_await has_paused_and_aborted(session_.client, *worker_, engine_, aborts_before_, cancel);
+  if (!is_aborted_) co_return;
+  if (events_) events_->revoke_end();
+  fault_ = Fault::closed;
+}
+
+Fault Relay::decode_events(Fault fault) {
   events_->decode();
   // A reply that ends where its connection does looks the same as its worker's death, but for what its events say.
   if (fault == Fault::none && reply_.reader().done()) {
@@ -79,6 +123,7 @@ io::Task<Fault> Relay::open(io::Cancel& cancel, Time first_token_by) {
   http::Reader& reader = reply_.reader();
   const auto has_begun = [this] {
     if (!events_) return piece_.size() >= (flows_ ? 1 : kMaxHeldBytes);
+    if (part_ && (part_->is_on_trial() || part_->has_begun_again())) return false;
     return events_->token_events() != 0 || is_over();
   };
   const Timeouts& timeouts = session_.config.timeouts;
@@ -92,7 +137,10 @@ io::Task<Fault> Relay::open(io::Cancel& cancel, Time first_token_by) {
     const Fault read = co_await reader.read_some(buffer());
     fault = decode(read);
   }
-  if (!events_) whole_.take(piece_);
+  if (may_hide_abort_ && !events_ && fault == Fault::none && reader.done()) {
+    co_await look_for_hidden_abort(cancel);
+    fault = fault_;
+  }
   // A stream that has begun and broken in one read is treated like one that took two.
   if (events_ && has_begun() && fault != Fault::cancelled) fault_ = std::exchange(fault, Fault::none);
   co_return fault;
@@ -112,7 +160,7 @@ Outcome Relay::outcome() const {
 ReplyFacts Relay::facts() const {
   if (!events_) return whole_.facts();
   ReplyFacts facts = events_->facts();
-  if (!facts.usage.output_tokens && events_->token_events() != 0) facts.usage.output_tokens = events_->token_events();
+  if (!facts.usage.output_tokens && events_->token_events() != 0) facts.usage.output_tokens = events_->written_tokens();
   return facts;
 }
 
@@ -133,6 +181,7 @@ io::Task<> Relay::pump(Until until, io::Cancel& cancel, Reservation* reservation
       has_client_left_ = !is_sent;
     }
     piece_.clear();
+    decoded_ = 0;
     if (events_) events_->drop_events();
     if (part_) part_->output().clear();
     if (is_last || has_client_left_ || fault_ != Fault::none) co_return;
@@ -141,7 +190,7 @@ io::Task<> Relay::pump(Until until, io::Cancel& cancel, Reservation* reservation
     if (flows_) upstream.expire_at(session_.relayed_at + session_.config.timeouts.idle);
     const Fault read = co_await reply_.reader().read_some(buffer());
     fault_ = decode(read);
-    whole_.take(piece_);
+    if (events_) charge_for_written(session_, inherited_tokens_ + events_->written_tokens());
     if (part_) session_.resumption->account(*part_);
     if (!events_ || reservation == nullptr || fault_ != Fault::none) continue;
     if (const auto per_token = pace.add(io::now() - session_.relayed_at, events_->token_events()))
@@ -165,6 +214,7 @@ io::Task<> Relay::send_all_but_end(std::string_view router_headers, Reservation&
   }
   if (events_ ? events_->token_events() != 0 : flows_ && outcome() == Outcome::ok) reservation.first_token();
   if (!is_read_whole()) co_await pump(Until::end_is_next, reservation.cancel, &reservation);
+  if (may_hide_abort_ && (is_read_whole() || is_over())) co_await look_for_hidden_abort(reservation.cancel);
   if (fault_ == Fault::cancelled && reservation.is_worker_frozen && !session_.cancel.requested())
     fault_ = Fault::timeout;
 
@@ -182,8 +232,8 @@ io::Task<> Relay::send_all_but_end(std::string_view router_headers, Reservation&
 
 void Relay::note_break() {
   result_.outcome = Outcome::failed;
-  result_.blame = Blame::worker;
-  log::warn("worker {} {} in the middle of a reply", worker_->id, io::describe(fault_));
+  result_.blame = is_aborted_ ? Blame::nobody : Blame::worker;
+  log::warn("worker {} {} in the middle of a reply", worker_->id, is_aborted_ ? "has aborted" : io::describe(fault_));
   if (!part_ || !session_.resumption->is_possible()) return;
   reply_.socket().close(fault_);
   closing_events_ = session_.resumption->after_break(*part_);
@@ -202,7 +252,8 @@ io::Task<> Relay::send_end() {
   if (closing_events_) {
     co_await session_.exchange.send(*closing_events_, true);
   } else if (events_ && fault_ != Fault::none && (fault_ != Fault::cancelled || session_.is_cut_off)) {
-    const ApiError error = session_.is_cut_off ? shutdown_error() : worker_error(*worker_, fault_);
+    ApiError error = is_aborted_ ? abort_error(*worker_) : worker_error(*worker_, fault_);
+    if (session_.is_cut_off) error = shutdown_error();
     piece_ = is_over() ? "" : events_->error_events(error);
     co_await session_.exchange.send(piece_, true);
   }

@@ -20,6 +20,10 @@ class Relay {
   // After open(): a failure of the worker's own that it has reported ahead of any token.
   const StreamError* early_failure() const;
   bool has_error_event() const { return events_ && events_->error(); }
+  // The engine has ended the reply before the model did, and the client is not to take it for whole.
+  bool is_aborted() const { return is_aborted_; }
+  // After open(): it was to continue a reply, and has written that from its start.
+  bool has_begun_again() const { return part_ && part_->has_begun_again(); }
   std::string_view held_events() const { return part_ ? part_->output() : events_->events(); }
   std::string_view held_piece() const { return piece_; }
   bool is_event_stream() const { return events_.has_value(); }
@@ -38,6 +42,8 @@ class Relay {
   io::Task<> send_end();
   // Where the worker gave no count of its output, a stream's events stand for its tokens.
   ReplyFacts facts() const;
+  // By the text of a stream.
+  std::uint32_t written_tokens() const { return events_ ? events_->written_tokens() : 0; }
   // The tokens of the reply that other workers had written, which this one has counted as its prompt.
   std::uint32_t inherited_tokens() const { return inherited_tokens_; }
 
@@ -46,6 +52,9 @@ class Relay {
 
   std::string& buffer() { return events_ ? events_->buffer() : piece_; }
   io::Fault decode(io::Fault fault);
+  bool is_break(Cut cut) const;
+  io::Fault decode_events(io::Fault fault);
+  io::Task<> look_for_hidden_abort(io::Cancel& cancel);
   // Whether the worker has said its last, though some bytes may still follow.
   bool is_over() const { return events_ && (events_->has_ended() || events_->error()) && !(part_ && part_->is_cut()); }
   bool is_read_whole() { return fault_ == io::Fault::none && reply_.reader().done(); }
@@ -62,8 +71,13 @@ class Relay {
   std::optional<StreamDecoder> events_;  // If it is a stream of events. Otherwise the next two are used.
   std::string piece_;
   WholeReplyDecoder whole_;
+  std::size_t decoded_ = 0;            // Of `piece_`.
   io::Fault fault_ = io::Fault::none;  // One that came after the reply had begun.
   std::uint32_t inherited_tokens_ = session_.resumption ? session_.resumption->earlier_tokens() : 0;
+  Engine engine_;
+  std::optional<double> aborts_before_;
+  bool may_hide_abort_ = false;  // Until the engine has been asked.
+  bool is_aborted_ = false;
   bool has_client_left_ = false;
   bool awaits_continuation_ = false;
   std::optional<std::string> closing_events_;  // Of a stream that has broken after its last token.
@@ -74,6 +88,7 @@ class Relay {
 bool is_routers_header(std::string_view name, const Config& config);
 
 ApiError shutdown_error();
+ApiError abort_error(const WorkerSpec& worker);
 ApiError worker_error(const WorkerSpec& worker, io::Fault fault);
 
 }  // namespace kvroute

@@ -19,15 +19,17 @@ Resumption::Resumption(Session& session)
   const Prompt& prompt = session.scan.request.prompt;
   request_.guessed_prompt_tokens =
       static_cast<std::uint32_t>(static_cast<double>(prompt.size) / (prompt.in_tokens ? 1 : TokenSizes::kDefault));
-  request_.asks_for_usage = request_.asks_for_usage || (session.adds_usage() && !session.hides_usage);
+  request_.asks_for_usage = request_.asks_for_usage || (session.adds_usage() && !session.hides_usage());
 }
 
 bool Resumption::begin_attempt(const Leg& leg) {
-  session_.services.dispatcher.with([&](const Router& router, Time) {
+  session_.services.dispatcher.with([&](const Router& router, Time now) {
     const Worker* worker = router.registry().workers().find(leg.handle);
+    std::tie(handle_, began_) = std::tie(leg.handle, now);
+    if (worker != nullptr) std::tie(epoch_, changes_) = std::tie(worker->epoch.number, worker->epoch.changes);
     const Model* model = worker != nullptr ? worker->models.base_of(session_.scan.request.model_request()) : nullptr;
     author_ = {worker != nullptr ? worker->identity() : leg.worker->identity, model != nullptr ? model->root : "",
-               worker != nullptr ? worker->transfers.traits : nullptr};
+               worker != nullptr ? worker->epoch.traits : nullptr};
     takes_ids_ = leg.engine == Engine::vllm;
   });
   if (!is_under_way() && request_.api == Api::completions && !request_.states_limit)
@@ -72,9 +74,27 @@ std::optional<std::string> Resumption::after_break(const StreamPart& part) {
   transcript_ = part.whole();
   ++breaks_;
   if (is_complete(request_, transcript_)) return closing_events(request_, transcript_);
+  return std::nullopt;
+}
+
+void Resumption::note_end_of_part(bool was_aborted) {
+  session_.services.dispatcher.with([&](const Router& router, Time) {
+    const Worker* worker = router.registry().workers().find(handle_);
+    if (worker == nullptr) return;
+    const WeightsEpoch& epoch = worker->epoch;
+    if (!author_.traits && epoch.number == epoch_) author_.traits = epoch.traits;
+    // An engine aborts ahead of an update. So whatever it shows from now on has come after this part.
+    is_vouched_for_ = was_aborted && epoch.changes == changes_ && epoch.unchanged_at >= began_;
+  });
   Request& request = session_.scan.request;
   if (!request.continues) request.continues = std::make_shared<const Author>(author_);
-  return std::nullopt;
+}
+
+bool Resumption::has_known_author() const {
+  return is_vouched_for_ || session_.services.dispatcher.with([&](const Router& router, Time) {
+    const Worker* worker = router.registry().workers().find(handle_);
+    return worker == nullptr || worker->epoch.changes == changes_;
+  });
 }
 
 }  // namespace kvroute

@@ -29,9 +29,12 @@ class Resumption {
   // What the parts that have broken off have written.
   std::uint32_t earlier_tokens() const { return transcript_.tokens; }
 
-  // The part has broken off. Returns the events that end the stream if it lacks no token, and otherwise makes the
-  // session's request one for the rest.
+  // The part has broken off. Returns the events that end the stream if it lacks no token.
   std::optional<std::string> after_break(const StreamPart& part);
+  // Otherwise this makes the session's request one for the rest. Call it before the router is told of the break.
+  void note_end_of_part(bool was_aborted);
+  // Whether the part was written with the weights that its worker was measured to have, by all that it has shown since.
+  bool has_known_author() const;
 
  private:
   bool goes_by_ids() const { return takes_ids_ && !transcript_.ids.empty(); }
@@ -41,6 +44,10 @@ class Resumption {
   Transcript transcript_;
   Author author_;           // The worker of the latest attempt, as is the next.
   bool takes_ids_ = false;  // It is vLLM.
+  WorkerHandle handle_;
+  Time began_;
+  std::uint32_t epoch_ = 0, changes_ = 0;  // Of its weights, at that time.
+  bool is_vouched_for_ = false;
   http::Allowance allowance_;
   std::size_t breaks_ = 0;
   bool is_possible_ = true;

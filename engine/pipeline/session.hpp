@@ -33,7 +33,8 @@ struct Services {
   Traffic& traffic;
   RequestHistory& requests;
   Tracer& tracer;
-  Recorder* recorder;  // Null unless recording.
+  Recorder* recorder;                              // Null unless recording.
+  std::function<void(WorkerHandle)> measure_soon;  // For a worker whose epoch has ended.
   RetryBudget retries;
   RetryBudget second_opinions;  // Apart, so that clients with wrong keys cannot use up the retries.
   SlotLeases slots;
@@ -58,14 +59,23 @@ struct Session {
   std::vector<MemberEdit> edits;    // That its tenant's policy makes to the body.
   std::string target;               // That workers get, if it is not the client's.
   std::string stream_name;          // Under which a worker may keep its stream, with the tenant's tag.
-  bool hides_usage = false;         // The worker is asked for a chunk with usage, which the client has not asked for.
-  std::optional<double> charged;    // The tokens that it has taken of its tenant's budget.
+  bool is_metered = false;          // Its tenant has a key or a limit, so the worker must show what it uses.
+  std::size_t audio_bytes = 0;      // That it uploads to be transcribed.
+  // The tokens that it has taken of its tenant's budget.
+  struct Charged {
+    double prompt = 0, all = 0;
+  };
+  std::optional<Charged> charged;
   // The leg that a worker has been at work on and has not failed: its model, and what was predicted of it.
   struct Served {
     std::string model;
     std::uint32_t tokens = 0, cached_tokens = 0;
     Time writes_from;
     double step_s = 0;
+    bool is_kept = false;  // The worker writes on when the client has left.
+    // Of a split. Its decoder counts all that it was sent as cached.
+    bool was_split = false;
+    std::optional<std::uint32_t> cached_at_source;
   };
   std::optional<Served> served;
   Tenants::Permit permit;
@@ -92,10 +102,17 @@ struct Session {
 
   bool is_keyed() const { return config.tenants.do_keys_decide(); }
   Duration age() const { return io::now() - arrived; }
-  // Whether the worker is asked for usage that the client has not asked for.
+  // Whether the worker is asked to end its stream with usage, and whether that is kept from the client.
   bool adds_usage() const {
     const Request& request = scan.request;
-    return hides_usage || (config.include_usage && request.streamed && !request.needs_server && !scan.stream_options);
+    return (is_metered && request.streamed && scan.is_json && route.takes_stream_options()) ||
+           (config.include_usage && request.streamed && !request.needs_server && !scan.stream_options);
+  }
+  bool hides_usage() const { return is_metered && adds_usage() && !scan.asks_for_usage; }
+  // Likewise in each chunk, so that a hang-up hides nothing.
+  bool adds_running_usage(Engine engine) const {
+    return is_metered && adds_usage() && !scan.asks_for_running_usage &&
+           (engine == Engine::vllm || engine == Engine::sglang);
   }
 
   // There is no other attempt from here on, and a stream may last for minutes.

@@ -1,6 +1,7 @@
 // Runs a prefill leg and its decode leg: in turn where the decoder needs the prefill's reply, and else together.
 #include "base/random_hex.hpp"
 #include "engine/pipeline/engine_call.hpp"
+#include "engine/pipeline/epochs.hpp"
 #include "engine/pipeline/retries.hpp"
 #include "engine/protocol/handoff.hpp"
 #include "engine/protocol/whole_reply_decoder.hpp"
@@ -23,6 +24,7 @@ class Split {
     call_ = co_await prepare_call(session_, decode_, sink_);
     if (call_.error) co_return co_await call_and_relay(session_, decode_, call_, sink_);
     const Leg& prefill = legs_.front().leg;
+    const std::uint32_t predicted_hit = prefill.cached_tokens;
     WorkerCall first = call_as_sent(session_, *prefill.worker, prefill.stamp);
 
     const std::function<void()> write = [&] {
@@ -33,13 +35,21 @@ class Split {
     if (call_.prompt_changed) legs_.front().prompt_changed();
     const io::Task<> prefilling = run_prefill(std::move(first));
     const io::Task<Next> both = handoff_.needs_prefills_reply() ? in_turn(prefilling) : together(prefilling);
-    co_return co_await both;
+    const Next next = co_await both;
+    if (has_handed_off_ && session_.served) {
+      session_.served->was_split = true;
+      session_.served->cached_tokens = predicted_hit;
+      session_.served->cached_at_source = cached_at_source_;
+    }
+    co_return next;
   }
 
  private:
   io::Task<Next> in_turn(const io::Task<>& prefilling) {
     co_await prefilling;
-    if (!reply_.ok() || !decode_.may_take_kv()) co_return after_failed_prefill();
+    if (!reply_.ok()) co_return after_failed_prefill();
+    const bool holds = co_await confirm_transfer(session_, decode_);
+    if (!holds) co_return after_failed_prefill();
     if (handoff_.add_readers_fields(*call_.body, reply_.body)) co_return co_await run_decode();
     note_failed_transfer(decode_, "the prefill's reply has no kv_transfer_params; check its --kv-transfer-config");
     decode_.prompt_changed();
@@ -64,6 +74,7 @@ class Split {
   }
 
   io::Task<Next> run_decode() {
+    has_handed_off_ = true;
     sink_.add_header("x-kvroute-prefill-worker", decode_.leg.incoming->grant.source().id);
     // A first handshake is slow, and a stall that is none costs a second prefill, so the margin is wider than a pull's.
     if (call_.streamed && !decode_.leg.worker->needs_prefill_leg())
@@ -81,6 +92,7 @@ class Split {
       decoder.take(reply_.body);
       prefill.first_token();
       prefill.result = {.outcome = Outcome::ok, .usage = decoder.facts().usage};
+      cached_at_source_ = prefill.result.usage.cached_tokens;
     } else if (reply_.fault != io::Fault::cancelled) {
       note_failure(prefill);
     }
@@ -135,6 +147,8 @@ class Split {
   Handoff handoff_;
   WorkerCall call_;      // The decoder's.
   http::Fetched reply_;  // The prefill's.
+  std::optional<std::uint32_t> cached_at_source_;
+  bool has_handed_off_ = false;
   bool has_called_decode_off_ = false;
 };
 

@@ -1,6 +1,7 @@
 #include "engine/pipeline/upstream.hpp"
 
 #include "base/text.hpp"
+#include "engine/pipeline/epochs.hpp"
 #include "engine/pipeline/ownership.hpp"
 #include "engine/pipeline/retries.hpp"
 #include "engine/routing/prompt_view.hpp"
@@ -271,6 +272,17 @@ io::Task<Next> call_and_relay(Session& session, Reservation& reservation, Worker
   Fault fault = co_await relay->open(reservation.cancel, call.stalled_at);
   if (reservation.cancel.requested()) fault = Fault::cancelled;
   if (has_stalled(fault)) co_return Next::replan;
+  if (fault == Fault::closed && relay->has_begun_again()) {
+    log::warn("worker {} cannot resume a stream: it has ignored continue_final_message", leg.worker->id);
+    reservation.result = {Outcome::refused};
+    co_return Next::retry_if_sound;
+  }
+  if (fault == Fault::closed && relay->is_aborted()) {
+    note_abort(session, leg);
+    reservation.result = {Outcome::failed};
+    sink.keep_fallback(abort_error(*leg.worker), Cause::outage);
+    co_return session.scan.request.stored_response ? Next::stop : Next::move;
+  }
   if (fault != Fault::none) co_return after_fault(session, reservation, fault, sink);
   if (relay->early_failure() != nullptr) co_return after_error_event(session, reservation, *relay, sink);
   if (session.exchange.status() != 0 && !relay->is_event_stream()) {  // The client has had the head of a stream.
@@ -287,11 +299,13 @@ io::Task<Next> call_and_relay(Session& session, Reservation& reservation, Worker
   const io::Task<> sending = sink.commit(std::move(relay), reservation);
   const Time began = io::now();
   co_await sending;
+  if (committed.awaits_continuation()) session.resumption->note_end_of_part(committed.is_aborted());
+  if (committed.is_aborted()) note_abort(session, leg);
   if (!committed.awaits_continuation()) co_return Next::stop;
   // A request that a worker has borne for a while is not what has broken the one before.
   if (committed.result().usage.token_events >= kTokensOfProgress || io::now() - began >= kTimeOfProgress)
     session.broken.clear();
-  note_breakage(session, leg);
+  if (!committed.is_aborted()) note_breakage(session, leg);
   co_return Next::resume;
 }
 

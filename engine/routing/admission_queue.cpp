@@ -23,6 +23,10 @@ bool is_filtered(const Routed& routed) {
   return refusal != nullptr && refusal->reason == Refusal::Reason::filtered;
 }
 
+Refusal over_its_limit(const WaitQueue::Entry& entry, Time now) {
+  return {.reason = Refusal::Reason::tenant_full, .retry_after = entry.permit.time_to_place(now)};
+}
+
 }  // namespace
 
 Routed AdmissionQueue::route(const Request& request, Time now, OnRouted on_routed) {
@@ -69,9 +73,9 @@ std::variant<Routed, AdmissionQueue::Deferred> AdmissionQueue::evaluate(const En
       result = Deferred{&pool, decision, worker.handle.slot};
     } else if (is_in_room && !entry.permit.may_be_admitted()) {
       pool.room.keep_place(entry, now + kPlaceKept, now);
-      result = Refusal{Refusal::Reason::tenant_full};
+      result = over_its_limit(entry, now);
     } else {
-      entry.permit.admit();
+      entry.permit.admit(now);
       // An overloaded fleet keeps requests waiting too, but then there is something to wait for.
       if (decision.action == KVR_DEFER && now > entry.since && entry.request->has_prefill &&
           worker.backlog.streams().count == 0)
@@ -168,7 +172,7 @@ void AdmissionQueue::begin_shedding(const Entry& newest, Pool& pool, Shedder& sh
 }
 
 std::optional<Routed> AdmissionQueue::admit(Entry& entry, Time now) {
-  entry.permit.admit();
+  entry.permit.admit(now);
   const bool may_wait = entry.on_routed && state_.settings.queue.max_length != 0 && entry.request->has_prefill;
   std::variant<Routed, Deferred> result = evaluate(entry, may_wait ? Wait::allowed : Wait::impossible, {}, now);
   if (auto* routed = std::get_if<Routed>(&result)) return unless_filtered(entry, std::move(*routed), now);
@@ -218,7 +222,7 @@ void AdmissionQueue::deliver(Entry entry, Routed routed, Time now) {
 
 std::optional<Routed> AdmissionQueue::hold(Entry& entry, WaitQueue& queue) {
   const bool is_full = !entry.on_routed || queue.size() >= state_.settings.queue.max_length;
-  if (!entry.permit.may_queue() || (is_full && &queue == &over_limit_)) return Refusal{Refusal::Reason::tenant_full};
+  if (!entry.permit.may_queue() || (is_full && &queue == &over_limit_)) return over_its_limit(entry, entry.since);
   if (is_full) return Refusal{Refusal::Reason::queue_full};
   entry.permit.set_queued(true);
   wake_by(entry.since + state_.settings.queue.max_wait);
@@ -231,7 +235,7 @@ std::optional<Routed> AdmissionQueue::wait_for_room(Entry& entry, const Deferred
   if (is_room_closed_) return Refusal{Refusal::Reason::stopping};
   entry.permit.set_queued(false);
   entry.permit.step_back();  // Or cold conversations would keep their tenant's warm ones out.
-  if (!entry.permit.may_queue()) return Refusal{Refusal::Reason::tenant_full};
+  if (!entry.permit.may_queue()) return over_its_limit(entry, now);
   if (pool.room.size() >= state_.settings.queue.max_length) return Refusal{Refusal::Reason::queue_full};
   entry.permit.set_queued(true);
   entry.place = {};  // It costs the workers nothing while it waits, so it is no sign of an overload.
@@ -367,7 +371,8 @@ void AdmissionQueue::process_tenants(Time now) {
   while (const Entry* oldest = over_limit_.oldest()) {
     const Time due = oldest->since + state_.settings.queue.max_wait;
     if (now < due) return wake_by(due);
-    over_limit_.take(oldest->ticket)->on_routed(Refusal{Refusal::Reason::tenant_full});
+    const Refusal refusal = over_its_limit(*oldest, now);
+    over_limit_.take(oldest->ticket)->on_routed(refusal);
   }
 }
 

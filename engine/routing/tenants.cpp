@@ -1,5 +1,6 @@
 #include "engine/routing/tenants.hpp"
 
+#include <algorithm>
 #include <cassert>
 
 namespace kvroute {
@@ -49,8 +50,19 @@ bool Tenants::Permit::may_queue() const {
   return account.limits.max_queued == 0 || account.queued < account.limits.max_queued;
 }
 
-void Tenants::Permit::admit() {
-  if (entry_ != nullptr && !std::exchange(admitted_, true)) ++entry_->second.admitted;
+void Tenants::Permit::admit(Time now) {
+  if (entry_ == nullptr || std::exchange(admitted_, true)) return;
+  Account& account = entry_->second;
+  if (queued_ && account.admitted_at != kNever)
+    account.usual_gap += (now - account.admitted_at - account.usual_gap) / 2;
+  account.admitted_at = now;
+  ++account.admitted;
+}
+
+Duration Tenants::Permit::time_to_place(Time now) const {
+  if (entry_ == nullptr || entry_->second.admitted_at == kNever) return {};
+  const Duration since = now - entry_->second.admitted_at;
+  return std::max(since, entry_->second.usual_gap - since);
 }
 
 void Tenants::Permit::step_back() {

@@ -5,6 +5,7 @@
 #include <unordered_map>
 #include <utility>
 #include <vector>
+#include "base/time.hpp"
 
 namespace kvroute {
 
@@ -28,6 +29,8 @@ class Tenants {
     std::uint64_t number;
     TenantLimits limits;
     std::uint32_t permits = 0, admitted = 0, queued = 0;
+    Time admitted_at = kNever;  // The latest of its requests.
+    Duration usual_gap{};       // Between two admissions, while it is at its limit.
   };
   using Entry = std::pair<const std::string, Account>;
 
@@ -47,7 +50,9 @@ class Tenants {
     bool is_counted() const { return entry_ != nullptr; }
     bool may_be_admitted() const;
     bool may_queue() const;
-    void admit();
+    void admit(Time now);
+    // Until the tenant has a place for one more. One that has had none for some time is taken to need as long again.
+    Duration time_to_place(Time now) const;
     // Lets another of the tenant's requests have its place.
     void step_back();
     void set_queued(bool queued);

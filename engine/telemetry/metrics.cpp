@@ -221,6 +221,8 @@ void write_accounts(Page& page, const Accounts& accounts) {
   count("usage_prompt_tokens_total", "Their prompt tokens, the cached ones included.", &Consumption::prompt_tokens);
   count("usage_cached_tokens_total", "Those that were cached.", &Consumption::cached_tokens);
   count("usage_completion_tokens_total", "The tokens of their replies.", &Consumption::completion_tokens);
+  count("usage_audio_seconds_total", "The seconds of audio that they have had transcribed.",
+        &Consumption::audio_seconds);
   page.family("tenant_refusals_total", "Requests that were answered with 429.");
   for (const auto& [tenant, refusals] : accounts.usage.refusals()) page.sample(refusals, label("tenant", tenant));
   page.family("model_waiting", "Requests that wait for a model to have a worker.");

@@ -1,7 +1,9 @@
 #pragma once
 
+#include "engine/tenancy/abort_calls.hpp"
 #include "engine/tenancy/model_waits.hpp"
 #include "engine/tenancy/token_budgets.hpp"
+#include "engine/tenancy/unseen_replies.hpp"
 #include "engine/tenancy/usage_book.hpp"
 
 namespace kvroute {
@@ -10,6 +12,8 @@ namespace kvroute {
 struct Accounts {
   TokenBudgets budgets;
   UsageBook usage;
+  UnseenReplies unseen;
+  AbortCalls aborts;
   ModelWaits waits;
 };
 

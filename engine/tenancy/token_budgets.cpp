@@ -15,15 +15,14 @@ constexpr double kSoonestRetryS = 1;
 
 TokenBudgets::Bucket* TokenBudgets::bucket_of(const Account& account, Time now) {
   if (now - swept_at_ >= kSweepInterval) {
-    std::erase_if(buckets_,
-                  [now](const auto& entry) { return entry.second.tokens_at(now) == 0 && entry.second.unsettled < 1; });
+    std::erase_if(buckets_, [now](const auto& entry) { return entry.second.tokens_at(now) == 0; });
     swept_at_ = now;
   }
   std::string name(account.tenant);
   if (!account.is_listed && buckets_.size() >= kMaxTenants && !buckets_.contains(name)) return nullptr;
   Bucket& bucket = buckets_[std::move(name)];
   bucket = {bucket.tokens_at(now), static_cast<double>(account.per_minute) / 60, std::max(now, bucket.at),
-            bucket.unsettled};
+            bucket.usual_reply};
   bucket.tokens = std::min(bucket.tokens, kLongestDebtS * bucket.per_s);
   return &bucket;
 }
@@ -33,28 +32,32 @@ void TokenBudgets::add(Bucket& bucket, const Account& account, double tokens) {
   if (is_publishing_) unpublished_.push_back({std::string(account.tenant), account.per_minute, tokens});
 }
 
-TokenBudgets::Verdict TokenBudgets::take(const Account& account, double tokens, Time now) {
+TokenBudgets::Verdict TokenBudgets::take(const Account& account, const Need& need, Time now) {
   const std::scoped_lock lock(mutex_);
   Bucket* bucket = bucket_of(account, now);
   if (bucket == nullptr) return {.reset = kSweepInterval, .retry_after = kSweepInterval};
   const auto limit = static_cast<double>(account.per_minute);
+  const double tokens =
+      std::min(std::ceil(need.prompt + need.replies * std::min(need.limit, bucket->usual_reply)), limit);
   const double excess = bucket->tokens + tokens - limit;
-  if (excess <= 0) {
-    add(*bucket, account, tokens);
-    bucket->unsettled += tokens;
-  }
+  if (excess <= 0) add(*bucket, account, tokens);
   return {.is_granted = excess <= 0,
           .remaining = static_cast<std::uint64_t>(std::max(limit - bucket->tokens, 0.0)),
           .reset = from_seconds(bucket->tokens / bucket->per_s),
-          .retry_after = from_seconds(std::max((excess - bucket->unsettled) / bucket->per_s, kSoonestRetryS))};
+          .retry_after = from_seconds(std::max(excess / bucket->per_s, kSoonestRetryS)),
+          .taken = tokens};
 }
 
-void TokenBudgets::settle(const Account& account, double taken, double used, Time now) {
+void TokenBudgets::correct(const Account& account, double tokens, Time now) {
   const std::scoped_lock lock(mutex_);
-  Bucket* bucket = bucket_of(account, now);
-  if (bucket == nullptr) return;
-  add(*bucket, account, used - taken);
-  bucket->unsettled = std::max(bucket->unsettled - taken, 0.0);
+  if (Bucket* bucket = bucket_of(account, now)) add(*bucket, account, tokens);
+}
+
+void TokenBudgets::note_reply(const Account& account, double tokens, Time now) {
+  constexpr double kWeightOfLatest = 0.25;
+  const std::scoped_lock lock(mutex_);
+  if (Bucket* bucket = bucket_of(account, now))
+    bucket->usual_reply = std::lerp(bucket->usual_reply, tokens, kWeightOfLatest);
 }
 
 std::vector<TokenBudgets::Charge> TokenBudgets::take_charges(bool keep_publishing) {

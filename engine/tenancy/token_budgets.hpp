@@ -5,6 +5,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include <cmath>
 #include "base/time.hpp"
 
 namespace kvroute {
@@ -25,7 +26,8 @@ class TokenBudgets {
     bool is_granted = false;
     std::uint64_t remaining = 0;
     Duration reset{};        // Until the whole limit is free again.
-    Duration retry_after{};  // Until these tokens may be. What is unsettled may come back at any moment.
+    Duration retry_after{};  // Until these tokens are.
+    double taken = 0;        // Or what it would have taken.
   };
   // What one router tells the others.
   struct Charge {
@@ -35,10 +37,18 @@ class TokenBudgets {
     bool is_total = false;  // It is all that the bucket holds, and not a change.
   };
 
-  // `tokens` are at most a minute's.
-  Verdict take(const Account& account, double tokens, Time now);
-  // Call it once for each that was granted.
-  void settle(const Account& account, double taken, double used, Time now);
+  // What a request will need.
+  struct Need {
+    double prompt = 0;
+    double replies = 0;
+    double limit = HUGE_VAL;  // Of each reply. Clients state far more than they use.
+  };
+
+  // It takes the prompt and the tenant's usual replies, and at most a minute's tokens.
+  Verdict take(const Account& account, const Need& need, Time now);
+  // Corrects what was taken, by a refund if `tokens` are below zero.
+  void correct(const Account& account, double tokens, Time now);
+  void note_reply(const Account& account, double tokens, Time now);
 
   // While it is publishing, this router's charges are kept until they are taken.
   std::vector<Charge> take_charges(bool keep_publishing);
@@ -51,7 +61,7 @@ class TokenBudgets {
     double tokens = 0;
     double per_s = 0;
     Time at;
-    double unsettled = 0;  // Of what this router has taken.
+    double usual_reply = 256;
 
     double tokens_at(Time now) const { return std::max(tokens - per_s * std::max(to_seconds(now - at), 0.0), 0.0); }
   };

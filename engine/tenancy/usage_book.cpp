@@ -20,6 +20,7 @@ Consumption& Consumption::operator+=(const Consumption& other) {
   prompt_tokens += other.prompt_tokens;
   cached_tokens += other.cached_tokens;
   completion_tokens += other.completion_tokens;
+  audio_seconds += other.audio_seconds;
   return *this;
 }
 

@@ -15,6 +15,7 @@ struct Consumption {
   std::uint64_t prompt_tokens = 0;       // The cached ones included.
   std::uint64_t cached_tokens = 0;
   std::uint64_t completion_tokens = 0;
+  std::uint64_t audio_seconds = 0;
 
   Consumption& operator+=(const Consumption& other);
 };

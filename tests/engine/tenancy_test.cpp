@@ -54,21 +54,28 @@ constexpr TokenBudgets::Account kTeam{"team", 600};
 
 TEST(Budgets, ARefusalSaysWhenTheTokensWillBeThere) {
   TokenBudgets budgets;
-  EXPECT_EQ(budgets.take(kTeam, 500, kStart).remaining, 100);
-  EXPECT_EQ(budgets.take(kTeam, 200, kStart).retry_after, 1s);
-  budgets.settle(kTeam, 500, 500, kStart);
-  const TokenBudgets::Verdict refused = budgets.take(kTeam, 200, kStart);
+  EXPECT_EQ(budgets.take(kTeam, {500}, kStart).remaining, 100);
+  const TokenBudgets::Verdict refused = budgets.take(kTeam, {200}, kStart);
   EXPECT_EQ(std::tuple(refused.is_granted, refused.retry_after, refused.reset), std::tuple(false, 10s, 50s));
-  EXPECT_TRUE(budgets.take(kTeam, 200, kStart + 10s).is_granted);
-  budgets.settle(kTeam, 200, 50, kStart + 10s);
-  EXPECT_EQ(budgets.take(kTeam, 0, kStart + 10s).remaining, 150);
+  EXPECT_TRUE(budgets.take(kTeam, {200}, kStart + 10s).is_granted);
+  budgets.correct(kTeam, -150, kStart + 10s);
+  EXPECT_EQ(budgets.take(kTeam, {0}, kStart + 10s).remaining, 150);
 }
 
 TEST(Budgets, MoreThanAMinutesTokensAreGrantedOnceAndPaidOff) {
   TokenBudgets budgets;
-  EXPECT_TRUE(budgets.take(kTeam, 600, kStart).is_granted);
-  budgets.settle(kTeam, 600, 1200, kStart);
-  EXPECT_EQ(budgets.take(kTeam, 600, kStart).retry_after, 120s);
+  EXPECT_EQ(budgets.take(kTeam, {1200}, kStart).taken, 600);
+  budgets.correct(kTeam, 600, kStart);
+  EXPECT_EQ(budgets.take(kTeam, {600}, kStart).retry_after, 120s);
+}
+
+TEST(Budgets, AReplyIsTakenToBeAsLongAsTheTenantsUsuallyAre) {
+  constexpr TokenBudgets::Account kLarge{"team", 1'000'000};
+  TokenBudgets budgets;
+  EXPECT_EQ(budgets.take(kLarge, {10, 2, 128'000}, kStart).taken, 10 + (2 * 256));
+  for (int i = 0; i < 50; ++i) budgets.note_reply(kLarge, 3000, kStart);
+  EXPECT_EQ(budgets.take(kLarge, {10, 1, 128'000}, kStart).taken, 3010);
+  EXPECT_EQ(budgets.take(kLarge, {10, 1, 20}, kStart).taken, 30);
 }
 
 // Each router hears of the others' charges every 20 ms.
@@ -84,7 +91,7 @@ TEST(Budgets, FourRoutersHoldOneLimitTogether) {
         }
       }
     }
-    for (TokenBudgets& each : routers) granted += each.take(kLarge, 2000, now).is_granted ? 2000 : 0;
+    for (TokenBudgets& each : routers) granted += each.take(kLarge, {2000}, now).is_granted ? 2000 : 0;
   }
   EXPECT_NEAR(granted, 6 * 600'000, 4 * 2000);
 }

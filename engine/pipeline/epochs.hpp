@@ -1,0 +1,20 @@
+// Keeps KV and a resumed stream to one epoch of the weights. The probes see a change only at their next round, so the
+// engines that can be given new weights are asked again just before anything of theirs is used.
+#pragma once
+
+#include "engine/pipeline/session.hpp"
+
+namespace kvroute {
+
+// Whether the grant for the leg's incoming KV still holds.
+io::Task<bool> confirm_transfer(Session& session, Reservation& reader);
+// Whether a plan may be run. If not, it rests on what has changed, or on a worker that has yet to be measured.
+io::Task<bool> confirm_plan(Session& session, ReservedPlan& legs);
+// After a break: whether the weights that have written the stream so far are known.
+io::Task<bool> confirm_author(Session& session);
+// Waits a few seconds at most, while the request could go on only with a worker that is being measured.
+io::Task<> await_measurements(Session& session);
+
+void note_abort(Session& session, const Leg& leg);
+
+}  // namespace kvroute
