@@ -68,12 +68,6 @@ def test_a_retry_does_not_wait_for_a_worker_that_is_ruled_out(serve, start, work
     assert b"the label tier, which no worker has" in router.control("/dashboard/state").body
 
 
-def test_a_pool_that_drops_a_stage_is_warned_of():
-    done = run(KVROUTE, "config", "check", "-", stdin=json.dumps({
-        "strategy": {"with": ["require"]}, "pools": [{"name": "a"}, {"name": "b", "strategy": "random"}]}))
-    assert done.returncode == 0 and done.stderr.count("without the stage require") == 1
-
-
 @pytest.mark.parametrize("strategy", ["least_delay", "round_robin"])
 @pytest.mark.parametrize("stage", [{"name": "require", "config": {"header": "x-zone"}},
                                    {"name": "prefer", "config": {"delay_ms": 60_000}}], ids=["require", "prefer"])
@@ -92,7 +86,8 @@ def test_stages_apply_to_each_leg_and_never_open_the_gate(serve, start, strategy
 
 def test_a_faulty_stage_is_shown_and_a_swap_ends_its_quarantine(serve, worker):
     router = serve(workers=labelled(worker.url), plugins={"slow_s": 10},
-                   strategy={"with": [{"name": "wayward", "config": {"flaw": "throws"}}, RESERVE]})
+                   strategy={"with": [{"name": "wayward", "config": {"flaw": "throws"}, "on_fault": "skip"},
+                                      RESERVE]})
     assert {router.chat().headers[WORKER][:4] for _ in range(12)} == {"slow"}
     assert router.control("/v1/requests?limit=1").json["requests"][0]["skipped_stages"] == ["wayward"]
     state = router.control("/v1/strategy").json

@@ -51,7 +51,7 @@ def test_the_key_decides_the_tenant(serve, vllm):
 def test_a_header_can_lower_a_keys_priority_and_never_raise_it(serve, worker):
     gate = threading.Event()
     worker.answer(lambda _: gate.wait() and {"choices": []})
-    router = serve(workers=[worker.url], **teams(a={"priority": 3, "max_inflight": 1}))
+    router = serve(workers=[worker.url], **teams(a={"priority": 3, "max_inflight": 1}, cache_salt=False))
     claims = {"first": "0", "low": "9", "unstated": "", "claims": "-5"}
     with ThreadPoolExecutor(4) as pool:
         for place, (name, claim) in enumerate(claims.items()):
@@ -162,8 +162,8 @@ def test_usage_is_the_engines_and_a_client_sees_only_what_it_asked_for(serve, vl
     for options in ({}, {"stream_options": None}, {"stream_options": {"include_usage": False, "other": 1}}):
         events = events_of(router.post(path, {**plain, **options, "stream": True}, A).body)
         if "stream_options" in ASKS[path]:
-            assert vllm.received[-1].json["stream_options"] == {**(options.get("stream_options") or {}),
-                                                                "include_usage": True}
+            assert vllm.received[-1].json["stream_options"] == {
+                **(options.get("stream_options") or {}), "include_usage": True, "continuous_usage_stats": True}
             assert not any("usage" in data for _, data in events) and events[-1][1] == "[DONE]"
     assert b'"usage"' in router.post(path, {**ASKS[path], "stream": True}, A).body
     prompt = sum(len(each.body) // 4 for each in vllm.received)
@@ -215,8 +215,8 @@ def test_a_whole_reply_that_is_abandoned_is_charged_for_its_time(serve, worker):
 
 def test_every_reply_of_a_batch_is_charged(serve, worker):
     router = serve(workers=[worker.url], **teams(tokens_per_minute=10_000))
-    reply = router.post("/v1/completions", {"model": "m", "prompt": ["a", "b"], "n": 3, "max_tokens": 1000}, A)
-    assert 3900 < int(reply.headers["x-ratelimit-remaining-tokens"]) < 4000
+    reply = router.post("/v1/completions", {"model": "m", "prompt": ["a", "b"], "n": 3, "max_tokens": 100}, A)
+    assert 9300 < int(reply.headers["x-ratelimit-remaining-tokens"]) < 9400
 
 
 def test_a_tenant_that_has_filled_the_queue_makes_way(serve, worker):

@@ -13,6 +13,19 @@ ASKS = {CHAT: {"model": "m", "messages": HI, "stream_options": {"include_usage":
 DONE = b"data: [DONE]\n\n"
 
 
+def asking(path, text, limit=4, **fields):
+    """A body for any API."""
+    prompt = {COMPLETIONS: {"prompt": text}, RESPONSES: {"input": text}}.get(
+        path, {"messages": [{"role": "user", "content": text}]})
+    return {"model": "m", **prompt, "max_output_tokens" if path == RESPONSES else "max_tokens": limit, **fields}
+
+
+def cached_tokens(reply):
+    counts = reply["usage"]
+    details = counts.get("prompt_tokens_details") or counts.get("input_tokens_details") or {}
+    return details.get("cached_tokens") or counts.get("cache_read_input_tokens") or 0
+
+
 def event(data, name=None):
     return ((f"event: {name}\n" if name else "") + f"data: {json.dumps(data)}\n\n").encode()
 

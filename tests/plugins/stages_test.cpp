@@ -122,11 +122,11 @@ TEST(Stages, a_label_that_changes_counts_at_once) {
   }
 }
 
-TEST(Stages, a_faulty_one_is_quarantined_alone) {
+TEST(Stages, a_faulty_one_that_may_be_skipped_is_quarantined_alone) {
   for (const char* flaw : {"throws", "if_none", "nan", "slow"}) {
     SCOPED_TRACE(flaw);
     const auto stopwatch = [] { return std::chrono::steady_clock::now(); };
-    TestFleet fleet({.with = {{"wayward", fmt::format(R"({{"flaw": "{}"}})", flaw)}, kGoldOnly}},
+    TestFleet fleet({.with = {{"wayward", fmt::format(R"({{"flaw": "{}"}})", flaw), false}, kGoldOnly}},
                     {.stopwatch = stopwatch});
     add_labelled(fleet, "fast", "fast");
     add_labelled(fleet, "slow", "slow");
@@ -139,8 +139,8 @@ TEST(Stages, a_faulty_one_is_quarantined_alone) {
   }
 }
 
-TEST(Stages, a_fault_can_refuse_requests) {
-  TestFleet fleet({.with = {{"wayward", R"({"flaw": "throws"})", true}}}, {});
+TEST(Stages, a_faulty_filter_refuses_requests) {
+  TestFleet fleet({.with = {{"wayward", R"({"flaw": "throws"})"}}}, {});
   add_labelled(fleet, "a", "slow");
   for (int i = 0; i < 15; ++i) EXPECT_EQ(std::get<Refusal>(fleet.route(sent_by(""), kStart)).stage, "wayward");
 }
