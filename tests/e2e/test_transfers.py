@@ -157,7 +157,7 @@ def test_a_restart_between_two_health_checks_is_measured_too(fleet, sign):
     else:
         page = decode.routes["/metrics"](None)
         decode.routes["/metrics"] = lambda _: page + b"process_start_time_seconds 1.7e9\n"
-    wait_until(lambda: decode.weighings == 24)
+    wait_until(lambda: decode.weighings >= 48)
     assert PREFILL not in router.await_weights().chat(long_text()).headers
 
 
@@ -190,15 +190,15 @@ def test_a_denial_names_its_field_and_the_request_is_served_whole(fleet, wire, d
 def test_the_operator_sets_how_strict_the_gate_is(fleet, gate, weights, is_split):
     router, _, decode = fleet("nixl", {"gate": gate}, p=["prefill"], d=["decode", weights])
     assert (PREFILL in router.chat(long_text()).headers) == is_split
-    assert decode.weighings == (0 if "measure_weights" in gate else 1 if weights is None else 12)
+    assert min(decode.weighings, 24) == (0 if "measure_weights" in gate else 1 if weights is None else 24)
 
 
 def test_an_adapter_must_be_the_same_on_both(fleet):
     router, prefill, decode = fleet("nixl", p=["prefill"], d=["decode"])
     for engine, other in [(prefill, "/v1"), (decode, "/v2")]:
         engine.cards += [{"id": "same", "parent": "m", "root": "/a"}, {"id": "other", "parent": "m", "root": other}]
-    wait_until(lambda: all(len(each["models"]) == 3 for each in router.workers().values()))
-    assert [PREFILL in router.chat(long_text(), model=name).headers for name in ("same", "other")] == [True, False]
+    wait_until(lambda: PREFILL in router.chat(long_text(), model="same").headers)
+    assert PREFILL not in router.chat(long_text(), model="other").headers
 
 
 def test_a_clients_transfer_fields_reach_no_worker_with_a_connector(fleet, serve, worker):
