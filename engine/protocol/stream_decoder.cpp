@@ -175,12 +175,12 @@ bool StreamDecoder::follow(const Fields& fields) {
   }
   const std::string_view type = fields.name.empty() || fields.name == "message" ? text_of(root["type"]) : fields.name;
   read_facts({root});
+  is_cut_ = facts_.cut != Cut::none && (!options_.is_break || options_.is_break(facts_.cut));
+  if (is_cut_) return true;
   if (const std::optional<JsonValue> error = dialect_.error_in(type, root)) {
     error_ = {status_of(*error)};
     return true;
   }
-  is_cut_ = facts_.cut != Cut::none && (!options_.is_break || options_.is_break(facts_.cut));
-  if (is_cut_) return true;
   if ((options_.hides_usage || options_.hides_running_usage) && root["usage"].is_object()) {
     const bool has_choice = is_given(root["choices"].at(0));
     is_hidden_ = options_.hides_usage && !has_choice;

@@ -48,6 +48,14 @@ def test_an_aborted_whole_reply_is_asked_of_another_worker(serve, start, abortin
     assert all("usage" in router.post(path, ASKS[path]).json for _ in range(4)) and len(aborting.received) > 1
 
 
+def test_sglangs_failed_response_is_an_abort_too(serve, worker):
+    failed = {"id": "r", "status": "failed", "error": {"code": "server_error", "message": "Aborted"}}
+    router = serve(workers=[worker.url])
+    for answer in (lambda _: failed, lambda e: send(e, [typed("response.failed", response=failed)])):
+        worker.routes[RESPONSES] = answer
+        assert router.post(RESPONSES, ASKS[RESPONSES]).json["error"]["code"] == "worker_aborted"
+
+
 def test_an_abort_is_passed_on_to_trainers(serve, aborting):
     router = serve(workers=[aborting.url], resume={"enabled": True, "on_abort": "pass"}).await_models()
     assert router.chat().json == ABORT and router.chat(stream=True).body.endswith(b"".join(ENDS[CHAT]))

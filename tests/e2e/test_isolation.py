@@ -88,7 +88,8 @@ def test_a_word_for_true_is_no_shared_salt(serve, start, word):
 
 @pytest.mark.parametrize("word", ["no", "off", "false", "auto"])
 def test_a_word_that_may_have_been_meant_as_a_flag_is_an_error(word):
-    done = run(KVROUTE, "config", "check", "-", stdin=json.dumps({"tenants": {"overrides": {"a": {"cache_salt": word}}}}))
+    config = {"tenants": {"overrides": {"a": {"cache_salt": word}}}}
+    done = run(KVROUTE, "config", "check", "-", stdin=json.dumps(config))
     assert done.returncode == 2 and "tenants.overrides.a.cache_salt: must be true, false" in done.stderr
 
 
@@ -161,7 +162,7 @@ class Walk:
     def none(self, path):
         name = f"name-{self.rng.random()}"
         part = {"type": self.rng.choice(["image_url", "input_image", "video_url", "input_audio"]), "uuid": name}
-        red, blue = self.sent(path, {"model": "m", "messages": [{"role": "user", "content": [part]}], "session_id": name})
+        red, blue = self.sent(path, asking(CHAT, [part], session_id=name))
         assert red["messages"][0]["content"][-1]["uuid"] != blue["messages"][0]["content"][-1]["uuid"], path
         assert red["session_id"] != blue["session_id"], path
 

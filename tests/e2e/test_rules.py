@@ -61,7 +61,8 @@ def test_a_tenants_labels_hold_under_every_strategy_and_pool(serve, worker, stra
 def test_a_tenants_labels_hold_for_a_retry_a_fallback_and_a_resumed_stream(serve, start):
     home, abroad = start(mocks.Worker()), start(mocks.Worker(["m", "spare"]))
     router = serve(workers=[{"url": home.url, "labels": {"region": "eu"}}, abroad.url], resume={"enabled": True},
-                   models={"m": {"fallback": "spare"}}, health={"eject_after": 0}, **red_and_blue(IN_EU)).await_weights()
+                   models={"m": {"fallback": "spare"}}, health={"eject_after": 0}, **red_and_blue(IN_EU))
+    router.await_weights()
     home.answer(lambda e: e.reply({}, 503))
     assert router.chat(headers=RED).status == 503
     home.answer(lambda e: send(e, stream(CHAT).tokens))

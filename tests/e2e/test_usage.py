@@ -29,11 +29,13 @@ def test_a_stream_on_any_route_is_asked_for_its_usage(serve, start):
     engine.routes["/invocations"] = lambda e: send(e, vllm_mock.stream(CHAT, tokens=7).events)
     router = serve(workers=[engine.url], **red_and_blue()).await_models()
     router.post("/invocations", chat_body(stream=True, stream_interval=1000), RED)
-    assert engine.received[0].json["stream_options"]["include_usage"] and b"stream_interval" not in engine.received[0].body
+    [sent] = engine.received
+    assert sent.json["stream_options"]["include_usage"] and "stream_interval" not in sent.json
     assert usage_of(router, "red", *TOKENS, "estimated_requests") == [10, 7, 0]
 
 
-@pytest.mark.parametrize("counts, booked", [({}, 200), ({"usage": {"prompt_tokens": 9, "completion_tokens": 333}}, 333)])
+@pytest.mark.parametrize("counts, booked", [
+    ({}, 200), ({"usage": {"prompt_tokens": 9, "completion_tokens": 333}}, 333)])
 def test_a_hang_up_after_a_chunk_of_many_tokens_pays_for_all(serve, start, counts, booked):
     def stall(exchange):
         send(exchange, [event({"choices": [{"delta": {"content": " word" * 200}}], **counts})], end=False)

@@ -100,8 +100,9 @@ class ResponsesDialect final : public Dialect {
       facts.usage.output_tokens = count_of(usage["output_tokens"]);
     }
     const std::string_view status = text_of(response["status"]);
-    if (status == "cancelled" || text_of(response["incomplete_details"]["reason"]) == "abort") facts.cut = Cut::aborted;
-    if (status == "failed" && !is_given(reply["response"]) && !is_given(reply["error"])) facts.cut = Cut::failed;
+    const bool is_sglangs_abort = status == "failed" && text_of(response["error"]["message"]) == "Aborted";
+    if (status == "cancelled" || is_sglangs_abort || text_of(response["incomplete_details"]["reason"]) == "abort")
+      facts.cut = Cut::aborted;
     if (text_of(reply["item"]["type"]).ends_with("_call")) facts.usage.ending = Ending::tool_call;
     read_engine_timings(response, facts.usage);
     read_engine_timings(reply, facts.usage);
