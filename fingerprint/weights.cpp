@@ -72,6 +72,7 @@ double rounding_step(const WeightsSignature& signature) {
   for (const Answer& answer : signature.answers) {
     const double top = top_of(answer);
     std::vector<double> gaps;
+    gaps.reserve(answer.logprobs.size());
     for (const auto& [token, value] : answer.logprobs) gaps.push_back(std::round(1024 * (top - value)) / 1024);
     std::ranges::sort(gaps);
     double step = gaps.size() >= kFewestTokens && gaps.back() != 0 ? 1 : 0;

@@ -46,7 +46,7 @@ Worker& Registry::put(WorkerSpec spec) {
   if (starts_empty) prefixes_.reset(worker);
   const KvTransfer& transfer = worker.spec->transfer;
   if (!keeps_traits) worker.epoch.end();
-  if (starts_empty) worker.epoch.end_with_restart();
+  if (starts_empty && known != nullptr) worker.epoch.end_with_declaration();
   if (before.connector == Connector::none && transfer.connector != Connector::none) kv_movers_.push_back(&worker);
   if (before.connector != Connector::none && transfer.connector == Connector::none) std::erase(kv_movers_, &worker);
   if (keeps_models && !worker.models.empty()) return worker;

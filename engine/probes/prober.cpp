@@ -124,7 +124,7 @@ io::Task<> Prober::scrape(const WorkerSpec& spec, Task& task) {
   if (fleet_size > kWorkersAtFullPace) task.next_scrape = asked + kScrapeTimePerWorker * fleet_size;
   const Time fresh_until = asked + std::max<Duration>(kIntervalsFresh * config_.interval, std::chrono::seconds(1));
   dispatcher_.update(task.handle, update::Metrics{*metrics, ended_before, fresh_until, has_restarted});
-  dispatcher_.update(task.handle, update::WeightSigns{asked, std::nullopt, &*metrics});
+  dispatcher_.update(task.handle, update::WeightSigns{.asked = asked, .metrics = &*metrics, .is_periodic = true});
 }
 
 io::Task<> Prober::read_version(const WorkerSpec& spec, Task& task) {

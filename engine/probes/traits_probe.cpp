@@ -22,7 +22,7 @@ std::uint64_t key_of(const EngineTraits& traits) {
   const auto json_of = [](const std::optional<WeightsSignature>& weights) {
     return weights ? weights->json() : Json();
   };
-  Json all = Json::array({traits.stated, traits.has_new_weights, json_of(traits.weights)});
+  Json all = Json::array({traits.stated, traits.has_new_weights, traits.rounds, json_of(traits.weights)});
   for (const WeightsSignature& former : traits.former) all.push_back(former.json());
   for (const auto& [id, adapter] : traits.adapters) all.push_back(Json::array({id, json_of(adapter.weights)}));
   return hash64(to_text(all));
@@ -66,6 +66,7 @@ io::Task<> weigh_adapters(const AskEngine& ask, const TraitsOrder& order, Engine
 // Returns whether the signature has moved within the epoch. With no other sign, it must move far to count.
 bool note_former_weights(const WeightsEpoch& epoch, EngineTraits& traits) {
   traits.has_new_weights = epoch.has_new_weights;
+  traits.rounds = epoch.rounds;
   const EngineTraits* before = epoch.traits ? epoch.traits.get() : epoch.previous.get();
   if (before == nullptr || !before->weights || !traits.weights) return false;
   traits.former = before->former;

@@ -65,17 +65,22 @@ io::Task<bool> check_weight_signs(Dispatcher& dispatcher, http::Client& client, 
                                   io::Cancel& cancel) {
   std::shared_ptr<const WorkerSpec> spec;
   std::string_view route;
+  bool is_trained = false;
   dispatcher.with([&](const Router& router, Time) {
     if (const Worker* worker = router.registry().workers().find(handle))
-      std::tie(spec, route) = std::tie(worker->spec, worker->epoch.page.route);
+      std::tie(spec, route, is_trained) =
+          std::tie(worker->spec, worker->epoch.page.route, worker->epoch.has_new_weights);
   });
   if (route.empty()) co_return false;
   const AskEngine ask = asker_of(client, *spec, kSignTimeout, cancel);
   update::WeightSigns signs{io::now()};
   signs.page = co_await read_version_page(ask, Engine::unnamed, route);
-  // vLLM's label changes only if the trainer gives one.
+  // A label changes only if the trainer gives one. Metrics are slow to make, and every SGLang server has the page.
+  const bool needs_metrics =
+      route == kVllmVersionRoute || (is_trained && signs.page && signs.page->version == kUnlabelled);
   std::optional<EngineMetrics> metrics;
-  if (signs.page && route == kVllmVersionRoute) metrics = co_await read_metrics(ask, *spec);
+  if (needs_metrics) metrics = co_await read_metrics(ask, *spec);
+  signs.is_silent = io::now() >= signs.asked + kSignTimeout && (!signs.page || (needs_metrics && !metrics));
   if (metrics) signs.metrics = &*metrics;
   co_return dispatcher.update(handle, std::move(signs));
 }

@@ -36,8 +36,9 @@ Ruling compare_weights(const EngineTraits& a, const EngineTraits& b, const GateP
   }
   const bool is_labelled_alike = has_labels && a.version() != kUnlabelled;
   if (!policy.measures_weights || !a.weights || !b.weights) {
-    if (a.has_new_weights == b.has_new_weights || is_labelled_alike) return {};
-    return differ(kWeightsField, "only one has been given new weights since it started");
+    if ((a.has_new_weights == b.has_new_weights && a.rounds == b.rounds) || is_labelled_alike) return {};
+    return differ(kWeightsField,
+                  "they have not had the same updates of their weights, and no label says that they agree");
   }
   if (have_other_tokenizers(*a.weights, *b.weights))
     return differ("tokenizer", "the tokenizer differs (they count the same prompts differently)");

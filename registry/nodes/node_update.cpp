@@ -67,7 +67,8 @@ struct WorkerUpdater {
   }
 
   UpdateEffect operator()(update::Restarted& /*said*/) const {
-    restart();
+    prefixes.reset(worker);
+    worker.epoch.end_with_declaration();
     worker.models = {};
     worker.silent_loads = 0;
     worker.loads_paused_until = {};
@@ -135,10 +136,19 @@ struct WorkerUpdater {
       if (!said.page->route.empty()) epoch.page = *said.page;
     }
     if (const EngineMetrics* metrics = said.metrics) {
+      // It may have had them before the router started.
+      if (!epoch.updates && metrics->weight_updates != 0 && !epoch.was_declared_anew) {
+        epoch.has_new_weights = true;
+        epoch.end();
+      }
       const double earlier = std::exchange(epoch.updates, metrics->weight_updates).value_or(metrics->weight_updates);
-      has_changed = has_changed || metrics->is_updating || earlier != metrics->weight_updates;
+      const bool is_updated = metrics->is_updating || earlier != metrics->weight_updates;
+      if (is_updated && !epoch.is_in_round) ++epoch.rounds;
+      if (is_updated || said.is_periodic) epoch.is_in_round = is_updated;
+      has_changed = has_changed || is_updated;
       epoch.aborts = metrics->aborts;
     }
+    if (said.is_silent) epoch.doubt();
     if (has_changed) take_new_weights();
     if (!has_changed && said.page) epoch.unchanged_at = said.asked;
     return epoch.number != before ? changed : none;

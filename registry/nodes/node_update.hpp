@@ -57,6 +57,8 @@ struct WeightSigns {
   Time asked;
   std::optional<VersionPage> page;
   const EngineMetrics* metrics = nullptr;
+  bool is_periodic = false;
+  bool is_silent = false;  // It has not answered, as one may not that is being updated.
 };
 // It has aborted a request, as an engine does that is paused for new weights.
 struct Aborted {};

@@ -28,7 +28,8 @@ struct EngineTraits {
   bool has_refused_weighing = false;        // With an error, which may not last.
   std::optional<WeightsSignature> weights;  // Nothing if it was not weighed, or gives no log-probabilities.
   std::vector<WeightsSignature> former;     // Other weights that it has had since it started, the oldest first.
-  bool has_new_weights = false;             // As WeightsEpoch's.
+  bool has_new_weights = false;             // As WeightsEpoch's, as is the next.
+  std::uint32_t rounds = 0;
   std::map<std::string, WeighedAdapter, std::less<>> adapters;
   std::string engine_id;  // Mooncake's.
   std::uint64_t key = 0;  // Equal for traits that the gate cannot tell apart.
@@ -53,6 +54,10 @@ struct WeightsEpoch {
   std::shared_ptr<const EngineTraits> previous;  // The last that were known since its engine started.
   std::uint32_t changes = 0;                     // The epochs that have ended with new weights for certain.
   bool has_new_weights = false;                  // One has since its engine started.
+  // The updates that its metrics have shown. One may have many steps, and lasts until a health check sees none.
+  std::uint32_t rounds = 0;
+  bool is_in_round = false;
+  bool was_declared_anew = false;  // So the updates that its first metrics show are part of what it was declared to be.
   VersionPage page;
   std::optional<double> updates, aborts;  // As its metrics count them.
   Time unchanged_at;                      // When it was last asked for its page, and showed no change.
@@ -69,6 +74,10 @@ struct WeightsEpoch {
     has_new_weights = true;
   }
   void end_with_restart() { *this = {.number = number + 1, .changes = changes}; }
+  void end_with_declaration() {
+    end_with_restart();
+    was_declared_anew = true;
+  }
   // There is nothing to learn from measuring a worker again that cannot be weighed.
   void doubt() {
     if (!traits || traits->weights) end();

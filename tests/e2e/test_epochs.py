@@ -21,15 +21,19 @@ class Trained(Engine):
 
     def __init__(self, *arguments):
         super().__init__(*arguments)
-        self.version, self.updates = "default", 0
+        self.version, self.updates, self.scrapes = "default", 0, 0
         if self.connector == "sglang":
             self.cards[0]["owned_by"] = "sglang"
             self.routes["/model_info"] = lambda _: {"model_path": "/m", "weight_version": self.version}
         else:
             self.routes["/weight_info"] = lambda _: {"weight_version": self.version}
-        page = self.routes["/metrics"](None)
-        self.routes["/metrics"] = lambda _: page + (
-            b'vllm:rl_weight_update_operation_duration_seconds_count{operation="finish"} %d\n' % self.updates)
+        self.page = self.routes["/metrics"](None)
+        self.routes["/metrics"] = self.scrape
+
+    def scrape(self, _):
+        self.scrapes += 1
+        name = b'vllm:rl_weight_update_operation_duration_seconds_count{operation="finish"}'
+        return self.page + b"%s %d\n" % (name, self.updates)
 
     def update(self, weights, version=None):
         self.weights = weights
@@ -88,6 +92,25 @@ def test_sglangs_servers_are_paired_only_at_one_version(fleet):
     assert router.chat().json["error"]["code"] == "no_prefill_worker" and prefill.wire.transfers == [(1, 1)]
 
 
+def test_servers_that_cannot_be_weighed_and_have_no_label_must_have_had_the_same_updates(fleet):
+    router, prefill, decode = fleet("sglang")
+    for step in (1, 2):
+        prefill.update(step)
+        wait_until(lambda: not is_split(router))
+        assert not is_split(router)
+        decode.update(step)
+        wait_until(lambda: is_split(router))
+        assert prefill.wire.transfers[-1] == (step, step)
+        for each in (prefill, decode):
+            wait_until(lambda seen=each.scrapes: each.scrapes > seen + 2)
+
+
+def test_a_worker_that_does_not_say_whether_it_has_new_weights_moves_nothing(fleet):
+    router, prefill, _ = fleet(health=RARELY)
+    prefill.routes["/weight_info"] = lambda exchange: exchange.hang()
+    assert not is_split(router) and not prefill.received
+
+
 def test_an_update_that_is_smaller_than_the_tolerance_shows_against_the_workers_own_signature(fleet):
     router, prefill, decode = fleet()
     prefill.update(0.02)
@@ -113,11 +136,13 @@ def test_new_weights_end_a_workers_hits(fleet):
 
 def test_a_worker_with_new_weights_loads_no_kv_from_a_kdn(serve, start):
     engine, kdn = start(Trained(Wire(), "none")), start(mocks.Kdn({"doc": {"content": "Stored.", "kv_ready": 1}}))
-    router = serve(workers=[{"url": engine.url, "control_port": engine.port}], kdns=[kdn.url], strategy="cacheroute",
-                   health=RARELY).await_indexes()
+    config = {"workers": [{"url": engine.url, "control_port": engine.port}], "kdns": [kdn.url],
+              "strategy": "cacheroute", "health": RARELY}
+    router = serve(**config).await_indexes()
     assert router.chat(knowledge_ids=["doc"]).headers["x-kvroute-reuse"] == "kv"
     engine.update(1)
-    assert router.chat(knowledge_ids=["doc"]).headers["x-kvroute-reuse"] == "text"
+    for each in (router, serve(**config).await_indexes()):
+        assert each.chat(knowledge_ids=["doc"]).headers["x-kvroute-reuse"] == "text"
 
 
 @pytest.mark.parametrize("changes", ["neither", "the first", "the second"])
