@@ -15,6 +15,11 @@ constexpr Duration kWatchInterval = std::chrono::milliseconds(250);
 constexpr Duration kIdleKeyInterval = std::chrono::seconds(2);
 constexpr Duration kLongestPause = std::chrono::seconds(60);
 
+// Of a config that is sound but for that.
+struct WithoutKeys : InputError {
+  using InputError::InputError;
+};
+
 }  // namespace
 
 void apply_log_config(const LogConfig& config) {
@@ -113,7 +118,7 @@ io::Task<std::vector<std::string>> Reloader::reload_now() {
     if (fresh.is_blank && !config_.get()->is_blank)
       throw InputError(fresh.source + ": it is empty; write {} if that is meant");
     if (config_.get()->tenants.requires_keys() && !fresh.tenants.requires_keys() && !fresh.states_auth)
-      throw InputError(fresh.source + ": it has no keys, so anyone could call; write auth: {} if that is meant");
+      throw WithoutKeys(fresh.source + ": it has no keys, so anyone could call; write auth: {} if that is meant");
     if (!fresh.unset_variables.empty()) throw InputError(fresh.unset_variables.front());
     for (PoolSpec& spec : fresh.router_settings().pools) {
       std::shared_ptr<Strategy> strategy = prepare(spec.name, spec.strategy, fresh);
@@ -139,6 +144,7 @@ io::Task<std::vector<std::string>> Reloader::reload_now() {
 }
 
 io::Task<Reloader::Result> Reloader::reload() {
+  KeysFrom keys = KeysFrom::config_file;
   Result result;
   try {
     result.needs_restart = co_await reload_now();
@@ -146,10 +152,11 @@ io::Task<Reloader::Result> Reloader::reload() {
     if (!result.needs_restart.empty()) log::warn("only a restart changes {}", listed(result.needs_restart));
   } catch (const std::runtime_error& error) {
     result.error = error.what();
+    if (dynamic_cast<const WithoutKeys*>(&error) != nullptr) keys = KeysFrom::nowhere;
     ++counters_.reloads_failed;
     log::at(log::Level::error, "the reload failed, and nothing has changed but for keys: {}", result.error);
   }
-  if (!result.error.empty()) co_await renew_keys(KeysFrom::config_file);
+  if (!result.error.empty()) co_await renew_keys(keys);
   ++counters_.reloads;
   co_return result;
 }
@@ -165,6 +172,7 @@ io::Task<> Reloader::renew_keys(KeysFrom sources) {
     const std::function<void()> read = [&] {
       fresh = *old;
       if (sources == KeysFrom::config_file) drop_unnamed_key_sources(fresh);
+      if (sources == KeysFrom::nowhere) fresh.key_sources.clear();
       problems = read_keys_again(fresh);
     };
     co_await pool_.run(loop_, read);

@@ -43,7 +43,7 @@ class Reloader final : public Reconfigurer {
   };
 
   // Which config says where the keys are.
-  enum class KeysFrom { running_config, config_file };
+  enum class KeysFrom { running_config, config_file, nowhere };
 
   io::Task<Time> look_at_file();
   io::Task<Time> look_at_keys();

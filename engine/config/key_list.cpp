@@ -15,12 +15,14 @@ bool is_letter_or_digit(char c) { return (c >= '0' && c <= '9') || (c >= 'a' && 
 
 // Whatever is read as a key lets its sender in, so a word that may be anything else is refused.
 const char* problem_of_bare_key(std::string_view key) {
-  if (std::ranges::none_of(key, is_letter_or_digit) || key == "null") return "it is no key";
-  if (key.ends_with(':') || key.find_first_of("\"'`[{}<>;") != std::string_view::npos)
+  constexpr std::string_view kOtherWords =
+      "null none nil true false yes no key keys api_key api_keys apikey token name";
+  if (std::ranges::none_of(key, is_letter_or_digit) || key.starts_with("//") ||
+      std::ranges::count(split(kOtherWords, ' '), ascii_lower(key)) != 0)
+    return "it is no key; put a # before a heading or a comment";
+  if (key.find_first_of("\"'`[{}<>;:#") != std::string_view::npos)
     return "it has punctuation that keys seldom have; write the key alone, or in quotes if all of it is the key";
-  const std::size_t name_end = key.find_first_not_of("ABCDEFGHIJKLMNOPQRSTUVWXYZ_");
-  if (name_end < key.find_last_not_of('=') && key[name_end] == '=')
-    return "it looks like NAME=KEY; write the key alone";
+  if (key.find('=') < key.find_last_not_of('=')) return "it looks like NAME=KEY; write the key alone";
   return nullptr;
 }
 
@@ -39,6 +41,9 @@ class KeyReader {
     return problem;
   }
 
+  // Whether what was read as a list has turned out to be a heading, such as [production].
+  bool has_heading() const { return has_heading_; }
+
  private:
   void skip(std::size_t bytes) { rest_ = trim(rest_.substr(bytes)); }
 
@@ -47,14 +52,19 @@ class KeyReader {
     while (!rest_.empty() && rest_.front() != '#') {
       const char first = rest_.front();
       if (first == '[' || first == ']' || first == ',') {
+        if (first == '[' && (is_in_list_ || has_keys_)) return "it opens a list inside a list, or after other keys";
         if (first != ',') is_in_list_ = first == '[';
+        has_list_ended_ = has_list_ended_ || first == ']';
         may_have_key = may_have_key || (first == ',' && (is_in_list_ || takes_commas_));
         skip(1);
         continue;
       }
       // A name beside a key would become a key too.
       if (!may_have_key) return "it has more than one word; write a key alone, and put a # before a comment";
+      has_heading_ = has_list_ended_;
+      if (has_list_ended_) return "it follows the end of a list; put a # before a heading in brackets";
       may_have_key = false;
+      has_keys_ = true;
       if (const char* problem = read_key(keys)) return problem;
     }
     return nullptr;
@@ -69,6 +79,8 @@ class KeyReader {
     if (key.empty()) return "it has an empty key";
     if (std::ranges::any_of(key, [](unsigned char c) { return c < ' ' || c > '~'; }))
       return "it has a character that is not plain ASCII, such as a curly quote";
+    if (is_quoted && key.find('\\') != std::string_view::npos)
+      return "it has a backslash; write the key without escapes";
     if (const char* problem = is_quoted ? nullptr : problem_of_bare_key(key)) return problem;
     keys.emplace_back(key);
     skip(is_quoted ? end + 1 : end);
@@ -76,7 +88,7 @@ class KeyReader {
   }
 
   bool takes_commas_;
-  bool is_in_list_ = false;
+  bool is_in_list_ = false, has_list_ended_ = false, has_keys_ = false, has_heading_ = false;
   std::string_view rest_;
 };
 
@@ -91,6 +103,7 @@ KeyList read_key_file(std::string_view text) {
     if (problem != nullptr && list.problem.empty()) list.problem = fmt::format("line {}: {}", number, problem);
     text.remove_prefix(std::min(end + (text.substr(end).starts_with("\r\n") ? 2 : 1), text.size()));
   }
+  if (reader.has_heading()) list.keys.clear();
   return list;
 }
 

@@ -42,8 +42,12 @@ void check_tenants_of_stages(const StrategyChoice& choice, const std::string& pa
   const auto is_own = [](const StageChoice& stage) { return !stage.is_inherited; };
   std::size_t position = 0;
   for (const StageChoice& stage : choice.with | std::views::filter(is_own)) {
-    const std::string where = fmt::format("{}[{}].config.tenants", path, position++);
+    const std::string own = fmt::format("{}[{}].config", path, position++), where = own + ".tenants";
     const Json parameters = parse_json(stage.config_json);
+    // As a template leaves them whose value is not set.
+    if (member(parameters, "tenants") == "") throw InputError(where + ": is empty; list the tenants, or leave it out");
+    if (equals_ignoring_case(stage.name, "require") && parameters.contains("value") && parameters["value"].is_null())
+      throw InputError(own + ".value: is empty; give the value, or leave it out to allow any");
     // Whatever is no name and no list of names is the plugin's to judge.
     for (const Json& name : member(parameters, "tenants")) {
       if (member(parameters, "tenants").is_object() || (!name.is_string() && !name.is_number_integer())) continue;

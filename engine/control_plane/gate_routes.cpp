@@ -145,7 +145,7 @@ http::Response explain(Dispatcher& dispatcher, const Config& config, const Respo
   const std::string body(without_bom(exchange.body));
   const std::optional<Api> api = api_to_explain(exchange.head, body);
   if (!api) return detail_response(422, "api must be one of " + listed({kApiNames.begin(), kApiNames.end()}));
-  const Principal who = config.tenants.by_name(exchange.head.headers.find(config.headers.tenant).value_or(""));
+  const Principal who = config.tenants.by_header(exchange.head.headers.find(config.headers.tenant).value_or(""));
   ScanContext context{config.block_bytes, dispatcher.cache_keys(), &histories};
   context.salt = who.salt_of_prompts();
   std::variant<Scan, ApiError> scanned = scan_body(body, {.api = *api}, context);

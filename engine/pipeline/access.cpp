@@ -65,7 +65,7 @@ std::optional<Principal> authenticate(const Config& config, const http::Head& he
     if (!who) who = tenants.by_key(head.headers.find("x-api-key").value_or(""));
     if (!who || tenants.do_keys_decide()) return who;
   }
-  return tenants.by_name(head.headers.find(config.headers.tenant).value_or(""));
+  return tenants.by_header(head.headers.find(config.headers.tenant).value_or(""));
 }
 
 std::optional<ApiError> authorize(Session& session) {

@@ -40,6 +40,17 @@ Principal TenantTable::by_name(std::string_view name) const {
   return found == by_name_.end() ? Principal{name, &usual, name.empty()} : Principal{name, &found->second, true};
 }
 
+void TenantTable::add(const std::string& name, TenantPolicy policy) {
+  by_name_[name] = std::move(policy);
+  spellings_.try_emplace(ascii_lower(name), name);
+}
+
+Principal TenantTable::by_header(std::string_view name) const {
+  const Principal exact = by_name(name);
+  const auto listed = exact.is_listed ? spellings_.end() : spellings_.find(ascii_lower(name));
+  return listed == spellings_.end() ? exact : by_name(listed->second);
+}
+
 std::optional<Principal> TenantTable::by_key(std::string_view key) const {
   for (auto [each, end] = keys_.equal_range(hash64(key)); each != end; ++each) {
     if (matches_secret(key, each->second.secret)) return by_name(each->second.tenant);

@@ -45,7 +45,7 @@ class TenantTable {
   bool has_weights = false;
   bool has_salts = false;
 
-  void add(const std::string& name, TenantPolicy policy) { by_name_[name] = std::move(policy); }
+  void add(const std::string& name, TenantPolicy policy);
   // An empty `tenant` makes it an anonymous key. If another tenant has the key, that one keeps it and is returned.
   std::optional<std::string> add_key(std::string_view key, const std::string& tenant);
   void clear_keys() {
@@ -68,6 +68,8 @@ class TenantTable {
   std::vector<std::string> names() const;
   // The result views `name`.
   Principal by_name(std::string_view name) const;
+  // The same for a name that a gateway has sent, which is that of a listed tenant in any letter case.
+  Principal by_header(std::string_view name) const;
   std::optional<Principal> by_key(std::string_view key) const;
 
  private:
@@ -82,6 +84,7 @@ class TenantTable {
   // By hash, so that the time of a look-up says nothing of how much of a key is right.
   std::unordered_multimap<std::uint64_t, Key> keys_;
   std::unordered_map<std::string, std::string, NameHash, std::equal_to<>> secrets_;
+  std::unordered_map<std::string, std::string> spellings_;  // By the name in lower case.
   bool requires_keys_ = false;
   bool do_keys_decide_ = false;
 };

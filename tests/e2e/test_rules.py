@@ -30,6 +30,8 @@ def workers_met(router, headers=None):
      'strategy.with[0].config.tenants: "EU" is not in tenants.overrides'),
     ({"strategy": {"with": [{"name": "require", "config": {"tenants": "red, blue"}}]}}, "is taken for one name"),
     ({"pools": [{"name": "p", "strategy": {"with": {"name": "reserve", "config": {"tenants": "ue"}}}}]}, '"ue" is not'),
+    ({"strategy": {"with": [{"name": "require", "config": {"tenants": ""}}]}}, "config.tenants: is empty"),
+    ({"strategy": {"with": [{"name": "require", "config": {"value": None}}]}}, "config.value: is empty"),
     ({"kdns": [{"url": "127.0.0.1:1", "tenants": ["Eu"]}]}, 'kdns[0].tenants: "Eu" is not')])
 def test_a_name_that_matches_no_tenant_is_an_error(config, words):
     done = run(KVROUTE, "config", "check", "-", stdin=json.dumps({**config, "tenants": {"overrides": {"eu": {}}}}))
@@ -56,6 +58,11 @@ def test_a_tenants_labels_hold_under_every_strategy_and_pool(serve, worker, stra
     router = serve(workers=[*in_regions(worker.url, pool="a"), in_regions(worker.url, pool="b")[0]], strategy=strategy,
                    pools=[{"name": "a"}, {"name": "b", "strategy": "random"}], **red_and_blue(IN_EU))
     assert workers_met(router, RED) == {"eua"} and "usb" in workers_met(router, BLUE)
+
+
+def test_a_tenants_labels_hold_in_whatever_letter_case_a_gateway_names_it(serve, worker):
+    router = serve(workers=in_regions(worker.url), strategy="round_robin", tenants={"overrides": {"eu": IN_EU}})
+    assert workers_met(router, {"x-tenant-id": "EU"}) == {"eu"}
 
 
 def test_a_tenants_labels_hold_for_a_retry_a_fallback_and_a_resumed_stream(serve, start):
@@ -114,7 +121,8 @@ def test_a_key_is_revoked_though_the_rest_of_the_reload_fails(keyed, tmp_path):
 
 def test_a_reload_cannot_open_the_port_by_accident(keyed, worker):
     router = keyed()
-    assert router.reload(workers=[worker.url]).status != 200 and router.chat().status == 401
+    assert router.reload(workers=[worker.url]).status != 200
+    assert router.chat().status == router.chat(headers=RED).status == 401
     assert router.reload(workers=[worker.url], auth={}).status == router.chat().status == 200
 
 
@@ -130,9 +138,17 @@ def test_a_file_of_keys_is_read_as_people_write_it(serve, worker, tmp_path, text
 
 
 @pytest.mark.parametrize("line", ["alice sk-secret", "alice: sk-secret", "KEY=sk-secret", '"sk-secret', "“sk-secret”",
-                                  '{"alice": "sk-secret"}', "sk-secret, alice"])
+                                  '{"alice": "sk-secret"}', "sk-secret, alice", "alice=sk-secret", "alice:sk-secret",
+                                  "sk-secret#alice", '["sk-secret"]', "//secret", "None", '"sk\\/secret"'])
 def test_a_line_that_may_be_no_key_is_named_and_never_shown(tmp_path, line):
-    number = random.Random(line).randint(1, 9)
+    number = random.Random(line).randint(2, 9)
     (tmp_path / "keys").write_text("sk-good\n" * (number - 1) + line)
     done = run(KVROUTE, "config", "check", "-", stdin=json.dumps({"auth": {"keys_file": str(tmp_path / "keys")}}))
     assert done.returncode == 2 and f"keys: line {number}: " in done.stderr and "secret" not in done.stderr
+
+
+def test_a_heading_in_brackets_never_becomes_a_key(keyed, tmp_path):
+    router = keyed()
+    (tmp_path / "red").write_text("[production]\nkey-red\n")
+    assert router.logs("line 2: it follows the end of a list")
+    assert router.chat(headers={"x-api-key": "production"}).status == 401
