@@ -9,8 +9,8 @@
 namespace kvroute {
 namespace {
 
-// For a reply that nobody has seen, and that states no limit.
-constexpr std::uint32_t kAssumedUnseenTokens = 4096;
+// For a reply that nobody has seen yet.
+constexpr std::uint32_t kAssumedUnseenTokens = 256;
 // At 128 kbit/s, for a transcript in a format that has no usage.
 constexpr double kBytesForSecondOfAudio = 16'000;
 
@@ -35,10 +35,19 @@ std::uint64_t written_tokens(const Session& session, const Relay* relay, const U
 }
 
 Consumption consumption_of(const Session& session, const Session::Served& served, const Relay* relay) {
-  const ReplyFacts facts = relay != nullptr ? relay->facts() : ReplyFacts();
-  const Usage& usage = facts.usage;
-  const bool is_counted =
-      relay != nullptr && relay->result().outcome == Outcome::ok && (usage.prompt_tokens || facts.audio_s);
+  ReplyFacts facts = relay != nullptr ? relay->facts() : ReplyFacts();
+  Usage& usage = facts.usage;
+  // On OpenAI's routes, llama.cpp counts only one of several replies.
+  const bool is_partial = served.engine == Engine::llama_cpp && session.scan.replies() > 1 && !facts.is_sum;
+  const bool is_counted = relay != nullptr && relay->result().outcome == Outcome::ok && !is_partial &&
+                          (usage.prompt_tokens || facts.audio_s);
+  if (is_partial && session.scan.prompts > 1)
+    usage.prompt_tokens = std::max(usage.prompt_tokens.value_or(0), served.tokens);
+  if (is_partial && relay != nullptr && !relay->is_event_stream()) {
+    const double all = std::max(session.scan.replies() * usage.output_tokens.value_or(0),
+                                static_cast<double>(tokens_by_time(session, served)));
+    usage.output_tokens = static_cast<std::uint32_t>(std::min<double>(all, INT32_MAX));
+  }
   Consumption used{.requests = 1,
                    .estimated_requests = is_counted ? 0U : 1U,
                    .prompt_tokens = usage.prompt_tokens.value_or(session.audio_bytes != 0 ? 0 : served.tokens),
@@ -63,14 +72,15 @@ Consumption consumption_of(const Session& session, const Session::Served& served
 // The id under which its tenant can fetch a reply that the worker writes with no client there.
 std::optional<std::uint64_t> id_of_unseen(const Session& session, const Consumption& used) {
   if (used.estimated_requests == 0 || !session.served) return std::nullopt;
-  if (session.served->is_kept && session.cancel.requested()) return hash64(session.stream_name, owner_of_ids(session));
+  const bool is_kept = session.served->engine == Engine::llama_cpp && !session.stream_name.empty();
+  if (is_kept && session.cancel.requested()) return hash64(session.stream_name, owner_of_ids(session));
   return session.scan.is_background ? session.stored_as : std::nullopt;
 }
 
 void settle_fetched(const Session& session, const Relay& relay) {
   const Usage usage = relay.facts().usage;
   const std::optional<std::uint64_t>& id = session.scan.request.stored_response;
-  if (!id || !usage.prompt_tokens || usage.output_tokens.value_or(0) == 0) return;
+  if (!id || usage.output_tokens.value_or(0) == 0) return;
   Accounts& accounts = session.services.accounts;
   const std::optional<UnseenReplies::Reply> reply = accounts.unseen.take(*id);
   if (!reply) return;
@@ -78,6 +88,8 @@ void settle_fetched(const Session& session, const Relay& relay) {
   accounts.usage.add({session.who.name, session.who.is_listed}, {reply->model, reply->is_listed},
                      {.completion_tokens = tokens - reply->booked_tokens});
   correct_charge(session, static_cast<double>(tokens) - static_cast<double>(reply->charged_tokens));
+  // With no count of the engine's, this may have been only a part.
+  if (!usage.prompt_tokens) accounts.unseen.add(*id, {reply->model, reply->is_listed, tokens, tokens});
 }
 
 }  // namespace
@@ -112,7 +124,7 @@ void settle(Session& session, const Relay* relay) {
     accounts.usage.add({session.who.name, session.who.is_listed}, {model, is_listed}, used);
     if (const std::optional<std::uint64_t> id = id_of_unseen(session, used)) {
       const std::uint32_t limit = scan.sure_limit() != 0 ? scan.sure_limit() : kAssumedUnseenTokens;
-      charged_tokens = std::max<std::uint64_t>(used.completion_tokens, limit);
+      charged_tokens = std::max<std::uint64_t>(used.completion_tokens, std::min(limit, kAssumedUnseenTokens));
       accounts.unseen.add(*id, {model, is_listed, used.completion_tokens, charged_tokens});
     }
   }

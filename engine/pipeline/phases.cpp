@@ -68,13 +68,8 @@ io::Task<Next> run_legs(Session& session, ReservedPlan& legs, ReplySink& sink) {
   session.legs = &legs;
   note_attempt(session, last, session.scan.request.delay);
   if (sink.relay() == nullptr)
-    session.served = {
-        last.model,
-        last.tokens,
-        last.cached_tokens,
-        io::now() + from_seconds(last.prefill_s),
-        last.step_s,
-        last.engine == Engine::llama_cpp && session.scan.request.streamed && !session.stream_name.empty()};
+    session.served = {last.model,  last.tokens, last.cached_tokens, io::now() + from_seconds(last.prefill_s),
+                      last.step_s, last.engine};
   sink.begin_attempt(last);
   const bool shows_others = is_listing(session) || is_lookup(session);
   return (shows_others ? listing_flow() : flow_for(legs.front().leg.kind)).run(session, legs, sink);
@@ -198,7 +193,7 @@ io::Task<bool> admit(Session& session, ReplySink& sink) {
   if (!error) error = charge(session, sink);
   if (!error) begin_metering(session);
   if (!error && session.exchange.head.path().starts_with("/abort_request"))
-    session.services.accounts.aborts.note(session.who.name, io::now());
+    session.services.accounts.aborts.note(session.who.name, session.exchange.body, io::now());
   if (error) sink.keep_fallback(*error);
   co_return !error;
 }

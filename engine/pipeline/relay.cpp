@@ -84,7 +84,7 @@ bool Relay::is_break(Cut cut) const {
   if (cut == Cut::none || (cut == Cut::unexplained && engine_ != Engine::vllm) || !route.writes_tokens()) return false;
   return cut == Cut::failed ||
          (!route.is_token_level && !session_.config.resume.passes_aborts && !session_.scan.is_background &&
-          !session_.services.accounts.aborts.has_come_since(session_.who.name, session_.arrived));
+          !session_.services.accounts.aborts.has_named(session_.who.name, facts().response_id, session_.arrived));
 }
 
 // Follows each read, with that read's result.
@@ -92,8 +92,10 @@ Fault Relay::decode(Fault fault) {
   if (events_) fault = decode_events(fault);
   if (!events_) whole_.take(std::string_view(piece_).substr(std::exchange(decoded_, piece_.size())));
   const bool is_at_end = !events_ && fault == Fault::none && reply_.reader().done() && status_ < 300;
-  is_aborted_ = events_ ? events_->is_cut() : is_at_end && is_break(whole_.facts().cut);
-  return is_aborted_ ? Fault::closed : fault;
+  if (events_ ? !events_->is_cut() : !is_at_end || !is_break(whole_.facts().cut)) return fault;
+  has_failed_ = facts().cut == Cut::failed;
+  is_aborted_ = !has_failed_;
+  return Fault::closed;
 }
 
 io::Task<> Relay::look_for_hidden_abort(io::Cancel& cancel) {

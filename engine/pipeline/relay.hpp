@@ -22,6 +22,8 @@ class Relay {
   bool has_error_event() const { return events_ && events_->error(); }
   // The engine has ended the reply before the model did, and the client is not to take it for whole.
   bool is_aborted() const { return is_aborted_; }
+  // Likewise, with the finish reason "error".
+  bool has_failed() const { return has_failed_; }
   // After open(): it was to continue a reply, and has written that from its start.
   bool has_begun_again() const { return part_ && part_->has_begun_again(); }
   std::string_view held_events() const { return part_ ? part_->output() : events_->events(); }
@@ -78,6 +80,7 @@ class Relay {
   std::optional<double> aborts_before_;
   bool may_hide_abort_ = false;  // Until the engine has been asked.
   bool is_aborted_ = false;
+  bool has_failed_ = false;
   bool has_client_left_ = false;
   bool awaits_continuation_ = false;
   std::optional<std::string> closing_events_;  // Of a stream that has broken after its last token.

@@ -72,7 +72,7 @@ struct Session {
     std::uint32_t tokens = 0, cached_tokens = 0;
     Time writes_from;
     double step_s = 0;
-    bool is_kept = false;  // The worker writes on when the client has left.
+    Engine engine = Engine::unnamed;
     // Of a split. Its decoder counts all that it was sent as cached.
     bool was_split = false;
     std::optional<std::uint32_t> cached_at_source;

@@ -277,6 +277,13 @@ io::Task<Next> call_and_relay(Session& session, Reservation& reservation, Worker
     reservation.result = {Outcome::refused};
     co_return Next::retry_if_sound;
   }
+  if (fault == Fault::closed && relay->has_failed()) {
+    note_suspect(session, reservation);
+    sink.keep_fallback(
+        ApiError{502, "worker_failed", fmt::format("The worker '{}' has failed on the request.", leg.worker->id)},
+        Cause::outage);
+    co_return Next::retry_if_sound;
+  }
   if (fault == Fault::closed && relay->is_aborted()) {
     note_abort(session, leg);
     reservation.result = {Outcome::failed};

@@ -40,8 +40,14 @@ class NameFinder {
       return parent;
     }
     if (key == "mm_hashes") return Place::chosen_names;
-    if (key == "file_id") return Place::stored_ids;
     return parent != Place::top && is_object && is_among(key, {"input", "arguments"}) ? Place::data : Place::content;
+  }
+
+  // Elsewhere, as in a document to rerank, such a member is the client's own.
+  bool names_files(std::string_view key, Place parent) const {
+    if (member_ == "tools") return key == "file_ids";
+    return key == "file_id" && parent != Place::data &&
+           is_among(member_, {"messages", "input", "prompt", "file_id", "image", "images", "mask", "input_reference"});
   }
 
   char next() { return body_[at_ = body_.find_first_not_of(" \t\r\n,:", at_)]; }
@@ -68,7 +74,9 @@ class NameFinder {
     bool has_media = false;
     for (++at_; next() != '}';) {
       const std::string key = unquoted(read_value(Place::data));
-      const Place inner = place_of(key, place, next() == '{');
+      if (place == Place::top) member_ = key;
+      const bool is_object = next() == '{';
+      const Place inner = !is_object && names_files(key, place) ? Place::stored_ids : place_of(key, place, is_object);
       const std::string_view value = read_value(key == "uuid" ? Place::data : inner);
       if (place != Place::content) continue;
       if (key == "uuid" && value != "null") uuids.push_back(value);
@@ -86,6 +94,7 @@ class NameFinder {
 
   std::string_view body_, tag_;
   std::size_t at_ = 0;
+  std::string member_;  // The key of the top-level one that is being read.
   Splices splices_;
   ClientNames names_;
 };

@@ -36,11 +36,13 @@ void Dialect::read_facts(const JsonValue& reply, ReplyFacts& facts) const {
   }
   for_each_item(reply["choices"], [&](const JsonValue& choice) {
     const std::string_view reason = text_of(choice["finish_reason"]);
-    facts.awaits_finish_reason = facts.awaits_finish_reason || choice["finish_reason"].is_null();
-    facts.has_finish_reason = facts.has_finish_reason || !reason.empty();
+    const std::uint64_t bit = 1ULL << (count_of(choice["index"]).value_or(0) % 64);
+    if (choice["finish_reason"].is_null()) facts.begun_choices |= bit;
+    if (!reason.empty()) facts.finished_choices |= bit;
     if (reason == "abort") facts.cut = Cut::aborted;
     if (reason == "error") facts.cut = Cut::failed;
   });
+  if (facts.cut == Cut::aborted) facts.response_id = text_of(reply["id"]);
   read_engine_timings(reply, facts.usage);
   facts.lacks_knowledge = facts.lacks_knowledge || blames_kdn(reply["_cacheroute_meta"]);
 }

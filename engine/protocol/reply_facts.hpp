@@ -18,11 +18,12 @@ enum class Cut : std::uint8_t {
 // What a worker's reply has said so far, beside its content.
 struct ReplyFacts {
   Usage usage;
+  bool is_sum = false;            // The counts are those of all of its parts.
   std::optional<double> audio_s;  // That it has listened to.
   Cut cut = Cut::none;
-  bool awaits_finish_reason = false;  // A chunk has had a null one, so its server gives one at the end.
-  bool has_finish_reason = false;
-  std::string response_id;              // Of a response that can be continued, as is the next.
+  // A bit for each choice. One that has had a null finish reason is from a server that gives one at the end.
+  std::uint64_t begun_choices = 0, finished_choices = 0;
+  std::string response_id;              // Of a response that can be continued, or of a reply that was aborted.
   std::uint64_t next_sequence = 0;      // The number of the stream's next event.
   std::vector<std::string> object_ids;  // Of the file or job that it describes, and of those that a job has made.
   bool lacks_knowledge = false;         // A CacheRoute Proxy has answered without it, since its KDN has failed.

@@ -131,6 +131,7 @@ void read_for_metering(std::string_view key, dom::element value, Scan& scan) {
     scan.choices = std::max(scan.choices, count_of(given["n"]).value_or(1));
     scan.hides_tokens = scan.hides_tokens || is_given(given["stream_interval"]);
   }
+  if (key == "n_cmpl") scan.choices = std::max(scan.choices, count_of(given).value_or(1));
   if (key == "include_reasoning") scan.hides_tokens = scan.hides_tokens || !is_true(given);
   if (key == "background")
     scan.is_background = api == Api::responses && is_given(given) && !(value.is_bool() && !is_true(given));

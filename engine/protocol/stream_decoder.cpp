@@ -106,7 +106,7 @@ bool StreamDecoder::decode_end(bool framed) {
     if (!may_be_whole || !decode_event(rest) || is_cut_) return false;
   }
   event_start_ = line_start_ = searched_ = buffer_.size();
-  const bool lacks_end = dialect_.needs_end_event() || (facts_.awaits_finish_reason && !facts_.has_finish_reason);
+  const bool lacks_end = dialect_.needs_end_event() || (facts_.begun_choices & ~facts_.finished_choices) != 0;
   return !is_cut_ && (has_ended_ || error_ || (token_events_ != 0 && !lacks_end));
 }
 
@@ -136,6 +136,7 @@ void StreamDecoder::read_facts(const Event& event) {
   constexpr std::size_t kMostParts = 65536;
   const std::optional<std::uint32_t> index = has_parts_ ? count_of(event.root["index"]) : std::nullopt;
   if (!index) return dialect_.read_facts(event.root, facts_);
+  facts_.is_sum = true;
   Usage& part = parts_[*index % kMostParts];
   Usage total = std::exchange(facts_.usage, part);
   dialect_.read_facts(event.root, facts_);

@@ -44,6 +44,13 @@ std::uint32_t append_ids(std::vector<std::uint32_t>& ids, const JsonValue& list)
   return static_cast<std::uint32_t>(ids.size() - before);
 }
 
+// Enough of a text's start to tell it from a refrain.
+std::string_view head_of(std::string_view text) {
+  std::size_t bytes = kComparedBytes;
+  while (bytes < text.size() && text.find(text.substr(0, bytes), 1) != std::string_view::npos) bytes *= 2;
+  return trim(text.substr(0, bytes));
+}
+
 }  // namespace
 
 struct StreamPart::Chunk {
@@ -59,18 +66,20 @@ StreamPart::StreamPart(const Continuable& request, const Transcript& earlier, bo
       is_first_(is_first),
       is_exact_(got_ids),
       blank_(std::string_view(earlier.text).substr(earlier.stem().size())),
-      head_(request.api == Api::chat ? trim(trim(earlier.text).substr(0, kComparedBytes)) : "") {}
+      head_(request.api == Api::chat ? head_of(trim(earlier.text)) : "") {}
 
 // A text that repeats itself anyway, as in a loop, has its start more than twice.
 void StreamPart::judge_start(bool has_ended) {
   const std::string_view text = trim(own_.text);
   const bool goes_by_ids = is_exact_ && own_.prompt_tokens;
   const bool may_match = !goes_by_ids && is_kept_ && (text.starts_with(head_) || head_.starts_with(text));
-  if (may_match && !has_ended && text.size() < 2 * head_.size() + 2) return;
-  if (may_match && text.size() > head_.size()) {
+  if (may_match && !has_ended && text.size() < head_.size()) return;
+  if (may_match && text.size() >= head_.size()) {
     const std::string joined = earlier_.text + own_.text;
     const std::size_t second = joined.find(head_, joined.find(head_) + 1);
-    is_cut_ = has_begun_again_ = joined.find(head_, second + 1) == std::string::npos;
+    const bool is_loop = joined.find(head_, second + 1) != std::string::npos;
+    if (!is_loop && !has_ended && text.size() < head_.size() + kComparedBytes) return;
+    is_cut_ = has_begun_again_ = !is_loop;
   }
   head_ = {};
 }

@@ -85,13 +85,11 @@ void WholeReplyDecoder::take(std::string_view piece) {
 }
 
 ReplyFacts WholeReplyDecoder::facts() const {
-  ReplyFacts facts = is_list_ ? ReplyFacts{listed_} : facts_of_kept();
-  facts.cut = std::max(facts.cut, cut_);
-  return facts;
+  return is_list_ ? ReplyFacts{.usage = listed_, .is_sum = true, .cut = cut_} : facts_of_kept();
 }
 
 ReplyFacts WholeReplyDecoder::facts_of_kept() const {
-  ReplyFacts facts;
+  ReplyFacts facts{.cut = cut_};
   if (kept_.empty()) return facts;
   std::string object;
   object.reserve(kept_.size() + 2 + simdjson::SIMDJSON_PADDING);

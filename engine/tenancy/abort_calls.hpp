@@ -1,32 +1,41 @@
 #pragma once
 
+#include <algorithm>
+#include <deque>
 #include <mutex>
 #include <string>
-#include <unordered_map>
 
 #include "base/time.hpp"
 
 namespace kvroute {
 
-// When each tenant last asked a worker to abort requests. Thread: any.
+// The latest calls by which clients have asked workers to abort requests. Thread: any.
 class AbortCalls {
  public:
-  void note(std::string_view tenant, Time now) {
-    constexpr std::size_t kMaxTenants = 10'000;
+  void note(std::string_view tenant, std::string_view body, Time now) {
+    constexpr std::size_t kMostCalls = 1024, kMostBytes = 16 << 10;
     const std::scoped_lock lock(mutex_);
-    if (latest_.size() == kMaxTenants) latest_.clear();
-    latest_[std::string(tenant)] = now;
+    if (calls_.size() == kMostCalls) calls_.pop_front();
+    calls_.push_back({std::string(tenant), std::string(body.substr(0, kMostBytes)), now});
   }
 
-  bool has_come_since(std::string_view tenant, Time since) {
+  // Whether the tenant has named this id since then.
+  bool has_named(std::string_view tenant, std::string_view id, Time since) {
+    const std::string quoted = '"' + std::string(id) + '"';
     const std::scoped_lock lock(mutex_);
-    const auto found = latest_.find(std::string(tenant));
-    return found != latest_.end() && found->second >= since;
+    return !id.empty() && std::ranges::any_of(calls_, [&](const Call& call) {
+      return call.at >= since && call.tenant == tenant && call.body.find(quoted) != std::string::npos;
+    });
   }
 
  private:
+  struct Call {
+    std::string tenant, body;
+    Time at;
+  };
+
   std::mutex mutex_;
-  std::unordered_map<std::string, Time> latest_;
+  std::deque<Call> calls_;
 };
 
 }  // namespace kvroute

@@ -63,16 +63,25 @@ def test_an_abort_is_passed_on_to_trainers(serve, aborting):
     assert serve(workers=[aborting.url]).post("/inference/v1/generate", {"token_ids": [1]}).json == ABORT
 
 
-def test_an_abort_that_the_client_has_asked_for_is_passed_on(serve, aborting):
+@pytest.mark.parametrize("named, status", [("mine", 200), ("mine-too", 503)])
+def test_an_abort_that_the_client_has_asked_for_is_passed_on(serve, aborting, named, status):
     asked = threading.Event()
     aborting.routes["/abort_request"] = lambda _: asked.set() or {}
-    aborting.answer(lambda _: asked.wait() and ABORT)
+    aborting.answer(lambda _: asked.wait() and {**ABORT, "id": "mine"})
     router = serve(workers=[aborting.url], routes=["/abort_request"])
     with ThreadPoolExecutor() as pool:
         pending = pool.submit(router.chat, rid="mine")
         wait_until(lambda: aborting.received)
-        router.post("/abort_request", {"rid": "mine"})
-    assert pending.result().json == ABORT
+        router.post("/abort_request", {"rid": named})
+    assert pending.result().status == status
+
+
+def test_a_request_that_always_ends_in_an_error_meets_only_two_workers(serve, start):
+    workers = [start(mocks.Worker()) for _ in range(4)]
+    for each in workers:
+        each.answer(lambda _: {"choices": [{"finish_reason": "error"}]})
+    assert serve(workers=[each.url for each in workers]).chat().json["error"]["code"] == "worker_failed"
+    assert sum(len(each.received) for each in workers) == 2
 
 
 def test_a_text_that_only_speaks_of_an_abort_is_whole(serve, worker):
@@ -81,8 +90,10 @@ def test_a_text_that_only_speaks_of_an_abort_is_whole(serve, worker):
     assert serve(workers=[worker.url]).chat().json == reply
 
 
-def test_a_stream_that_stops_short_of_its_finish_reason_is_cut(serve, worker):
-    worker.answer(lambda e: send(e, [event({"choices": [{"delta": {"content": "a"}, "finish_reason": None}]})]))
+@pytest.mark.parametrize("reasons", [[None], ["stop", None]])
+def test_a_stream_that_stops_short_of_a_finish_reason_is_cut(serve, worker, reasons):
+    choices = [{"index": n, "delta": {"content": "a"}, "finish_reason": each} for n, each in enumerate(reasons)]
+    worker.answer(lambda e: send(e, [event({"choices": [each]}) for each in choices]))
     assert b"worker_failed" in serve(workers=[worker.url]).chat(stream=True).body
 
 
@@ -103,7 +114,7 @@ def answered_in_turn(serve, start, *answers, **fields):
     return "".join(each["choices"][0]["delta"].get("content", "") for each in chunks), last != "[DONE]"
 
 
-@pytest.mark.parametrize("cut", [1, 3, 12])
+@pytest.mark.parametrize("cut", [1, 3, 12, 20])
 def test_an_engine_that_begins_the_reply_again_is_passed_over(serve, start, cut):
     answers = [lambda e: write(e, WORDS[:cut], False), lambda e: write(e, WORDS), lambda e: write(e, WORDS[cut:])]
     assert answered_in_turn(serve, start, *answers) == ("".join(WORDS), False)
@@ -114,6 +125,18 @@ def test_an_engine_that_begins_the_reply_again_is_passed_over(serve, start, cut)
 def test_a_text_that_repeats_itself_is_still_resumed(serve, start, cut):
     answers = [lambda e: write(e, [" tok"] * cut, False), lambda e: write(e, [" tok"] * (40 - cut))]
     assert answered_in_turn(serve, start, *answers) == (" tok" * 40, False)
+
+
+def test_a_refrain_is_no_new_start_and_hides_none(serve, start):
+    refrain = " Row, row, row your boat, gently down the stream."
+    words = [refrain, " One.", refrain, " Two.", refrain, " Three."]
+    for rest, result in ((words[4:], ("".join(words), False)), (words, ("".join(words[:4]), True))):
+        assert answered_in_turn(serve, start, lambda e: write(e, words[:4], False), lambda e: write(e, rest)) == result
+
+
+def test_a_short_reply_is_not_written_twice(serve, start):
+    answers = [lambda e: write(e, ["It is", " Paris."], False), lambda e: write(e, ["It is", " Paris."])]
+    assert answered_in_turn(serve, start, *answers) == ("It is Paris.", True)
 
 
 def test_a_stream_with_hidden_reasoning_is_not_resumed(serve, start):

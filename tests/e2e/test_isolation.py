@@ -113,7 +113,12 @@ def test_a_file_is_its_tenants_in_a_prompt_too_and_after_a_restart(serve, start,
     first.stop()
     router = serve(**config)
     content = [{"type": "file", "file": {"file_id": file}}]
-    assert [router.chat(content, who).status for who in (RED, BLUE)] == [200, 404]
+    tools = [{"type": "code_interpreter", "container": {"file_ids": [file]}}]
+    for fields in ({"content": content}, {"tools": tools}):
+        assert [router.chat(headers=who, **fields).status for who in (RED, BLUE)] == [200, 404]
+    schema = {"properties": {"file_id": {"type": "string"}, "file_ids": {"type": "array"}}}
+    own_data = {"guided_json": schema, "tools": [{"parameters": schema}], "documents": [{"file_id": "mine"}]}
+    assert router.chat(headers=BLUE, **own_data).status == 200
 
 
 def test_a_kdn_can_be_kept_for_some_tenants(serve, start, worker):

@@ -68,6 +68,16 @@ def test_each_reply_of_a_list_is_counted(serve, worker):
     assert usage_of(router, "red", *TOKENS) == [30, 120]
 
 
+@pytest.mark.unsanitized
+@pytest.mark.parametrize("streamed", [False, True])
+def test_llama_cpps_batch_is_booked_with_all_of_its_replies(serve, llama, streamed):
+    router = serve(workers=[llama()], **red_and_blue()).await_models()
+    ask = {"model": "tiny", "prompt": ["a", "b" * 1500], "max_tokens": 20, "ignore_eos": True, "stream": streamed}
+    assert router.post("/v1/completions", {**ask, "temperature": 0}, RED).status == 200
+    prompt, written, estimated = usage_of(router, "red", *TOKENS, "estimated_requests")
+    assert prompt >= 1500 / 4 and 40 <= written <= 42 and estimated == 1
+
+
 def test_a_response_that_is_written_in_the_background_is_booked_when_it_is_fetched(serve, worker):
     worker.routes[RESPONSES] = lambda _: {"id": "r", "status": "queued", "usage": None}
     worker.routes[RESPONSES + "/r"] = lambda _: whole(RESPONSES, output=700, name="r")
