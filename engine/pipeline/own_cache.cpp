@@ -4,13 +4,18 @@
 
 #include <fmt/format.h>
 
+#include <boost/algorithm/hex.hpp>
 #include "base/sha256.hpp"
 #include "engine/protocol/prompt_marker.hpp"
 
 namespace kvroute {
 namespace {
 
-std::string hex_digest(const std::string& text) { return fmt::format("{:02x}", fmt::join(sha256(text), "")); }
+std::string hex_digest(const std::string& text) {
+  std::string digits;
+  boost::algorithm::hex_lower(sha256(text), std::back_inserter(digits));
+  return digits;
+}
 
 std::string name_of_cache(const Principal& who) { return who.is_salted() ? json_string(who.salt()) : "none"; }
 
