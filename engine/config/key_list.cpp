@@ -9,14 +9,14 @@
 namespace kvroute {
 namespace {
 
+constexpr std::string_view kColumnNames = "key keys api_key api_keys apikey token tokens";
 constexpr std::string_view kAfterKey = " \t,]";
 
 bool is_letter_or_digit(char c) { return (c >= '0' && c <= '9') || (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z'); }
 
 // Whatever is read as a key lets its sender in, so a word that may be anything else is refused.
 const char* problem_of_bare_key(std::string_view key) {
-  constexpr std::string_view kOtherWords =
-      "null none nil true false yes no key keys api_key api_keys apikey token name";
+  constexpr std::string_view kOtherWords = "null none nil true false";
   if (std::ranges::none_of(key, is_letter_or_digit) || key.starts_with("//") ||
       std::ranges::count(split(kOtherWords, ' '), ascii_lower(key)) != 0)
     return "it is no key; put a # before a heading or a comment";
@@ -97,13 +97,21 @@ class KeyReader {
 KeyList read_key_file(std::string_view text) {
   KeyList list;
   KeyReader reader(false);
+  std::size_t first_line = 0;
   for (std::size_t number = 1; !text.empty(); ++number) {
     const std::size_t end = std::min(text.find_first_of("\r\n"), text.size());
+    if (list.keys.empty()) first_line = number;
     const char* problem = reader.read_line(text.substr(0, end), list.keys);
     if (problem != nullptr && list.problem.empty()) list.problem = fmt::format("line {}: {}", number, problem);
     text.remove_prefix(std::min(end + (text.substr(end).starts_with("\r\n") ? 2 : 1), text.size()));
   }
   if (reader.has_heading()) list.keys.clear();
+  // As a spreadsheet saves it.
+  if (list.keys.size() > 1 && std::ranges::count(split(kColumnNames, ' '), ascii_lower(list.keys.front())) != 0) {
+    list.keys.erase(list.keys.begin());
+    if (list.problem.empty())
+      list.problem = fmt::format("line {}: it is the name of a column; put a # before it", first_line);
+  }
   return list;
 }
 

@@ -152,3 +152,9 @@ def test_a_heading_in_brackets_never_becomes_a_key(keyed, tmp_path):
     (tmp_path / "red").write_text("[production]\nkey-red\n")
     assert router.logs("line 2: it follows the end of a list")
     assert router.chat(headers={"x-api-key": "production"}).status == 401
+
+
+def test_the_name_of_a_column_is_no_key(tmp_path):
+    (tmp_path / "keys").write_text("\nKey\nsk-a\n")
+    done = run(KVROUTE, "config", "check", "-", stdin=json.dumps({"auth": {"keys_file": str(tmp_path / "keys")}}))
+    assert done.returncode == 2 and "line 2: it is the name of a column" in done.stderr
