@@ -69,7 +69,7 @@ def test_vllm_goes_on_from_any_cut(serve, start, pair, api, by_text):
 
 
 def test_a_dead_engine_ends_what_cannot_be_resumed_in_each_apis_own_form(serve, large, pair):
-    plain, resuming = serve(workers=[large.url]), serve(workers=[large.url], **RESUMING).await_models()
+    plain, resuming = serve(workers=[large.url]), serve(workers=[large.url], **RESUMING).await_weights()
     client = client_of(plain.url)
     lost = [client.chat.completions.create(**chat_body(stream=True)),
             client.responses.create(model="m", input="hi", stream=True),
@@ -89,7 +89,7 @@ def test_a_dead_engine_ends_what_cannot_be_resumed_in_each_apis_own_form(serve, 
 
 
 def test_a_stream_whose_server_is_killed_gives_the_same_text(serve, pair):
-    router = serve(workers=[pair[0].url], **RESUMING).await_models()
+    router = serve(workers=[pair[0].url], **RESUMING).await_weights()
     streams = {api: ask(router.url, api, 300) for api in ("chat", "completions")}
     assert router.control("/v1/workers", {"url": pair[1].url}).status == 201
     pair[0].stop()
