@@ -45,7 +45,8 @@ void check_tenants_of_stages(const StrategyChoice& choice, const std::string& pa
     const std::string own = fmt::format("{}[{}].config", path, position++), where = own + ".tenants";
     const Json parameters = parse_json(stage.config_json);
     // As a template leaves them whose value is not set.
-    if (member(parameters, "tenants") == "") throw InputError(where + ": is empty; list the tenants, or leave it out");
+    if (member(parameters, "tenants").is_string() && text_at(parameters, "tenants").empty())
+      throw InputError(where + ": is empty; list the tenants, or leave it out");
     if (equals_ignoring_case(stage.name, "require") && parameters.contains("value") && parameters["value"].is_null())
       throw InputError(own + ".value: is empty; give the value, or leave it out to allow any");
     // Whatever is no name and no list of names is the plugin's to judge.
