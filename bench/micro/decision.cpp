@@ -5,7 +5,7 @@
 #include <chrono>
 
 #include "base/hash.hpp"
-#include "engine/routing/router.hpp"
+#include "engine/admission/router.hpp"
 
 namespace kvroute {
 namespace {

@@ -6,7 +6,7 @@
 #include <queue>
 
 #include "base/heap.hpp"
-#include "engine/routing/router.hpp"
+#include "engine/admission/router.hpp"
 
 namespace kvroute {
 namespace {

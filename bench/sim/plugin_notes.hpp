@@ -1,7 +1,7 @@
 #pragma once
 
 #include "bench/sim/senders.hpp"
-#include "engine/routing/router.hpp"
+#include "engine/admission/router.hpp"
 
 namespace kvroute::bench {
 

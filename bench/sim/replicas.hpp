@@ -2,7 +2,7 @@
 
 #include <deque>
 
-#include "engine/routing/router.hpp"
+#include "engine/admission/router.hpp"
 
 namespace kvroute::bench {
 

@@ -2,6 +2,7 @@
 
 #include "engine/control_plane/routes.hpp"
 #include "engine/dispatch/counters.hpp"
+#include "engine/io/threads.hpp"
 #include "engine/membership/discovery.hpp"
 
 namespace kvroute {

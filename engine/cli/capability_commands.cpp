@@ -10,6 +10,7 @@
 #include "engine/config/capability_file.hpp"
 #include "engine/config/setting.hpp"
 #include "engine/probes/weighing.hpp"
+#include "fingerprint/compare.hpp"
 
 namespace kvroute {
 namespace {

@@ -1,7 +1,7 @@
 // The commands of the kvroute program. Each returns its exit status, or throws.
 #pragma once
 
-#include "engine/config/overrides.hpp"
+#include "engine/app/overrides.hpp"
 
 namespace kvroute {
 

@@ -1,9 +1,9 @@
 #include "base/files.hpp"
 #include "base/input_error.hpp"
+#include "engine/admission/router.hpp"
 #include "engine/cli/commands.hpp"
 #include "engine/io/tls.hpp"
 #include "engine/plugin_tools/child.hpp"
-#include "engine/routing/router.hpp"
 
 namespace kvroute {
 

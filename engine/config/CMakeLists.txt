@@ -1,3 +1,3 @@
 kvroute_module(config
-  PUBLIC kvr_routing kvr_tenancy
+  PUBLIC kvr_request kvr_tenancy
   PRIVATE yaml-cpp::yaml-cpp)

@@ -12,6 +12,7 @@
 #include "engine/config/document.hpp"
 #include "engine/config/live_config.hpp"
 #include "engine/config/sections.hpp"
+#include "fingerprint/compare.hpp"
 
 namespace kvroute {
 namespace {
@@ -246,6 +247,17 @@ void read_log_level(const Setting& setting, log::Level& level) {
   const auto found = std::ranges::find(names, word == "warning" ? "warn" : word);
   if (found == names.end()) setting.fail("must be one of " + listed(names));
   level = static_cast<log::Level>(found - names.begin());
+}
+
+void apply_text(std::string_view name, std::string_view text, const std::function<void(const Setting&)>& read) {
+  if (trim(text).empty()) return;
+  const Json value = text;
+  read(Setting(value, std::string(name)));
+}
+
+std::string_view variable(const Environment& environment, std::string_view name) {
+  const auto found = environment.find(name);
+  return found == environment.end() ? std::string_view() : trim(found->second);
 }
 
 Environment process_environment() {

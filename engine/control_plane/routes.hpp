@@ -1,10 +1,9 @@
-// The groups of routes on the control port, but for those in node_routes.hpp. What each is given must outlive the
+// The groups of routes on the control port, but for CacheRoute's. What each is given must outlive the
 // control loop's thread.
 #pragma once
 
 #include "engine/config/live_config.hpp"
 #include "engine/control_plane/control_plane.hpp"
-#include "engine/knowledge/refresher.hpp"
 #include "engine/membership/orders.hpp"
 #include "engine/membership/shared_registry.hpp"
 #include "engine/peers/feed.hpp"
@@ -51,18 +50,5 @@ void add_strategy_routes(ControlPlane& plane, Dispatcher& dispatcher, Reconfigur
 Json describe_times(const Histogram& times);
 // An entry of /v1/pools.
 Json describe_pool(const PoolState& pool);
-
-// /debug/status, /debug/knowledge/peek and /admin/refresh_knowledge.
-struct KnowledgeRoutes {
-  Dispatcher& dispatcher;
-  Registrations& registrations;
-  Refresher& refresher;
-  const VectorStore& vectors;
-  http::Client& client;
-  io::BulkWork& bulk;
-  Duration timeout;
-
-  void add_to(ControlPlane& plane) const;
-};
 
 }  // namespace kvroute

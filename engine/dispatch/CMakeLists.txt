@@ -1,2 +1,2 @@
 kvroute_module(dispatch HOT
-  PUBLIC kvr_routing kvr_io)
+  PUBLIC kvr_admission kvr_io)

@@ -4,9 +4,9 @@
 #include <mutex>
 #include <thread>
 
+#include "engine/admission/router.hpp"
 #include "engine/dispatch/reservation.hpp"
 #include "engine/io/loop.hpp"
-#include "engine/routing/router.hpp"
 
 namespace kvroute {
 

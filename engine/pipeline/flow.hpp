@@ -26,17 +26,16 @@ class Flow {
 };
 
 const Flow& server_flow();
-const Flow& proxy_flow();
 const Flow& pull_flow();
 const Flow& split_flow();
 const Flow& listing_flow();  // In the place of the first, for a list that has other tenants' things.
 
-inline const Flow& flow_for(LegKind kind) {
+inline const Flow& flow_for(LegKind kind, const Services& services) {
   switch (kind) {
     case LegKind::whole:
       return server_flow();
     case LegKind::proxied:
-      return proxy_flow();
+      return services.proxied_flow;
     case LegKind::pulled:
       return pull_flow();
     case LegKind::prefill:

@@ -72,7 +72,7 @@ io::Task<Next> run_legs(Session& session, ReservedPlan& legs, ReplySink& sink) {
                       last.step_s, last.engine};
   sink.begin_attempt(last);
   const bool shows_others = is_listing(session) || is_lookup(session);
-  return (shows_others ? listing_flow() : flow_for(legs.front().leg.kind)).run(session, legs, sink);
+  return (shows_others ? listing_flow() : flow_for(legs.front().leg.kind, session.services)).run(session, legs, sink);
 }
 
 // What has failed before a part of the reply was written says nothing of where the next part can be.

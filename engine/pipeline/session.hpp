@@ -19,6 +19,8 @@
 
 namespace kvroute {
 
+class Flow;
+
 // What every request uses. Thread: any.
 struct Services {
   const LiveConfig& config;
@@ -33,6 +35,7 @@ struct Services {
   Traffic& traffic;
   RequestHistory& requests;
   Tracer& tracer;
+  const Flow& proxied_flow;
   Recorder* recorder;                              // Null unless recording.
   std::function<void(WorkerHandle)> measure_soon;  // For a worker whose epoch has ended.
   RetryBudget retries;

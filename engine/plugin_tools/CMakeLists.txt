@@ -1,2 +1,2 @@
 kvroute_module(plugin_tools
-  PUBLIC kvr_routing)
+  PUBLIC kvr_admission)

@@ -3,7 +3,7 @@
 #include <deque>
 #include <list>
 
-#include "engine/routing/router.hpp"
+#include "engine/admission/router.hpp"
 
 namespace kvroute {
 

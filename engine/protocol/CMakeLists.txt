@@ -1,3 +1,3 @@
 kvroute_module(protocol HOT
-  PUBLIC kvr_http kvr_routing
+  PUBLIC kvr_http kvr_gate
   PRIVATE simdjson::simdjson ZLIB::ZLIB ${ZSTD_LIBRARY})

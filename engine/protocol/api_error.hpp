@@ -1,7 +1,7 @@
 #pragma once
 
 #include "engine/http/message.hpp"
-#include "engine/routing/plan.hpp"
+#include "engine/request/refusal.hpp"
 
 namespace kvroute {
 

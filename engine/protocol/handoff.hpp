@@ -1,6 +1,6 @@
 #pragma once
 
-#include "engine/routing/transfer_grant.hpp"
+#include "engine/gate/transfer_grant.hpp"
 
 namespace kvroute {
 

@@ -4,7 +4,7 @@
 #include <mutex>
 #include <unordered_map>
 
-#include "engine/routing/plan.hpp"
+#include "engine/request/request.hpp"
 
 namespace kvroute {
 

@@ -1,3 +1,3 @@
 kvroute_module(routing HOT
-  PUBLIC kvr_plugin_host kvr_registry
+  PUBLIC kvr_gate
   PRIVATE Boost::headers)

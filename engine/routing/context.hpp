@@ -1,6 +1,6 @@
 #pragma once
 
-#include "engine/routing/gate.hpp"
+#include "engine/gate/gate.hpp"
 #include "engine/routing/knowledge_view.hpp"
 #include "engine/routing/label_view.hpp"
 #include "engine/routing/prompt_view.hpp"

@@ -6,7 +6,7 @@
 #include <set>
 #include <span>
 
-#include "engine/routing/request.hpp"
+#include "engine/request/request.hpp"
 #include "kvroute/strategy.h"
 
 namespace kvroute {

@@ -4,12 +4,12 @@
 #include <unordered_map>
 
 #include "engine/plugin_host/strategy.hpp"
+#include "engine/request/tenants.hpp"
 #include "engine/routing/fair_shares.hpp"
 #include "engine/routing/peer_event.hpp"
 #include "engine/routing/prompt_view.hpp"
 #include "engine/routing/shedder.hpp"
 #include "engine/routing/stats.hpp"
-#include "engine/routing/tenants.hpp"
 #include "engine/routing/transit.hpp"
 #include "registry/estimates/learner.hpp"
 

@@ -3,9 +3,10 @@
 
 #include <variant>
 
-#include "engine/routing/kv_grant.hpp"
-#include "engine/routing/request.hpp"
-#include "engine/routing/transfer_grant.hpp"
+#include "engine/gate/kv_grant.hpp"
+#include "engine/gate/transfer_grant.hpp"
+#include "engine/request/refusal.hpp"
+#include "engine/request/request.hpp"
 
 namespace kvroute {
 
@@ -101,29 +102,6 @@ struct Plan {
 
   // The leg whose reply the client gets.
   const Leg& last() const { return legs.back(); }
-};
-
-struct Refusal {
-  enum class Reason {
-    no_worker,
-    unknown_model,
-    model_required,
-    rejected,
-    queue_full,
-    tenant_full,
-    overloaded,
-    no_room,
-    filtered,  // A stage leaves it no worker for now.
-    stopping
-  };
-  Reason reason = Reason::no_worker;
-  std::vector<std::string> models;  // On offer, where the model may be at fault.
-  Duration retry_after = std::chrono::seconds(1);
-  std::string stage;               // That has rejected or filtered it, if one has.
-  const Labels* labels = nullptr;  // That its tenant requires, where that may be why it has no worker.
-
-  // Whether the same request may well be served later.
-  bool is_for_now() const { return reason >= Reason::queue_full; }
 };
 
 // The request waits in the router's queue.

@@ -7,16 +7,6 @@
 
 namespace kvroute {
 
-inline constexpr std::size_t kMaxPools = 64;
-
-struct PoolSpec {
-  std::string name = "default";
-  double weight = 1;
-  StrategyChoice strategy;
-  std::string workers_of;           // The pool whose workers it uses, if it has none of its own.
-  std::vector<std::string> models;  // That its workers are declared to serve; empty if they are asked.
-};
-
 // How one stage's instance has done.
 struct StageRecord {
   Faults faults;

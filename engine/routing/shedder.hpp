@@ -5,16 +5,10 @@
 #include <map>
 #include <memory>
 
-#include "engine/routing/request.hpp"
+#include "engine/request/request.hpp"
+#include "engine/request/settings.hpp"
 
 namespace kvroute {
-
-struct SheddingSettings {
-  bool enabled = true;
-  // What a request should get while load is shed: its wait beyond its own prefill, and its time per token.
-  Duration wait = std::chrono::milliseconds(500);
-  Duration token = std::chrono::milliseconds(70);
-};
 
 // What the cost model says of the workers that could serve a request.
 struct FleetLoad {

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "engine/gate/worker_gate.hpp"
 #include "engine/routing/plan.hpp"
-#include "engine/routing/worker_gate.hpp"
 
 namespace kvroute {
 

@@ -1,9 +1,9 @@
 #pragma once
 
+#include "engine/request/settings.hpp"
 #include "engine/routing/outliers.hpp"
 #include "engine/routing/peer_bookings.hpp"
 #include "engine/routing/pools.hpp"
-#include "engine/routing/settings.hpp"
 
 namespace kvroute {
 
@@ -19,5 +19,10 @@ struct RouterState {
   Ledger ledger{registry, {.router = settings.id, .learns_positions = !settings.bytes_per_token}};
   PeerBookings peers{registry, ledger, changes};
 };
+
+// What a strategy instance for a router with these settings is made with.
+inline HostServices host_services(const RouterSettings& settings) {
+  return {Context::queries(), settings.seed, settings.log, settings.monitor};
+}
 
 }  // namespace kvroute

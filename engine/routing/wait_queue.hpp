@@ -4,10 +4,10 @@
 #include <set>
 #include <tuple>
 
+#include "engine/request/tenants.hpp"
 #include "engine/routing/fair_shares.hpp"
 #include "engine/routing/plan.hpp"
 #include "engine/routing/shedder.hpp"
-#include "engine/routing/tenants.hpp"
 
 namespace kvroute {
 

@@ -1,5 +1,5 @@
+#include "engine/app/overrides.hpp"
 #include "engine/config/document.hpp"
-#include "engine/config/overrides.hpp"
 #include "support.hpp"
 
 namespace kvroute {

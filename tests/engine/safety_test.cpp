@@ -1,8 +1,8 @@
 // Pools, tenants, ejection and the retry budget, on a clock of our own.
 #include <gtest/gtest.h>
 
+#include "engine/admission/router.hpp"
 #include "engine/pipeline/retry_budget.hpp"
-#include "engine/routing/router.hpp"
 
 namespace kvroute {
 namespace {

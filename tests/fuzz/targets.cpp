@@ -6,6 +6,7 @@
 #include "base/input_error.hpp"
 #include "base/text.hpp"
 #include "bench/workload/trace_file.hpp"
+#include "engine/admission/router.hpp"
 #include "engine/config/capability_file.hpp"
 #include "engine/config/config.hpp"
 #include "engine/config/document.hpp"
@@ -21,7 +22,6 @@
 #include "engine/protocol/rewrite.hpp"
 #include "engine/protocol/stream_decoder.hpp"
 #include "engine/protocol/whole_reply_decoder.hpp"
-#include "engine/routing/router.hpp"
 #include "fingerprint/validation.hpp"
 #include "tests/fuzz/wire.hpp"
 

@@ -1,7 +1,7 @@
 // A routing core with the real loader, and short ways to fill it.
 #pragma once
 
-#include "engine/routing/router.hpp"
+#include "engine/admission/router.hpp"
 #include "support.hpp"
 
 namespace kvroute {

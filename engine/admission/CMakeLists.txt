@@ -1,0 +1,3 @@
+kvroute_module(admission HOT
+  PUBLIC kvr_routing
+  PRIVATE Boost::headers)

@@ -1,0 +1,2 @@
+kvroute_module(cacheroute
+  PUBLIC kvr_control_plane kvr_pipeline)

@@ -1,0 +1,2 @@
+kvroute_module(gate
+  PUBLIC kvr_request)

@@ -1,0 +1,2 @@
+kvroute_module(request
+  PUBLIC kvr_plugin_host kvr_registry)

@@ -1,0 +1,31 @@
+#pragma once
+
+#include "registry/nodes/nodes.hpp"
+
+namespace kvroute {
+
+// Why the routing core has no plan for a request.
+struct Refusal {
+  enum class Reason {
+    no_worker,
+    unknown_model,
+    model_required,
+    rejected,
+    queue_full,
+    tenant_full,
+    overloaded,
+    no_room,
+    filtered,  // A stage leaves it no worker for now.
+    stopping
+  };
+  Reason reason = Reason::no_worker;
+  std::vector<std::string> models;  // On offer, where the model may be at fault.
+  Duration retry_after = std::chrono::seconds(1);
+  std::string stage;               // That has rejected or filtered it, if one has.
+  const Labels* labels = nullptr;  // That its tenant requires, where that may be why it has no worker.
+
+  // Whether the same request may well be served later.
+  bool is_for_now() const { return reason >= Reason::queue_full; }
+};
+
+}  // namespace kvroute
