@@ -1,5 +1,5 @@
 // The routing core under the default strategy, on prompts of 48 KB that are new but for a shared first tenth.
-// bench/overhead.py takes the counters' names as the titles of its rows.
+// bench/studies/overhead.py takes the counters' names as the titles of its rows.
 #include <benchmark/benchmark.h>
 #include <fmt/core.h>
 

@@ -8,7 +8,7 @@ constexpr std::chrono::milliseconds kShortestPeriod(500);
 constexpr std::uint32_t kFewestArrivals = 8;
 // The queue stands when a new request would wait for this long. Shedding begins when the open requests have then risen
 // so many times: steeply, by this share of a period's arrivals, or else until the wait is far longer.
-// bench/overload.py checks that nothing is refused below capacity.
+// bench/studies/overload.py checks that nothing is refused below capacity.
 constexpr double kStandingS = 3, kFarLongerS = 6;
 constexpr std::uint32_t kRises = 4;
 constexpr double kSteep = 0.25;

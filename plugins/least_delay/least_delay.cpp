@@ -15,8 +15,8 @@
 //
 // When long conversations outgrow the caches, cold ones wait for room: see admission.hpp.
 //
-// O(workers × KDNs) per pick. docs/strategies.md says where it loses. The defaults were set with bench/headline.py and
-// the built-in workloads; halving or doubling one changes little.
+// O(workers × KDNs) per pick. docs/strategies.md says where it loses. The defaults were set with
+// bench/studies/headline.py and the built-in workloads; halving or doubling one changes little.
 #define KVR_NEEDS_MINOR 1u
 
 #include <algorithm>

@@ -14,7 +14,7 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-BIN = Path(__file__).resolve().parents[1] / "build/bin"
+BIN = Path(__file__).resolve().parents[2] / "build/bin"
 SPEED = "4"
 CHAT = ["--workload", "chat", "--requests", "500", "--load", "2"]
 AGENTS = ["--users", "32", "--seconds", "80", "--speed", SPEED]

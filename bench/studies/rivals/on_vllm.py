@@ -19,7 +19,7 @@ from .routers import CACHE, Router, answers, chosen, print_table, started
 from .simulated import (AGENTS_SHRINK, CHAT_BEST, THRESHOLD_TOKENS, agents_best, load_near_capacity, read_trace,
                         write_shrunk)
 
-STAND_IN = Path(__file__).resolve().parents[2] / "tests/vllm/stand_in.py"
+STAND_IN = Path(__file__).resolve().parents[3] / "tests/vllm/stand_in.py"
 SHRINK, CACHE_TOKENS, BLOCK_TOKENS = AGENTS_SHRINK, 400_000, 16
 CHAT_SPEED, CHAT_REQUESTS, AGENTS_SPEED = 4, 250, 32
 TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct"  # That of the servers. AIPerf cannot take it from a folder.

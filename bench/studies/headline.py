@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-BENCH = Path(__file__).resolve().parents[1] / "build/bin/kvroute-bench"
+BENCH = Path(__file__).resolve().parents[2] / "build/bin/kvroute-bench"
 RIVALS = ["round_robin", "random", "least_inflight", "power_of_two", "consistent_hash", "cache_aware", "weighted_score",
           "kv_cost", "lmetric", "min_ttft"]
 # The policies that are ever the best, each over a grid of its parameters.
