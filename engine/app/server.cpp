@@ -14,7 +14,7 @@
 #include "engine/dispatch/watchdog.hpp"
 #include "engine/kv_events/subscriber.hpp"
 #include "engine/membership/state_file.hpp"
-#include "engine/pipeline/open_sessions.hpp"
+#include "engine/pipeline/open_transactions.hpp"
 #include "engine/probes/prober.hpp"
 
 namespace kvroute {
@@ -284,7 +284,7 @@ void Server::stop() {
   parts_->learned_file.save_last();
 }
 
-void Server::cut_off() { parts_->on_data_threads(cut_off_open_sessions); }
+void Server::cut_off() { parts_->on_data_threads(cut_off_open_transactions); }
 Timeouts Server::timeouts() const { return parts_->live.get()->timeouts; }
 
 }  // namespace kvroute

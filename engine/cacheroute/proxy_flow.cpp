@@ -28,9 +28,9 @@ struct ProxyReport {
 };
 
 // A Proxy may load KV even when told "text". So without a grant it gets the text in its prompt, and no ids.
-io::Task<ProxyReport> add_knowledge(Session& session, Reservation& reservation, Envelope& envelope, WorkerCall& call) {
-  const Config& config = session.config;
-  const Request& request = session.scan.request;
+io::Task<ProxyReport> add_knowledge(Transaction& txn, Reservation& reservation, Envelope& envelope, WorkerCall& call) {
+  const Config& config = txn.config;
+  const Request& request = txn.scan.request;
   const KnowledgePlan& plan = reservation.leg.knowledge;
   if (envelope.grant != nullptr) {
     for (const KnowledgeItem& item : plan.items) envelope.knowledge_length += item.length;
@@ -38,26 +38,26 @@ io::Task<ProxyReport> add_knowledge(Session& session, Reservation& reservation, 
     call.error = missing_error(config, missing, "");
     co_return ProxyReport{plan.kdn, envelope.as_kv() && reservation.leg.load_kv, missing};
   }
-  const KnowledgeTexts texts = co_await session.services.texts.fetch(session.client, request, plan, reservation.cancel);
+  const KnowledgeTexts texts = co_await txn.services.texts.fetch(txn.client, request, plan, reservation.cancel);
   call.prompt_changed = texts.missing() != 0;
   call.error = texts.bytes() > max_injected_bytes(config) ? too_large_error(config)
                                                           : missing_error(config, texts.missing(), texts.failure);
   const std::function<void()> insert = [&] {
     if (const std::string context = texts.context(); !context.empty()) envelope.prompt.insert(0, context + "\n");
   };
-  if (!call.error) co_await session.services.pool.run_if_large(texts.bytes(), session.exchange.loop, insert);
+  if (!call.error) co_await txn.services.pool.run_if_large(texts.bytes(), txn.exchange.loop, insert);
   co_return ProxyReport{texts.plan.kdn, false, texts.missing()};
 }
 
-io::Task<ProxyReport> write_envelope(Session& session, Reservation& reservation, const KvGrant* grant,
+io::Task<ProxyReport> write_envelope(Transaction& txn, Reservation& reservation, const KvGrant* grant,
                                      WorkerCall& call) {
-  const Config& config = session.config;
-  const Request& request = session.scan.request;
+  const Config& config = txn.config;
+  const Request& request = txn.scan.request;
   const Leg& leg = reservation.leg;
-  http::Exchange& exchange = session.exchange;
+  http::Exchange& exchange = txn.exchange;
   PlainRequest plain;
   const std::function<void()> read = [&] { plain = read_plain_request(exchange.body); };
-  co_await session.services.pool.run_if_large(exchange.body.size(), exchange.loop, read);
+  co_await txn.services.pool.run_if_large(exchange.body.size(), exchange.loop, read);
   if (plain.has_history && !config.proxies.keep_history) {
     plain.conversation = plain.question;
     plain.dropped.emplace_back("history");
@@ -66,7 +66,7 @@ io::Task<ProxyReport> write_envelope(Session& session, Reservation& reservation,
   call = {.error = unfit_for_proxy(request, plain)};
   if (call.error) co_return report;
 
-  Envelope envelope{.serial = session.serial,
+  Envelope envelope{.serial = txn.serial,
                     .request = request,
                     .plain = plain,
                     .proxy = *leg.worker,
@@ -76,13 +76,13 @@ io::Task<ProxyReport> write_envelope(Session& session, Reservation& reservation,
                     .kdn = leg.knowledge.kdn.get(),
                     .grant = grant,
                     .prefers_kv = request.wants_kv && !leg.kv_declined,
-                    .inject = session.scan.wants_retrieval || !request.knowledge.empty(),
+                    .inject = txn.scan.wants_retrieval || !request.knowledge.empty(),
                     .top_k = config.knowledge.top_k};
-  if (!request.knowledge.empty()) report = co_await add_knowledge(session, reservation, envelope, call);
+  if (!request.knowledge.empty()) report = co_await add_knowledge(txn, reservation, envelope, call);
   if (call.error) co_return report;
-  if (has_own_cache(session)) envelope.prompt.insert(0, marker_of(session) + "\n");
+  if (has_own_cache(txn)) envelope.prompt.insert(0, marker_of(txn) + "\n");
   const std::function<void()> write = [&] { call.body = envelope.body(); };
-  co_await session.services.pool.run_if_large(envelope.prompt.size(), exchange.loop, write);
+  co_await txn.services.pool.run_if_large(envelope.prompt.size(), exchange.loop, write);
 
   call.target = envelope.route();
   call.streamed = request.streamed && plain.is_chat;  // A Proxy never streams a text completion.
@@ -97,21 +97,21 @@ io::Task<ProxyReport> write_envelope(Session& session, Reservation& reservation,
 
 class ProxyFlow final : public Flow {
  public:
-  io::Task<Next> run(Session& session, ReservedPlan& legs, ReplySink& sink) const override {
+  io::Task<Next> run(Transaction& txn, ReservedPlan& legs, ReplySink& sink) const override {
     const std::optional<KvGrant>& granted = legs.back().leg.knowledge.grant;
     const KvGrant* grant = granted && granted->allows_ids() ? &*granted : nullptr;
     WorkerCall call;
-    ProxyReport report = co_await write_envelope(session, legs.back(), grant, call);
+    ProxyReport report = co_await write_envelope(txn, legs.back(), grant, call);
     // A large body takes a while, and a node may have been replaced meanwhile.
-    if (grant != nullptr && !session.services.dispatcher.still_holds(*grant))
-      report = co_await write_envelope(session, legs.back(), nullptr, call);
-    report_knowledge(session, sink, report.kdn.get(), report.as_kv ? "kv" : "text", report.missing);
+    if (grant != nullptr && !txn.services.dispatcher.still_holds(*grant))
+      report = co_await write_envelope(txn, legs.back(), nullptr, call);
+    report_knowledge(txn, sink, report.kdn.get(), report.as_kv ? "kv" : "text", report.missing);
     if (!report.dropped.empty()) sink.add_header("x-kvroute-dropped", listed(report.dropped));
-    const Next next = co_await call_and_relay(session, legs.back(), call, sink);
+    const Next next = co_await call_and_relay(txn, legs.back(), call, sink);
     const KnowledgePlan& knowledge = legs.back().leg.knowledge;
     if (knowledge.kdn && sink.relay() != nullptr && sink.relay()->facts().lacks_knowledge) {
       log::warn("Proxy {} could not fetch knowledge from KDN {}", legs.back().leg.worker->id, knowledge.kdn->id);
-      session.services.dispatcher.update(knowledge.handle, update::TextFetched{true, true});
+      txn.services.dispatcher.update(knowledge.handle, update::TextFetched{true, true});
     }
     co_return next;
   }

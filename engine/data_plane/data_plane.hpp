@@ -2,7 +2,7 @@
 
 #include <deque>
 
-#include "engine/pipeline/session.hpp"
+#include "engine/pipeline/transaction.hpp"
 
 namespace kvroute {
 

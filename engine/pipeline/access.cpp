@@ -9,20 +9,18 @@
 namespace kvroute {
 namespace {
 
-bool is_restricted(const Session& session) { return session.who.policy->models.has_value(); }
+bool is_restricted(const Transaction& txn) { return txn.who.policy->models.has_value(); }
 
 // A worker must not read as a form what has been checked as JSON.
-bool is_held_to_json(const Session& session) {
-  return session.scan.is_json && (session.is_keyed() || is_restricted(session));
-}
+bool is_held_to_json(const Transaction& txn) { return txn.scan.is_json && (txn.is_keyed() || is_restricted(txn)); }
 
-std::optional<ApiError> check_model(const Session& session) {
-  const Scan& scan = session.scan;
-  const TenantPolicy& policy = *session.who.policy;
-  if (scan.has_respelled_model || session.exchange.head.query_value("model"))
+std::optional<ApiError> check_model(const Transaction& txn) {
+  const Scan& scan = txn.scan;
+  const TenantPolicy& policy = *txn.who.policy;
+  if (scan.has_respelled_model || txn.exchange.head.query_value("model"))
     return ApiError{400, "invalid_model", "Name the model in the body's field 'model', and nowhere else.", "model"};
-  const Ownership ownership = session.route.ownership;
-  const bool is_about_stored = !session.route.id.empty() || ownership == Ownership::stream ||
+  const Ownership ownership = txn.route.ownership;
+  const bool is_about_stored = !txn.route.id.empty() || ownership == Ownership::stream ||
                                (ownership == Ownership::object && !scan.request.has_prefill);
   if (scan.asked_model.empty() && is_about_stored) return std::nullopt;
   if (scan.asked_model.empty())
@@ -39,10 +37,10 @@ std::optional<ApiError> check_model(const Session& session) {
 }
 
 // The router vouches only for routes that it knows, and for bodies that it has read as the worker will.
-std::optional<ApiError> check_route_is_open(const Session& session) {
-  const http::Exchange& exchange = session.exchange;
-  const Ownership ownership = session.route.ownership;
-  if (session.route.is_closed) {
+std::optional<ApiError> check_route_is_open(const Transaction& txn) {
+  const http::Exchange& exchange = txn.exchange;
+  const Ownership ownership = txn.route.ownership;
+  if (txn.route.is_closed) {
     return ApiError{
         403, "route_closed",
         fmt::format("{} is closed to tenants, since it may not keep them apart. The operator can open it in "
@@ -52,7 +50,7 @@ std::optional<ApiError> check_route_is_open(const Session& session) {
   const bool takes_files = ownership == Ownership::object || ownership == Ownership::opened ||
                            (exchange.head.path().starts_with("/v1/audio/") &&
                             form_boundary(exchange.head.headers.find("content-type").value_or("")));
-  if (session.scan.is_json || exchange.body.empty() || takes_files) return std::nullopt;
+  if (txn.scan.is_json || exchange.body.empty() || takes_files) return std::nullopt;
   return ApiError{400, "invalid_json", "The body must be a JSON object."};
 }
 
@@ -68,35 +66,34 @@ std::optional<Principal> authenticate(const Config& config, const http::Head& he
   return tenants.by_header(head.headers.find(config.headers.tenant).value_or(""));
 }
 
-std::optional<ApiError> authorize(Session& session) {
-  const TenantTable& tenants = session.config.tenants;
-  Scan& scan = session.scan;
+std::optional<ApiError> authorize(Transaction& txn) {
+  const TenantTable& tenants = txn.config.tenants;
+  Scan& scan = txn.scan;
   Request& request = scan.request;
-  if (auto error = session.is_keyed() ? check_route_is_open(session) : std::nullopt) return error;
-  if (auto error = is_restricted(session) ? check_model(session) : std::nullopt) return error;
-  if (auto error = keep_to_own_things(session)) return error;
-  request.needs_listed_model = is_restricted(session);
-  if (tenants.shares_fleet()) request.weight = session.who.policy->weight;
-  if (session.is_keyed() && scan.has_priority) session.edits.push_back({MemberEdit::Kind::remove, "priority"});
+  if (auto error = txn.is_keyed() ? check_route_is_open(txn) : std::nullopt) return error;
+  if (auto error = is_restricted(txn) ? check_model(txn) : std::nullopt) return error;
+  if (auto error = keep_to_own_things(txn)) return error;
+  request.needs_listed_model = is_restricted(txn);
+  if (tenants.shares_fleet()) request.weight = txn.who.policy->weight;
+  if (txn.is_keyed() && scan.has_priority) txn.edits.push_back({MemberEdit::Kind::remove, "priority"});
   return std::nullopt;
 }
 
-bool is_overruled(const Session& session, std::string_view header) {
-  const HeaderNames& names = session.config.headers;
-  if (is_restricted(session) && equals_ignoring_case(header, "x-amzn-sagemaker-adapter-identifier")) return true;
-  if (equals_ignoring_case(header, "content-type")) return is_held_to_json(session);
+bool is_overruled(const Transaction& txn, std::string_view header) {
+  const HeaderNames& names = txn.config.headers;
+  if (is_restricted(txn) && equals_ignoring_case(header, "x-amzn-sagemaker-adapter-identifier")) return true;
+  if (equals_ignoring_case(header, "content-type")) return is_held_to_json(txn);
   // With the last two, SGLang would read another body than we have, or take a request's fields from its headers.
-  return session.is_keyed() &&
-         (http::is_one_of(header, {names.tenant, names.priority, "x-vllm-priority", kStreamNameHeader,
-                                   "x-amzn-sagemaker-session-id", "x-body-compressed"}) ||
-          starts_ignoring_case(header, "x-override-"));
+  return txn.is_keyed() && (http::is_one_of(header, {names.tenant, names.priority, "x-vllm-priority", kStreamNameHeader,
+                                                     "x-amzn-sagemaker-session-id", "x-body-compressed"}) ||
+                            starts_ignoring_case(header, "x-override-"));
 }
 
-void add_tenants_headers(const Session& session, std::string& lines) {
-  if (is_held_to_json(session)) http::add_header(lines, "Content-Type", "application/json");
-  if (session.is_keyed() && !session.who.name.empty())
-    http::add_header(lines, session.config.headers.tenant, printable(session.who.name));
-  if (!session.stream_name.empty()) http::add_header(lines, kStreamNameHeader, session.stream_name);
+void add_tenants_headers(const Transaction& txn, std::string& lines) {
+  if (is_held_to_json(txn)) http::add_header(lines, "Content-Type", "application/json");
+  if (txn.is_keyed() && !txn.who.name.empty())
+    http::add_header(lines, txn.config.headers.tenant, printable(txn.who.name));
+  if (!txn.stream_name.empty()) http::add_header(lines, kStreamNameHeader, txn.stream_name);
 }
 
 std::vector<std::string> names_on_offer(const Config& config, const Principal& who, std::vector<std::string> models) {

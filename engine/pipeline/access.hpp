@@ -1,7 +1,7 @@
 // Whom a request is from, what that tenant may ask for, and what keeps it apart from the others.
 #pragma once
 
-#include "engine/pipeline/session.hpp"
+#include "engine/pipeline/transaction.hpp"
 
 namespace kvroute {
 
@@ -10,12 +10,12 @@ std::optional<Principal> authenticate(const Config& config, const http::Head& he
 
 // For a request that has been parsed. Returns the refusal, or else applies its tenant's policy to it. It takes time by
 // the size of the body.
-std::optional<ApiError> authorize(Session& session);
+std::optional<ApiError> authorize(Transaction& txn);
 
 // Whether this header of the client's could make a worker overrule that policy.
-bool is_overruled(const Session& session, std::string_view header);
+bool is_overruled(const Transaction& txn, std::string_view header);
 // What a worker gets in the place of those.
-void add_tenants_headers(const Session& session, std::string& lines);
+void add_tenants_headers(const Transaction& txn, std::string& lines);
 
 // Of the workers' models and the config's names, those that this tenant may ask for.
 std::vector<std::string> names_on_offer(const Config& config, const Principal& who, std::vector<std::string> models);

@@ -25,21 +25,20 @@ std::string duration_text(Duration duration) {
 
 }  // namespace
 
-std::optional<ApiError> charge(Session& session, ReplySink& sink) {
-  const Request& request = session.scan.request;
-  const std::uint64_t limit = session.who.policy->tokens_per_minute;
+std::optional<ApiError> charge(Transaction& txn, ReplySink& sink) {
+  const Request& request = txn.scan.request;
+  const std::uint64_t limit = txn.who.policy->tokens_per_minute;
   if (!request.has_prefill || limit == 0) return std::nullopt;
   const double prompt =
       static_cast<double>(request.prompt.size) / (request.prompt.in_tokens ? 1 : TokenSizes::kDefault);
-  const TokenBudgets::Need need{std::max(prompt, 1.0), session.route.writes_tokens() ? session.scan.replies() : 0,
+  const TokenBudgets::Need need{std::max(prompt, 1.0), txn.route.writes_tokens() ? txn.scan.replies() : 0,
                                 request.max_tokens != 0 ? request.max_tokens : HUGE_VAL};
-  const TokenBudgets::Verdict verdict =
-      session.services.accounts.budgets.take(account_of(session.who), need, io::now());
+  const TokenBudgets::Verdict verdict = txn.services.accounts.budgets.take(account_of(txn.who), need, io::now());
   sink.add_header("x-ratelimit-limit-tokens", std::to_string(limit));
   sink.add_header("x-ratelimit-remaining-tokens", std::to_string(verdict.remaining));
   sink.add_header("x-ratelimit-reset-tokens", duration_text(verdict.reset));
   if (verdict.is_granted) {
-    session.charged = {need.prompt, verdict.taken};
+    txn.charged = {need.prompt, verdict.taken};
     return std::nullopt;
   }
   const Duration wait = verdict.retry_after;
@@ -51,25 +50,25 @@ std::optional<ApiError> charge(Session& session, ReplySink& sink) {
       "", wait <= kLongestShortWait ? std::min<Duration>(wait, kLongestRetryAfter) : wait};
 }
 
-void charge_for_written(Session& session, double reply_tokens) {
-  if (!session.charged || session.charged->prompt + reply_tokens <= session.charged->all) return;
-  const double all = session.charged->prompt + reply_tokens + kTokensChargedAhead;
-  correct_charge(session, all - std::exchange(session.charged->all, all));
+void charge_for_written(Transaction& txn, double reply_tokens) {
+  if (!txn.charged || txn.charged->prompt + reply_tokens <= txn.charged->all) return;
+  const double all = txn.charged->prompt + reply_tokens + kTokensChargedAhead;
+  correct_charge(txn, all - std::exchange(txn.charged->all, all));
 }
 
-void settle_charge(Session& session, const Consumption& used, double unseen_tokens) {
-  if (!session.charged) return;
+void settle_charge(Transaction& txn, const Consumption& used, double unseen_tokens) {
+  if (!txn.charged) return;
   const double tokens = static_cast<double>(used.prompt_tokens + used.completion_tokens) + unseen_tokens +
                         kTokensForSecondOfAudio * static_cast<double>(used.audio_seconds);
-  correct_charge(session, tokens - session.charged->all);
-  if (used.requests == 0 || used.estimated_requests != 0 || !session.route.writes_tokens()) return;
-  session.services.accounts.budgets.note_reply(
-      account_of(session.who), static_cast<double>(used.completion_tokens) / session.scan.replies(), io::now());
+  correct_charge(txn, tokens - txn.charged->all);
+  if (used.requests == 0 || used.estimated_requests != 0 || !txn.route.writes_tokens()) return;
+  txn.services.accounts.budgets.note_reply(account_of(txn.who),
+                                           static_cast<double>(used.completion_tokens) / txn.scan.replies(), io::now());
 }
 
-void correct_charge(const Session& session, double tokens) {
-  if (session.who.policy->tokens_per_minute != 0)
-    session.services.accounts.budgets.correct(account_of(session.who), tokens, io::now());
+void correct_charge(const Transaction& txn, double tokens) {
+  if (txn.who.policy->tokens_per_minute != 0)
+    txn.services.accounts.budgets.correct(account_of(txn.who), tokens, io::now());
 }
 
 }  // namespace kvroute

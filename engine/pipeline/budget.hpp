@@ -1,19 +1,19 @@
 // Holds a request to its tenant's tokens_per_minute.
 #pragma once
 
-#include "engine/pipeline/session.hpp"
+#include "engine/pipeline/transaction.hpp"
 
 namespace kvroute {
 
 class ReplySink;
 
 // Takes an estimate from the budget. Returns the refusal if the tenant has too few tokens left.
-std::optional<ApiError> charge(Session& session, ReplySink& sink);
+std::optional<ApiError> charge(Transaction& txn, ReplySink& sink);
 // A reply that outgrows the estimate is paid for as it goes.
-void charge_for_written(Session& session, double reply_tokens);
+void charge_for_written(Transaction& txn, double reply_tokens);
 // Corrects the estimate. Call it once.
-void settle_charge(Session& session, const Consumption& used, double unseen_tokens);
+void settle_charge(Transaction& txn, const Consumption& used, double unseen_tokens);
 // For a reply that was charged before its length was known.
-void correct_charge(const Session& session, double tokens);
+void correct_charge(const Transaction& txn, double tokens);
 
 }  // namespace kvroute

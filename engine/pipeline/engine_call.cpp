@@ -22,21 +22,20 @@ bool stays_behind(std::string_view name, const WorkerSpec& worker, std::uint64_t
 }
 
 // SGLang's own route reads no such header.
-bool names_rank_in_body(const Session& session, const WorkerSpec& worker) {
-  return worker.rank && session.scan.is_json && (worker.rank_in_body || session.scan.request.api == Api::generate);
+bool names_rank_in_body(const Transaction& txn, const WorkerSpec& worker) {
+  return worker.rank && txn.scan.is_json && (worker.rank_in_body || txn.scan.request.api == Api::generate);
 }
 
 bool is_renamed(const Scan& scan) { return scan.request.model != scan.asked_model; }
 
-void edit_for_tenant(std::string& body, const Session& session, Engine engine) {
-  const Scan& scan = session.scan;
-  std::vector<MemberEdit> edits = session.edits;
-  keep_cache_apart(session, engine, body, edits);
+void edit_for_tenant(std::string& body, const Transaction& txn, Engine engine) {
+  const Scan& scan = txn.scan;
+  std::vector<MemberEdit> edits = txn.edits;
+  keep_cache_apart(txn, engine, body, edits);
   if (is_renamed(scan)) edits.push_back({MemberEdit::Kind::set, "model", json_string(scan.request.model)});
-  if (session.adds_usage()) {
+  if (txn.adds_usage()) {
     std::vector<MemberEdit> options = {{MemberEdit::Kind::set, "include_usage", "true"}};
-    if (session.adds_running_usage(engine))
-      options.push_back({MemberEdit::Kind::set, "continuous_usage_stats", "true"});
+    if (txn.adds_running_usage(engine)) options.push_back({MemberEdit::Kind::set, "continuous_usage_stats", "true"});
     edits.push_back(
         {MemberEdit::Kind::set, "stream_options", edit_members(scan.stream_options.value_or("{}"), options)});
   }
@@ -44,38 +43,38 @@ void edit_for_tenant(std::string& body, const Session& session, Engine engine) {
 }
 
 // They can also name another request's blocks, on a worker whose connector the config does not state.
-TransferFields clients_transfer_fields(const Session& session, const WorkerSpec& worker) {
-  const bool is_harmless = worker.transfer.connector == Connector::none && !session.is_keyed();
+TransferFields clients_transfer_fields(const Transaction& txn, const WorkerSpec& worker) {
+  const bool is_harmless = worker.transfer.connector == Connector::none && !txn.is_keyed();
   return is_harmless ? TransferFields::keep : TransferFields::remove;
 }
 
-bool loses_members(const Session& session, const WorkerSpec& worker) {
-  const Scan& scan = session.scan;
+bool loses_members(const Transaction& txn, const WorkerSpec& worker) {
+  const Scan& scan = txn.scan;
   return !scan.router_members.empty() ||
-         (!scan.transfer_members.empty() && clients_transfer_fields(session, worker) == TransferFields::remove);
+         (!scan.transfer_members.empty() && clients_transfer_fields(txn, worker) == TransferFields::remove);
 }
 
-bool needs_rewrite(const Session& session, const WorkerSpec& worker) {
-  return loses_members(session, worker) || !session.edits.empty() || is_renamed(session.scan) ||
-         has_own_cache(session) || session.adds_usage() || names_rank_in_body(session, worker);
+bool needs_rewrite(const Transaction& txn, const WorkerSpec& worker) {
+  return loses_members(txn, worker) || !txn.edits.empty() || is_renamed(txn.scan) || has_own_cache(txn) ||
+         txn.adds_usage() || names_rank_in_body(txn, worker);
 }
 
-io::Task<> rename_in_form(Session& session, WorkerCall& call) {
-  http::Exchange& exchange = session.exchange;
+io::Task<> rename_in_form(Transaction& txn, WorkerCall& call) {
+  http::Exchange& exchange = txn.exchange;
   const std::function<void()> rename = [&] {
     const std::string_view boundary =
         form_boundary(exchange.head.headers.find("content-type").value_or("")).value_or("");
-    call.body = with_form_field(exchange.body, boundary, "model", session.scan.request.model);
+    call.body = with_form_field(exchange.body, boundary, "model", txn.scan.request.model);
   };
-  co_await session.services.pool.run_if_large(exchange.body.size(), exchange.loop, rename);
+  co_await txn.services.pool.run_if_large(exchange.body.size(), exchange.loop, rename);
 }
 
-io::Task<> rewrite_call(Session& session, Reservation& reservation, WorkerCall& call, ReplySink& sink) {
+io::Task<> rewrite_call(Transaction& txn, Reservation& reservation, WorkerCall& call, ReplySink& sink) {
   const Leg& leg = reservation.leg;
-  const Request& request = session.scan.request;
-  const std::string& body = session.exchange.body;
-  Services& services = session.services;
-  if (!request.knowledge.empty() && !session.scan.prompt_is_text) {
+  const Request& request = txn.scan.request;
+  const std::string& body = txn.exchange.body;
+  Services& services = txn.services;
+  if (!request.knowledge.empty() && !txn.scan.prompt_is_text) {
     call.error = {400, "invalid_prompt",
                   "Knowledge goes in front of text: send 'messages' to the chat route, or a text 'prompt' to the "
                   "completions route.",
@@ -84,72 +83,71 @@ io::Task<> rewrite_call(Session& session, Reservation& reservation, WorkerCall& 
   }
   KnowledgeTexts texts;
   if (!request.knowledge.empty())
-    texts = co_await services.texts.fetch(session.client, request, leg.knowledge, reservation.cancel);
+    texts = co_await services.texts.fetch(txn.client, request, leg.knowledge, reservation.cancel);
 
   const std::function<void()> rewrite = [&] {
-    const std::size_t limit = max_injected_bytes(session.config);
-    if (request.knowledge.empty() && !loses_members(session, *leg.worker)) {
+    const std::size_t limit = max_injected_bytes(txn.config);
+    if (request.knowledge.empty() && !loses_members(txn, *leg.worker)) {
       call.body.emplace().reserve(body.size() + kRoomForMembers);
       call.body->append(body);
     } else if (texts.bytes() <= limit) {
-      call.body =
-          rewrite_body(body, session.scan, texts.context(), limit, clients_transfer_fields(session, *leg.worker));
+      call.body = rewrite_body(body, txn.scan, texts.context(), limit, clients_transfer_fields(txn, *leg.worker));
     }
-    if (!call.body) call.error = too_large_error(session.config);
-    if (call.body) edit_for_tenant(*call.body, session, leg.engine);
-    if (call.body && names_rank_in_body(session, *leg.worker))
+    if (!call.body) call.error = too_large_error(txn.config);
+    if (call.body) edit_for_tenant(*call.body, txn, leg.engine);
+    if (call.body && names_rank_in_body(txn, *leg.worker))
       add_member(*call.body, fmt::format(R"("data_parallel_rank":{})", *leg.worker->rank));
-    if (call.body && session.resumption && !session.resumption->edit(*call.body))
+    if (call.body && txn.resumption && !txn.resumption->edit(*call.body))
       call.error = {502, "worker_failed", "The reply cannot be continued on another worker."};
   };
-  call.error = missing_error(session.config, texts.missing(), texts.failure);
-  if (!call.error) co_await services.pool.run_if_large(body.size() + texts.bytes(), session.exchange.loop, rewrite);
+  call.error = missing_error(txn.config, texts.missing(), texts.failure);
+  if (!call.error) co_await services.pool.run_if_large(body.size() + texts.bytes(), txn.exchange.loop, rewrite);
   call.prompt_changed = texts.missing() != 0 || request.continues;
 
   bool is_loaded = false;
   if (!call.error && leg.load_kv && texts.reuses())
-    is_loaded = co_await services.kv.load(session.client, request, leg, *leg.knowledge.grant, reservation.cancel);
-  report_knowledge(session, sink, texts.plan.kdn.get(), is_loaded ? "kv" : "text", texts.missing());
+    is_loaded = co_await services.kv.load(txn.client, request, leg, *leg.knowledge.grant, reservation.cancel);
+  report_knowledge(txn, sink, texts.plan.kdn.get(), is_loaded ? "kv" : "text", texts.missing());
 }
 
 }  // namespace
 
-WorkerCall call_as_sent(const Session& session, const WorkerSpec& worker, std::uint64_t stamp) {
-  const http::Head& head = session.exchange.head;
+WorkerCall call_as_sent(const Transaction& txn, const WorkerSpec& worker, std::uint64_t stamp) {
+  const http::Head& head = txn.exchange.head;
   // For a HEAD, the exchange leaves the reply's body out.
   WorkerCall call{.method = head.method == "HEAD" ? "GET" : std::string_view(head.method),
                   .target = std::string(head.path()),
-                  .streamed = session.scan.request.streamed};
+                  .streamed = txn.scan.request.streamed};
   call.target += head.query();
-  if (!session.target.empty()) call.target = session.target;
-  const std::optional<TraceContext>& trace = session.summary.trace;
-  const bool gets_key = gets_clients_key(worker, session.config);
+  if (!txn.target.empty()) call.target = txn.target;
+  const std::optional<TraceContext>& trace = txn.summary.trace;
+  const bool gets_key = gets_clients_key(worker, txn.config);
   head.headers.forward(call.headers, [&](std::string_view name) {
-    return stays_behind(name, worker, stamp, gets_key) || is_overruled(session, name) ||
+    return stays_behind(name, worker, stamp, gets_key) || is_overruled(txn, name) ||
            (trace && equals_ignoring_case(name, "traceparent"));
   });
-  if (trace) http::add_header(call.headers, "traceparent", traceparent_for(*trace, session.summary.attempt_count));
-  add_tenants_headers(session, call.headers);
+  if (trace) http::add_header(call.headers, "traceparent", traceparent_for(*trace, txn.summary.attempt_count));
+  add_tenants_headers(txn, call.headers);
   if (stamp != 0) http::add_header(call.headers, kStampHeader, stamp_text(stamp));
   if (worker.rank) http::add_header(call.headers, kRankHeader, std::to_string(*worker.rank));
   return call;
 }
 
-io::Task<WorkerCall> prepare_call(Session& session, Reservation& reservation, ReplySink& sink) {
+io::Task<WorkerCall> prepare_call(Transaction& txn, Reservation& reservation, ReplySink& sink) {
   const Leg& leg = reservation.leg;
-  WorkerCall call = call_as_sent(session, *leg.worker, leg.stamp);
-  const bool is_edited = session.resumption && session.resumption->begin_attempt(leg);
-  if (!session.scan.is_json && is_renamed(session.scan)) {
-    co_await rename_in_form(session, call);
-  } else if (is_edited || leg.incoming || needs_rewrite(session, *leg.worker)) {
-    co_await rewrite_call(session, reservation, call, sink);
+  WorkerCall call = call_as_sent(txn, *leg.worker, leg.stamp);
+  const bool is_edited = txn.resumption && txn.resumption->begin_attempt(leg);
+  if (!txn.scan.is_json && is_renamed(txn.scan)) {
+    co_await rename_in_form(txn, call);
+  } else if (is_edited || leg.incoming || needs_rewrite(txn, *leg.worker)) {
+    co_await rewrite_call(txn, reservation, call, sink);
   }
   co_return call;
 }
 
-void rename_rank(std::string& body, const Session& session, const WorkerSpec& worker) {
-  const bool is_named = names_rank_in_body(session, worker);
-  if (!is_named && !names_rank_in_body(session, *session.worker)) return;
+void rename_rank(std::string& body, const Transaction& txn, const WorkerSpec& worker) {
+  const bool is_named = names_rank_in_body(txn, worker);
+  if (!is_named && !names_rank_in_body(txn, *txn.worker)) return;
   const MemberEdit edit{is_named ? MemberEdit::Kind::set : MemberEdit::Kind::remove, "data_parallel_rank",
                         std::to_string(worker.rank.value_or(0))};
   body = edit_members(body, {&edit, 1});

@@ -6,10 +6,10 @@
 namespace kvroute {
 
 // The client's route and headers, for this worker. `stamp` is that of its leg, or 0.
-WorkerCall call_as_sent(const Session& session, const WorkerSpec& worker, std::uint64_t stamp);
+WorkerCall call_as_sent(const Transaction& txn, const WorkerSpec& worker, std::uint64_t stamp);
 // For the leg whose reply the client gets. Unless the call has an error, it has a body if the leg has incoming KV.
-io::Task<WorkerCall> prepare_call(Session& session, Reservation& reservation, ReplySink& sink);
+io::Task<WorkerCall> prepare_call(Transaction& txn, Reservation& reservation, ReplySink& sink);
 // Makes a body that was prepared for another worker name this one's rank.
-void rename_rank(std::string& body, const Session& session, const WorkerSpec& worker);
+void rename_rank(std::string& body, const Transaction& txn, const WorkerSpec& worker);
 
 }  // namespace kvroute

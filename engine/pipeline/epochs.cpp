@@ -8,10 +8,9 @@ namespace {
 constexpr std::chrono::seconds kLongestWaitForMeasurement(3);
 constexpr std::chrono::milliseconds kLookForMeasurement(20);
 
-io::Task<> check_signs(Session& session, WorkerHandle worker) {
-  const bool has_ended =
-      co_await check_weight_signs(session.services.dispatcher, session.client, worker, session.cancel);
-  if (has_ended) session.services.measure_soon(worker);
+io::Task<> check_signs(Transaction& txn, WorkerHandle worker) {
+  const bool has_ended = co_await check_weight_signs(txn.services.dispatcher, txn.client, worker, txn.cancel);
+  if (has_ended) txn.services.measure_soon(worker);
 }
 
 bool is_unmeasured(const Worker* worker) { return !worker->epoch.traits && worker->healthy && !worker->asleep; }
@@ -30,43 +29,41 @@ bool needs_measurement(Router& router, const Request& request, Time now) {
 
 }  // namespace
 
-io::Task<bool> confirm_transfer(Session& session, Reservation& reader) {
+io::Task<bool> confirm_transfer(Transaction& txn, Reservation& reader) {
   const WorkerHandle source = reader.leg.incoming->grant.source_handle();
-  co_await check_signs(session, source);
-  co_await check_signs(session, reader.leg.handle);
+  co_await check_signs(txn, source);
+  co_await check_signs(txn, reader.leg.handle);
   co_return reader.may_take_kv();
 }
 
-io::Task<bool> confirm_plan(Session& session, ReservedPlan& legs) {
-  const Request& request = session.scan.request;
+io::Task<bool> confirm_plan(Transaction& txn, ReservedPlan& legs) {
+  const Request& request = txn.scan.request;
   const Leg& leg = legs.back().leg;
   if (leg.incoming) {
-    const bool holds = co_await confirm_transfer(session, legs.back());
+    const bool holds = co_await confirm_transfer(txn, legs.back());
     if (!holds) co_return false;
   } else if (request.continues || leg.load_kv) {
-    co_await check_signs(session, leg.handle);
+    co_await check_signs(txn, leg.handle);
   }
-  co_return session.services.dispatcher.with([&](Router& router, Time now) {
+  co_return txn.services.dispatcher.with([&](Router& router, Time now) {
     const Worker* worker = router.registry().workers().find(leg.handle);
     if (request.continues) return worker != nullptr && router.gate().may_continue(request, *worker);
     return leg.incoming || !leg.worker->needs_prefill_leg() || !needs_measurement(router, request, now);
   });
 }
 
-io::Task<bool> confirm_author(Session& session) {
-  co_await check_signs(session, session.handle);
-  co_return session.resumption->has_known_author();
+io::Task<bool> confirm_author(Transaction& txn) {
+  co_await check_signs(txn, txn.handle);
+  co_return txn.resumption->has_known_author();
 }
 
-io::Task<> await_measurements(Session& session) {
+io::Task<> await_measurements(Transaction& txn) {
   const Time deadline = io::now() + kLongestWaitForMeasurement;
-  const auto must_wait = [&session](Router& router, Time now) {
-    return needs_measurement(router, session.scan.request, now);
-  };
-  while (io::now() < deadline && !session.cancel.requested() && session.services.dispatcher.with(must_wait))
-    co_await session.exchange.loop.sleep_until(io::now() + kLookForMeasurement);
+  const auto must_wait = [&txn](Router& router, Time now) { return needs_measurement(router, txn.scan.request, now); };
+  while (io::now() < deadline && !txn.cancel.requested() && txn.services.dispatcher.with(must_wait))
+    co_await txn.exchange.loop.sleep_until(io::now() + kLookForMeasurement);
 }
 
-void note_abort(Session& session, const Leg& leg) { session.services.dispatcher.update(leg.handle, update::Aborted{}); }
+void note_abort(Transaction& txn, const Leg& leg) { txn.services.dispatcher.update(leg.handle, update::Aborted{}); }
 
 }  // namespace kvroute

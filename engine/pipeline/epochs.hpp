@@ -2,19 +2,19 @@
 // engines that can be given new weights are asked again just before anything of theirs is used.
 #pragma once
 
-#include "engine/pipeline/session.hpp"
+#include "engine/pipeline/transaction.hpp"
 
 namespace kvroute {
 
 // Whether the grant for the leg's incoming KV still holds.
-io::Task<bool> confirm_transfer(Session& session, Reservation& reader);
+io::Task<bool> confirm_transfer(Transaction& txn, Reservation& reader);
 // Whether a plan may be run. If not, it rests on what has changed, or on a worker that has yet to be measured.
-io::Task<bool> confirm_plan(Session& session, ReservedPlan& legs);
+io::Task<bool> confirm_plan(Transaction& txn, ReservedPlan& legs);
 // After a break: whether the weights that have written the stream so far are known.
-io::Task<bool> confirm_author(Session& session);
+io::Task<bool> confirm_author(Transaction& txn);
 // Waits a few seconds at most, while the request could go on only with a worker that is being measured.
-io::Task<> await_measurements(Session& session);
+io::Task<> await_measurements(Transaction& txn);
 
-void note_abort(Session& session, const Leg& leg);
+void note_abort(Transaction& txn, const Leg& leg);
 
 }  // namespace kvroute

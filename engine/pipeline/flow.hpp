@@ -22,7 +22,7 @@ enum class Next {
 class Flow {
  public:
   virtual ~Flow() = default;
-  virtual io::Task<Next> run(Session& session, ReservedPlan& legs, ReplySink& sink) const = 0;
+  virtual io::Task<Next> run(Transaction& txn, ReservedPlan& legs, ReplySink& sink) const = 0;
 };
 
 const Flow& server_flow();

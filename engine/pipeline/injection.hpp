@@ -22,7 +22,7 @@ inline std::optional<ApiError> missing_error(const Config& config, std::size_t m
 }
 
 // `reuse` is "kv" or "text".
-inline void report_knowledge(const Session& session, ReplySink& sink, const KdnSpec* kdn, std::string_view reuse,
+inline void report_knowledge(const Transaction& txn, ReplySink& sink, const KdnSpec* kdn, std::string_view reuse,
                              std::size_t missing) {
   if (kdn != nullptr) {
     sink.add_header("x-kvroute-kdn", kdn->id);
@@ -33,9 +33,9 @@ inline void report_knowledge(const Session& session, ReplySink& sink, const KdnS
   static log::Throttle lines;
   if (!lines.allows()) return;
   std::vector<std::string> ids;
-  ids.reserve(session.scan.request.knowledge.size());
-  for (const KnowledgeId& id : session.scan.request.knowledge) ids.push_back(printable(id.text, 64));
-  log::warn("request {}: {} of its knowledge ids were not found, among {}", printable(session.request_id), missing,
+  ids.reserve(txn.scan.request.knowledge.size());
+  for (const KnowledgeId& id : txn.scan.request.knowledge) ids.push_back(printable(id.text, 64));
+  log::warn("request {}: {} of its knowledge ids were not found, among {}", printable(txn.request_id), missing,
             listed(ids, 8));
 }
 

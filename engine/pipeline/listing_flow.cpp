@@ -13,11 +13,11 @@ namespace {
 constexpr std::size_t kMaxPages = 64;
 
 // Of OpenAI's shape, and with nothing else of the worker's, since a count or a cursor would tell of the others.
-std::string own_page(const Session& session, const std::vector<std::string_view>& items, bool has_more) {
+std::string own_page(const Transaction& txn, const std::vector<std::string_view>& items, bool has_more) {
   std::vector<std::string> ids;
   ids.reserve(items.size());
   for (const std::string_view item : items) ids.push_back(text_at(try_parse_json(item), "id"));
-  const std::vector<bool> is_own = are_own(session, ids);
+  const std::vector<bool> is_own = are_own(txn, ids);
   std::string data, first = "null", last = "null";
   for (std::size_t i = 0; i < items.size(); ++i) {
     if (!is_own[i]) continue;
@@ -31,7 +31,7 @@ std::string own_page(const Session& session, const std::vector<std::string_view>
 }
 
 // Returns the target of the next page if this one has nothing of the tenant's, and else makes `body` the answer.
-std::string keep_own_objects(const Session& session, std::string& body, bool may_go_on) {
+std::string keep_own_objects(const Transaction& txn, std::string& body, bool may_go_on) {
   const bool is_json = !try_parse_json(body).is_discarded();
   std::vector<std::string_view> items;
   bool has_more = false;
@@ -39,12 +39,12 @@ std::string keep_own_objects(const Session& session, std::string& body, bool may
     if (key == "data") items = items_of(value);
     if (key == "has_more") has_more = value == "true";
   }
-  std::string page = own_page(session, items, has_more && !items.empty());
+  std::string page = own_page(txn, items, has_more && !items.empty());
   if (!page.empty() || !may_go_on) {
-    body = page.empty() ? own_page(session, {}, false) : std::move(page);
+    body = page.empty() ? own_page(txn, {}, false) : std::move(page);
     return "";
   }
-  const http::Head& head = session.exchange.head;
+  const http::Head& head = txn.exchange.head;
   std::string target =
       fmt::format("{}?after={}", head.path(), percent_encoded(text_at(try_parse_json(items.back()), "id")));
   for (const char* key : {"limit", "order", "purpose"}) {
@@ -54,8 +54,8 @@ std::string keep_own_objects(const Session& session, std::string& body, bool may
   return target;
 }
 
-void keep_own_streams(const Session& session, std::string& body) {
-  const std::string tag = tagged(session, "");
+void keep_own_streams(const Transaction& txn, std::string& body) {
+  const std::string tag = tagged(txn, "");
   Json own = Json::array();
   for (Json& stream : try_parse_json(body)) {
     const std::string name = text_at(stream, "conversation_id");
@@ -68,20 +68,20 @@ void keep_own_streams(const Session& session, std::string& body) {
 
 class ListingFlow final : public Flow {
  public:
-  io::Task<Next> run(Session& session, ReservedPlan& legs, ReplySink& sink) const override {
+  io::Task<Next> run(Transaction& txn, ReservedPlan& legs, ReplySink& sink) const override {
     Reservation& reservation = legs.back();
-    WorkerCall call = co_await prepare_call(session, reservation, sink);
+    WorkerCall call = co_await prepare_call(txn, reservation, sink);
     http::Fetched reply;
     for (std::size_t page = 1; !call.target.empty(); ++page) {
       WorkerCall next = call;
-      reply = co_await call_aside(session, *reservation.leg.worker, std::move(next), reservation.cancel);
-      if (reply.fault != io::Fault::none) co_return after_fault(session, reservation, reply.fault, sink);
+      reply = co_await call_aside(txn, *reservation.leg.worker, std::move(next), reservation.cancel);
+      if (reply.fault != io::Fault::none) co_return after_fault(txn, reservation, reply.fault, sink);
       if (!reply.ok()) break;
       const std::function<void()> filter = [&] {
-        if (is_lookup(session)) keep_own_streams(session, reply.body);
-        call.target = is_lookup(session) ? "" : keep_own_objects(session, reply.body, page < kMaxPages);
+        if (is_lookup(txn)) keep_own_streams(txn, reply.body);
+        call.target = is_lookup(txn) ? "" : keep_own_objects(txn, reply.body, page < kMaxPages);
       };
-      co_await session.services.pool.run_if_large(reply.body.size(), session.exchange.loop, filter);
+      co_await txn.services.pool.run_if_large(reply.body.size(), txn.exchange.loop, filter);
     }
     reservation.result = {reply.ok() ? Outcome::ok : Outcome::refused};
     sink.keep_fallback(http::Response{reply.status, std::move(reply.body)}, ReplySink::Cause::other);

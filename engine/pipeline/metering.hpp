@@ -6,8 +6,8 @@
 namespace kvroute {
 
 // Sees to it that nothing in the request keeps its worker from showing that.
-void begin_metering(Session& session);
+void begin_metering(Transaction& txn);
 // Books it in the usage book, in its summary and to its tenant's budget.
-void settle(Session& session, const Relay* relay);
+void settle(Transaction& txn, const Relay* relay);
 
 }  // namespace kvroute

@@ -20,54 +20,52 @@ std::string hex_digest(const std::string& text) {
 std::string name_of_cache(const Principal& who) { return who.is_salted() ? json_string(who.salt()) : "none"; }
 
 // Every salt that a worker gets is a hash, so that no client can send another tenant's.
-void add_salt(const Session& session, std::vector<MemberEdit>& edits) {
-  const bool is_sglangs = session.route.api == Api::generate;
+void add_salt(const Transaction& txn, std::vector<MemberEdit>& edits) {
+  const bool is_sglangs = txn.route.api == Api::generate;
   edits.push_back({MemberEdit::Kind::set, is_sglangs ? "extra_key" : "cache_salt",
-                   json_string(hex_digest(name_of_cache(session.who) + session.scan.salts))});
+                   json_string(hex_digest(name_of_cache(txn.who) + txn.scan.salts))});
   edits.push_back({MemberEdit::Kind::remove, is_sglangs ? "cache_salt" : "extra_key"});
 }
 
 }  // namespace
 
-bool has_own_cache(const Session& session) {
-  return session.config.tenants.has_salts && session.scan.is_json && session.scan.request.has_prefill &&
-         session.route.ownership != Ownership::object;
+bool has_own_cache(const Transaction& txn) {
+  return txn.config.tenants.has_salts && txn.scan.is_json && txn.scan.request.has_prefill &&
+         txn.route.ownership != Ownership::object;
 }
 
-std::string marker_of(const Session& session) {
+std::string marker_of(const Transaction& txn) {
   constexpr std::size_t kDigits = 12;
-  const Principal& who = session.who;
+  const Principal& who = txn.who;
   const bool is_own = who.is_salted() && who.policy->salt.empty();
-  const std::string secret(is_own ? session.config.tenants.secret_of(who.name) : "");
+  const std::string secret(is_own ? txn.config.tenants.secret_of(who.name) : "");
   // The client's own salt has a part to itself, or a client could search for one that gives another's marker.
-  const std::string clients = session.scan.salts.empty() ? "" : " " + hex_digest(session.scan.salts).substr(0, kDigits);
+  const std::string clients = txn.scan.salts.empty() ? "" : " " + hex_digest(txn.scan.salts).substr(0, kDigits);
   return fmt::format("[{}{}]", hex_digest(name_of_cache(who) + secret).substr(0, kDigits), clients);
 }
 
-void keep_cache_apart(const Session& session, Engine engine, std::string& body, std::vector<MemberEdit>& edits) {
-  if (!has_own_cache(session)) return;
-  const Api api = session.route.api;
+void keep_cache_apart(const Transaction& txn, Engine engine, std::string& body, std::vector<MemberEdit>& edits) {
+  if (!has_own_cache(txn)) return;
+  const Api api = txn.route.api;
   if (engine == Engine::vllm) {
-    if (session.who.is_salted() || !session.scan.salts.empty()) add_salt(session, edits);
+    if (txn.who.is_salted() || !txn.scan.salts.empty()) add_salt(txn, edits);
     return;
   }
-  if (engine == Engine::sglang && api != Api::messages) return add_salt(session, edits);
+  if (engine == Engine::sglang && api != Api::messages) return add_salt(txn, edits);
 
-  std::optional<std::string> marked =
-      session.route.writes_tokens() ? with_marker(body, marker_of(session)) : std::nullopt;
+  std::optional<std::string> marked = txn.route.writes_tokens() ? with_marker(body, marker_of(txn)) : std::nullopt;
   const bool is_marked = marked.has_value();
   if (is_marked) body = *std::move(marked);
   if (engine == Engine::llama_cpp) {
     // It can also reuse what follows a difference. And /infill puts other text ahead of its prompt.
     edits.push_back({MemberEdit::Kind::set, "n_cache_reuse", "0"});
-    if (!is_marked || (api == Api::other && session.route.writes_tokens()))
+    if (!is_marked || (api == Api::other && txn.route.writes_tokens()))
       edits.push_back({MemberEdit::Kind::set, "cache_prompt", "false"});
     return;
   }
   // Hosted APIs refuse a field that they do not know. An engine that gives no name may be one that has a salt.
   const bool may_have_salt = engine == Engine::unnamed && api != Api::messages;
-  if (may_have_salt || !session.scan.salts.empty() || (!is_marked && session.route.writes_tokens()))
-    add_salt(session, edits);
+  if (may_have_salt || !txn.scan.salts.empty() || (!is_marked && txn.route.writes_tokens())) add_salt(txn, edits);
 }
 
 }  // namespace kvroute

@@ -3,7 +3,7 @@
 // does, the router remembers whose it is.
 #pragma once
 
-#include "engine/pipeline/session.hpp"
+#include "engine/pipeline/transaction.hpp"
 
 namespace kvroute {
 
@@ -12,18 +12,18 @@ inline constexpr std::string_view kStreamNameHeader = "X-Conversation-Id";
 
 // For a request that has been parsed. Returns the refusal if it names what is not its tenant's, or else tags its names.
 // It takes time by the size of the body.
-std::optional<ApiError> keep_to_own_things(Session& session);
+std::optional<ApiError> keep_to_own_things(Transaction& txn);
 
 // Whether it asks for a list of objects, or for the state of streams, of which it may see only its own.
-bool is_listing(const Session& session);
-bool is_lookup(const Session& session);
+bool is_listing(const Transaction& txn);
+bool is_lookup(const Transaction& txn);
 
 // The seed for the hashes of the ids of its tenant's things.
-std::uint64_t owner_of_ids(const Session& session);
-std::string tagged(const Session& session, std::string_view name);
+std::uint64_t owner_of_ids(const Transaction& txn);
+std::string tagged(const Transaction& txn, std::string_view name);
 // For each id, whether it is of one of the tenant's objects.
-std::vector<bool> are_own(const Session& session, std::span<const std::string> ids);
+std::vector<bool> are_own(const Transaction& txn, std::span<const std::string> ids);
 // Remembers the objects that a good reply has named, and the stream that it is kept as.
-void note_own_things(const Session& session, const ReplyFacts& facts);
+void note_own_things(const Transaction& txn, const ReplyFacts& facts);
 
 }  // namespace kvroute

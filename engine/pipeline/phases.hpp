@@ -13,12 +13,12 @@ Route resolve(const Config& config, const http::Head& head);
 io::Task<> run_pipeline(Services& services, std::shared_ptr<const Config> config, Route route, Principal who,
                         http::Client& client, http::Exchange& exchange);
 
-// Reads the headers and the body into session.scan. The model and the adapter are resolved before the prompt is hashed.
+// Reads the headers and the body into txn.scan. The model and the adapter are resolved before the prompt is hashed.
 // A compressed body is replaced by its content, and a BOM is taken off. If it fails, the sink has the error.
-io::Task<bool> parse(Session& session, ReplySink& sink);
+io::Task<bool> parse(Transaction& txn, ReplySink& sink);
 // Makes a parsed request one for another of the workers' models, whose cache is another.
-io::Task<bool> parse_for(Session& session, ReplySink& sink, const std::string& model);
+io::Task<bool> parse_for(Transaction& txn, ReplySink& sink, const std::string& model);
 // Every request ends here, once, and with no booking left. The client gets the end of its answer.
-io::Task<> finish(Session& session, ReplySink& sink);
+io::Task<> finish(Transaction& txn, ReplySink& sink);
 
 }  // namespace kvroute

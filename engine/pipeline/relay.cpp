@@ -54,37 +54,37 @@ ApiError worker_error(const WorkerSpec& worker, Fault fault) {
   return {502, io::never_connected(fault) ? "worker_unreachable" : "worker_failed", message};
 }
 
-Relay::Relay(Session& session, const Leg& leg, http::Client::Reply reply, bool streamed)
-    : session_(session),
+Relay::Relay(Transaction& txn, const Leg& leg, http::Client::Reply reply, bool streamed)
+    : txn_(txn),
       worker_(leg.worker),
       reply_(std::move(reply)),
-      whole_(session.route.api),
+      whole_(txn.route.api),
       engine_(leg.engine),
       aborts_before_(leg.aborts) {
   const http::Head& head = reply_.reader().head();
   const std::string_view type = head.headers.find("content-type").value_or("");
   if (head.status < 300 && starts_ignoring_case(type, "text/event-stream") && !head.headers.find("content-encoding")) {
-    if (session.resumption && leg.kind != LegKind::proxied) part_ = session.resumption->make_part();
+    if (txn.resumption && leg.kind != LegKind::proxied) part_ = txn.resumption->make_part();
     const bool is_engine = leg.kind != LegKind::proxied;
-    events_.emplace(session.route.api, part_.get(),
-                    StreamDecoder::Options{.hides_usage = is_engine && session.hides_usage(),
-                                           .hides_running_usage = is_engine && session.adds_running_usage(engine_),
-                                           .counts_text = session.is_metered,
+    events_.emplace(txn.route.api, part_.get(),
+                    StreamDecoder::Options{.hides_usage = is_engine && txn.hides_usage(),
+                                           .hides_running_usage = is_engine && txn.adds_running_usage(engine_),
+                                           .counts_text = txn.is_metered,
                                            .is_break = [this](Cut cut) { return is_break(cut); }});
   }
   // On these APIs, the two engines word an abort just as they do a whole reply.
   const Api silent = engine_ == Engine::vllm ? Api::responses : Api::messages;
-  may_hide_abort_ = leg.can_pause && head.status < 300 && session.route.api == silent && session.route.writes_tokens();
+  may_hide_abort_ = leg.can_pause && head.status < 300 && txn.route.api == silent && txn.route.writes_tokens();
   flows_ = events_ || (!head.content_length && (streamed || starts_ignoring_case(type, "audio/")));
 }
 
 // An abort that the client has asked for is none, and trainers want what has been written.
 bool Relay::is_break(Cut cut) const {
-  const Route& route = session_.route;
+  const Route& route = txn_.route;
   if (cut == Cut::none || (cut == Cut::unexplained && engine_ != Engine::vllm) || !route.writes_tokens()) return false;
   return cut == Cut::failed ||
-         (!route.is_token_level && !session_.config.resume.passes_aborts && !session_.scan.is_background &&
-          !session_.services.accounts.aborts.has_named(session_.who.name, facts().response_id, session_.arrived));
+         (!route.is_token_level && !txn_.config.resume.passes_aborts && !txn_.scan.is_background &&
+          !txn_.services.accounts.aborts.has_named(txn_.who.name, facts().response_id, txn_.arrived));
 }
 
 // Follows each read, with that read's result.
@@ -101,7 +101,7 @@ Fault Relay::decode(Fault fault) {
 io::Task<> Relay::look_for_hidden_abort(io::Cancel& cancel) {
   may_hide_abort_ = false;
   if (has_error_event() || !is_break(Cut::aborted)) co_return;
-  is_aborted_ = co_await has_paused_and_aborted(session_.client, *worker_, engine_, aborts_before_, cancel);
+  is_aborted_ = co_await has_paused_and_aborted(txn_.client, *worker_, engine_, aborts_before_, cancel);
   if (!is_aborted_) co_return;
   if (events_) events_->revoke_end();
   fault_ = Fault::closed;
@@ -128,7 +128,7 @@ io::Task<Fault> Relay::open(io::Cancel& cancel, Time first_token_by) {
     if (part_ && (part_->is_on_trial() || part_->has_begun_again())) return false;
     return events_->token_events() != 0 || is_over();
   };
-  const Timeouts& timeouts = session_.config.timeouts;
+  const Timeouts& timeouts = txn_.config.timeouts;
   const Time give_up_at = std::min(io::now() + timeouts.reply, first_token_by);
   // A reply that is not a stream has its head only once it is written.
   if (!flows_ && first_token_by != kNever) reply_.socket().expire_at(io::now() + timeouts.reply);
@@ -170,7 +170,7 @@ io::Task<> Relay::pump(Until until, io::Cancel& cancel, Reservation* reservation
   io::Socket& upstream = reply_.socket();
   const io::Cancel::Scope scope(&cancel, [this] {
     reply_.socket().close(Fault::cancelled);
-    if (session_.exchange.cancel.requested()) session_.exchange.abandon();
+    if (txn_.exchange.cancel.requested()) txn_.exchange.abandon();
   });
   PaceMeter pace(events_ ? events_->token_events() : 0);
   while (!has_client_left_) {
@@ -179,7 +179,7 @@ io::Task<> Relay::pump(Until until, io::Cancel& cancel, Reservation* reservation
     if (until == Until::end_is_next && (is_last || is_over())) co_return;
     const std::string_view ready = events_ ? held_events() : piece_;
     if (is_last || !ready.empty()) {
-      const bool is_sent = co_await session_.exchange.send(ready, is_last);
+      const bool is_sent = co_await txn_.exchange.send(ready, is_last);
       has_client_left_ = !is_sent;
     }
     piece_.clear();
@@ -188,37 +188,36 @@ io::Task<> Relay::pump(Until until, io::Cancel& cancel, Reservation* reservation
     if (part_) part_->output().clear();
     if (is_last || has_client_left_ || fault_ != Fault::none) co_return;
 
-    session_.relayed_at = io::now();
-    if (flows_) upstream.expire_at(session_.relayed_at + session_.config.timeouts.idle);
+    txn_.relayed_at = io::now();
+    if (flows_) upstream.expire_at(txn_.relayed_at + txn_.config.timeouts.idle);
     const Fault read = co_await reply_.reader().read_some(buffer());
     fault_ = decode(read);
-    if (events_) charge_for_written(session_, inherited_tokens_ + events_->written_tokens());
-    if (part_) session_.resumption->account(*part_);
+    if (events_) charge_for_written(txn_, inherited_tokens_ + events_->written_tokens());
+    if (part_) txn_.resumption->account(*part_);
     if (!events_ || reservation == nullptr || fault_ != Fault::none) continue;
-    if (const auto per_token = pace.add(io::now() - session_.relayed_at, events_->token_events()))
+    if (const auto per_token = pace.add(io::now() - txn_.relayed_at, events_->token_events()))
       reservation->note_pace(*per_token);
   }
 }
 
 io::Task<> Relay::send_all_but_end(std::string_view router_headers, Reservation& reservation) {
-  session_.is_relaying = true;
+  txn_.is_relaying = true;
   if (part_) {
-    session_.resumption->account(*part_);
+    txn_.resumption->account(*part_);
   } else {
-    session_.let_request_go();
+    txn_.let_request_go();
   }
-  if (session_.exchange.status() == 0) {
+  if (txn_.exchange.status() == 0) {
     const http::Head& head = reply_.reader().head();
     std::string headers;
-    head.headers.forward(headers, [this](std::string_view name) { return is_routers_header(name, session_.config); });
-    session_.exchange.begin(status_, head.reason, headers.append(router_headers),
-                            events_ ? std::nullopt : head.content_length);
+    head.headers.forward(headers, [this](std::string_view name) { return is_routers_header(name, txn_.config); });
+    txn_.exchange.begin(status_, head.reason, headers.append(router_headers),
+                        events_ ? std::nullopt : head.content_length);
   }
   if (events_ ? events_->token_events() != 0 : flows_ && outcome() == Outcome::ok) reservation.first_token();
   if (!is_read_whole()) co_await pump(Until::end_is_next, reservation.cancel, &reservation);
   if (may_hide_abort_ && (is_read_whole() || is_over())) co_await look_for_hidden_abort(reservation.cancel);
-  if (fault_ == Fault::cancelled && reservation.is_worker_frozen && !session_.cancel.requested())
-    fault_ = Fault::timeout;
+  if (fault_ == Fault::cancelled && reservation.is_worker_frozen && !txn_.cancel.requested()) fault_ = Fault::timeout;
 
   result_.usage = events_ ? events_->facts().usage : whole_.facts().usage;
   if (events_) result_.usage.token_events = events_->token_events();
@@ -236,9 +235,9 @@ void Relay::note_break() {
   result_.outcome = Outcome::failed;
   result_.blame = is_aborted_ ? Blame::nobody : Blame::worker;
   log::warn("worker {} {} in the middle of a reply", worker_->id, is_aborted_ ? "has aborted" : io::describe(fault_));
-  if (!part_ || !session_.resumption->is_possible()) return;
+  if (!part_ || !txn_.resumption->is_possible()) return;
   reply_.socket().close(fault_);
-  closing_events_ = session_.resumption->after_break(*part_);
+  closing_events_ = txn_.resumption->after_break(*part_);
   awaits_continuation_ = !closing_events_;
 }
 
@@ -249,15 +248,15 @@ bool Relay::is_whole() const {
 
 // Half an event is never delivered. What is not an event stream is cut off, which is all that HTTP has to say it with.
 io::Task<> Relay::send_end() {
-  co_await pump(Until::end_is_sent, session_.cancel);
+  co_await pump(Until::end_is_sent, txn_.cancel);
   if (has_client_left_) co_return;
   if (closing_events_) {
-    co_await session_.exchange.send(*closing_events_, true);
-  } else if (events_ && fault_ != Fault::none && (fault_ != Fault::cancelled || session_.is_cut_off)) {
+    co_await txn_.exchange.send(*closing_events_, true);
+  } else if (events_ && fault_ != Fault::none && (fault_ != Fault::cancelled || txn_.is_cut_off)) {
     ApiError error = is_aborted_ ? abort_error(*worker_) : worker_error(*worker_, fault_);
-    if (session_.is_cut_off) error = shutdown_error();
+    if (txn_.is_cut_off) error = shutdown_error();
     piece_ = is_over() ? "" : events_->error_events(error);
-    co_await session_.exchange.send(piece_, true);
+    co_await txn_.exchange.send(piece_, true);
   }
 }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "engine/pipeline/session.hpp"
+#include "engine/pipeline/transaction.hpp"
 #include "engine/protocol/stream_decoder.hpp"
 #include "engine/protocol/whole_reply_decoder.hpp"
 
@@ -12,7 +12,7 @@ namespace kvroute {
 class Relay {
  public:
   // `streamed` is whether the worker was asked for a stream.
-  Relay(Session& session, const Leg& leg, http::Client::Reply reply, bool streamed);
+  Relay(Transaction& txn, const Leg& leg, http::Client::Reply reply, bool streamed);
 
   // Reads a stream up to its first token, or up to 1 MiB of another reply, and sends nothing. Engines open a stream
   // long before its first token, and one that fails in between can still be replaced.
@@ -64,7 +64,7 @@ class Relay {
   void note_break();
   Outcome outcome() const;
 
-  Session& session_;
+  Transaction& txn_;
   std::shared_ptr<const WorkerSpec> worker_;
   http::Client::Reply reply_;
   unsigned status_ = reply_.reader().head().status;
@@ -75,7 +75,7 @@ class Relay {
   WholeReplyDecoder whole_;
   std::size_t decoded_ = 0;            // Of `piece_`.
   io::Fault fault_ = io::Fault::none;  // One that came after the reply had begun.
-  std::uint32_t inherited_tokens_ = session_.resumption ? session_.resumption->earlier_tokens() : 0;
+  std::uint32_t inherited_tokens_ = txn_.resumption ? txn_.resumption->earlier_tokens() : 0;
   Engine engine_;
   std::optional<double> aborts_before_;
   bool may_hide_abort_ = false;  // Until the engine has been asked.

@@ -11,11 +11,11 @@ void ReplySink::begin_attempt(const Leg& last) {
   headers_.resize(lasting_header_bytes_);
   add_header("x-kvroute-worker", last.worker->id);
   add_header("x-kvroute-pool", last.pool);
-  if (session_.rule != nullptr) add_header("x-kvroute-model", printable(session_.scan.request.model));
+  if (txn_.rule != nullptr) add_header("x-kvroute-model", printable(txn_.scan.request.model));
 }
 
 void ReplySink::keep_fallback(http::Response response, Cause cause) {
-  if (session_.exchange.status() != 0 && !response.content_type.starts_with("text/event-stream")) {
+  if (txn_.exchange.status() != 0 && !response.content_type.starts_with("text/event-stream")) {
     const std::string message = text_at(member(try_parse_json(response.body), "error"), "message");
     return keep_fallback(
         ApiError{response.status, "worker_refused",
@@ -27,15 +27,15 @@ void ReplySink::keep_fallback(http::Response response, Cause cause) {
 }
 
 void ReplySink::keep_fallback(const ApiError& error, Cause cause) {
-  const Api api = session_.route.api;
-  keep_response(session_.exchange.status() == 0 ? error.response(api)
-                                                : http::Response{error.status, StreamDecoder(api).error_events(error)},
+  const Api api = txn_.route.api;
+  keep_response(txn_.exchange.status() == 0 ? error.response(api)
+                                            : http::Response{error.status, StreamDecoder(api).error_events(error)},
                 cause);
   fallback_code_ = error.code;
 }
 
 io::Task<> ReplySink::keep_alive() {
-  http::Exchange& exchange = session_.exchange;
+  http::Exchange& exchange = txn_.exchange;
   if (exchange.status() == 0) {
     drop_fallback();
     exchange.begin(200, "OK",
@@ -44,7 +44,7 @@ io::Task<> ReplySink::keep_alive() {
                    std::nullopt);
   }
   const bool is_sent = co_await exchange.send(": waiting for room\n\n", false);
-  if (!is_sent) session_.cancel.request();
+  if (!is_sent) txn_.cancel.request();
 }
 
 void ReplySink::keep_response(http::Response response, Cause cause) {
@@ -57,8 +57,8 @@ void ReplySink::keep_response(http::Response response, Cause cause) {
 io::Task<> ReplySink::commit(std::unique_ptr<Relay> relay, Reservation& reservation) {
   drop_fallback();
   relay_ = std::move(relay);
-  RequestSummary& summary = session_.summary;
-  if (relay_->status() < 300) summary.attempts.back().first_token = session_.age();
+  RequestSummary& summary = txn_.summary;
+  if (relay_->status() < 300) summary.attempts.back().first_token = txn_.age();
   if (!summary.first_token) summary.first_token = summary.attempts.back().first_token;
   return relay_->send_all_but_end(headers_, reservation);
 }
@@ -67,17 +67,17 @@ io::Task<> ReplySink::commit(std::unique_ptr<Relay> relay, Reservation& reservat
 io::Task<> ReplySink::send_end() { return relay_ && !fallback_ ? relay_->send_end() : send_fallback(); }
 
 io::Task<> ReplySink::send_fallback() {
-  if (session_.is_cut_off) keep_fallback(shutdown_error());
+  if (txn_.is_cut_off) keep_fallback(shutdown_error());
   // A request that could not be parsed has cost no worker anything, and is answered even if its client has stopped
   // sending.
-  const bool is_wanted = !session_.is_parsed() || !session_.exchange.cancel.requested();
+  const bool is_wanted = !txn_.is_parsed() || !txn_.exchange.cancel.requested();
   if (!fallback_ || relay_ || !is_wanted) co_return;
-  if (session_.exchange.status() != 0) {
-    co_await session_.exchange.send(fallback_->body, true);
+  if (txn_.exchange.status() != 0) {
+    co_await txn_.exchange.send(fallback_->body, true);
     co_return;
   }
   fallback_->headers += headers_;
-  co_await session_.exchange.reply(*std::move(fallback_));
+  co_await txn_.exchange.reply(*std::move(fallback_));
 }
 
 }  // namespace kvroute

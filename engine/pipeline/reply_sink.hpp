@@ -8,7 +8,7 @@ namespace kvroute {
 // and the sink only keeps the best answer to fall back on.
 class ReplySink {
  public:
-  explicit ReplySink(Session& session) : session_(session) { add_header("x-request-id", session.request_id); }
+  explicit ReplySink(Transaction& txn) : txn_(txn) { add_header("x-request-id", txn.request_id); }
 
   // A response header. Those that are added during an attempt last until the next begins.
   void add_header(std::string_view name, std::string_view value) { http::add_header(headers_, name, value); }
@@ -42,7 +42,7 @@ class ReplySink {
   io::Task<> send_fallback();
   void keep_response(http::Response response, Cause cause);
 
-  Session& session_;
+  Transaction& txn_;
   std::string headers_;
   std::size_t lasting_header_bytes_ = 0;
   std::optional<http::Response> fallback_;

@@ -1,7 +1,7 @@
 #include "engine/pipeline/resumption.hpp"
 
 #include "base/json.hpp"
-#include "engine/pipeline/session.hpp"
+#include "engine/pipeline/transaction.hpp"
 #include "engine/protocol/rewrite.hpp"
 
 namespace kvroute {
@@ -12,22 +12,22 @@ constexpr std::uint32_t kDefaultCompletionTokens = 16;
 
 }  // namespace
 
-Resumption::Resumption(Session& session)
-    : session_(session),
-      request_(session.scan.continuable.value_or(Continuable())),
-      allowance_(session.services.counters.resume_bytes, session.config.resume.max_bytes) {
-  const Prompt& prompt = session.scan.request.prompt;
+Resumption::Resumption(Transaction& txn)
+    : txn_(txn),
+      request_(txn.scan.continuable.value_or(Continuable())),
+      allowance_(txn.services.counters.resume_bytes, txn.config.resume.max_bytes) {
+  const Prompt& prompt = txn.scan.request.prompt;
   request_.guessed_prompt_tokens =
       static_cast<std::uint32_t>(static_cast<double>(prompt.size) / (prompt.in_tokens ? 1 : TokenSizes::kDefault));
-  request_.asks_for_usage = request_.asks_for_usage || (session.adds_usage() && !session.hides_usage());
+  request_.asks_for_usage = request_.asks_for_usage || (txn.adds_usage() && !txn.hides_usage());
 }
 
 bool Resumption::begin_attempt(const Leg& leg) {
-  session_.services.dispatcher.with([&](const Router& router, Time now) {
+  txn_.services.dispatcher.with([&](const Router& router, Time now) {
     const Worker* worker = router.registry().workers().find(leg.handle);
     std::tie(handle_, began_) = std::tie(leg.handle, now);
     if (worker != nullptr) std::tie(epoch_, changes_) = std::tie(worker->epoch.number, worker->epoch.changes);
-    const Model* model = worker != nullptr ? worker->models.base_of(session_.scan.request.model_request()) : nullptr;
+    const Model* model = worker != nullptr ? worker->models.base_of(txn_.scan.request.model_request()) : nullptr;
     author_ = {worker != nullptr ? worker->identity() : leg.worker->identity, model != nullptr ? model->root : "",
                worker != nullptr ? worker->epoch.traits : nullptr};
     takes_ids_ = leg.engine == Engine::vllm;
@@ -55,19 +55,19 @@ std::unique_ptr<StreamPart> Resumption::make_part() const {
 
 void Resumption::account(StreamPart& part) {
   if (!is_possible_) return;
-  Request& request = session_.scan.request;
-  session_.exchange.allowance.release();
-  const std::size_t bytes = session_.exchange.body.size() + sizeof(std::uint64_t) * request.prompt.blocks.size() +
+  Request& request = txn_.scan.request;
+  txn_.exchange.allowance.release();
+  const std::size_t bytes = txn_.exchange.body.size() + sizeof(std::uint64_t) * request.prompt.blocks.size() +
                             transcript_.text.size() + sizeof(std::uint32_t) * transcript_.ids.size() +
                             part.kept_bytes();
-  if (part.is_kept() && breaks_ < session_.config.resume.max_resumes) {
+  if (part.is_kept() && breaks_ < txn_.config.resume.max_resumes) {
     if (allowance_.grow_to(bytes)) return;
-    ++session_.services.counters.resumes_over_limit;
+    ++txn_.services.counters.resumes_over_limit;
   }
   is_possible_ = false;
   part.stop_keeping();
   allowance_.release();
-  session_.let_request_go();
+  txn_.let_request_go();
 }
 
 std::optional<std::string> Resumption::after_break(const StreamPart& part) {
@@ -78,7 +78,7 @@ std::optional<std::string> Resumption::after_break(const StreamPart& part) {
 }
 
 void Resumption::note_end_of_part(bool was_aborted) {
-  session_.services.dispatcher.with([&](const Router& router, Time) {
+  txn_.services.dispatcher.with([&](const Router& router, Time) {
     const Worker* worker = router.registry().workers().find(handle_);
     if (worker == nullptr) return;
     const WeightsEpoch& epoch = worker->epoch;
@@ -86,12 +86,12 @@ void Resumption::note_end_of_part(bool was_aborted) {
     // An engine aborts ahead of an update. So whatever it shows from now on has come after this part.
     is_vouched_for_ = was_aborted && epoch.changes == changes_ && epoch.unchanged_at >= began_;
   });
-  Request& request = session_.scan.request;
+  Request& request = txn_.scan.request;
   if (!request.continues) request.continues = std::make_shared<const Author>(author_);
 }
 
 bool Resumption::has_known_author() const {
-  return is_vouched_for_ || session_.services.dispatcher.with([&](const Router& router, Time) {
+  return is_vouched_for_ || txn_.services.dispatcher.with([&](const Router& router, Time) {
     const Worker* worker = router.registry().workers().find(handle_);
     return worker == nullptr || worker->epoch.changes == changes_;
   });

@@ -6,13 +6,13 @@
 
 namespace kvroute {
 
-struct Session;
+struct Transaction;
 
 // What is kept of a stream so that it can go on at another worker if it breaks: the request, and what has been written.
 class Resumption {
  public:
-  // The session's request must be continuable.
-  explicit Resumption(Session& session);
+  // The transaction's request must be continuable.
+  explicit Resumption(Transaction& txn);
 
   // Call it before each attempt. Returns whether the attempt's body must go through edit().
   bool begin_attempt(const Leg& leg);
@@ -31,7 +31,7 @@ class Resumption {
 
   // The part has broken off. Returns the events that end the stream if it lacks no token.
   std::optional<std::string> after_break(const StreamPart& part);
-  // Otherwise this makes the session's request one for the rest. Call it before the router is told of the break.
+  // Otherwise this makes the transaction's request one for the rest. Call it before the router is told of the break.
   void note_end_of_part(bool was_aborted);
   // Whether the part was written with the weights that its worker was measured to have, by all that it has shown since.
   bool has_known_author() const;
@@ -39,7 +39,7 @@ class Resumption {
  private:
   bool goes_by_ids() const { return takes_ids_ && !transcript_.ids.empty(); }
 
-  Session& session_;
+  Transaction& txn_;
   Continuable request_;
   Transcript transcript_;
   Author author_;           // The worker of the latest attempt, as is the next.

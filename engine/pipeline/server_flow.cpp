@@ -6,9 +6,9 @@ namespace {
 
 class ServerFlow final : public Flow {
  public:
-  io::Task<Next> run(Session& session, ReservedPlan& legs, ReplySink& sink) const override {
-    WorkerCall call = co_await prepare_call(session, legs.back(), sink);
-    co_return co_await call_and_relay(session, legs.back(), call, sink);
+  io::Task<Next> run(Transaction& txn, ReservedPlan& legs, ReplySink& sink) const override {
+    WorkerCall call = co_await prepare_call(txn, legs.back(), sink);
+    co_return co_await call_and_relay(txn, legs.back(), call, sink);
   }
 };
 

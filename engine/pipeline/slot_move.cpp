@@ -30,15 +30,15 @@ std::vector<Json> idle_slots(const Json& slots) {
 
 class SlotMove {
  public:
-  SlotMove(Session& session, Reservation& reader, Time deadline)
-      : session_(session), reader_(reader), source_(reader.leg.incoming->grant.source()), deadline_(deadline) {}
+  SlotMove(Transaction& txn, Reservation& reader, Time deadline)
+      : txn_(txn), reader_(reader), source_(reader.leg.incoming->grant.source()), deadline_(deadline) {}
 
   io::Task<Lease> run(const std::string& body) {
     Lease turn;  // One move at a time, or it could not tell its slot from another's.
     const std::function<bool()> has_turn = [&] {
       return turn || (turn = leases_.take(source_.url.text())) || reader_.cancel.requested();
     };
-    co_await session_.exchange.loop.wait_for(has_turn, deadline_);
+    co_await txn_.exchange.loop.wait_for(has_turn, deadline_);
     if (!turn) co_return nullptr;
     const std::optional<std::uint32_t> tokens = co_await warm_up(body);
     if (!tokens) co_return nullptr;
@@ -70,12 +70,12 @@ class SlotMove {
   io::Task<std::optional<std::uint32_t>> warm_up(const std::string& body) {
     const std::vector<Json> idle = co_await idle_slots_of(source_);
     if (idle.empty()) co_return std::nullopt;
-    WorkerCall call = call_as_sent(session_, source_, 0);
-    call.body = one_token_body(body, session_.route.api);
+    WorkerCall call = call_as_sent(txn_, source_, 0);
+    call.body = one_token_body(body, txn_.route.api);
     const http::Fetched reply = co_await send(source_, std::move(call), reader_.cancel);
     const bool may_be_clients_fault = reply.status == 400 || reply.status == 401 || reply.fault == io::Fault::cancelled;
     if (!reply.ok() && !may_be_clients_fault) problem_ = "the source " + reply.problem();
-    WholeReplyDecoder decoder(session_.route.api);
+    WholeReplyDecoder decoder(txn_.route.api);
     decoder.take(reply.body);
     co_return decoder.facts().usage.prompt_tokens;
   }
@@ -103,8 +103,8 @@ class SlotMove {
     const Json slots = co_await ask(worker, "/slots");
     const TransferGrant& grant = reader_.leg.incoming->grant;
     if (grant.source_traits().weights && slots.is_array() && !slots.empty() && !slots.front().contains("id_task"))
-      session_.services.dispatcher.update(&worker == &source_ ? grant.source_handle() : reader_.leg.handle,
-                                          update::Replaced{});
+      txn_.services.dispatcher.update(&worker == &source_ ? grant.source_handle() : reader_.leg.handle,
+                                      update::Replaced{});
     co_return idle_slots(slots);
   }
 
@@ -123,13 +123,13 @@ class SlotMove {
 
   io::Task<http::Fetched> send(const WorkerSpec& worker, WorkerCall call, io::Cancel& cancel) {
     call.stalled_at = deadline_;
-    return call_aside(session_, worker, std::move(call), cancel);
+    return call_aside(txn_, worker, std::move(call), cancel);
   }
 
-  Session& session_;
+  Transaction& txn_;
   Reservation& reader_;
   const WorkerSpec& source_;
-  SlotLeases& leases_ = session_.services.slots;
+  SlotLeases& leases_ = txn_.services.slots;
   Time deadline_;
   std::string problem_;
   bool is_file_in_doubt_ = false;  // A server may yet get to a call that we have given up.
@@ -137,8 +137,8 @@ class SlotMove {
 
 }  // namespace
 
-io::Task<Lease> move_slot(Session& session, Reservation& reader, const std::string& body, Time deadline) {
-  SlotMove move(session, reader, deadline);
+io::Task<Lease> move_slot(Transaction& txn, Reservation& reader, const std::string& body, Time deadline) {
+  SlotMove move(txn, reader, deadline);
   const Lease slot = co_await move.run(body);
   if (!move.problem().empty()) {
     note_failed_transfer(reader, move.problem());

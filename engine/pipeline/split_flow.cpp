@@ -13,33 +13,33 @@ constexpr int kPullMargins = 10;
 
 class Split {
  public:
-  Split(Session& session, ReservedPlan& legs, ReplySink& sink)
-      : session_(session),
+  Split(Transaction& txn, ReservedPlan& legs, ReplySink& sink)
+      : txn_(txn),
         legs_(legs),
         sink_(sink),
         decode_(legs.back()),
-        handoff_(decode_.leg.incoming->grant, session.route.api, hash64(random_hex(32))) {}
+        handoff_(decode_.leg.incoming->grant, txn.route.api, hash64(random_hex(32))) {}
 
   io::Task<Next> run() {
-    call_ = co_await prepare_call(session_, decode_, sink_);
-    if (call_.error) co_return co_await call_and_relay(session_, decode_, call_, sink_);
+    call_ = co_await prepare_call(txn_, decode_, sink_);
+    if (call_.error) co_return co_await call_and_relay(txn_, decode_, call_, sink_);
     const Leg& prefill = legs_.front().leg;
     const std::uint32_t predicted_hit = prefill.cached_tokens;
-    WorkerCall first = call_as_sent(session_, *prefill.worker, prefill.stamp);
+    WorkerCall first = call_as_sent(txn_, *prefill.worker, prefill.stamp);
 
     const std::function<void()> write = [&] {
       first.body = handoff_.prefill_body(*call_.body);
-      rename_rank(*first.body, session_, *prefill.worker);
+      rename_rank(*first.body, txn_, *prefill.worker);
     };
-    co_await session_.services.pool.run_if_large(call_.body->size(), session_.exchange.loop, write);
+    co_await txn_.services.pool.run_if_large(call_.body->size(), txn_.exchange.loop, write);
     if (call_.prompt_changed) legs_.front().prompt_changed();
     const io::Task<> prefilling = run_prefill(std::move(first));
     const io::Task<Next> both = handoff_.needs_prefills_reply() ? in_turn(prefilling) : together(prefilling);
     const Next next = co_await both;
-    if (has_handed_off_ && session_.served) {
-      session_.served->was_split = true;
-      session_.served->cached_tokens = predicted_hit;
-      session_.served->cached_at_source = cached_at_source_;
+    if (has_handed_off_ && txn_.served) {
+      txn_.served->was_split = true;
+      txn_.served->cached_tokens = predicted_hit;
+      txn_.served->cached_at_source = cached_at_source_;
     }
     co_return next;
   }
@@ -48,12 +48,12 @@ class Split {
   io::Task<Next> in_turn(const io::Task<>& prefilling) {
     co_await prefilling;
     if (!reply_.ok()) co_return after_failed_prefill();
-    const bool holds = co_await confirm_transfer(session_, decode_);
+    const bool holds = co_await confirm_transfer(txn_, decode_);
     if (!holds) co_return after_failed_prefill();
     if (handoff_.add_readers_fields(*call_.body, reply_.body)) co_return co_await run_decode();
     note_failed_transfer(decode_, "the prefill's reply has no kv_transfer_params; check its --kv-transfer-config");
     decode_.prompt_changed();
-    co_return co_await call_and_relay(session_, decode_, call_, sink_);
+    co_return co_await call_and_relay(txn_, decode_, call_, sink_);
   }
 
   io::Task<Next> together(const io::Task<>& prefilling) {
@@ -78,17 +78,17 @@ class Split {
     sink_.add_header("x-kvroute-prefill-worker", decode_.leg.incoming->grant.source().id);
     // A first handshake is slow, and a stall that is none costs a second prefill, so the margin is wider than a pull's.
     if (call_.streamed && !decode_.leg.worker->needs_prefill_leg())
-      call_.stalled_at = stall_time(*decode_.leg.incoming, kPullMargins * session_.config.timeouts.pull);
-    return call_for_kv_and_relay(session_, decode_, call_, sink_);
+      call_.stalled_at = stall_time(*decode_.leg.incoming, kPullMargins * txn_.config.timeouts.pull);
+    return call_for_kv_and_relay(txn_, decode_, call_, sink_);
   }
 
   // Gives its booking back as soon as it ends.
   io::Task<> run_prefill(WorkerCall call) {
     Reservation& prefill = legs_.front();
-    reply_ = co_await call_aside(session_, *prefill.leg.worker, std::move(call), prefill.cancel);
-    if (prefill.is_worker_frozen && !session_.cancel.requested()) reply_.fault = io::Fault::timeout;
+    reply_ = co_await call_aside(txn_, *prefill.leg.worker, std::move(call), prefill.cancel);
+    if (prefill.is_worker_frozen && !txn_.cancel.requested()) reply_.fault = io::Fault::timeout;
     if (reply_.ok()) {
-      WholeReplyDecoder decoder(session_.route.api);
+      WholeReplyDecoder decoder(txn_.route.api);
       decoder.take(reply_.body);
       prefill.first_token();
       prefill.result = {.outcome = Outcome::ok, .usage = decoder.facts().usage};
@@ -96,27 +96,27 @@ class Split {
     } else if (reply_.fault != io::Fault::cancelled) {
       note_failure(prefill);
     }
-    session_.summary.attempts.back().prefill_ended = session_.age();
+    txn_.summary.attempts.back().prefill_ended = txn_.age();
     legs_.pop_front();
   }
 
   bool is_clients_fault() const {
     if (reply_.fault != io::Fault::none) return false;
     if (reply_.status == 401 || reply_.status == 403)
-      return gets_clients_key(decode_.leg.incoming->grant.source(), session_.config);
+      return gets_clients_key(decode_.leg.incoming->grant.source(), txn_.config);
     return reply_.status == 400 || reply_.status == 413 || reply_.status == 422;
   }
 
   void note_failure(Reservation& prefill) {
     if (reply_.fault != io::Fault::none && reply_.fault != io::Fault::no_room) {
-      note_call_fault(session_, prefill, reply_.fault);
-      if (reply_.fault == io::Fault::closed) note_breakage(session_, prefill.leg);
+      note_call_fault(txn_, prefill, reply_.fault);
+      if (reply_.fault == io::Fault::closed) note_breakage(txn_, prefill.leg);
     } else if (reply_.status >= 500) {
       prefill.result = {Outcome::failed, reply_.status == 500 ? Blame::unknown : Blame::worker};
     } else {
       prefill.result = {Outcome::refused};
     }
-    if (session_.is_relaying) return;
+    if (txn_.is_relaying) return;
     if (is_clients_fault() || reply_.status == 429) {
       decode_.transfer_missed();
     } else {
@@ -128,9 +128,9 @@ class Split {
 
   // A decoder that can serve the request whole has the last word on whether it is a bad one.
   Next after_failed_prefill() {
-    if (session_.cancel.requested() || session_.is_relaying) return Next::stop;
+    if (txn_.cancel.requested() || txn_.is_relaying) return Next::stop;
     if (!decode_.leg.worker->needs_prefill_leg()) return Next::replan;
-    if (is_taken_for_cause(session_)) {
+    if (is_taken_for_cause(txn_)) {
       sink_.keep_fallback(worker_error(decode_.leg.incoming->grant.source(), reply_.fault));
       return Next::stop;
     }
@@ -140,7 +140,7 @@ class Split {
     return Next::stop;
   }
 
-  Session& session_;
+  Transaction& txn_;
   ReservedPlan& legs_;
   ReplySink& sink_;
   Reservation& decode_;
@@ -154,8 +154,8 @@ class Split {
 
 class SplitFlow final : public Flow {
  public:
-  io::Task<Next> run(Session& session, ReservedPlan& legs, ReplySink& sink) const override {
-    Split split(session, legs, sink);
+  io::Task<Next> run(Transaction& txn, ReservedPlan& legs, ReplySink& sink) const override {
+    Split split(txn, legs, sink);
     co_return co_await split.run();
   }
 };

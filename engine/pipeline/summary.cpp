@@ -13,39 +13,38 @@ Fate fate_of(unsigned status) {
   return status < 500 ? Fate::invalid : Fate::failed;
 }
 
-void note_fate(RequestSummary& summary, const Session& session, const ReplySink& sink) {
+void note_fate(RequestSummary& summary, const Transaction& txn, const ReplySink& sink) {
   const Relay* relay = sink.relay();
-  const unsigned sent = session.exchange.status();
-  const bool has_left = session.cancel.requested() && !session.is_cut_off && session.is_parsed();
+  const unsigned sent = txn.exchange.status();
+  const bool has_left = txn.cancel.requested() && !txn.is_cut_off && txn.is_parsed();
   if (relay != nullptr) {
     const Outcome outcome = relay->result().outcome;
     summary.status = sent;
     summary.is_whole = relay->is_whole();
-    summary.fate = summary.is_whole
-                       ? fate_of(sent)
-                       : (outcome == Outcome::cancelled && !session.is_cut_off ? Fate::cancelled : Fate::cut);
+    summary.fate = summary.is_whole ? fate_of(sent)
+                                    : (outcome == Outcome::cancelled && !txn.is_cut_off ? Fate::cancelled : Fate::cut);
     if (!summary.is_whole && outcome == Outcome::refused) summary.fate = Fate::invalid;
   } else if (has_left) {
     summary.status = sent != 0 ? sent : kClientLeft;
     summary.fate = Fate::cancelled;
   } else {
-    const unsigned status = session.is_cut_off || !sink.has_fallback() ? 503 : sink.fallback_status();
+    const unsigned status = txn.is_cut_off || !sink.has_fallback() ? 503 : sink.fallback_status();
     summary.status = sent != 0 ? sent : status;
     // With a good status, it is a list or else a stream's error event.
-    summary.fate = status < 400 && session.scan.request.has_prefill ? Fate::failed : fate_of(status);
-    if (summary.fate != Fate::ok) summary.error = session.is_cut_off ? shutdown_error().code : sink.fallback_code();
+    summary.fate = status < 400 && txn.scan.request.has_prefill ? Fate::failed : fate_of(status);
+    if (summary.fate != Fate::ok) summary.error = txn.is_cut_off ? shutdown_error().code : sink.fallback_code();
     summary.is_whole = summary.fate == Fate::ok;
   }
 }
 
 }  // namespace
 
-void note_attempt(Session& session, const Leg& leg, Duration queued_at) {
-  RequestSummary& summary = session.summary;
-  const Request& request = session.scan.request;
-  if (summary.attempt_count == 0) summary.reusable_share = session.services.traffic.note_prompt(request);
+void note_attempt(Transaction& txn, const Leg& leg, Duration queued_at) {
+  RequestSummary& summary = txn.summary;
+  const Request& request = txn.scan.request;
+  if (summary.attempt_count == 0) summary.reusable_share = txn.services.traffic.note_prompt(request);
   if (summary.attempts.size() == RequestSummary::kMaxAttempts) summary.attempts.pop_back();
-  const Duration now = session.age();
+  const Duration now = txn.age();
   summary.attempts.push_back({.number = ++summary.attempt_count,
                               .kind = leg.kind,
                               .worker = leg.worker,
@@ -65,32 +64,30 @@ void note_attempt(Session& session, const Leg& leg, Duration queued_at) {
                               .skipped_stages = leg.skipped_stages});
 }
 
-void note_attempts_end(Session& session, const LegResult& result, const ReplySink& sink) {
-  AttemptSummary& attempt = session.summary.attempts.back();
-  attempt.ended = session.age();
+void note_attempts_end(Transaction& txn, const LegResult& result, const ReplySink& sink) {
+  AttemptSummary& attempt = txn.summary.attempts.back();
+  attempt.ended = txn.age();
   attempt.outcome = result.outcome;
   attempt.is_workers_fault = result.blame != Blame::nobody;
-  if (!session.is_relaying && sink.has_fallback() && result.outcome != Outcome::cancelled &&
-      result.outcome != Outcome::ok)
+  if (!txn.is_relaying && sink.has_fallback() && result.outcome != Outcome::cancelled && result.outcome != Outcome::ok)
     attempt.error = sink.fallback_code();
 }
 
-void complete_summary(Session& session, const ReplySink& sink) {
+void complete_summary(Transaction& txn, const ReplySink& sink) {
   constexpr std::size_t kMaxNameBytes = 256;
-  RequestSummary& summary = session.summary;
-  const Request& request = session.scan.request;
-  summary.id = session.request_id;
-  summary.client = session.exchange.client;
-  summary.path = first_bytes(session.exchange.head.path(), kMaxNameBytes);
-  summary.tenant = first_bytes(session.who.name, kMaxNameBytes);
-  summary.model = printable(session.scan.asked_model);
-  if (session.served)
-    summary.served_model = session.served->model.empty() ? printable(request.model) : session.served->model;
-  summary.arrived = session.arrived;
-  summary.total = session.age();
+  RequestSummary& summary = txn.summary;
+  const Request& request = txn.scan.request;
+  summary.id = txn.request_id;
+  summary.client = txn.exchange.client;
+  summary.path = first_bytes(txn.exchange.head.path(), kMaxNameBytes);
+  summary.tenant = first_bytes(txn.who.name, kMaxNameBytes);
+  summary.model = printable(txn.scan.asked_model);
+  if (txn.served) summary.served_model = txn.served->model.empty() ? printable(request.model) : txn.served->model;
+  summary.arrived = txn.arrived;
+  summary.total = txn.age();
   summary.arrived_unix_s = io::unix_seconds() - to_seconds(summary.total);
   summary.is_streamed = request.streamed;
-  note_fate(summary, session, sink);
+  note_fate(summary, txn, sink);
 }
 
 }  // namespace kvroute

@@ -1,4 +1,4 @@
-// Writes a session's RequestSummary.
+// Writes a transaction's RequestSummary.
 #pragma once
 
 #include "engine/pipeline/reply_sink.hpp"
@@ -6,9 +6,9 @@
 namespace kvroute {
 
 // Call both for each attempt, with its last leg. `queued_at` is when it was planned.
-void note_attempt(Session& session, const Leg& leg, Duration queued_at);
-void note_attempts_end(Session& session, const LegResult& result, const ReplySink& sink);
+void note_attempt(Transaction& txn, const Leg& leg, Duration queued_at);
+void note_attempts_end(Transaction& txn, const LegResult& result, const ReplySink& sink);
 // As things stand just ahead of the end of the answer.
-void complete_summary(Session& session, const ReplySink& sink);
+void complete_summary(Transaction& txn, const ReplySink& sink);
 
 }  // namespace kvroute

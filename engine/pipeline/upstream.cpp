@@ -43,22 +43,22 @@ bool may_go_elsewhere(const http::Head& reply, const Request& request, const Leg
 }
 
 // The request may be the cause, so the worker is blamed only if another serves it.
-void note_suspect(Session& session, Reservation& reservation) {
+void note_suspect(Transaction& txn, Reservation& reservation) {
   reservation.result = {Outcome::failed, Blame::unknown};
-  session.suspects.push_back(reservation.leg.handle);
-  note_breakage(session, reservation.leg);
+  txn.suspects.push_back(reservation.leg.handle);
+  note_breakage(txn, reservation.leg);
 }
 
-io::Task<Next> after_error_status(Session& session, Reservation& reservation, http::Client::Reply& reply,
+io::Task<Next> after_error_status(Transaction& txn, Reservation& reservation, http::Client::Reply& reply,
                                   ReplySink& sink) {
-  Request& request = session.scan.request;
+  Request& request = txn.scan.request;
   const Leg& leg = reservation.leg;
   const http::Head& head = reply.reader().head();
   http::Response response{.status = head.status,
                           .content_type = head.headers.find("content-type").value_or("text/plain")};
   const io::Cancel::Scope scope(&reservation.cancel, [&reply] { reply.socket().close(Fault::cancelled); });
   const Fault fault = co_await reply.reader().read_all(response.body, kMaxErrorBytes);
-  if (fault != Fault::none) co_return after_fault(session, reservation, fault, sink);
+  if (fault != Fault::none) co_return after_fault(txn, reservation, fault, sink);
   const bool is_failure = is_workers_failure(head.status);
   reservation.result = is_failure ? LegResult{Outcome::failed, Blame::worker} : LegResult{Outcome::refused};
   if (head.status == 404 && leg.guessed_adapter) {
@@ -74,32 +74,32 @@ io::Task<Next> after_error_status(Session& session, Reservation& reservation, ht
   // A client gives its conversation up on a 404, which must therefore not hide that its worker is only busy.
   if (lacks_response && sink.has_seen_outage()) co_return Next::search;
   const bool is_too_long = head.status == 400 && says_too_long(response.body);
-  head.headers.forward(response.headers, [&session](std::string_view name) {
-    return is_routers_header(name, session.config) || http::is_one_of(name, {"content-type"});
+  head.headers.forward(response.headers, [&txn](std::string_view name) {
+    return is_routers_header(name, txn.config) || http::is_one_of(name, {"content-type"});
   });
   sink.keep_fallback(std::move(response), is_failure ? Cause::outage : Cause::other);
 
   if (is_failure) co_return request.stored_response ? Next::search : Next::retry;
   if (head.status == 429) {  // It may be about this client alone.
     reservation.result.blame = Blame::unknown;
-    session.busy.emplace_back(leg.handle, pause_after_429(head));
+    txn.busy.emplace_back(leg.handle, pause_after_429(head));
   }
-  if (head.status == 500) note_suspect(session, reservation);
+  if (head.status == 500) note_suspect(txn, reservation);
   if (head.status == 429 || head.status == 500) co_return request.stored_response ? Next::stop : Next::retry_if_sound;
-  const bool lacks_object = head.status == 404 && !request.has_prefill && !session.scan.is_json;
+  const bool lacks_object = head.status == 404 && !request.has_prefill && !txn.scan.is_json;
   if (lacks_response || lacks_object) co_return Next::search;
   if (head.status == 400) {
     request.too_long_for = leg.max_length;
     co_return is_too_long && !request.stored_response ? Next::second_opinion : Next::stop;
   }
   // A worker may well lack one of the lesser routes.
-  if (head.status == 401 || session.route.kind == Route::Kind::generation) session.suspects.push_back(leg.handle);
+  if (head.status == 401 || txn.route.kind == Route::Kind::generation) txn.suspects.push_back(leg.handle);
   co_return Next::second_opinion;
 }
 
 // The worker's words are not logged, since they may quote the prompt.
-Next after_error_event(Session& session, Reservation& reservation, const Relay& relay, ReplySink& sink) {
-  note_suspect(session, reservation);
+Next after_error_event(Transaction& txn, Reservation& reservation, const Relay& relay, ReplySink& sink) {
+  note_suspect(txn, reservation);
   log::warn("worker {} reported an error {} before its first token", reservation.leg.worker->id,
             relay.early_failure()->status);
   if (reservation.leg.kind == LegKind::proxied) {  // Its report is no error to most clients.
@@ -114,36 +114,36 @@ Next after_error_event(Session& session, Reservation& reservation, const Relay& 
   return Next::retry;
 }
 
-http::Call addressed(const Session& session, const WorkerSpec& worker, WorkerCall& call, io::Cancel& cancel) {
-  http::add_header(call.headers, "x-request-id", session.request_id);
+http::Call addressed(const Transaction& txn, const WorkerSpec& worker, WorkerCall& call, io::Cancel& cancel) {
+  http::add_header(call.headers, "x-request-id", txn.request_id);
   http::add_bearer(call.headers, worker.api_key);
-  const Timeouts& timeouts = session.config.timeouts;
+  const Timeouts& timeouts = txn.config.timeouts;
   return {.url = &worker.url,
           .method = call.method,
           .target = call.target,
           .headers = call.headers,
-          .body = call.body ? *call.body : session.exchange.body,
+          .body = call.body ? *call.body : txn.exchange.body,
           .deadline = std::min(call.stalled_at, io::now() + (call.streamed ? timeouts.first_byte : timeouts.reply)),
           .cancel = &cancel};
 }
 
-Recorded to_record(const Session& session, const Leg& leg) {
-  const Request& request = session.scan.request;
-  Recorded record{.arrived_unix_s = io::unix_seconds() - to_seconds(io::now() - session.arrived),
+Recorded to_record(const Transaction& txn, const Leg& leg) {
+  const Request& request = txn.scan.request;
+  Recorded record{.arrived_unix_s = io::unix_seconds() - to_seconds(io::now() - txn.arrived),
                   .model = request.model.substr(0, request.model.rfind(':')),
                   .tenant = request.tenant,
                   .session = request.session,
-                  .is_tenant_listed = session.who.is_listed,
+                  .is_tenant_listed = txn.who.is_listed,
                   .priority = request.priority};
-  for (const std::string& name : session.config.recorded_headers) {
+  for (const std::string& name : txn.config.recorded_headers) {
     constexpr std::size_t kLongestValue = 256;
-    if (const std::optional<std::string_view> value = session.exchange.head.headers.find(name))
+    if (const std::optional<std::string_view> value = txn.exchange.head.headers.find(name))
       record.headers.emplace_back(name, printable(*value, kLongestValue));
   }
   if (leg.incoming)
     std::tie(record.transfer, record.moved_tokens) =
         std::pair(name_of(leg.incoming->grant.kind()), leg.incoming->moved_tokens);
-  session.services.dispatcher.with([&](const Router& router, Time) {
+  txn.services.dispatcher.with([&](const Router& router, Time) {
     const Worker* worker = router.registry().workers().find(leg.handle);
     if (worker == nullptr) return;
     const ModelMatch name = worker->models.match(request.model_request());
@@ -160,22 +160,21 @@ Recorded to_record(const Session& session, const Leg& leg) {
   return record;
 }
 
-void note_good_reply(Session& session, const Leg& leg, const Relay& relay) {
-  const Request& request = session.scan.request;
-  if (session.route.ownership == Ownership::object || !session.stream_name.empty())
-    note_own_things(session, relay.facts());
-  const std::string id = session.scan.ancestry ? relay.facts().response_id : "";
-  if (!id.empty()) session.stored_as = hash64(id, owner_of_ids(session));
-  if (session.services.recorder != nullptr && request.has_prefill && session.scan.is_json && !request.continues)
-    session.record = std::make_unique<Recorded>(to_record(session, leg));
-  if (session.suspects.empty() && session.busy.empty() && !request.stored_response && !session.stored_as) return;
-  session.services.dispatcher.with([&](Router& router, Time now) {
-    for (const WorkerHandle suspect : session.suspects) router.blame(suspect, now);
-    for (const auto& [worker, pause] : session.busy) router.update(worker, update::Busy{pause}, now);
+void note_good_reply(Transaction& txn, const Leg& leg, const Relay& relay) {
+  const Request& request = txn.scan.request;
+  if (txn.route.ownership == Ownership::object || !txn.stream_name.empty()) note_own_things(txn, relay.facts());
+  const std::string id = txn.scan.ancestry ? relay.facts().response_id : "";
+  if (!id.empty()) txn.stored_as = hash64(id, owner_of_ids(txn));
+  if (txn.services.recorder != nullptr && request.has_prefill && txn.scan.is_json && !request.continues)
+    txn.record = std::make_unique<Recorded>(to_record(txn, leg));
+  if (txn.suspects.empty() && txn.busy.empty() && !request.stored_response && !txn.stored_as) return;
+  txn.services.dispatcher.with([&](Router& router, Time now) {
+    for (const WorkerHandle suspect : txn.suspects) router.blame(suspect, now);
+    for (const auto& [worker, pause] : txn.busy) router.update(worker, update::Busy{pause}, now);
     // The id of an object must not pass for that of a response.
     if (request.stored_response && request.api == Api::responses)
       router.note_stored_response(*request.stored_response, leg, now);
-    if (session.stored_as) router.note_stored_response(*session.stored_as, leg, now);
+    if (txn.stored_as) router.note_stored_response(*txn.stored_as, leg, now);
   });
 }
 
@@ -186,8 +185,8 @@ bool gets_clients_key(const WorkerSpec& worker, const Config& config) {
          (worker.kind == WorkerKind::configured || config.registry.forward_client_keys);
 }
 
-Next after_fault(Session& session, Reservation& reservation, Fault fault, ReplySink& sink) {
-  const bool is_frozen = reservation.is_worker_frozen && !session.cancel.requested();
+Next after_fault(Transaction& txn, Reservation& reservation, Fault fault, ReplySink& sink) {
+  const bool is_frozen = reservation.is_worker_frozen && !txn.cancel.requested();
   if (is_frozen) fault = Fault::timeout;
   if (fault == Fault::cancelled) return Next::stop;
   if (fault == Fault::no_room) {
@@ -195,11 +194,11 @@ Next after_fault(Session& session, Reservation& reservation, Fault fault, ReplyS
     sink.keep_fallback({503, "overloaded", "The router is out of file descriptors."});
     return Next::stop;
   }
-  const Request& request = session.scan.request;
+  const Request& request = txn.scan.request;
   const WorkerSpec& worker = *reservation.leg.worker;
   const bool is_unreachable = io::never_connected(fault);
-  note_call_fault(session, reservation, fault);
-  if (fault == Fault::closed || (is_frozen && !request.continues)) note_breakage(session, reservation.leg);
+  note_call_fault(txn, reservation, fault);
+  if (fault == Fault::closed || (is_frozen && !request.continues)) note_breakage(txn, reservation.leg);
 
   // The answer of a worker that was reached says more. And one that is gone has lost its stored responses.
   if (is_unreachable && sink.has_fallback()) return request.stored_response ? Next::search : Next::move;
@@ -207,12 +206,11 @@ Next after_fault(Session& session, Reservation& reservation, Fault fault, ReplyS
   return is_unreachable || is_frozen || fault == Fault::closed ? Next::move : Next::retry;
 }
 
-void note_call_fault(Session& session, Reservation& reservation, Fault fault) {
+void note_call_fault(Transaction& txn, Reservation& reservation, Fault fault) {
   const WorkerSpec& worker = *reservation.leg.worker;
   const bool is_unreachable = io::never_connected(fault);
-  const bool may_have_restarted =
-      fault == Fault::refused || (fault == Fault::closed && session.scan.request.has_prefill);
-  const bool went_down = session.services.dispatcher.update(
+  const bool may_have_restarted = fault == Fault::refused || (fault == Fault::closed && txn.scan.request.has_prefill);
+  const bool went_down = txn.services.dispatcher.update(
       reservation.leg.handle, update::CallFailed{worker.url, is_unreachable, may_have_restarted, io::describe(fault)});
   reservation.result = {Outcome::failed, Blame::worker};
   if (went_down || !is_unreachable) log::warn("worker {} at {} {}", worker.id, worker.url.text(), io::describe(fault));
@@ -230,29 +228,29 @@ Time stall_time(const Incoming& incoming, Duration margin, double reply_tokens) 
   return io::now() + margin + from_seconds(std::min(2 * expected_s, 86400.0));
 }
 
-io::Task<http::Fetched> call_aside(Session& session, const WorkerSpec& worker, WorkerCall call, io::Cancel& cancel) {
-  const http::Call request = addressed(session, worker, call, cancel);
-  co_return co_await session.client.fetch(request, kMaxAsideBytes);
+io::Task<http::Fetched> call_aside(Transaction& txn, const WorkerSpec& worker, WorkerCall call, io::Cancel& cancel) {
+  const http::Call request = addressed(txn, worker, call, cancel);
+  co_return co_await txn.client.fetch(request, kMaxAsideBytes);
 }
 
-io::Task<Next> call_for_kv_and_relay(Session& session, Reservation& reservation, WorkerCall& call, ReplySink& sink) {
-  const Timeouts& timeouts = session.config.timeouts;
+io::Task<Next> call_for_kv_and_relay(Transaction& txn, Reservation& reservation, WorkerCall& call, ReplySink& sink) {
+  const Timeouts& timeouts = txn.config.timeouts;
   call.stalled_at = std::min(call.stalled_at, io::now() + (call.streamed ? timeouts.first_byte : timeouts.reply));
-  const std::size_t suspects = session.suspects.size(), broken = session.broken.size();
-  const Next next = co_await call_and_relay(session, reservation, call, sink);
-  if (next != Next::replan && (reservation.result.outcome != Outcome::failed ||
-                               reservation.result.blame != Blame::unknown || session.is_relaying))
+  const std::size_t suspects = txn.suspects.size(), broken = txn.broken.size();
+  const Next next = co_await call_and_relay(txn, reservation, call, sink);
+  if (next != Next::replan &&
+      (reservation.result.outcome != Outcome::failed || reservation.result.blame != Blame::unknown || txn.is_relaying))
     co_return next;
   note_failed_transfer(reservation, next == Next::replan ? "it has stalled" : "the reader has answered with an error");
   reservation.result = {Outcome::failed};
-  session.suspects.resize(suspects);
-  session.broken.resize(broken);
+  txn.suspects.resize(suspects);
+  txn.broken.resize(broken);
   co_return Next::replan;
 }
 
-io::Task<Next> call_and_relay(Session& session, Reservation& reservation, WorkerCall& call, ReplySink& sink) {
+io::Task<Next> call_and_relay(Transaction& txn, Reservation& reservation, WorkerCall& call, ReplySink& sink) {
   const Leg& leg = reservation.leg;
-  if (reservation.cancel.requested()) co_return after_fault(session, reservation, Fault::cancelled, sink);
+  if (reservation.cancel.requested()) co_return after_fault(txn, reservation, Fault::cancelled, sink);
   if (call.error) {
     reservation.result = {Outcome::refused};
     sink.keep_fallback(*call.error);
@@ -260,15 +258,15 @@ io::Task<Next> call_and_relay(Session& session, Reservation& reservation, Worker
   }
   if (call.prompt_changed) reservation.prompt_changed();
 
-  const http::Call request = addressed(session, *leg.worker, call, reservation.cancel);
+  const http::Call request = addressed(txn, *leg.worker, call, reservation.cancel);
   const auto has_stalled = [&call](Fault fault) { return fault == Fault::timeout && io::now() >= call.stalled_at; };
-  http::Client::Reply reply = co_await session.client.send(request);
+  http::Client::Reply reply = co_await txn.client.send(request);
   if (has_stalled(reply.fault())) co_return Next::replan;
-  if (reply.fault() != Fault::none) co_return after_fault(session, reservation, reply.fault(), sink);
-  if (may_go_elsewhere(reply.reader().head(), session.scan.request, leg))
-    co_return co_await after_error_status(session, reservation, reply, sink);
+  if (reply.fault() != Fault::none) co_return after_fault(txn, reservation, reply.fault(), sink);
+  if (may_go_elsewhere(reply.reader().head(), txn.scan.request, leg))
+    co_return co_await after_error_status(txn, reservation, reply, sink);
 
-  auto relay = std::make_unique<Relay>(session, leg, std::move(reply), call.streamed);
+  auto relay = std::make_unique<Relay>(txn, leg, std::move(reply), call.streamed);
   Fault fault = co_await relay->open(reservation.cancel, call.stalled_at);
   if (reservation.cancel.requested()) fault = Fault::cancelled;
   if (has_stalled(fault)) co_return Next::replan;
@@ -278,41 +276,41 @@ io::Task<Next> call_and_relay(Session& session, Reservation& reservation, Worker
     co_return Next::retry_if_sound;
   }
   if (fault == Fault::closed && relay->has_failed()) {
-    note_suspect(session, reservation);
+    note_suspect(txn, reservation);
     sink.keep_fallback(
         ApiError{502, "worker_failed", fmt::format("The worker '{}' has failed on the request.", leg.worker->id)},
         Cause::outage);
     co_return Next::retry_if_sound;
   }
   if (fault == Fault::closed && relay->is_aborted()) {
-    note_abort(session, leg);
+    note_abort(txn, leg);
     reservation.result = {Outcome::failed};
     sink.keep_fallback(abort_error(*leg.worker), Cause::outage);
-    co_return session.scan.request.stored_response ? Next::stop : Next::move;
+    co_return txn.scan.request.stored_response ? Next::stop : Next::move;
   }
-  if (fault != Fault::none) co_return after_fault(session, reservation, fault, sink);
-  if (relay->early_failure() != nullptr) co_return after_error_event(session, reservation, *relay, sink);
-  if (session.exchange.status() != 0 && !relay->is_event_stream()) {  // The client has had the head of a stream.
+  if (fault != Fault::none) co_return after_fault(txn, reservation, fault, sink);
+  if (relay->early_failure() != nullptr) co_return after_error_event(txn, reservation, *relay, sink);
+  if (txn.exchange.status() != 0 && !relay->is_event_stream()) {  // The client has had the head of a stream.
     reservation.result = {Outcome::refused};
     sink.keep_fallback(http::Response{relay->status() < 400 ? 502 : relay->status(), std::string(relay->held_piece())},
                        Cause::other);
-    co_return session.scan.request.continues ? Next::retry_if_sound : Next::stop;
+    co_return txn.scan.request.continues ? Next::retry_if_sound : Next::stop;
   }
 
-  if (relay->status() < 300 && !relay->has_error_event()) note_good_reply(session, leg, *relay);
-  if (session.scan.request.continues) ++session.services.counters.resumes;
+  if (relay->status() < 300 && !relay->has_error_event()) note_good_reply(txn, leg, *relay);
+  if (txn.scan.request.continues) ++txn.services.counters.resumes;
   call = WorkerCall();
   const Relay& committed = *relay;
   const io::Task<> sending = sink.commit(std::move(relay), reservation);
   const Time began = io::now();
   co_await sending;
-  if (committed.awaits_continuation()) session.resumption->note_end_of_part(committed.is_aborted());
-  if (committed.is_aborted()) note_abort(session, leg);
+  if (committed.awaits_continuation()) txn.resumption->note_end_of_part(committed.is_aborted());
+  if (committed.is_aborted()) note_abort(txn, leg);
   if (!committed.awaits_continuation()) co_return Next::stop;
   // A request that a worker has borne for a while is not what has broken the one before.
   if (committed.result().usage.token_events >= kTokensOfProgress || io::now() - began >= kTimeOfProgress)
-    session.broken.clear();
-  if (!committed.is_aborted()) note_breakage(session, leg);
+    txn.broken.clear();
+  if (!committed.is_aborted()) note_breakage(txn, leg);
   co_return Next::resume;
 }
 

@@ -20,16 +20,16 @@ struct WorkerCall {
 bool gets_clients_key(const WorkerSpec& worker, const Config& config);
 
 // Adds the request's id and the worker's key to `call`, and empties it once a reply has begun.
-io::Task<Next> call_and_relay(Session& session, Reservation& reservation, WorkerCall& call, ReplySink& sink);
+io::Task<Next> call_and_relay(Transaction& txn, Reservation& reservation, WorkerCall& call, ReplySink& sink);
 // The same for a leg whose call asks for KV from another worker. A failure that may be the transfer's gives
 // Next::replan, and does not count against the worker.
-io::Task<Next> call_for_kv_and_relay(Session& session, Reservation& reservation, WorkerCall& call, ReplySink& sink);
+io::Task<Next> call_for_kv_and_relay(Transaction& txn, Reservation& reservation, WorkerCall& call, ReplySink& sink);
 // For a call whose reply is not for the client. It adds what call_and_relay does.
-io::Task<http::Fetched> call_aside(Session& session, const WorkerSpec& worker, WorkerCall call, io::Cancel& cancel);
+io::Task<http::Fetched> call_aside(Transaction& txn, const WorkerSpec& worker, WorkerCall call, io::Cancel& cancel);
 // For a call that has got no reply. It leaves the error in the sink.
-Next after_fault(Session& session, Reservation& reservation, io::Fault fault, ReplySink& sink);
+Next after_fault(Transaction& txn, Reservation& reservation, io::Fault fault, ReplySink& sink);
 // Sets the leg's result, and tells the router and the log.
-void note_call_fault(Session& session, Reservation& reservation, io::Fault fault);
+void note_call_fault(Transaction& txn, Reservation& reservation, io::Fault fault);
 void note_failed_transfer(Reservation& reader, std::string_view problem);
 // When to give KV up. Its source may have lost it, and then the reader computes the prompt, which is no stall.
 Time stall_time(const Incoming& incoming, Duration margin, double reply_tokens = 0);

@@ -44,7 +44,7 @@ struct Services {
 };
 
 // One client's request, through all of its phases and attempts. Thread: the exchange's loop.
-struct Session {
+struct Transaction {
   Services& services;
   const Config& config;  // As it was when the request came.
   http::Client& client;
@@ -124,7 +124,7 @@ struct Session {
     if (!stored_as) scan.request.prompt = {};
   }
 
-  boost::intrusive::list_member_hook<boost::intrusive::link_mode<boost::intrusive::auto_unlink>> in_open_sessions;
+  boost::intrusive::list_member_hook<boost::intrusive::link_mode<boost::intrusive::auto_unlink>> in_open_transactions;
 };
 
 }  // namespace kvroute

@@ -1,16 +1,16 @@
 // The requests under way on the calling thread's loop, for the events that concern many of them at once.
 #pragma once
 
-#include "engine/pipeline/session.hpp"
+#include "engine/pipeline/transaction.hpp"
 
 namespace kvroute {
 
-// The session leaves the list by itself.
-void add_open_session(Session& session);
+// The transaction leaves the list by itself.
+void add_open_transaction(Transaction& txn);
 // Sends the requests that have had nothing from this worker to another, where there is one, and breaks its replies off.
 // It does nothing if a stream shows that the worker has been at work since `silent_since`.
 void leave_frozen_worker(WorkerHandle worker, Time silent_since);
 // Ends every request with an error, since the router is about to exit.
-void cut_off_open_sessions();
+void cut_off_open_transactions();
 
 }  // namespace kvroute
