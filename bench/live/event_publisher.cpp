@@ -6,7 +6,7 @@
 #include "base/hash.hpp"
 #include "base/json.hpp"
 #include "engine/io/loop.hpp"
-#include "engine/protocol/stamp.hpp"
+#include "engine/protocol/attempt_id.hpp"
 
 namespace kvroute::bench {
 namespace {
@@ -29,7 +29,7 @@ Json described(const KvEvent& event, std::span<const std::uint64_t> hashes) {
               {"lora_id", nullptr},
               {"lora_name", nullptr},
               {"kv_cache_spec_kind", "full_attention"}});
-  if (event.stamp != 0) out["session_id"] = stamp_text(event.stamp);
+  if (event.attempt_id != 0) out["session_id"] = attempt_id_text(event.attempt_id);
   return out;
 }
 

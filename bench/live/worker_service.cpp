@@ -6,7 +6,7 @@
 
 #include "bench/live/prompt_text.hpp"
 #include "bench/live/vllm_pages.hpp"
-#include "engine/protocol/stamp.hpp"
+#include "engine/protocol/attempt_id.hpp"
 
 namespace kvroute::bench {
 namespace {
@@ -162,7 +162,7 @@ io::Task<> WorkerService::complete(http::Exchange& exchange, bool chat) {
     ask.job.output_tokens = max_tokens.is_number_unsigned() ? std::clamp<std::uint64_t>(max_tokens, 1, kMaxOutputTokens)
                                                             : kDefaultOutputTokens;
     ask.job.blocks = progress->blocks;
-    ask.job.stamp = stamp_in(exchange.head.headers.find(kStampHeader).value_or(""));
+    ask.job.attempt_id = attempt_id_in(exchange.head.headers.find(kAttemptIdHeader).value_or(""));
     const Json& params = member(body, "kv_transfer_params");
     if (member(params, "do_remote_decode") == true)
       ask.handoff = fmt::format(R"(,"kv_transfer_params":{{"do_remote_prefill":true,"remote_port":{}}})", number_ + 1);

@@ -19,7 +19,7 @@ void BlockCache::announce_new(std::span<const std::uint64_t> blocks, const Cause
     events_->add({.tier = tier_,
                   .block_tokens = block_tokens_,
                   .parent = first == blocks.begin() ? cause.parent : first[-1],
-                  .stamp = cause.stamp},
+                  .attempt_id = cause.attempt_id},
                  {first, next});
   }
 }
@@ -45,14 +45,14 @@ void BlockCache::evict() {
   }
 }
 
-bool BlockCache::pin(std::span<const std::uint64_t> blocks, std::size_t own, std::uint64_t stamp) {
+bool BlockCache::pin(std::span<const std::uint64_t> blocks, std::size_t own, std::uint64_t attempt_id) {
   // Whoever pins a block pins all before it.
   const auto unpinned = std::ranges::partition_point(blocks, [this](std::uint64_t block) {
     const auto entry = entries_.find(block);
     return entry != entries_.end() && entry->second.pins != 0;
   });
   if (pinned_ != 0 && pinned_ + own + static_cast<std::size_t>(blocks.end() - unpinned) > capacity_) return false;
-  announce_new(blocks, {stamp});
+  announce_new(blocks, {attempt_id});
   pinned_ += own;
   for (const std::uint64_t block : blocks) {
     const auto [entry, is_new] = entries_.try_emplace(block);

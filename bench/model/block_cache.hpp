@@ -19,7 +19,7 @@ class BlockCache {
 
   // What its events say of the blocks that a call stores.
   struct Cause {
-    std::uint64_t stamp;
+    std::uint64_t attempt_id;
     std::optional<std::uint64_t> parent;
   };
   // Announces each change in `events` from now on.
@@ -35,7 +35,7 @@ class BlockCache {
 
   // Keeps the blocks from eviction, and makes room for `own` more that no other request can use. False, and nothing has
   // changed, if they do not fit beside what is pinned. What is too large for the whole cache runs alone.
-  bool pin(std::span<const std::uint64_t> blocks, std::size_t own, std::uint64_t stamp = 0);
+  bool pin(std::span<const std::uint64_t> blocks, std::size_t own, std::uint64_t attempt_id = 0);
   // The reverse. Blocks that no request pins any more become the most recent, the deepest least so.
   void unpin(std::span<const std::uint64_t> blocks, std::size_t own);
   std::size_t pinned_blocks() const { return pinned_; }

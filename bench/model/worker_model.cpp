@@ -32,8 +32,8 @@ bool WorkerModel::start(Waiting& next) {
   if (scheduling_.batch_limit != 0 && running_ >= scheduling_.batch_limit) return false;
   std::uint64_t held = std::max<std::uint64_t>(cache_->held_tokens(job.blocks), job.loaded_tokens);
   if (!scheduling_.has_memory) {
-    cache_->use(job.blocks, {job.stamp});
-  } else if (!cache_->pin(job.blocks, own_blocks(job), job.stamp)) {
+    cache_->use(job.blocks, {job.attempt_id});
+  } else if (!cache_->pin(job.blocks, own_blocks(job), job.attempt_id)) {
     return false;
   }
   if (host_) {
@@ -52,7 +52,8 @@ void WorkerModel::end(const Job& job, bool is_whole) {
   --running_;
   if (scheduling_.has_memory) cache_->unpin(job.blocks, own_blocks(job));
   if (!is_whole || job.output_blocks.empty()) return;
-  cache_->use(job.output_blocks, {job.stamp, job.blocks.empty() ? std::nullopt : std::optional(job.blocks.back())});
+  cache_->use(job.output_blocks,
+              {job.attempt_id, job.blocks.empty() ? std::nullopt : std::optional(job.blocks.back())});
   cache_->use(job.blocks);
 }
 

@@ -18,7 +18,7 @@ struct Job {
   std::span<const std::uint64_t> blocks;         // Must last until the job ends.
   std::uint32_t loaded_tokens = 0;               // Leading tokens whose KV came from a KDN or another worker.
   std::span<const std::uint64_t> output_blocks;  // Those that its reply fills, if they are to be cached.
-  std::uint64_t stamp = 0;
+  std::uint64_t attempt_id = 0;
 };
 
 // What holds a request back, beside the prompt tokens of a step.

@@ -153,7 +153,7 @@ void Cluster::dispatch(std::size_t request, const Dispatch& where, double now) {
   const TraceRequest& asked = this->request(request);
   Flight& flight = flights_[request];
   flight.job = {request, asked.input_tokens, asked.output_tokens, asked.blocks};
-  flight.job.stamp = where.stamp;
+  flight.job.attempt_id = where.attempt_id;
   if (setting_.cache_output != 0) flight.job.output_blocks = asked.output_blocks;
   if (!where.documents.empty()) flight.job.blocks = flight.blocks = blocks_with(where.documents, asked);
   for (std::size_t i = 0; i < where.documents.size(); ++i) {
@@ -171,8 +171,8 @@ void Cluster::dispatch(std::size_t request, const Dispatch& where, double now) {
   if (where.prefill_worker) {
     flight.prefill_worker = where.prefill_worker;
     flight.is_split = true;
-    flight.decode_job =
-        std::exchange(flight.job, {request, flight.job.input_tokens, 1, flight.job.blocks, 0, {}, where.prefill_stamp});
+    flight.decode_job = std::exchange(
+        flight.job, {request, flight.job.input_tokens, 1, flight.job.blocks, 0, {}, where.prefill_attempt_id});
   }
   if (where.loaded_documents == 0) return send(request, now);
 

@@ -30,9 +30,9 @@ struct Dispatch {
   std::vector<std::uint32_t> documents;  // In their order in the prompt.
   std::size_t loaded_documents = 0;      // The first ones, whose KV comes from `kdn`.
   std::size_t kdn = 0;
-  std::uint64_t stamp = 0;
+  std::uint64_t attempt_id = 0;
   std::optional<std::size_t> prefill_worker, kv_source;
-  std::uint64_t prefill_stamp = 0;
+  std::uint64_t prefill_attempt_id = 0;
 };
 
 // The discrete-event simulation of the workers and the KDNs' links. docs/harness.md has the model.

@@ -176,14 +176,14 @@ class RouterDriver final : public Driver {
   void dispatch(std::size_t index, const Plan& legs, double now) {
     const Leg& leg = legs.last();
     const KnowledgePlan& plan = leg.knowledge;
-    Dispatch where{.worker = leg.handle.slot, .kdn = plan.handle.slot, .stamp = leg.stamp};
+    Dispatch where{.worker = leg.handle.slot, .kdn = plan.handle.slot, .attempt_id = leg.attempt_id};
     for (const std::size_t position : plan.layout()) {
       where.documents.push_back(cluster_.request(index).documents[position]);
       where.loaded_documents += leg.load_kv && plan.may_reuse(position) ? 1 : 0;
     }
     if (leg.incoming)
       (leg.kind == LegKind::pulled ? where.kv_source : where.prefill_worker) = leg.incoming->grant.source_handle().slot;
-    where.prefill_stamp = legs.legs.front().stamp;
+    where.prefill_attempt_id = legs.legs.front().attempt_id;
     bookings_[index] = leg.booking;
     requests_[index] = {};
     cluster_.dispatch(index, where, now);

@@ -7,7 +7,7 @@
 #include "base/hash.hpp"
 #include "base/text.hpp"
 #include "engine/kv_events/msgpack_reader.hpp"
-#include "engine/protocol/stamp.hpp"
+#include "engine/protocol/attempt_id.hpp"
 
 namespace kvroute {
 namespace {
@@ -115,7 +115,7 @@ class BatchDecoder {
     } else if (name == "kv_cache_spec_kind") {
       event.is_dense = is_dense_kind(value.text());
     } else if (name == "session_id") {
-      event.stamp = stamp_in(value.text());
+      event.attempt_id = attempt_id_in(value.text());
     }
   }
 

@@ -15,7 +15,7 @@ const Worker* worker_named(const Router& router, const std::string& id) { return
 const Kdn* kdn_named(const Router& router, const std::string& id) { return router.registry().kdns().find(id); }
 
 template <class Node>
-std::optional<Rejection> admit_to(const NodeTable<Node>& table, const std::string& id, std::size_t limit) {
+std::optional<Rejection> check_room_in(const NodeTable<Node>& table, const std::string& id, std::size_t limit) {
   if (table.find(id) != nullptr) {
     return Rejection{Rejection::Reason::id_taken,
                      fmt::format("the id \"{}\" belongs to a node in the config, or to a node of another kind", id)};
@@ -127,12 +127,12 @@ bool Membership::set_draining(const std::string& id, Drain reason, bool draining
   });
 }
 
-std::optional<Rejection> Membership::admit_worker(const std::string& id) const {
-  return with_router([&](const Router& router) { return admit_to(router.registry().workers(), id, kMaxWorkers); });
+std::optional<Rejection> Membership::check_new_worker(const std::string& id) const {
+  return with_router([&](const Router& router) { return check_room_in(router.registry().workers(), id, kMaxWorkers); });
 }
 
-std::optional<Rejection> Membership::admit_kdn(const std::string& id) const {
-  return with_router([&](const Router& router) { return admit_to(router.registry().kdns(), id, kMaxKdns); });
+std::optional<Rejection> Membership::check_new_kdn(const std::string& id) const {
+  return with_router([&](const Router& router) { return check_room_in(router.registry().kdns(), id, kMaxKdns); });
 }
 
 void Membership::put(WorkerSpec spec, const update::Heartbeat<WorkerLoad>& heartbeat, Arrival arrival) {

@@ -54,8 +54,8 @@ class Membership {
 
   // For the nodes that register themselves.
   enum class Arrival { stays, returns, restarts };
-  [[nodiscard]] std::optional<Rejection> admit_worker(const std::string& id) const;
-  [[nodiscard]] std::optional<Rejection> admit_kdn(const std::string& id) const;
+  [[nodiscard]] std::optional<Rejection> check_new_worker(const std::string& id) const;
+  [[nodiscard]] std::optional<Rejection> check_new_kdn(const std::string& id) const;
   void put(WorkerSpec spec, const update::Heartbeat<WorkerLoad>& heartbeat, Arrival arrival);
   void put(KdnSpec spec, const update::Heartbeat<KdnLoad>& heartbeat, Arrival arrival);
   // The node must be there, in these six.

@@ -135,7 +135,7 @@ std::optional<Rejection> Registrations::take(Registration node, Event event) {
   }
   if (known == nullptr) {
     std::optional<Rejection> rejection =
-        node.kind == NodeKind::kdn ? membership_.admit_kdn(node.id) : membership_.admit_worker(node.id);
+        node.kind == NodeKind::kdn ? membership_.check_new_kdn(node.id) : membership_.check_new_worker(node.id);
     if (rejection) return rejection;
   }
   node.serial = known != nullptr ? known->serial : ++serial_;

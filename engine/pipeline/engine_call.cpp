@@ -4,9 +4,9 @@
 #include "engine/pipeline/access.hpp"
 #include "engine/pipeline/injection.hpp"
 #include "engine/pipeline/own_cache.hpp"
+#include "engine/protocol/attempt_id.hpp"
 #include "engine/protocol/multipart.hpp"
 #include "engine/protocol/rewrite.hpp"
-#include "engine/protocol/stamp.hpp"
 
 namespace kvroute {
 namespace {
@@ -15,10 +15,10 @@ constexpr std::string_view kRankHeader = "X-Data-Parallel-Rank";
 constexpr std::size_t kRoomForMembers = 128;
 
 // The body has been decompressed, and the reply must come plain, so that its events and usage can be read.
-bool stays_behind(std::string_view name, const WorkerSpec& worker, std::uint64_t stamp, bool gets_key) {
+bool stays_behind(std::string_view name, const WorkerSpec& worker, std::uint64_t attempt_id, bool gets_key) {
   return http::is_one_of(name, {"x-request-id", "content-encoding", "accept-encoding"}) ||
          (worker.rank && equals_ignoring_case(name, kRankHeader)) ||
-         (stamp != 0 && equals_ignoring_case(name, kStampHeader)) || (!gets_key && http::is_credential(name));
+         (attempt_id != 0 && equals_ignoring_case(name, kAttemptIdHeader)) || (!gets_key && http::is_credential(name));
 }
 
 // SGLang's own route reads no such header.
@@ -112,7 +112,7 @@ io::Task<> rewrite_call(Transaction& txn, Reservation& reservation, WorkerCall& 
 
 }  // namespace
 
-WorkerCall call_as_sent(const Transaction& txn, const WorkerSpec& worker, std::uint64_t stamp) {
+WorkerCall call_as_sent(const Transaction& txn, const WorkerSpec& worker, std::uint64_t attempt_id) {
   const http::Head& head = txn.exchange.head;
   // For a HEAD, the exchange leaves the reply's body out.
   WorkerCall call{.method = head.method == "HEAD" ? "GET" : std::string_view(head.method),
@@ -123,19 +123,19 @@ WorkerCall call_as_sent(const Transaction& txn, const WorkerSpec& worker, std::u
   const std::optional<TraceContext>& trace = txn.summary.trace;
   const bool gets_key = gets_clients_key(worker, txn.config);
   head.headers.forward(call.headers, [&](std::string_view name) {
-    return stays_behind(name, worker, stamp, gets_key) || is_overruled(txn, name) ||
+    return stays_behind(name, worker, attempt_id, gets_key) || is_overruled(txn, name) ||
            (trace && equals_ignoring_case(name, "traceparent"));
   });
   if (trace) http::add_header(call.headers, "traceparent", traceparent_for(*trace, txn.summary.attempt_count));
   add_tenants_headers(txn, call.headers);
-  if (stamp != 0) http::add_header(call.headers, kStampHeader, stamp_text(stamp));
+  if (attempt_id != 0) http::add_header(call.headers, kAttemptIdHeader, attempt_id_text(attempt_id));
   if (worker.rank) http::add_header(call.headers, kRankHeader, std::to_string(*worker.rank));
   return call;
 }
 
 io::Task<WorkerCall> prepare_call(Transaction& txn, Reservation& reservation, ReplySink& sink) {
   const Leg& leg = reservation.leg;
-  WorkerCall call = call_as_sent(txn, *leg.worker, leg.stamp);
+  WorkerCall call = call_as_sent(txn, *leg.worker, leg.attempt_id);
   const bool is_edited = txn.resumption && txn.resumption->begin_attempt(leg);
   if (!txn.scan.is_json && is_renamed(txn.scan)) {
     co_await rename_in_form(txn, call);

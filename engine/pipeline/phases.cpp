@@ -185,7 +185,7 @@ io::Task<> serve_by_rule(Transaction& txn, ReplySink& sink) {
   }
 }
 
-io::Task<bool> admit(Transaction& txn, ReplySink& sink) {
+io::Task<bool> authorize_and_charge(Transaction& txn, ReplySink& sink) {
   std::optional<ApiError> error;
   const std::function<void()> check = [&] { error = authorize(txn); };
   co_await txn.services.pool.run_if_large(txn.exchange.body.size(), txn.exchange.loop, check);
@@ -218,7 +218,7 @@ io::Task<> run_pipeline(Services& services, std::shared_ptr<const Config> config
   ReplySink sink(txn);
   try {
     bool may_go_on = co_await parse(txn, sink);
-    if (may_go_on) may_go_on = co_await admit(txn, sink);
+    if (may_go_on) may_go_on = co_await authorize_and_charge(txn, sink);
     txn.summary.parse = txn.age();
     if (may_go_on && (txn.scan.wants_retrieval || !txn.scan.request.knowledge.empty())) {
       may_go_on = co_await await_kdns(txn, sink);

@@ -25,7 +25,7 @@ class Split {
     if (call_.error) co_return co_await call_and_relay(txn_, decode_, call_, sink_);
     const Leg& prefill = legs_.front().leg;
     const std::uint32_t predicted_hit = prefill.cached_tokens;
-    WorkerCall first = call_as_sent(txn_, *prefill.worker, prefill.stamp);
+    WorkerCall first = call_as_sent(txn_, *prefill.worker, prefill.attempt_id);
 
     const std::function<void()> write = [&] {
       first.body = handoff_.prefill_body(*call_.body);

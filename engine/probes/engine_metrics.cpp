@@ -76,7 +76,7 @@ void read_adapters(std::string_view text, EngineMetrics& metrics) {
   const std::vector<MetricSample> series = find_samples(text, "vllm:lora_requests_info");
   if (series.empty()) return;
   const MetricSample& newest = *std::ranges::max_element(series, {}, &MetricSample::value);
-  metrics.adapter_slots =
+  metrics.max_adapters =
       static_cast<std::size_t>(std::clamp<double>(number_label(newest, "max_lora"), 1, kMaxAdapters));
   const std::string names = newest.label("running_lora_adapters").value_or("");
   for (const std::string_view name : split(names, ',')) {
@@ -121,7 +121,7 @@ std::optional<EngineMetrics> read_engine_metrics(std::string_view text, std::opt
     return state.label("sleep_state") == "awake" && state.value == 0;
   });
   if (running.empty() && waiting.empty() && sleep_states.empty() && metrics.cache_tokens == 0 &&
-      metrics.adapter_slots == 0)
+      metrics.max_adapters == 0)
     return std::nullopt;
 
   read_weight_signs(text, metrics);

@@ -115,7 +115,7 @@ io::Task<> Prober::scrape(const WorkerSpec& spec, Task& task) {
     co_return;
   }
   note_sleep(spec, metrics->asleep, task);
-  task.serves_adapters = metrics->adapter_slots != 0;
+  task.serves_adapters = metrics->max_adapters != 0;
   const bool has_restarted = metrics->prompt_tokens < task.prompt_tokens;
   task.prompt_tokens = metrics->prompt_tokens;
   if (std::exchange(task.instance, metrics->instance).value_or(metrics->instance) != metrics->instance)

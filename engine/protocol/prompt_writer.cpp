@@ -10,8 +10,8 @@ constexpr std::size_t kMediaBytes = 576 * 4;
 // Of a text prompt, which has no turns to tell a conversation by.
 constexpr std::size_t kOpeningBytes = 4096;
 
-// A turn adds fewer messages than this, so the end of the last turn is among the prompt's marks.
-constexpr std::ptrdiff_t kMostMarks = 16;
+// A turn adds fewer messages than this, so the end of the last turn is among the prompt's boundaries.
+constexpr std::ptrdiff_t kMostBoundaries = 16;
 
 // Each begins with a byte that UTF-8 lacks, so no text can pass for structure. Their lengths stand for the special
 // tokens and the punctuation that a template spends there, at four bytes a token.
@@ -26,8 +26,9 @@ constexpr auto comes_first = [](const dom::key_value_pair& a, const dom::key_val
 };
 
 // And the first, which may be the preamble's.
-void keep_last_marks(std::vector<Mark>& marks) {
-  if (std::ssize(marks) > kMostMarks + 1) marks.erase(marks.begin() + 1, marks.end() - kMostMarks);
+void keep_last_boundaries(std::vector<Boundary>& boundaries) {
+  if (std::ssize(boundaries) > kMostBoundaries + 1)
+    boundaries.erase(boundaries.begin() + 1, boundaries.end() - kMostBoundaries);
 }
 
 template <class T>
@@ -60,11 +61,11 @@ void PromptWriter::end_block(std::string_view bytes) {
   if (prompt_.blocks.size() < kMaxPromptBlocks) prompt_.blocks.push_back(chain_);
 }
 
-void PromptWriter::mark() {
+void PromptWriter::note_boundary() {
   if (prompt_.blocks.size() >= kMaxPromptBlocks || prompt_.size > UINT32_MAX) return;
-  if (prompt_.marks.empty()) prompt_.marks.reserve(2 * kMostMarks);
-  if (std::ssize(prompt_.marks) == 2 * kMostMarks) keep_last_marks(prompt_.marks);
-  prompt_.marks.push_back(
+  if (prompt_.boundaries.empty()) prompt_.boundaries.reserve(2 * kMostBoundaries);
+  if (std::ssize(prompt_.boundaries) == 2 * kMostBoundaries) keep_last_boundaries(prompt_.boundaries);
+  prompt_.boundaries.push_back(
       {filled_ != 0 ? hash_block(partial_block(), chain_) : chain_, static_cast<std::uint32_t>(prompt_.size)});
 }
 
@@ -123,8 +124,8 @@ void PromptWriter::end_preamble() {
   if (preamble_) return;
   for_each_item(tools_, [this](const JsonValue& tool) { write_json(tool.value_unsafe(), true); });
   preamble_ = {digest(), prompt_.size};
-  if (prompt_.size != 0) mark();
-  prompt_.has_preamble = !prompt_.marks.empty();
+  if (prompt_.size != 0) note_boundary();
+  prompt_.has_preamble = !prompt_.boundaries.empty();
 }
 
 // The reply and the last partial block are not kept, so a placeholder of their size follows the kept blocks. With
@@ -157,7 +158,7 @@ void PromptWriter::begin_message(std::string_view role) {
 
 void PromptWriter::end_message() {
   write(kBreak);
-  if (preamble_) mark();
+  if (preamble_) note_boundary();
   if (in_user_message_ && !opening_) opening_ = digest();
 }
 
@@ -200,16 +201,16 @@ void PromptWriter::raw_prompt(const JsonValue& prompt) {
 Prompt PromptWriter::finish() {
   if (!preamble_) {  // It has no conversation, so all of it would pass for a preamble.
     end_preamble();
-    prompt_.marks.clear();
+    prompt_.boundaries.clear();
   }
-  keep_last_marks(prompt_.marks);
+  keep_last_boundaries(prompt_.boundaries);
   // A partial last block is a block too, so that a repeated prompt matches to its end.
   if (filled_ != 0) end_block(partial_block());
   const std::size_t first_blocks =
       std::min(prompt_.blocks.size(), std::max<std::size_t>(kOpeningBytes / prompt_.block_size, 1));
   prompt_.opening = opening_.value_or(first_blocks == 0 ? prompt_.seed : prompt_.blocks[first_blocks - 1]);
   if (prompt_.in_tokens) {
-    prompt_.marks.clear();
+    prompt_.boundaries.clear();
     prompt_.size /= sizeof(std::uint32_t);
     prompt_.block_size /= sizeof(std::uint32_t);
   }

@@ -56,7 +56,7 @@ class PromptWriter {
   void write_json(simdjson::dom::element value, bool is_block);
   void write_placeholder(std::uint64_t digest, std::uint64_t bytes);
   void end_block(std::string_view bytes);
-  void mark();
+  void note_boundary();
   std::uint64_t digest() const { return hash64(partial_block(), chain_); }
   std::uint64_t digest_of(const JsonValue& value);
 

@@ -26,7 +26,7 @@ struct Prompt {
   bool is_partly_unseen = false;  // The engine reads something whose size is a guess: an image, or a stored history.
   std::uint64_t opening = 0;      // A hash of the part that all turns of one conversation have, and no other has.
   // The end of the preamble if it has one, and then the ends of its last messages.
-  std::vector<Mark> marks;
+  std::vector<Boundary> boundaries;
   bool has_preamble = false;
 };
 

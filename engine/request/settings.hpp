@@ -52,7 +52,7 @@ struct RouterSettings {
   StrategyChoice strategy;      // Of the one pool that there is if `pools` is empty.
   std::vector<PoolSpec> pools;  // At least one has workers of its own.
   std::uint64_t seed = 1;
-  std::uint64_t id = 0;  // Among the routers of a fleet. Its attempts are stamped by it.
+  std::uint64_t id = 0;  // Among the routers of a fleet. Its attempts get their ids from it.
   LogSink log;           // Empty to drop the lines.
   GatePolicy gate;
   QueueSettings queue;

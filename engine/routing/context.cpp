@@ -207,7 +207,7 @@ const PromptView& Context::prompt() {
       request_->knowledge.empty() ? KVR_NONE : lowest(candidates_.kdn_count, 0, [&](std::uint32_t k) {
         return std::pair(coverage.missing[k], -static_cast<std::int64_t>(coverage.kv_length[k]));
       });
-  prompt_.load(request_->prompt, knowledge_.plan(kdn), bytes_per_token(), &registry_->prefixes().landmarks());
+  prompt_.load(request_->prompt, knowledge_.plan(kdn), bytes_per_token(), &registry_->prefixes().positions());
   return prompt_;
 }
 

@@ -18,11 +18,11 @@ PeerEvent placed_event(BookingId id, const Ledger::Booking& booking) {
           .leg = booking.kind};
 }
 
-void note_marks(const Prompt& prompt, const PrefixIndex::Hit& hit, Prediction& predicted) {
-  if (prompt.marks.empty() || prompt.marks.back().bytes != prompt.size) return;
-  predicted.end = prompt.marks.back();
-  if (prompt.has_preamble) predicted.preamble = prompt.marks.front();
-  if (hit.landmark != nullptr) predicted.landmark = *hit.landmark;
+void note_boundaries(const Prompt& prompt, const PrefixIndex::Hit& hit, Prediction& predicted) {
+  if (prompt.boundaries.empty() || prompt.boundaries.back().bytes != prompt.size) return;
+  predicted.end = prompt.boundaries.back();
+  if (prompt.has_preamble) predicted.preamble = prompt.boundaries.front();
+  if (hit.position != nullptr) predicted.position = *hit.position;
 }
 
 // The prefills that are due will take a part of the time.
@@ -32,7 +32,7 @@ DecodeFit::Mark decoding_from(Worker& worker, Time now) {
   return mark;
 }
 
-Tie::Counts counts_of(const Ledger::Booking& booking, const Usage& usage) {
+BlockLink::Counts counts_of(const Ledger::Booking& booking, const Usage& usage) {
   const std::uint32_t expected = booking.is_fed() ? booking.predicted.cached_tokens : booking.held_tokens;
   return {usage.prompt_tokens.value_or(booking.predicted.tokens), usage.cached_tokens.value_or(expected),
           usage.output_tokens.value_or(0), usage.prompt_tokens.has_value(), usage.cached_tokens.has_value()};
@@ -44,7 +44,7 @@ Ledger::Booking& Ledger::book(const Request& request, Leg& leg, double bytes_per
   Worker& worker = *registry_.workers().find(leg.handle);
   PrefixIndex& prefixes = registry_.prefixes();
   const KnowledgePlan& plan = leg.knowledge;
-  prompt_.load(request.prompt, plan, bytes_per_token, &prefixes.landmarks());
+  prompt_.load(request.prompt, plan, bytes_per_token, &prefixes.positions());
   const BlockChain& chain = prompt_.chain();
   const ModelMatch model = worker.models.match(request.model_request());
   const PrefixIndex::Hit hit = prefixes.hit(chain, worker);
@@ -71,7 +71,7 @@ Ledger::Booking& Ledger::book(const Request& request, Leg& leg, double bytes_per
                            .cache_factor = worker.cache_correction.factor(),
                            .is_exact = prefixes.is_exact(worker),
                            .offloaded = hit.offloaded}};
-  if (settings_.learns_positions && plan.items.empty()) note_marks(request.prompt, hit, booking.predicted);
+  if (settings_.learns_positions && plan.items.empty()) note_boundaries(request.prompt, hit, booking.predicted);
   if (hit.confirmed && !hit.is_exact && Learner::tells_of_cache(hit.tokens, chain.tokens))
     booking.predicted.hit_depth = prefixes.depth(chain, worker);
 
@@ -86,12 +86,12 @@ Ledger::Booking& Ledger::book(const Request& request, Leg& leg, double bytes_per
     booking.transit.emplace(*leg.incoming, registry_, worker, rest_s + leg.incoming->step_s, now);
   }
   enter(leg.booking, booking, worker, chain, model.adapter, mix(settings_.router, leg.booking), now);
-  leg.stamp = booking.claim.stamp;
+  leg.attempt_id = booking.claim.attempt_id;
   return booking;
 }
 
 void Ledger::enter(BookingId id, Booking& booking, Worker& worker, const BlockChain& chain, std::string_view adapter,
-                   std::uint64_t stamp, Time now) {
+                   std::uint64_t attempt_id, Time now) {
   ++worker.booked;
   ++worker.placements;
   if (!booking.has_prefill) return;
@@ -104,7 +104,7 @@ void Ledger::enter(BookingId id, Booking& booking, Worker& worker, const BlockCh
   if (is_last && chain.whole_blocks != 0 &&
       (continues || has_moved || booking.held_tokens <= chain.tokens_in(chain.whole_blocks - 1)))
     booking.last_block = chain.blocks[chain.whole_blocks - 1];
-  booking.claim = registry_.prefixes().admit(chain, worker, stamp, now);
+  booking.claim = registry_.prefixes().insert(chain, worker, attempt_id, now);
   booking.prefill_s = worker.costs().prefill_s(booking.held_tokens, chain.tokens, beside) +
                       worker.load_costs.seconds(booking.predicted.offloaded);
   // A decode leg waits for its prefill worker, and holds up nothing here.

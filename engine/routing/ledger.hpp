@@ -80,7 +80,7 @@ class Ledger {
 
  private:
   void enter(BookingId id, Booking& booking, Worker& worker, const BlockChain& chain, std::string_view adapter,
-             std::uint64_t stamp, Time now);
+             std::uint64_t attempt_id, Time now);
   void end_prefill(BookingId id, Booking& booking, Time now);
 
   Registry& registry_;

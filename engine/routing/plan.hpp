@@ -92,7 +92,7 @@ struct Leg {
   bool was_failing = false;                   // The worker's last attempt had ended in an error.
   bool guessed_adapter = false;               // The worker does not list the model, and may answer 404.
   std::uint32_t max_length = kNoLengthLimit;  // The worker's.
-  std::uint64_t stamp = 0;                    // For the worker to copy onto its KV events; 0 if nobody listens.
+  std::uint64_t attempt_id = 0;               // For the worker to copy onto its KV events; 0 if nobody listens.
   std::optional<Incoming> incoming;           // Of a pulled leg or a decode leg.
 };
 

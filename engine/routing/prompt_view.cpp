@@ -10,7 +10,8 @@ std::uint32_t PromptView::tokens_of(std::uint64_t size) const {
       std::min<double>(std::round(static_cast<double>(size) / size_per_token_), INT32_MAX));
 }
 
-void PromptView::load(const Prompt& prompt, const KnowledgePlan& plan, double bytes_per_token, const Landmarks* known) {
+void PromptView::load(const Prompt& prompt, const KnowledgePlan& plan, double bytes_per_token,
+                      const TokenPositions* known) {
   size_per_token_ = prompt.in_tokens ? 1 : bytes_per_token;
   chain_.blocks = prompt.blocks;
 
@@ -33,22 +34,22 @@ void PromptView::load(const Prompt& prompt, const KnowledgePlan& plan, double by
   chain_.tokens = std::max(tokens_of(size_), 1U);
   chain_.whole_blocks =
       static_cast<std::uint32_t>(std::min<std::uint64_t>(chain_.blocks.size(), size_ / prompt.block_size));
-  chain_.landmarks = {};
-  if (known != nullptr && size == 0 && !prompt.marks.empty()) take_landmarks(prompt, *known);
+  chain_.positions = {};
+  if (known != nullptr && size == 0 && !prompt.boundaries.empty()) take_positions(prompt, *known);
 }
 
-void PromptView::take_landmarks(const Prompt& prompt, const Landmarks& known) {
-  known.find(prompt.marks, landmarks_);
-  if (landmarks_.empty()) return;
-  for (Landmarks::Landmark& each : landmarks_) {
+void PromptView::take_positions(const Prompt& prompt, const TokenPositions& known) {
+  known.find(prompt.boundaries, positions_);
+  if (positions_.empty()) return;
+  for (TokenPositions::Position& each : positions_) {
     // The client has left most of that reply out, as it does with reasoning.
-    if (each.reply_tokens / 2 > tokens_of(size_ - each.mark.bytes)) each.reply_tokens = 0;
+    if (each.reply_tokens / 2 > tokens_of(size_ - each.boundary.bytes)) each.reply_tokens = 0;
   }
-  const Landmarks::Landmark& last = landmarks_.back();
+  const TokenPositions::Position& last = positions_.back();
   const std::uint64_t rest =
-      std::max(tokens_of(size_ - last.mark.bytes), last.reply_tokens != 0 ? last.reply_tokens + 1 : 0);
+      std::max(tokens_of(size_ - last.boundary.bytes), last.reply_tokens != 0 ? last.reply_tokens + 1 : 0);
   chain_.tokens = static_cast<std::uint32_t>(std::clamp<std::uint64_t>(last.tokens + rest, 1, INT32_MAX));
-  chain_.landmarks = landmarks_;
+  chain_.positions = positions_;
   chain_.block_bytes = prompt.block_size;
   chain_.bytes = size_;
 }

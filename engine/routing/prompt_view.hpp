@@ -9,7 +9,8 @@ namespace kvroute {
 class PromptView {
  public:
   // `prompt` must outlast the view.
-  void load(const Prompt& prompt, const KnowledgePlan& plan, double bytes_per_token, const Landmarks* known = nullptr);
+  void load(const Prompt& prompt, const KnowledgePlan& plan, double bytes_per_token,
+            const TokenPositions* known = nullptr);
 
   const BlockChain& chain() const { return chain_; }
   // The whole prompt's, in the request's own unit.
@@ -19,13 +20,13 @@ class PromptView {
   std::uint32_t tokens_of(std::uint64_t size) const;
 
  private:
-  void take_landmarks(const Prompt& prompt, const Landmarks& known);
+  void take_positions(const Prompt& prompt, const TokenPositions& known);
 
   double size_per_token_ = 1;
   std::uint64_t size_ = 0;
   BlockChain chain_;
   std::vector<std::uint64_t> blocks_;
-  std::vector<Landmarks::Landmark> landmarks_;
+  std::vector<TokenPositions::Position> positions_;
 };
 
 }  // namespace kvroute

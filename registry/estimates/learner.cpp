@@ -79,23 +79,23 @@ void Learner::learn_positions(Worker& worker, const Prediction& prediction, std:
   if (!prediction.end || tokens > bytes / TokenSizes::kSmallest + kFewestTokens ||
       tokens < bytes / TokenSizes::kLargest)
     return;
-  Landmarks& landmarks = registry_.prefixes().landmarks();
+  TokenPositions& positions = registry_.prefixes().positions();
   // The last token of a reply is never computed.
-  landmarks.note_prompt(prediction.end->hash, tokens, std::max(usage.output_tokens.value_or(0), 1U) - 1, usage.ending);
+  positions.note_prompt(prediction.end->hash, tokens, std::max(usage.output_tokens.value_or(0), 1U) - 1, usage.ending);
 
   const double block = std::max(worker.block_tokens(), 16U);
   std::optional<std::uint32_t> preambles_hit;
-  if (prediction.landmark && usage.cached_tokens) {
-    const Landmarks::Landmark& landmark = *prediction.landmark;
-    const double beyond = static_cast<double>(*usage.cached_tokens) - landmark.tokens;
-    if (landmark.is_preamble && *usage.cached_tokens != 0 && std::fabs(beyond) <= 0.25 * landmark.tokens + 4 * block)
+  if (prediction.position && usage.cached_tokens) {
+    const TokenPositions::Position& position = *prediction.position;
+    const double beyond = static_cast<double>(*usage.cached_tokens) - position.tokens;
+    if (position.is_preamble && *usage.cached_tokens != 0 && std::fabs(beyond) <= 0.25 * position.tokens + 4 * block)
       preambles_hit = usage.cached_tokens;
-    if (landmark.reply_tokens >= 2 * block && beyond > -2 * block)
-      worker.reply_reuse.observe(landmark.ending, beyond / (landmark.reply_tokens - block));
+    if (position.reply_tokens >= 2 * block && beyond > -2 * block)
+      worker.reply_reuse.observe(position.ending, beyond / (position.reply_tokens - block));
   }
   if (prediction.preamble) {
     const auto guess = static_cast<std::uint32_t>(tokens * (prediction.preamble->bytes / bytes));
-    landmarks.note_preamble(prediction.preamble->hash, guess, preambles_hit, worker.handle.slot);
+    positions.note_preamble(prediction.preamble->hash, guess, preambles_hit, worker.handle.slot);
   }
 }
 

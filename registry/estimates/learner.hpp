@@ -20,9 +20,9 @@ struct Prediction {
   double cache_factor = 1;
   bool is_exact = false;
   Offloaded offloaded;
-  // The marks whose positions its usage tells, and the landmark at which its hit should end.
-  std::optional<Mark> preamble, end;
-  std::optional<Landmarks::Landmark> landmark;
+  // The boundaries whose positions its usage tells, and the token position at which its hit should end.
+  std::optional<Boundary> preamble, end;
+  std::optional<TokenPositions::Position> position;
 };
 
 // What the router's own clock saw of it.

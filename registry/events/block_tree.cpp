@@ -6,9 +6,9 @@
 namespace kvroute {
 namespace {
 
-// With these, a branch's tokens fit 32 bits.
+// With these, a block run's tokens fit 32 bits.
 constexpr std::uint32_t kMaxEngineBlockTokens = 1 << 16;
-constexpr std::uint64_t kMaxBranchTokens = 1 << 24;
+constexpr std::uint64_t kMaxRunTokens = 1 << 24;
 constexpr std::uint32_t kMaxWidth = 64;
 
 std::size_t index_of(Tier tier) { return static_cast<std::size_t>(tier); }
@@ -47,35 +47,34 @@ void BlockTree::store(const KvEvent& event, std::span<const std::uint64_t> hashe
       last = known->second;
     } else {
       last = append({}, *event.parent);
-      branches_[last->branch].summary.is_orphan = true;
+      runs_[last->run].summary.is_orphan = true;
       count_copy(*last, event.tier);
     }
   }
-  const BranchPoint from = last ? end_of(*last) : BranchPoint();
+  const RunPoint from = last ? end_of(*last) : RunPoint();
   for (const std::uint64_t hash : hashes) {
     const auto known = places_.find(hash);
     const Place place = known != places_.end() ? known->second : append(last, hash);
-    if (last && last->branch != place.branch) report(last->branch);
+    if (last && last->run != place.run) report(last->run);
     count_copy(place, event.tier);
     last = place;
   }
   if (!last) return;
-  if (event.tier != Tier::gpu) return report(last->branch);
-  const auto tokens =
-      static_cast<std::uint32_t>(std::min<std::uint64_t>(hashes.size() * block_tokens_, kMaxBranchTokens));
-  report({from, end_of(*last), tokens, block_tokens_, event.stamp});
+  if (event.tier != Tier::gpu) return report(last->run);
+  const auto tokens = static_cast<std::uint32_t>(std::min<std::uint64_t>(hashes.size() * block_tokens_, kMaxRunTokens));
+  report({from, end_of(*last), tokens, block_tokens_, event.attempt_id});
 }
 
 // SGLang announces each stored block by itself, so stores in a row are merged.
 void BlockTree::report(tree_change::Growth growth) {
   const auto* earlier = changes_.empty() ? nullptr : std::get_if<tree_change::Growth>(&changes_.back());
-  if (earlier != nullptr && earlier->to == growth.from && earlier->stamp == growth.stamp &&
-      earlier->tokens < kMaxBranchTokens) {
+  if (earlier != nullptr && earlier->to == growth.from && earlier->attempt_id == growth.attempt_id &&
+      earlier->tokens < kMaxRunTokens) {
     growth.from = earlier->from;
     growth.tokens += earlier->tokens;
     changes_.pop_back();
   }
-  report(growth.to.slot);
+  report(growth.to.number);
   changes_.emplace_back(growth);
 }
 
@@ -87,43 +86,43 @@ void BlockTree::store_wide(const KvEvent& event, std::span<const std::uint64_t> 
   for (const std::uint64_t hash : hashes) {
     const auto known = places_.find(hash);
     if (known == places_.end()) continue;
-    const auto [branch, index] = known->second;
-    for (std::uint32_t i = index - std::min(index, width - 1); i <= index; ++i) count_copy({branch, i}, event.tier);
-    report(branch);
+    const auto [run, index] = known->second;
+    for (std::uint32_t i = index - std::min(index, width - 1); i <= index; ++i) count_copy({run, i}, event.tier);
+    report(run);
   }
 }
 
 BlockTree::Place BlockTree::append(std::optional<Place> after, std::uint64_t hash) {
   const auto may_grow = [this](Place end) {
-    const Branch& branch = branches_[end.branch];
-    return !branch.is_sealed && end.index + 1 == branch.blocks.size() && end_of(end).tokens < kMaxBranchTokens;
+    const BlockRun& run = runs_[end.run];
+    return !run.is_sealed && end.index + 1 == run.blocks.size() && end_of(end).tokens < kMaxRunTokens;
   };
-  std::uint32_t slot = 0;
+  std::uint32_t number = 0;
   if (after && may_grow(*after)) {
-    slot = after->branch;
+    number = after->run;
   } else {
-    if (free_slots_.empty()) {
-      free_slots_.push_back(static_cast<std::uint32_t>(branches_.size()));
-      branches_.emplace_back();
+    if (free_numbers_.empty()) {
+      free_numbers_.push_back(static_cast<std::uint32_t>(runs_.size()));
+      runs_.emplace_back();
     }
-    slot = free_slots_.back();
-    free_slots_.pop_back();
+    number = free_numbers_.back();
+    free_numbers_.pop_back();
     generations_ = std::max(generations_ + 1, 1U);
-    branches_[slot].summary = {slot, generations_, after ? end_of(*after) : BranchPoint()};
+    runs_[number].summary = {number, generations_, after ? end_of(*after) : RunPoint()};
   }
-  std::vector<Block>& blocks = branches_[slot].blocks;
+  std::vector<Block>& blocks = runs_[number].blocks;
   blocks.push_back({hash});
-  return places_[hash] = {slot, static_cast<std::uint32_t>(blocks.size() - 1)};
+  return places_[hash] = {number, static_cast<std::uint32_t>(blocks.size() - 1)};
 }
 
 void BlockTree::count_copy(Place place, Tier tier) {
-  Branch& branch = branches_[place.branch];
-  std::uint8_t& copies = branch.blocks[place.index].copies.at(index_of(tier));
+  BlockRun& run = runs_[place.run];
+  std::uint8_t& copies = run.blocks[place.index].copies.at(index_of(tier));
   if (copies != UINT8_MAX) ++copies;
   for (std::size_t within = index_of(tier); within < kTierCount; ++within) {
-    std::uint32_t& present = branch.summary.present.at(within);
+    std::uint32_t& present = run.summary.present.at(within);
     if (present != place.index * block_tokens_) continue;
-    for (std::size_t i = place.index; i < branch.blocks.size() && branch.blocks[i].is_within(within); ++i)
+    for (std::size_t i = place.index; i < run.blocks.size() && run.blocks[i].is_within(within); ++i)
       present += block_tokens_;
   }
 }
@@ -131,36 +130,36 @@ void BlockTree::count_copy(Place place, Tier tier) {
 void BlockTree::remove(Tier tier, std::uint64_t hash) {
   const auto known = places_.find(hash);
   if (known == places_.end()) return report_eviction();
-  const auto [slot, index] = known->second;
-  Branch& branch = branches_[slot];
+  const auto [number, index] = known->second;
+  BlockRun& run = runs_[number];
   for (std::uint32_t i = index - std::min(index, width_.at(index_of(tier)) - 1); i <= index; ++i) {
-    Block& block = branch.blocks[i];
+    Block& block = run.blocks[i];
     if (std::uint8_t& copies = block.copies.at(index_of(tier)); copies != 0) --copies;
     for (std::size_t within = index_of(tier); within < kTierCount && !block.is_within(within); ++within)
-      branch.summary.present.at(within) = std::min(branch.summary.present.at(within), i * block_tokens_);
+      run.summary.present.at(within) = std::min(run.summary.present.at(within), i * block_tokens_);
     if (!block.is_within(kTierCount - 1)) report_eviction();
   }
-  report(slot);
-  trim(slot);
+  report(number);
+  trim(number);
 }
 
-void BlockTree::trim(std::uint32_t slot) {
-  Branch& branch = branches_[slot];
-  for (; !branch.blocks.empty() && !branch.blocks.back().is_within(kTierCount - 1); branch.blocks.pop_back()) {
-    places_.erase(branch.blocks.back().hash);
-    branch.is_sealed = true;
+void BlockTree::trim(std::uint32_t number) {
+  BlockRun& run = runs_[number];
+  for (; !run.blocks.empty() && !run.blocks.back().is_within(kTierCount - 1); run.blocks.pop_back()) {
+    places_.erase(run.blocks.back().hash);
+    run.is_sealed = true;
   }
-  if (4 * branch.blocks.size() < branch.blocks.capacity()) branch.blocks.shrink_to_fit();
-  if (!branch.blocks.empty()) return;
-  branch = {};
-  free_slots_.push_back(slot);
+  if (4 * run.blocks.size() < run.blocks.capacity()) run.blocks.shrink_to_fit();
+  if (!run.blocks.empty()) return;
+  run = {};
+  free_numbers_.push_back(number);
 }
 
-// An engine announces each removed block by itself, so the changes of one branch are merged.
-void BlockTree::report(std::uint32_t slot) {
-  const tree_change::Branch& summary = branches_[slot].summary;
-  auto* last = changes_.empty() ? nullptr : std::get_if<tree_change::Branch>(&changes_.back());
-  if (last != nullptr && last->slot == slot) {
+// An engine announces each removed block by itself, so the changes of one block run are merged.
+void BlockTree::report(std::uint32_t number) {
+  const tree_change::BlockRun& summary = runs_[number].summary;
+  auto* last = changes_.empty() ? nullptr : std::get_if<tree_change::BlockRun>(&changes_.back());
+  if (last != nullptr && last->number == number) {
     *last = summary;
   } else {
     changes_.emplace_back(summary);
@@ -179,8 +178,8 @@ void BlockTree::reset(const TreeChange& why) {
   changes_.push_back(why);
 }
 
-BranchPoint BlockTree::end_of(Place place) const {
-  return {place.branch, branches_[place.branch].summary.generation, (place.index + 1) * block_tokens_};
+RunPoint BlockTree::end_of(Place place) const {
+  return {place.run, runs_[place.run].summary.generation, (place.index + 1) * block_tokens_};
 }
 
 }  // namespace kvroute

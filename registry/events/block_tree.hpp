@@ -7,7 +7,7 @@
 namespace kvroute {
 
 // The blocks that one engine holds, by its own hashes. All work that goes by the block is done here, outside the
-// router's lock, and the router gets only the changes of whole branches.
+// router's lock, and the router gets only the changes of whole block runs.
 class BlockTree {
  public:
   void apply(const KvBatch& batch);
@@ -28,13 +28,13 @@ class BlockTree {
     // Whether it is in this tier or a quicker one.
     bool is_within(std::size_t tier) const;
   };
-  struct Branch {
+  struct BlockRun {
     std::vector<Block> blocks;
-    tree_change::Branch summary;
+    tree_change::BlockRun summary;
     bool is_sealed = false;  // It has lost its end. Other blocks there would pass for those that it had.
   };
   struct Place {
-    std::uint32_t branch, index;
+    std::uint32_t run, index;
   };
 
   void store(const KvEvent& event, std::span<const std::uint64_t> hashes);
@@ -42,16 +42,16 @@ class BlockTree {
   void remove(Tier tier, std::uint64_t hash);
   Place append(std::optional<Place> after, std::uint64_t hash);
   void count_copy(Place place, Tier tier);
-  void trim(std::uint32_t slot);
-  void report(std::uint32_t slot);
+  void trim(std::uint32_t number);
+  void report(std::uint32_t number);
   void report(tree_change::Growth growth);
   void report_eviction();
   void reset(const TreeChange& why);
-  BranchPoint end_of(Place place) const;
+  RunPoint end_of(Place place) const;
 
   boost::unordered_flat_map<std::uint64_t, Place> places_;
-  std::vector<Branch> branches_;
-  std::vector<std::uint32_t> free_slots_;
+  std::vector<BlockRun> runs_;
+  std::vector<std::uint32_t> free_numbers_;
   std::uint32_t generations_ = 0;
   std::uint32_t block_tokens_ = 0;
   std::optional<std::uint32_t> group_;                    // The one that is followed.

@@ -39,7 +39,7 @@ struct KvEvent {
   bool is_dense = true;  // Its group keeps every block of a prompt.
   std::uint32_t block_tokens = 0;
   std::optional<std::uint64_t> parent;
-  std::uint64_t stamp = 0;  // Of the attempt that caused it; 0 if it has none of a router's.
+  std::uint64_t attempt_id = 0;  // Of the attempt that caused it; 0 if it has none of a router's.
 };
 
 // The hashes are the engine's own, and mean nothing on another worker.

@@ -11,27 +11,27 @@ namespace kvroute {
 // For each tier, the leading tokens that are in it or in a quicker one.
 using TokensByTier = std::array<std::uint32_t, kTierCount>;
 
-// A *branch* is a line of an engine's blocks that were stored one after the other. This is a point on one.
-struct BranchPoint {
-  std::uint32_t slot = 0;
-  std::uint32_t generation = 0;  // 0 for no branch. A slot is reused with another.
-  std::uint32_t tokens = 0;      // From the branch's start.
-  bool operator==(const BranchPoint&) const = default;
+// A *block run* is a line of an engine's blocks that were stored one after the other. This is a point on one.
+struct RunPoint {
+  std::uint32_t number = 0;
+  std::uint32_t generation = 0;  // 0 for no block run. A number is reused with another.
+  std::uint32_t tokens = 0;      // From the block run's start.
+  bool operator==(const RunPoint&) const = default;
 };
 
 namespace tree_change {
 
-struct Branch {
-  std::uint32_t slot = 0, generation = 0;
-  BranchPoint parent;
+struct BlockRun {
+  std::uint32_t number = 0, generation = 0;
+  RunPoint parent;
   bool is_orphan = false;  // Its first block was stored before we listened, at a depth that is unknown.
   TokensByTier present{};
 };
 // A request has computed the `tokens` between these points.
 struct Growth {
-  BranchPoint from, to;
+  RunPoint from, to;
   std::uint32_t tokens = 0, block_tokens = 0;
-  std::uint64_t stamp = 0;
+  std::uint64_t attempt_id = 0;
 };
 // Something is gone from every tier, so the cache is full.
 struct Eviction {};
@@ -42,7 +42,7 @@ struct Lost {};
 
 }  // namespace tree_change
 
-using TreeChange = std::variant<tree_change::Branch, tree_change::Growth, tree_change::Eviction, tree_change::Cleared,
+using TreeChange = std::variant<tree_change::BlockRun, tree_change::Growth, tree_change::Eviction, tree_change::Cleared,
                                 tree_change::Lost>;
 
 }  // namespace kvroute

@@ -12,29 +12,29 @@ KnowledgeId::KnowledgeId(std::string_view raw) : text(ascii_lower(trim(raw))) {
   key = {hash.low, static_cast<std::uint32_t>(hash.high)};
 }
 
-std::size_t KnowledgeIndex::slot_of(KnowledgeKey key) const {
-  std::size_t slot = home(key);
-  while (slots_[slot].present && !(slots_[slot].key == key)) {
-    if (++slot == slots_.size()) slot = 0;
+std::size_t KnowledgeIndex::bucket_of(KnowledgeKey key) const {
+  std::size_t bucket = home(key);
+  while (buckets_[bucket].present && !(buckets_[bucket].key == key)) {
+    if (++bucket == buckets_.size()) bucket = 0;
   }
-  return slot;
+  return bucket;
 }
 
 void KnowledgeIndex::reserve(std::size_t count) {
   const std::size_t wanted = count + count / 2 + 8;
-  if (wanted <= slots_.size()) return;
-  const std::vector<KnowledgeItem> old = std::exchange(slots_, std::vector<KnowledgeItem>(wanted));
+  if (wanted <= buckets_.size()) return;
+  const std::vector<KnowledgeItem> old = std::exchange(buckets_, std::vector<KnowledgeItem>(wanted));
   for (const KnowledgeItem& item : old) {
-    if (item.present) slots_[slot_of(item.key)] = item;
+    if (item.present) buckets_[bucket_of(item.key)] = item;
   }
 }
 
 bool KnowledgeIndex::put(KnowledgeItem item) {
-  if (3 * (size_ + 1) > 2 * slots_.size()) reserve(size_ + size_ / 2 + 1);
-  KnowledgeItem& slot = slots_[slot_of(item.key)];
-  const bool is_new = !slot.present;
-  slot = item;
-  slot.present = true;
+  if (3 * (size_ + 1) > 2 * buckets_.size()) reserve(size_ + size_ / 2 + 1);
+  KnowledgeItem& bucket = buckets_[bucket_of(item.key)];
+  const bool is_new = !bucket.present;
+  bucket = item;
+  bucket.present = true;
   size_ += is_new ? 1 : 0;
   return is_new;
 }
@@ -49,9 +49,9 @@ std::uint16_t KnowledgeIndex::origin_for(std::string_view fingerprint) {
 }
 
 const KnowledgeItem* KnowledgeIndex::find(KnowledgeKey key) const {
-  if (slots_.empty()) return nullptr;
-  const KnowledgeItem& slot = slots_[slot_of(key)];
-  return slot.present ? &slot : nullptr;
+  if (buckets_.empty()) return nullptr;
+  const KnowledgeItem& bucket = buckets_[bucket_of(key)];
+  return bucket.present ? &bucket : nullptr;
 }
 
 }  // namespace kvroute

@@ -38,7 +38,7 @@ struct KnowledgeItem {
   std::uint32_t stamp = 0;   // Changes when the KDN's record of the item does.
   std::uint16_t origin = 0;  // From KnowledgeIndex::origin_for; 0 if its KV was made under the KDN's capabilities.
   bool kv_ready = false;
-  bool present = false;  // False in an empty slot.
+  bool present = false;  // False in an empty bucket.
 };
 
 // What one KDN has. Built by one thread, then published whole and never changed.
@@ -57,24 +57,24 @@ class KnowledgeIndex {
   const KnowledgeItem* find(KnowledgeKey key) const;
   // Starts loading the memory that find(key) will read, so that several look-ups wait for memory together.
   void prefetch(KnowledgeKey key) const {
-    if (!slots_.empty()) __builtin_prefetch(&slots_[home(key)]);
+    if (!buckets_.empty()) __builtin_prefetch(&buckets_[home(key)]);
   }
 
   std::size_t size() const { return size_; }
-  std::size_t memory_bytes() const { return slots_.size() * sizeof(KnowledgeItem); }
+  std::size_t memory_bytes() const { return buckets_.size() * sizeof(KnowledgeItem); }
 
   template <class Visit>
   void for_each(Visit visit) const {
-    for (const KnowledgeItem& item : slots_) {
+    for (const KnowledgeItem& item : buckets_) {
       if (item.present) visit(item);
     }
   }
 
  private:
-  std::size_t home(KnowledgeKey key) const { return ((key.low >> 32U) * slots_.size()) >> 32U; }
-  std::size_t slot_of(KnowledgeKey key) const;
+  std::size_t home(KnowledgeKey key) const { return ((key.low >> 32U) * buckets_.size()) >> 32U; }
+  std::size_t bucket_of(KnowledgeKey key) const;
 
-  std::vector<KnowledgeItem> slots_;  // Linear probing, at most two thirds full.
+  std::vector<KnowledgeItem> buckets_;  // Linear probing, at most two thirds full.
   std::size_t size_ = 0;
   std::vector<KvIdentity> origins_;
   std::unordered_map<std::string, std::uint16_t> origin_numbers_;

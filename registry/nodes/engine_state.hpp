@@ -26,7 +26,7 @@ struct EngineMetrics {
   bool is_updating = false;
   std::optional<double> aborts;  // Of requests, since it started.
   std::vector<std::string> running_adapters;
-  std::size_t adapter_slots = 0;  // 0 without adapters.
+  std::size_t max_adapters = 0;  // 0 without adapters.
 };
 
 // The adapters that a worker probably has loaded, most recent first.
@@ -34,12 +34,12 @@ class ResidentAdapters {
  public:
   void use(std::string_view adapter);
   // The engine's own word: those that are running now, and how many it can hold.
-  void report(const std::vector<std::string>& running, std::size_t slots);
+  void report(const std::vector<std::string>& running, std::size_t limit);
   bool contains(std::string_view adapter) const { return std::ranges::find(names_, adapter) != names_.end(); }
   const std::vector<std::string>& names() const { return names_; }
 
  private:
-  std::size_t slots_ = 4;
+  std::size_t limit_ = 4;
   std::vector<std::string> names_;
 };
 

@@ -102,7 +102,7 @@ struct WorkerUpdater {
     worker.reported_block_tokens = reading.block_tokens;
     // What was learned corrected another figure.
     if (worker.stated_cache_tokens() != stated) worker.cache_correction = {};
-    if (reading.adapter_slots != 0) worker.adapters.report(reading.running_adapters, reading.adapter_slots);
+    if (reading.max_adapters != 0) worker.adapters.report(reading.running_adapters, reading.max_adapters);
     return none;
   }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "registry/prefix/landmarks.hpp"
+#include "registry/prefix/token_positions.hpp"
 
 namespace kvroute {
 
@@ -12,19 +12,19 @@ struct BlockChain {
   std::uint32_t whole_blocks = 0;  // A partial last block recurs in no longer prompt.
 
   // In order. The next two are set if there are any.
-  std::span<const Landmarks::Landmark> landmarks;
+  std::span<const TokenPositions::Position> positions;
   std::uint32_t block_bytes = 0;
   std::uint64_t bytes = 0;
 
   // The position at which that many blocks end. It may be beyond the prompt's end.
   std::uint64_t tokens_in(std::uint32_t count) const {
-    if (landmarks.empty()) return std::uint64_t{count} * block_tokens;
+    if (positions.empty()) return std::uint64_t{count} * block_tokens;
     const std::uint64_t at = std::uint64_t{count} * block_bytes;
     if (at >= bytes) return tokens;
     std::uint64_t from = 0, from_tokens = 0, to = bytes, to_tokens = tokens;
-    for (const Landmarks::Landmark& each : landmarks) {
-      const bool is_after = each.mark.bytes > at;
-      (is_after ? to : from) = each.mark.bytes;
+    for (const TokenPositions::Position& each : positions) {
+      const bool is_after = each.boundary.bytes > at;
+      (is_after ? to : from) = each.boundary.bytes;
       (is_after ? to_tokens : from_tokens) = each.tokens;
       if (is_after) break;
     }

@@ -23,17 +23,17 @@ std::uint32_t PrefixCache::Run::shared_with(std::span<const std::uint64_t> promp
   return static_cast<std::uint32_t>(shared);
 }
 
-std::size_t PrefixCache::slot_of(std::uint64_t first) const {
+std::size_t PrefixCache::bucket_of(std::uint64_t first) const {
   const std::size_t mask = table_.size() - 1;
-  for (std::size_t slot = first & mask;; slot = (slot + 1) & mask) {
-    const auto [low, run] = table_[slot];
-    if (run == 0 || (low == static_cast<std::uint32_t>(first) && runs_[run].blocks.front() == first)) return slot;
+  for (std::size_t bucket = first & mask;; bucket = (bucket + 1) & mask) {
+    const auto [low, run] = table_[bucket];
+    if (run == 0 || (low == static_cast<std::uint32_t>(first) && runs_[run].blocks.front() == first)) return bucket;
   }
 }
 
 void PrefixCache::grow_table() {
-  for (const Slot slot : std::exchange(table_, std::vector<Slot>(2 * table_.size()))) {
-    if (slot.run != 0) table_[slot_of(runs_[slot.run].blocks.front())] = slot;
+  for (const Bucket bucket : std::exchange(table_, std::vector<Bucket>(2 * table_.size()))) {
+    if (bucket.run != 0) table_[bucket_of(runs_[bucket.run].blocks.front())] = bucket;
   }
   // Two copies keep every tag where its hash now points.
   evicted_tags_.resize(table_.size());
@@ -49,17 +49,18 @@ std::uint32_t PrefixCache::add(std::span<const std::uint64_t> blocks, std::uint3
     runs_.emplace_back();
   }
   const std::uint32_t run = std::exchange(first_free_, runs_[first_free_].older);
-  table_[slot_of(added.blocks.front())] = {static_cast<std::uint32_t>(added.blocks.front()), run};
+  table_[bucket_of(added.blocks.front())] = {static_cast<std::uint32_t>(added.blocks.front()), run};
   runs_[run] = std::move(added);
   return run;
 }
 
 void PrefixCache::free(std::uint32_t run) {
-  if (std::size_t gap = slot_of(runs_[run].blocks.front()); table_[gap].run == run) {
+  if (std::size_t gap = bucket_of(runs_[run].blocks.front()); table_[gap].run == run) {
     // Later entries move back into the gap, so the table needs no tombstones.
     const std::size_t mask = table_.size() - 1;
-    for (std::size_t slot = (gap + 1) & mask; table_[slot].run != 0; slot = (slot + 1) & mask) {
-      if (((slot - table_[slot].low) & mask) >= ((slot - gap) & mask)) table_[std::exchange(gap, slot)] = table_[slot];
+    for (std::size_t bucket = (gap + 1) & mask; table_[bucket].run != 0; bucket = (bucket + 1) & mask) {
+      if (((bucket - table_[bucket].low) & mask) >= ((bucket - gap) & mask))
+        table_[std::exchange(gap, bucket)] = table_[bucket];
     }
     table_[gap] = {};
   }
@@ -76,7 +77,7 @@ std::uint32_t PrefixCache::split(std::uint32_t run, std::uint32_t blocks) {
   tail.holders = head.holders;
   tail.confirmed = head.confirmed;
   std::tie(tail.ending, tail.used_at) = std::tie(head.ending, head.used_at);
-  tail.tie = head.tie;
+  tail.link = head.link;
   tail.start = head.start + blocks;
   if (head.cached) {
     cached_tokens_ -= tail.tokens();
@@ -147,7 +148,7 @@ PrefixCache::Pruned PrefixCache::prune(std::uint64_t capacity, const BlocksLeft&
     const std::uint32_t run = std::exchange(next, runs_[next].newer);
     const Run& entry = runs_[run];
     if (entry.holders != 0) continue;
-    const std::optional<std::uint32_t> left = entry.tie ? blocks_left(*entry.tie) : std::nullopt;
+    const std::optional<std::uint32_t> left = entry.link ? blocks_left(*entry.link) : std::nullopt;
     const std::uint64_t over = cached_tokens_ - std::min(cached_tokens_, capacity);
     const std::uint64_t gone = left ? entry.start + entry.size() - std::min(entry.start + entry.size(), *left)
                                     : (over + entry.block_tokens - 1) / entry.block_tokens;
@@ -177,7 +178,7 @@ void PrefixCache::set_capacity(std::uint64_t tokens) {
 PrefixCache::Match PrefixCache::match(std::span<const std::uint64_t> blocks) const {
   Match match;
   while (match.blocks < blocks.size()) {
-    const std::uint32_t found = table_[slot_of(blocks[match.blocks])].run;
+    const std::uint32_t found = table_[bucket_of(blocks[match.blocks])].run;
     const Run& run = runs_[found];
     if (!run.cached) break;
     const std::uint32_t shared = run.shared_with(blocks.subspan(match.blocks));
@@ -193,23 +194,23 @@ std::optional<PrefixCache::Match> PrefixCache::continued(const Match& match, std
     if (last.blocks[match.blocks_of_run] != block) return std::nullopt;
     return Match{match.blocks + 1, last.holders, last.confirmed, match.run, match.blocks_of_run + 1};
   }
-  const std::uint32_t next = table_[slot_of(block)].run;
+  const std::uint32_t next = table_[bucket_of(block)].run;
   if (!runs_[next].cached) return std::nullopt;
   return Match{match.blocks + 1, runs_[next].holders, runs_[next].confirmed, next, 1};
 }
 
-PrefixCache::Ties PrefixCache::ties(std::span<const std::uint64_t> blocks, const Match& match) const {
-  const auto tie_of = [](const Run& run) { return run.holders == 0 ? run.tie.get() : nullptr; };
-  Ties ties{tie_of(runs_[match.run])};
-  for (std::uint32_t at = 0; ties.last != nullptr && at < match.blocks - match.blocks_of_run;) {
-    const Run& run = runs_[table_[slot_of(blocks[at])].run];
+PrefixCache::BlockLinks PrefixCache::links(std::span<const std::uint64_t> blocks, const Match& match) const {
+  const auto link_of = [](const Run& run) { return run.holders == 0 ? run.link.get() : nullptr; };
+  BlockLinks links{link_of(runs_[match.run])};
+  for (std::uint32_t at = 0; links.last != nullptr && at < match.blocks - match.blocks_of_run;) {
+    const Run& run = runs_[table_[bucket_of(blocks[at])].run];
     // A prompt's runs end with those that it shares with the fewest others.
-    if (tie_of(run) == ties.last) break;
+    if (link_of(run) == links.last) break;
     at += run.size();
-    ties.earlier = tie_of(run);
-    ties.earlier_blocks = at;
+    links.earlier = link_of(run);
+    links.earlier_blocks = at;
   }
-  return ties;
+  return links;
 }
 
 std::uint64_t PrefixCache::depth(std::span<const std::uint64_t> blocks) const {
@@ -225,10 +226,10 @@ std::uint64_t PrefixCache::depth(std::span<const std::uint64_t> blocks) const {
   return tokens;
 }
 
-PrefixCache::Hold PrefixCache::admit(std::span<const std::uint64_t> blocks, std::uint32_t block_tokens) {
+PrefixCache::Hold PrefixCache::insert(std::span<const std::uint64_t> blocks, std::uint32_t block_tokens) {
   Hold hold;
   for (std::uint32_t newer = 0, start = 0; !blocks.empty();) {
-    std::uint32_t run = table_[slot_of(blocks.front())].run;
+    std::uint32_t run = table_[bucket_of(blocks.front())].run;
     if (run == 0) {
       run = add(blocks, block_tokens);
     } else if (const std::uint32_t shared = runs_[run].shared_with(blocks); shared < runs_[run].size()) {
@@ -291,13 +292,14 @@ std::uint64_t PrefixCache::victims(std::uint64_t tokens, std::uint64_t capacity,
   return short_tokens;
 }
 
-void PrefixCache::release(const Hold& hold, bool prefilled, LastUse use, const std::shared_ptr<const Tie>& tie) {
+void PrefixCache::release(const Hold& hold, bool prefilled, LastUse use,
+                          const std::shared_ptr<const BlockLink>& block_link) {
   std::uint32_t newer = 0;
   for (auto [run, blocks] : hold.parts) {
     while (blocks != 0) {
       blocks -= runs_[run].size();
       if (prefilled) std::tie(runs_[run].used_at, runs_[run].ending) = std::tie(use.at, use.ending);
-      if (tie) runs_[run].tie = tie;
+      if (block_link) runs_[run].link = block_link;
       if (prefilled && pins_ && run != newer) {
         unlink(run);
         link(run, std::exchange(newer, run));
@@ -319,7 +321,7 @@ std::vector<Stretch> PrefixCache::contents() const {
 
 void PrefixCache::add_oldest(const Stretch& stretch) {
   for (std::span blocks = stretch.blocks; !blocks.empty();) {
-    std::uint32_t run = table_[slot_of(blocks.front())].run;
+    std::uint32_t run = table_[bucket_of(blocks.front())].run;
     const std::uint64_t room = capacity_ - std::min(capacity_, cached_tokens_);
     if (run == 0) {
       const std::size_t fitting = std::min(blocks.size(), room / stretch.block_tokens);

@@ -11,7 +11,7 @@
 
 namespace kvroute {
 
-struct Tie;
+struct BlockLink;
 
 // Blocks that follow one another in some prompt.
 struct Stretch {
@@ -63,13 +63,13 @@ class PrefixCache {
   Match match(std::span<const std::uint64_t> blocks) const;
   // The match, with one more block. Nothing if that is not cached there.
   std::optional<Match> continued(const Match& match, std::uint64_t block) const;
-  // The ties of a match's last run, and of the last one before it that has another. A run in use has none.
-  struct Ties {
-    const Tie* last = nullptr;
-    const Tie* earlier = nullptr;
+  // The block links of a match's last run, and of the last one before it that has another. A run in use has none.
+  struct BlockLinks {
+    const BlockLink* last = nullptr;
+    const BlockLink* earlier = nullptr;
     std::uint32_t earlier_blocks = 0;  // Where that run ends.
   };
-  Ties ties(std::span<const std::uint64_t> blocks, const Match& match) const;
+  BlockLinks links(std::span<const std::uint64_t> blocks, const Match& match) const;
   // The tokens that a cache must hold to still have the blocks that match: theirs, and all that were used since. Past
   // a few hundred runs it is taken to be all that is cached, which bounds the work.
   std::uint64_t depth(std::span<const std::uint64_t> blocks) const;
@@ -80,20 +80,21 @@ class PrefixCache {
   void prefetch(std::uint64_t hash) const { __builtin_prefetch(&table_[hash & (table_.size() - 1)]); }
 
   // Enters a prompt at dispatch, so that the next request sees it. The hold must be released.
-  [[nodiscard]] Hold admit(std::span<const std::uint64_t> blocks, std::uint32_t block_tokens);
+  [[nodiscard]] Hold insert(std::span<const std::uint64_t> blocks, std::uint32_t block_tokens);
   // Its request has given a first token.
   void confirm(const Hold& hold);
   // Unless it was `prefilled`, the request leaves no trace: its new blocks go, and those that it evicted return.
   void release(const Hold& hold, bool prefilled) { release(hold, prefilled, {}); }
-  // Its blocks keep the tie that they have if it brings none.
-  void release(const Hold& hold, bool prefilled, LastUse use, const std::shared_ptr<const Tie>& tie = nullptr);
+  // Its blocks keep the block link that they have if it brings none.
+  void release(const Hold& hold, bool prefilled, LastUse use,
+               const std::shared_ptr<const BlockLink>& block_link = nullptr);
 
   // Evicts the oldest blocks that the engine no longer has, and those of which that is unknown down to `capacity`.
-  // `blocks_left` says how many of a tie's prompt the engine has, if it can.
+  // `blocks_left` says how many of a block link's prompt the engine has, if it can.
   struct Pruned {
     bool found_gone = false, found_present = false;
   };
-  using BlocksLeft = std::function<std::optional<std::uint32_t>(const Tie&)>;
+  using BlocksLeft = std::function<std::optional<std::uint32_t>(const BlockLink&)>;
   Pruned prune(std::uint64_t capacity, const BlocksLeft& blocks_left);
   // Evicts all that no request holds.
   void drop_idle();
@@ -121,20 +122,20 @@ class PrefixCache {
     bool confirmed = false;
     Ending ending = Ending::other;
     Time used_at = Time::min();
-    std::shared_ptr<const Tie> tie;  // Of the last request that used it.
-    std::uint32_t start = 0;         // The blocks before it in that one's prompt.
+    std::shared_ptr<const BlockLink> link;  // Of the last request that used it.
+    std::uint32_t start = 0;                // The blocks before it in that one's prompt.
 
     std::uint32_t size() const { return static_cast<std::uint32_t>(blocks.size()); }
     std::uint64_t tokens() const { return blocks.size() * block_tokens; }
     std::uint32_t shared_with(std::span<const std::uint64_t> prompt) const;
   };
   // A run's first hash is told by its low half here, and by the run itself once that agrees.
-  struct Slot {
+  struct Bucket {
     std::uint32_t low = 0, run = 0;
   };
 
   static std::uint16_t tag_of(std::uint64_t hash) { return static_cast<std::uint16_t>(hash >> 48U) | 1U; }
-  std::size_t slot_of(std::uint64_t first) const;
+  std::size_t bucket_of(std::uint64_t first) const;
   std::uint32_t add(std::span<const std::uint64_t> blocks, std::uint32_t block_tokens);
   void grow_table();
   void free(std::uint32_t run);
@@ -154,7 +155,7 @@ class PrefixCache {
   std::uint32_t active_blocks_ = 0;
   std::uint32_t first_free_ = 0;  // Free runs are chained through `older`.
   std::vector<Run> runs_ = std::vector<Run>(1);
-  std::vector<Slot> table_ = std::vector<Slot>(16);  // Linear probing, at most half full.
+  std::vector<Bucket> table_ = std::vector<Bucket>(16);  // Linear probing, at most half full.
   std::vector<std::uint16_t> evicted_tags_ = std::vector<std::uint16_t>(16);
 };
 

@@ -16,9 +16,9 @@ class PrefixIndex {
   struct Claim {
     std::weak_ptr<PrefixCache> cache;
     PrefixCache::Hold hold;
-    std::weak_ptr<CacheMirror> mirror;  // Empty if the worker has no events, and so wants no stamp.
-    std::shared_ptr<Tie> tie;
-    std::uint64_t stamp = 0;
+    std::weak_ptr<CacheMirror> mirror;  // Empty if the worker has no events, and so wants no attempt id.
+    std::shared_ptr<BlockLink> link;
+    std::uint64_t attempt_id = 0;
     double blocks = 0;  // The prompt's length in ours.
   };
   struct Use {
@@ -40,7 +40,7 @@ class PrefixIndex {
     std::uint32_t blocks = 0;  // Ours that match.
     bool is_exact = false;     // The worker's events say so.
     Offloaded offloaded;
-    const Landmarks::Landmark* landmark = nullptr;  // Of the prompt's, the one at which it ends, its reply apart.
+    const TokenPositions::Position* position = nullptr;  // Of the prompt's, the one at which it ends, its reply apart.
   };
 
   Hit hit(const BlockChain& prompt, const Worker& worker) const;
@@ -59,9 +59,9 @@ class PrefixIndex {
     return caches_[worker.handle.slot]->depth(prompt.blocks);
   }
 
-  [[nodiscard]] Claim admit(const BlockChain& prompt, const Worker& worker, std::uint64_t stamp, Time now);
+  [[nodiscard]] Claim insert(const BlockChain& prompt, const Worker& worker, std::uint64_t attempt_id, Time now);
   // `prefilled` is nothing if the worker has not computed the prompt.
-  static void release(const Claim& claim, std::optional<Tie::Counts> prefilled, PrefixCache::LastUse use);
+  static void release(const Claim& claim, std::optional<BlockLink::Counts> prefilled, PrefixCache::LastUse use);
   // See PrefixCache::victims.
   std::uint64_t victims(std::uint64_t tokens, const Worker& worker, std::vector<PrefixCache::Victim>& out) const {
     return caches_[worker.handle.slot]->victims(tokens, worker.cache_tokens(), out);
@@ -71,8 +71,8 @@ class PrefixIndex {
     return {cache.active_blocks(), cache.active_tokens(), cache.cached_tokens()};
   }
   RecentHolders& recent_holders() { return recent_holders_; }
-  Landmarks& landmarks() { return landmarks_; }
-  const Landmarks& landmarks() const { return landmarks_; }
+  TokenPositions& positions() { return positions_; }
+  const TokenPositions& positions() const { return positions_; }
 
   // For a router that has just started, from one that has been running.
   std::vector<Stretch> contents(const Worker& worker) const { return caches_[worker.handle.slot]->contents(); }
@@ -85,7 +85,7 @@ class PrefixIndex {
 
   std::vector<std::shared_ptr<PrefixCache>> caches_;   // By slot, as is the next.
   std::vector<std::shared_ptr<CacheMirror>> mirrors_;  // Null for a worker with no events.
-  Landmarks landmarks_;
+  TokenPositions positions_;
   RecentHolders recent_holders_;
 };
 

@@ -103,9 +103,9 @@ TEST(PrefixCacheVictims, they_are_the_longest_idle_that_no_request_holds) {
   PrefixCache cache(true);
   cache.set_capacity(100);
   const std::vector<std::uint64_t> held = {1, 2, 3}, old = {4, 5, 6}, recent = {7, 8, 9};
-  const PrefixCache::Hold running = cache.admit(held, 10);
-  cache.release(cache.admit(old, 10), true, {kStart, Ending::tool_call});
-  cache.release(cache.admit(recent, 10), true, {kStart + 1s});
+  const PrefixCache::Hold running = cache.insert(held, 10);
+  cache.release(cache.insert(old, 10), true, {kStart, Ending::tool_call});
+  cache.release(cache.insert(recent, 10), true, {kStart + 1s});
   std::vector<PrefixCache::Victim> victims;
   EXPECT_EQ(cache.victims(50, 100, victims), 0);
   ASSERT_EQ(victims.size(), 2);
@@ -113,7 +113,7 @@ TEST(PrefixCacheVictims, they_are_the_longest_idle_that_no_request_holds) {
             std::tuple(30, Ending::tool_call, 10));
   EXPECT_EQ(cache.victims(90, 100, victims), 20);
 
-  cache.release(cache.admit(std::vector<std::uint64_t>{10, 11, 12, 13}, 10), true);
+  cache.release(cache.insert(std::vector<std::uint64_t>{10, 11, 12, 13}, 10), true);
   EXPECT_EQ(std::tuple(cache.match(held).blocks, cache.match(old).blocks), std::tuple(3, 0));
   cache.release(running, true);
 }

@@ -1,4 +1,3 @@
-
 #include "bench/model/worker_model.hpp"
 #include "bench/sim/runs.hpp"
 #include "bench/workload/generators.hpp"
@@ -127,8 +126,8 @@ class HeardEngine {
  public:
   static constexpr std::uint32_t kBlock = 512, kCacheBlocks = 40;
 
-  HeardEngine(std::uint64_t host_blocks, bool is_stamped)
-      : model_({}, cache_, {.has_memory = true}, {host_blocks * kBlock}), is_stamped_(is_stamped) {
+  HeardEngine(std::uint64_t host_blocks, bool has_attempt_id)
+      : model_({}, cache_, {.has_memory = true}, {host_blocks * kBlock}), has_attempt_id_(has_attempt_id) {
     hand_over();
   }
 
@@ -140,7 +139,7 @@ class HeardEngine {
     model_.add({.input_tokens = tokens,
                 .output_tokens = 1,
                 .blocks = request.prompt.blocks,
-                .stamp = leg && is_stamped_ ? leg->stamp : 0});
+                .attempt_id = leg && has_attempt_id_ ? leg->attempt_id : 0});
     std::uint32_t cached = 0;
     while (model_.has_work()) {
       model_.begin_step();
@@ -171,7 +170,7 @@ class HeardEngine {
   bench::WorkerModel model_;
   std::shared_ptr<KvBatch> events_ = model_.publish_events();
   BlockTree tree_;
-  bool is_stamped_;
+  bool has_attempt_id_;
 
   Time now_ = kStart;
 };

@@ -170,11 +170,11 @@ void events(const std::string& input) {
   EventFeed feed(0, true);
   const std::array<std::uint64_t, 4> blocks = {1, 2, 3, 4};
   const BlockChain prompt{blocks, 64, 256, 4};
-  std::uint64_t stamp = 0;
+  std::uint64_t attempt_id = 0;
   Time now;
   for (const std::string_view message : split(input, '\xC1')) {
     if (message.empty()) continue;
-    const PrefixIndex::Claim claim = prefixes.admit(prompt, worker, ++stamp, now);
+    const PrefixIndex::Claim claim = prefixes.insert(prompt, worker, ++attempt_id, now);
     const std::string number = std::string(7, '\0') + message.front();
     if (!feed.wanted_replay()) {
       feed.take(number, message.substr(1), 0);
@@ -183,7 +183,7 @@ void events(const std::string& input) {
     }
     prefixes.follow(worker, feed.status(), feed.changes(), now += std::chrono::milliseconds(300));
     feed.changes().clear();
-    PrefixIndex::release(claim, Tie::Counts{256, 64, 0, true, true}, {now});
+    PrefixIndex::release(claim, BlockLink::Counts{256, 64, 0, true, true}, {now});
     const PrefixIndex::Hit hit = prefixes.hit(prompt, worker);
     assert(hit.tokens < prompt.tokens && std::uint64_t{hit.offloaded.host} + hit.offloaded.storage <= hit.tokens);
   }

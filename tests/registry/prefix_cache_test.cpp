@@ -26,7 +26,7 @@ TEST(PrefixCache, evicts_exactly_as_the_engine_does_and_counts_what_is_held) {
       const std::vector<std::uint64_t> prompt = any_prompt();
       RC_ASSERT(10 * shadow.match(prompt).blocks == engine.held_tokens(prompt));
       engine.use(prompt);
-      open.emplace_back(prompt, shadow.admit(prompt, 10));
+      open.emplace_back(prompt, shadow.insert(prompt, 10));
       for (; !open.empty() && any_below(2) == 0; open.pop_front()) shadow.release(open.front().second, true);
       std::set<std::uint64_t> held;
       for (const auto& [blocks, hold] : open) held.insert(blocks.begin(), blocks.end());
@@ -39,12 +39,12 @@ TEST(PrefixCache, a_copy_of_its_contents_answers_alike) {
   check_property([] {
     PrefixCache first, second;
     for (PrefixCache* cache : {&first, &second}) cache->set_capacity(30);
-    for (int step = 0; step < 30; ++step) first.release(first.admit(any_prompt(), 1), true);
+    for (int step = 0; step < 30; ++step) first.release(first.insert(any_prompt(), 1), true);
     for (const Stretch& stretch : first.contents()) second.add_oldest(stretch);
     for (int step = 0; step < 30; ++step) {
       const std::vector<std::uint64_t> prompt = any_prompt();
       RC_ASSERT(first.match(prompt).blocks == second.match(prompt).blocks);
-      for (PrefixCache* cache : {&first, &second}) cache->release(cache->admit(prompt, 1), true);
+      for (PrefixCache* cache : {&first, &second}) cache->release(cache->insert(prompt, 1), true);
     }
   });
 }
@@ -58,7 +58,7 @@ TEST(PrefixCache, keeps_its_accounts_with_failures_and_hashes_that_are_no_chain)
     for (int step = 0; step < 60 || !open.empty(); ++step) {
       std::vector<std::uint64_t> prompt(any_below(8));
       for (std::uint64_t& block : prompt) block = any_below(6);
-      if (step < 60) open.push_back(cache.admit(prompt, any_below(3, 1)));
+      if (step < 60) open.push_back(cache.insert(prompt, any_below(3, 1)));
       for (; !open.empty() && (step >= 60 || any_below(2) == 0); open.pop_back()) {
         std::swap(open.back(), open[any_below(static_cast<int>(open.size()))]);
         cache.release(open.back(), any_below(2) == 0);
@@ -75,9 +75,9 @@ TEST(PrefixCache, requests_that_fail_leave_no_trace) {
   const std::vector<std::uint64_t> huge = {1, 12, 13, 14, 15, 16};
   PrefixCache cache;
   cache.set_capacity(4);
-  cache.release(cache.admit(old, 1), true);
-  const PrefixCache::Hold first = cache.admit(huge, 1);
-  const PrefixCache::Hold second = cache.admit(huge, 1);
+  cache.release(cache.insert(old, 1), true);
+  const PrefixCache::Hold first = cache.insert(huge, 1);
+  const PrefixCache::Hold second = cache.insert(huge, 1);
   EXPECT_EQ(cache.match(old).blocks, 1);
   cache.release(second, false);
   EXPECT_EQ(cache.match(huge).blocks, 4);

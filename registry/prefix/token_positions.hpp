@@ -9,14 +9,14 @@ namespace kvroute {
 
 // A place in a prompt at which another is likely to end or part from it: the end of the system prompt and tools, or of
 // a message. Its hash is that which the last block would have if the prompt ended there.
-struct Mark {
+struct Boundary {
   std::uint64_t hash = 0;
   std::uint32_t bytes = 0;
 };
 
-// The true token positions of marks, from engines' usage. A count of bytes gives a position only to within a tenth.
-// Newer marks overwrite older ones.
-class Landmarks {
+// The true token positions of boundaries, from engines' usage. A count of bytes gives a position only to within a
+// tenth. Newer boundaries overwrite older ones.
+class TokenPositions {
  public:
   struct Facts {
     std::uint32_t tokens = 0;
@@ -27,14 +27,14 @@ class Landmarks {
     bool is_preamble = false;
     std::uint32_t workers = 0;
   };
-  struct Landmark : Facts {
-    Mark mark;
+  struct Position : Facts {
+    Boundary boundary;
   };
 
   // It only grows, and to 24 MiB at most.
   void make_room_for(std::size_t workers);
-  // Fills `out` with those of a prompt's marks that are known.
-  void find(std::span<const Mark> marks, std::vector<Landmark>& out) const;
+  // Fills `out` with those of a prompt's boundaries that are known.
+  void find(std::span<const Boundary> boundaries, std::vector<Position>& out) const;
 
   void note_prompt(std::uint64_t hash, std::uint32_t tokens, std::uint32_t reply_tokens, Ending ending);
   // `guess` stands until some hit has ended there.
