@@ -106,14 +106,17 @@ std::string WorkerService::metrics() const {
   for (const auto& [id, progress] : jobs_) blocks += has_memory_ || progress->tokens == 0 ? 0 : progress->blocks.size();
   const double use =
       std::min(static_cast<double>(blocks) / static_cast<double>(std::max<std::size_t>(cache_blocks_, 1)), 1.0);
+  const HitCounters hits = model_.metrics().hits.value_or(HitCounters());
   return fmt::format(
       "vllm:num_requests_running{{{0}}} {1}\nvllm:num_requests_waiting{{{0}}} {2}\nvllm:kv_cache_usage_perc{{{0}}} "
       "{3}\n"
       "vllm:prompt_tokens_total{{{0}}} {4}\n"
+      "vllm:prefix_cache_queries_total{{{0}}} {8}\nvllm:prefix_cache_hits_total{{{0}}} {9}\n"
       R"(vllm:cache_config_info{{block_size="{5}",enable_prefix_caching="True",engine="0",kv_cache_size_tokens="{6}",)"
       "num_gpu_blocks=\"{7}\"}} 1.0\n",
       fmt::format(R"(engine="0",model_name="{}")", kSimulatedModel), model_.running(), jobs_.size() - model_.running(),
-      use, prompt_tokens_, cache_.block_tokens(), cache_blocks_ * cache_.block_tokens(), cache_blocks_);
+      use, prompt_tokens_, cache_.block_tokens(), cache_blocks_ * cache_.block_tokens(), cache_blocks_, hits.tokens,
+      hits.cached);
 }
 
 // Puts the documents' blocks in the cache, after the time that those it lacks take to arrive.

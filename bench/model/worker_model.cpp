@@ -45,6 +45,7 @@ bool WorkerModel::start(Waiting& next) {
   ++running_;
   next.scheduled = true;
   next.position = next.cached = static_cast<std::uint32_t>(std::min<std::uint64_t>(held, job.input_tokens - 1));
+  hits_ = {hits_.tokens + job.input_tokens, hits_.cached + next.cached};
   return true;
 }
 

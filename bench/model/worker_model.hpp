@@ -6,6 +6,7 @@
 
 #include "bench/model/block_cache.hpp"
 #include "registry/estimates/cost_model.hpp"
+#include "registry/nodes/engine_state.hpp"
 
 namespace kvroute::bench {
 
@@ -67,6 +68,13 @@ class WorkerModel {
   // Requests whose prefill has begun.
   std::size_t running() const { return running_; }
 
+  // As vLLM's metrics give them, but for the size of its cache.
+  EngineMetrics metrics() const {
+    return {.running = static_cast<std::uint32_t>(running_),
+            .waiting = static_cast<std::uint32_t>(waiting_.size() + decoding_.size() - running_),
+            .hits = hits_};
+  }
+
   // Schedules a step, and returns its length in seconds.
   double begin_step();
   // The result lasts until the next call.
@@ -91,6 +99,7 @@ class WorkerModel {
   double host_load_s_;
   std::uint64_t loading_tokens_ = 0;  // In the step that is being scheduled.
   std::size_t running_ = 0;
+  HitCounters hits_;
   std::deque<Waiting> waiting_;
   std::multimap<std::uint64_t, Job> decoding_;  // By the step at whose end it finishes.
   std::uint64_t context_tokens_ = 0;            // Of all decoding jobs.

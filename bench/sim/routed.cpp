@@ -83,6 +83,7 @@ class RouterDriver final : public Driver {
   void process_queue(double now) override {
     const Time time = std::max(at(now), now >= next_wake_s() ? next_wake() : Time());
     events_.deliver(time);
+    if (setting_.metrics != 0 && time >= probed_at_ + probe_interval_) read_metrics(time);
     timed([&] { replicas_.process_queue(time); });
     for (const auto& [index, plan] : placed_) dispatch(index, plan, now);
     placed_.clear();
@@ -103,6 +104,19 @@ class RouterDriver final : public Driver {
  private:
   Time next_wake() const { return std::min(replicas_.next_wake(), events_.next_due()); }
   Router& router_of(std::size_t index) { return replicas_.all()[mix(1, index) % replicas_.all().size()]; }
+
+  void read_metrics(Time now) {
+    probed_at_ = now;
+    for (std::size_t i = 0; i < workers_.size(); ++i) {
+      const EngineMetrics reading = cluster_.metrics(i);
+      for (Router& router : replicas_.all()) {
+        const Worker* worker = router.registry().workers().find(workers_[i]);
+        if (worker == nullptr) continue;
+        router.update(workers_[i],
+                      update::Metrics{reading, worker->placements - worker->booked, now + 2 * probe_interval_}, now);
+      }
+    }
+  }
 
   Ending ending_of(std::size_t index) const {
     return cluster_.request(index).calls_tool ? Ending::tool_call : Ending::other;
@@ -200,6 +214,9 @@ class RouterDriver final : public Driver {
   std::vector<std::pair<std::size_t, Plan>> placed_;  // Since the last process_queue(), as is the next.
   std::vector<std::pair<std::size_t, Refusal>> refused_;
   Duration deciding_{};
+  const Duration probe_interval_ = from_seconds(
+      to_seconds(setting_.config ? setting_.config->probes.interval : ProbeConfig().interval) / setting_.speed);
+  Time probed_at_;
 };
 
 RouterSettings router_settings(const Setting& setting, const std::optional<StrategyChoice>& strategy,

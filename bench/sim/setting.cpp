@@ -82,6 +82,7 @@ std::span<const Knob> knobs() {
        "The router is told this multiple of the cache size; 0 for nothing"},
       {"told-cost", &S::told_cost, 0, 100, false, "Likewise, of the costs"},
       {"usage", &S::usage, 0, 1, true, "0 if replies carry no usage"},
+      {"metrics", &S::metrics, 0, 1, true, "0 if the router cannot read the workers' queues and hit counters"},
       {"max-wait-s", &S::max_wait_s, 0.001, 1e6, false, "The router's queue.max_wait_s"},
       {"admission-wait-s", &S::admission_wait_s, 0.001, 1e6, false, "The router's admission.max_wait_s"},
       {"shed", &S::shed, 0, 2, true, "Load is shed under no strategy (0), the default one (1) or all (2)"},

@@ -48,6 +48,7 @@ struct Setting {
   double told_cache = 1;
   double told_cost = 1;
   double usage = 1;
+  double metrics = 1;
   double max_wait_s = 10;
   double admission_wait_s = 600;
   double shed = 1;
