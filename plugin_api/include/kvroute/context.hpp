@@ -128,6 +128,13 @@ class Context {
     return host_->abi_minor == 0 ? std::span<double>() : std::span(host_->scores(handle_), worker_count());
   }
 
+  // The table of an extension, whose calls take handle(). Null if the host does not have it.
+  template <class Table>
+  const Table* extension(std::string_view name) const {
+    return host_->abi_minor < 2 ? nullptr : static_cast<const Table*>(host_->extension(str(name)));
+  }
+  kvr_context* handle() const { return handle_; }
+
  private:
   static std::optional<std::string_view> known(kvr_str text) {
     return text.data == nullptr ? std::nullopt : std::optional(view(text));

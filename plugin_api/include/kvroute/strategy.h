@@ -27,7 +27,7 @@ extern "C" {
 #endif
 
 #define KVR_ABI_MAJOR 1u
-#define KVR_ABI_MINOR 1u
+#define KVR_ABI_MINOR 2u
 /* What KVR_STRATEGY_HEAD and KVR_STRATEGY state. Define it before this header if you need more than 1.0. */
 #ifndef KVR_NEEDS_MINOR
 #define KVR_NEEDS_MINOR 0u
@@ -99,7 +99,8 @@ typedef struct kvr_worker {
   uint64_t queued_tokens; /* The uncached prompt tokens of the waiting requests. */
   double queued_s;        /* Their predicted prefill time. */
   double backlog_s;       /* What is probably left of that. */
-  /* The part of both that streams make up. Only their first tokens are seen, so hold a request back for no other. */
+  /* The part of both that is sure to delay another prompt, so hold a request back for no other. It is that of streams,
+   * whose first tokens are seen, and it is 0 unless the worker is measured or stated to queue behind so many. */
   uint64_t firm_tokens;
   double firm_s;
   double overdue_s; /* How long its oldest stream has waited beyond the prediction. */
@@ -318,6 +319,10 @@ struct kvr_host {
   double* (*scores)(kvr_context* context);
   /* As `label`, with one entry per candidate worker. */
   const kvr_str* (*labels)(kvr_context* context, kvr_str name);
+
+  /* Since 1.2. Further questions come in extensions, each with a header of its own that gives its name and its table.
+   * Null if the host does not have that one. A table lasts until `destroy`. */
+  const void* (*extension)(kvr_str name);
 };
 
 /* ---- Decisions and events ---- */

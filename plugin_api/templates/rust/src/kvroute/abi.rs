@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use std::os::raw::c_char;
 
 pub const ABI_MAJOR: u32 = 1;
-pub const ABI_MINOR: u32 = 1;
+pub const ABI_MINOR: u32 = 2;
 pub const NONE: u32 = u32::MAX;
 pub const OK: i32 = 0;
 pub const ERROR: i32 = 1;
@@ -222,6 +222,8 @@ pub struct Host {
     pub(super) transfer: extern "C" fn(*mut c_void, u32, u32, u32) -> Option<&'static Transfer>,
     pub(super) scores: extern "C" fn(*mut c_void) -> *mut f64,
     pub(super) labels: extern "C" fn(*mut c_void, Str) -> *const Str<'static>,
+    // Since 1.2.
+    pub(super) extension: extern "C" fn(Str) -> *const c_void,
 }
 
 #[repr(C)]
