@@ -1,12 +1,14 @@
 #include "registry/registry.hpp"
 
 #include <set>
+#include "base/hash.hpp"
 
 namespace kvroute {
 namespace {
 
 constexpr Duration kDepartedModelsKept = std::chrono::hours(24);
 constexpr std::size_t kMaxDepartedModels = 65536;
+constexpr std::size_t kMaxNamesOffered = 4096;
 
 // The best that is not empty is offered.
 enum class Standing { usable, backing_off, prefill_only, draining, ejected, down, unavailable };
@@ -43,6 +45,7 @@ Worker& Registry::put(WorkerSpec spec) {
   const bool keeps_traits = !starts_empty && keeps_models && before == spec.transfer &&
                             known->spec->role == spec.role && known->spec->api_key == spec.api_key;
   Worker& worker = put_spec(workers_, std::move(spec));
+  roles_changed();
   if (starts_empty) prefixes_.reset(worker);
   const KvTransfer& transfer = worker.spec->transfer;
   if (!keeps_traits) worker.epoch.end();
@@ -64,7 +67,32 @@ void Registry::remove(Worker& worker, Time now) {
   }
   prefixes_.forget(worker);
   std::erase(kv_movers_, &worker);
+  roles_changed();
   workers_.remove(worker);
+}
+
+ModelEstimates& Registry::estimates(const Worker& worker, ModelRequest model) {
+  EstimatesByModel& by_model = estimates_.at(worker.pool);
+  const ModelMatch match = worker.models.match(model);
+  const std::string_view name = match.fit == ModelFit::none ? "" : match.canonical;
+  const auto found = by_model.find(name);
+  return found != by_model.end() ? found->second : by_model[std::string(name)];
+}
+
+void Registry::forget_pool(std::uint32_t pool) {
+  for (auto& [model, estimates] : estimates_.at(pool)) estimates = {};
+  links_.erase(pool);
+  token_sizes_.forget(pool);
+}
+
+const Registry::OtherSources& Registry::other_sources() const {
+  if (other_sources_) return *other_sources_;
+  OtherSources& found = other_sources_.emplace();
+  for (Worker* worker : kv_movers_) {
+    if (worker->spec->role != Role::prefill) found.decoding_pools.set(worker->pool);
+    if (worker->spec->role == Role::prefill || worker->draining) found.workers.push_back(worker);
+  }
+  return found;
 }
 
 std::optional<double> Registry::link_token_s(const Worker& reader, Time now) const {
@@ -118,15 +146,37 @@ std::uint64_t Registry::cache_key(ModelRequest model) const {
   return model.adapter.empty() || model.adapter == match.adapter ? key : hash64(model.adapter, key);
 }
 
-bool Registry::has_several_models(Time now) const {
-  std::optional<std::string_view> first;
-  for (const Model* model : models(now)) {
-    if (!model->parent.empty()) continue;
-    const std::string_view canonical = resolve({model->id}).canonical;
-    if (canonical != first.value_or(canonical)) return true;
-    first = canonical;
+const Registry::Offer& Registry::offer(Time now) const {
+  std::uint64_t lists = 1;
+  for (const Worker* worker : workers_.all()) {
+    if (now <= worker->expires_at) lists = mix(lists, worker->models.hash());
   }
-  return false;
+  if (lists == offer_.lists) return offer_;
+  offer_ = {lists};
+  std::set<std::string_view> bases;
+  for (const Model* model : models(now)) {
+    if (offer_.names.size() < kMaxNamesOffered) offer_.names.push_back(model->id);
+    if (model->parent.empty() && bases.size() < 2) bases.insert(resolve({model->id}).canonical);
+  }
+  offer_.has_several_models = bases.size() > 1;
+  return offer_;
+}
+
+bool Registry::has_worker_for(std::string_view model, const Labels* labels, Condition state, Time now) const {
+  return std::ranges::any_of(workers_.all(), [&](const Worker* worker) {
+    // A worker that is starting has yet to list its models, but one that takes envelopes may never do so.
+    const bool has_it = worker->models.empty() ? worker->spec->kind == WorkerKind::proxy
+                                               : worker->models.match({model}).fit >= ModelFit::respelled;
+    return has_it && (worker->*state)(now) && worker->spec->has_labels(labels);
+  });
+}
+
+std::vector<std::uint8_t> Registry::best_among(std::span<Worker* const> workers, const WorkerQuery& query, Time now) {
+  Standing best = Standing::unavailable;
+  for (const Worker* worker : workers) best = std::min(best, standing_of(*worker, query, now));
+  std::vector<std::uint8_t> keep;
+  for (const Worker* worker : workers) keep.push_back(standing_of(*worker, query, now) == best ? 1 : 0);
+  return keep;
 }
 
 void Registry::collect(const WorkerQuery& query, ModelFit fit, Time now, std::vector<Worker*>& out) const {
@@ -134,7 +184,8 @@ void Registry::collect(const WorkerQuery& query, ModelFit fit, Time now, std::ve
   std::optional<bool> any_healthy;
   Standing best = Standing::down;
   for (Worker* worker : workers_.all()) {
-    const Standing standing = standing_of(*worker, query, now);
+    Standing standing = standing_of(*worker, query, now);
+    if (query.keeps_last_resorts && standing < Standing::down) standing = Standing::usable;
     if (standing > best || (!query.any_model && !may_serve(*worker, query.model, fit))) continue;
     if (standing == Standing::down && names_model && worker->models.empty()) {
       // A silent worker whose list is unknown must not turn every misspelt model into a 502.
@@ -167,7 +218,7 @@ Lookup Registry::candidates(const WorkerQuery& query, Time now, std::vector<Work
       return {found, ModelFit::exact};
     }
   }
-  if (query.model.name.empty() && !query.any_model && has_several_models(now)) return {ambiguous};
+  if (query.model.name.empty() && !query.any_model && offer(now).has_several_models) return {ambiguous};
 
   // The best fit is taken over all workers, usable or not: `qwen3:32b` must never fall back to `qwen3`.
   const ModelMatch best = resolve(query.model);
@@ -189,7 +240,7 @@ Lookup Registry::candidates(const WorkerQuery& query, Time now, std::vector<Work
   }
   const auto may_bring_it = [now](const Worker* worker) { return now <= worker->expires_at && worker->models.empty(); };
   const bool may_exist = best.fit >= ModelFit::base_only || has_departed || query.model.name.empty() ||
-                         std::ranges::any_of(workers_.all(), may_bring_it) || models(now).empty();
+                         std::ranges::any_of(workers_.all(), may_bring_it) || model_names(now).empty();
   return {may_exist ? no_worker : unknown_model};
 }
 
@@ -215,9 +266,7 @@ std::vector<const Model*> Registry::models(Time now) const {
 }
 
 bool Registry::ready(Time now) const {
-  return std::ranges::any_of(workers_.all(), [now](const Worker* worker) {
-    return worker->healthy && !worker->draining && !worker->asleep && now <= worker->expires_at;
-  });
+  return std::ranges::any_of(workers_.all(), [now](const Worker* worker) { return worker->is_up(now); });
 }
 
 }  // namespace kvroute

@@ -1,9 +1,11 @@
 #pragma once
 
+#include <bitset>
 #include <span>
 #include <string_view>
 #include <vector>
 
+#include "registry/estimates/eviction_harm.hpp"
 #include "registry/estimates/returns.hpp"
 #include "registry/estimates/token_sizes.hpp"
 #include "registry/nodes/node_table.hpp"
@@ -21,6 +23,7 @@ struct WorkerQuery {
   std::span<const WorkerHandle> avoid;
   std::optional<std::uint64_t> stored_response;  // The hash of the id of one that the request needs.
   const Labels* labels = nullptr;                // That a worker must have.
+  bool keeps_last_resorts = false;               // Workers that are up but passed over stay beside the better ones.
 };
 
 struct Lookup {
@@ -42,6 +45,15 @@ struct Learned {
   std::map<std::string, double> bytes_per_token;  // By model.
 };
 
+// What one model's requests have shown of one pool's workers.
+struct ModelEstimates {
+  Returns returns;
+  EvictionHarm eviction_harm;
+  ThroughputCurve first_tokens;  // Against the streams that wait for theirs.
+  ThroughputCurve replies;       // Against the requests in flight.
+  Pace pace;
+};
+
 // The fleet. It does no I/O, reads no clock and takes no lock.
 class Registry {
  public:
@@ -59,13 +71,24 @@ class Registry {
   const TokenSizes& token_sizes() const { return token_sizes_; }
   PrefixIndex& prefixes() { return prefixes_; }
   const PrefixIndex& prefixes() const { return prefixes_; }
-  // Of the workers with this Worker::pool.
-  Returns& returns(std::uint32_t pool) { return returns_[pool]; }
-  const Returns* find_returns(std::uint32_t pool) const {
-    return returns_.contains(pool) ? &returns_.at(pool) : nullptr;
-  }
+  // By Worker::pool and a base model's name. An entry lives as long as the registry.
+  using EstimatesByModel = std::map<std::string, ModelEstimates, std::less<>>;
+  const EstimatesByModel& estimates(std::uint32_t pool) const { return estimates_.at(pool); }
+  // A worker whose models are unknown takes any name that a client sends, so those all count as one.
+  ModelEstimates& estimates(const Worker& worker, ModelRequest model);
+  // The pool with this number has gone, and another may get the number.
+  void forget_pool(std::uint32_t pool);
   // The workers that have a connector.
   std::span<Worker* const> kv_movers() const { return kv_movers_; }
+  // Those of them that can give KV and are no candidates, since they drain or only prefill; and the pools in which
+  // some write replies.
+  struct OtherSources {
+    std::vector<Worker*> workers;
+    std::bitset<kMaxPools> decoding_pools;
+  };
+  const OtherSources& other_sources() const;
+  // Call it when a worker's pool changes, or it begins or ceases to drain.
+  void roles_changed() { other_sources_.reset(); }
   // The time that a token's KV takes to reach this worker; nothing until it has been learned. The first few transfers
   // in a pool speak for all of its workers.
   std::optional<double> link_token_s(const Worker& reader, Time now) const;
@@ -88,10 +111,18 @@ class Registry {
   // stored response's worker is the only candidate, even while it drains.
   Lookup candidates(const WorkerQuery& query, Time now, std::vector<Worker*>& out) const;
 
+  // One entry for each of `workers`: 1 for those in the best state among them, and else 0.
+  static std::vector<std::uint8_t> best_among(std::span<Worker* const> workers, const WorkerQuery& query, Time now);
+
   // The KDNs that a tenant may use. One that is kept from it is so under whichever id its address is known.
   void kdns_for(std::string_view tenant, std::vector<Kdn*>& out) const;
   // The models of the live workers, once each.
   std::vector<const Model*> models(Time now) const;
+  // The names of the first few thousand, for an error to offer.
+  const std::vector<std::string>& model_names(Time now) const { return offer(now).names; }
+  // Whether a worker that is in this state and has these labels lists the model.
+  using Condition = bool (Worker::*)(Time) const;
+  bool has_worker_for(std::string_view model, const Labels* labels, Condition state, Time now) const;
   // Whether a request could be served now.
   bool ready(Time now) const;
 
@@ -101,8 +132,15 @@ class Registry {
     bool is_adapter;
   };
 
+  // Kept until a list changes, since the workers of a fleet may each list thousands of adapters.
+  struct Offer {
+    std::uint64_t lists = 0;  // A hash of them.
+    std::vector<std::string> names;
+    bool has_several_models = false;
+  };
+
+  const Offer& offer(Time now) const;
   void collect(const WorkerQuery& query, ModelFit fit, Time now, std::vector<Worker*>& out) const;
-  bool has_several_models(Time now) const;
 
   NodeTable<Worker> workers_;
   NodeTable<Kdn> kdns_;
@@ -110,8 +148,10 @@ class Registry {
   TokenSizes token_sizes_;
   ResponseOwners responses_;
   StoredObjects objects_;
-  std::map<std::uint32_t, Returns> returns_;
+  std::array<EstimatesByModel, kMaxPools> estimates_;
   std::vector<Worker*> kv_movers_;
+  mutable std::optional<OtherSources> other_sources_;
+  mutable Offer offer_;
   std::map<std::uint32_t, LinkSpeed> links_;  // By pool.
   std::map<std::string, DepartedModel, std::less<>> departed_;
 };

@@ -94,6 +94,18 @@ double total_of(std::string_view text, std::string_view name) {
   return total;
 }
 
+void read_hits(std::string_view text, EngineMetrics& metrics) {
+  for (const std::string_view name : {"vllm:prompt_tokens_cached_total", "sglang:cached_tokens_total"}) {
+    if (!find_samples(text, name).empty()) metrics.hits = {metrics.prompt_tokens, total_of(text, name)};
+  }
+  if (metrics.hits) return;
+  // An older vLLM counts only its look-ups, and the hits in a second tier apart.
+  if (const double queries = total_of(text, "vllm:prefix_cache_queries_total"); queries > 0) {
+    metrics.hits = {queries, total_of(text, "vllm:prefix_cache_hits_total") +
+                                 total_of(text, "vllm:external_prefix_cache_hits_total")};
+  }
+}
+
 // vLLM counts the steps of each update, and SGLang keeps the time that its last one took.
 void read_weight_signs(std::string_view text, EngineMetrics& metrics) {
   metrics.weight_updates = total_of(text, "vllm:rl_weight_update_operation_duration_seconds_count") +
@@ -133,6 +145,7 @@ std::optional<EngineMetrics> read_engine_metrics(std::string_view text, std::opt
   for (const MetricSample& sample :
        samples_of(text, {}, {"vllm:prompt_tokens_total", "sglang:prompt_tokens_total", "llamacpp:prompt_tokens_total"}))
     metrics.prompt_tokens += sample.value;
+  read_hits(text, metrics);
   for (const MetricSample& start : find_samples(text, "process_start_time_seconds"))
     metrics.instance = mix(metrics.instance, static_cast<std::uint64_t>(std::clamp(start.value, 0.0, 1e15)));
   for (const MetricSample& info : first_of({"vllm:cache_config_info"}))

@@ -34,6 +34,7 @@ class CostCorrection {
   // Up to 100 µs. Nothing while it is unknown.
   std::optional<double> prompt_s() const { return prompt_s_; }
 
+  bool has_prefills() const { return prefills_.added() >= kFewestSamples; }
   // How many of the two terms go by samples of its own.
   int measured_terms() const { return (has_prefills() ? 1 : 0) + (has_prompts() ? 1 : 0); }
   // Takes from a worker that is like this one whatever has not been measured here.
@@ -47,7 +48,6 @@ class CostCorrection {
  private:
   static constexpr std::size_t kFewestSamples = 3;
 
-  bool has_prefills() const { return prefills_.added() >= kFewestSamples; }
   bool has_prompts() const { return prompts_.added() >= kFewestSamples; }
   void fit_factor(double prompt_s);
   void fit_prompt_cost();

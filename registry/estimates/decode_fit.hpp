@@ -41,4 +41,20 @@ class DecodeFit {
   std::optional<Line> line_;
 };
 
+// The time that replies have lately taken for their tokens, over that of their decode steps alone. The rest has gone to
+// other requests' prefills, or is the error of the costs.
+class Pace {
+ public:
+  void note(double took_s, double steps_s) {
+    took_s_ = kKept * took_s_ + took_s;
+    steps_s_ = kKept * steps_s_ + steps_s;
+  }
+  // 0 before any reply has been timed.
+  double token_s(double step_s) const { return steps_s_ > 0 ? step_s * took_s_ / steps_s_ : 0; }
+
+ private:
+  static constexpr double kKept = 0.98;
+  double took_s_ = 0, steps_s_ = 0;
+};
+
 }  // namespace kvroute

@@ -20,19 +20,19 @@ double Returns::position_of(double seconds) {
   return std::min(2 * std::log2(std::max(seconds * 1000, 1.0)), static_cast<double>(kBins));
 }
 
-bool Returns::note_arrival(std::span<const std::uint64_t> blocks, Time arrived) {
-  if (table_.empty()) return false;
+std::uint32_t Returns::note_arrival(std::span<const std::uint64_t> blocks, Time arrived) {
+  if (table_.empty()) return 0;
   blocks = blocks.last(std::min(blocks.size(), std::max(blocks.size() / 2, kMostNewBlocks)));
   for (std::size_t i = blocks.size(); i-- > 0;) {
     const std::uint32_t place = table_[blocks[i] & (table_.size() - 1)];
     if (place == 0 || replies_[place - 1].last_block != blocks[i]) continue;
     Reply& reply = replies_[place - 1];
-    if (reply.came_back_in) return true;
+    if (reply.came_back_in) return reply.tokens;
     reply.came_back_in =
         std::min<std::size_t>(static_cast<std::size_t>(position_of(to_seconds(arrived - reply.ended))), kBins - 1);
-    return true;
+    return reply.tokens;
   }
-  return false;
+  return 0;
 }
 
 void Returns::resize(std::size_t replies) {

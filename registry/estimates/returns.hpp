@@ -10,14 +10,14 @@
 
 namespace kvroute {
 
-// Learns when conversations come back, from a pool's latest replies. A request continues an earlier one if its prompt
+// Learns when conversations come back, from a model's latest replies. A request continues an earlier one if its prompt
 // has that one's last whole block, so no session header is needed. Conversations that have not come back yet count for
 // as long as they have been away, as in a life table. Replies count by their tokens, since it is tokens that fill a
 // cache.
 class Returns {
  public:
-  // Returns whether the prompt continues a remembered reply. Only its first arrival counts.
-  bool note_arrival(std::span<const std::uint64_t> blocks, Time arrived);
+  // Returns the tokens of the remembered prompt that this one continues, or 0. Only its first arrival counts.
+  std::uint32_t note_arrival(std::span<const std::uint64_t> blocks, Time arrived);
   // `workers` sizes the memory, so that it reaches about as far back in a fleet of any size.
   void note_end(std::uint64_t last_block, std::uint32_t tokens, Ending ending, std::size_t workers, Time now);
 

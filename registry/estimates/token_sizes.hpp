@@ -19,6 +19,9 @@ class TokenSizes {
   // Stands until samples agree on another figure.
   void assume(std::uint32_t pool, std::string_view model, double size) { estimate_for(pool, model).value = size; }
   std::optional<double> learned(std::uint32_t pool, std::string_view model) const;
+  void forget(std::uint32_t pool) {
+    if (pool < pools_.size()) pools_[pool].clear();
+  }
 
  private:
   struct Sample {

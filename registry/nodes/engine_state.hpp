@@ -5,12 +5,18 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include <optional>
 #include "base/time.hpp"
 
 namespace kvroute {
+
+// Since the engine started: the prompt tokens that it has looked up, and those that it has found in any tier.
+struct HitCounters {
+  double tokens = 0, cached = 0;
+};
 
 // One reading of them.
 struct EngineMetrics {
@@ -20,7 +26,8 @@ struct EngineMetrics {
   std::uint64_t cache_tokens = 0;  // 0 if it does not say.
   std::uint32_t block_tokens = 0;  // Likewise.
   bool asleep = false;
-  double prompt_tokens = 0;    // Since it started.
+  double prompt_tokens = 0;  // Since it started.
+  std::optional<HitCounters> hits;
   std::uint64_t instance = 0;  // A hash of what stays the same until it restarts.
   double weight_updates = 0;   // It changes with each update of the weights.
   bool is_updating = false;
@@ -49,7 +56,10 @@ class BatchLimit {
  public:
   void observe(const EngineMetrics& reading) {
     const bool is_full = reading.waiting != 0 && reading.kv_use < 0.8;
-    if (is_full && reading.running == last_full_) limit_ = reading.running;
+    // On a slow engine, two readings may fall into one step.
+    const double tokens = reading.hits ? reading.hits->tokens : reading.prompt_tokens;
+    const bool has_moved = std::exchange(tokens_, tokens) != tokens || tokens == 0;
+    if (is_full && has_moved && reading.running == last_full_) limit_ = reading.running;
     if (reading.running > limit_) limit_ = 0;
     last_full_ = is_full ? reading.running : 0;
   }
@@ -58,6 +68,37 @@ class BatchLimit {
 
  private:
   std::uint32_t limit_ = 0, last_full_ = 0;
+  double tokens_ = 0;
+};
+
+// The requests that an engine can be given before it keeps many waiting, whatever it is short of. Unlike a batch limit,
+// this moves with the traffic, so it holds only until the next reading.
+class QueueLimit {
+ public:
+  void observe(const EngineMetrics& reading);
+  // Nothing unless the engine has been seen to queue. Unless it `is_tight`, it leaves room for as many as often wait.
+  std::optional<std::uint32_t> value(bool is_tight) const {
+    return limit_ && !is_tight ? std::optional(*limit_ + often_waiting(*limit_)) : limit_;
+  }
+
+ private:
+  static std::uint32_t often_waiting(std::uint32_t running) { return 4 + running / 8; }
+
+  std::optional<std::uint32_t> limit_;
+};
+
+// The share of its prompt tokens that an engine has lately had to compute, by its own counters.
+class MissShare {
+ public:
+  void observe(const EngineMetrics& reading);
+  // Nothing if it has no such counters.
+  std::optional<double> value() const {
+    return recent_.tokens > 0 ? std::optional(1 - recent_.cached / recent_.tokens) : std::nullopt;
+  }
+
+ private:
+  std::optional<HitCounters> last_;
+  HitCounters recent_;  // Older readings fade from it.
 };
 
 // Load on a worker that is not ours: what its engine reported, less what we had booked at the time. Our own bookings

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "base/hash.hpp"
 #include "base/text.hpp"
 
 namespace kvroute {
@@ -14,6 +15,7 @@ ModelList::ModelList(std::vector<Model> models, bool loads_adapters)
   std::uint32_t longest = 0;
   for (std::uint32_t i = 0; i < models_.size(); ++i) {
     const Model& model = models_[i];
+    hash_ = hash64(model.id, hash64(model.parent, hash64(model.root, hash_)));
     names_.push_back({model.id, i});
     for (const std::string& alias : model.aliases) names_.push_back({alias, i});
     if (model.id.find(':') != std::string::npos) {

@@ -55,6 +55,8 @@ class ModelList {
   // An empty list is an unknown one.
   bool empty() const { return models_.empty(); }
   const std::vector<Model>& all() const { return models_; }
+  // Equal for lists of the same models.
+  std::uint64_t hash() const { return hash_; }
   Engine engine() const { return empty() ? Engine::unnamed : models_.front().engine; }
   // The longest sequence that any of its models takes.
   std::uint32_t max_length() const { return max_length_; }
@@ -86,6 +88,7 @@ class ModelList {
   std::vector<Name> names_;               // Ids and aliases, sorted.
   std::vector<Name> tagged_names_;        // Ollama's name:tag in lower case, and without ":latest"; sorted.
   std::vector<std::uint32_t> canonical_;  // For each model, the first with its weights.
+  std::uint64_t hash_ = 0;
   std::uint32_t max_length_ = kNoLengthLimit;
   bool loads_adapters_ = false;
 };

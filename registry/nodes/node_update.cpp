@@ -97,6 +97,8 @@ struct WorkerUpdater {
                       .fresh_until = said.fresh_until,
                       .is_queue_empty = reading.waiting == 0};
     worker.seen_batch_limit.observe(reading);
+    worker.queue_limit.observe(reading);
+    worker.miss_share.observe(reading);
     const std::uint64_t stated = worker.stated_cache_tokens();
     worker.reported_cache_tokens = reading.cache_tokens;
     worker.reported_block_tokens = reading.block_tokens;

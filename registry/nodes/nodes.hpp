@@ -17,6 +17,7 @@
 #include "registry/estimates/cost_model.hpp"
 #include "registry/estimates/decode_fit.hpp"
 #include "registry/estimates/reuse.hpp"
+#include "registry/estimates/throughput_curve.hpp"
 #include "registry/estimates/usage_audit.hpp"
 #include "registry/events/kv_event.hpp"
 #include "registry/knowledge/knowledge_index.hpp"
@@ -32,6 +33,7 @@ namespace kvroute {
 inline constexpr std::size_t kMaxNodeIdBytes = 256;
 inline constexpr std::size_t kMaxWorkers = 16384;
 inline constexpr std::size_t kMaxKdns = 1024;
+inline constexpr std::size_t kMaxPools = 64;
 
 // With cacheroute's default load window of 0.1, affinity can put a worker three requests ahead of the lightest.
 inline constexpr std::uint32_t kDefaultCapacity = 32;
@@ -110,7 +112,7 @@ struct Worker {
   Time down_since;
   bool draining = false;   // It gets no new requests.
   bool asleep = false;     // Its engine passes health checks, and would leave a request hanging.
-  std::uint32_t pool = 0;  // The pool's position in the router.
+  std::uint32_t pool = 0;  // The number of its pool, which that keeps for as long as its name stays.
   Health health;
   ModelList models;
   bool models_need_key = false;  // It refused to list them for us, but may for a client.
@@ -129,10 +131,13 @@ struct Worker {
   std::uint32_t reported_block_tokens = 0;
   ForeignLoad foreign;
   BatchLimit seen_batch_limit;
+  QueueLimit queue_limit;
   ResidentAdapters adapters;
   CostCorrection cost_correction;
   CacheCorrection cache_correction;
   DecodeFit decode_fit;
+  Unanswered first_tokens, replies;
+  MissShare miss_share;
   ReplyReuse reply_reuse;
   LoadCosts load_costs;
   FeedStatus feed;
@@ -145,10 +150,9 @@ struct Worker {
   std::string why_down, why_ejected;
   Time ejected_at, draining_since, asleep_since;
 
+  bool is_up(Time now) const { return healthy && !draining && !asleep && now <= expires_at; }
   // It would serve a request, though it may be passed over for now.
-  bool is_sound(Time now) const {
-    return healthy && !draining && !asleep && now <= expires_at && health.is_trusted(now);
-  }
+  bool is_sound(Time now) const { return is_up(now) && health.is_trusted(now); }
   bool usable(Time now) const { return is_sound(now) && !health.is_backing_off(now); }
   std::uint64_t stated_cache_tokens() const {
     return spec->cache_tokens != 0 ? spec->cache_tokens
@@ -163,6 +167,27 @@ struct Worker {
     CostModel costs = stated_costs().slowed(cost_correction.factor());
     costs.prompt_s = cost_correction.prompt_s().value_or(costs.prompt_s);
     return costs;
+  }
+  // A step with no prefill, and the part of that which is the same for any batch.
+  struct Steps {
+    double step_s, idle_s;
+  };
+  Steps steps(double requests, double context) const {
+    const CostModel own = costs();
+    if (const std::optional<DecodeFit::Line> line = decode_fit.line_unlike(own))
+      return {line->idle_s + line->per_context_token_s * context, line->idle_s};
+    return {own.decode_step_s(requests, context), own.step_s};
+  }
+  // The same, but a wait in the engine is never taken for a long step.
+  Steps batch_steps(double requests, double context) const {
+    if (decode_fit.is_mostly_of_streams()) return steps(requests, context);
+    return {costs().decode_step_s(requests, context), costs().step_s};
+  }
+  // Whether its costs are more than a guess.
+  bool has_known_costs() const { return spec->costs || cost_correction.has_prefills(); }
+  // Whether there is ground to think that it computes one prompt after the other, before that has been tried.
+  bool is_said_to_queue() const {
+    return spec->costs || (has_known_costs() && models.engine() != Engine::unnamed && models.engine() != Engine::other);
   }
   // 0 if unknown.
   std::uint32_t block_tokens() const { return spec->block_tokens != 0 ? spec->block_tokens : reported_block_tokens; }
