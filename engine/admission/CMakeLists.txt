@@ -1,3 +1,2 @@
 kvroute_module(admission HOT
-  PUBLIC kvr_routing
-  PRIVATE Boost::headers)
+  PUBLIC kvr_routing)

@@ -68,7 +68,7 @@ void Router::remove_node(const NodeTable<Node>& table, std::uint32_t kind, Handl
 
 const Worker& Router::put(WorkerSpec spec) {
   Worker& worker = put_node(state_.registry.workers(), KVR_NODE_WORKER, std::move(spec));
-  worker.pool = state_.pools.position_of(*worker.spec);
+  worker.pool = state_.pools.number_for(*worker.spec);
   selector_.fleet_changed();
   return worker;
 }
@@ -81,10 +81,13 @@ void Router::remove(KdnHandle handle, Time now) { remove_node(state_.registry.kd
 bool Router::update(WorkerHandle handle, WorkerUpdate&& change, Time now) {
   Worker* worker = state_.registry.workers().find(handle);
   if (worker == nullptr) return false;
+  const std::pair offered(worker->is_up(now), worker->models.hash());
   const UpdateEffect effect = apply_update(*worker, change, state_.registry.prefixes(), state_.settings.health, now);
   // Events come at every step of an engine, and free nothing that a held request waits for.
   if (!std::holds_alternative<update::Events>(change)) state_.changes.mark_dirty(handle.slot);
-  if (effect == UpdateEffect::rejoined) state_.changes.is_fleet_dirty = true;
+  if (std::holds_alternative<update::Draining>(change)) state_.registry.roles_changed();
+  if (effect == UpdateEffect::rejoined || (worker->is_up(now) && offered != std::pair(true, worker->models.hash())))
+    state_.changes.is_fleet_dirty = true;
   return effect != UpdateEffect::none;
 }
 

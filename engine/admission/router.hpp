@@ -1,6 +1,6 @@
 #pragma once
 
-#include "engine/admission/admission_queue.hpp"
+#include "engine/admission/queue.hpp"
 #include "engine/plugin_host/catalog.hpp"
 #include "registry/nodes/node_update.hpp"
 
@@ -14,7 +14,7 @@ class Router {
   Router(const Catalog& catalog, const RouterSettings& settings);
   Router(RouterSettings settings, std::vector<PoolChange> pools);
 
-  // The index, the bookings and the queues carry over. A request in flight reports to the instance that placed it.
+  // The index, the bookings and the queue carry over. A request in flight reports to the instance that placed it.
   void set_pools(std::vector<PoolChange> changes);
   void swap_strategy(Pool& pool, std::shared_ptr<Strategy> strategy);
   // Takes the gate, queue, shedding, shortlist, health and tenant settings, and the slow decision, from `settings`.
@@ -41,12 +41,11 @@ class Router {
   }
   // False if the request has been routed meanwhile.
   bool withdraw(Held held, Time now) { return queue_.withdraw(held, now); }
-  bool waits_for_room(Held held) const { return queue_.waits_for_room(held); }
-  // For a router that is stopping: requests that wait for room, or would, are refused, so that they try another.
-  void close_room() { queue_.close_room(); }
+  // For a router that is stopping. What still waits a second later is refused, so that it tries another.
+  void stop_queue(Time now) { queue_.stop(now); }
   void first_token(BookingId id, Time now) { placements_.first_token(id, now); }
   void finish(BookingId id, Outcome outcome, Time now, Usage usage = {}, Blame blame = Blame::nobody) {
-    placements_.finish(id, outcome, now, usage, blame);
+    queue_.finish(id, placements_.finish(id, outcome, now, usage, blame), now);
   }
   // For a leg that gets KV from another worker: the router has moved that itself in this time; it has not come, through
   // nobody's fault; or it has failed, and the pair is left alone for a while.
@@ -75,7 +74,8 @@ class Router {
   std::vector<std::string> missing_labels() const;
   // This router's own.
   std::size_t bookings() const { return state_.ledger.size() - state_.peers.size(); }
-  std::size_t held() const { return queue_.size(); }
+  std::size_t held() const { return queue_.waiters().size(); }
+  const Queue& queue() const { return queue_; }
   // Whether a balancer should send requests here. While the router is closed it should not, though they are routed.
   bool ready(Time now) const { return !is_closed_ && state_.registry.ready(now); }
   void set_closed(bool is_closed) { is_closed_ = is_closed; }
@@ -99,7 +99,7 @@ class Router {
   RouterState state_;
   Selector selector_{state_};
   Placements placements_{state_, selector_};
-  AdmissionQueue queue_{state_, selector_, placements_};
+  Queue queue_{state_, selector_, placements_};
   bool is_closed_ = false;
 };
 

@@ -152,8 +152,8 @@ void read_root(Keys& keys, ConfigReader& reader) {
   });
   keys["shedding"].object([&](Keys& shedding) {
     shedding["enabled"].flag(config.shedding.enabled);
-    shedding["wait_s"].seconds(config.shedding.wait);
-    shedding["token_s"].seconds(config.shedding.token);
+    if (const Setting goal = shedding["wait_s"]; goal.given()) goal.seconds(config.shedding.wait.emplace());
+    if (const Setting goal = shedding["token_s"]; goal.given()) goal.seconds(config.shedding.token.emplace());
   });
   keys["estimates"].object([&](Keys& estimates) {
     estimates["scrape_metrics"].flag(config.probes.scrape_metrics);

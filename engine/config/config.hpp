@@ -211,7 +211,7 @@ struct Config {
   ProxyConfig proxies;
   KnowledgeConfig knowledge;
   QueueSettings queue;
-  Duration keep_alive_interval = std::chrono::seconds(15);  // Of a stream that waits for room.
+  Duration keep_alive_interval = std::chrono::seconds(15);  // Of a stream that waits in the queue.
   SheddingSettings shedding;
   ResumeConfig resume;
   TenantSettings tenant_limits;

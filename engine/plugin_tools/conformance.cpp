@@ -81,7 +81,8 @@ std::string check_empty_fleet(const Subject& subject) {
   if (drill.is_of_stage()) return "a stage is always offered a worker";
   Context context(drill.router().gate());
   const Request request;
-  context.load(request, drill.router().registry(), {}, 0, Time());
+  Registry nobody;
+  context.load(request, nobody, {}, 0, Time());
   Plugin& strategy = drill.plugin();
   if (strategy.select(context.candidates(), &context, Time())) return "it rejects the request";
   if (strategy.last_fault() != "select returned an error") throw Failure(strategy.last_fault() + "; use KVR_REJECT");

@@ -12,6 +12,7 @@ struct Refusal {
     model_required,
     rejected,
     queue_full,
+    no_model,  // None of those that it has waited for has got a worker.
     tenant_full,
     overloaded,
     no_room,

@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "base/hash.hpp"
-#include "engine/request/tenants.hpp"
+#include "engine/request/wait.hpp"
 #include "registry/estimates/usage.hpp"
 #include "registry/registry.hpp"
 
@@ -37,6 +37,8 @@ struct Author {
   std::shared_ptr<const EngineTraits> traits;
 };
 
+class Permit;
+
 struct Request {
   std::string model;
   std::string adapter;  // Where a field beside `model` names one.
@@ -54,7 +56,9 @@ struct Request {
   const Labels* required_labels = nullptr;  // Of every worker that has a part in it; null if none are.
   double weight = 0;                        // Its tenant's, where tenants share a full fleet; else 0.
   // Where its tenant's permit is kept between attempts, for the router alone to touch. If null, a booking keeps it.
-  Tenants::Permit* permit = nullptr;
+  Permit* permit = nullptr;
+  Waits* waits = nullptr;  // If not null, the router adds to it as the request leaves the queue.
+  const ModelWait* model_wait = nullptr;
   std::int32_t priority = 0;  // The lowest goes first.
   std::optional<std::uint64_t>
       stored_response;      // The hash of the id of a response or an object that only one worker has.
@@ -69,7 +73,6 @@ struct Request {
   // It is one prompt with one reply, and asks for nothing that only the worker which computes the prompt can tell.
   bool is_simple = true;
   Duration delay{};                         // Spent on it before this call to the router.
-  Duration deadline = Duration::max();      // For how long after its arrival an answer is still of use.
   std::shared_ptr<const Author> continues;  // Set if it resumes a broken stream.
 
   bool is_retry() const { return !failed_workers.empty() || !failed_sources.empty(); }

@@ -1,13 +1,12 @@
 #pragma once
 
+#include <unordered_map>
+
 #include "engine/plugin_host/choice.hpp"
 #include "engine/plugin_host/plugin.hpp"
-#include "engine/request/tenants.hpp"
-#include "registry/nodes/health.hpp"
+#include "registry/nodes/nodes.hpp"
 
 namespace kvroute {
-
-inline constexpr std::size_t kMaxPools = 64;
 
 struct PoolSpec {
   std::string name = "default";
@@ -35,17 +34,30 @@ struct GatePolicy {
   bool operator==(const GatePolicy&) const = default;
 };
 
+// 0 is no limit.
+struct TenantLimits {
+  std::uint32_t max_inflight = 0;
+  std::uint32_t max_queued = 0;
+};
+
+struct TenantSettings {
+  TenantLimits named{.max_queued = 1024};
+  TenantLimits anonymous;  // All requests that name no tenant, together.
+  std::unordered_map<std::string, TenantLimits> by_name;
+
+  const TenantLimits& of(const std::string& tenant) const;
+};
+
 struct SheddingSettings {
   bool enabled = true;
-  // What a request should get while load is shed: its wait beyond its own prefill, and its time per token.
-  Duration wait = std::chrono::milliseconds(500);
-  Duration token = std::chrono::milliseconds(70);
+  // The operator's goals for an overloaded fleet: a request's wait for a worker, and its time per token.
+  std::optional<Duration> wait, token;
 };
 
 struct QueueSettings {
-  Duration max_wait = std::chrono::seconds(10);
+  Duration max_wait = std::chrono::seconds(10);  // For a tenant's limit, a filter, or a strategy that defers.
   std::size_t max_length = 4096;
-  Duration max_wait_for_room = std::chrono::seconds(600);
+  Duration max_wait_for_room = std::chrono::seconds(600);  // In a cache, or on a fleet that is full.
 };
 
 struct RouterSettings {

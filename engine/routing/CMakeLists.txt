@@ -1,3 +1,2 @@
 kvroute_module(routing HOT
-  PUBLIC kvr_gate
-  PRIVATE Boost::headers)
+  PUBLIC kvr_gate)

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <tuple>
 #include <utility>
+#include "kvroute/evidence.h"
 
 namespace kvroute {
 namespace {
@@ -70,16 +71,27 @@ kvr_host Context::queries() {
     self(context).scores_.resize(self(context).workers_.size(), NAN);
     return self(context).scores_.data();
   };
+  host.extension = [](kvr_str name) noexcept -> const void* {
+    static constexpr kvr_evidence kEvidence{
+        .struct_size = sizeof(kvr_evidence),
+        .evictions_hurt =
+            [](kvr_context* context) noexcept { return self(context).estimates().eviction_harm.is_seen() ? 1U : 0U; },
+        .saturated_at =
+            [](kvr_context* context) noexcept { return self(context).estimates().replies.limit().value_or(0); }};
+    return view(name) == KVR_EXT_EVIDENCE ? &kEvidence : nullptr;
+  };
   return host;
 }
 
-void Context::load(const Request& request, const Registry& registry, std::span<Worker* const> workers,
+void Context::load(const Request& request, Registry& registry, std::span<Worker* const> workers,
                    std::uint64_t placements, Time now, Duration waited) {
   request_ = &request;
   waited_ = waited;
   standing_ = {waited};
   now_ = now;
   registry_ = &registry;
+  estimates_ = workers.empty() ? &registry.estimates(Worker(), {})
+                               : &registry.estimates(*workers.front(), request.model_request());
   has_prompt_ = false;
   request_view_.struct_size = 0;
   registry.kdns_for(request.tenant, open_kdns_);
@@ -136,6 +148,10 @@ void Context::show_workers(std::span<Worker* const> workers) {
   for (Pairs& each : pairs_) each.view.struct_size = 0;
 }
 
+std::optional<std::uint32_t> Context::busy_at(const Worker& worker) const {
+  return estimates_->first_tokens.busy_at(worker.handle.slot, worker.is_said_to_queue());
+}
+
 kvr_worker Context::view_of(const Worker& worker) const {
   const PrefixIndex::Use use = registry_->prefixes().use(worker);
   const Backlog& backlog = worker.backlog;
@@ -145,7 +161,9 @@ kvr_worker Context::view_of(const Worker& worker) const {
   const double queued_s = backlog.all().seconds + tentative.all.seconds;
   const double done_s = backlog.done_s(now_);
   const auto context = static_cast<double>(worker.context_tokens + foreign.tokens);
-  const std::optional<DecodeFit::Line> measured = worker.decode_fit.line_unlike(costs);
+  const Worker::Steps steps = worker.steps(worker.inflight(now_), context);
+  const std::uint32_t streams = backlog.streams().count + tentative.streams.count;
+  const bool is_firm = streams != 0 && streams >= busy_at(worker).value_or(UINT32_MAX);
   return {
       .struct_size = sizeof(kvr_worker),
       .inflight = worker.inflight(now_) + tentative.all.count,
@@ -161,16 +179,15 @@ kvr_worker Context::view_of(const Worker& worker) const {
       .queued_tokens = backlog.all().tokens + tentative.all.tokens,
       .queued_s = queued_s,
       .backlog_s = queued_s - done_s,
-      .firm_tokens = backlog.streams().tokens + tentative.streams.tokens,
-      .firm_s = std::min(backlog.streams().seconds + tentative.streams.seconds, queued_s - done_s),
+      .firm_tokens = is_firm ? backlog.streams().tokens + tentative.streams.tokens : 0,
+      .firm_s = is_firm ? std::min(backlog.streams().seconds + tentative.streams.seconds, queued_s - done_s) : 0,
       .overdue_s = backlog.overdue_s(now_),
       .foreign_tokens = foreign.tokens,
       .foreign_waiting = foreign.waiting,
       .chunk_tokens = costs.chunk_tokens,
       .slowness = std::max(costs.token_s / CostModel().token_s, 1e-3),
-      .step_s = measured ? measured->idle_s + measured->per_context_token_s * context
-                         : costs.decode_step_s(worker.inflight(now_), context),
-      .idle_step_s = measured ? measured->idle_s : costs.step_s,
+      .step_s = steps.step_s,
+      .idle_step_s = steps.idle_s,
       .batch_limit = worker.batch_limit(),
       .role = worker.spec->needs_prefill_leg() ? KVR_ROLE_DECODE_ONLY : static_cast<std::uint32_t>(worker.spec->role)};
 }
@@ -195,7 +212,7 @@ const kvr_request* Context::request_view() {
       .first_try_s = to_seconds(standing_.since_first_try),
       .is_behind = standing_.is_behind ? 1U : 0U,
       .waits_for_room = standing_.waits ? 1U : 0U,
-      .long_conversations = returns() != nullptr && returns()->are_conversations_long() ? 1U : 0U};
+      .long_conversations = estimates_->returns.are_conversations_long() ? 1U : 0U};
   return &request_view_;
 }
 
@@ -322,15 +339,10 @@ const kvr_eviction* Context::eviction(std::uint32_t worker) {
   return &eviction_view_;
 }
 
-const Returns* Context::returns() const {
-  return workers_.empty() ? nullptr : registry_->find_returns(workers_.front()->pool);
-}
-
 double Context::return_chance(std::uint32_t ending, double idle_s, double within_s) const {
-  const Returns* returns = this->returns();
-  if (returns == nullptr || !(idle_s >= 0 && within_s > 0)) return 0;
-  return returns->chance(ending <= KVR_ENDING_TOOL_CALL ? std::optional(static_cast<Ending>(ending)) : std::nullopt,
-                         idle_s, within_s);
+  if (!(idle_s >= 0 && within_s > 0)) return 0;
+  return estimates_->returns.chance(
+      ending <= KVR_ENDING_TOOL_CALL ? std::optional(static_cast<Ending>(ending)) : std::nullopt, idle_s, within_s);
 }
 
 const kvr_pairs* Context::pairs(std::uint32_t kdn) {

@@ -28,9 +28,9 @@ class Context : public kvr_context {
   // The question half of the host's table.
   static kvr_host queries();
 
-  // `request`, `registry` and the candidate `workers` must stay as they are while this decision lasts.
-  void load(const Request& request, const Registry& registry, std::span<Worker* const> workers,
-            std::uint64_t placements, Time now, Duration waited = {});
+  // `request`, `registry` and the `workers` must stay as they are while this decision lasts.
+  void load(const Request& request, Registry& registry, std::span<Worker* const> workers, std::uint64_t placements,
+            Time now, Duration waited = {});
   // Where the loaded request stands among those that wait for room.
   struct Standing {
     Duration since_first_try{};
@@ -61,13 +61,15 @@ class Context : public kvr_context {
   Backlog::Sum prefill_of(const kvr_decision& decision);
   // Shows this request as booked there to the ones loaded after it, until clear_tentative().
   void book_tentatively(const kvr_decision& decision);
-  bool has_tentative(const Worker& worker) const { return tentative_of(worker).all.count != 0; }
-  bool has_tentative() const { return !tentative_slots_.empty(); }
   void clear_tentative();
 
   const Request& request() const { return *request_; }
   const Registry& registry() const { return *registry_; }
+  // Of its model, in the pool of its candidates.
+  ModelEstimates& estimates() const { return *estimates_; }
   Time now() const { return now_; }
+  // The number of streams awaiting their first token at which the worker is known to keep another waiting.
+  std::optional<std::uint32_t> busy_at(const Worker& worker) const;
   kvr_worker view_of(const Worker& worker) const;
   Sources& sources() { return sources_; }
   const kvr_candidates& candidates() const { return candidates_; }
@@ -122,7 +124,6 @@ class Context : public kvr_context {
   const kvr_pairs* pairs(std::uint32_t kdn);
   const kvr_blocks* blocks();
   const kvr_eviction* eviction(std::uint32_t worker);
-  const Returns* returns() const;
   double return_chance(std::uint32_t ending, double idle_s, double within_s) const;
 
   Gate& gate_;
@@ -135,7 +136,8 @@ class Context : public kvr_context {
   const Request* request_ = nullptr;
   Time now_;
   std::span<Worker* const> workers_;
-  const Registry* registry_ = nullptr;
+  Registry* registry_ = nullptr;
+  ModelEstimates* estimates_ = nullptr;
   std::vector<Kdn*> open_kdns_;  // To the request's tenant.
   KnowledgeView knowledge_;
   LabelView labels_;

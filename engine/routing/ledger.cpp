@@ -1,6 +1,7 @@
 #include "engine/routing/ledger.hpp"
 
 #include <cassert>
+#include <cmath>
 #include <utility>
 
 namespace kvroute {
@@ -38,6 +39,29 @@ BlockLink::Counts counts_of(const Ledger::Booking& booking, const Usage& usage) 
           usage.output_tokens.value_or(0), usage.prompt_tokens.has_value(), usage.cached_tokens.has_value()};
 }
 
+void note_pace(const Ledger::Booking& booking, const Worker& worker, const Usage& usage) {
+  const double tokens =
+      std::max(usage.output_tokens.value_or(booking.streamed ? usage.token_events : booking.max_tokens), 1U);
+  const Duration writing = booking.timing.whole - booking.timing.to_first_token.value_or(Duration());
+  const auto context = static_cast<double>(worker.context_tokens + booking.predicted.tokens);
+  booking.estimates->pace.note(to_seconds(writing), tokens * worker.batch_steps(worker.booked + 1, context).step_s);
+}
+
+EvictionHarm::Request evidence_of(const Ledger::Booking& booking, const Worker& worker, const Usage& usage) {
+  const Prediction& predicted = booking.predicted;
+  EvictionHarm::Request request{predicted.tokens, booking.earlier_tokens, predicted.cached_tokens};
+  if (predicted.is_exact) request.cached_tokens = predicted.cached_tokens;
+  if (usage.cached_tokens && usage.prompt_tokens > 0U && worker.usage_audit.trusts_cached(predicted.api))
+    request.cached_tokens = std::uint64_t{predicted.tokens} * *usage.cached_tokens / *usage.prompt_tokens;
+  request.engines_miss_share = worker.miss_share.value();
+  // A wait for memory would look like a prefill, so the time counts only where the first token came about when due.
+  if (booking.timing.as_oldest && worker.has_known_costs()) {
+    const double ratio = to_seconds(*booking.timing.as_oldest) / booking.prefill_s;
+    if (ratio < 1.5) request.took_as_expected = ratio > 0.67;
+  }
+  return request;
+}
+
 }  // namespace
 
 Ledger::Booking& Ledger::book(const Request& request, Leg& leg, double bytes_per_token, Time arrived, Time now) {
@@ -53,11 +77,13 @@ Ledger::Booking& Ledger::book(const Request& request, Leg& leg, double bytes_per
   booking = {.worker = worker.handle,
              .spec = worker.spec,
              .arrived_at = arrived,
+             .max_tokens = request.max_tokens,
              .placed_at = now,
              // The end of a prefill leg is always seen.
              .streamed = request.streamed || leg.kind == LegKind::prefill,
              .has_prefill = request.has_prefill,
              .kind = leg.kind,
+             .estimates = &registry_.estimates(worker, request.model_request()),
              .predicted = {.api = request.api,
                            .model = std::string(model.canonical),
                            .saw_prompt = request.has_prefill && !request.prompt.is_partly_unseen &&
@@ -98,11 +124,18 @@ void Ledger::enter(BookingId id, Booking& booking, Worker& worker, const BlockCh
   assert(booking.held_tokens <= chain.tokens && booking.predicted.tokens == chain.tokens);
   const auto beside = static_cast<double>(registry_.prefixes().use(worker).active_tokens);
   const bool is_last = booking.kind != LegKind::prefill;
-  const bool continues = is_last && registry_.returns(worker.pool).note_arrival(chain.blocks, booking.arrived_at);
+  if (is_last) booking.earlier_tokens = booking.estimates->returns.note_arrival(chain.blocks, booking.arrived_at);
   const bool has_moved = booking.kind == LegKind::decode;
+  // By the stated costs, so that the unit stays the same while the true ones are learned. The length of a reply is not
+  // known yet, so there each request counts alike.
+  const CostModel stated = worker.stated_costs();
+  if (is_last) booking.to_end = {worker.replies, 1, now};
+  if (booking.streamed && !has_moved)
+    booking.to_first_token = {worker.first_tokens, stated.step_s + stated.work_s(booking.held_tokens, chain.tokens),
+                              now};
   // A block that others have sent before, such as the end of a system prompt, marks no conversation.
   if (is_last && chain.whole_blocks != 0 &&
-      (continues || has_moved || booking.held_tokens <= chain.tokens_in(chain.whole_blocks - 1)))
+      (booking.earlier_tokens != 0 || has_moved || booking.held_tokens <= chain.tokens_in(chain.whole_blocks - 1)))
     booking.last_block = chain.blocks[chain.whole_blocks - 1];
   booking.claim = registry_.prefixes().insert(chain, worker, attempt_id, now);
   booking.prefill_s = worker.costs().prefill_s(booking.held_tokens, chain.tokens, beside) +
@@ -137,6 +170,7 @@ BookingId Ledger::book_for_peer(Worker& worker, const PeerEvent& placed, std::ui
                                       .has_prefill = placed.tokens != 0,
                                       .kind = placed.leg,
                                       .held_tokens = std::min(placed.held_tokens, tokens - 1),
+                                      .estimates = &registry_.estimates(worker, {}),
                                       .predicted = {.tokens = placed.tokens}};
   // The last block may be a partial one.
   const auto whole = static_cast<std::uint32_t>(std::max<std::size_t>(placed.prompt.blocks.size(), 1) - 1);
@@ -188,6 +222,8 @@ Ledger::Booking* Ledger::first_token(BookingId id, Time now) {
   if (Worker* worker = registry_.workers().find(booking.worker)) {
     booking.decoding_since = decoding_from(*worker, now);
     if (booking.transit) booking.transit->note_first_token(registry_, *worker, now);
+    if (const auto sample = booking.to_first_token.end(worker->first_tokens, now))
+      booking.estimates->first_tokens.add(*sample, registry_.workers().all().size());
   }
   // The legs of a plan are booked in a row.
   if (const auto decode =
@@ -223,11 +259,18 @@ Ledger::Booking Ledger::finish(BookingId id, Outcome outcome, Usage& usage, Time
     worker->context_tokens -= booking.predicted.tokens;
     assert(worker->backlog.all().count <= worker->booked && (worker->booked != 0 || worker->context_tokens == 0));
     if (prefilled && booking.last_block) {
-      registry_.returns(worker->pool)
-          .note_end(*booking.last_block, booking.predicted.tokens, usage.ending, registry_.workers().all().size(), now);
+      booking.estimates->returns.note_end(*booking.last_block, booking.predicted.tokens, usage.ending,
+                                          registry_.workers().all().size(), now);
     }
     if (outcome == Outcome::ok && !booking.is_fed())
       worker->usage_audit.fill_in(usage);  // A cut reply may not have come to it.
+    booking.to_first_token.end(worker->first_tokens, now);
+    if (const auto sample = booking.to_end.end(worker->replies, now); sample && outcome == Outcome::ok)
+      booking.estimates->replies.add(*sample, registry_.workers().all().size());
+    if (outcome == Outcome::ok && booking.has_prefill && !booking.is_peers && booking.kind != LegKind::prefill) {
+      note_pace(booking, *worker, usage);
+      if (!booking.is_fed()) booking.estimates->eviction_harm.note(evidence_of(booking, *worker, usage));
+    }
     if (booking.has_prefill && usage.cached_tokens)
       worker->hit_audit.add(booking.predicted.cached_tokens, *usage.cached_tokens, worker->block_tokens());
     // A worker that has been reset since is no longer the one that this request met.

@@ -4,11 +4,8 @@
 #include <unordered_map>
 
 #include "engine/plugin_host/strategy.hpp"
-#include "engine/request/tenants.hpp"
-#include "engine/routing/fair_shares.hpp"
 #include "engine/routing/peer_event.hpp"
 #include "engine/routing/prompt_view.hpp"
-#include "engine/routing/shedder.hpp"
 #include "engine/routing/stats.hpp"
 #include "engine/routing/transit.hpp"
 #include "registry/estimates/learner.hpp"
@@ -26,12 +23,9 @@ class Ledger {
     std::shared_ptr<Strategy> strategy;
     std::uint64_t word = 0;
     std::shared_ptr<PoolStats> stats, tenant_stats;  // The second may be null.
-    Tenants::Permit permit;
-    Shedder::Place place;
-    FairShares::Stake stake;
     Time arrived_at;
-    std::uint32_t max_tokens = 0;
 
+    std::uint32_t max_tokens = 0;
     Time placed_at;
     bool started = false;
     bool streamed = false;
@@ -45,6 +39,10 @@ class Ledger {
     std::optional<DecodeFit::Mark> decoding_since;
     std::optional<std::uint64_t> last_block;  // By which its next turn would be known.
     Time guessed_start = kNever;              // When its prefill should be over, if it is not streamed.
+
+    ModelEstimates* estimates = nullptr;
+    std::uint32_t earlier_tokens = 0;  // Of the turn that it continues.
+    Passage to_first_token, to_end;
 
     Prediction predicted;
     Timing timing;

@@ -21,7 +21,8 @@ kvr_progress progress(BookingId id, const Ledger::Booking& booking, std::uint32_
 // A request that has just left shared each step with those that are still there.
 double decode_work_s(const Worker& worker, const Usage& usage) {
   const double batch = worker.booked + 1.0;
-  return usage.output_tokens.value_or(usage.token_events) *
+  // Its first token comes with its prefill.
+  return (std::max(usage.output_tokens.value_or(usage.token_events), 1U) - 1) *
          worker.costs().decode_step_s(batch, static_cast<double>(worker.context_tokens)) / batch;
 }
 
@@ -34,9 +35,9 @@ void count_in_both(const Ledger::Booking& booking, Count count) {
 
 }  // namespace
 
-Plan Placements::book(const WaitQueue::Entry& entry, Pool& pool, kvr_decision decision, Time now) {
-  const Request& request = *entry.request;
+Plan Placements::book(Arrival arrival, Pool& pool, kvr_decision decision, Time now) {
   Context& context = selector_.context();
+  const Request& request = context.request();
   Plan plan = selector_.make_plan(request, pool, decision, now);
   if (request.wants_kv && decision.kdn != KVR_NONE) state_.gate.count(context.question(decision.kdn, decision.worker));
 
@@ -61,38 +62,31 @@ Plan Placements::book(const WaitQueue::Entry& entry, Pool& pool, kvr_decision de
 
   const Ledger::Booking* prefill = nullptr;
   for (Leg& leg : plan.legs) {
-    Ledger::Booking& booking = book_leg(entry, leg, pool, now);
+    Ledger::Booking& booking = book_leg(arrival, leg, pool, now);
     if (prefill == nullptr) prefill = &booking;
     if (leg.booking != placed.id) continue;
-    count(entry, leg, *prefill, now);
+    count(arrival, leg, *prefill, now);
     if (is_followed) booking.strategy = pool.strategy();
     booking.word = decision.word;
-    booking.place = std::move(entry.place);
-    booking.place.placed(prefill->prefill_s);
-    booking.stake = std::move(entry.stake);
-    booking.stake.placed(prefill->prefill_s, request.streamed, now);
-    entry.permit.set_queued(false);
-    (request.permit != nullptr ? *request.permit : booking.permit) = std::move(entry.permit);
   }
   return plan;
 }
 
-Ledger::Booking& Placements::book_leg(const WaitQueue::Entry& entry, Leg& leg, Pool& pool, Time now) {
-  const Request& request = *entry.request;
+Ledger::Booking& Placements::book_leg(Arrival arrival, Leg& leg, Pool& pool, Time now) {
+  const Request& request = selector_.context().request();
   Ledger::Booking& booking =
-      state_.ledger.book(request, leg, selector_.context().bytes_per_token(), entry.first_try, now);
+      state_.ledger.book(request, leg, selector_.context().bytes_per_token(), arrival.first_try, now);
   if (state_.peers.is_publishing()) state_.peers.publish(state_.ledger.last_placed(leg.booking, request));
   booking.stats = pool.stats;
   booking.tenant_stats = pool.stats_of(request.tenant, state_.settings.tenants);
-  booking.arrived_at = entry.since - entry.in_line - request.delay;
-  booking.max_tokens = request.max_tokens;
+  booking.arrived_at = arrival.at - request.delay;
   // A decoder's silence may be its prefill worker's.
   if (request.has_prefill && leg.kind != LegKind::decode)
     state_.outliers.asked(*state_.registry.workers().find(leg.handle), now);
   return booking;
 }
 
-void Placements::count(const WaitQueue::Entry& entry, Leg& leg, const Ledger::Booking& booking, Time now) {
+void Placements::count(Arrival arrival, Leg& leg, const Ledger::Booking& booking, Time now) {
   const std::uint32_t cached = booking.kind == LegKind::pulled ? booking.held_tokens : booking.predicted.cached_tokens;
   leg.tokens = booking.predicted.tokens;
   leg.cached_tokens = cached;
@@ -101,7 +95,7 @@ void Placements::count(const WaitQueue::Entry& entry, Leg& leg, const Ledger::Bo
     ++stats.placed;
     stats.prompt_tokens += booking.predicted.tokens;
     stats.predicted_cached_tokens += cached;
-    stats.queue_wait.add(to_seconds(now - entry.since + entry.in_line));
+    stats.queue_wait.add(to_seconds(now - arrival.at));
   });
   if (leg.incoming) {
     TransferStats& transfers = booking.stats->transfers.at(static_cast<std::size_t>(leg.incoming->grant.kind()));
@@ -133,8 +127,6 @@ void Placements::transfer_failed(BookingId id, Time now) {
 void Placements::first_token(BookingId id, Time now) {
   Ledger::Booking* booking = state_.ledger.first_token(id, now);
   if (booking == nullptr) return;
-  booking->place.first_token(now);
-  booking->stake.first_token();
   state_.changes.got_room(booking->worker.slot);
   state_.peers.publish({PeerEvent::Kind::first_token, id, now});
   if (Worker* worker = state_.registry.workers().find(booking->worker); worker != nullptr && booking->has_prefill)
@@ -144,9 +136,10 @@ void Placements::first_token(BookingId id, Time now) {
   if (booking->strategy) booking->strategy->first_token(progress(id, *booking, KVR_OUTCOME_RUNNING, now), now);
 }
 
-void Placements::finish(BookingId id, Outcome outcome, Time now, Usage usage, Blame blame) {
+Placements::Ended Placements::finish(BookingId id, Outcome outcome, Time now, Usage usage, Blame blame) {
   Ledger::Booking booking = state_.ledger.finish(id, outcome, usage, now);
-  state_.changes.mark_dirty(booking.worker.slot);
+  state_.changes.got_room(booking.worker.slot);
+  Ended ended{booking.started || outcome != Outcome::cancelled};
   const bool is_prefilled = booking.started || outcome == Outcome::ok;
   state_.peers.publish(
       {.kind = is_prefilled ? PeerEvent::Kind::prefilled_and_ended : PeerEvent::Kind::ended_before_prefill,
@@ -162,7 +155,7 @@ void Placements::finish(BookingId id, Outcome outcome, Time now, Usage usage, Bl
     } else if (!booking.started) {
       state_.outliers.answered(*worker, now - booking.placed_at, now);
     }
-    if (booking.stake) booking.stake.finished(decode_work_s(*worker, usage));
+    ended.decode_s = decode_work_s(*worker, usage);
     if (outcome == Outcome::ok) worker->health.succeeded();
     if (outcome == Outcome::ok && booking.transit) worker->transfers.failed_sources.clear(booking.transit->source.slot);
     if (outcome == Outcome::ok && booking.timing.to_first_token && usage.token_events > 1) {
@@ -184,15 +177,10 @@ void Placements::finish(BookingId id, Outcome outcome, Time now, Usage usage, Bl
     ++stats.outcomes.at(static_cast<std::size_t>(outcome) - 1);
     if (outcome == Outcome::ok) stats.duration.add(to_seconds(now - booking.arrived_at));
   });
-  if (booking.kind == LegKind::prefill) return;
-  if (outcome == Outcome::cancelled) booking.place.abandoned(now);
-  if (outcome == Outcome::ok) {
-    booking.place.finished(usage.output_tokens.value_or(booking.streamed ? usage.token_events : booking.max_tokens),
-                           now);
-  }
-  if (!booking.strategy) return;
+  if (!booking.strategy) return ended;
   booking.strategy->done(progress(id, booking, static_cast<std::uint32_t>(outcome), now, usage), now);
   state_.pools.release(std::move(booking.strategy));
+  return ended;
 }
 
 }  // namespace kvroute

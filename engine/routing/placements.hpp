@@ -10,18 +10,28 @@ class Placements {
  public:
   Placements(RouterState& state, Selector& selector) : state_(state), selector_(selector) {}
 
-  // For the request that the selector has loaded. It takes the entry's permit.
-  Plan book(const WaitQueue::Entry& entry, Pool& pool, kvr_decision decision, Time now);
+  struct Arrival {
+    Time at;         // At the routing core.
+    Time first_try;  // Earlier, if it has waited for room before.
+  };
+  // What its end tells the queue.
+  struct Ended {
+    bool was_answered = false;
+    double decode_s = 0;  // Its part of the steps that have written its reply.
+  };
+
+  // For the request that the selector has loaded.
+  Plan book(Arrival arrival, Pool& pool, kvr_decision decision, Time now);
   void first_token(BookingId id, Time now);
   void transfer_took(BookingId id, Duration took, Time now);
   void transfer_missed(BookingId id);
   void transfer_failed(BookingId id, Time now);
-  void finish(BookingId id, Outcome outcome, Time now, Usage usage, Blame blame);
+  Ended finish(BookingId id, Outcome outcome, Time now, Usage usage, Blame blame);
 
  private:
-  Ledger::Booking& book_leg(const WaitQueue::Entry& entry, Leg& leg, Pool& pool, Time now);
+  Ledger::Booking& book_leg(Arrival arrival, Leg& leg, Pool& pool, Time now);
   // `booking` is that of the leg which computes the prompt.
-  void count(const WaitQueue::Entry& entry, Leg& leg, const Ledger::Booking& booking, Time now);
+  void count(Arrival arrival, Leg& leg, const Ledger::Booking& booking, Time now);
 
   RouterState& state_;
   Selector& selector_;

@@ -3,7 +3,6 @@
 #include "engine/routing/context.hpp"
 #include "engine/routing/faults.hpp"
 #include "engine/routing/stats.hpp"
-#include "engine/routing/waiting_room.hpp"
 
 namespace kvroute {
 
@@ -14,7 +13,7 @@ struct StageRecord {
   std::uint64_t effects = 0;  // The runs in which it has ruled a worker out, or told workers apart by a delay.
 };
 
-// A share of the traffic, with a strategy instance and a queue of its own. It stands between the host and a plugin
+// A share of the traffic, with a strategy instance of its own. It stands between the host and a plugin
 // that misbehaves: an invalid answer is replaced, and a run of faults puts the plugin in quarantine.
 class Pool {
  public:
@@ -47,11 +46,8 @@ class Pool {
   std::shared_ptr<PoolStats> stats_of(const std::string& tenant, const TenantSettings& listed);
 
   PoolSpec spec;
+  std::uint32_t number = 0;   // It stays with the name, and is below kMaxPools.
   std::uint32_t members = 0;  // The Worker::pool of the workers that it uses.
-  WaitQueue queue;
-  WaitingRoom room;
-  Shedders shedders;
-  bool owed_round = false;  // The whole queue is to be evaluated once there is time for that.
   const std::shared_ptr<PoolStats> stats = std::make_shared<PoolStats>();
   PoolStats baseline;  // `stats` when any pool's strategy last changed, so that all are compared over one time.
   std::map<std::string, std::shared_ptr<PoolStats>> tenant_stats;  // Since then.

@@ -6,13 +6,22 @@
 
 namespace kvroute {
 
-void Pools::set(std::vector<PoolChange> changes, const Registry& registry) {
+void Pools::set(std::vector<PoolChange> changes, Registry& registry) {
   assert(!changes.empty() && changes.size() <= kMaxPools);
   std::vector<std::unique_ptr<Pool>> old = std::exchange(pools_, {});
-  for (PoolChange& change : changes) {
+  std::bitset<kMaxPools> taken;
+  for (const PoolChange& change : changes) {
     const auto same = std::ranges::find_if(old, [&](const auto& p) { return p && p->spec.name == change.spec.name; });
-    Pool& pool = *pools_.emplace_back(same != old.end() ? std::move(*same) : std::make_unique<Pool>(log_));
-    pool.spec = std::move(change.spec);
+    if (same != old.end()) taken.set((*same)->number);
+    pools_.push_back(same != old.end() ? std::move(*same) : nullptr);
+  }
+  for (std::uint32_t i = 0, number = 0; i < changes.size(); ++i) {
+    if (!pools_[i]) {
+      while (taken[number]) ++number;
+      pools_[i] = std::make_unique<Pool>(log_);
+      pools_[i]->number = number++;
+    }
+    pools_[i]->spec = std::move(changes[i].spec);
   }
   for (std::size_t i = 0; i < changes.size(); ++i) {
     if (changes[i].strategy) swap_strategy(*pools_[i], std::move(changes[i].strategy), registry);
@@ -20,12 +29,12 @@ void Pools::set(std::vector<PoolChange> changes, const Registry& registry) {
     pools_[i]->spec.strategy = pools_[i]->strategy()->choice();
   }
   for (const std::unique_ptr<Pool>& pool : pools_)
-    pool->members = position_of({.pool = pool->spec.workers_of.empty() ? pool->spec.name : pool->spec.workers_of});
-  for (Worker* worker : registry.workers().all()) worker->pool = position_of(*worker->spec);
+    pool->members = number_for({.pool = pool->spec.workers_of.empty() ? pool->spec.name : pool->spec.workers_of});
+  for (Worker* worker : registry.workers().all()) worker->pool = number_for(*worker->spec);
+  registry.roles_changed();
   for (const std::unique_ptr<Pool>& gone : old) {
     if (!gone) continue;
-    while (!gone->queue.empty()) pools_.front()->queue.add(*gone->queue.take(gone->queue.oldest()->ticket));
-    gone->room.move_to(pools_.front()->room);
+    registry.forget_pool(gone->number);
     release(gone->swap_strategy(nullptr));
   }
 }
@@ -50,12 +59,16 @@ Pool* Pools::find(std::string_view name) const {
   return found == pools_.end() ? nullptr : found->get();
 }
 
-std::uint32_t Pools::position_of(const WorkerSpec& worker) const {
+const Pool& Pools::of(const Worker& worker) const {
+  return **std::ranges::find(pools_, worker.pool, [](const auto& pool) { return pool->number; });
+}
+
+std::uint32_t Pools::number_for(const WorkerSpec& worker) const {
   std::optional<std::uint32_t> first;
-  for (std::uint32_t i = 0; i < pools_.size(); ++i) {
-    if (!pools_[i]->spec.workers_of.empty()) continue;
-    if (pools_[i]->spec.name == worker.pool) return i;
-    first = first.value_or(i);
+  for (const std::unique_ptr<Pool>& pool : pools_) {
+    if (!pool->spec.workers_of.empty()) continue;
+    if (pool->spec.name == worker.pool) return pool->number;
+    first = first.value_or(pool->number);
   }
   return first.value();
 }

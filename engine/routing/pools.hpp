@@ -17,16 +17,17 @@ class Pools {
  public:
   explicit Pools(LogSink log) : log_(std::move(log)) {}
 
-  // Pools that stay keep their queue and stats. The requests of one that goes join the first.
-  void set(std::vector<PoolChange> changes, const Registry& registry);
+  // Pools that stay keep their stats, and what has been learned of their workers.
+  void set(std::vector<PoolChange> changes, Registry& registry);
   // Tells the new instance of every node.
   void swap_strategy(Pool& pool, std::shared_ptr<Strategy> strategy, const Registry& registry);
 
   const std::vector<std::unique_ptr<Pool>>& all() const { return pools_; }
   // Null if there is none.
   Pool* find(std::string_view name) const;
+  const Pool& of(const Worker& worker) const;
   // For Worker::pool.
-  std::uint32_t position_of(const WorkerSpec& worker) const;
+  std::uint32_t number_for(const WorkerSpec& worker) const;
 
   // Picks by weight among the pools whose workers are `present`, the same for all of a conversation.
   Pool& choose(const Request& request, std::bitset<kMaxPools> present) const;

@@ -21,7 +21,6 @@ Pool* Selector::load_shortlist(const Request& request, Duration waited, std::opt
   if (candidates_.empty()) return nullptr;
   state_.outliers.hold_back(candidates_, placements_, now);
   context_.set_workers(candidates_);
-  pool_size_ = members.size();
   is_whole_pool_ = false;
   return &pool;
 }
@@ -67,31 +66,42 @@ void Selector::drop_stranded_decoders() {
 
 std::optional<Refusal> Selector::run_stages(Pool& pool, Duration waited, std::vector<StageShare>* shares) {
   if (pool.stages.empty()) return std::nullopt;
-  const std::size_t offered = candidates_.size();
-  std::optional<Refusal> refusal = stages_.run(pool, context_, candidates_, waited, shares);
-  pool_size_ = pool_size_ * candidates_.size() / offered;
-  return refusal;
+  return stages_.run(pool, context_, candidates_, waited, shares);
+}
+
+Pool* Selector::load_last_resorts(const Request& request, Duration waited, Time now, std::vector<StageShare>* shares) {
+  const auto is_passed_over = [now](const Worker* worker) { return worker->is_up(now) && !worker->usable(now); };
+  if (std::ranges::none_of(state_.registry.workers().all(), is_passed_over)) return nullptr;
+  const std::variant<Pool*, Refusal> loaded = load_whole(request, waited, Offer::last_resorts_too, now);
+  if (std::holds_alternative<Refusal>(loaded) || run_stages(*std::get<Pool*>(loaded), waited, shares)) return nullptr;
+  context_.narrow(candidates_, Registry::best_among(candidates_, request.worker_query(), now));
+  // A filter that goes by the load has only been swayed by the workers that are out.
+  return is_passed_over(candidates_.front()) ? std::get<Pool*>(loaded) : nullptr;
 }
 
 std::variant<Pool*, Refusal> Selector::load(const Request& request, Duration waited,
                                             std::optional<std::uint32_t> awaited, Time now,
                                             std::vector<StageShare>* shares) {
   Pool* shortlisted = load_shortlist(request, waited, awaited, now);
-  std::variant<Pool*, Refusal> loaded = shortlisted != nullptr ? shortlisted : load_whole(request, waited, true, now);
+  std::variant<Pool*, Refusal> loaded =
+      shortlisted != nullptr ? shortlisted : load_whole(request, waited, Offer::usual, now);
   if (std::holds_alternative<Refusal>(loaded)) return loaded;
   std::optional<Refusal> refusal = run_stages(*std::get<Pool*>(loaded), waited, shares);
   if (refusal && !is_whole_pool_) {
-    loaded = load_whole(request, waited, false, now);
+    loaded = load_whole(request, waited, Offer::all_sound, now);
     if (std::holds_alternative<Refusal>(loaded)) return loaded;
     refusal = run_stages(*std::get<Pool*>(loaded), waited, shares);
   }
-  if (refusal) return *std::move(refusal);
+  if (refusal) loaded = load_last_resorts(request, waited, now, shares);
+  if (std::get<Pool*>(loaded) == nullptr) return *std::move(refusal);
   drop_stranded_decoders();
   return loaded;
 }
 
-std::variant<Pool*, Refusal> Selector::load_whole(const Request& request, Duration waited, bool holds_back, Time now) {
-  const Lookup lookup = state_.registry.candidates(request.worker_query(), now, candidates_);
+std::variant<Pool*, Refusal> Selector::load_whole(const Request& request, Duration waited, Offer offer, Time now) {
+  WorkerQuery query = request.worker_query();
+  query.keeps_last_resorts = offer == Offer::last_resorts_too;
+  const Lookup lookup = state_.registry.candidates(query, now, candidates_);
   if (lookup.result != Lookup::Result::found) return refusal(request, lookup.result, now);
   candidates_fit_ = lookup.fit;
   if (request.continues)
@@ -101,38 +111,17 @@ std::variant<Pool*, Refusal> Selector::load_whole(const Request& request, Durati
   if (candidates_.empty()) return Refusal{Refusal::Reason::no_worker};
   Pool& pool = state_.pools.choose(request, candidates_);
   const std::size_t members = candidates_.size();
-  if (holds_back) state_.outliers.hold_back(candidates_, placements_, now);
+  if (offer == Offer::usual) state_.outliers.hold_back(candidates_, placements_, now);
   is_whole_pool_ = candidates_.size() == members;
   context_.load(request, state_.registry, candidates_, placements_, now, waited);
-  pool_size_ = candidates_.size();
   return &pool;
 }
 
-FleetLoad Selector::fleet_load(const Pool& pool, Time now) const {
-  FleetLoad load{.workers = pool_size_, .backlog_s = HUGE_VAL};
-  const auto count = static_cast<double>(candidates_.size());
-  for (std::size_t i = 0; i < candidates_.size(); ++i) {
-    const Worker& worker = *candidates_[i];
-    load.backlog_s = std::min(load.backlog_s, worker.backlog.all().seconds - worker.backlog.done_s(now));
-    const kvr_worker& view = *context_.candidates().workers[i];
-    const bool is_timed = worker.decode_fit.is_mostly_of_streams();
-    load.step_s +=
-        (is_timed ? view.step_s
-                  : worker.costs().decode_step_s(view.inflight, static_cast<double>(worker.context_tokens))) /
-        count;
-    load.idle_step_s += (is_timed ? view.idle_step_s : worker.costs().step_s) / count;
-    load.has_idle = load.has_idle || (worker.inflight(now) == 0 && !worker.health.has_errors());
-    load.slots += worker.batch_limit() * static_cast<double>(pool_size_) / count;
-  }
-  if (std::ranges::any_of(candidates_, [](const Worker* worker) { return worker->batch_limit() == 0; })) load.slots = 0;
-  if (!pool.queue.empty()) load.longest_queued = now - pool.queue.oldest()->since;
-  // A strategy that makes requests wait for room chooses how large its batches are. And where conversations are long,
-  // slow tokens slow the arrivals too.
-
-  const Returns* returns = state_.registry.find_returns(pool.members);
-  if (pool.room.size() != 0 || (returns != nullptr && returns->are_conversations_long()))
-    load.step_s = load.idle_step_s;
-  return load;
+std::uint64_t Selector::candidates_hash(const Pool& pool) const {
+  std::uint64_t hash = hash64(context_.model().canonical, pool.number);
+  if (!is_whole_pool_) return pool.stages.empty() ? hash : hash64(context_.request().tenant, hash);
+  for (const Worker* worker : candidates_) hash = mix(hash, worker->handle.slot);
+  return hash;
 }
 
 Refusal Selector::refusal(const Request& request, Lookup::Result result, Time now) const {
@@ -152,7 +141,7 @@ Refusal Selector::refusal(const Request& request, Lookup::Result result, Time no
   } else if (request.any_model || state_.registry.resolve(request.model_request()).fit >= ModelFit::respelled) {
     return refusal;
   }
-  for (const Model* model : state_.registry.models(now)) refusal.models.push_back(model->id);
+  refusal.models = state_.registry.model_names(now);
   return refusal;
 }
 

@@ -17,10 +17,8 @@ class Selector {
   Context& context() { return context_; }
   const Context& context() const { return context_; }
   Stages& stages() { return stages_; }
-  // Above the number of the loaded candidates if they are a shortlist.
-  std::size_t pool_size() const { return pool_size_; }
-  // Of the loaded request's candidates.
-  FleetLoad fleet_load(const Pool& pool, Time now) const;
+  // Equal for requests that can use the same workers, as far as can be told from a shortlist.
+  std::uint64_t candidates_hash(const Pool& pool) const;
   // For the loaded request. Fills in what the strategy has left to the host, and then applies the gate.
   Plan make_plan(const Request& request, const Pool& pool, kvr_decision& decision, Time now);
   // Takes from `workers` those that the filters would not allow the request now.
@@ -36,9 +34,15 @@ class Selector {
   bool is_large() const { return state_.registry.workers().all().size() > state_.settings.shortlist_above; }
   // Null if the request gets no shortlist.
   Pool* load_shortlist(const Request& request, Duration waited, std::optional<std::uint32_t> awaited, Time now);
-  // Workers that are starting slowly sit some turns out, if `holds_back`.
-  std::variant<Pool*, Refusal> load_whole(const Request& request, Duration waited, bool holds_back, Time now);
+  enum class Offer {
+    usual,  // Workers that are starting slowly sit some turns out.
+    all_sound,
+    last_resorts_too,
+  };
+  std::variant<Pool*, Refusal> load_whole(const Request& request, Duration waited, Offer offer, Time now);
   std::optional<Refusal> run_stages(Pool& pool, Duration waited, std::vector<StageShare>* shares);
+  // Health comes after the filters: an ejected worker serves a request that is allowed no other. Null if none does.
+  Pool* load_last_resorts(const Request& request, Duration waited, Time now, std::vector<StageShare>* shares);
   Refusal refusal(const Request& request, Lookup::Result result, Time now) const;
   // The max_model_len that a request needs, with a margin for the error of our count.
   double length_needed(const Request& request, const Worker& worker) const;
@@ -55,7 +59,6 @@ class Selector {
   Stages stages_{state_};
   std::vector<Worker*> candidates_;
   bool is_whole_pool_ = true;  // Before the stages, the candidates were.
-  std::size_t pool_size_ = 0;
   ModelFit candidates_fit_ = ModelFit::none;
   std::uint64_t placements_ = 0;
 };

@@ -1,7 +1,5 @@
 #include "engine/routing/sources.hpp"
 
-#include <bitset>
-
 #include "engine/routing/pool.hpp"
 
 namespace kvroute {
@@ -33,13 +31,9 @@ bool Sources::can_give(const Worker& worker) const {
 // A pool of prefill workers alone is never chosen for a request, so it works for all the others.
 void Sources::find_others(std::vector<Worker*>& out) const {
   if (!can_move_kv()) return;
-  std::bitset<kMaxPools> decodes;
-  for (const Worker* worker : context_.registry().kv_movers()) {
-    if (worker->spec->role != Role::prefill) decodes.set(worker->pool);
-  }
-  for (Worker* worker : context_.registry().kv_movers()) {
-    if (is_no_candidate(*worker) && (worker->pool == context_.workers().front()->pool || !decodes[worker->pool]) &&
-        can_give(*worker))
+  const auto& [workers, decodes] = context_.registry().other_sources();
+  for (Worker* worker : workers) {
+    if ((worker->pool == context_.workers().front()->pool || !decodes[worker->pool]) && can_give(*worker))
       out.push_back(worker);
   }
 }

@@ -7,12 +7,11 @@
 
 namespace kvroute {
 
-// What the selector, the placements and the admission queue all work on, in order of dependency.
+// What the selector, the placements and the queue all work on, in order of dependency.
 struct RouterState {
   RouterSettings settings;
   Registry registry;
   Changes changes;
-  Tenants tenants;
   Pools pools{settings.log};
   Outliers outliers{registry, settings.health, settings.log};
   Gate gate{settings.gate, settings.log};

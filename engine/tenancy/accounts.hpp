@@ -1,7 +1,6 @@
 #pragma once
 
 #include "engine/tenancy/abort_calls.hpp"
-#include "engine/tenancy/model_waits.hpp"
 #include "engine/tenancy/token_budgets.hpp"
 #include "engine/tenancy/unseen_replies.hpp"
 #include "engine/tenancy/usage_book.hpp"
@@ -14,7 +13,6 @@ struct Accounts {
   UsageBook usage;
   UnseenReplies unseen;
   AbortCalls aborts;
-  ModelWaits waits;
 };
 
 }  // namespace kvroute

@@ -1,0 +1,62 @@
+#include "engine/admission/full_fleet.hpp"
+
+#include <cmath>
+
+namespace kvroute {
+namespace {
+
+// Where a token takes this many times the fixed part of a step, a larger batch could add only a tenth to the
+// throughput, and would slow every reply.
+constexpr double kLargeBatch = 10;
+
+// Slow tokens begin no refusals, unless the operator has a goal for them.
+bool are_batches_large(const Context& context, const Overload& overload, const SheddingSettings& goals) {
+  if (goals.token ? !overload.is_growing() : !overload.has_refused()) return false;
+  double step_s = 0, fixed_s = 0;
+  for (const Worker* worker : context.workers()) {
+    if (worker->booked == 0) return false;
+    const Worker::Steps steps = worker->batch_steps(worker->booked, static_cast<double>(worker->context_tokens));
+    step_s += steps.step_s / context.candidates().worker_count;
+    fixed_s += steps.idle_s / context.candidates().worker_count;
+  }
+  // Below this, a smaller batch would not be much faster.
+  if (step_s < 2 * fixed_s) return false;
+  // The measured pace lags, so half of the time is kept for prefills in any case.
+  const double token_s = std::max(context.estimates().pace.token_s(step_s), 2 * step_s);
+  return token_s > (goals.token ? to_seconds(*goals.token) : kLargeBatch * fixed_s);
+}
+
+}  // namespace
+
+bool is_fleet_full(const Context& context, const Stake& stake, const SheddingSettings& goals, bool has_line) {
+  const Request& request = context.request();
+  const Overload& overload = stake.demand.overload;
+  const bool has_point = request.weight > 0 || overload.is_growing();
+  if (!has_point && !has_line) return false;
+  if (are_batches_large(context, overload, goals)) return true;
+
+  // A line that has lost its point or its evidence is let in by doublings, so that a wrong guess swamps no engine.
+  const double slack = has_point ? 1 : std::exp2(overload.calm_periods());
+  const ThroughputCurve& curve = request.streamed ? context.estimates().first_tokens : context.estimates().replies;
+  const double most_untried = has_line || overload.has_refused() ? curve.next_to_try().value_or(UINT32_MAX) : HUGE_VAL;
+  const bool is_flood = stake.is_flood();
+
+  return std::ranges::all_of(context.workers(), [&](const Worker* worker) {
+    // Its engine gets one more than it runs, so that it never waits for us.
+    if (worker->batch_limit() != 0 && worker->booked > slack * worker->batch_limit()) return true;
+    const std::optional<std::uint32_t> full_at = curve.full_at(worker->handle.slot);
+    const double most = slack * (full_at ? *full_at : most_untried);
+    if (request.streamed) {
+      // A prefill that has begun cannot be passed, so a flood gets none beyond what keeps the worker busy.
+      const std::uint32_t streams = worker->backlog.streams().count;
+      return streams >= most || (is_flood && streams >= context.busy_at(*worker).value_or(UINT32_MAX));
+    }
+    // A whole reply shows no first token, so the engine's own count of its queue tells sooner.
+    if (worker->booked >= most) return true;
+    const std::optional<std::uint32_t> reported = worker->queue_limit.value(overload.has_refused());
+    return reported && context.now() <= worker->foreign.fresh_until &&
+           worker->inflight(context.now()) >= slack * *reported;
+  });
+}
+
+}  // namespace kvroute

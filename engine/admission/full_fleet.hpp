@@ -1,0 +1,13 @@
+#pragma once
+
+#include "engine/admission/stake.hpp"
+#include "engine/routing/context.hpp"
+
+namespace kvroute {
+
+// Whether the host holds the loaded request, under any strategy, because it would only wait inside any of its
+// candidates. There it could not be passed or refused, so holding has a point only where tenants share the fleet or an
+// overload is building up. `has_line` says that requests for these candidates are being held already.
+bool is_fleet_full(const Context& context, const Stake& stake, const SheddingSettings& goals, bool has_line);
+
+}  // namespace kvroute
