@@ -276,7 +276,7 @@ void Server::announce_stop() {
 
 void Server::drain() {
   parts_->data_server.drain();
-  parts_->dispatcher.with([](Router& router, Time) { router.close_room(); });
+  parts_->dispatcher.with([](Router& router, Time now) { router.stop_queue(now); });
 }
 
 void Server::stop() {

@@ -63,7 +63,7 @@ io::Task<std::variant<ReservedPlan, Refusal>> Dispatcher::reserve(const Request&
     for (;;) {
       const bool is_over = co_await mailbox.arrived->wait(keep_alive.send ? io::now() + keep_alive.interval : kNever);
       if (is_over || loop.stopping()) break;
-      if (with([&](const Router& router, Time) { return router.waits_for_room(held); })) co_await keep_alive.send();
+      co_await keep_alive.send();
     }
     with([&](Router& router, Time now) { router.withdraw(held, now); });
     if (mailbox.result) routed = *std::move(mailbox.result);

@@ -10,7 +10,7 @@
 
 namespace kvroute {
 
-// What is done at intervals while a request waits for room.
+// What is done at intervals while a request waits in the queue.
 struct KeepAlive {
   Duration interval{};
   std::function<io::Task<>()> send;  // May be empty.
@@ -38,8 +38,8 @@ class Dispatcher {
   void update(KdnHandle handle, KdnUpdate change) {
     with([&](Router& router, Time now) { router.update(handle, std::move(change), now); });
   }
-  void release(Tenants::Permit& permit) {
-    if (permit.is_counted()) with([&](Router&, Time) { permit = {}; });
+  void release(Permit& permit) {
+    if (permit) with([&](Router&, Time) { permit = {}; });
   }
   bool still_holds(const KvGrant& grant) {
     return with([&](const Router& router, Time) { return grant.still_holds(router.registry()); });
@@ -53,7 +53,7 @@ class Dispatcher {
     };
   }
 
-  // Plans a request and books every leg, after a wait in the queue if the strategy says so. The plan is empty if the
+  // Plans a request and books every leg, after a wait in the queue if need be. The plan is empty if the
   // request was cancelled there.
   io::Task<std::variant<ReservedPlan, Refusal>> reserve(const Request& request, io::Loop& loop, io::Cancel& cancel,
                                                         const KeepAlive& keep_alive = {});

@@ -1,21 +1,9 @@
 #pragma once
 
+#include "engine/pipeline/next_step.hpp"
 #include "engine/pipeline/reply_sink.hpp"
 
 namespace kvroute {
-
-// What an attempt asks for.
-enum class Next {
-  stop,
-  retry,
-  move,            // The worker has died or frozen. Its load moves to another, and does not grow.
-  retry_if_sound,  // The answer is a proper one, and better than what a worker that is down or ejected would give.
-  second_opinion,  // A 400, 401 or 404 that another worker might not give.
-  guess_again,     // The worker did not know the model as an adapter either.
-  search,          // What the request asks about may be stored on another worker.
-  resume,          // A stream has broken after its first token, and another worker is to write the rest.
-  replan,          // A transfer has failed, and the worker that was to get the KV may well be sound.
-};
 
 // Runs the plans that begin with one kind of leg. A flow sets the result of each leg that it has run, and either
 // commits a reply to the sink or leaves a fallback there. Flows have no state, and know nothing of each other.

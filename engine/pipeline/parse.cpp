@@ -42,15 +42,6 @@ std::optional<ApiError> read_headers(Request& request, const Transaction& txn) {
                   fmt::format("The header {} must be a whole number; the lowest goes first.", names.priority)};
 }
 
-// OpenAI's and Anthropic's libraries say for how long they will wait.
-Duration deadline_of(const Request& request, const http::Headers& headers, const Timeouts& timeouts) {
-  const Duration own = request.streamed ? timeouts.first_byte : timeouts.reply;
-  const std::string_view stated =
-      headers.find("x-stainless-timeout").value_or(headers.find("x-stainless-read-timeout").value_or(""));
-  const double stated_s = parse_number(stated).value_or(0);
-  return stated_s > 0 && stated_s < to_seconds(own) ? from_seconds(stated_s) : own;
-}
-
 ApiError out_of_room() {
   return {503, "overloaded", "The router holds as many bytes as limits.max_buffered_bytes allows."};
 }
@@ -103,7 +94,6 @@ std::variant<Scan, ApiError> scan_as(Transaction& txn, std::function<std::string
 
 std::optional<ApiError> read_request(Transaction& txn) {
   const Config& config = txn.config;
-  const http::Headers& headers = txn.exchange.head.headers;
   std::string& body = txn.exchange.body;
   if (const std::string_view encoding = encoding_of(txn.exchange); !encoding.empty()) {
     if (std::optional<ApiError> error = decompress_body(txn.exchange, encoding, config.limits)) return error;
@@ -119,7 +109,6 @@ std::optional<ApiError> read_request(Transaction& txn) {
   std::optional<ApiError> error = read_headers(std::get<Scan>(scanned).request, txn);
   if (error) return error;
   txn.scan = std::get<Scan>(std::move(scanned));
-  txn.scan.request.deadline = deadline_of(txn.scan.request, headers, config.timeouts);
   return std::nullopt;
 }
 

@@ -18,6 +18,8 @@ io::Task<> run_pipeline(Services& services, std::shared_ptr<const Config> config
 io::Task<bool> parse(Transaction& txn, ReplySink& sink);
 // Makes a parsed request one for another of the workers' models, whose cache is another.
 io::Task<bool> parse_for(Transaction& txn, ReplySink& sink, const std::string& model);
+// Plans and runs attempts until the client has a reply, or the sink has the error that it is to get.
+io::Task<> make_attempts(Transaction& txn, ReplySink& sink);
 // Every request ends here, once, and with no booking left. The client gets the end of its answer.
 io::Task<> finish(Transaction& txn, ReplySink& sink);
 

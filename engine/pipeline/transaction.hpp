@@ -81,7 +81,7 @@ struct Transaction {
     std::optional<std::uint32_t> cached_at_source;
   };
   std::optional<Served> served;
-  Tenants::Permit permit;
+  Permit permit;
   std::uint64_t serial = 0;  // Counts the requests that could be parsed, from 1.
   bool is_parsed() const { return serial != 0; }
 

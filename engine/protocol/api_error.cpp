@@ -44,6 +44,9 @@ ApiError error_without_time(const Refusal& refusal, std::string_view model) {
     case Refusal::Reason::no_room:
       return {429, "no_room",
               "The workers' caches have had no room for this prompt. Send it again, and it keeps its place."};
+    case Refusal::Reason::no_model:
+      return {503, "model_starting",
+              fmt::format("No worker for the model '{}' has come up within its wait_s. Try again.", printable(model))};
     case Refusal::Reason::stopping:
       return {503, "shutting_down", "The router is stopping. Send the request again."};
     case Refusal::Reason::no_worker:
