@@ -17,7 +17,7 @@ struct Surroundings {
   Time now;
   std::optional<double> bytes_per_token;
   TokenSizes token_sizes;
-  std::vector<std::string> pools;
+  std::map<std::uint32_t, std::string> pools;
   std::map<std::uint32_t, double> link_token_s;  // By slot, where it has been learned.
 };
 
@@ -132,7 +132,7 @@ http::Response list(Dispatcher& dispatcher, const char* key, const NodeTable<Nod
   const Surroundings around = dispatcher.with([&](const Router& router, Time now) {
     for (const Node* node : (router.registry().*table)().all()) nodes.push_back(*node);
     Surroundings found{now, router.settings().bytes_per_token, router.registry().token_sizes()};
-    for (const std::unique_ptr<Pool>& pool : router.pools().all()) found.pools.push_back(pool->spec.name);
+    for (const std::unique_ptr<Pool>& pool : router.pools().all()) found.pools[pool->number] = pool->spec.name;
     for (const Worker* worker : router.registry().kv_movers()) {
       if (const auto token_s = router.registry().link_token_s(*worker, now))
         found.link_token_s[worker->handle.slot] = *token_s;

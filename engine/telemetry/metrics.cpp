@@ -84,7 +84,7 @@ void write_pools(Page& page, const std::vector<PoolState>& pools) {
   page.family("working_set_ratio",
               "The tokens of the live conversations over those of the caches; well above 1, add GPUs.")
       .each(pools, [](const PoolState& pool) { return pool.working_set_tokens / std::max(pool.cache_tokens, 1.0); });
-  page.family("long_conversations", "1 while conversations are long enough for admission to apply.")
+  page.family("long_conversations", "1 while nearly all that some model caches is wanted again.")
       .each(pools, &PoolState::has_long_conversations);
   count("admission_waits_total", "Requests that have had to wait for room.", &PoolStats::waits_for_room);
   count("admission_timeouts_total", "Those that got 429 after admission.max_wait_s.", &PoolStats::refused_for_room);
@@ -225,8 +225,6 @@ void write_accounts(Page& page, const Accounts& accounts) {
         &Consumption::audio_seconds);
   page.family("tenant_refusals_total", "Requests that were answered with 429.");
   for (const auto& [tenant, refusals] : accounts.usage.refusals()) page.sample(refusals, label("tenant", tenant));
-  page.family("model_waiting", "Requests that wait for a model to have a worker.");
-  for (const auto& [model, waiting] : accounts.waits.counts()) page.sample(waiting, label("model", model));
 }
 
 void write_counters(Page& page, const Counters& counters) {
@@ -265,6 +263,11 @@ std::string metrics_text(const Overview& overview) {
   page.family("ready", "1 if a request could be served now.").sample(snapshot.ready ? 1 : 0);
   page.family("bookings", "Requests booked on workers.").sample(snapshot.bookings);
   page.family("queue_length", "Requests that wait in the router.").sample(snapshot.held);
+  page.family("queue_waiting", "Those, by what they wait for.");
+  for (std::size_t i = 0; i < kWaitReasonNames.size(); ++i)
+    page.sample(snapshot.waiting.all.at(i), label("reason", kWaitReasonNames.at(i)));
+  page.family("model_waiting", "Requests that wait for a model to have a worker.");
+  for (const auto& [model, waiting] : snapshot.awaited_models) page.sample(waiting, label("model", model));
   page.family("lock_held_seconds_total", "Time inside the routing lock; near one second a second, add a router.")
       .sample(to_seconds(snapshot.lock_held));
   write_counters(page, overview.counters);

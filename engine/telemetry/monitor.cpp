@@ -58,9 +58,9 @@ std::map<std::string, double> Monitor::saturation(const Overview& overview, cons
       sum.prefill_s += std::max(overview.traffic.workers.at(id).prefill_s - value_at(earlier.prefill_s, id), 0.0);
       if (!worker.usable) continue;
       ++sum.workers;
-      sum.requests += worker.inflight + waiting.at(worker.pool_position).requests;
+      sum.requests += worker.inflight + waiting.at(worker.pool_number).requests;
       sum.slots += worker.batch_limit != 0 ? worker.batch_limit : HUGE_VAL;
-      sum.kv_use += std::max(worker.kv_use, waiting.at(worker.pool_position).kv_use);
+      sum.kv_use += std::max(worker.kv_use, waiting.at(worker.pool_number).kv_use);
     }
   }
   const double seconds = std::max(to_seconds(snapshot.now - earlier.at), 1.0);
@@ -78,7 +78,7 @@ std::map<std::string, double> Monitor::saturation(const Overview& overview, cons
     const double shed = static_cast<double>(recent.shed) / std::max<double>(recent.count(Fate::ok), 1);
     result[model] = std::min(shed > 0.01 ? std::max(load, 1.0) * (1 + shed) : load, kMostSaturation);
   }
-  for (const auto& [model, count] : overview.accounts.waits.counts())
+  for (const auto& [model, count] : snapshot.awaited_models)
     result[model] = std::max(result[model], count != 0 ? 1.0 : 0.0);
   return result;
 }
@@ -94,6 +94,10 @@ Overview Monitor::look() const {
   for (const auto& [name, rule] : config->models.rules()) {
     if (rule.split.empty() && !is_glob(name)) models.insert(name);
     for (const ModelRule::Side& side : rule.split) models.insert(side.model);
+    // An autoscaler needs the series before anybody waits.
+    if (rule.wait == Duration()) continue;
+    if (rule.split.empty()) overview.snapshot.awaited_models.try_emplace(name);
+    for (const ModelRule::Side& side : rule.split) overview.snapshot.awaited_models.try_emplace(side.model);
   }
   traffic_.follow(models, workers);
   overview.traffic = traffic_.read();

@@ -103,13 +103,18 @@ std::string json_members(const RequestSummary& request) {
   std::vector<std::string> skipped(last.skipped_stages.size());
   std::ranges::transform(last.skipped_stages, skipped.begin(),
                          [](const std::string& name) { return json_string(name); });
+  std::vector<std::string> waits;
+  for (std::size_t i = 0; i < kWaitReasonNames.size(); ++i) {
+    if (const Duration waited = request.waits.all.at(i); waited != Duration())
+      waits.push_back(fmt::format(R"("{}":{})", kWaitReasonNames.at(i), millis(waited)));
+  }
   return fmt::format(
       R"("id":{},"client":{},"path":{},"status":{},"ms":{:.1f},"model":{},"tenant":{},"pool":{},"worker":{},)"
       R"("attempts":{},"whole":{},"outcome":"{}","error":{},"arrived":{:.3f},"streamed":{},"queue_ms":{},"ttft_ms":{},)"
       R"("phases_ms":{{"parse":{},"enrich":{},"queue":{},"worker":{},"reply":{}}},"served_model":{},)"
       R"("predicted_prompt_tokens":{},"predicted_cached_tokens":{},"prompt_tokens":{},"cached_tokens":{},)"
       R"("completion_tokens":{},"estimated":{},"trace_id":{},"legs":{},"scored_by":"{}","candidates":{},)"
-      R"("refusing_stage":{},"skipped_stages":[{}])",
+      R"("refusing_stage":{},"skipped_stages":[{}],"waits_ms":{{{}}})",
       json_string(request.id), json_string(request.client), json_string(request.path), request.status,
       1000 * to_seconds(request.total), json_string(request.model), json_string(request.tenant), json_string(last.pool),
       json_string(last.worker ? last.worker->id : ""), request.attempt_count, request.is_whole, name_of(request.fate),
@@ -120,7 +125,7 @@ std::string json_members(const RequestSummary& request) {
       request.are_hits_reported ? std::to_string(used.cached_tokens) : "null", used.completion_tokens,
       used.estimated_requests != 0, text_or_null(request.trace ? request.trace->trace_id : ""),
       legs_json(request.attempts), last.has_strategys_scores ? "strategy" : "host", candidates_json(last.candidates),
-      text_or_null(request.refusing_stage), fmt::join(skipped, ","));
+      text_or_null(request.refusing_stage), fmt::join(skipped, ","), fmt::join(waits, ","));
 }
 
 std::vector<std::string> reasons_of(const RequestSummary& request) {
@@ -140,9 +145,13 @@ std::vector<std::string> reasons_of(const RequestSummary& request) {
     reasons.add(HUGE_VAL, fmt::format("It was placed without {}, since that stage was faulty.",
                                       listed(request.attempts.back().skipped_stages)));
   for (const auto& [took, what] :
-       {std::pair(request.parse, "to be parsed"), std::pair(request.enrich, "to find its knowledge"),
-        std::pair(request.queue, "in the router's queue, waiting for a worker")})
+       {std::pair(request.parse, "to be parsed"), std::pair(request.enrich, "to find its knowledge")})
     reasons.add(to_seconds(took), fmt::format("It spent {} {}.", duration_words(to_seconds(took)), what));
+  for (std::size_t i = 0; i < kAwaitedThings.size(); ++i) {
+    const double waited_s = to_seconds(request.waits.all.at(i));
+    reasons.add(waited_s, fmt::format("It spent {} in the router's queue, waiting for {}.", duration_words(waited_s),
+                                      kAwaitedThings.at(i)));
+  }
   for (const AttemptSummary& each : request.attempts) {
     if (&each == &request.attempts.back() && (each.outcome == Outcome::ok || each.outcome == Outcome::cancelled)) {
       explain_worker(request, each, reasons);

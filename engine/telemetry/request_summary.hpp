@@ -63,6 +63,7 @@ struct RequestSummary {
   std::string refusing_stage;
 
   Duration parse{}, enrich{}, queue{}, total{};  // The lengths of its phases.
+  Waits waits;                                   // What the time in the queue was for.
   std::optional<Duration> first_token;
   std::size_t attempt_count = 0;
   std::vector<AttemptSummary> attempts;

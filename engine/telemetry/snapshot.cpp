@@ -5,6 +5,11 @@ namespace {
 
 constexpr std::size_t kMaxModelsShown = 8;
 
+struct PoolWaiters {
+  std::size_t for_worker = 0, for_room = 0;
+  double tokens = 0;  // Of the latter.
+};
+
 std::vector<std::string> base_models(const Worker& worker) {
   std::vector<std::string> names;
   for (const Model& model : worker.models.all()) {
@@ -59,7 +64,7 @@ Snapshot::Snapshot(Dispatcher& dispatcher) {
     std::array<std::size_t, kMaxPools> members{}, usable{};
     std::array<double, kMaxPools> active_tokens{}, cache_tokens{};
     for (const Worker* worker : router.registry().workers().all()) {
-      workers.push_back({worker->spec, worker->identity(), router.pools().all()[worker->pool]->spec.name,
+      workers.push_back({worker->spec, worker->identity(), router.pools().of(*worker).spec.name,
                          condition_of(*worker, now), worker->is_sound(now), worker->inflight(now), worker->capacity(),
                          worker->placements - worker->peer_placements, worker->health.ejections(), worker->hit_audit,
                          worker->feed, worker->epoch.traits, base_models(*worker), worker->pool, worker->batch_limit(),
@@ -70,15 +75,27 @@ Snapshot::Snapshot(Dispatcher& dispatcher) {
       active_tokens.at(worker->pool) += static_cast<double>(router.registry().prefixes().use(*worker).active_tokens);
       if (workers.back().usable) cache_tokens.at(worker->pool) += static_cast<double>(worker->cache_tokens());
     }
+    std::map<const PoolStats*, PoolWaiters> by_pool;
+    for (const auto& [ticket, waiter] : router.queue().waiters().all()) {
+      ++waiting[*waiter.reason];
+      if (waiter.reason == WaitReason::no_model) ++awaited_models[waiter.request->model_wait->counted_as];
+      PoolWaiters& own = by_pool[waiter.pool.get()];
+      if (waiter.reason == WaitReason::worker_busy) ++own.for_worker;
+      if (waiter.reason == WaitReason::no_room)
+        own = {own.for_worker, own.for_room + 1, own.tokens + waiter.stake->tokens};
+    }
     for (const std::unique_ptr<Pool>& pool : router.pools().all()) {
-      const Returns* returns = router.registry().find_returns(pool->members);
-      const double working_set = active_tokens.at(pool->members) + static_cast<double>(pool->room.tokens()) +
-                                 (returns != nullptr ? returns->expected_tokens(now) : 0);
-      pools.push_back({pool->spec, *pool->stats, members.at(pool->members), usable.at(pool->members),
-                       pool->queue.size(), pool->quarantined(now), pool->faults(), pool->last_fault(),
-                       pool->strategy()->picker().library().file().digest(), pool->baseline, pool->room.size(),
-                       working_set, cache_tokens.at(pool->members),
-                       returns != nullptr && returns->are_conversations_long(), pool->members});
+      const PoolWaiters& own = by_pool[pool->stats.get()];
+      double working_set = active_tokens.at(pool->members) + own.tokens;
+      bool has_long_conversations = false;
+      for (const auto& [model, estimates] : router.registry().estimates(pool->members)) {
+        working_set += estimates.returns.expected_tokens(now);
+        has_long_conversations = has_long_conversations || estimates.returns.are_conversations_long();
+      }
+      pools.push_back({pool->spec, *pool->stats, members.at(pool->members), usable.at(pool->members), own.for_worker,
+                       pool->quarantined(now), pool->faults(), pool->last_fault(),
+                       pool->strategy()->picker().library().file().digest(), pool->baseline, own.for_room, working_set,
+                       cache_tokens.at(pool->members), has_long_conversations, pool->members});
       pools.back().spec.strategy = pool->strategy()->choice();
       for (std::size_t i = 0; i < pool->stages.size(); ++i) {
         const Plugin& stage = pool->strategy()->stage(i);

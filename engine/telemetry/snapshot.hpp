@@ -26,7 +26,7 @@ struct PoolState {
   double working_set_tokens = 0;
   double cache_tokens = 0;
   bool has_long_conversations = false;
-  std::uint32_t members = 0;  // The WorkerState::pool_position of its workers.
+  std::uint32_t members = 0;  // The WorkerState::pool_number of its workers.
   std::vector<StageState> stages;
 
   // Since any pool's strategy last changed.
@@ -60,7 +60,7 @@ struct WorkerState {
   FeedStatus feed;
   std::shared_ptr<const EngineTraits> traits;
   std::vector<std::string> models;  // Its base models, or the first few of them.
-  std::uint32_t pool_position = 0;
+  std::uint32_t pool_number = 0;
   std::uint32_t batch_limit = 0;
   double kv_use = 0;  // The share of its cache that requests in flight hold.
 
@@ -83,6 +83,8 @@ struct Snapshot {
   Duration lock_held{};
   bool ready = false;
   std::size_t bookings = 0, held = 0;
+  ByWaitReason<std::size_t> waiting;
+  std::map<std::string, std::size_t> awaited_models;  // With the requests that wait for each to start.
   std::vector<PoolState> pools;
   std::vector<WorkerState> workers;
   std::vector<KdnState> kdns;

@@ -143,7 +143,15 @@ void check_models(const Overview& overview, Troubles& out) {
            fmt::format("The model {} is asked for {:.1f} times what its workers can bear.", model, saturation),
            "Add workers in that proportion."});
   }
-  for (const auto& [model, count] : overview.accounts.waits.counts()) {
+  for (const WaitReason reason : {WaitReason::tenant_limit, WaitReason::no_allowed_worker}) {
+    if (const std::size_t count = overview.snapshot.waiting[reason]; count != 0)
+      out.push_back(
+          {warn, kWaitReasonNames.at(static_cast<std::size_t>(reason)),
+           fmt::format("{} requests wait in the queue, each for {}.", count,
+                       kAwaitedThings.at(static_cast<std::size_t>(reason))),
+           reason == WaitReason::tenant_limit ? "Raise that limit if it is too low." : "Check the workers' labels."});
+  }
+  for (const auto& [model, count] : overview.snapshot.awaited_models) {
     if (count != 0)
       out.push_back({warn, "model_waiting",
                      fmt::format("{} requests wait for the model {} to have a worker.", count, model),
