@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "kvroute/evidence.h"
 #include "kvroute/strategy.hpp"
 
 namespace least_delay {
@@ -28,6 +29,12 @@ class Admission {
 
   // Where most conversations end after a few turns, holding one back would only put its prefill off.
   bool applies(const kvr::Context& context) const { return is_enabled_ && context.request().long_conversations != 0; }
+
+  // A prediction may choose among workers, but nobody waits for one.
+  static bool is_needed(const kvr::Context& context) {
+    const auto* evidence = context.extension<kvr_evidence>(KVR_EXT_EVIDENCE);
+    return evidence != nullptr && evidence->evictions_hurt(context.handle()) != 0;
+  }
 
   // Whether the request would bring little to this worker's cache that is not there.
   static bool is_warm(const kvr::Context& context, std::uint32_t i) {

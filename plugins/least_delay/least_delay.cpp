@@ -7,8 +7,9 @@
 // And new content pushes old content out, so it goes where the cache has lately been given least; a new conversation
 // brings all its later turns along.
 //
-// Engines serve prefills in order, so a short prompt sent behind a long one is stuck. While the best worker has enough
-// to fill its next step, the request waits in the router's queue, where the shortest goes first and age evens that out.
+// Engines serve prefills in order, so a short prompt sent behind a long one is stuck. While the best worker is known to
+// have enough to fill its next step, the request waits in the router's queue, where the shortest goes first and age
+// evens that out.
 //
 // Where workers can move KV, a worker's score is that of its cheapest plan: whole, with a pull, or split. A prefill
 // holds up the replies on its worker, and a split pays a transfer to avoid that.
@@ -64,11 +65,15 @@ class LeastDelay {
     links_.plan(context, loads_);
     pulls_.plan(context, loads_);
     const Outlook outlook = survey(context);
+    const auto* evidence = context.extension<kvr_evidence>(KVR_EXT_EVIDENCE);
+    saturated_at_ = evidence != nullptr ? evidence->saturated_at(context.handle()) : 0;
+    if (saturated_at_ > kFewSlots) saturated_at_ = 0;
     plan_splits(context, outlook);
     const double now_s = context.now_s();
     const bool is_careful = admission_.applies(context);
     const kvr_request& request = context.request();
-    const bool may_wait = is_careful && request.attempt == 0 && Admission::fits_somewhere(context);
+    const bool may_wait =
+        is_careful && request.attempt == 0 && Admission::is_needed(context) && Admission::fits_somewhere(context);
     // A worker that the request may go to now comes before any other.
     const auto rank = [&](std::uint32_t i) {
       const kvr_worker& worker = context.worker(i);
@@ -105,8 +110,9 @@ class LeastDelay {
     } else if (const double spare_s = std::max(spare_backlog_s(prefiller), way_s) - lead_s;
                request.waits_for_room == 0 && (spare_s > 0 || is_full(context.worker(best)))) {
       decision.action = KVR_DEFER;
-      decision.priority =
-          outlook.least_work_s * context.worker(best).slowness + ageing_ * (now_s - context.request().waited_s);
+      // A request that holds a slot for its whole reply is not short for having a short prompt.
+      const double cost_s = saturated_at_ != 0 ? 0 : outlook.least_work_s * context.worker(best).slowness;
+      decision.priority = cost_s + ageing_ * (now_s - context.request().waited_s);
       decision.retry_s = spare_s;
     }
     return decision;
@@ -152,6 +158,9 @@ class LeastDelay {
  private:
   // The word of a request that needs no engine, such as a count of tokens. Its success says nothing of the worker.
   static constexpr std::uint64_t kNoPrompt = 1;
+
+  // A worker that is saturated by so few has a slot for each. Beyond, it is batching, which the steps account for.
+  static constexpr std::uint32_t kFewSlots = 2;
 
   // What is the same for every worker. Times are as on a worker of slowness 1.
   struct Outlook {
@@ -297,19 +306,17 @@ class LeastDelay {
   }
 
   double slot_wait_s(const kvr_worker& worker) const {
-    if (worker.batch_limit == 0 || worker.inflight < worker.batch_limit) return 0;
-    return admission_.reply_s() * (worker.inflight + 1 - worker.batch_limit) / worker.batch_limit;
+    const std::uint32_t slots = worker.batch_limit != 0 ? worker.batch_limit : saturated_at_;
+    if (slots == 0 || worker.inflight < slots) return 0;
+    return admission_.reply_s() * (worker.inflight + 1 - slots) / slots;
   }
 
   // How long the worker has more to do than it needs to fill its next step. Until then, holding costs it nothing.
   double spare_backlog_s(const kvr_worker& worker) const {
     // Far behind its predictions, it is waiting for something that we cannot see, and holding would not help.
-    if (worker.overdue_s > worker.queued_s + 1) return 0;
-    // The backlog of replies that are not streamed is a guess, so it gets a wide margin.
-    constexpr double kGuessedS = 1;
-    if (worker.firm_tokens == 0) return worker.backlog_s - kGuessedS;
+    if (worker.firm_tokens == 0 || worker.overdue_s > worker.queued_s + 1) return 0;
     const double full_step_s = worker.queued_s * worker.chunk_tokens / static_cast<double>(worker.queued_tokens);
-    return std::max(worker.firm_s - std::max(open_ms_ / 1e3, full_step_s), worker.backlog_s - kGuessedS);
+    return worker.firm_s - std::max(open_ms_ / 1e3, full_step_s);
   }
 
   double idle_price_ = 0.5;
@@ -330,6 +337,7 @@ class LeastDelay {
   kvr::PerWorker<double> new_tokens_;        // Lately put into its cache.
   kvr::PerWorker<double> prefilled_tokens_;  // The same, as the source of splits.
   kvr::PerWorker<Failures> failures_;
+  std::uint32_t saturated_at_ = 0;
   Sessions sessions_;
   Admission admission_;
   KvLinks links_;

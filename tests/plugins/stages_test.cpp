@@ -14,7 +14,7 @@ const StageChoice kGoldOnly{"reserve", R"({"tenants": ["gold"], "idle_below": 0}
 const StageChoice kGoldFirst{"reserve", R"({"tenants": "gold"})"};
 
 Worker& add_labelled(TestFleet& fleet, const std::string& id, const std::string& tier, const std::string& zone = "a") {
-  WorkerSpec spec{.id = id, .models = {"m"}};
+  WorkerSpec spec{.id = id, .models = {"m"}, .costs = CostModel()};
   spec.labels = {{"tier", tier}, {"zone", zone}};
   return fleet.put(std::move(spec));
 }
@@ -103,6 +103,17 @@ TEST(Stages, requests_that_only_deferred_ones_keep_out_wait_quietly) {
   for (Time now = kStart; now < kStart + 2s && rounds < 1000; now = fleet.next_wake(), ++rounds)
     fleet.process_queue(now);
   EXPECT_LT(rounds, 50);
+}
+
+TEST(Stages, the_last_worker_that_a_filter_allows_is_the_last_resort) {
+  TestFleet fleet({.with = {{"require", R"({"header": "x-zone", "label": "zone"})"}}}, {});
+  const Worker& only = add_labelled(fleet, "eu", "slow", "eu");
+  add_labelled(fleet, "us", "slow", "us");
+  for (int i = 0; i < 5; ++i) fleet.blame(only.handle, kStart);
+  ASSERT_TRUE(only.health.ejected(kStart));
+  EXPECT_EQ(fleet.place(sent_by("", 1, "eu")).worker->id, "eu");
+  add_labelled(fleet, "sound", "slow", "eu");
+  for (int i = 0; i < 4; ++i) EXPECT_EQ(fleet.place(sent_by("", 1, "eu")).worker->id, "sound");
 }
 
 TEST(Stages, a_filter_gets_the_whole_pool_before_it_refuses) {
