@@ -60,7 +60,7 @@ TEST(WaitingRoom, a_retry_keeps_the_time_of_its_first_try) {
   room.send("first", kStart);
   room.fleet.withdraw(std::get<Held>(room.send("second", kStart + 1s)), kStart + 30s);
   room.send("second", kStart + 40s);
-  EXPECT_EQ(room.fleet.first_pool().room.first("")->first_try, kStart + 1s);
+  EXPECT_EQ(room.fleet.queue().waiters().all().begin()->second.arrival.first_try, kStart + 1s);
 }
 
 TEST(WaitingRoom, a_waiting_request_leaves_its_tenants_places_to_warm_turns) {
@@ -156,6 +156,67 @@ TEST(Admission, least_delay_stays_on_the_cliff_at_any_scale_and_with_wrong_estim
       [](Setting& s) { s.streamed_share = 0; }};
   for (std::size_t i = 0; i < changes.size(); ++i)
     EXPECT_GT(turns_per_s({"least_delay"}, changes[i]), 1.7 * fallen) << i;
+}
+
+TEST(Admission, it_begins_on_any_one_kind_of_evidence) {
+  using bench::Setting;
+  const double fallen = turns_per_s({"lmetric"}, [](Setting&) {});
+  const std::map<std::string, std::function<void(Setting&)>> kinds = {
+      {"cached counts", [](Setting& s) { std::tie(s.metrics, s.streamed_share) = std::tuple(0, 0); }},
+      {"events", [](Setting& s) { std::tie(s.events, s.usage, s.metrics, s.streamed_share) = std::tuple(1, 0, 0, 0); }},
+      {"hit counters", [](Setting& s) { std::tie(s.usage, s.streamed_share) = std::tuple(0, 0); }},
+      {"first tokens", [](Setting& s) { std::tie(s.usage, s.metrics) = std::tuple(0, 0); }}};
+  for (const auto& [name, change] : kinds) EXPECT_GT(turns_per_s({"least_delay"}, change), 1.5 * fallen) << name;
+}
+
+TEST(Admission, it_holds_nobody_for_a_cache_that_is_larger_than_it_seems) {
+  using bench::Setting;
+  const std::map<std::string, std::function<void(Setting&)>> kinds = {
+      {"a host tier", [](Setting& s) { std::tie(s.cache_tokens, s.host_tokens) = std::tuple(1e6, 8e6); }},
+      {"a host tier and no metrics",
+       [](Setting& s) { std::tie(s.cache_tokens, s.host_tokens, s.metrics) = std::tuple(1e6, 8e6, 0); }},
+      {"an unknown size",
+       [](Setting& s) { std::tie(s.cache_tokens, s.told_cache, s.metrics) = std::tuple(8e6, 0, 0); }}};
+  for (const auto& kind : kinds) {
+    const auto sixteen_agents = [&](Setting& s) {
+      std::tie(s.workers, s.users, s.usage) = std::tuple(1, 16, 0);
+      kind.second(s);
+    };
+    EXPECT_EQ(turns_per_s({"least_delay"}, sixteen_agents),
+              turns_per_s({"least_delay", R"({"admission": false})"}, sixteen_agents))
+        << kind.first;
+  }
+}
+
+// Ends a reply that is continued, or is not, by a later request.
+void converse(TestFleet& fleet, const std::string& model, bool goes_on) {
+  for (std::uint64_t turn = 0; turn < 400; ++turn) {
+    Request request = prompt_of(4096 + (goes_on ? 512 * turn : 0), goes_on ? 1 : turn + 2);
+    request.model = model;
+    fleet.serve(request, kStart + turn * 1s);
+  }
+}
+
+bool has_long_conversations(const TestFleet& fleet, const Worker& worker) {
+  return fleet.registry().estimates(worker.pool).at(worker.spec->models.front()).returns.are_conversations_long();
+}
+
+TEST(Admission, it_is_judged_by_model) {
+  TestFleet fleet("least_delay");
+  const Worker &coder = fleet.worker("a", {"coder"}), &embedder = fleet.worker("b", {"embedder"});
+  converse(fleet, "coder", true);
+  for (int i = 0; i < 20; ++i) converse(fleet, "embedder", false);
+  EXPECT_TRUE(has_long_conversations(fleet, coder));
+  EXPECT_FALSE(has_long_conversations(fleet, embedder));
+}
+
+TEST(Admission, what_a_pool_has_learned_goes_by_its_name) {
+  TestFleet fleet("least_delay", "{}", {.pools = {{.name = "agents"}, {.name = "chat"}}});
+  const Worker& worker = fleet.put(WorkerSpec{.id = "a", .models = {"m"}, .pool = "agents"});
+  converse(fleet, "m", true);
+  fleet.set_pools({{{.name = "chat"}}, {{.name = "agents"}}});
+  EXPECT_EQ(fleet.pools().of(worker).spec.name, "agents");
+  EXPECT_TRUE(has_long_conversations(fleet, worker));
 }
 
 }  // namespace

@@ -199,12 +199,7 @@ TEST(KvEvents, in_simulation_they_make_up_for_a_wrong_cache_size_with_no_usage) 
   const bench::Workload workload = bench::generate_workload("chat", 1, 4000);
   const auto hit_rate = [&](double told, double events, double loss) {
     return bench::run_strategy(workload,
-                               {.workers = 8,
-                                .cache_tokens = 100'000,
-                                .events = events,
-                                .event_loss = loss,
-                                .told_cache = told,
-                                .usage = 0},
+                               {.workers = 8, .events = events, .event_loss = loss, .told_cache = told, .usage = 0},
                                Catalog({}), StrategyChoice(), 1)
         .hit_rate.value_or(0);
   };

@@ -10,6 +10,11 @@ struct Line {
   explicit Line(const std::string& strategy = "least_delay", const std::string& config = "{}", QueueSettings queue = {})
       : fleet(strategy, config, {.queue = queue}) {}
 
+  // Its costs are stated, so least_delay holds requests for it from the start.
+  Worker& worker(const std::string& id, std::vector<std::string> models = {}) {
+    return fleet.put(WorkerSpec{.id = id, .models = std::move(models), .costs = CostModel()});
+  }
+
   Routed send(const std::string& name, Request request, Time now = kStart) {
     Routed routed = fleet.route(requests.emplace_back(std::move(request)), now, [this, name](Routed late) {
       left.push_back(name);
@@ -34,7 +39,7 @@ struct Line {
 
 TEST(Queue, a_short_prompt_passes_a_long_one) {
   Line line;
-  line.fleet.worker("a");
+  line.worker("a");
   const Routed first = line.send("first", prompt_of(30'000, 1));
   EXPECT_TRUE(line.holds("long", prompt_of(30'000, 2)));
   EXPECT_TRUE(line.holds("short", prompt_of(5000, 3)));
@@ -42,15 +47,27 @@ TEST(Queue, a_short_prompt_passes_a_long_one) {
   EXPECT_THAT(line.left, ElementsAre("short"));
 }
 
+TEST(Queue, costs_that_are_only_assumed_hold_nothing) {
+  for (const bool streamed : {true, false}) {
+    Line line;
+    line.fleet.worker("a");
+    for (std::uint64_t i = 0; i < 20; ++i) {
+      Request request = prompt_of(100'000, i);
+      request.streamed = streamed;
+      EXPECT_FALSE(line.holds("long", request));
+    }
+  }
+}
+
 TEST(Queue, a_worker_gets_its_next_request_before_it_runs_dry) {
   Line line;
-  line.fleet.worker("a");
+  line.worker("a");
   for (std::uint64_t i = 0; i < 4; ++i) EXPECT_FALSE(line.holds("small", prompt_of(500, i)));
   line.send("long", prompt_of(10'000, 8));
   EXPECT_TRUE(line.holds("next", prompt_of(500, 9)));
 
   Line single;
-  single.fleet.worker("a");
+  single.worker("a");
   single.send("long", prompt_of(10'000, 1));
   EXPECT_TRUE(single.holds("next", prompt_of(500, 2)));
   const double prefill_s = CostModel().prefill_s(0, 10'000, 0);
@@ -59,20 +76,18 @@ TEST(Queue, a_worker_gets_its_next_request_before_it_runs_dry) {
   EXPECT_THAT(single.left, ElementsAre("next"));
 }
 
-TEST(Queue, a_request_waits_behind_a_guess_only_if_that_is_long) {
-  for (const std::uint32_t tokens : {20'000, 100'000}) {
-    Line line;
-    line.fleet.worker("a");
-    Request unseen = prompt_of(tokens, 1);
-    unseen.streamed = false;
-    line.send("unseen", unseen);
-    EXPECT_EQ(line.holds("next", prompt_of(500, 2)), tokens == 100'000);
-  }
+TEST(Queue, no_request_waits_behind_a_prefill_whose_end_cannot_be_seen) {
+  Line line;
+  line.worker("a");
+  Request unseen = prompt_of(100'000, 1);
+  unseen.streamed = false;
+  line.send("unseen", unseen);
+  EXPECT_FALSE(line.holds("next", prompt_of(500, 2)));
 }
 
 TEST(Queue, a_plugin_that_always_defers_delays_a_request_by_the_longest_wait_at_most) {
   Line line("scripted", R"({"action":2})", {.max_wait = 2s, .max_length = 300});
-  line.fleet.worker("a");
+  line.worker("a");
   const Held withdrawn = std::get<Held>(line.send("withdrawn", {}));
   for (int i = 1; i < 300; ++i) EXPECT_TRUE(line.holds(std::to_string(i), {}));
   EXPECT_EQ(std::get<Refusal>(line.send("over the limit", {})).reason, Refusal::Reason::queue_full);
@@ -87,11 +102,11 @@ TEST(Queue, a_plugin_that_always_defers_delays_a_request_by_the_longest_wait_at_
 
 TEST(Queue, follows_the_fleet) {
   Line line;
-  const WorkerHandle a = line.fleet.worker("a").handle;
+  const WorkerHandle a = line.worker("a").handle;
   line.send("first", prompt_of(100'000, 1));
   line.send("second", prompt_of(100'000, 2));
   line.send("third", prompt_of(110'000, 3));
-  const WorkerHandle b = line.fleet.worker("b").handle;
+  const WorkerHandle b = line.worker("b").handle;
   line.fleet.process_queue(kStart);
   EXPECT_EQ(std::get<Plan>(line.results.at("second")).last().worker->id, "b");
   line.fleet.remove(a, kStart);
@@ -110,7 +125,7 @@ TEST(Queue, a_long_line_keeps_every_worker_busy_for_a_few_offers_each) {
     Time& end = free_at[leg.worker->id];
     running[leg.booking] = end = std::max(end, now) + prefill;
   };
-  for (int i = 0; i < 8; ++i) line.fleet.worker(std::to_string(i));
+  for (int i = 0; i < 8; ++i) line.worker(std::to_string(i));
   for (int i = 0; i < 1000; ++i) {
     if (const Routed routed = line.send(std::to_string(i), prompt_of(10'000, i)); routed.index() == 0)
       run(std::get<Plan>(routed).last());
@@ -133,8 +148,8 @@ TEST(Queue, a_long_line_keeps_every_worker_busy_for_a_few_offers_each) {
 
 TEST(Queue, a_long_line_for_one_model_does_not_block_another) {
   Line line;
-  line.fleet.worker("a", {"a"});
-  line.fleet.worker("b", {"b"});
+  line.worker("a", {"a"});
+  line.worker("b", {"b"});
   const auto asking = [](const char* model, std::uint32_t tokens, std::uint64_t content) {
     Request request = prompt_of(tokens, content);
     request.model = model;

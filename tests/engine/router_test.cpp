@@ -116,5 +116,17 @@ TEST(Router, bookings_add_up_through_any_churn) {
   });
 }
 
+TEST(Router, the_models_on_offer_follow_the_workers_lists) {
+  TestFleet fleet("round_robin");
+  const auto offered = [&] { return std::get<Refusal>(fleet.route({.model = "misspelt"}, kStart)).models; };
+  const WorkerHandle first = fleet.worker("a", {"one"}).handle;
+  EXPECT_THAT(offered(), ElementsAre("one"));
+  fleet.worker("b", {"two", "one"});
+  EXPECT_THAT(offered(), ElementsAre("one", "two"));
+  fleet.remove(first, kStart);
+  fleet.worker("b", {"three"});
+  EXPECT_THAT(offered(), ElementsAre("three"));
+}
+
 }  // namespace
 }  // namespace kvroute

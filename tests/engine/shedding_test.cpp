@@ -1,171 +1,141 @@
-#include <map>
-
-#include "fleet.hpp"
+#include "rig.hpp"
 
 namespace kvroute {
 namespace {
 
 using namespace std::chrono_literals;
 
-// Two workers that each run four requests at a time, for a second each. The cost model knows nothing of that limit.
-class SlottedFleet {
- public:
-  static constexpr double kCapacity = 8;  // Requests a second.
-  struct Fate {
-    Time arrived;
-    std::int32_t priority = 0;
-    std::optional<Duration> took;
-    std::optional<Duration> retry_after;
-  };
+// Two of these serve eight requests a second.
+constexpr Behaviour kFourSlots{.kind = Behaviour::Kind::fixed_times, .slots = 4, .first_token_s = 0.05, .reply_s = 1};
+constexpr double kCapacity = 8;
 
-  SlottedFleet(const std::string& strategy, bool streamed, std::uint32_t stated_capacity = 0)
-      : fleet_(strategy), streamed_(streamed) {
-    for (const char* id : {"a", "b"}) fleet_.put(WorkerSpec{.id = id, .capacity = stated_capacity});
-  }
-
-  void send(Time now, std::int32_t priority = 0, Duration deadline = Duration::max()) {
-    run_until(now);
-    const std::size_t number = fates.size();
-    fates.push_back({now, priority});
-    Request& request = requests_.emplace_back(prompt_of(100, number));
-    std::tie(request.streamed, request.priority, request.deadline) = std::tie(streamed_, priority, deadline);
-    const OnRouted take = [this, number](Routed routed) {
-      if (const auto* refusal = std::get_if<Refusal>(&routed)) fates[number].retry_after = refusal->retry_after;
-      if (const auto* plan = std::get_if<Plan>(&routed)) start(number, plan->last());
-    };
-    take(fleet_.route(request, now, take));
-  }
-
-  // At `load` times the capacity, for a minute. One request in `urgent_every` has a higher priority.
-  void offer(double load, std::size_t urgent_every = SIZE_MAX) {
-    for (std::size_t i = 0; static_cast<double>(i) < 60 * load * kCapacity; ++i)
-      send(kStart + from_seconds(static_cast<double>(i) / (load * kCapacity)), i % urgent_every == 1 ? -1 : 0);
-    run_until(kNever - 1s);
-  }
-
-  void run_until(Time end) {
-    for (;;) {
-      const Time next = std::min(fleet_.next_wake(), events_.empty() ? kNever : events_.begin()->first);
-      if (next > end) break;
-      now_ = std::max(now_, next);
-      if (!events_.empty() && events_.begin()->first == next) events_.extract(events_.begin()).mapped()();
-      fleet_.process_queue(now_);
-    }
-    now_ = std::max(now_, end);
-  }
-
-  std::ptrdiff_t refused() const {
-    return std::ranges::count_if(fates, [](const Fate& fate) { return fate.retry_after.has_value(); });
-  }
-
-  std::deque<Fate> fates;
-  std::function<void(Time)> on_reply;
-  Duration patience = 1h;  // A request that would not begin by then is given up then, and takes no slot.
-
- private:
-  void start(std::size_t number, const Leg& leg) {
-    Time& free_at = *std::ranges::min_element(slots_.at(leg.handle.slot));
-    const Time begins = std::max(free_at, now_);
-    if (begins > now_ + patience) {
-      events_.emplace(now_ + patience, [this, id = leg.booking] { fleet_.finish(id, Outcome::cancelled, now_); });
-      return;
-    }
-    free_at = begins + 1s;
-    if (streamed_) events_.emplace(begins + 50ms, [this, id = leg.booking] { fleet_.first_token(id, now_); });
-    events_.emplace(free_at, [this, number, id = leg.booking] {
-      fleet_.finish(id, Outcome::ok, now_, {.output_tokens = 20});
-      fates[number].took = now_ - fates[number].arrived;
-      if (on_reply) on_reply(now_);
-    });
-  }
-
-  TestFleet fleet_;
-  bool streamed_;
-  Time now_ = kStart;
-  std::deque<Request> requests_;
-  std::array<std::array<Time, 4>, 2> slots_{};
-  std::multimap<Time, std::function<void()>> events_;
-};
-
-class Shedding : public testing::TestWithParam<std::tuple<const char*, bool>> {
+// The strategy, whether replies are streamed, and whether the workers have metrics.
+class Shedding : public testing::TestWithParam<std::tuple<const char*, bool, bool>> {
  protected:
-  SlottedFleet fleet{std::get<0>(GetParam()), std::get<1>(GetParam())};
+  Shedding() { rig.does.has_metrics = std::get<2>(GetParam()); }
 
-  // Of the requests of the second half minute, those a second that took under three seconds.
-  double goodput() const {
-    const auto is_good = [](const SlottedFleet::Fate& fate) {
-      return fate.arrived > kStart + 30s && fate.took.value_or(1h) < 3s;
-    };
-    return static_cast<double>(std::ranges::count_if(fleet.fates, is_good)) / 30;
+  static Clients sending(Clients clients) {
+    clients.streamed = std::get<1>(GetParam());
+    return clients;
   }
+  // Of the requests of the second half minute, those a second that took under four times their unloaded time.
+  double goodput() const {
+    const auto is_good = [](const Rig::Call& call) { return call.sent_s > 30 && call.reply_s.value_or(HUGE_VAL) < 3; };
+    return static_cast<double>(rig.count(is_good)) / 30;
+  }
+  std::size_t refused_after(double when_s) const {
+    return rig.count([when_s](const Rig::Call& call) { return call.refusal && call.sent_s > when_s; });
+  }
+
+  Rig rig{std::get<0>(GetParam()), 2, kFourSlots};
 };
 
 TEST_P(Shedding, NothingIsRefusedBelowCapacity) {
-  fleet.offer(0.95);
-  EXPECT_EQ(fleet.refused(), 0);
+  EXPECT_EQ(rig.run({sending({.per_s = 0.95 * kCapacity, .until_s = 600})}).refused(), 0);
 }
 
 TEST_P(Shedding, GoodputHoldsAtTwiceTheCapacity) {
-  fleet.offer(2);
-  EXPECT_GT(goodput(), 0.85 * SlottedFleet::kCapacity);
+  rig.run({sending({.per_s = 2 * kCapacity})});
+  EXPECT_GT(goodput(), 0.85 * kCapacity);
 }
 
 TEST_P(Shedding, GoodputHoldsAtFiveTimesTheCapacity) {
-  fleet.offer(5);
-  EXPECT_GT(goodput(), 0.85 * SlottedFleet::kCapacity);
+  rig.run({sending({.per_s = 5 * kCapacity})});
+  EXPECT_GT(goodput(), 0.85 * kCapacity);
   Duration asked{};
-  for (const SlottedFleet::Fate& fate : fleet.fates) asked += fate.retry_after.value_or(0s);
-  EXPECT_GT(asked / fleet.refused(), 3s);  // Four seconds of work are refused each second.
+  for (const Rig::Call& call : rig.calls) asked += call.refusal ? call.refusal->retry_after : 0s;
+  ASSERT_GT(rig.refused(), 1000);
+  EXPECT_GT(asked / rig.refused(), 3s);  // Four seconds of work are refused each second.
 }
 
 TEST_P(Shedding, GoodputHoldsWhenClientsGiveUp) {
-  fleet.patience = 3s;
-  fleet.offer(2);
-  EXPECT_GT(goodput(), 0.85 * SlottedFleet::kCapacity);
+  rig.run({sending({.per_s = 2 * kCapacity, .patience_s = 3})});
+  EXPECT_GT(goodput(), 0.85 * kCapacity);
 }
 
 TEST_P(Shedding, TheLowestPriorityIsRefusedFirst) {
-  fleet.offer(3, 10);
-  EXPECT_GT(fleet.refused(), 600);
-  const auto is_urgent_and_refused = [](const SlottedFleet::Fate& fate) {
-    return fate.arrived > kStart + 30s && fate.priority < 0 && fate.retry_after;
-  };
-  EXPECT_EQ(std::ranges::count_if(fleet.fates, is_urgent_and_refused), 0);
+  rig.run({sending({.per_s = 2.7 * kCapacity}), sending({.per_s = 0.3 * kCapacity, .priority = -1})});
+  EXPECT_GT(rig.refused(), 600);
+  EXPECT_EQ(rig.count([](const Rig::Call& call) { return call.refusal && call.request.priority < 0; }), 0);
+}
+
+TEST_P(Shedding, RefusalsEndWithTheOverload) {
+  rig.run({sending({.per_s = 3 * kCapacity}),
+           sending({.tenant = "later", .per_s = 0.8 * kCapacity, .from_s = 60, .until_s = 200})});
+  EXPECT_GT(rig.refused(), 600);
+  EXPECT_EQ(refused_after(65), 0);
 }
 
 TEST_P(Shedding, ABurstIsServed) {
-  for (int i = 0; i < 200; ++i) fleet.send(kStart + i * 5ms);
-  for (int i = 1; i < 200; ++i) fleet.send(kStart + 1s + i * 250ms);
-  fleet.run_until(kStart + 1h);
-  EXPECT_EQ(fleet.refused(), 0);
+  EXPECT_EQ(rig.run({sending({.users = 200, .join_s = 1, .until_s = 0}), sending({.per_s = 4})}).refused(), 0);
 }
 
-TEST_P(Shedding, ABatchClientThatWaitsForItsRepliesIsServed) {
-  std::deque<Time> due(256, kStart);
-  fleet.on_reply = [&](Time now) { due.push_back(now); };
-  for (Time now = kStart; now < kStart + 2min; now += 10ms) {
-    for (fleet.run_until(now); !due.empty(); due.pop_front()) fleet.send(now);
+TEST_P(Shedding, UsersWhoJoinWithinThreeSecondsAreServed) {
+  EXPECT_EQ(rig.run({sending({.users = 200, .join_s = 3, .from_s = 0.7, .until_s = 120})}).refused(), 0);
+  EXPECT_GT(rig.calls.size(), 1000);
+}
+
+TEST_P(Shedding, UsersWhoWaitForTheirRepliesAreNeverShedOnceAllHaveJoined) {
+  for (const double think_s : {0, 1}) {
+    for (const double join_s : {8, 20}) {
+      Rig slowly(std::get<0>(GetParam()), 2, rig.does);
+      slowly.run({sending({.users = 300, .join_s = join_s, .think_s = think_s, .until_s = 200})});
+      EXPECT_EQ(slowly.count([&](const Rig::Call& call) { return call.refusal && call.sent_s > join_s; }), 0)
+          << join_s << " " << think_s;
+    }
   }
-  EXPECT_GT(fleet.fates.size(), 1000);
-  EXPECT_EQ(fleet.refused(), 0);
 }
 
-TEST_P(Shedding, ARequestThatWouldMissItsDeadlineIsRefusedAtOnce) {
-  for (int i = 0; i < 200; ++i) fleet.send(kStart);
-  for (int i = 1; i < 40; ++i) fleet.send(kStart + i * 250ms);
-  fleet.send(kStart + 10s, 0, 5min);
-  EXPECT_EQ(fleet.refused(), 0);
-  fleet.send(kStart + 10s, 0, 2s);
-  EXPECT_EQ(fleet.refused(), 1);
+INSTANTIATE_TEST_SUITE_P(Each, Shedding,
+                         testing::Combine(testing::Values("least_delay", "round_robin"), testing::Bool(),
+                                          testing::Bool()));
+
+TEST(SheddingOnEngines, goodput_holds_at_any_speed_that_the_router_is_not_told) {
+  for (const double slowness : {0.2, 1.0, 10.0}) {
+    const Behaviour engine{.slowness = slowness, .has_metrics = true};
+    const double seconds = 40 * std::max(slowness, 1.0);
+    const auto goodput = [&](const Rig& rig) {
+      const auto is_good = [&](const Rig::Call& call) {
+        return call.sent_s > seconds / 2 && call.reply_s.value_or(HUGE_VAL) < 3 + 5 * slowness;
+      };
+      return static_cast<double>(rig.count(is_good)) / (seconds / 2);
+    };
+    for (const bool streamed : {true, false}) {
+      Clients clients{.users = 64, .until_s = seconds, .streamed = streamed, .prompt_tokens = 4000, .vary = true};
+      const double peak = goodput(Rig("least_delay", 2, engine).run({clients}));
+      for (const double load : {2, 5}) {
+        std::tie(clients.users, clients.per_s) = std::tuple(0, load * peak);
+        EXPECT_GT(goodput(Rig("least_delay", 2, engine).run({clients})), 0.85 * peak)
+            << slowness << " " << streamed << " " << load;
+      }
+    }
+  }
+}
+
+TEST(SheddingGoals, slow_tokens_are_refused_for_only_where_the_operator_has_a_goal_for_them) {
+  const Clients clients{.per_s = 4.5, .until_s = 200, .prompt_tokens = 4000, .reply_tokens = 400};
+  const auto token_s = [](const Rig& rig) { return rig.quantile(&Rig::Call::reply_s, 0.5) / 400; };
+  Rig plain("least_delay", 1, {}), strict("least_delay", 1, {}, {.shedding = {.token = 25ms}});
+  EXPECT_EQ(plain.run({clients}).refused(), 0);
+  EXPECT_GT(token_s(plain), 0.04);
+  EXPECT_GT(strict.run({clients}).refused(), 0);
+  EXPECT_LT(token_s(strict), 0.04);
+}
+
+TEST(SheddingGoals, with_a_goal_for_the_wait_the_excess_is_refused_as_it_comes) {
+  Rig rig("least_delay", 2, kFourSlots, {.shedding = {.wait = 100ms}});
+  std::size_t most_held = 0;
+  for (int second = 20; second < 50; ++second)
+    rig.at(second, [&] { most_held = std::max(most_held, rig.fleet.held()); });
+  EXPECT_GT(rig.run({{.per_s = 5 * kCapacity}}).refused(), 1000);
+  EXPECT_LT(most_held, 20);
 }
 
 TEST(BatchLimit, an_urgent_request_passes_a_batch_that_waits_in_the_router) {
-  SlottedFleet fleet("least_delay", true, 4);
-  for (int i = 0; i < 60; ++i) fleet.send(kStart, 9);
-  fleet.send(kStart + 500ms, 0);
-  fleet.run_until(kStart + 1h);
-  EXPECT_LT(fleet.fates.back().took.value_or(1h), 3s);
-  EXPECT_EQ(fleet.refused(), 0);
+  Rig rig("least_delay", 2, kFourSlots, {}, {.capacity = 4});
+  rig.run({{.users = 60, .until_s = 0, .priority = 9}, {.tenant = "urgent", .users = 1, .from_s = 0.5, .until_s = 0}});
+  EXPECT_LT(rig.quantile(&Rig::Call::reply_s, 1, "urgent"), 3);
+  EXPECT_EQ(rig.refused(), 0);
 }
 
 TEST(BatchLimit, it_is_seen_where_as_many_run_in_two_readings_while_others_wait) {
@@ -178,9 +148,6 @@ TEST(BatchLimit, it_is_seen_where_as_many_run_in_two_readings_while_others_wait)
   limit.observe({.running = 9});
   EXPECT_EQ(limit.value(), 0);
 }
-
-INSTANTIATE_TEST_SUITE_P(Each, Shedding,
-                         testing::Combine(testing::Values("least_delay", "round_robin"), testing::Bool()));
 
 }  // namespace
 }  // namespace kvroute

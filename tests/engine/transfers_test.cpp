@@ -85,7 +85,9 @@ TEST(Splits, AnSglangDecoderIsAlwaysSplitForAndIsPassedOverIfItCannotBe) {
 
 TEST(Splits, ARequestWaitsInTheRouterForItsPrefillWorker) {
   TestFleet fleet("least_delay", R"({"split_weight":100})");
-  add_mover(fleet, "p", Connector::nixl, Role::prefill);
+  WorkerSpec stated = *add_mover(fleet, "p", Connector::nixl, Role::prefill).spec;
+  stated.costs = CostModel();
+  fleet.put(std::move(stated));
   add_mover(fleet, "d", Connector::nixl, Role::decode);
   const Plan first = plan_for(fleet, prompt_of(30'000, 1));
   const Request second = prompt_of(30'000, 2);
