@@ -44,7 +44,7 @@ void note_pace(const Ledger::Booking& booking, const Worker& worker, const Usage
       std::max(usage.output_tokens.value_or(booking.streamed ? usage.token_events : booking.max_tokens), 1U);
   const Duration writing = booking.timing.whole - booking.timing.to_first_token.value_or(Duration());
   const auto context = static_cast<double>(worker.context_tokens + booking.predicted.tokens);
-  booking.estimates->pace.note(to_seconds(writing), tokens * worker.batch_steps(worker.booked + 1, context).step_s);
+  booking.estimates->pace.note(to_seconds(writing), tokens * worker.steps(worker.booked + 1, context).step_s);
 }
 
 EvictionHarm::Request evidence_of(const Ledger::Booking& booking, const Worker& worker, const Usage& usage) {
@@ -149,7 +149,6 @@ void Ledger::enter(BookingId id, Booking& booking, Worker& worker, const BlockCh
   worker.context_tokens += chain.tokens;
   if (!adapter.empty()) worker.adapters.use(adapter);
   if (booking.streamed || has_moved) return;
-  booking.decoding_since = decoding_from(worker, now);
   // An engine that says that it keeps up is believed, whatever the cost model says.
   const double wait_s = worker.foreign.at(now).is_queue_empty
                             ? booking.prefill_s
@@ -255,7 +254,7 @@ Ledger::Booking Ledger::finish(BookingId id, Outcome outcome, Usage& usage, Time
     worker->decode_fit.advance(worker->context_tokens, now);
     if (outcome == Outcome::ok && booking.decoding_since)
       worker->decode_fit.observe(*booking.decoding_since,
-                                 std::max(usage.output_tokens.value_or(usage.token_events), 1U) - 1, booking.streamed);
+                                 std::max(usage.output_tokens.value_or(usage.token_events), 1U) - 1);
     worker->context_tokens -= booking.predicted.tokens;
     assert(worker->backlog.all().count <= worker->booked && (worker->booked != 0 || worker->context_tokens == 0));
     if (prefilled && booking.last_block) {

@@ -19,14 +19,13 @@ DecodeFit::Mark DecodeFit::advance(std::uint64_t context_tokens, Time now) {
   return sums_;
 }
 
-void DecodeFit::observe(const Mark& from, std::uint32_t steps, bool is_stream) {
+void DecodeFit::observe(const Mark& from, std::uint32_t steps) {
   const double took_s = to_seconds(sums_.at - from.at), prefill_s = sums_.prefill_s - from.prefill_s;
   if (steps < kFewestSteps || prefill_s >= kMostPrefillShare * took_s) return;
   count_ = std::min(count_ + 1, kStreamsRemembered);
   const double weight = 1 / count_;
   const double x = (sums_.context_token_s - from.context_token_s) / took_s - mean_x_,
                y = (took_s - prefill_s) / steps - mean_y_;
-  streams_ += weight * ((is_stream ? 1 : 0) - streams_);
   mean_x_ += weight * x;
   mean_y_ += weight * y;
   xx_ = (1 - weight) * (xx_ + weight * x * x);

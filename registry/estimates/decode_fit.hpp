@@ -8,7 +8,7 @@
 
 namespace kvroute {
 
-// Fits a worker's time for a token to the context that it has in flight, from its replies. A prefill's time says little
+// Fits a worker's time for a token to the context that it has in flight, from its streams. A prefill's time says little
 // of that: the one is bound by arithmetic, and the other by memory.
 class DecodeFit {
  public:
@@ -25,10 +25,9 @@ class DecodeFit {
   // Call it before the context changes.
   Mark advance(std::uint64_t context_tokens, Time now);
   void note_prefill(double seconds) { sums_.prefill_s += seconds; }
-  // A reply has taken `steps` since `from`.
-  void observe(const Mark& from, std::uint32_t steps, bool is_stream);
-  // The time of a reply that is not streamed includes any wait for a slot in the engine.
-  bool is_mostly_of_streams() const { return streams_ >= 0.5; }
+  // A stream has taken `steps` since `from`. A whole reply is of no use here, since its time includes any wait in the
+  // engine.
+  void observe(const Mark& from, std::uint32_t steps);
 
   // Nothing unless it has been measured, and is far from what `costs` say.
   std::optional<Line> line_unlike(const CostModel& costs) const;
@@ -37,7 +36,6 @@ class DecodeFit {
   Mark sums_;
   // Of the samples, in which older ones fade: x is the context, and y the time.
   double count_ = 0, mean_x_ = 0, mean_y_ = 0, xx_ = 0, xy_ = 0, yy_ = 0;
-  double streams_ = 1;  // Their share.
   std::optional<Line> line_;
 };
 

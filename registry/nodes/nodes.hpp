@@ -178,11 +178,6 @@ struct Worker {
       return {line->idle_s + line->per_context_token_s * context, line->idle_s};
     return {own.decode_step_s(requests, context), own.step_s};
   }
-  // The same, but a wait in the engine is never taken for a long step.
-  Steps batch_steps(double requests, double context) const {
-    if (decode_fit.is_mostly_of_streams()) return steps(requests, context);
-    return {costs().decode_step_s(requests, context), costs().step_s};
-  }
   // Whether its costs are more than a guess.
   bool has_known_costs() const { return spec->costs || cost_correction.has_prefills(); }
   // Whether there is ground to think that it computes one prompt after the other, before that has been tried.

@@ -127,7 +127,7 @@ TEST(DecodeFit, it_corrects_costs_that_are_far_off_and_leaves_right_ones_alone) 
       const DecodeFit::Mark mark = fit.advance(0, now);
       now += from_seconds(100 * CostModel().decode_step_s(0, slowness * static_cast<double>(context)));
       fit.advance(context, now);
-      fit.observe(mark, 100, true);
+      fit.observe(mark, 100);
     }
     const double expected = slowness == 1 ? 0 : slowness * CostModel().context_s;
     EXPECT_NEAR(fit.line_unlike({}).value_or(DecodeFit::Line{}).per_context_token_s, expected, 0.1 * expected);
@@ -190,7 +190,7 @@ TEST(Admission, it_holds_nobody_for_a_cache_that_is_larger_than_it_seems) {
 
 // Ends a reply that is continued, or is not, by a later request.
 void converse(TestFleet& fleet, const std::string& model, bool goes_on) {
-  for (std::uint64_t turn = 0; turn < 400; ++turn) {
+  for (std::uint64_t turn = 0; turn < (goes_on ? 400 : 8000); ++turn) {
     Request request = prompt_of(4096 + (goes_on ? 512 * turn : 0), goes_on ? 1 : turn + 2);
     request.model = model;
     fleet.serve(request, kStart + turn * 1s);
@@ -205,7 +205,7 @@ TEST(Admission, it_is_judged_by_model) {
   TestFleet fleet("least_delay");
   const Worker &coder = fleet.worker("a", {"coder"}), &embedder = fleet.worker("b", {"embedder"});
   converse(fleet, "coder", true);
-  for (int i = 0; i < 20; ++i) converse(fleet, "embedder", false);
+  converse(fleet, "embedder", false);
   EXPECT_TRUE(has_long_conversations(fleet, coder));
   EXPECT_FALSE(has_long_conversations(fleet, embedder));
 }
