@@ -1,16 +1,13 @@
 #include "engine/admission/evaluator.hpp"
 
 #include "engine/admission/full_fleet.hpp"
+#include "engine/routing/decision_timer.hpp"
 
 namespace kvroute {
 namespace {
 
 // A second of waiting counts as this many seconds less prefill.
 constexpr double kAgeing = 0.05;
-
-Time read_stopwatch(const RouterSettings& settings) {
-  return settings.stopwatch != nullptr ? settings.stopwatch() : Time();
-}
 
 }  // namespace
 
@@ -19,8 +16,7 @@ Evaluator::Verdict Evaluator::evaluate(Waiter& waiter, bool may_wait, Time now) 
   if (std::optional<Verdict> verdict = check_model(request, now)) return *std::move(verdict);
   if (std::optional<Wait> wait = check_tenant(waiter, now)) return *std::move(wait);
 
-  const Time started = read_stopwatch(state_.settings);
-  selector_.stages().take_time();
+  DecisionTimer timer(state_.settings, selector_.stages());
   std::optional<std::uint32_t> awaited;
   if (waiter.waits_for.kind == WakeKey::Kind::worker) awaited = waiter.waits_for.id;
   std::variant<Pool*, Refusal> loaded = selector_.load(request, now - waiter.arrival.at, awaited, now);
@@ -37,14 +33,13 @@ Evaluator::Verdict Evaluator::evaluate(Waiter& waiter, bool may_wait, Time now) 
   may_wait = may_wait && request.has_prefill;
   if (request.has_prefill) join_demand(waiter, now);
 
+  const bool is_in_line = waiter.reason && waiter.waits_for.kind == WakeKey::Kind::fleet;
+  if (is_in_line && is_held_by_host(waiter, pool)) return wait_for_fleet(waiter, pool, now);
+
   show_standing(waiter, pool, now);
   const kvr_decision decision = pool.decide(selector_.context(), now);
   Verdict verdict = obey(decision, waiter, pool, may_wait, now);
-  const Duration took = read_stopwatch(state_.settings) - started;
-  pool.stats->decision.add(to_seconds(took));
-  if (const Duration own = took - selector_.stages().take_time(); own > state_.settings.slow_decision)
-    pool.note_slow(own, now);
-  if (decision.action < KVR_DEFER) pool.note_sound(now);
+  timer.stop(pool, decision, now);
   return verdict;
 }
 

@@ -15,7 +15,7 @@ bool are_batches_large(const Context& context, const Overload& overload, const S
   double step_s = 0, fixed_s = 0;
   for (const Worker* worker : context.workers()) {
     if (worker->booked == 0) return false;
-    const Worker::Steps steps = worker->batch_steps(worker->booked, static_cast<double>(worker->context_tokens));
+    const Worker::Steps steps = worker->steps(worker->booked, static_cast<double>(worker->context_tokens));
     step_s += steps.step_s / context.candidates().worker_count;
     fixed_s += steps.idle_s / context.candidates().worker_count;
   }
@@ -31,14 +31,15 @@ bool are_batches_large(const Context& context, const Overload& overload, const S
 bool is_fleet_full(const Context& context, const Stake& stake, const SheddingSettings& goals, bool has_line) {
   const Request& request = context.request();
   const Overload& overload = stake.demand.overload;
-  const bool has_point = request.weight > 0 || overload.is_growing();
+  const bool has_point = request.weight > 0 || overload.is_growing() || overload.has_refused();
   if (!has_point && !has_line) return false;
   if (are_batches_large(context, overload, goals)) return true;
 
   // A line that has lost its point or its evidence is let in by doublings, so that a wrong guess swamps no engine.
   const double slack = has_point ? 1 : std::exp2(overload.calm_periods());
   const ThroughputCurve& curve = request.streamed ? context.estimates().first_tokens : context.estimates().replies;
-  const double most_untried = has_line || overload.has_refused() ? curve.next_to_try().value_or(UINT32_MAX) : HUGE_VAL;
+  const bool is_backed_up = has_line || stake.has_waited() || overload.has_refused();
+  const double most_untried = is_backed_up ? curve.next_to_try().value_or(UINT32_MAX) : HUGE_VAL;
   const bool is_flood = stake.is_flood();
 
   return std::ranges::all_of(context.workers(), [&](const Worker* worker) {

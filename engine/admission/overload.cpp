@@ -18,8 +18,10 @@ constexpr std::chrono::milliseconds kUsualPatience(500);
 // An overload that has been proven for this long is trusted for as long as it has lasted beyond, up to twice this.
 constexpr std::chrono::seconds kProof(30);
 
+double deviations(double left_over, double arrivals) { return left_over / std::sqrt(arrivals + 1); }
+
 bool is_beyond_chance(double left_over, double arrivals) {
-  return left_over >= std::max(kDeviations * std::sqrt(arrivals + 1), kLeftOver * arrivals);
+  return deviations(left_over, arrivals) >= kDeviations && left_over >= kLeftOver * arrivals;
 }
 
 }  // namespace
@@ -28,6 +30,7 @@ void Overload::opened() {
   ++open_;
   ++period_.arrivals;
   ++run_.arrivals;
+  ++creep_.arrivals;
 }
 
 void Overload::closed(bool is_unserved) {
@@ -41,7 +44,8 @@ void Overload::closed(bool is_unserved) {
 }
 
 bool Overload::is_growing() const {
-  return settings_.enabled && (sets_aside_ || is_beyond_chance(growth(run_), run_.arrivals));
+  const bool creeps = rises_ != 0 && deviations(growth(creep_), creep_.arrivals) >= kDeviations;
+  return settings_.enabled && (sets_aside_ || creeps || is_beyond_chance(growth(run_), run_.arrivals));
 }
 
 std::optional<Duration> Overload::patience() const {
@@ -51,12 +55,15 @@ std::optional<Duration> Overload::patience() const {
 
 void Overload::begin_run(Time now) {
   run_ = period_ = span_from(now);
-  highest_ = run_.from;
+  if (open_ <= 1 || open_when_refused_ != 0 || deviations(growth(creep_), creep_.arrivals) < 1) {
+    creep_ = run_;
+    highest_ = run_.from;
+  }
   rises_ = 0;
   open_when_refused_ = 0;
 }
 
-Overload::Change Overload::review(Time now) {
+Overload::Change Overload::review(Time now, bool has_line) {
   if (now - period_.began < kShortestPeriod) return Change::none;
   // What came before a pause of the traffic says nothing of what follows.
   const bool has_paused = open_ <= 1;
@@ -69,9 +76,10 @@ Overload::Change Overload::review(Time now) {
     trusted_until_ = {};
     // Chance makes calm periods in an overload too, and so do replies that end in waves.
     const std::uint32_t borne =
-        has_refused() || rises_ >= kRisesToRefuse ? 2 * kRisesToRefuse : std::min(rises_, kRisesToRefuse / 2);
+        open_when_refused_ != 0 || rises_ >= kRisesToRefuse ? 2 * kRisesToRefuse : std::min(rises_, kRisesToRefuse / 2);
     if (!has_paused && calm_ <= borne) return Change::none;
     begin_run(now);
+    has_refused_ = has_refused_ && has_line;
     return std::exchange(sets_aside_, false) ? Change::recovers : Change::none;
   }
   highest_ = period_.from;
@@ -99,6 +107,7 @@ bool Overload::refuses(std::size_t excess, Time now) {
   const bool has_goal = settings_.wait || settings_.token;
   trusted_until_ = now + (has_goal ? 2 * kProof : std::min<Duration>(lasted - kProof, 2 * kProof));
   open_when_refused_ = open_;
+  has_refused_ = true;
   retry_after_ = delay;
   rises_ = 0;
   return true;

@@ -20,7 +20,7 @@ class Overload {
   void opened();
   void closed(bool is_unserved);
   // Call it after those. It says what is to become of the requests that wait.
-  Change review(Time now);
+  Change review(Time now, bool has_line);
   // After Change::judges: whether that many are enough to be refused now.
   bool refuses(std::size_t excess, Time now);
 
@@ -34,7 +34,8 @@ class Overload {
   std::optional<Duration> patience() const;
   // Whether the overload is so well proven, or so unwanted, that the excess is refused as it comes.
   bool refuses_at_once(Time now) const { return now < trusted_until_; }
-  bool has_refused() const { return open_when_refused_ != 0; }
+  // It stays so until the line is gone, since an engine that was given a whole line at once would be overloaded anew.
+  bool has_refused() const { return has_refused_; }
   // The time that the workers would have needed for the last excess.
   Duration retry_after() const { return retry_after_; }
 
@@ -53,9 +54,10 @@ class Overload {
   std::int64_t open_ = 0, unserved_ = 0;
   std::int64_t highest_ = 0;               // The demand at the last rise.
   Span period_, run_;                      // A run is the periods since growth began.
+  Span creep_;                             // The runs that have each left the demand higher, as a slight overload does.
   std::uint32_t rises_ = 0, calm_ = 0;     // Periods: those of growth since the last refusal, and the latest without.
   double risen_ = 0, risen_arrivals_ = 0;  // In the former.
-  bool sets_aside_ = false;
+  bool sets_aside_ = false, has_refused_ = false;
   std::int64_t open_when_refused_ = 0;
   Time trusted_until_;
   Duration retry_after_{};

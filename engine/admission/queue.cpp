@@ -1,4 +1,5 @@
 #include "engine/admission/queue.hpp"
+#include <ranges>
 #include "base/text.hpp"
 
 namespace kvroute {
@@ -99,8 +100,17 @@ std::optional<Refusal> Queue::hold(Waiter& waiter, Wait wait, Time now) {
 }
 
 std::optional<Refusal> Queue::find_place_for(const Waiter& waiter, Time now) {
-  if (!waiter.permit.may_queue(state_.settings.tenants.of(waiter.request->tenant)))
-    return Refusal{.reason = Refusal::Reason::tenant_full, .retry_after = waiter.permit.time_to_place(now)};
+  if (!waiter.permit.may_queue(state_.settings.tenants.of(waiter.request->tenant))) {
+    const Refusal full{.reason = Refusal::Reason::tenant_full, .retry_after = waiter.permit.time_to_place(now)};
+    // The tenant's own excess makes way, or it would leave no place for the requests that can still be of use.
+    for (const auto& [rank, other] : waiters_.by_rank(waiters_.last().waits_for.kind) | std::views::reverse) {
+      if (!rank.is_excess) break;
+      if (other == &waiter || other->request->tenant != waiter.request->tenant) continue;
+      answer(*other, full, now);
+      return std::nullopt;
+    }
+    return full;
+  }
   if (waiters_.size() <= state_.settings.queue.max_length) return std::nullopt;
   // A tenant that has filled the queue makes way for the others.
   const Refusal full{waiter.reason == WaitReason::tenant_limit ? Refusal::Reason::tenant_full
@@ -183,7 +193,7 @@ void Queue::finish(BookingId id, Placements::Ended ended, Time now) {
 }
 
 void Queue::review(Demand& demand, Time now) {
-  const Overload::Change change = demand.overload.review(now);
+  const Overload::Change change = demand.overload.review(now, waiters_.count(WakeKey::Kind::fleet) != 0);
   if (change == Overload::Change::none) return;
   std::vector<Waiter*> excess;
   for (auto& [ticket, waiter] : waiters_.all()) {

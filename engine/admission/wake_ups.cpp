@@ -106,11 +106,13 @@ void WakeUps::run_round(const std::function<void(Waiter&)>& evaluate, Time now) 
     const WakeKey line = waiter->waits_for;
     evaluate(*waiter);
     const Waiter* first = waiters_.first_in(line);
-    if (waiters_.find(ticket) == nullptr || waiter->waits_for != line)
+    const bool still_waits = waiters_.find(ticket) != nullptr;
+    if (!still_waits || waiter->waits_for != line)
       ++moved;
     else if (sweeps)
       paid_until_ += kPriceInVain;
-    wake(first);
+    // Otherwise whole lines would move to and fro, as the strategy and the host hold them by turns.
+    if (!still_waits || line.kind != Kind::worker || waiter->waits_for.kind != Kind::fleet) wake(first);
   }
 
   if (waiters_.size() == 0) {

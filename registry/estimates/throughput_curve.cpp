@@ -31,7 +31,6 @@ void ThroughputCurve::add(const Sample& sample, std::size_t workers) {
   ++samples_;
   if (samples_ > level.fresh_until) level = {};
   level = {kept * level.samples + 1, kept * level.work + sample.work, kept * level.seconds + sample.seconds,
-
            samples_ + static_cast<std::uint64_t>(kRemembered) * workers * sample.open};
   find_limits();
 }
@@ -56,8 +55,8 @@ void ThroughputCurve::find_limits() {
     is_tried_ = true;
     const double share = own.work / own.seconds / (above.work / above.seconds);
     // Below a level at which more requests still help, only chance can make it seem that they do not.
-    if (share < kBusy) return;
-    busy_ = {open, is_due};
+    if (share < kBusy && std::round(own.samples) >= kFewestAbove) return;
+    if (share >= kBusy) busy_ = {open, is_due};
     if (share >= kFull) full_ = busy_;
   }
 }

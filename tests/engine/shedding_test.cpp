@@ -48,6 +48,12 @@ TEST_P(Shedding, GoodputHoldsAtFiveTimesTheCapacity) {
   EXPECT_GT(asked / rig.refused(), 3s);  // Four seconds of work are refused each second.
 }
 
+TEST_P(Shedding, ASlightOverloadDoesNotGrowForEver) {
+  rig.run({sending({.per_s = 1.06 * kCapacity, .until_s = 1800})});
+  EXPECT_LT(rig.quantile(&Rig::Call::reply_s, 0.5), 15);  // Unchecked, it would be 54 s.
+  EXPECT_LT(rig.refused(), rig.calls.size() / 10);
+}
+
 TEST_P(Shedding, GoodputHoldsWhenClientsGiveUp) {
   rig.run({sending({.per_s = 2 * kCapacity, .patience_s = 3})});
   EXPECT_GT(goodput(), 0.85 * kCapacity);

@@ -91,8 +91,9 @@ TEST(Floods, HardlyDelayAQuietTenant) {
       Rig rig("least_delay", workers, kSerial, {}, {.costs = CostModel()});
       return rig.run(std::move(teams)).quantile(&Rig::Call::first_token_s, 0.95, "quiet");
     };
-    const double ratio =
-        p95_s({team("quiet", 0.1 * size), team("flood", 5 * size)}) / p95_s({team("quiet", 0.1 * size)});
+    Clients flood = team("flood", 5 * size);
+    flood.vary = true;  // Or the workers would run in step.
+    const double ratio = p95_s({team("quiet", 0.1 * size), flood}) / p95_s({team("quiet", 0.1 * size)});
     // It waits for the rest of a prefill that has begun, on the worker where that is least.
     EXPECT_LT(ratio, workers == 2 ? 2 : 1.5) << workers;
   }
