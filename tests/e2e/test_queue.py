@@ -7,6 +7,7 @@ import pytest
 
 from harness import PATIENCE_S, begin, chat_body, wait_until
 from mocks import Worker
+from teams import BLUE, RED, red_and_blue
 
 CHAT = "/v1/chat/completions"
 ALWAYS_DEFERS = {"name": "scripted", "config": {"action": 2}}
@@ -96,17 +97,81 @@ def test_usage_teaches_the_token_size_and_is_asked_for_only_on_request(serve, wo
     assert [each.json.get("stream_options") for each in worker.received[-3:]] == [{"include_usage": True}, None, None]
 
 
-def test_an_overloaded_fleet_refuses_at_once_and_says_when_to_come_back(serve, worker, cleanup):
+def test_a_client_is_told_of_an_overload_and_when_to_come_back(serve, worker, cleanup):
     worker.answer(lambda exchange: exchange.hang())
-    router = serve(workers=[{"url": worker.url, "costs": {"token_us": 3000}}], strategy="round_robin")
+    router = serve(workers=[{"url": worker.url, "capacity": 2}], strategy="round_robin", shedding={"wait_s": 0.1})
 
     def send_one_more():
-        connection = begin(router.port, "POST", "/v1/chat/completions", chat_body(f"{len(worker.received)} " * 200))
-        cleanup.callback(connection.close)
+        cleanup.callback(begin(router.port, "POST", CHAT, chat_body()).close)
         return router.pool_metric("shed_total")
 
     wait_until(send_one_more, pause_s=0.03)
-    reply = router.chat("one more " * 100)
+    reply = router.chat()
     assert (reply.status, reply.json["error"]["code"]) == (429, "fleet_overloaded")
     assert 1 < int(reply.headers["Retry-After"]) <= 60
-    wait_until(lambda: "refuses the excess with 429" in router.log)
+    router.logs("refuses the excess with 429")
+
+
+def waiting(router, reason):
+    return router.metric(f'queue_waiting{{reason="{reason}"}}')
+
+
+def waits_of(router, reply):
+    path = "/v1/requests/" + reply.headers["x-request-id"]
+    wait_until(lambda: router.control(path).status == 200)
+    return router.control(path).json["waits_ms"]
+
+
+def zoned(serve, start, zones, **config):
+    """Requests for the zone eu are never answered."""
+    workers = {zone: start(Worker()) for zone in zones}
+    workers["eu"].answer(lambda exchange: exchange.hang())
+    return serve(workers=[{"id": zone, "url": each.url, "capacity": 1, "labels": {"zone": zone}}
+                          for zone, each in workers.items()], queue={"max_wait_s": 3600},
+                 strategy={"with": {"name": "require", "config": {"header": "x-zone", "wait": True}}}, **config)
+
+
+def test_a_tenant_that_fills_one_worker_blocks_nobody_on_another(serve, start, cleanup):
+    router = zoned(serve, start, ["eu", "us"], **red_and_blue())
+    for _ in range(12):
+        cleanup.callback(begin(router.port, "POST", CHAT, chat_body(), {**RED, "x-zone": "eu"}).close)
+    wait_until(lambda: waiting(router, "worker_busy") == 10)
+    for key in (BLUE, RED):
+        reply = router.chat(headers={**key, "x-zone": "us"})
+        assert reply.status == 200 and waits_of(router, reply) == {}
+
+
+def test_a_request_that_waits_for_a_filter_takes_no_place_of_its_tenant(serve, start, cleanup):
+    router = zoned(serve, start, ["eu", "us"], **red_and_blue(max_inflight=1))
+    cleanup.callback(begin(router.port, "POST", CHAT, chat_body(), {**RED, "x-zone": "moon"}).close)
+    wait_until(lambda: waiting(router, "no_allowed_worker") == 1)
+    assert router.chat(headers={**RED, "x-zone": "us"}).status == 200
+
+
+@pytest.mark.threads
+@pytest.mark.parametrize("reason, model, zone, ahead", [
+    ("tenant_limit", "m", "eu", [BLUE]), ("no_model", "cold", "eu", []), ("no_allowed_worker", "m", "moon", []),
+    ("worker_busy", "m", "eu", [RED, RED])])
+def test_every_waiter_is_kept_alive_and_is_sent_elsewhere_at_a_stop(serve, start, cleanup, reason, model, zone, ahead):
+    router = zoned(serve, start, ["eu"], models={"cold": {"wait_s": 3600}}, admission={"keep_alive_s": 0.02},
+                   **red_and_blue(blue={"max_inflight": 1})).await_models()
+    for key in ahead:
+        cleanup.callback(begin(router.port, "POST", CHAT, chat_body(), {**key, "x-zone": "eu"}).close)
+    wait_until(lambda: router.inflight() == len(ahead))
+    response = begin(router.port, "POST", CHAT, chat_body(model=model, stream=True),
+                     {**BLUE, "x-zone": zone}).getresponse()
+    assert response.readline().startswith(b": ") and waiting(router, reason) == 1
+    router.process.terminate()
+    assert b"shutting_down" in response.read()
+
+
+def test_waiters_count_for_the_model_that_must_start_and_their_records_say_so(serve, start, worker):
+    router = serve(workers=[worker.url], models={"big": {"wait_s": 60}, "alias": "big", "claude-*": "big"})
+    router.await_models()
+    with ThreadPoolExecutor(3) as pool:
+        replies = [pool.submit(router.chat, model=name) for name in ("big", "alias", "claude-opus")]
+        wait_until(lambda: router.metric('model_waiting{model="big"}') == 3 == waiting(router, "no_model"))
+        assert router.control("/metrics").body.count(b"kvroute_model_waiting{") == 1
+        router.control("/v1/workers", {"url": start(Worker(["big"])).url})
+    for reply in replies:
+        assert list(waits_of(router, reply.result())) == ["no_model"]
