@@ -26,6 +26,18 @@ bool are_batches_large(const Context& context, const Overload& overload, const S
   return token_s > (goals.token ? to_seconds(*goals.token) : kLargeBatch * fixed_s);
 }
 
+// An engine cannot interrupt a prefill. So where one prompt keeps a worker busy, a flood leaves one free for the
+// others.
+bool is_only_one_free(const Context& context) {
+  const auto is_free = [](const Worker* worker) { return worker->backlog.all().count == 0; };
+  const auto is_filled_by_one = [&](const Worker* worker) { return context.busy_at(*worker) == 1U; };
+  // A limit that is being checked must be allowed to prove wrong.
+  const auto is_serial = [&](const Worker* worker) { return is_filled_by_one(worker) || worker->is_said_to_queue(); };
+  const auto workers = context.workers();
+  return workers.size() > 1 && std::ranges::count_if(workers, is_free) < 2 &&
+         std::ranges::any_of(workers, is_filled_by_one) && std::ranges::all_of(workers, is_serial);
+}
+
 }  // namespace
 
 bool is_fleet_full(const Context& context, const Stake& stake, const SheddingSettings& goals, bool has_line) {
@@ -33,14 +45,14 @@ bool is_fleet_full(const Context& context, const Stake& stake, const SheddingSet
   const Overload& overload = stake.demand.overload;
   const bool has_point = request.weight > 0 || overload.is_growing() || overload.has_refused();
   if (!has_point && !has_line) return false;
-  if (are_batches_large(context, overload, goals)) return true;
+  const bool is_flood = request.streamed && stake.is_flood();
+  if (are_batches_large(context, overload, goals) || (is_flood && is_only_one_free(context))) return true;
 
   // A line that has lost its point or its evidence is let in by doublings, so that a wrong guess swamps no engine.
   const double slack = has_point ? 1 : std::exp2(overload.calm_periods());
   const ThroughputCurve& curve = request.streamed ? context.estimates().first_tokens : context.estimates().replies;
   const bool is_backed_up = has_line || stake.has_waited() || overload.has_refused();
   const double most_untried = is_backed_up ? curve.next_to_try().value_or(UINT32_MAX) : HUGE_VAL;
-  const bool is_flood = stake.is_flood();
 
   return std::ranges::all_of(context.workers(), [&](const Worker* worker) {
     // Its engine gets one more than it runs, so that it never waits for us.

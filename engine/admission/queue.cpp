@@ -116,8 +116,10 @@ std::optional<Refusal> Queue::find_place_for(const Waiter& waiter, Time now) {
   const Refusal full{waiter.reason == WaitReason::tenant_limit ? Refusal::Reason::tenant_full
                                                                : Refusal::Reason::queue_full};
   Waiter& last = waiters_.last();
-  const bool passes = last.rank.is_excess || std::tuple(waiter.rank.client_priority, waiter.rank.turn) <
-                                                 std::tuple(last.rank.client_priority, last.rank.turn);
+  const auto is_light = [](const Waiter& each) { return each.stake && each.stake->is_light(); };
+  const bool passes =
+      last.rank.is_excess || (is_light(waiter) && !is_light(last)) ||
+      std::tuple(waiter.rank.client_priority, waiter.rank.turn) < std::tuple(last.rank.client_priority, last.rank.turn);
   if (!passes || last.request->is_retry()) return full;
   answer(last, Refusal{Refusal::Reason::queue_full}, now);
   return std::nullopt;

@@ -150,5 +150,5 @@ def test_a_stage_built_against_1_1_serves(tmp_path, serve, worker):
 
 @pytest.mark.unsanitized
 def test_a_plugin_that_uses_nothing_new_asks_for_no_newer_host(tmp_path):
-    assert "1.0, on a host with 1.1" in build_released("1.0", tmp_path, CURRENT)
-    assert "1.0, on a host with 1.1" in run(KVROUTE, "plugin", "check", BUILD / "lib/kvroute/lmetric.so").stdout
+    assert "1.0, on a host with 1.2" in build_released("1.0", tmp_path, CURRENT)
+    assert "1.0, on a host with 1.2" in run(KVROUTE, "plugin", "check", BUILD / "lib/kvroute/lmetric.so").stdout

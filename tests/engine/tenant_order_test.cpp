@@ -50,13 +50,16 @@ TEST_P(Shares, TheScaleOfTheWeightsDoesNotMatter) {
   }
 }
 
-TEST_P(Shares, OnlyTheFloodIsRefusedAndItGetsAllThatIsLeft) {
-  Rig rig(GetParam(), 2, kSerial);
-  rig.run({team("quiet", 0.2), team("flood", 10)});
-  EXPECT_EQ(refused(rig, "quiet"), 0);
-  EXPECT_GT(refused(rig, "flood"), rig.calls.size() / 2);
-  EXPECT_LT(rig.quantile(&Rig::Call::first_token_s, 0.95, "quiet"), 0.5);
-  EXPECT_GT(work_s(rig, "flood"), 0.8 * 2 * 50);
+TEST_P(Shares, OnlyTheFloodIsRefusedAndItGetsWhatIsLeft) {
+  for (const int workers : {2, 8}) {
+    Rig rig(GetParam(), workers, kSerial);
+    rig.run({team("quiet", 0.1 * workers), team("flood", 5 * workers)});
+    EXPECT_EQ(refused(rig, "quiet"), 0);
+    EXPECT_GT(refused(rig, "flood"), rig.calls.size() / 2);
+    EXPECT_LT(rig.quantile(&Rig::Call::first_token_s, 0.95, "quiet"), 0.5);
+    // It leaves one worker to the others.
+    EXPECT_GT(work_s(rig, "flood"), 0.85 * (workers - 1) * 50) << workers;
+  }
 }
 
 TEST_P(Shares, AQuietTenantPassesABatchThatWaitsForItsReplies) {
@@ -91,11 +94,9 @@ TEST(Floods, HardlyDelayAQuietTenant) {
       Rig rig("least_delay", workers, kSerial, {}, {.costs = CostModel()});
       return rig.run(std::move(teams)).quantile(&Rig::Call::first_token_s, 0.95, "quiet");
     };
-    Clients flood = team("flood", 5 * size);
-    flood.vary = true;  // Or the workers would run in step.
+    const Clients flood = team("flood", 5 * size);
     const double ratio = p95_s({team("quiet", 0.1 * size), flood}) / p95_s({team("quiet", 0.1 * size)});
-    // It waits for the rest of a prefill that has begun, on the worker where that is least.
-    EXPECT_LT(ratio, workers == 2 ? 2 : 1.5) << workers;
+    EXPECT_LT(ratio, 1.5) << workers;
   }
 }
 

@@ -146,7 +146,7 @@ def test_a_flood_is_refused_and_the_other_team_is_not(front, pair, cleanup):
         flood, beside = pool.map(asyncio.run, [offer(router, "agents", 5 * capacity, 2),
                                                offer(router, "search", 1.3, 3)])
     assert None not in quiet + beside and flood.count(None) > len(flood) / 3
-    print(json.dumps({"capacity_per_s": capacity, "flood_served_per_s": (len(flood) - flood.count(None)) / FLOOD_S, **{
-        name: {"median_s": statistics.median(times),
-               "p99_s": statistics.quantiles(times, n=100, method="inclusive")[98]}
-        for name, times in (("quiet", quiet), ("beside_flood", beside))}}))
+    quiet_s, beside_s = (statistics.quantiles(times, n=100, method="inclusive")[98] for times in (quiet, beside))
+    print(json.dumps({"capacity_per_s": capacity, "flood_served_per_s": (len(flood) - flood.count(None)) / FLOOD_S,
+                      "p99_s": quiet_s, "p99_beside_flood_s": beside_s}))
+    assert beside_s < 1.5 * quiet_s
