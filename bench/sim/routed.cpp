@@ -219,8 +219,16 @@ class RouterDriver final : public Driver {
   Time probed_at_;
 };
 
-RouterSettings router_settings(const Setting& setting, const std::optional<StrategyChoice>& strategy,
-                               std::uint64_t seed) {
+// The other shipped strategies stand for routers that do not shed.
+bool stands_for_a_rival(const Catalog& catalog, const std::string& name) {
+  return !equals_ignoring_case(name, StrategyChoice().name) &&
+         std::ranges::any_of(catalog.files(), [&](const auto& file) {
+           return equals_ignoring_case(file.first, name) && catalog.is_shipped(file.second);
+         });
+}
+
+RouterSettings router_settings(const Setting& setting, const Catalog& catalog,
+                               const std::optional<StrategyChoice>& strategy, std::uint64_t seed) {
   RouterSettings settings;
   if (setting.config) settings = setting.config->router_settings();
   if (strategy) settings.strategy = *strategy;
@@ -228,7 +236,7 @@ RouterSettings router_settings(const Setting& setting, const std::optional<Strat
   settings.seed = seed;
   settings.queue = {from_seconds(setting.max_wait_s), SIZE_MAX, from_seconds(setting.admission_wait_s)};
   const bool is_default =
-      setting.config ? settings.shedding.enabled : equals_ignoring_case(settings.strategy.name, StrategyChoice().name);
+      setting.config ? settings.shedding.enabled : !stands_for_a_rival(catalog, settings.strategy.name);
   settings.shedding.enabled = setting.shed == 2 || (setting.shed == 1 && is_default);
   settings.shortlist_above = static_cast<std::size_t>(setting.shortlist_above);
   return settings;
@@ -238,8 +246,8 @@ RouterSettings router_settings(const Setting& setting, const std::optional<Strat
 
 Summary run_strategy(const Workload& workload, const Setting& setting, const Catalog& catalog,
                      const std::optional<StrategyChoice>& strategy, std::uint64_t seed) {
-  Replicas replicas(catalog, router_settings(setting, strategy, seed), static_cast<std::size_t>(setting.routers),
-                    from_seconds(setting.digest_ms / 1e3));
+  Replicas replicas(catalog, router_settings(setting, catalog, strategy, seed),
+                    static_cast<std::size_t>(setting.routers), from_seconds(setting.digest_ms / 1e3));
   Cluster cluster(workload, setting, Cluster::Caches::own, seed);
   RouterDriver driver(workload, setting, cluster, replicas, seed);
   cluster.run(driver);

@@ -85,7 +85,7 @@ std::span<const Knob> knobs() {
       {"metrics", &S::metrics, 0, 1, true, "0 if the router cannot read the workers' queues and hit counters"},
       {"max-wait-s", &S::max_wait_s, 0.001, 1e6, false, "The router's queue.max_wait_s"},
       {"admission-wait-s", &S::admission_wait_s, 0.001, 1e6, false, "The router's admission.max_wait_s"},
-      {"shed", &S::shed, 0, 2, true, "Load is shed under no strategy (0), the default one (1) or all (2)"},
+      {"shed", &S::shed, 0, 2, true, "Load is shed under no strategy (0), the default one and your own (1) or all (2)"},
       {"shortlist-above", &S::shortlist_above, 64, 16384, true, "The router's plugins.shortlist_above"},
       {"routers", &S::routers, 1, 64, true, "Replicas, behind a balancer that picks one at random"},
       {"digest-ms", &S::digest_ms, 0, 1e6, false, "How often they tell each other their bookings; 0 to share nothing"},
