@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Offers the simulated fleet up to five times what it can serve, and prints the goodput as a share of its peak.
 
-The capacity is the highest load at which nine requests in ten are good with no shedding. docs/failures.md has the
+The capacity is the highest load at which nine requests in ten are good with no shedding. docs/queue.md has the
 results.
 """
 
@@ -37,7 +37,7 @@ def main() -> None:
     print(f"| {' | '.join(titles)} |\n{'|---' * len(titles)}|")
     for name, flags in sources.items():
         for label, share in (("streamed", "1"), ("whole", "0")):
-            print(row(f"{name}, {label}", [*flags, "--streamed-share", share]), flush=True)
+            print(row(f"{name}, {label}", [*flags, "--streamed-share", share, "--told-cost", "0"]), flush=True)
 
 
 if __name__ == "__main__":
