@@ -9,6 +9,11 @@ namespace {
 // A second of waiting counts as this many seconds less prefill.
 constexpr double kAgeing = 0.05;
 
+// A hold for a busy worker is not, unless it makes way for other tenants or an overload has been proven.
+bool is_worth_a_refusal(const Waiter& waiter) {
+  return waiter.request->weight > 0 || waiter.stake->demand.overload.has_refused();
+}
+
 }  // namespace
 
 Evaluator::Verdict Evaluator::evaluate(Waiter& waiter, bool may_wait, Time now) {
@@ -71,7 +76,7 @@ std::optional<Wait> Evaluator::check_tenant(const Waiter& waiter, Time now) cons
 void Evaluator::join_demand(Waiter& waiter, Time now) {
   Context& context = selector_.context();
   ModelEstimates& estimates = context.estimates();
-  Demand& demand = demands_.try_emplace(&estimates, state_.settings.shedding).first->second;
+  Demand& demand = demands_.try_emplace(&estimates, state_.settings.shedding, estimates).first->second;
   if (waiter.stake && &waiter.stake->demand == &demand) return;
   waiter.stake = std::make_unique<Stake>(demand, *waiter.request, context.prompt().chain().tokens, now);
 }
@@ -84,10 +89,8 @@ bool Evaluator::is_held_by_host(const Waiter& waiter, const Pool& pool) const {
   const Request& request = *waiter.request;
   // A retry has had its turn, and those that wait for room are let in sparingly as it is.
   if (request.is_retry() || waiter.reason == WaitReason::no_room) return false;
-  // A hold that only prepares for an overload is not worth a refusal.
-  const bool has_place = waiter.reason || (waiters_.size() < state_.settings.queue.max_length &&
-                                           waiter.permit.may_queue(state_.settings.tenants.of(request.tenant)));
-  if (!has_place && request.weight == 0 && !waiter.stake->demand.overload.patience()) return false;
+  const bool is_queue_full = !waiter.reason && waiters_.size() >= state_.settings.queue.max_length;
+  if (is_queue_full && !is_worth_a_refusal(waiter)) return false;
 
   const Waiter* first = first_in(WakeKey::Kind::fleet, pool);
   // One that has waited for something else cannot take the room that has just come for those ahead of it.
@@ -135,6 +138,8 @@ Evaluator::Verdict Evaluator::obey(const kvr_decision& decision, Waiter& waiter,
                 waiter.reason == WaitReason::no_room ? waiter.rank.priority : decision.priority,
                 decision.retry_s};
   }
+  may_wait = may_wait && (waiter.permit.may_queue(state_.settings.tenants.of(waiter.request->tenant)) ||
+                          is_worth_a_refusal(waiter));
   if (may_wait && is_deferred) {
     const Worker& worker = context.prefiller(decision);
     const bool is_for_load =

@@ -38,7 +38,27 @@ bool is_only_one_free(const Context& context) {
          std::ranges::any_of(workers, is_filled_by_one) && std::ranges::all_of(workers, is_serial);
 }
 
+// By what is stated of its engine, or what the engine says itself.
+bool is_engine_full(const Context& context, const Worker& worker, const Overload& overload, double slack) {
+  // It gets one more than it runs, so that it never waits for us.
+  if (worker.batch_limit() != 0 && worker.booked > slack * worker.batch_limit()) return true;
+  // A whole reply shows no first token, so the engine's own count of its queue tells sooner.
+  const std::optional<std::uint32_t> reported = worker.queue_limit.value(overload.has_refused());
+  return !context.request().streamed && reported && context.now() <= worker.foreign.fresh_until &&
+         worker.inflight(context.now()) >= slack * *reported;
+}
+
+const ThroughputCurve& curve_of(const Context& context) {
+  return context.request().streamed ? context.estimates().first_tokens : context.estimates().replies;
+}
+
 }  // namespace
+
+bool is_on_trial(const Context& context, const Overload& overload, const SheddingSettings& goals) {
+  const auto is_full = [&](const Worker* worker) { return is_engine_full(context, *worker, overload, 1); };
+  return curve_of(context).is_in_doubt() && !std::ranges::all_of(context.workers(), is_full) &&
+         !are_batches_large(context, overload, goals);
+}
 
 bool is_fleet_full(const Context& context, const Stake& stake, const SheddingSettings& goals, bool has_line) {
   const Request& request = context.request();
@@ -50,25 +70,16 @@ bool is_fleet_full(const Context& context, const Stake& stake, const SheddingSet
 
   // A line that has lost its point or its evidence is let in by doublings, so that a wrong guess swamps no engine.
   const double slack = has_point ? 1 : std::exp2(overload.calm_periods());
-  const ThroughputCurve& curve = request.streamed ? context.estimates().first_tokens : context.estimates().replies;
+  const ThroughputCurve& curve = curve_of(context);
   const bool is_backed_up = has_line || stake.has_waited() || overload.has_refused();
-  const double most_untried = is_backed_up ? curve.next_to_try().value_or(UINT32_MAX) : HUGE_VAL;
+  const double most =
+      slack * curve.full_at().value_or(is_backed_up ? curve.next_to_try().value_or(UINT32_MAX) : UINT32_MAX);
 
   return std::ranges::all_of(context.workers(), [&](const Worker* worker) {
-    // Its engine gets one more than it runs, so that it never waits for us.
-    if (worker->batch_limit() != 0 && worker->booked > slack * worker->batch_limit()) return true;
-    const std::optional<std::uint32_t> full_at = curve.full_at(worker->handle.slot);
-    const double most = slack * (full_at ? *full_at : most_untried);
-    if (request.streamed) {
-      // A prefill that has begun cannot be passed, so a flood gets none beyond what keeps the worker busy.
-      const std::uint32_t streams = worker->backlog.streams().count;
-      return streams >= most || (is_flood && streams >= context.busy_at(*worker).value_or(UINT32_MAX));
-    }
-    // A whole reply shows no first token, so the engine's own count of its queue tells sooner.
-    if (worker->booked >= most) return true;
-    const std::optional<std::uint32_t> reported = worker->queue_limit.value(overload.has_refused());
-    return reported && context.now() <= worker->foreign.fresh_until &&
-           worker->inflight(context.now()) >= slack * *reported;
+    if (is_engine_full(context, *worker, overload, slack)) return true;
+    const std::uint32_t open = request.streamed ? worker->backlog.streams().count : worker->booked;
+    // A prefill that has begun cannot be passed, so a flood gets none beyond what keeps the worker busy.
+    return open >= most || (is_flood && open >= context.busy_at(*worker).value_or(UINT32_MAX));
   });
 }
 

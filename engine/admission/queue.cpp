@@ -1,6 +1,7 @@
 #include "engine/admission/queue.hpp"
 #include <ranges>
 #include "base/text.hpp"
+#include "engine/admission/full_fleet.hpp"
 
 namespace kvroute {
 namespace {
@@ -10,6 +11,8 @@ constexpr double kShortestRetryS = 0.002;
 // A client that leaves sooner has not left for the delay. A router that stops gives its waiters this long, which is all
 // that most of them need.
 constexpr std::chrono::seconds kNoticeable(1);
+// The first refusal awaits the check of a measured limit, but no longer than this.
+constexpr std::chrono::seconds kLongestTrial(30);
 
 void count_wait(Waiter& waiter, Time now) {
   if (waiter.reason) waiter.waited[*waiter.reason] += now - waiter.counted_until;
@@ -78,6 +81,8 @@ std::optional<Refusal> Queue::hold(Waiter& waiter, Wait wait, Time now) {
     stake->count_as_load(wait.reason == WaitReason::worker_busy);
     const Overload& overload = stake->demand.overload;
     const std::optional<Duration> patience = overload.patience();
+    if (wait.is_for_load)
+      stake->demand.is_held_on_trial = is_on_trial(selector_.context(), overload, state_.settings.shedding);
     if (patience && wait.is_for_load && !waiter.request->is_retry() && !stake->is_light()) {
       rank.is_excess = waited >= *patience;
       if (!rank.is_excess) deadline = std::min(deadline, now + (*patience - waited));
@@ -101,7 +106,7 @@ std::optional<Refusal> Queue::hold(Waiter& waiter, Wait wait, Time now) {
 
 std::optional<Refusal> Queue::find_place_for(const Waiter& waiter, Time now) {
   if (!waiter.permit.may_queue(state_.settings.tenants.of(waiter.request->tenant))) {
-    const Refusal full{.reason = Refusal::Reason::tenant_full, .retry_after = waiter.permit.time_to_place(now)};
+    Refusal full{.reason = Refusal::Reason::tenant_full, .retry_after = waiter.permit.time_to_place(now)};
     // The tenant's own excess makes way, or it would leave no place for the requests that can still be of use.
     for (const auto& [rank, other] : waiters_.by_rank(waiters_.last().waits_for.kind) | std::views::reverse) {
       if (!rank.is_excess) break;
@@ -113,9 +118,9 @@ std::optional<Refusal> Queue::find_place_for(const Waiter& waiter, Time now) {
   }
   if (waiters_.size() <= state_.settings.queue.max_length) return std::nullopt;
   // A tenant that has filled the queue makes way for the others.
-  const Refusal full{waiter.reason == WaitReason::tenant_limit ? Refusal::Reason::tenant_full
-                                                               : Refusal::Reason::queue_full};
-  Waiter& last = waiters_.last();
+  Refusal full{waiter.reason == WaitReason::tenant_limit ? Refusal::Reason::tenant_full : Refusal::Reason::queue_full};
+  const std::map<Rank, Waiter*>& most = waiters_.by_rank(waiters_.last().waits_for.kind);
+  Waiter& last = *std::next(most.rbegin(), most.rbegin()->second == &waiter && most.size() > 1 ? 1 : 0)->second;
   const auto is_light = [](const Waiter& each) { return each.stake && each.stake->is_light(); };
   const bool passes =
       last.rank.is_excess || (is_light(waiter) && !is_light(last)) ||
@@ -195,7 +200,7 @@ void Queue::finish(BookingId id, Placements::Ended ended, Time now) {
 }
 
 void Queue::review(Demand& demand, Time now) {
-  const Overload::Change change = demand.overload.review(now, waiters_.count(WakeKey::Kind::fleet) != 0);
+  const Overload::Change change = demand.overload.review(now, demand.waiting != 0);
   if (change == Overload::Change::none) return;
   std::vector<Waiter*> excess;
   for (auto& [ticket, waiter] : waiters_.all()) {
@@ -205,7 +210,13 @@ void Queue::review(Demand& demand, Time now) {
   }
   wake_ups_.wake_by(now);
   const bool is_news = !demand.overload.has_refused();
-  if (change != Overload::Change::judges || !demand.overload.refuses(excess.size(), now)) return;
+  if (change == Overload::Change::sets_aside) {
+    demand.estimates.first_tokens.doubt(now);
+    demand.estimates.replies.doubt(now);
+  }
+  if (change != Overload::Change::judges || excess.empty()) return;
+  if (is_news && demand.is_held_on_trial && now - excess.front()->arrival.at < kLongestTrial) return;
+  if (!demand.overload.refuses(excess.size(), now)) return;
   if (state_.settings.log && is_news) {
     state_.settings.log(log::Level::warn, fmt::format("the workers of the model {} get more requests than they can "
                                                       "serve, so the router refuses the excess with 429",

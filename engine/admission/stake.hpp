@@ -2,15 +2,19 @@
 
 #include "engine/admission/overload.hpp"
 #include "engine/admission/tenant_order.hpp"
+#include "registry/registry.hpp"
 
 namespace kvroute {
 
 // All the requests for one model on one pool's workers.
 struct Demand {
-  explicit Demand(const SheddingSettings& settings) : overload(settings) {}
+  Demand(const SheddingSettings& settings, ModelEstimates& learned) : overload(settings), estimates(learned) {}
 
   Overload overload;
   TenantOrder tenants;
+  ModelEstimates& estimates;
+  std::size_t waiting = 0;
+  bool is_held_on_trial = false;  // By the latest hold. Nothing is refused for a limit that is not yet borne out.
   std::int32_t spared_below = INT32_MIN;  // The priorities that were not refused with the last excess.
 };
 
@@ -25,6 +29,7 @@ class Stake {
   Stake& operator=(const Stake&) = delete;
   ~Stake() {
     stop_waiting();
+    if (has_waited() && !is_placed_) --demand.waiting;
     count_as_load(false);
     if (account_ != nullptr) demand.tenants.close(*account_, tokens);
   }
@@ -41,6 +46,7 @@ class Stake {
   bool has_waited() const { return turn_.has_value(); }
   void wait(double prefill_s) {
     turn_ = turn();
+    ++demand.waiting;
     if (account_ != nullptr) account_->waiting += waiting_ = demand.tenants.on_clock(*account_, prefill_s);
   }
   // It no longer stands in the way of its tenant's later requests.
@@ -48,6 +54,8 @@ class Stake {
     if (account_ != nullptr) account_->waiting -= std::exchange(waiting_, 0);
   }
   void placed(double prefill_s) {
+    is_placed_ = true;
+    if (has_waited()) --demand.waiting;
     count_as_load(true);
     if (account_ != nullptr) demand.tenants.charge_prefill(*account_, prefill_s);
     stop_waiting();
@@ -68,7 +76,7 @@ class Stake {
 
  private:
   TenantOrder::Account* account_;
-  bool counts_ = false;
+  bool counts_ = false, is_placed_ = false;
   std::optional<double> turn_;
   double waiting_ = 0;
 };

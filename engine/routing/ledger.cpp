@@ -221,7 +221,7 @@ Ledger::Booking* Ledger::first_token(BookingId id, Time now) {
   if (Worker* worker = registry_.workers().find(booking.worker)) {
     booking.decoding_since = decoding_from(*worker, now);
     if (booking.transit) booking.transit->note_first_token(registry_, *worker, now);
-    if (const auto sample = booking.to_first_token.end(worker->first_tokens, now))
+    if (const auto sample = booking.to_first_token.end(worker->first_tokens, true, now))
       booking.estimates->first_tokens.add(*sample, registry_.workers().all().size());
   }
   // The legs of a plan are booked in a row.
@@ -263,8 +263,8 @@ Ledger::Booking Ledger::finish(BookingId id, Outcome outcome, Usage& usage, Time
     }
     if (outcome == Outcome::ok && !booking.is_fed())
       worker->usage_audit.fill_in(usage);  // A cut reply may not have come to it.
-    booking.to_first_token.end(worker->first_tokens, now);
-    if (const auto sample = booking.to_end.end(worker->replies, now); sample && outcome == Outcome::ok)
+    booking.to_first_token.end(worker->first_tokens, outcome == Outcome::ok, now);
+    if (const auto sample = booking.to_end.end(worker->replies, outcome == Outcome::ok, now))
       booking.estimates->replies.add(*sample, registry_.workers().all().size());
     if (outcome == Outcome::ok && booking.has_prefill && !booking.is_peers && booking.kind != LegKind::prefill) {
       note_pace(booking, *worker, usage);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <tuple>
 #include <utility>
 
 namespace kvroute {
@@ -29,40 +30,72 @@ void ThroughputCurve::add(const Sample& sample, std::size_t workers) {
   Level& level = levels_.at(std::min(level_of(sample.open), levels_.size() - 1));
   const double kept = 1 - 1 / kRemembered;
   ++samples_;
-  if (samples_ > level.fresh_until) level = {};
-  level = {kept * level.samples + 1, kept * level.work + sample.work, kept * level.seconds + sample.seconds,
-           samples_ + static_cast<std::uint64_t>(kRemembered) * workers * sample.open};
+  workers_ = workers;
+  const bool is_doubted = sample.began < doubted_at_;
+  if (is_doubted && !level.is_doubted) return;
+  if (level.is_doubted != is_doubted || !is_recent(level, (sample.open + 1) / 2)) level = {};
+  level = {kept * level.samples + 1, kept * level.work + sample.work, kept * level.seconds + sample.seconds, samples_,
+           is_doubted};
   find_limits();
+}
+
+void ThroughputCurve::doubt(Time now) {
+  std::tie(doubted_at_, samples_when_doubted_) = std::tie(now, samples_);
+  for (Level& level : levels_) level.is_doubted = true;
+  find_limits();
+}
+
+bool ThroughputCurve::is_recent(const Level& level, std::uint32_t open) const {
+  return samples_ - level.last <= static_cast<std::uint64_t>(kRemembered) * workers_ * open;
 }
 
 void ThroughputCurve::find_limits() {
   full_ = busy_ = {};
   most_seen_ = 1;
-  Level fresh, all;  // The sums of the levels with twice the requests or more.
-  for (std::size_t i = levels_.size(), joined = i; i-- > 0;) {
+  bool is_busy_fresh = false;
+  const auto is_enough = [](const Level& level) { return std::round(level.samples) >= kFewestAbove; };
+  for (std::size_t i = levels_.size(); i-- > 0;) {
     const Level& own = levels_[i];
     if (own.samples == 0) continue;
     const std::uint32_t open = top_of(i);
-    if (samples_ <= own.fresh_until) most_seen_ = std::max(most_seen_, open);
-    while (joined > level_of(2 * open)) {
-      const Level& next = levels_[--joined];
-      all += next;
-      if (samples_ <= next.fresh_until) fresh += next;
+    const auto is_fresh = [&](const Level& level) { return !level.is_doubted && is_recent(level, open); };
+    if (is_recent(own, open)) most_seen_ = std::max(most_seen_, open);
+    // The sums of the nearest levels with twice the requests or more. Those far above may be from a slow spell.
+    Level fresh, all;
+    for (std::size_t j = level_of(2 * open); j < levels_.size(); ++j) {
+      const Level& next = levels_[j];
+      if (next.samples == 0) continue;
+      // By its samples and not by their seconds, or a slow level would outweigh the others.
+      const Level weighed{next.samples, next.samples * next.work / next.seconds, next.samples};
+      if (2 * all.samples < kRemembered) all += weighed;
+      if (2 * fresh.samples < kRemembered && is_fresh(next)) fresh += weighed;
     }
-    const bool is_due = std::round(fresh.samples) < kFewestAbove;
-    const Level& above = is_due ? all : fresh;
-    if (std::round(above.samples) < kFewestAbove) continue;
+    const Level& above = is_enough(fresh) ? fresh : all;
+    if (!is_enough(above)) continue;
     is_tried_ = true;
     const double share = own.work / own.seconds / (above.work / above.seconds);
     // Below a level at which more requests still help, only chance can make it seem that they do not.
-    if (share < kBusy && std::round(own.samples) >= kFewestAbove) return;
-    if (share >= kBusy) busy_ = {open, is_due};
-    if (share >= kFull) full_ = busy_;
+    if (share < kBusy && is_enough(own)) {
+      // A limit from other times than this level says nothing of these.
+      if (is_fresh(own) && !is_busy_fresh && is_enough(fresh)) full_ = busy_ = {};
+      return;
+    }
+    if (share < kBusy) continue;
+    is_busy_fresh = is_fresh(own);
+    busy_ = {open, !is_busy_fresh || !is_enough(fresh)};
+    // A level in doubt gets the benefit of it, since only a hold there would measure it again.
+    if (share >= (own.is_doubted ? (kFull + kBusy) / 2 : kFull)) full_ = busy_;
   }
 }
 
-// One worker in four checks a limit at a time, so that the others stay quick.
-std::optional<std::uint32_t> ThroughputCurve::for_worker(Limit limit, std::uint32_t slot) const {
+std::optional<std::uint32_t> ThroughputCurve::full_at() const {
+  if (!full_.open || !full_.is_due) return full_.open;
+  const std::uint64_t turn = (samples_ - samples_when_doubted_) / (4 * workers_ * *full_.open);
+  return (turn % 2 == 0 ? 2 : 1) * *full_.open;
+}
+
+std::optional<std::uint32_t> ThroughputCurve::busy_at(std::uint32_t slot, bool is_said_to_queue) const {
+  const Limit limit = is_tried_ || !is_said_to_queue ? busy_ : Limit{1, true};
   if (!limit.open || !limit.is_due) return limit.open;
   const std::uint64_t turn = samples_ / (std::uint64_t{4} * *limit.open);
   return ((slot + turn) % 4 == 3 ? 2 : 1) * *limit.open;
@@ -75,12 +108,13 @@ Passage::Passage(Unanswered& worker, double work, Time now) : work_(work), began
   met_ = worker;
 }
 
-std::optional<ThroughputCurve::Sample> Passage::end(Unanswered& worker, Time now) {
+std::optional<ThroughputCurve::Sample> Passage::end(Unanswered& worker, bool is_answered, Time now) {
   const Unanswered met = std::exchange(met_, {});
   if (met.requests == 0) return std::nullopt;
-  worker = {worker.requests - 1, worker.work - work_, now};
+  worker = {worker.requests - 1, worker.work - work_, now, worker.abandoned + (is_answered ? 0 : work_)};
+  if (!is_answered || 4 * (worker.abandoned - met.abandoned) > met.work) return std::nullopt;
   if (3 * (began_ - met.since) > now - began_) return std::nullopt;
-  return ThroughputCurve::Sample{met.requests, met.work, to_seconds(now - met.since)};
+  return ThroughputCurve::Sample{met.requests, met.work, to_seconds(now - met.since), began_};
 }
 
 }  // namespace kvroute

@@ -103,6 +103,43 @@ TEST(HarmAtScale, a_hosted_api_that_becomes_slower_is_not_overloaded) {
   }
 }
 
+TEST(HarmAtScale, latency_that_drifts_up_is_no_overload) {
+  for (const bool streamed : {true, false}) {
+    Rig rig("least_delay", 2, overlapping(0.25, 0.25, 2));
+    for (int second = 1; second <= 25; ++second)
+      rig.at(second, [&rig, second] { rig.does.slowness = 1 + 0.4 * second; });
+    EXPECT_EQ(rig.run({{.per_s = 15, .streamed = streamed}}).refused(), 0) << streamed;
+    EXPECT_LT(rig.quantile(&Rig::Call::reply_s, 0.5), 1.1 * 5.5) << streamed;
+  }
+}
+
+TEST(HarmAtScale, a_slow_spell_leaves_no_limit_behind) {
+  for (const int variant : {0, 1, 2, 3, 4, 5, 6, 7}) {
+    for (const double spell_s : {3, 5, 7, 12}) {
+      Behaviour does = overlapping(0.25, 0.25);
+      std::tie(does.slots, does.has_metrics) = std::tuple(8, (variant & 1) != 0);
+      Rig rig("least_delay", 2, does);
+      rig.at(10, [&] { rig.does.slowness = 16; });
+      rig.at(10 + spell_s, [&] { rig.does.slowness = 1; });
+      rig.run({{.weight = (variant & 2) != 0 ? 1.0 : 0.0, .per_s = 20, .until_s = 90, .streamed = (variant & 4) != 0}});
+      const auto later = [&](const Rig::Filter& filter) {
+        return rig.count([&](const Rig::Call& call) { return call.sent_s > 10 + spell_s + 15 && filter(call); });
+      };
+      EXPECT_EQ(later([](const Rig::Call& call) { return call.refusal.has_value(); }), 0) << variant << " " << spell_s;
+      EXPECT_LT(later([](const Rig::Call& call) { return call.reply_s > 0.5; }), 20) << variant << " " << spell_s;
+      // While it lasts, it is a real overload at five times the capacity, and a longer one is shed.
+      EXPECT_TRUE(spell_s > 3 || rig.refused() == 0) << variant;
+    }
+  }
+}
+
+TEST(HarmAtScale, a_burst_beyond_a_tenants_max_queued_goes_to_the_workers) {
+  Behaviour does = overlapping(0.4, 0.4);
+  does.slots = 32;
+  Rig rig("least_delay", 2, does, {}, {.capacity = 32});
+  EXPECT_EQ(rig.run({{.tenant = "only", .users = 1500, .join_s = 3, .until_s = 0, .streamed = false}}).refused(), 0);
+}
+
 TEST(HarmAtScale, stated_costs_that_are_wrong_hold_nothing_for_long) {
   for (const bool streamed : {true, false}) {
     Rig rig("least_delay", 2, overlapping(0.2, 0.2), {}, {.costs = CostModel()});

@@ -93,7 +93,8 @@ class Rig {
     return count([](const Call& call) { return call.refusal.has_value(); });
   }
   // Among the answered requests of one tenant, or of all.
-  double quantile(std::optional<double> Call::* time, double share, std::optional<std::string> tenant = {}) const {
+  double quantile(std::optional<double> Call::* time, double share,
+                  const std::optional<std::string>& tenant = {}) const {
     std::vector<double> times;
     for (const Call& call : calls) {
       if (call.*time && call.client->tenant == tenant.value_or(call.client->tenant))
