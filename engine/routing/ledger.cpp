@@ -49,7 +49,7 @@ void note_pace(const Ledger::Booking& booking, const Worker& worker, const Usage
 
 EvictionHarm::Request evidence_of(const Ledger::Booking& booking, const Worker& worker, const Usage& usage) {
   const Prediction& predicted = booking.predicted;
-  EvictionHarm::Request request{predicted.tokens, booking.earlier_tokens, predicted.cached_tokens};
+  EvictionHarm::Request request{predicted.tokens, predicted.earlier_tokens, predicted.cached_tokens};
   if (predicted.is_exact) request.cached_tokens = predicted.cached_tokens;
   if (usage.cached_tokens && usage.prompt_tokens > 0U && worker.usage_audit.trusts_cached(predicted.api))
     request.cached_tokens = std::uint64_t{predicted.tokens} * *usage.cached_tokens / *usage.prompt_tokens;
@@ -124,7 +124,8 @@ void Ledger::enter(BookingId id, Booking& booking, Worker& worker, const BlockCh
   assert(booking.held_tokens <= chain.tokens && booking.predicted.tokens == chain.tokens);
   const auto beside = static_cast<double>(registry_.prefixes().use(worker).active_tokens);
   const bool is_last = booking.kind != LegKind::prefill;
-  if (is_last) booking.earlier_tokens = booking.estimates->returns.note_arrival(chain.blocks, booking.arrived_at);
+  if (is_last)
+    booking.predicted.earlier_tokens = booking.estimates->returns.note_arrival(chain.blocks, booking.arrived_at);
   const bool has_moved = booking.kind == LegKind::decode;
   // By the stated costs, so that the unit stays the same while the true ones are learned. The length of a reply is not
   // known yet, so there each request counts alike.
@@ -135,7 +136,8 @@ void Ledger::enter(BookingId id, Booking& booking, Worker& worker, const BlockCh
                               now};
   // A block that others have sent before, such as the end of a system prompt, marks no conversation.
   if (is_last && chain.whole_blocks != 0 &&
-      (booking.earlier_tokens != 0 || has_moved || booking.held_tokens <= chain.tokens_in(chain.whole_blocks - 1)))
+      (booking.predicted.earlier_tokens != 0 || has_moved ||
+       booking.held_tokens <= chain.tokens_in(chain.whole_blocks - 1)))
     booking.last_block = chain.blocks[chain.whole_blocks - 1];
   booking.claim = registry_.prefixes().insert(chain, worker, attempt_id, now);
   booking.prefill_s = worker.costs().prefill_s(booking.held_tokens, chain.tokens, beside) +

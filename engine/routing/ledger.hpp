@@ -41,7 +41,6 @@ class Ledger {
     Time guessed_start = kNever;              // When its prefill should be over, if it is not streamed.
 
     ModelEstimates* estimates = nullptr;
-    std::uint32_t earlier_tokens = 0;  // Of the turn that it continues.
     Passage to_first_token, to_end;
 
     Prediction predicted;

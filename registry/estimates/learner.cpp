@@ -68,8 +68,11 @@ void Learner::learn(Worker& worker, const Prediction& prediction, Usage usage, c
     // One of the two is wrong about how much was computed, and so the time says nothing of the cost.
     if (!agrees) return;
   }
-  // The engine may still have what we take for evicted, and then only a count that we trust would tell.
-  if (prediction.rest_was_evicted && !(cached && worker.usage_audit.trusts_cached(prediction.api))) return;
+  // The engine may still have what we take for evicted, and then only a count that we trust would tell. The index soon
+  // forgets what it has evicted, but any earlier turn may be in a host tier.
+  const double unfound = std::min<double>(prediction.earlier_tokens, tokens) - prediction.cached_tokens;
+  const bool may_be_cached = prediction.rest_was_evicted || (!prediction.is_exact && tells_of_cache(unfound, tokens));
+  if (may_be_cached && !(cached && worker.usage_audit.trusts_cached(prediction.api))) return;
   learn_costs(worker, prediction, cached, usage, timing);
 }
 

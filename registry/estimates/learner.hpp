@@ -17,6 +17,7 @@ struct Prediction {
   std::uint64_t context_tokens = 0;        // Of the requests that were there before it.
   std::optional<std::uint64_t> hit_depth;  // See CacheCorrection. Nothing unless the worker had computed that prefix.
   bool rest_was_evicted = false;
+  std::uint32_t earlier_tokens = 0;  // Of the turn that it continues.
   double cache_factor = 1;
   bool is_exact = false;
   Offloaded offloaded;
