@@ -117,11 +117,13 @@ void Learner::learn_cache_size(Worker& worker, const Prediction& prediction, dou
   }
   if (change == 1) return;
 
-  // Workers that were described alike are probably wrong alike, and evidence is scarce.
-  const double shared = std::sqrt(std::clamp(change, 0.8, 1.25));
+  // Workers that were described alike are probably wrong alike, and evidence is scarce. It is scarcest for a cache
+  // that is larger than described, since a prefix that we take for evicted seldom goes back to the same worker.
+  const double step = std::clamp(change, 0.8, 1.25);
   const Group group = group_of(worker);
   for (Worker* other : registry_.workers().all()) {
     const bool lags = (other->cache_correction.factor() < correction.factor()) == (change > 1);
+    const double shared = change > 1 && other->cache_correction.factor() >= 1 ? step : std::sqrt(step);
     if (other != &worker && lags && other->stated_cache_tokens() == worker.stated_cache_tokens() &&
         group_of(*other) == group)
       other->cache_correction.scale(shared, smallest_cache_factor(*other));
