@@ -76,8 +76,11 @@ void ThroughputCurve::find_limits() {
     const double share = own.work / own.seconds / (above.work / above.seconds);
     // Below a level at which more requests still help, only chance can make it seem that they do not.
     if (share < kBusy && is_enough(own)) {
-      // A limit from other times than this level says nothing of these.
-      if (is_fresh(own) && !is_busy_fresh && is_enough(fresh)) full_ = busy_ = {};
+      // A limit from other times than this level says nothing of these, so the search goes on from here.
+      if (busy_.open && is_fresh(own) && !is_busy_fresh && is_enough(fresh)) {
+        full_ = busy_ = {};
+        most_seen_ = open;
+      }
       return;
     }
     if (share < kBusy) continue;
