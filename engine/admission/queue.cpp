@@ -83,7 +83,10 @@ std::optional<Refusal> Queue::hold(Waiter& waiter, Wait wait, Time now) {
     const std::optional<Duration> patience = overload.patience();
     if (wait.is_for_load)
       stake->demand.is_held_on_trial = is_on_trial(selector_.context(), overload, state_.settings.shedding);
-    if (patience && wait.is_for_load && !waiter.request->is_retry() && !stake->is_light()) {
+    // Streams wait least with the short ones first, so only a steep or proven overload changes that order.
+    const bool keeps_order = waiter.request->streamed && !overload.has_refused() && !overload.is_steep();
+    stake->may_be_shed = wait.is_for_load && !waiter.request->is_retry() && !stake->is_light();
+    if (patience && stake->may_be_shed && !keeps_order) {
       rank.is_excess = waited >= *patience;
       if (!rank.is_excess) deadline = std::min(deadline, now + (*patience - waited));
       if (rank.is_excess) {
@@ -205,7 +208,9 @@ void Queue::review(Demand& demand, Time now) {
   std::vector<Waiter*> excess;
   for (auto& [ticket, waiter] : waiters_.all()) {
     if (!waiter.stake || &waiter.stake->demand != &demand || waiter.reason != WaitReason::worker_busy) continue;
-    if (waiter.rank.is_excess) excess.push_back(&waiter);
+    count_wait(waiter, now);
+    const bool is_late = waiter.waited[WaitReason::worker_busy] >= demand.overload.patience().value_or(Duration::max());
+    if (is_late && waiter.stake->may_be_shed) excess.push_back(&waiter);
     if (change != Overload::Change::judges) waiters_.refile(waiter, waiter.rank, waiter.waits_for, now);
   }
   wake_ups_.wake_by(now);

@@ -72,6 +72,7 @@ class Stake {
 
   Demand& demand;
   const std::uint32_t tokens;  // Of its prompt; at least 1.
+  bool may_be_shed = false;    // By its latest hold.
   bool is_unserved = false;    // It is leaving with no answer: refused, or given up by its client.
 
  private:
