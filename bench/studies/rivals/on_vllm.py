@@ -24,7 +24,6 @@ SHRINK, CACHE_TOKENS, BLOCK_TOKENS = AGENTS_SHRINK, 400_000, 16
 CHAT_SPEED, CHAT_REQUESTS, AGENTS_SPEED = 4, 250, 32
 TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct"  # That of the servers. AIPerf cannot take it from a folder.
 # A refused request has no first token, so it would flatter the mean.
-UNSHED = Router("kvroute", label="without shedding", config="shedding: {enabled: false}")
 QUIET = {**os.environ, "HF_HUB_DISABLE_TELEMETRY": "1", "DO_NOT_TRACK": "1"}
 
 
@@ -94,7 +93,7 @@ def measure(args: argparse.Namespace) -> None:
         chat: list[object] = ["--input-file", trace.name, "--custom-dataset-type", "mooncake_trace", "--fixed-schedule",
                               "--isl-block-size", 512 // SHRINK]
         print_table(f"Chat on two vLLM servers, at {load:.2f} times the trace's rate", heads,
-                    (profile(each, urls, CHAT_SPEED, chat) for each in chosen(args, [UNSHED, *CHAT_BEST], [])))
+                    (profile(each, urls, CHAT_SPEED, chat) for each in chosen(args, CHAT_BEST, [])))
         # At full size: a system prompt of 16,000 tokens, and 20 turns that each add 6,400, with pauses of 10 s.
         agents: list[object] = [
             "--concurrency", 16, "--benchmark-duration", args.seconds, "--benchmark-grace-period", 0,
