@@ -54,7 +54,12 @@ const ThroughputCurve& curve_of(const Context& context) {
 
 }  // namespace
 
-bool is_on_trial(const Context& context, const Overload& overload, const SheddingSettings& goals) {
+bool is_on_trial(const Context& context, const Stake& stake, const SheddingSettings& goals) {
+  // A flood is held below the limit, so no check of that would end.
+  if (context.request().streamed && stake.is_flood() &&
+      std::ranges::all_of(context.workers(), &Worker::is_said_to_queue))
+    return false;
+  const Overload& overload = stake.demand.overload;
   const auto is_full = [&](const Worker* worker) { return is_engine_full(context, *worker, overload, 1); };
   return curve_of(context).is_in_doubt() && !std::ranges::all_of(context.workers(), is_full) &&
          !are_batches_large(context, overload, goals);

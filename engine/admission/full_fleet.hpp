@@ -11,6 +11,6 @@ namespace kvroute {
 bool is_fleet_full(const Context& context, const Stake& stake, const SheddingSettings& goals, bool has_line);
 
 // Whether the loaded request, if it is held for the load, is held by a measured limit that is still being checked.
-bool is_on_trial(const Context& context, const Overload& overload, const SheddingSettings& goals);
+bool is_on_trial(const Context& context, const Stake& stake, const SheddingSettings& goals);
 
 }  // namespace kvroute

@@ -82,7 +82,7 @@ std::optional<Refusal> Queue::hold(Waiter& waiter, Wait wait, Time now) {
     const Overload& overload = stake->demand.overload;
     const std::optional<Duration> patience = overload.patience();
     if (wait.is_for_load)
-      stake->demand.is_held_on_trial = is_on_trial(selector_.context(), overload, state_.settings.shedding);
+      stake->demand.is_held_on_trial = is_on_trial(selector_.context(), *stake, state_.settings.shedding);
     // Streams wait least with the short ones first, so only a steep or proven overload changes that order.
     const bool keeps_order = waiter.request->streamed && !overload.has_refused() && !overload.is_steep();
     stake->may_be_shed = wait.is_for_load && !waiter.request->is_retry() && !stake->is_light();
