@@ -74,8 +74,9 @@ class Rig {
       for (std::size_t i = 0; i < client.users; ++i)
         at(client.from_s + client.join_s * static_cast<double>(i) / static_cast<double>(client.users),
            [this, &client] { send(client); });
+      if (client.users != 0) continue;
       std::exponential_distribution<double> gap(client.per_s);
-      for (double when_s = client.from_s; client.users == 0 && (when_s += gap(random)) < client.until_s;)
+      for (double when_s = client.from_s; (when_s += gap(random)) < client.until_s;)
         at(when_s, [this, &client] { send(client); });
     }
     for (Time probe = kStart; !events_.empty() || fleet.held() != 0; fleet.process_queue(now_)) {
