@@ -23,7 +23,6 @@ STAND_IN = Path(__file__).resolve().parents[3] / "tests/vllm/stand_in.py"
 SHRINK, CACHE_TOKENS, BLOCK_TOKENS = AGENTS_SHRINK, 400_000, 16
 CHAT_SPEED, CHAT_REQUESTS, AGENTS_SPEED = 4, 250, 32
 TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct"  # That of the servers. AIPerf cannot take it from a folder.
-# A refused request has no first token, so it would flatter the mean.
 QUIET = {**os.environ, "HF_HUB_DISABLE_TELEMETRY": "1", "DO_NOT_TRACK": "1"}
 
 
