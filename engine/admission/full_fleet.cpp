@@ -70,7 +70,7 @@ bool is_fleet_full(const Context& context, const Stake& stake, const SheddingSet
   const Overload& overload = stake.demand.overload;
   const bool has_point = request.weight > 0 || overload.is_growing() || overload.has_refused();
   if (!has_point && !has_line) return false;
-  const bool is_flood = request.streamed && stake.is_flood();
+  const bool is_flood = request.streamed && stake.is_flood(), may_be_flood = request.streamed && stake.may_be_flood();
   if (are_batches_large(context, overload, goals) || (is_flood && is_only_one_free(context))) return true;
 
   // A line that has lost its point or its evidence is let in by doublings, so that a wrong guess swamps no engine.
@@ -83,8 +83,9 @@ bool is_fleet_full(const Context& context, const Stake& stake, const SheddingSet
   return std::ranges::all_of(context.workers(), [&](const Worker* worker) {
     if (is_engine_full(context, *worker, overload, slack)) return true;
     const std::uint32_t open = request.streamed ? worker->backlog.streams().count : worker->booked;
-    // A prefill that has begun cannot be passed, so a flood gets none beyond what keeps the worker busy.
-    return open >= most || (is_flood && open >= context.busy_at(*worker).value_or(UINT32_MAX));
+    // A prefill that has begun cannot be passed, so a flood gets none beyond what keeps the worker busy. That costs
+    // little, and would come too late if it awaited the proof.
+    return open >= most || (may_be_flood && open >= context.busy_at(*worker).value_or(UINT32_MAX));
   });
 }
 

@@ -24,9 +24,10 @@ class Overload {
   // After Change::judges: whether that many are enough to be refused now.
   bool refuses(std::size_t excess, Time now);
 
-  // By more than chance would make them, and then by half of all arrivals.
+  // Whether the open requests grow by more than chance would make them.
   bool is_growing() const;
-  bool is_steep() const { return is_growing() && 2 * growth(run_) >= run_.arrivals; }
+  // Whether requests arrive twice as fast as they end. That may be chance, unless they are growing too.
+  bool is_steep() const { return 2 * growth(run_) >= run_.arrivals; }
   // The periods since they last grew.
   std::uint32_t calm_periods() const { return calm_; }
 

@@ -100,6 +100,22 @@ TEST(Floods, HardlyDelayAQuietTenant) {
   }
 }
 
+// Counts take a dozen requests to prove a flood, and what the engines were given by then cannot be passed.
+TEST(Floods, AreKeptOutOfTheEnginesBeforeTheyAreProven) {
+  constexpr std::uint32_t kTokens = 2200;
+  const double one_s = prefill_s(kTokens);
+  int delayed = 0;
+  for (int seed = 0; seed < 200; ++seed) {
+    Clients before = team("quiet", 0, kTokens), beside = before, flood = team(std::to_string(seed), 5 * 2, kTokens);
+    before.users = beside.users = 1;
+    std::tie(before.until_s, flood.from_s, flood.until_s) = std::tuple(0, 2, 2 + 4 * one_s);
+    std::tie(beside.until_s, beside.from_s) = std::tuple(0, 2 + 2.5 * one_s);
+    Rig rig("least_delay", 2, kSerial, {}, {.costs = CostModel()});
+    delayed += rig.run({before, beside, flood}).quantile(&Rig::Call::first_token_s, 1, "quiet") > 1.5 * one_s ? 1 : 0;
+  }
+  EXPECT_LT(delayed, 25);  // In about one case of ten, chance leaves it unproven even after two rounds of prefills.
+}
+
 TEST(Floods, LeaveConversationsWithTheirCaches) {
   Clients agents = team("agents", 1.2, 8000);
   agents.conversations = 7;
