@@ -1,6 +1,7 @@
 """Three teams on two models, through the official clients and a page in Chromium. Run with -s for the figures."""
 
 import asyncio
+import gc
 import json
 import os
 import random
@@ -138,6 +139,8 @@ def test_a_flood_is_refused_and_the_other_team_is_not(front, pair, cleanup):
     for server in pair:
         server.set_time_scale(SLOWDOWN)
         cleanup.callback(server.set_time_scale, 1)
+    gc.disable()  # A full collection stops these clients for over 0.1 s, which would count as the router's time.
+    cleanup.callback(gc.enable)
     router = front()
     quiet = asyncio.run(offer(router, "search", 1.3, 1))
     tokens = router.control("/v1/usage").json["usage"][0]["prompt_tokens"] / len(quiet)
