@@ -81,7 +81,7 @@ std::optional<Refusal> Queue::hold(Waiter& waiter, Wait wait, Time now) {
     stake->count_as_load(wait.reason == WaitReason::worker_busy);
     const Overload& overload = stake->demand.overload;
     const std::optional<Duration> patience = overload.patience();
-    if (wait.is_for_load)
+    if (wait.is_for_load && !overload.has_refused())
       stake->demand.is_held_on_trial = is_on_trial(selector_.context(), *stake, state_.settings.shedding);
     // Streams wait least with the short ones first, so only a steep or proven overload changes that order.
     const bool keeps_order = waiter.request->streamed && !overload.has_refused() && !overload.is_steep();
@@ -111,7 +111,7 @@ std::optional<Refusal> Queue::find_place_for(const Waiter& waiter, Time now) {
   if (!waiter.permit.may_queue(state_.settings.tenants.of(waiter.request->tenant))) {
     Refusal full{.reason = Refusal::Reason::tenant_full, .retry_after = waiter.permit.time_to_place(now)};
     // The tenant's own excess makes way, or it would leave no place for the requests that can still be of use.
-    for (const auto& [rank, other] : waiters_.by_rank(waiters_.last().waits_for.kind) | std::views::reverse) {
+    for (const auto& [rank, other] : waiters_.of_commonest_kind() | std::views::reverse) {
       if (!rank.is_excess) break;
       if (other == &waiter || other->request->tenant != waiter.request->tenant) continue;
       answer(*other, full, now);
@@ -122,7 +122,7 @@ std::optional<Refusal> Queue::find_place_for(const Waiter& waiter, Time now) {
   if (waiters_.size() <= state_.settings.queue.max_length) return std::nullopt;
   // A tenant that has filled the queue makes way for the others.
   Refusal full{waiter.reason == WaitReason::tenant_limit ? Refusal::Reason::tenant_full : Refusal::Reason::queue_full};
-  const std::map<Rank, Waiter*>& most = waiters_.by_rank(waiters_.last().waits_for.kind);
+  const std::map<Rank, Waiter*>& most = waiters_.of_commonest_kind();
   Waiter& last = *std::next(most.rbegin(), most.rbegin()->second == &waiter && most.size() > 1 ? 1 : 0)->second;
   const auto is_light = [](const Waiter& each) { return each.stake && each.stake->is_light(); };
   const bool passes =

@@ -25,8 +25,8 @@ Waiter Waiters::take(Waiter& waiter) {
   return std::move(all_.extract(waiter.rank.ticket).mapped());
 }
 
-Waiter& Waiters::last() const {
-  return *std::ranges::max_element(by_rank_, {}, &std::map<Rank, Waiter*>::size)->rbegin()->second;
+const std::map<Rank, Waiter*>& Waiters::of_commonest_kind() const {
+  return *std::ranges::max_element(by_rank_, {}, &std::map<Rank, Waiter*>::size);
 }
 
 Waiter* Waiters::find(std::uint64_t ticket) {

@@ -71,8 +71,6 @@ class Waiters {
   void refile(Waiter& waiter, Rank rank, WakeKey waits_for, Time deadline);
   Waiter take(Waiter& waiter);
 
-  // By rank, among the kind that has the most. There must be a waiter.
-  Waiter& last() const;
   // Each is null if there is none.
   Waiter* find(std::uint64_t ticket);
   Waiter* first_in(WakeKey line) const;
@@ -82,6 +80,7 @@ class Waiters {
   const std::map<Rank, Waiter*>& by_rank(WakeKey::Kind kind) const {
     return by_rank_.at(static_cast<std::size_t>(kind));
   }
+  const std::map<Rank, Waiter*>& of_commonest_kind() const;
   const std::map<std::pair<Time, std::uint64_t>, Waiter*>& by_deadline() const { return by_deadline_; }
 
  private:

@@ -91,11 +91,12 @@ void WakeUps::run_round(const std::function<void(Waiter&)>& evaluate, Time now) 
   if (!changes.is_fleet_dirty && changes.dirty.empty() && !tenants_.has_freed() && now < next_) return;
   next_ = kNever;
   ++rounds_;
-  // The requests of one line may no longer have the same candidates, so its first cannot stand for the others.
-  for (const Kind kind : {Kind::fleet, Kind::room}) {
-    if (!changes.is_fleet_dirty) break;
-    for (const auto& [rank, waiter] : std::map(waiters_.by_rank(kind)))
-      waiters_.refile(*waiter, rank, waiter->waits_for, std::min(waiter->deadline, now));
+  if (changes.is_fleet_dirty) {
+    // The requests of one line may no longer have the same candidates, so its first cannot stand for the others.
+    for (const Kind kind : {Kind::fleet, Kind::room}) {
+      for (const auto& [rank, waiter] : std::map(waiters_.by_rank(kind)))
+        waiters_.refile(*waiter, rank, waiter->waits_for, std::min(waiter->deadline, now));
+    }
   }
   wake_concerned(now);
   changes.dirty.clear();
