@@ -70,7 +70,7 @@ bool is_fleet_full(const Context& context, const Stake& stake, const SheddingSet
   const Overload& overload = stake.demand.overload;
   const bool has_point = request.weight > 0 || overload.is_growing() || overload.has_refused();
   if (!has_point && !has_line) return false;
-  const bool is_flood = request.streamed && stake.is_flood(), may_be_flood = request.streamed && stake.may_be_flood();
+  const bool is_flood = request.streamed && stake.is_flood();
   if (are_batches_large(context, overload, goals) || (is_flood && is_only_one_free(context))) return true;
 
   // A line that has lost its point or its evidence is let in by doublings, so that a wrong guess swamps no engine.
@@ -80,12 +80,17 @@ bool is_fleet_full(const Context& context, const Stake& stake, const SheddingSet
   const double most =
       slack * curve.full_at().value_or(is_backed_up ? curve.next_to_try().value_or(UINT32_MAX) : UINT32_MAX);
 
+  // The proof of a flood comes too late for what the engines were given by then. Where a round of requests waits, it
+  // costs little to act sooner for an engine whose next step is full anyway.
+  const bool is_suspect = request.streamed && stake.demand.waiting >= context.workers().size() && stake.may_be_flood();
+
   return std::ranges::all_of(context.workers(), [&](const Worker* worker) {
     if (is_engine_full(context, *worker, overload, slack)) return true;
     const std::uint32_t open = request.streamed ? worker->backlog.streams().count : worker->booked;
-    // A prefill that has begun cannot be passed, so a flood gets none beyond what keeps the worker busy. That costs
-    // little, and would come too late if it awaited the proof.
-    return open >= most || (may_be_flood && open >= context.busy_at(*worker).value_or(UINT32_MAX));
+    // A prefill that has begun cannot be passed, so a flood gets none beyond what keeps the worker busy.
+    const bool is_limited =
+        is_flood || (is_suspect && worker->backlog.streams().tokens >= worker->costs().chunk_tokens);
+    return open >= most || (is_limited && open >= context.busy_at(*worker).value_or(UINT32_MAX));
   });
 }
 

@@ -27,7 +27,7 @@ class Overload {
   // Whether the open requests grow by more than chance would make them.
   bool is_growing() const;
   // Whether requests arrive twice as fast as they end. That may be chance, unless they are growing too.
-  bool is_steep() const { return 2 * growth(run_) >= run_.arrivals; }
+  bool is_steep() const { return settings_.enabled && run_.arrivals != 0 && 2 * growth(run_) >= run_.arrivals; }
   // The periods since they last grew.
   std::uint32_t calm_periods() const { return calm_; }
 

@@ -65,10 +65,11 @@ class Stake {
   }
 
   bool is_light() const { return account_ != nullptr && demand.tenants.is_light(*account_); }
-  // Whether its tenant alone asks for far more than the workers do, beside others.
-  bool is_flood() const { return demand.overload.is_growing() && is_far_ahead(); }
-  // The same on less evidence: requests already wait, though too few have come to rule out chance.
-  bool may_be_flood() const { return (demand.waiting != 0 || demand.overload.is_growing()) && is_far_ahead(); }
+  // Whether its tenant alone asks for far more than the workers do, beside others, and then whether that is no chance.
+  bool may_be_flood() const {
+    return account_ != nullptr && demand.overload.is_steep() && demand.tenants.is_dominant(*account_);
+  }
+  bool is_flood() const { return may_be_flood() && demand.overload.is_growing(); }
 
   Demand& demand;
   const std::uint32_t tokens;  // Of its prompt; at least 1.
@@ -76,10 +77,6 @@ class Stake {
   bool is_unserved = false;    // It is leaving with no answer: refused, or given up by its client.
 
  private:
-  bool is_far_ahead() const {
-    return account_ != nullptr && demand.overload.is_steep() && demand.tenants.is_dominant(*account_);
-  }
-
   TenantOrder::Account* account_;
   bool counts_ = false, is_placed_ = false;
   std::optional<double> turn_;

@@ -8,8 +8,8 @@ namespace {
 using WorkerKindOf = Behaviour::Kind;
 
 void expect_no_harm(const std::string& name, std::size_t workers, const Behaviour& does,
-                    const std::vector<Clients>& clients) {
-  Rig ours("least_delay", workers, does), turns("round_robin", workers, does, {.shedding = {false}}),
+                    const std::vector<Clients>& clients, const WorkerSpec& spec = {}) {
+  Rig ours("least_delay", workers, does, {}, spec), turns("round_robin", workers, does, {.shedding = {false}}),
       fewest("least_inflight", workers, does, {.shedding = {false}});
   std::vector<Clients> plain = clients;
   for (Clients& each : plain) each.weight = 0;
@@ -91,6 +91,42 @@ TEST(HarmAtScale, latency_that_overlaps_is_no_queue) {
                      {{.tenant = "quiet", .weight = weight, .per_s = 1, .streamed = streamed},
                       {.tenant = "busy", .weight = weight, .per_s = 50, .from_s = 20, .streamed = streamed}});
     }
+  }
+}
+
+// The stated costs make the workers count as queueing from the start, rightly or not.
+TEST(HarmAtScale, a_busy_tenant_beside_a_quiet_one_is_no_flood) {
+  const auto expect = [](const std::string& name, const Behaviour& does, Clients busy) {
+    std::tie(busy.tenant, busy.weight, busy.from_s) = std::tuple("busy", 1, 2);
+    const Clients quiet{.tenant = "quiet", .weight = 1, .users = 1, .think_s = 10, .until_s = busy.until_s};
+    expect_no_harm(name, 2, does, {busy, quiet}, {.costs = CostModel()});
+  };
+  for (const std::uint32_t tokens : {200, 2000, 8000}) {
+    for (const auto& [kind, does] : {std::pair("batching", Behaviour()), {"overlapping", overlapping(0.2, 1)}}) {
+      const std::string name = fmt::format("{}, {} tokens", kind, tokens);
+      expect(name + ", closed", does, {.users = 8, .until_s = 30, .prompt_tokens = tokens, .vary = true});
+      expect(name + ", open", does,
+             {.per_s = 1 / CostModel().prefill_s(0, tokens + 500, 0),
+              .until_s = 30,
+              .prompt_tokens = tokens,
+              .vary = true});
+    }
+  }
+}
+
+// A burst cannot be told from the start of a flood, so this compares it with the same burst and no tenants.
+TEST(HarmAtScale, small_bursts_beside_a_quiet_tenant_are_hardly_slowed) {
+  for (const std::uint32_t tokens : {200, 2000, 8000}) {
+    const auto took_s = [&](double weight, double share) {
+      std::vector<Clients> all = {{.tenant = "quiet", .weight = weight, .users = 1, .think_s = 10, .until_s = 300}};
+      Clients burst{
+          .tenant = "busy", .weight = weight, .users = 8, .until_s = 0, .prompt_tokens = tokens, .vary = true};
+      for (int i = 1; i <= 30; ++i) all.emplace_back(burst).from_s = 10 * i;
+      return Rig("least_delay", 2, {}, {}, {.costs = CostModel()})
+          .run(all)
+          .quantile(&Rig::Call::reply_s, share, "busy");
+    };
+    for (const double share : {0.5, 0.95}) EXPECT_LT(took_s(1, share), 1.1 * took_s(0, share)) << tokens;
   }
 }
 
