@@ -8,6 +8,7 @@ import random
 import threading
 import time
 
+from harness import wait_until
 from mocks import Worker
 
 CHAT, EMBEDDINGS, RERANK = "/v1/chat/completions", "/v1/embeddings", "/rerank"
@@ -92,10 +93,13 @@ class Load:
 
     def served_s(self):
         """Each reply's time in the router's queue and at its worker. That leaves out this machine's own delays."""
-        records = self.router.control("/v1/requests?limit=1000").json["requests"]
+        def queued_s(number):
+            path = f"/v1/requests/{number}"
+            wait_until(lambda: self.router.control(path).status == 200)
+            return sum(self.router.control(path).json["waits_ms"].values()) / 1000
         at_worker_s = {number: seconds for worker in self.workers for number, seconds in worker.took_s.items()}
-        return {int(each["id"]): at_worker_s[int(each["id"])] + sum(each["waits_ms"].values()) / 1000
-                for each in records if each["outcome"] == "ok"}
+        return {number: at_worker_s[number] + queued_s(number)
+                for number, status in self.statuses.items() if status == 200}
 
     def quantile_s(self, share):
         times = sorted(self.served_s().values())

@@ -15,8 +15,8 @@ ONE_KEY = {"env": {"RED": "key-red"}, "tenants": {"overrides": {"red": {"keys_en
 def load(serve, start):
     def made(workers=1, slots=None, is_telling=False, config=None, **requests):
         mocks = [start(Timed(slots, is_telling)) for _ in range(workers)]
-        router = serve(workers=[each.url for each in mocks], **config or {}).await_models()
-        return Load(router, mocks, **requests)
+        router = serve(workers=[each.url for each in mocks], history={"max_requests": 4096}, **config or {})
+        return Load(router.await_models(), mocks, **requests)
     return made
 
 
@@ -77,7 +77,8 @@ def test_goodput_holds_in_an_overload(load, times, stream, is_telling):
     capacity, from_s, until_s = 16, 15, 25
     ours = load(2, 4, is_telling, seconds=0.5, stream=stream)
     asyncio.run(ours.open_loop(times * capacity, until_s, patience_s=2))
-    good = [number for number, seconds in ours.served_s().items() if seconds < 2 and ours.sent_s[number] > from_s]
+    good = [number for number, seconds in ours.served_s().items()
+            if seconds < 2 and from_s < ours.sent_s[number] + seconds < until_s]
     print(f"goodput {len(good) / (until_s - from_s) / capacity:.2f}")
     assert len(good) / (until_s - from_s) > 0.85 * capacity
     assert set(ours.statuses.values()) == {200, 429} and "refuses the excess with 429" in ours.router.log
