@@ -9,7 +9,7 @@ namespace kvroute {
 namespace {
 
 // Of the throughput with twice the requests or more.
-constexpr double kFull = 0.92, kBusy = 0.66;
+constexpr double kFull = 0.92, kBusy = 0.66, kNearlyFull = (kFull + kBusy) / 2;
 constexpr double kFewestAbove = 4;
 // A level is the mean of so many samples, and counts as evidence for so many rounds of requests.
 constexpr double kRemembered = 32;
@@ -50,14 +50,18 @@ bool ThroughputCurve::is_recent(const Level& level, std::uint32_t open) const {
 }
 
 void ThroughputCurve::find_limits() {
+  const std::optional<std::uint32_t> former = full_.open;
   full_ = busy_ = {};
   most_seen_ = 1;
   bool is_busy_fresh = false;
+  double at_limit = 0;  // The throughput at the lowest limit so far, if that is well known.
   const auto is_enough = [](const Level& level) { return std::round(level.samples) >= kFewestAbove; };
   for (std::size_t i = levels_.size(); i-- > 0;) {
     const Level& own = levels_[i];
-    if (own.samples == 0) continue;
     const std::uint32_t open = top_of(i);
+    // A steep rise passes levels by, and the limit may be among them.
+    if (own.samples == 0 && full_.is_borne_out() && full_.open.value_or(0) / 2 == open) full_ = {open, true};
+    if (own.samples == 0) continue;
     const auto is_fresh = [&](const Level& level) { return !level.is_doubted && is_recent(level, open); };
     if (is_recent(own, open)) most_seen_ = std::max(most_seen_, open);
     // The sums of the nearest levels with twice the requests or more. Those far above may be from a slow spell.
@@ -71,9 +75,11 @@ void ThroughputCurve::find_limits() {
       if (2 * fresh.samples < kRemembered && is_fresh(next)) fresh += weighed;
     }
     const Level& above = is_enough(fresh) ? fresh : all;
+    // The levels above have few samples while they are being measured anew, which disproves nothing.
+    if (!is_enough(above) && open == former) full_ = {open, true};
     if (!is_enough(above)) continue;
     is_tried_ = true;
-    const double share = own.work / own.seconds / (above.work / above.seconds);
+    const double throughput = own.work / own.seconds, share = throughput / (above.work / above.seconds);
     // Below a level at which more requests still help, only chance can make it seem that they do not.
     if (share < kBusy && is_enough(own)) {
       // A limit from other times than this level says nothing of these, so the search goes on from here.
@@ -87,7 +93,11 @@ void ThroughputCurve::find_limits() {
     is_busy_fresh = is_fresh(own);
     busy_ = {open, !is_busy_fresh || !is_enough(fresh)};
     // A level in doubt gets the benefit of it, since only a hold there would measure it again.
-    if (share >= (own.is_doubted ? (kFull + kBusy) / 2 : kFull)) full_ = busy_;
+    if (share < (own.is_doubted ? kNearlyFull : kFull)) continue;
+    // Answers that come in waves can make the levels above read low.
+    if (throughput < kNearlyFull * at_limit) continue;
+    full_ = busy_;
+    if (is_busy_fresh && is_enough(own)) at_limit = throughput;
   }
 }
 

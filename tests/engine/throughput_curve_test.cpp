@@ -1,0 +1,49 @@
+#include "registry/estimates/throughput_curve.hpp"
+
+#include "fleet.hpp"
+
+namespace kvroute {
+namespace {
+
+// Adds samples in which a worker with so many open requests answers so many a second.
+void show(ThroughputCurve& curve, std::uint32_t open, double per_s, int samples, Time began = kStart) {
+  const auto work = static_cast<double>(open);
+  for (int i = 0; i < samples; ++i) curve.add({open, work, work / per_s, began}, 2);
+}
+
+TEST(ThroughputCurve, a_limit_stands_while_the_level_above_is_measured_anew) {
+  ThroughputCurve curve;
+  show(curve, 8, 8, 8);
+  show(curve, 16, 8, 8);
+  ASSERT_EQ(curve.full_at(), 8);
+  const Time later = kStart + std::chrono::seconds(1);
+  curve.doubt(later);
+  show(curve, 16, 8, 1, later);
+  EXPECT_EQ(curve.limit(), 8);
+  EXPECT_TRUE(curve.is_in_doubt());
+  show(curve, 16, 16, 3, later);
+  EXPECT_EQ(curve.limit(), std::nullopt);
+}
+
+TEST(ThroughputCurve, levels_that_a_steep_rise_has_passed_by_are_tried) {
+  ThroughputCurve curve;
+  show(curve, 32, 8, 8);
+  for (int round = 0; round < 100; ++round) {
+    const std::uint32_t open = curve.full_at().value_or(16);
+    show(curve, open, 2.0 * std::min(open, 4U), 4);
+  }
+  EXPECT_EQ(curve.limit(), 4);
+}
+
+// Four slots answer six requests in two waves, which looks no better than three requests in one.
+TEST(ThroughputCurve, a_level_that_reads_low_does_not_lower_the_limit) {
+  ThroughputCurve curve;
+  show(curve, 2, 4, 8);
+  show(curve, 3, 6, 8);
+  show(curve, 4, 8, 8);
+  show(curve, 6, 6, 8);
+  EXPECT_EQ(curve.limit(), 4);
+}
+
+}  // namespace
+}  // namespace kvroute
