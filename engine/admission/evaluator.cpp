@@ -38,12 +38,19 @@ Evaluator::Verdict Evaluator::evaluate(Waiter& waiter, bool may_wait, Time now) 
   may_wait = may_wait && request.has_prefill;
   if (request.has_prefill) join_demand(waiter, now);
 
-  const bool is_in_line = waiter.reason && waiter.waits_for.kind == WakeKey::Kind::fleet;
-  if (is_in_line && is_held_by_host(waiter, pool)) return wait_for_fleet(waiter, pool, now);
+  const Waiter* first = first_in(WakeKey::Kind::fleet, pool);
+  const bool is_held = may_wait && is_held_by_host(waiter, first);
+  if (is_held && waiter.reason && waiter.waits_for.kind == WakeKey::Kind::fleet)
+    return wait_for_fleet(waiter, pool, now);
+  // Other strategies may need a certain worker, and those that wait for room are placed by the caches.
+  const bool may_narrow =
+      pool.strategy()->picker().has_flag(KVR_FLAG_SHORTLIST) && waiter.reason != WaitReason::no_room;
+  if (may_wait && !is_held && first != nullptr && may_narrow)
+    selector_.narrow(open_to_line(selector_.context(), *waiter.stake), pool);
 
   show_standing(waiter, pool, now);
   const kvr_decision decision = pool.decide(selector_.context(), now);
-  Verdict verdict = obey(decision, waiter, pool, may_wait, now);
+  Verdict verdict = obey(decision, waiter, pool, may_wait, is_held, now);
   timer.stop(pool, decision, now);
   return verdict;
 }
@@ -85,14 +92,13 @@ const Waiter* Evaluator::first_in(WakeKey::Kind kind, const Pool& pool) const {
   return waiters_.count(kind) == 0 ? nullptr : waiters_.first_in({kind, selector_.candidates_hash(pool)});
 }
 
-bool Evaluator::is_held_by_host(const Waiter& waiter, const Pool& pool) const {
+bool Evaluator::is_held_by_host(const Waiter& waiter, const Waiter* first) const {
   const Request& request = *waiter.request;
   // A retry has had its turn, and those that wait for room are let in sparingly as it is.
   if (request.is_retry() || waiter.reason == WaitReason::no_room) return false;
   const bool is_queue_full = !waiter.reason && waiters_.size() >= state_.settings.queue.max_length;
   if (is_queue_full && !is_worth_a_refusal(waiter)) return false;
 
-  const Waiter* first = first_in(WakeKey::Kind::fleet, pool);
   // One that has waited for something else cannot take the room that has just come for those ahead of it.
   if (first != nullptr && waiter.reason && waiter.reason != WaitReason::worker_busy &&
       first->rank < Rank{request.priority, false, waiter.stake->turn(), HUGE_VAL})
@@ -124,7 +130,8 @@ void Evaluator::show_standing(const Waiter& waiter, const Pool& pool, Time now) 
        first != nullptr && first != &waiter && (waits || place_of(*first) < place_of(waiter)), waits});
 }
 
-Evaluator::Verdict Evaluator::obey(const kvr_decision& decision, Waiter& waiter, Pool& pool, bool may_wait, Time now) {
+Evaluator::Verdict Evaluator::obey(const kvr_decision& decision, Waiter& waiter, Pool& pool, bool may_wait,
+                                   bool is_held, Time now) {
   if (decision.action == KVR_REJECT) return Refusal{Refusal::Reason::rejected};
   Context& context = selector_.context();
   const QueueSettings& settings = state_.settings.queue;
@@ -157,7 +164,7 @@ Evaluator::Verdict Evaluator::obey(const kvr_decision& decision, Waiter& waiter,
     if (worker.backlog.streams().count == 0 && waiter.waits_for.kind == WakeKey::Kind::worker)
       pool.note_needless_wait(waiter.arrival.at, now);
   }
-  if (may_wait && is_held_by_host(waiter, pool)) return wait_for_fleet(waiter, pool, now);
+  if (may_wait && is_held) return wait_for_fleet(waiter, pool, now);
   return placements_.book(waiter.arrival, pool, decision, now);
 }
 

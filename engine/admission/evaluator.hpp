@@ -32,10 +32,11 @@ class Evaluator {
   std::optional<Wait> check_tenant(const Waiter& waiter, Time now) const;
   // The rest are for the request that the selector has loaded.
   void join_demand(Waiter& waiter, Time now);
-  bool is_held_by_host(const Waiter& waiter, const Pool& pool) const;
+  // `first` is the first that waits for the same candidates, if any does.
+  bool is_held_by_host(const Waiter& waiter, const Waiter* first) const;
   Wait wait_for_fleet(const Waiter& waiter, const Pool& pool, Time now);
   void show_standing(const Waiter& waiter, const Pool& pool, Time now);
-  Verdict obey(const kvr_decision& decision, Waiter& waiter, Pool& pool, bool may_wait, Time now);
+  Verdict obey(const kvr_decision& decision, Waiter& waiter, Pool& pool, bool may_wait, bool is_held, Time now);
   const Waiter* first_in(WakeKey::Kind kind, const Pool& pool) const;
 
   RouterState& state_;

@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "registry/estimates/learner.hpp"
+
 namespace kvroute {
 namespace {
 
@@ -52,29 +54,18 @@ const ThroughputCurve& curve_of(const Context& context) {
   return context.request().streamed ? context.estimates().first_tokens : context.estimates().replies;
 }
 
-}  // namespace
-
-bool is_on_trial(const Context& context, const Stake& stake, const SheddingSettings& goals) {
-  // A flood is held below the limit, so no check of that would end.
-  if (context.request().streamed && stake.is_flood() &&
-      std::ranges::all_of(context.workers(), &Worker::is_said_to_queue))
-    return false;
-  const Overload& overload = stake.demand.overload;
-  const auto is_full = [&](const Worker* worker) { return is_engine_full(context, *worker, overload, 1); };
-  return curve_of(context).is_in_doubt() && !std::ranges::all_of(context.workers(), is_full) &&
-         !are_batches_large(context, overload, goals);
+bool has_point(const Context& context, const Stake& stake) {
+  return context.request().weight > 0 || stake.demand.overload.is_growing() || stake.demand.overload.has_refused();
 }
 
-bool is_fleet_full(const Context& context, const Stake& stake, const SheddingSettings& goals, bool has_line) {
-  const Request& request = context.request();
-  const Overload& overload = stake.demand.overload;
-  const bool has_point = request.weight > 0 || overload.is_growing() || overload.has_refused();
-  if (!has_point && !has_line) return false;
-  const bool is_flood = request.streamed && stake.is_flood();
-  if (are_batches_large(context, overload, goals) || (is_flood && is_only_one_free(context))) return true;
+bool is_flood(const Context& context, const Stake& stake) { return context.request().streamed && stake.is_flood(); }
 
+// Returns the test of whether one worker is full.
+auto fullness(const Context& context, const Stake& stake, bool has_line) {
+  const bool is_streamed = context.request().streamed, floods = is_flood(context, stake);
+  const Overload& overload = stake.demand.overload;
   // A line that has lost its point or its evidence is let in by doublings, so that a wrong guess swamps no engine.
-  const double slack = has_point ? 1 : std::exp2(overload.calm_periods());
+  const double slack = has_point(context, stake) ? 1 : std::exp2(overload.calm_periods());
   const ThroughputCurve& curve = curve_of(context);
   const bool is_backed_up = has_line || stake.has_waited() || overload.has_refused();
   const double most =
@@ -82,16 +73,48 @@ bool is_fleet_full(const Context& context, const Stake& stake, const SheddingSet
 
   // The proof of a flood comes too late for what the engines were given by then. Where a round of requests waits, it
   // costs little to act sooner for an engine whose next step is full anyway.
-  const bool is_suspect = request.streamed && stake.demand.waiting >= context.workers().size() && stake.may_be_flood();
+  const bool is_suspect = is_streamed && stake.demand.waiting >= context.workers().size() && stake.may_be_flood();
 
-  return std::ranges::all_of(context.workers(), [&](const Worker* worker) {
+  return [=, &context, &overload](const Worker* worker) {
     if (is_engine_full(context, *worker, overload, slack)) return true;
-    const std::uint32_t open = request.streamed ? worker->backlog.streams().count : worker->booked;
+    const std::uint32_t open = is_streamed ? worker->backlog.streams().count : worker->booked;
     // A prefill that has begun cannot be passed, so a flood gets none beyond what keeps the worker busy.
-    const bool is_limited =
-        is_flood || (is_suspect && worker->backlog.streams().tokens >= worker->costs().chunk_tokens);
+    const bool is_limited = floods || (is_suspect && worker->backlog.streams().tokens >= worker->costs().chunk_tokens);
     return open >= most || (is_limited && open >= context.busy_at(*worker).value_or(UINT32_MAX));
-  });
+  };
+}
+
+}  // namespace
+
+bool is_on_trial(const Context& context, const Stake& stake, const SheddingSettings& goals) {
+  // A flood is held below the limit, so no check of that would end.
+  if (is_flood(context, stake) && std::ranges::all_of(context.workers(), &Worker::is_said_to_queue)) return false;
+  const Overload& overload = stake.demand.overload;
+  const auto is_full = [&](const Worker* worker) { return is_engine_full(context, *worker, overload, 1); };
+  return curve_of(context).is_in_doubt() && !std::ranges::all_of(context.workers(), is_full) &&
+         !are_batches_large(context, overload, goals);
+}
+
+bool is_fleet_full(const Context& context, const Stake& stake, const SheddingSettings& goals, bool has_line) {
+  if (!has_point(context, stake) && !has_line) return false;
+  return are_batches_large(context, stake.demand.overload, goals) ||
+         (is_flood(context, stake) && is_only_one_free(context)) ||
+         std::ranges::all_of(context.workers(), fullness(context, stake, has_line));
+}
+
+std::vector<std::uint8_t> open_to_line(Context& context, const Stake& stake) {
+  const auto workers = context.workers();
+  std::vector<std::uint8_t> is_open(workers.size());
+  std::ranges::transform(workers, is_open.begin(), std::not_fn(fullness(context, stake, true)));
+  const std::uint32_t* cached = context.prefix()->cached_tokens;
+  double most_cached = -HUGE_VAL;
+  for (std::size_t i = 0; i < workers.size(); ++i) {
+    if (is_open[i] != 0) most_cached = std::max<double>(most_cached, cached[i]);
+  }
+  for (std::size_t i = 0; i < workers.size(); ++i) {
+    if (Learner::tells_of_cache(cached[i] - most_cached, stake.tokens)) is_open[i] = 1;
+  }
+  return is_open;
 }
 
 }  // namespace kvroute

@@ -82,6 +82,7 @@ Pool* Selector::load_last_resorts(const Request& request, Duration waited, Time 
 std::variant<Pool*, Refusal> Selector::load(const Request& request, Duration waited,
                                             std::optional<std::uint32_t> awaited, Time now,
                                             std::vector<StageShare>* shares) {
+  hash_before_narrowing_.reset();
   Pool* shortlisted = load_shortlist(request, waited, awaited, now);
   std::variant<Pool*, Refusal> loaded =
       shortlisted != nullptr ? shortlisted : load_whole(request, waited, Offer::usual, now);
@@ -117,7 +118,13 @@ std::variant<Pool*, Refusal> Selector::load_whole(const Request& request, Durati
   return &pool;
 }
 
+void Selector::narrow(std::span<const std::uint8_t> keep, const Pool& pool) {
+  hash_before_narrowing_ = candidates_hash(pool);
+  context_.narrow(candidates_, keep);
+}
+
 std::uint64_t Selector::candidates_hash(const Pool& pool) const {
+  if (hash_before_narrowing_) return *hash_before_narrowing_;
   std::uint64_t hash = hash64(context_.model().canonical, pool.number);
   if (!is_whole_pool_) return pool.stages.empty() ? hash : hash64(context_.request().tenant, hash);
   for (const Worker* worker : candidates_) hash = mix(hash, worker->handle.slot);

@@ -19,6 +19,8 @@ class Selector {
   Stages& stages() { return stages_; }
   // Equal for requests that can use the same workers, as far as can be told from a shortlist.
   std::uint64_t candidates_hash(const Pool& pool) const;
+  // Drops the candidates for which `keep` has a 0. Their hash stays as it was.
+  void narrow(std::span<const std::uint8_t> keep, const Pool& pool);
   // For the loaded request. Fills in what the strategy has left to the host, and then applies the gate.
   Plan make_plan(const Request& request, const Pool& pool, kvr_decision& decision, Time now);
   // Takes from `workers` those that the filters would not allow the request now.
@@ -58,6 +60,7 @@ class Selector {
   Context context_{state_.gate, state_.settings.bytes_per_token};
   Stages stages_{state_};
   std::vector<Worker*> candidates_;
+  std::optional<std::uint64_t> hash_before_narrowing_;
   bool is_whole_pool_ = true;  // Before the stages, the candidates were.
   ModelFit candidates_fit_ = ModelFit::none;
   std::uint64_t placements_ = 0;

@@ -96,6 +96,34 @@ INSTANTIATE_TEST_SUITE_P(Each, Shedding,
                          testing::Combine(testing::Values("least_delay", "round_robin"), testing::Bool(),
                                           testing::Bool()));
 
+// least_delay comes to favour one of two equal workers, by costs that it has mislearned or by a batch limit that is
+// known for the other alone.
+TEST(SheddingOnSlots, one_workers_room_does_not_let_the_line_onto_another) {
+  for (const bool streamed : {true, false}) {
+    const Behaviour does{.kind = Behaviour::Kind::fixed_times,
+                         .slots = 4,
+                         .first_token_s = 0.5,
+                         .reply_s = 0.5,
+                         .jitter = streamed ? 0 : 0.5,
+                         .has_metrics = !streamed,
+                         .has_usage = !streamed};
+    const double capacity = 16 / (1 + does.jitter / 2);
+    for (int seed = 0; seed < 30; ++seed) {
+      Rig rig("least_delay", 2, does);
+      rig.run({{.tenant = std::to_string(seed),
+                .per_s = 5 * capacity,
+                .until_s = 35,
+                .streamed = streamed,
+                .prompt_tokens = 250,
+                .reply_tokens = 1}});
+      const auto is_good = [](const Rig::Call& call) {
+        return call.sent_s > 15 && call.reply_s.value_or(HUGE_VAL) < 2;
+      };
+      EXPECT_GT(static_cast<double>(rig.count(is_good)) / 20, 0.85 * capacity) << streamed << " " << seed;
+    }
+  }
+}
+
 TEST(SheddingOnEngines, goodput_holds_at_any_speed_that_the_router_is_not_told) {
   for (const double slowness : {0.2, 1.0, 10.0}) {
     const Behaviour engine{.slowness = slowness, .has_metrics = true};
