@@ -2,14 +2,14 @@
 
 #include <cmath>
 
-#include "registry/estimates/learner.hpp"
-
 namespace kvroute {
 namespace {
 
 // Where a token takes this many times the fixed part of a step, a larger batch could add only a tenth to the
 // throughput, and would slow every reply.
 constexpr double kLargeBatch = 10;
+// A strategy may give a worker this many times its limit while another has room, and more for so many cached tokens.
+constexpr double kOverfull = 1.5, kLeadTokens = 256;
 
 // Slow tokens begin no refusals, unless the operator has a goal for them.
 bool are_batches_large(const Context& context, const Overload& overload, const SheddingSettings& goals) {
@@ -60,12 +60,12 @@ bool has_point(const Context& context, const Stake& stake) {
 
 bool is_flood(const Context& context, const Stake& stake) { return context.request().streamed && stake.is_flood(); }
 
-// Returns the test of whether one worker is full.
-auto fullness(const Context& context, const Stake& stake, bool has_line) {
+// Returns the test of whether one worker has so many `times` the requests that fill it.
+auto fullness(const Context& context, const Stake& stake, bool has_line, double times = 1) {
   const bool is_streamed = context.request().streamed, floods = is_flood(context, stake);
   const Overload& overload = stake.demand.overload;
   // A line that has lost its point or its evidence is let in by doublings, so that a wrong guess swamps no engine.
-  const double slack = has_point(context, stake) ? 1 : std::exp2(overload.calm_periods());
+  const double slack = times * (has_point(context, stake) ? 1 : std::exp2(overload.calm_periods()));
   const ThroughputCurve& curve = curve_of(context);
   const bool is_backed_up = has_line || stake.has_waited() || overload.has_refused();
   const double most =
@@ -104,15 +104,17 @@ bool is_fleet_full(const Context& context, const Stake& stake, const SheddingSet
 
 std::vector<std::uint8_t> open_to_line(Context& context, const Stake& stake) {
   const auto workers = context.workers();
-  std::vector<std::uint8_t> is_open(workers.size());
-  std::ranges::transform(workers, is_open.begin(), std::not_fn(fullness(context, stake, true)));
+  const auto is_full = fullness(context, stake, true), is_overfull = fullness(context, stake, true, kOverfull);
   const std::uint32_t* cached = context.prefix()->cached_tokens;
-  double most_cached = -HUGE_VAL;
+  std::optional<std::uint32_t> cached_with_room;
   for (std::size_t i = 0; i < workers.size(); ++i) {
-    if (is_open[i] != 0) most_cached = std::max<double>(most_cached, cached[i]);
+    // A worker that fails at once always has room.
+    if (!is_full(workers[i]) && !workers[i]->health.has_errors())
+      cached_with_room = std::max(cached_with_room.value_or(0), cached[i]);
   }
+  std::vector<std::uint8_t> is_open(workers.size(), 1);
   for (std::size_t i = 0; i < workers.size(); ++i) {
-    if (Learner::tells_of_cache(cached[i] - most_cached, stake.tokens)) is_open[i] = 1;
+    if (cached_with_room && is_overfull(workers[i]) && cached[i] < *cached_with_room + kLeadTokens) is_open[i] = 0;
   }
   return is_open;
 }

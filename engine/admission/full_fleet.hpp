@@ -10,9 +10,9 @@ namespace kvroute {
 // overload is building up. `has_line` says that requests for these candidates are being held already.
 bool is_fleet_full(const Context& context, const Stake& stake, const SheddingSettings& goals, bool has_line);
 
-// Marks the candidates that the loaded request may go to while others are held: those with room, and those that have
-// far more of its prompt cached; all, if none has room. Otherwise one worker's room would let the whole line go to
-// another that its strategy prefers.
+// Marks the candidates that the loaded request may go to while others are held. If one has room, those far beyond their
+// limits are left out, unless they have more of its prompt cached. Otherwise that room would let the whole line go to
+// a worker that the strategy prefers.
 std::vector<std::uint8_t> open_to_line(Context& context, const Stake& stake);
 
 // Whether the loaded request, if it is held for the load, is held by a measured limit that is still being checked.

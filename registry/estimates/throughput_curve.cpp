@@ -53,14 +53,15 @@ void ThroughputCurve::find_limits() {
   const std::optional<std::uint32_t> former = full_.open;
   full_ = busy_ = {};
   most_seen_ = 1;
-  bool is_busy_fresh = false;
+  bool is_busy_fresh = false, has_fallen_short = false;
   double at_limit = 0;  // The throughput at the lowest limit so far, if that is well known.
   const auto is_enough = [](const Level& level) { return std::round(level.samples) >= kFewestAbove; };
   for (std::size_t i = levels_.size(); i-- > 0;) {
     const Level& own = levels_[i];
     const std::uint32_t open = top_of(i);
     // A steep rise passes levels by, and the limit may be among them.
-    if (own.samples == 0 && full_.is_borne_out() && full_.open.value_or(0) / 2 == open) full_ = {open, true};
+    if (own.samples == 0 && full_.is_borne_out() && !has_fallen_short && full_.open.value_or(0) / 2 == open)
+      full_ = {open, true};
     if (own.samples == 0) continue;
     const auto is_fresh = [&](const Level& level) { return !level.is_doubted && is_recent(level, open); };
     if (is_recent(own, open)) most_seen_ = std::max(most_seen_, open);
@@ -93,9 +94,10 @@ void ThroughputCurve::find_limits() {
     is_busy_fresh = is_fresh(own);
     busy_ = {open, !is_busy_fresh || !is_enough(fresh)};
     // A level in doubt gets the benefit of it, since only a hold there would measure it again.
-    if (share < (own.is_doubted ? kNearlyFull : kFull)) continue;
-    // Answers that come in waves can make the levels above read low.
-    if (throughput < kNearlyFull * at_limit) continue;
+    // Answers that come in waves can make the levels above read low, so it must also come near the limit so far.
+    const bool is_full = share >= (own.is_doubted ? kNearlyFull : kFull) && throughput >= kNearlyFull * at_limit;
+    has_fallen_short = !is_full && (has_fallen_short || (is_busy_fresh && is_enough(own)));
+    if (!is_full) continue;
     full_ = busy_;
     if (is_busy_fresh && is_enough(own)) at_limit = throughput;
   }

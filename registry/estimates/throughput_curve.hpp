@@ -22,7 +22,7 @@ struct Unanswered {
 //
 // Workers that merely become slower show a limit too, since the same arrivals then make more open requests. Only an
 // experiment tells them apart. Holding requests at a limit measures that point again, and some workers are given twice
-// as many whenever the evidence from above is old or in doubt.
+// as many whenever the evidence from above is old or in doubt. Half the limit is tried too, if it has never been seen.
 class ThroughputCurve {
  public:
   struct Sample {
@@ -39,7 +39,8 @@ class ThroughputCurve {
   // Whether there are samples enough, and yet no limit that recent ones from both its sides bear out.
   bool is_in_doubt() const { return is_tried_ && !busy_.is_borne_out() && !full_.is_borne_out(); }
 
-  // The fewest open requests that keep a worker fully at work; nothing if more have always got more done.
+  // The fewest open requests that keep a worker fully at work, or the half of them that is being tried; nothing if more
+  // have always got more done.
   std::optional<std::uint32_t> limit() const { return full_.open; }
   // The same, or twice as many on every other turn while it is being checked. That goes for all workers at once, since
   // a strategy would spread the further requests of one over the others.

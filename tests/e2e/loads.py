@@ -93,13 +93,14 @@ class Load:
 
     def served_s(self):
         """Each reply's time in the router's queue and at its worker. That leaves out this machine's own delays."""
-        def queued_s(number):
+        def record_of(number):
             path = f"/v1/requests/{number}"
             wait_until(lambda: self.router.control(path).status == 200)
-            return sum(self.router.control(path).json["waits_ms"].values()) / 1000
+            return self.router.control(path).json
+        records = [record_of(number) for number, status in self.statuses.items() if status == 200]
         at_worker_s = {number: seconds for worker in self.workers for number, seconds in worker.took_s.items()}
-        return {number: at_worker_s[number] + queued_s(number)
-                for number, status in self.statuses.items() if status == 200}
+        return {int(each["id"]): at_worker_s[int(each["id"])] + sum(each["waits_ms"].values()) / 1000
+                for each in records if each["outcome"] == "ok"}
 
     def quantile_s(self, share):
         times = sorted(self.served_s().values())

@@ -38,7 +38,6 @@ TEST(ThroughputCurve, levels_that_a_steep_rise_has_passed_by_are_tried) {
 // Four slots answer six requests in two waves, which looks no better than three requests in one.
 TEST(ThroughputCurve, a_level_that_reads_low_does_not_lower_the_limit) {
   ThroughputCurve curve;
-  show(curve, 2, 4, 8);
   show(curve, 3, 6, 8);
   show(curve, 4, 8, 8);
   show(curve, 6, 6, 8);

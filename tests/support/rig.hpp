@@ -21,6 +21,7 @@ struct Behaviour {
   double first_token_s = 0, reply_s = 0;
   double jitter = 0;  // Each request's times are stretched by up to this share, at random.
   bool has_metrics = false, has_usage = true;
+  double first_slower = 1;  // The first worker's times are multiplied by this too. Not on a batching worker.
 };
 
 struct Clients {
@@ -177,7 +178,8 @@ class Rig {
       const double first_s = is_fixed ? does.first_token_s : CostModel().prefill_s(0, tokens, 0);
       const double all_s =
           is_fixed ? does.reply_s : first_s + (request.max_tokens - 1) * CostModel().decode_step_s(1, tokens);
-      const double factor = does.slowness * (1 + does.jitter * draw(number, 2));
+      const double factor =
+          does.slowness * (&node == &nodes_.front() ? does.first_slower : 1) * (1 + does.jitter * draw(number, 2));
       ++node.running;
       at(now_s() + factor * first_s, [this, number] { first_token(calls[number]); });
       at(now_s() + factor * all_s, [this, number, &node] {
