@@ -224,7 +224,7 @@ Ledger::Booking* Ledger::first_token(BookingId id, Time now) {
     booking.decoding_since = decoding_from(*worker, now);
     if (booking.transit) booking.transit->note_first_token(registry_, *worker, now);
     if (const auto sample = booking.to_first_token.end(worker->first_tokens, true, now))
-      booking.estimates->first_tokens.add(*sample, registry_.workers().all().size());
+      booking.estimates->first_tokens.add(*sample, worker->handle.slot, registry_.workers().all().size());
   }
   // The legs of a plan are booked in a row.
   if (const auto decode =
@@ -267,7 +267,7 @@ Ledger::Booking Ledger::finish(BookingId id, Outcome outcome, Usage& usage, Time
       worker->usage_audit.fill_in(usage);  // A cut reply may not have come to it.
     booking.to_first_token.end(worker->first_tokens, outcome == Outcome::ok, now);
     if (const auto sample = booking.to_end.end(worker->replies, outcome == Outcome::ok, now))
-      booking.estimates->replies.add(*sample, registry_.workers().all().size());
+      booking.estimates->replies.add(*sample, worker->handle.slot, registry_.workers().all().size());
     if (outcome == Outcome::ok && booking.has_prefill && !booking.is_peers && booking.kind != LegKind::prefill) {
       note_pace(booking, *worker, usage);
       if (!booking.is_fed()) booking.estimates->eviction_harm.note(evidence_of(booking, *worker, usage));

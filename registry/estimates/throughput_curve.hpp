@@ -3,6 +3,7 @@
 #include <array>
 #include <cstdint>
 #include <optional>
+#include <unordered_map>
 
 #include "base/time.hpp"
 
@@ -32,8 +33,8 @@ class ThroughputCurve {
     Time began;
   };
 
-  // `workers` says how many samples one round of requests gives.
-  void add(const Sample& sample, std::size_t workers);
+  // `slot` is its worker's, and `workers` says how many samples one round of requests gives.
+  void add(const Sample& sample, std::uint32_t slot, std::size_t workers);
   // From now on, only requests that are placed later can bear a limit out.
   void doubt(Time now);
   // Whether there are samples enough, and yet no limit that recent ones from both its sides bear out.
@@ -58,9 +59,15 @@ class ThroughputCurve {
     std::uint64_t last = 0;  // The number of its latest sample.
     bool is_doubted = false;
 
+    double throughput() const { return work / seconds; }
+    bool is_enough() const;
     void operator+=(const Level& other) {
       *this = {samples + other.samples, work + other.work, seconds + other.seconds};
     }
+  };
+
+  struct Above {
+    Level fresh, all;
   };
 
   struct Limit {
@@ -72,9 +79,19 @@ class ThroughputCurve {
 
   // For judging a limit of `open`.
   bool is_recent(const Level& level, std::uint32_t open) const;
+  bool is_fresh(const Level& level, std::uint32_t open) const { return !level.is_doubted && is_recent(level, open); }
+  // The sums of the nearest levels with twice the requests or more. Those far above may be from a slow spell. `known`
+  // is the throughput at `open`, or 0.
+  Above above(std::uint32_t open, double known) const;
   void find_limits();
+  // The sample's work, without its worker's lead over the others. The quick workers answer first at each new level,
+  // which would look like a throughput that keeps rising.
+  double as_on_usual_worker(const Sample& sample, std::uint32_t slot, const Level& level);
 
   std::array<Level, 26> levels_;
+  std::unordered_map<std::uint32_t, double> leads_;  // By slot. The logarithm of its speed over the usual.
+  double scatter_ = 0;                               // The mean absolute deviation of the samples' logarithms.
+  double shared_surprise_ = 0;                       // The mean of a round of samples.
   std::uint64_t samples_ = 0, samples_when_doubted_ = 0;
   std::size_t workers_ = 1;
   Time doubted_at_;

@@ -124,6 +124,31 @@ TEST(SheddingOnSlots, one_workers_room_does_not_let_the_line_onto_another) {
   }
 }
 
+TEST(SheddingOnSlots, goodput_holds_on_workers_of_unequal_speed) {
+  constexpr double kSlower = 2, kServed = 8 + 8 / kSlower;
+  for (const bool streamed : {true, false}) {
+    for (int seed = 0; seed < 10; ++seed) {
+      Rig rig("least_delay", 2,
+              {.kind = Behaviour::Kind::fixed_times,
+               .slots = 4,
+               .first_token_s = 0.4,
+               .reply_s = 0.4,
+               .jitter = 0.5,
+               .has_usage = false,
+               .first_slower = kSlower});
+      rig.run({{.tenant = std::to_string(seed),
+                .per_s = 2.5 * kServed,
+                .streamed = streamed,
+                .prompt_tokens = 250,
+                .reply_tokens = 1}});
+      const auto is_good = [](const Rig::Call& call) {
+        return call.sent_s > 30 && call.reply_s.value_or(HUGE_VAL) < 4;
+      };
+      EXPECT_GT(static_cast<double>(rig.count(is_good)) / 30, 0.85 * kServed) << streamed << " " << seed;
+    }
+  }
+}
+
 TEST(SheddingOnEngines, goodput_holds_at_any_speed_that_the_router_is_not_told) {
   for (const double slowness : {0.2, 1.0, 10.0}) {
     const Behaviour engine{.slowness = slowness, .has_metrics = true};

@@ -8,7 +8,7 @@ namespace {
 // Adds samples in which a worker with so many open requests answers so many a second.
 void show(ThroughputCurve& curve, std::uint32_t open, double per_s, int samples, Time began = kStart) {
   const auto work = static_cast<double>(open);
-  for (int i = 0; i < samples; ++i) curve.add({open, work, work / per_s, began}, 2);
+  for (int i = 0; i < samples; ++i) curve.add({open, work, work / per_s, began}, 0, 2);
 }
 
 TEST(ThroughputCurve, a_limit_stands_while_the_level_above_is_measured_anew) {
@@ -33,6 +33,18 @@ TEST(ThroughputCurve, levels_that_a_steep_rise_has_passed_by_are_tried) {
     show(curve, open, 2.0 * std::min(open, 4U), 4);
   }
   EXPECT_EQ(curve.limit(), 4);
+}
+
+TEST(ThroughputCurve, what_a_slow_spell_has_left_is_no_evidence) {
+  ThroughputCurve curve;
+  show(curve, 4, 2, 8);
+  show(curve, 8, 2, 8);
+  ASSERT_EQ(curve.busy_at(0, false), 4);
+  const Time later = kStart + std::chrono::seconds(1);
+  curve.doubt(later);
+  show(curve, 4, 16, 8, later);
+  EXPECT_EQ(curve.limit(), std::nullopt);
+  EXPECT_EQ(curve.busy_at(0, false), std::nullopt);
 }
 
 // Four slots answer six requests in two waves, which looks no better than three requests in one.
