@@ -467,8 +467,8 @@ typedef struct kvr_config {
 #define KVR_FLAG_OPEN_CONFIG 1u
 /* In a large pool, the host may offer a few dozen workers in place of all, in any order: those that probably hold the
  * most of the prompt, those that have just got room, the one that the request waits for, and others by turns. A
- * decision then costs the same in a fleet of any size. In any pool, it may leave full workers out while requests are
- * waiting. Set it if the strategy scores workers one by one. */
+ * decision then costs the same in a fleet of any size. In any pool, it may leave overfull workers out while requests
+ * wait. Set it if the strategy scores workers one by one. */
 #define KVR_FLAG_SHORTLIST 2u
 /* Since 1.1. The strategy's scores are seconds, and it adds `added_s` to them. Without this flag the host applies the
  * delays: it offers the least delayed workers, and any other whose first token would still come sooner than theirs. */
