@@ -74,7 +74,8 @@ def test_users_who_wait_for_their_replies_are_not_shed(load, stream):
 @pytest.mark.parametrize("times, stream, is_telling", [(2, True, False), (2, False, True), (5, True, True),
                                                        (5, False, False)])
 def test_goodput_holds_in_an_overload(load, times, stream, is_telling):
-    capacity, from_s, until_s = 16, 15, 25
+    # The good replies that end in this window were sent after 15 s, when the router has checked the workers' limit.
+    capacity, from_s, until_s = 16, 17, 27
     ours = load(2, 4, is_telling, seconds=0.5, stream=stream)
     asyncio.run(ours.open_loop(times * capacity, until_s, patience_s=2))
     good = [number for number, seconds in ours.served_s().items()
