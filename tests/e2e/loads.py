@@ -94,10 +94,10 @@ class Load:
     def served_s(self):
         """Each reply's time in the router's queue and at its worker. That leaves out this machine's own delays."""
         def record_of(number):
-            path = f"/v1/requests/{number}"
-            wait_until(lambda: self.router.control(path).status == 200)
-            return self.router.control(path).json
-        records = [record_of(number) for number, status in self.statuses.items() if status == 200]
+            reply = self.router.control(f"/v1/requests/{number}")
+            return reply.status == 200 and reply.json
+        records = [wait_until(lambda: record_of(number))
+                   for number, status in self.statuses.items() if status == 200]
         at_worker_s = {number: seconds for worker in self.workers for number, seconds in worker.took_s.items()}
         return {int(each["id"]): at_worker_s[int(each["id"])] + sum(each["waits_ms"].values()) / 1000
                 for each in records if each["outcome"] == "ok"}

@@ -9,6 +9,14 @@ using namespace std::chrono_literals;
 constexpr Behaviour kFourSlots{.kind = Behaviour::Kind::fixed_times, .slots = 4, .first_token_s = 0.05, .reply_s = 1};
 constexpr double kCapacity = 8;
 
+// Of the requests that were sent after `from_s`, those a second that were answered in time.
+double goodput_of(const Rig& rig, double from_s, double until_s, double within_s) {
+  const auto is_good = [&](const Rig::Call& call) {
+    return call.sent_s > from_s && call.reply_s.value_or(HUGE_VAL) < within_s;
+  };
+  return static_cast<double>(rig.count(is_good)) / (until_s - from_s);
+}
+
 // The strategy, whether replies are streamed, and whether the workers have metrics.
 class Shedding : public testing::TestWithParam<std::tuple<const char*, bool, bool>> {
  protected:
@@ -19,10 +27,7 @@ class Shedding : public testing::TestWithParam<std::tuple<const char*, bool, boo
     return clients;
   }
   // Of the requests of the second half minute, those a second that took under four times their unloaded time.
-  double goodput() const {
-    const auto is_good = [](const Rig::Call& call) { return call.sent_s > 30 && call.reply_s.value_or(HUGE_VAL) < 3; };
-    return static_cast<double>(rig.count(is_good)) / 30;
-  }
+  double goodput() const { return goodput_of(rig, 30, 60, 3); }
   std::size_t refused_after(double when_s) const {
     return rig.count([when_s](const Rig::Call& call) { return call.refusal && call.sent_s > when_s; });
   }
@@ -116,10 +121,7 @@ TEST(SheddingOnSlots, one_workers_room_does_not_let_the_line_onto_another) {
                 .streamed = streamed,
                 .prompt_tokens = 250,
                 .reply_tokens = 1}});
-      const auto is_good = [](const Rig::Call& call) {
-        return call.sent_s > 15 && call.reply_s.value_or(HUGE_VAL) < 2;
-      };
-      EXPECT_GT(static_cast<double>(rig.count(is_good)) / 20, 0.85 * capacity) << streamed << " " << seed;
+      EXPECT_GT(goodput_of(rig, 15, 35, 2), 0.85 * capacity) << streamed << " " << seed;
     }
   }
 }
@@ -141,10 +143,7 @@ TEST(SheddingOnSlots, goodput_holds_on_workers_of_unequal_speed) {
                 .streamed = streamed,
                 .prompt_tokens = 250,
                 .reply_tokens = 1}});
-      const auto is_good = [](const Rig::Call& call) {
-        return call.sent_s > 30 && call.reply_s.value_or(HUGE_VAL) < 4;
-      };
-      EXPECT_GT(static_cast<double>(rig.count(is_good)) / 30, 0.85 * kServed) << streamed << " " << seed;
+      EXPECT_GT(goodput_of(rig, 30, 60, 4), 0.85 * kServed) << streamed << " " << seed;
     }
   }
 }
@@ -153,12 +152,7 @@ TEST(SheddingOnEngines, goodput_holds_at_any_speed_that_the_router_is_not_told) 
   for (const double slowness : {0.2, 1.0, 10.0}) {
     const Behaviour engine{.slowness = slowness, .has_metrics = true};
     const double seconds = 40 * std::max(slowness, 1.0);
-    const auto goodput = [&](const Rig& rig) {
-      const auto is_good = [&](const Rig::Call& call) {
-        return call.sent_s > seconds / 2 && call.reply_s.value_or(HUGE_VAL) < 3 + 5 * slowness;
-      };
-      return static_cast<double>(rig.count(is_good)) / (seconds / 2);
-    };
+    const auto goodput = [&](const Rig& rig) { return goodput_of(rig, seconds / 2, seconds, 3 + 5 * slowness); };
     for (const bool streamed : {true, false}) {
       Clients clients{.users = 64, .until_s = seconds, .streamed = streamed, .prompt_tokens = 4000, .vary = true};
       const double peak = goodput(Rig("least_delay", 2, engine).run({clients}));
