@@ -70,6 +70,7 @@ class Attempts {
   io::Task<bool> take_model(Step step) {
     start_afresh(txn_);
     txn_.services.dispatcher.release(txn_.permit);
+    if (step == Step::await_model) follow_rule(txn_);
     if (txn_.rule != nullptr) {
       if (step == Step::await_model) wait_ = choose_models(txn_, conversation_);
       position_ = step == Step::await_model ? 0 : position_ + 1;
@@ -142,8 +143,10 @@ class Attempts {
     attempt.is_resuming = request_.continues != nullptr;
     attempt.has_busy_worker = !txn_.busy.empty();
     // A stored response that is not found may be with another of the models.
-    attempt.is_in_vain = txn_.rule != nullptr && (sink_.is_fleets_failure() || request_.stored_response) &&
-                         sink_.relay() == nullptr && !is_taken_for_cause(txn_);
+    const bool may_start_over = sink_.relay() == nullptr && !is_taken_for_cause(txn_);
+    attempt.is_in_vain =
+        may_start_over && txn_.rule != nullptr && (sink_.is_fleets_failure() || request_.stored_response);
+    attempt.has_new_rule = may_start_over && has_new_rule(txn_);
     attempt.has_another_model = position_ + 1 < wait_.models.size();
     attempt.may_await_model = attempt.is_in_vain && would_wait_for_model(txn_, wait_.models);
     return steps_.after(attempt);

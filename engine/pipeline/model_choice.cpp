@@ -25,13 +25,36 @@ void put_usable_first(const Transaction& txn, std::vector<std::string>& models) 
   });
 }
 
+const Config& config_of_rule(const Transaction& txn) { return txn.reloaded ? *txn.reloaded : txn.config; }
+
 // A glob stands for names without number, so it is counted under itself.
 const std::string& name_of_rule(const Transaction& txn) {
-  const ModelNames::Rules& rules = txn.config.models.rules();
+  const ModelNames::Rules& rules = config_of_rule(txn).models.rules();
   return std::ranges::find_if(rules, [&](const auto& each) { return &each.second == txn.rule; })->first;
 }
 
+// A name without a rule stands for the workers' model of that name.
+const ModelRule& rule_in(const Config& config, const Transaction& txn) {
+  static const ModelRule kPlain;
+  const ModelRule* rule = config.models.find(txn.scan.asked_model);
+  return rule != nullptr ? *rule : kPlain;
+}
+
+bool differs_in(const Config& config, const Transaction& txn) {
+  const Config& old = config_of_rule(txn);
+  return &config != &old && !txn.scan.request.any_model && rule_in(config, txn) != rule_in(old, txn);
+}
+
 }  // namespace
+
+bool has_new_rule(const Transaction& txn) { return differs_in(*txn.services.config.get(), txn); }
+
+void follow_rule(Transaction& txn) {
+  std::shared_ptr<const Config> config = txn.services.config.get();
+  if (!differs_in(*config, txn)) return;
+  txn.rule = &rule_in(*config, txn);
+  txn.reloaded = std::move(config);
+}
 
 ModelWait choose_models(const Transaction& txn, std::uint64_t conversation) {
   const ModelRule& rule = *txn.rule;

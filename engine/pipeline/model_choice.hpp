@@ -5,6 +5,11 @@
 
 namespace kvroute {
 
+// Whether a reload has changed what the request's name stands for.
+bool has_new_rule(const Transaction& txn);
+// Takes the rule that is in force, since that reload may have removed the workers of the old one.
+void follow_rule(Transaction& txn);
+
 // The models to try in turn, with those that have a usable worker first, and what is left of the rule's wait for them.
 // The transaction must have a rule.
 ModelWait choose_models(const Transaction& txn, std::uint64_t conversation);

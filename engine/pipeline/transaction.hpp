@@ -58,12 +58,13 @@ struct Transaction {
   bool is_cut_off = false;              // By the router's stop.
   RequestSummary summary;               // Filled in as it goes.
   Scan scan;
-  const ModelRule* rule = nullptr;  // Of the model that the client has named, if the config has one.
-  std::vector<MemberEdit> edits;    // That its tenant's policy makes to the body.
-  std::string target;               // That workers get, if it is not the client's.
-  std::string stream_name;          // Under which a worker may keep its stream, with the tenant's tag.
-  bool is_metered = false;          // Its tenant has a key or a limit, so the worker must show what it uses.
-  std::size_t audio_bytes = 0;      // That it uploads to be transcribed.
+  const ModelRule* rule = nullptr;         // Of the model that the client has named, if the config has one.
+  std::shared_ptr<const Config> reloaded;  // Holds the rule, if a reload has changed that since the request came.
+  std::vector<MemberEdit> edits;           // That its tenant's policy makes to the body.
+  std::string target;                      // That workers get, if it is not the client's.
+  std::string stream_name;                 // Under which a worker may keep its stream, with the tenant's tag.
+  bool is_metered = false;                 // Its tenant has a key or a limit, so the worker must show what it uses.
+  std::size_t audio_bytes = 0;             // That it uploads to be transcribed.
   // The tokens that it has taken of its tenant's budget.
   struct Charged {
     double prompt = 0, all = 0;

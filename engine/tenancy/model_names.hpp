@@ -18,11 +18,13 @@ struct ModelRule {
   struct Side {
     std::string model;
     double weight = 1;
+    bool operator==(const Side&) const = default;
   };
   std::vector<Side> split;  // Empty for the name itself, which with a glob is whatever has matched.
   std::vector<std::string> fallback;
   Duration wait{};  // For a worker, when none of these models has one.
 
+  bool operator==(const ModelRule&) const = default;
   // The model to hash a prompt for at first. Which side of a split a conversation is on is known only after that.
   std::string_view first_reading(std::string_view name) const { return split.size() == 1 ? split.front().model : name; }
   // The models to try in turn: the side that this conversation is on, and then the fallbacks. A change of the weights

@@ -100,6 +100,37 @@ def test_an_alias_moves_under_load_and_no_request_fails(named, pair):
     assert [each.result() for each in clients] == [None] * 4 and {each.status for each in replies} == {200}
 
 
+def test_an_alias_moves_only_once_its_new_worker_has_been_probed(serve, pair):
+    router = serve(workers=[pair[0].url], models={"chat": "old"}).await_models()
+    replies = []
+
+    def ask_during_the_probe(exchange):
+        pair[1].routes["/v1/models"] = listing
+        replies.append(router.chat(model="chat"))
+        return listing(exchange)
+    listing, pair[1].routes["/v1/models"] = pair[1].routes["/v1/models"], ask_during_the_probe
+    assert router.reload(workers=[pair[1].url], models={"chat": "new"}).status == 200
+    replies.append(router.chat(model="chat"))
+    assert [(each.status, each.headers.get(MODEL)) for each in replies] == [(200, "old"), (200, "new")]
+
+
+@pytest.mark.parametrize(("name", "before", "after"), [
+    ("chat", {"chat": "old"}, {"chat": "new"}),
+    ("chat", {"chat": {"split": {"old": 1}, "wait_s": 600}}, {"chat": "new"}),
+    ("old", {}, {"old": "new"}),
+    ("new", {"new": "old"}, {}),
+])
+def test_a_request_follows_its_name_when_a_reload_has_taken_its_worker(named, pair, name, before, after):
+    router = named(before)
+
+    def go_away(exchange):
+        router.reload(workers=[pair[1].url], models=after)
+        exchange.reply({"error": {"message": "shutting down"}}, 503)
+    pair[0].routes[CHAT] = go_away
+    assert router.chat(model=name).status == 200
+    assert [each.json["model"] for worker in pair for each in worker.calls(CHAT)] == ["old", "new"]
+
+
 @pytest.mark.threads
 def test_a_request_waits_while_its_model_scales_from_zero(named, start):
     router = named({"cold": {"wait_s": 60}, "never": {"wait_s": 0.01}})

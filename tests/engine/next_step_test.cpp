@@ -25,6 +25,8 @@ TEST(NextStep, each_ending_has_its_steps) {
       {{.end = End::refused, .is_in_vain = true}, {stop, stop, stop, stop}},
       {{.end = End::refused, .is_in_vain = true, .has_another_model = true},
        {next_model, next_model, next_model, next_model}},
+      {{.end = End::refused, .has_new_rule = true}, {await_model, await_model, await_model, await_model}},
+      {{.next = Next::stop, .has_new_rule = true}, {stop, stop, stop, stop}},
       {{.end = End::refused_for_good, .is_in_vain = true, .has_another_model = true}, {stop, stop, stop, stop}},
       {{.end = End::doubted}, {plan_again, plan_again, plan_again, run_anyway}},
       {{.end = End::doubted, .needs_prefill_worker = true}, {await_weights, await_weights, await_weights, run_anyway}},
