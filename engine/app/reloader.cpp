@@ -136,14 +136,9 @@ io::Task<std::vector<std::string>> Reloader::reload_now() {
   apply_log_config(fresh.log);
   if (config_.get()->tenants.requires_keys() && !fresh.tenants.requires_keys())
     log::warn("the new config has no keys, so anyone may call the data port");
-  // The models' names move while both the old workers and the new ones can serve. All else holds at once.
-  Config with_old_names = fresh;
-  with_old_names.models = config_.get()->models;
-  config_.replace(std::move(with_old_names));
-  co_await membership_.admit(fresh);
   std::vector<std::string> needs_restart = config_.replace(std::move(fresh));
   const std::shared_ptr<const Config> config = config_.get();
-  membership_.remove_all_but(*config);
+  co_await membership_.apply(*config);
   discovery_.apply(*config);
   co_return needs_restart;
 }

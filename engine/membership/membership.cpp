@@ -57,27 +57,22 @@ void Membership::put_named(const WorkerSpec& spec) {
   prober_.watch(handle, When::as_due);
 }
 
-io::Task<> Membership::admit(const Config& config) {
+io::Task<> Membership::apply(const Config& config) {
+  std::set<std::string> old_workers = std::exchange(configured_workers_, {});
+  std::set<std::string> old_kdns = std::exchange(configured_kdns_, {});
   for (const WorkerSpec& spec : workers_of(config)) {
     put_named(spec);
     configured_workers_.insert(spec.id);
+    old_workers.erase(spec.id);
   }
   for (const KdnSpec& spec : config.kdns) {
     refresher_.watch(with_router([&](Router& router) { return router.put(spec).handle; }), When::now);
     configured_kdns_.insert(spec.id);
+    old_kdns.erase(spec.id);
   }
   if (is_running_) co_await first_probes();
-}
-
-void Membership::remove_all_but(const Config& config) {
-  std::set<std::string> old_workers = configured_workers_, old_kdns = configured_kdns_;
-  for (const WorkerSpec& spec : workers_of(config)) old_workers.erase(spec.id);
-  for (const KdnSpec& spec : config.kdns) old_kdns.erase(spec.id);
   for (const std::string& id : old_workers) remove(id);
-  for (const std::string& id : old_kdns) {
-    remove_kdn(id);
-    configured_kdns_.erase(id);
-  }
+  for (const std::string& id : old_kdns) remove_kdn(id);
 }
 
 io::Task<> Membership::first_probes() {

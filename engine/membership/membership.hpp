@@ -31,10 +31,9 @@ class Membership {
 
   // Throws InputError if a node that registered itself has one of the config's ids.
   void check(const Config& config) const;
-  // Adds the config's nodes and, in a running fleet, waits up to a second for their first probes.
-  io::Task<> admit(const Config& config);
-  // Removes the nodes that only earlier configs had. After admit(), even the last of them leaves no gap.
-  void remove_all_but(const Config& config);
+  // Adds the config's nodes, waits up to a second for their first probes, and then removes those that the config no
+  // longer has. So a reload that replaces every worker leaves no gap.
+  io::Task<> apply(const Config& config);
   bool is_in_config(const std::string& id) const { return configured_workers_.contains(id); }
 
   // Adds or replaces a server's workers, which no reload removes. Each gets requests once it has passed a health check.

@@ -160,18 +160,20 @@ std::string check_time(const Subject& subject) {
 }
 
 // Each phase is twice the last, so a table that doubles shows in every one, and one with a limit in none after it.
+// A phase that was cut short would prove neither, so none has a limit of time.
 std::string check_memory(const Subject& subject) {
   constexpr double kNoiseBytes = 32 << 10;
   Drill drill(subject, subject.choice.config_json, 4, 2);
   std::size_t total = drill.send(10'000);
   double growth = 0;
-  for (std::size_t wanted = 10'000, sent = wanted; sent == wanted && total < 300'000; total += sent) {
+  while (total < 300'000) {
     const double before = heap_bytes();
-    sent = drill.send(wanted = total, 5s);
+    const std::size_t sent = drill.send(total, 1h);
+    total += sent;
     growth = (heap_bytes() - before - kNoiseBytes) / static_cast<double>(sent);
     if (growth > 0) continue;
     drill.finish();
-    return fmt::format("level after {} requests", total + sent);
+    return fmt::format("level after {} requests", total);
   }
   throw Failure(fmt::format("the heap still grows by {:.0f} bytes a request after {} requests; give each table a limit",
                             growth, total));
