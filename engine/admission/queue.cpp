@@ -66,7 +66,9 @@ Routed Queue::route(const Request& request, Time now, OnRouted on_routed) {
 std::optional<Refusal> Queue::hold(Waiter& waiter, Wait wait, Time now) {
   if (now >= stops_at_) return Refusal{Refusal::Reason::stopping};
   const Duration waited = waiter.waited[wait.reason];
-  if (waited >= wait.longest) return std::move(wait.refusal);
+  const bool is_outdated =
+      wait.reason == WaitReason::no_model && waiter.request->model_wait->chosen_at < models_renamed_at_;
+  if (waited >= wait.longest || is_outdated) return std::move(wait.refusal);
   Time deadline = std::min(now + (wait.longest - waited), stops_at_);
   Rank rank{waiter.request->priority, false, waiter.turn(), wait.priority, waiter.rank.ticket};
 
@@ -188,6 +190,14 @@ void Queue::stop(Time now) {
   stops_at_ = std::min(stops_at_, now + kNoticeable);
   for (auto& [ticket, waiter] : waiters_.all())
     waiters_.refile(waiter, waiter.rank, waiter.waits_for, std::min(waiter.deadline, stops_at_));
+  wake_ups_.wake_by(now);
+}
+
+void Queue::end_model_waits(Time now) {
+  models_renamed_at_ = now;
+  for (auto& [ticket, waiter] : waiters_.all()) {
+    if (waiter.reason == WaitReason::no_model) waiters_.refile(waiter, waiter.rank, waiter.waits_for, now);
+  }
   wake_ups_.wake_by(now);
 }
 

@@ -21,6 +21,7 @@ class Queue {
   Routed route(const Request& request, Time now, OnRouted on_routed);
   bool withdraw(Held held, Time now);
   void stop(Time now);
+  void end_model_waits(Time now);
   void process(Time now);
   Time next_wake() const { return wake_ups_.next(); }
   void finish(BookingId id, Placements::Ended ended, Time now);
@@ -56,7 +57,7 @@ class Queue {
   WakeUps wake_ups_{waiters_, state_, tenants_};
   KeptPlaces kept_places_;
   std::uint64_t tickets_ = 0;
-  Time stops_at_ = kNever;
+  Time stops_at_ = kNever, models_renamed_at_;
 };
 
 }  // namespace kvroute

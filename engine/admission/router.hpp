@@ -43,6 +43,8 @@ class Router {
   bool withdraw(Held held, Time now) { return queue_.withdraw(held, now); }
   // For a router that is stopping. What still waits a second later is refused, so that it tries another.
   void stop_queue(Time now) { queue_.stop(now); }
+  // Refuses to wait for any models that were chosen before now, so that they are chosen again.
+  void end_model_waits(Time now) { queue_.end_model_waits(now); }
   void first_token(BookingId id, Time now) { placements_.first_token(id, now); }
   void finish(BookingId id, Outcome outcome, Time now, Usage usage = {}, Blame blame = Blame::nobody) {
     queue_.finish(id, placements_.finish(id, outcome, now, usage, blame), now);

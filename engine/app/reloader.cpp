@@ -127,18 +127,22 @@ io::Task<std::vector<std::string>> Reloader::reload_now() {
   };
   co_await pool_.run(loop_, load);
   membership_.check(fresh);
+  co_await membership_.stage(fresh);
 
   const RouterSettings settings = fresh.router_settings();
   dispatcher_.with([&](Router& router, Time) {
     router.set_pools(std::move(pools));
     router.set_policies(settings);
   });
+  membership_.apply(fresh);
   apply_log_config(fresh.log);
   if (config_.get()->tenants.requires_keys() && !fresh.tenants.requires_keys())
     log::warn("the new config has no keys, so anyone may call the data port");
+  const bool renames_models = fresh.models.rules() != config_.get()->models.rules();
   std::vector<std::string> needs_restart = config_.replace(std::move(fresh));
   const std::shared_ptr<const Config> config = config_.get();
-  co_await membership_.apply(*config);
+  if (renames_models) dispatcher_.with([](Router& router, Time now) { router.end_model_waits(now); });
+  co_await membership_.remove_all_but(*config);
   discovery_.apply(*config);
   co_return needs_restart;
 }

@@ -117,7 +117,7 @@ struct Server::Parts {
 
   io::Task<> start() {
     io::give_way_on_wakeups();  // It reads snapshots by the megabyte.
-    co_await membership.apply(config);
+    membership.apply(config);
     state_file.restore();
     sweeper.start("the sweep of expired nodes", registrations.sweep_interval(), [this] {
       registrations.sweep();

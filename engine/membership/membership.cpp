@@ -5,6 +5,8 @@
 namespace kvroute {
 namespace {
 
+constexpr std::array kDrains = {Membership::Drain::ordered, Membership::Drain::unready, Membership::Drain::staged};
+
 std::vector<WorkerSpec> workers_of(const Config& config) {
   std::vector<WorkerSpec> workers;
   for (const WorkerSpec& server : config.workers) std::ranges::move(ranks_of(server), std::back_inserter(workers));
@@ -57,22 +59,43 @@ void Membership::put_named(const WorkerSpec& spec) {
   prober_.watch(handle, When::as_due);
 }
 
-io::Task<> Membership::apply(const Config& config) {
-  std::set<std::string> old_workers = std::exchange(configured_workers_, {});
-  std::set<std::string> old_kdns = std::exchange(configured_kdns_, {});
+void Membership::put_named(const KdnSpec& spec) {
+  refresher_.watch(with_router([&](Router& router) { return router.put(spec).handle; }), When::now);
+  configured_kdns_.insert(spec.id);
+}
+
+io::Task<> Membership::stage(const Config& config) {
+  for (const WorkerSpec& spec : workers_of(config)) {
+    if (with_router([&](const Router& router) { return worker_named(router, spec.id) != nullptr; })) continue;
+    put_named(spec);
+    configured_workers_.insert(spec.id);
+    set_draining(spec.id, Drain::staged, true);
+  }
+  for (const KdnSpec& spec : config.kdns) {
+    if (!configured_kdns_.contains(spec.id)) put_named(spec);
+  }
+  co_await first_probes();
+}
+
+void Membership::apply(const Config& config) {
   for (const WorkerSpec& spec : workers_of(config)) {
     put_named(spec);
     configured_workers_.insert(spec.id);
-    old_workers.erase(spec.id);
+    if (drains_.contains({spec.id, Drain::staged})) set_draining(spec.id, Drain::staged, false);
   }
-  for (const KdnSpec& spec : config.kdns) {
-    refresher_.watch(with_router([&](Router& router) { return router.put(spec).handle; }), When::now);
-    configured_kdns_.insert(spec.id);
-    old_kdns.erase(spec.id);
-  }
-  if (is_running_) co_await first_probes();
+  for (const KdnSpec& spec : config.kdns) put_named(spec);
+}
+
+io::Task<> Membership::remove_all_but(const Config& config) {
+  co_await first_probes();
+  std::set<std::string> old_workers = configured_workers_, old_kdns = configured_kdns_;
+  for (const WorkerSpec& spec : workers_of(config)) old_workers.erase(spec.id);
+  for (const KdnSpec& spec : config.kdns) old_kdns.erase(spec.id);
   for (const std::string& id : old_workers) remove(id);
-  for (const std::string& id : old_kdns) remove_kdn(id);
+  for (const std::string& id : old_kdns) {
+    remove_kdn(id);
+    configured_kdns_.erase(id);
+  }
 }
 
 io::Task<> Membership::first_probes() {
@@ -121,7 +144,7 @@ bool Membership::set_draining(const std::string& id, Drain reason, bool draining
     if (worker == nullptr) return false;
     drains_.erase({id, reason});
     if (draining) drains_.emplace(id, reason);
-    const bool has_reason = drains_.contains({id, Drain::ordered}) || drains_.contains({id, Drain::unready});
+    const bool has_reason = std::ranges::any_of(kDrains, [&](Drain each) { return drains_.contains({id, each}); });
     router.update(worker->handle, update::Draining{has_reason}, clock_.now());
     return true;
   });
@@ -172,7 +195,7 @@ void Membership::remove_worker(const std::string& id) {
     router.remove(handle, clock_.now());
     return handle;
   }));
-  for (const Drain reason : {Drain::ordered, Drain::unready}) drains_.erase({id, reason});
+  for (const Drain reason : kDrains) drains_.erase({id, reason});
   if (observer_ != nullptr) observer_->left(id);
 }
 

@@ -31,16 +31,19 @@ class Membership {
 
   // Throws InputError if a node that registered itself has one of the config's ids.
   void check(const Config& config) const;
-  // Adds the config's nodes, waits up to a second for their first probes, and then removes those that the config no
-  // longer has. So a reload that replaces every worker leaves no gap.
-  io::Task<> apply(const Config& config);
+  // A config is taken in three steps, so that a reload that replaces every worker leaves no gap. The first adds the
+  // nodes with new ids and awaits their first probes. Those workers get no requests until the second, which puts all of
+  // its nodes in force. The third awaits the probes of any that have moved, and removes those that it no longer has.
+  io::Task<> stage(const Config& config);
+  void apply(const Config& config);
+  io::Task<> remove_all_but(const Config& config);
   bool is_in_config(const std::string& id) const { return configured_workers_.contains(id); }
 
   // Adds or replaces a server's workers, which no reload removes. Each gets requests once it has passed a health check.
   [[nodiscard]] std::optional<Rejection> add(const WorkerSpec& server);
   // Both are false if there is no such worker. One that registered itself can be drained, and not removed.
   bool remove(const std::string& id);
-  enum class Drain { ordered, unready };  // A worker drains while it has either reason.
+  enum class Drain { ordered, unready, staged };  // A worker drains while it has any reason.
   bool set_draining(const std::string& id, Drain reason, bool draining);
 
   class Observer {
@@ -81,6 +84,7 @@ class Membership {
     return dispatcher_.with([&](Router& router, Time) { return work(router); });
   }
   void put_named(const WorkerSpec& spec);
+  void put_named(const KdnSpec& spec);
 
   Dispatcher& dispatcher_;
   NodeWatcher<Worker>& prober_;

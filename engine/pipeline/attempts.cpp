@@ -70,9 +70,13 @@ class Attempts {
   io::Task<bool> take_model(Step step) {
     start_afresh(txn_);
     txn_.services.dispatcher.release(txn_.permit);
+    const Time now = io::now();
     if (step == Step::await_model) follow_rule(txn_);
     if (txn_.rule != nullptr) {
-      if (step == Step::await_model) wait_ = choose_models(txn_, conversation_);
+      if (step == Step::await_model) {
+        wait_ = choose_models(txn_, conversation_);
+        wait_.chosen_at = now;
+      }
       position_ = step == Step::await_model ? 0 : position_ + 1;
       if (wait_.models[position_] != request_.model) {
         const bool is_parsed = co_await parse_for(txn_, sink_, wait_.models[position_]);
@@ -121,6 +125,8 @@ class Attempts {
 
   Step after_refusal(const Refusal& refusal) {
     using enum Refusal::Reason;
+    // Only a reload ends that wait early.
+    if (refusal.reason == no_model && txn_.age() < txn_.rule->wait) return Step::await_model;
     txn_.summary.refusing_stage = refusal.stage;
     if (!sink_.has_fallback() || refusal.reason == no_model) sink_.keep_fallback(error_of(txn_, refusal));
     const bool is_for_good = refusal.reason == tenant_full || refusal.reason == stopping || refusal.reason == no_model;
@@ -146,7 +152,7 @@ class Attempts {
     const bool may_start_over = sink_.relay() == nullptr && !is_taken_for_cause(txn_);
     attempt.is_in_vain =
         may_start_over && txn_.rule != nullptr && (sink_.is_fleets_failure() || request_.stored_response);
-    attempt.has_new_rule = may_start_over && has_new_rule(txn_);
+    attempt.has_new_model = may_start_over && has_new_model(txn_, conversation_);
     attempt.has_another_model = position_ + 1 < wait_.models.size();
     attempt.may_await_model = attempt.is_in_vain && would_wait_for_model(txn_, wait_.models);
     return steps_.after(attempt);

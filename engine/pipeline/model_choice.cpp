@@ -1,5 +1,7 @@
 #include "engine/pipeline/model_choice.hpp"
 
+#include "engine/pipeline/access.hpp"
+
 namespace kvroute {
 namespace {
 
@@ -40,19 +42,31 @@ const ModelRule& rule_in(const Config& config, const Transaction& txn) {
   return rule != nullptr ? *rule : kPlain;
 }
 
-bool differs_in(const Config& config, const Transaction& txn) {
+// Null unless this config has another rule for the request's name, and lets the same tenant use it.
+const TenantPolicy* policy_for_new_rule(const Config& config, const Transaction& txn) {
   const Config& old = config_of_rule(txn);
-  return &config != &old && !txn.scan.request.any_model && rule_in(config, txn) != rule_in(old, txn);
+  if (&config == &old || txn.scan.request.any_model || rule_in(config, txn) == rule_in(old, txn)) return nullptr;
+  const std::optional<Principal> who = authenticate(config, txn.exchange.head);
+  return who && who->name == txn.who.name && who->policy->may_use(txn.scan.asked_model) ? who->policy : nullptr;
 }
 
 }  // namespace
 
-bool has_new_rule(const Transaction& txn) { return differs_in(*txn.services.config.get(), txn); }
+bool has_new_model(const Transaction& txn, std::uint64_t conversation) {
+  const std::shared_ptr<const Config> config = txn.services.config.get();
+  if (policy_for_new_rule(*config, txn) == nullptr) return false;
+  const std::vector<std::string> old = rule_in(config_of_rule(txn), txn).order(txn.scan.asked_model, conversation);
+  return std::ranges::any_of(rule_in(*config, txn).order(txn.scan.asked_model, conversation),
+                             [&](const std::string& model) { return std::ranges::count(old, model) == 0; });
+}
 
 void follow_rule(Transaction& txn) {
   std::shared_ptr<const Config> config = txn.services.config.get();
-  if (!differs_in(*config, txn)) return;
+  const TenantPolicy* policy = policy_for_new_rule(*config, txn);
+  if (policy == nullptr) return;
   txn.rule = &rule_in(*config, txn);
+  txn.scan.request.required_labels = policy->labels();
+  txn.scan.request.needs_listed_model = policy->models.has_value();
   txn.reloaded = std::move(config);
 }
 

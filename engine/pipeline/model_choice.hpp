@@ -5,9 +5,10 @@
 
 namespace kvroute {
 
-// Whether a reload has changed what the request's name stands for.
-bool has_new_rule(const Transaction& txn);
-// Takes the rule that is in force, since that reload may have removed the workers of the old one.
+// Whether a reload has given the request's name a model that it did not stand for, and its client may still use the
+// name.
+bool has_new_model(const Transaction& txn, std::uint64_t conversation);
+// Takes the rule that is in force, with the labels that its tenant now requires, if its client may still use the name.
 void follow_rule(Transaction& txn);
 
 // The models to try in turn, with those that have a usable worker first, and what is left of the rule's wait for them.

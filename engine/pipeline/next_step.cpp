@@ -32,9 +32,9 @@ Step Steps::after(const Attempt& attempt) {
 }
 
 Step Steps::leave_model(const Attempt& attempt) {
-  if (!attempt.is_in_vain && !attempt.has_new_rule) return Step::stop;
+  if (!attempt.is_in_vain && !attempt.has_new_model) return Step::stop;
   doubts_ = 0;
-  if (attempt.has_new_rule) return Step::await_model;  // Once for each reload.
+  if (attempt.has_new_model) return Step::await_model;  // Once for each reload.
   if (attempt.has_another_model) return Step::next_model;
   // The last worker may have gone just as the request was sent to it.
   ++model_waits_;

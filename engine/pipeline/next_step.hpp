@@ -36,7 +36,7 @@ struct Attempt {
   bool is_in_vain = false;
   bool has_another_model = false;
   bool may_await_model = false;  // None of its models has a worker now, and its wait_s is not over.
-  bool has_new_rule = false;  // The client has had no reply, and a reload has changed what its model's name stands for.
+  bool has_new_model = false;    // The client has had no reply, and a reload has given its model's name another model.
 };
 
 enum class Step {

@@ -31,6 +31,7 @@ struct ModelWait {
   std::vector<std::string> models;
   std::string counted_as;  // The model that an autoscaler should start.
   Duration longest{};
+  Time chosen_at;  // A reload after this may have changed which models it needs.
 };
 
 }  // namespace kvroute

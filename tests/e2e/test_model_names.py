@@ -10,6 +10,7 @@ from harness import begin, call, chat_body, wait_until
 from vllm_mock import CHAT, RESPONSES, Vllm
 
 MODEL = "x-kvroute-model"
+TEAM = {"x-tenant-id": "team"}
 
 
 @pytest.fixture
@@ -100,18 +101,59 @@ def test_an_alias_moves_under_load_and_no_request_fails(named, pair):
     assert [each.result() for each in clients] == [None] * 4 and {each.status for each in replies} == {200}
 
 
-def test_an_alias_moves_only_once_its_new_worker_has_been_probed(serve, pair):
-    router = serve(workers=[pair[0].url], models={"chat": "old"}).await_models()
+def generation(worker, name, models=("chat",), **rule):
+    """A config in which the alias, its worker and its tenant's labels belong together."""
+    return {"workers": [{"url": worker.url, "labels": {"of": name}}], "models": {"chat": {"split": {name: 1}, **rule}},
+            "tenants": {"overrides": {"team": {"require": {"of": name}, "models": list(models), "max_inflight": 1}}}}
+
+
+def test_a_reload_takes_effect_whole_once_its_new_worker_has_been_probed(serve, pair):
+    router = serve(**generation(pair[0], "old")).await_models()
     replies = []
 
     def ask_during_the_probe(exchange):
         pair[1].routes["/v1/models"] = listing
-        replies.append(router.chat(model="chat"))
+        replies.append(router.chat("hi", TEAM, model="chat"))
         return listing(exchange)
     listing, pair[1].routes["/v1/models"] = pair[1].routes["/v1/models"], ask_during_the_probe
-    assert router.reload(workers=[pair[1].url], models={"chat": "new"}).status == 200
-    replies.append(router.chat(model="chat"))
+    assert router.reload(**generation(pair[1], "new")).status == 200
+    replies.append(router.chat("hi", TEAM, model="chat"))
     assert [(each.status, each.headers.get(MODEL)) for each in replies] == [(200, "old"), (200, "new")]
+
+
+@pytest.mark.parametrize(("wait_s", "allowed", "status"), [(0, "chat", 200), (600, "chat", 200), (0, "other", 503)])
+def test_a_queued_request_follows_its_name_if_it_still_may(serve, pair, wait_s, allowed, status):
+    router = serve(**generation(pair[0], "old", wait_s=wait_s)).await_models()
+    may_answer, answer = threading.Event(), pair[0].routes[CHAT]
+    pair[0].routes[CHAT] = lambda exchange: may_answer.wait() and answer(exchange)
+    with ThreadPoolExecutor(2) as pool:
+        replies = [pool.submit(router.chat, "hi", TEAM, model="chat") for _ in range(2)]
+        try:
+            wait_until(lambda: router.control("/v1/stats").json["held"] == 1)
+            assert router.reload(**generation(pair[1], "new", [allowed], wait_s=wait_s)).status == 200
+        finally:
+            may_answer.set()
+    assert sorted(each.result().status for each in replies) == [200, status]
+    assert len(pair[1].calls(CHAT)) == (status == 200)
+
+
+def test_a_request_that_waits_for_a_model_follows_its_name(named, pair):
+    router = named({"chat": {"split": {"cold": 1}, "wait_s": 600}})
+    with ThreadPoolExecutor(1) as pool:
+        reply = pool.submit(router.chat, model="chat")
+        wait_until(lambda: router.control("/v1/stats").json["held"] == 1)
+        router.reload(workers=[pair[1].url], models={"chat": "new"})
+    assert (reply.result().status, reply.result().headers[MODEL]) == (200, "new")
+
+
+def test_a_new_rule_for_the_same_model_repeats_no_request(named, pair):
+    router = named({"chat": "old"})
+
+    def fail(exchange):
+        router.reload(workers=[pair[0].url], models={"chat": {"split": {"old": 1}, "wait_s": 1}})
+        exchange.reply({"error": {"message": "x"}}, 500)
+    pair[0].routes[CHAT] = fail
+    assert router.chat(model="chat").status == 500 and len(pair[0].calls(CHAT)) == 1
 
 
 @pytest.mark.parametrize(("name", "before", "after"), [
