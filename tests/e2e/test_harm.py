@@ -51,7 +51,8 @@ def test_serial_workers_are_used_as_well_as_by_a_plain_router(load, kind):
     async def side_by_side():
         for each in loads:
             each.began = fewest.began
-        await asyncio.gather(*(each.open_loop(10, 12) for each in loads))
+        # The p95 of fewer requests would be decided by a single burst.
+        await asyncio.gather(*(each.open_loop(10, 36) for each in loads))
     asyncio.run(side_by_side())
     assert ours.is_all_served()
     for share in (0.5, 0.95):
