@@ -265,11 +265,10 @@ def test_a_limit_holds_for_all_routers_together(serve, worker):
 
 @pytest.mark.threads
 def test_a_quiet_tenant_passes_anothers_line(serve, worker):
-    gate = threading.Event()
+    may_end = threading.Semaphore(0)
 
     def answer(exchange):
-        if b"flood" in exchange.body:
-            gate.wait()
+        may_end.acquire()
         vllm_mock.send(exchange, vllm_mock.stream(CHAT).events)
     worker.answer(answer)
     router = serve(workers=[{"url": worker.url, "capacity": 4}], strategy="round_robin", shedding={"enabled": False},
@@ -280,7 +279,10 @@ def test_a_quiet_tenant_passes_anothers_line(serve, worker):
             wait_until(lambda: len(worker.received) + router.metric("queue_length") == 12)
             quiet = pool.submit(router.chat, "quiet", B, stream=True)
             wait_until(lambda: len(worker.received) + router.metric("queue_length") == 13)
+            assert len(worker.received) == 5  # One more than it runs.
+            may_end.release()  # Only one, since requests that are sent together reach the worker in any order.
+            wait_until(lambda: len(worker.received) >= 6)
         finally:
-            gate.set()
+            may_end.release(13)
     assert {each.result().status for each in [*flood, quiet]} == {200}
-    assert [b"quiet" in each.body for each in worker.received].index(True) < 10
+    assert b"quiet" in worker.received[5].body
