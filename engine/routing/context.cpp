@@ -77,7 +77,7 @@ kvr_host Context::queries() {
         .evictions_hurt =
             [](kvr_context* context) noexcept { return self(context).estimates().eviction_harm.is_seen() ? 1U : 0U; },
         .saturated_at =
-            [](kvr_context* context) noexcept { return self(context).estimates().replies.limit().value_or(0); }};
+            [](kvr_context* context) noexcept { return self(context).estimates().replies.slots().value_or(0); }};
     return view(name) == KVR_EXT_EVIDENCE ? &kEvidence : nullptr;
   };
   return host;

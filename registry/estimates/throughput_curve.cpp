@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <span>
 #include <tuple>
 #include <utility>
 
@@ -11,6 +12,8 @@ namespace {
 // Of the throughput with twice the requests or more.
 constexpr double kFull = 0.92, kBusy = 0.66, kNearlyFull = (kFull + kBusy) / 2;
 constexpr double kFewestAbove = 4;
+// Requests that are sent together can reach even a queue in the wrong order.
+constexpr double kOutOfOrder = 0.15;
 // A level is the mean of so many samples, and counts as evidence for so many rounds of requests.
 constexpr double kRemembered = 32;
 // A worker's lead must be known before an overload has passed many levels. Two standard deviations of a lead from so
@@ -38,8 +41,12 @@ void ThroughputCurve::add(const Sample& sample, std::uint32_t slot, std::size_t 
   const bool is_doubted = sample.began < doubted_at_;
   if (is_doubted && !level.is_doubted) return;
   if (level.is_doubted != is_doubted || !is_recent(level, (sample.open + 1) / 2)) level = {};
-  level = {kept * level.samples + 1, kept * level.work + work, kept * level.seconds + sample.seconds, samples_,
-           is_doubted};
+  level = {kept * level.samples + 1,
+           kept * level.work + work,
+           kept * level.seconds + sample.seconds,
+           samples_,
+           is_doubted,
+           kept * level.firsts + (sample.was_first ? sample.open : 0)};
   find_limits();
 }
 
@@ -126,6 +133,16 @@ void ThroughputCurve::find_limits() {
   }
 }
 
+std::optional<std::uint32_t> ThroughputCurve::slots() const {
+  if (!full_.open) return std::nullopt;
+  double samples = 0, firsts = 0;
+  for (const Level& level : std::span(levels_).subspan(level_of(*full_.open) + 1)) {
+    samples += level.samples;
+    firsts += level.firsts;
+  }
+  return firsts < kOutOfOrder * samples ? full_.open : std::nullopt;
+}
+
 std::optional<std::uint32_t> ThroughputCurve::full_at() const {
   if (!full_.open || !full_.is_due) return full_.open;
   const std::uint64_t turn = (samples_ - samples_when_doubted_) / (4 * workers_ * *full_.open);
@@ -149,10 +166,11 @@ Passage::Passage(Unanswered& worker, double work, Time now) : work_(work), began
 std::optional<ThroughputCurve::Sample> Passage::end(Unanswered& worker, bool is_answered, Time now) {
   const Unanswered met = std::exchange(met_, {});
   if (met.requests == 0) return std::nullopt;
+  const bool was_first = worker.since == met.since;
   worker = {worker.requests - 1, worker.work - work_, now, worker.abandoned + (is_answered ? 0 : work_)};
   if (!is_answered || 4 * (worker.abandoned - met.abandoned) > met.work) return std::nullopt;
   if (3 * (began_ - met.since) > now - began_) return std::nullopt;
-  return ThroughputCurve::Sample{met.requests, met.work, to_seconds(now - met.since), began_};
+  return ThroughputCurve::Sample{met.requests, met.work, to_seconds(now - met.since), began_, was_first};
 }
 
 }  // namespace kvroute

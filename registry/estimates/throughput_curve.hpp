@@ -31,6 +31,7 @@ class ThroughputCurve {
     double work = 0;         // Of those, in any unit.
     double seconds = 0;      // Until its answer. Work over this is the throughput, by Little's law.
     Time began;
+    bool was_first = false;  // To be answered, of those.
   };
 
   // `slot` is its worker's, and `workers` says how many samples one round of requests gives.
@@ -43,7 +44,10 @@ class ThroughputCurve {
   // The fewest open requests that keep a worker fully at work, or the half of them that is being tried; nothing if more
   // have always got more done.
   std::optional<std::uint32_t> limit() const { return full_.open; }
-  // The same, or twice as many on every other turn while it is being checked. That goes for all workers at once, since
+  // The same, if the requests beyond it also wait their turn. Replies of very unequal lengths can show a limit by
+  // chance, but then a short one often passes all that came before it.
+  std::optional<std::uint32_t> slots() const;
+  // The limit, or twice as many on every other turn while it is being checked. That goes for all workers at once, since
   // a strategy would spread the further requests of one over the others.
   std::optional<std::uint32_t> full_at() const;
   // Those that get most of the throughput of the worker in this slot. One worker in four checks this at a time, so that
@@ -58,6 +62,7 @@ class ThroughputCurve {
     double samples = 0, work = 0, seconds = 0;
     std::uint64_t last = 0;  // The number of its latest sample.
     bool is_doubted = false;
+    double firsts = 0;  // Over their chance, so about 1 for each sample where all run at once.
 
     double throughput() const { return work / seconds; }
     bool is_enough() const;

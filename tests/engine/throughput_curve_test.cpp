@@ -56,5 +56,24 @@ TEST(ThroughputCurve, a_level_that_reads_low_does_not_lower_the_limit) {
   EXPECT_EQ(curve.limit(), 4);
 }
 
+// Pairs of requests that take twice as long as one alone, in order or not.
+TEST(ThroughputCurve, a_limit_is_a_number_of_slots_only_if_requests_wait_their_turn) {
+  for (const bool passes : {false, true}) {
+    ThroughputCurve curve;
+    Unanswered worker;
+    Time now = kStart;
+    for (int round = 0; round < 16; ++round) {
+      Passage earlier(worker, 1, now), later(worker, 1, now);
+      if (!passes || round % 4 != 0) earlier.end(worker, true, now + std::chrono::seconds(1));
+      now += std::chrono::seconds(2);
+      curve.add(later.end(worker, true, now).value_or(ThroughputCurve::Sample()), 0, 1);
+      earlier.end(worker, true, now);
+      show(curve, 1, 1, 1);
+    }
+    EXPECT_EQ(curve.limit(), 1);
+    EXPECT_EQ(curve.slots(), passes ? std::nullopt : std::optional(1U));
+  }
+}
+
 }  // namespace
 }  // namespace kvroute
