@@ -3,6 +3,7 @@
 #include "bench/sim/event_links.hpp"
 #include "bench/sim/plugin_notes.hpp"
 #include "bench/sim/runs.hpp"
+#include "engine/protocol/api_error.hpp"
 #include "fingerprint/validation.hpp"
 
 namespace kvroute::bench {
@@ -88,7 +89,7 @@ class RouterDriver final : public Driver {
     for (const auto& [index, plan] : placed_) dispatch(index, plan, now);
     placed_.clear();
     for (const auto& [index, refusal] : std::exchange(refused_, {})) {
-      if (refusal.is_for_now()) cluster_.refuse(index, now + std::ceil(to_seconds(refusal.retry_after)));
+      if (refusal.is_for_now()) cluster_.refuse(index, now + std::ceil(to_seconds(error_for(refusal, {}).retry_after)));
     }
   }
 
