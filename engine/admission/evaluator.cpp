@@ -39,7 +39,8 @@ Evaluator::Verdict Evaluator::evaluate(Waiter& waiter, bool may_wait, Time now) 
   if (request.has_prefill) join_demand(waiter, now);
 
   const Waiter* first = first_in(WakeKey::Kind::fleet, pool);
-  const bool is_held = may_wait && is_held_by_host(waiter, first);
+  // A strategy that keeps a line for room limits the load itself. Holding its warm requests would let them go cold.
+  const bool is_held = may_wait && first_in(WakeKey::Kind::room, pool) == nullptr && is_held_by_host(waiter, first);
   if (is_held && waiter.reason && waiter.waits_for.kind == WakeKey::Kind::fleet)
     return wait_for_fleet(waiter, pool, now);
   // Other strategies may need a certain worker, and those that wait for room are placed by the caches.

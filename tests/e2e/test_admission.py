@@ -105,6 +105,27 @@ def closed_loop(*flags, command="compare"):
     return json.loads(done.stdout)["results"][0]
 
 
+def past_the_cliff(*flags):
+    done = run(BENCH, "compare", "--json", "-", "--no-bounds", "--workers", 4, "--seconds", 3600, *flags)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)["results"][0]
+
+
+@pytest.mark.unsanitized
+def test_shedding_costs_agents_no_turns_far_past_the_cliff():
+    flags = ["--strategies", "least_delay", "--users", 400, "--cache-tokens", 2_000_000, "--repeats", 3]
+    shed, unshed = (past_the_cliff(*flags, "--shed", each)["turns_per_s"] for each in (1, 0))
+    assert shed > 0.9 * unshed
+
+
+@pytest.mark.unsanitized
+def test_a_simulated_user_who_is_refused_comes_back_in_time_to_keep_its_place():
+    result = past_the_cliff("--strategies", "pausing", "--set", "pausing.force_s=900", "--users", 100,
+                            "--admission-wait-s", 300)
+    # The starved sessions are let in when they have waited for so long, counting from their first try.
+    assert result["tries_refused"] > 0 and 900 < result["ttft_ms"]["max"] / 1000 < 1500
+
+
 def test_every_form_of_a_session_gives_the_same_figures(tmp_path):
     (tmp_path / "folder").mkdir()
     (tmp_path / "folder/one.JSON").write_text("\ufeff" + json.dumps(SESSION, indent=2).replace("\n", "\r\n"))
