@@ -98,30 +98,28 @@ def packed(entry):
     return {**{key: entry[key] for key in entry if key != "hash_ids"}, "hash_runs": [[ids[0], len(ids)]]}
 
 
-def closed_loop(*flags, command="compare"):
-    more = ["--strategies", "least_delay", "--seconds", 600] if command == "compare" else []
+def closed_loop(*flags, command="compare", strategy="least_delay", seconds=600):
+    more = ["--strategies", strategy, "--seconds", seconds] if command == "compare" else []
     done = run(BENCH, command, "--json", "-", *more, *flags)
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout)["results"][0]
 
 
-def past_the_cliff(*flags):
-    done = run(BENCH, "compare", "--json", "-", "--no-bounds", "--workers", 4, "--seconds", 3600, *flags)
-    assert done.returncode == 0, done.stderr
-    return json.loads(done.stdout)["results"][0]
+def past_the_cliff(*flags, **options):
+    return closed_loop("--no-bounds", "--workers", 4, *flags, seconds=3600, **options)
 
 
 @pytest.mark.unsanitized
 def test_shedding_costs_agents_no_turns_far_past_the_cliff():
-    flags = ["--strategies", "least_delay", "--users", 400, "--cache-tokens", 2_000_000, "--repeats", 3]
+    flags = ["--users", 400, "--cache-tokens", 2_000_000, "--repeats", 3]
     shed, unshed = (past_the_cliff(*flags, "--shed", each)["turns_per_s"] for each in (1, 0))
     assert shed > 0.9 * unshed
 
 
 @pytest.mark.unsanitized
 def test_a_simulated_user_who_is_refused_comes_back_in_time_to_keep_its_place():
-    result = past_the_cliff("--strategies", "pausing", "--set", "pausing.force_s=900", "--users", 100,
-                            "--admission-wait-s", 300)
+    result = past_the_cliff("--set", "pausing.force_s=900", "--users", 100, "--admission-wait-s", 300,
+                            strategy="pausing")
     # The starved sessions are let in when they have waited for so long, counting from their first try.
     assert result["tries_refused"] > 0 and 900 < result["ttft_ms"]["max"] / 1000 < 1500
 
