@@ -7,8 +7,9 @@
 namespace kvroute {
 namespace {
 
-// An engine may send a batch at every step, and waking costs more than reading one. So busy feeds are read together.
-constexpr Duration kTick = std::chrono::milliseconds(20);
+// An engine may send a batch at every step, and waking costs more than reading one. So busy feeds are read together, at
+// a tick. Until then the router counts on blocks that may be gone, so the tick is only as long as the fleet needs.
+constexpr Duration kTickPerFeed = std::chrono::milliseconds(2), kLongestTick = std::chrono::milliseconds(20);
 constexpr Duration kLongestTurn = std::chrono::milliseconds(5);
 constexpr Duration kStatusInterval = std::chrono::seconds(1);
 constexpr Duration kReplayTimeout = std::chrono::seconds(1);
@@ -77,7 +78,8 @@ class Subscriber::Subscription {
       keep_limit();
       has_more_ = feed_.wanted_replay() || io::now() >= end;
     }
-    may_read_at_ = next_tick(io::now(), has_more_ ? kLongestTurn : kTick);
+    const Duration tick = std::min<Duration>(kTickPerFeed * shared_.feeds, kLongestTick);
+    may_read_at_ = next_tick(io::now(), has_more_ ? kLongestTurn : tick);
     if (feed_.wanted_replay()) co_await replay();
   }
 
