@@ -86,6 +86,7 @@ struct Figure {
 constexpr auto kFigures = std::to_array<Figure>({
     {"Turns a second", false, true, [](const Summary& s) { return s.turns_per_s.value_or(0); }},
     {"Good turns a second", false, true, [](const Summary& s) { return s.good_per_s.value_or(0); }},
+    {"Mean time of a reply", true, false, [](const Summary& s) { return s.reply_ms.mean; }},
     {"Mean time to first token", true, false, [](const Summary& s) { return s.ttft_ms.mean; }},
     {"99th percentile of time to first token", true, false, [](const Summary& s) { return s.ttft_ms.p99; }},
     {"Goodput", false, false, [](const Summary& s) { return s.goodput; }},
@@ -117,13 +118,13 @@ std::string ranking(const Comparison& comparison) {
   std::vector<Bar> bars;
   for (const auto& [result, cost_s] : ranked(comparison)) {
     std::string label = result->turns_per_s ? fmt::format("{:.2f} turns a second", *result->turns_per_s)
-                                            : duration_words(result->ttft_ms.mean / 1000);
+                                            : duration_words(result->reply_ms.mean / 1000);
     if (result->failed != 0) label += fmt::format(", {:.3g}% failed", 100 * result->failed_share());
     bars.push_back({result->strategy, cost_s, std::move(label)});
   }
   return bar_chart(comparison.results.front().turns_per_s
                        ? "Time for each turn; shorter is better"
-                       : "Mean time to first token, with failures counted; shorter is better",
+                       : "Mean time of a reply, with failures counted; shorter is better",
                    bars);
 }
 

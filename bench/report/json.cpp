@@ -15,6 +15,7 @@ Json describe(const Summary& summary, bool with_timing) {
   Json out = {{"strategy", summary.strategy},
               {"hit_rate", or_null(summary.hit_rate)},
               {"goodput", summary.goodput},
+              {"reply_ms", describe(summary.reply_ms)},
               {"ttft_ms", describe(summary.ttft_ms)},
               {"tpot_ms", describe(summary.tpot_ms)},
               {"imbalance", or_null(summary.imbalance)},
@@ -23,10 +24,11 @@ Json describe(const Summary& summary, bool with_timing) {
               {"refused", summary.refused},
               {"reuses_denied", summary.reuses_denied},
               {"strategy_faults", summary.strategy_faults}};
-  if (!summary.served_any()) out["ttft_ms"] = out["tpot_ms"] = nullptr;
+  if (!summary.served_any()) out["reply_ms"] = out["ttft_ms"] = out["tpot_ms"] = nullptr;
   if (summary.turns_per_s) {
     out.update({{"turns_per_s", *summary.turns_per_s},
                 {"good_per_s", or_null(summary.good_per_s)},
+                {"waiting", summary.waiting},
                 {"tries_refused", summary.tries_refused}});
   }
   if (summary.capacity) out["capacity"] = *summary.capacity;

@@ -29,7 +29,7 @@ Summary average(std::span<const Summary> runs) {
     for (const Summary& run : runs) sum += static_cast<double>(figure(run));
     return sum / static_cast<double>(runs.size());
   };
-  for (const auto times : {&Summary::ttft_ms, &Summary::tpot_ms}) {
+  for (const auto times : {&Summary::reply_ms, &Summary::ttft_ms, &Summary::tpot_ms}) {
     for (const auto figure : {&Distribution::mean, &Distribution::p50, &Distribution::p90, &Distribution::p99}) {
       mean.*times.*figure = mean_of([&](const Summary& run) { return run.*times.*figure; });
     }
@@ -43,6 +43,7 @@ Summary average(std::span<const Summary> runs) {
     mean.ttft_curve_ms[i] = mean_of([&](const Summary& run) { return run.ttft_curve_ms[i]; });
   mean.goodput = mean_of([](const Summary& run) { return run.goodput; });
   mean.failed = std::lround(mean_of([](const Summary& run) { return run.failed; }));
+  mean.waiting = std::lround(mean_of([](const Summary& run) { return run.waiting; }));
   mean.refused = std::lround(mean_of([](const Summary& run) { return run.refused; }));
   mean.reuses_denied = std::lround(mean_of([](const Summary& run) { return run.reuses_denied; }));
   for (Summary& tenant : mean.tenants) {
@@ -57,10 +58,10 @@ Summary average(std::span<const Summary> runs) {
 
 namespace {
 
-Summary summarize_all(std::string strategy, std::span<const Sample> samples, std::size_t workers, Goal goal) {
-  Summary summary{.strategy = std::move(strategy), .requests = samples.size()};
-  std::vector<double> ttft_ms;
-  std::vector<double> tpot_ms;
+Summary summarize_all(std::string strategy, std::span<const Sample> samples, std::size_t workers, Goal goal,
+                      const std::vector<double>& waits_ms = {}) {
+  Summary summary{.strategy = std::move(strategy), .requests = samples.size(), .waiting = waits_ms.size()};
+  std::vector<double> reply_ms = waits_ms, ttft_ms = waits_ms, tpot_ms;
   std::vector<double> computed(workers);
   double input = 0, cached = 0, decode_s = 0, decoded = 0, good = 0;
   bool cache_reported = false;
@@ -73,6 +74,7 @@ Summary summarize_all(std::string strategy, std::span<const Sample> samples, std
     const double wait_s = sample.first_token_s - sample.arrival_s;
     const double stream_s = sample.finish_s - sample.first_token_s;
     const std::uint32_t later_tokens = std::max(sample.output_tokens, 1U) - 1;
+    reply_ms.push_back(1000 * (wait_s + stream_s));
     ttft_ms.push_back(1000 * wait_s);
     if (later_tokens != 0) tpot_ms.push_back(1000 * stream_s / later_tokens);
     decode_s += stream_s;
@@ -83,6 +85,7 @@ Summary summarize_all(std::string strategy, std::span<const Sample> samples, std
     if (sample.worker) computed[*sample.worker] += sample.input_tokens - sample.cached_tokens.value_or(0);
     if (wait_s <= goal.ttft_s && stream_s <= goal.token_s * std::max(later_tokens, kMinTokensForGoal)) ++good;
   }
+  summary.reply_ms = distribution(reply_ms);
   summary.ttft_ms = distribution(ttft_ms);
   summary.tpot_ms = distribution(tpot_ms);
   for (const std::size_t per_mille : kCurvePerMille)
@@ -107,7 +110,12 @@ Summary summarize_turns(std::string strategy, std::span<const Sample> samples, s
   std::vector<Sample> ended;
   std::ranges::copy_if(samples, std::back_inserter(ended),
                        [&](const Sample& each) { return each.finish_s > run_s / 4 && each.finish_s <= run_s; });
-  Summary summary = summarize_all(std::move(strategy), ended, workers, goal);
+  std::vector<double> waits_ms;
+  for (const Sample& each : samples) {
+    if (each.arrival_s < run_s && each.first_token_s == 0 && each.finish_s == 0)
+      waits_ms.push_back(1000 * (run_s - each.arrival_s));
+  }
+  Summary summary = summarize_all(std::move(strategy), ended, workers, goal, waits_ms);
   summary.turns_per_s = static_cast<double>(summary.requests - summary.failed) / (0.75 * run_s);
   summary.good_per_s = summary.goodput * static_cast<double>(summary.requests) / (0.75 * run_s);
   for (const Sample& sample : samples) summary.tries_refused += sample.tries_refused;

@@ -50,9 +50,11 @@ struct Summary {
   std::size_t failed = 0;
   std::size_t refused = 0;        // Of those.
   std::size_t tries_refused = 0;  // In the whole of a closed loop.
+  std::size_t waiting = 0;        // The turns that had no first token when it ended.
   std::optional<double> hit_rate;
   double goodput = 0;
   std::optional<double> turns_per_s, good_per_s;  // Of a closed loop.
+  Distribution reply_ms;                          // From a request's arrival to its last token.
   Distribution ttft_ms;
   Distribution tpot_ms;               // The mean is over tokens, and the rest over requests.
   std::optional<double> imbalance;    // The busiest worker's computed prompt tokens, over the mean.
@@ -82,7 +84,8 @@ Summary average(std::span<const Summary> runs);
 // `samples` are in order of arrival.
 Summary summarize(std::string strategy, std::span<const Sample> samples, std::size_t workers, Goal goal = {});
 
-// For a closed loop that ran for `run_s`: the turns that ended in its last three quarters.
+// For a closed loop that ran for `run_s`: the turns that ended in its last three quarters. Those that are still waiting
+// count in the times, with their wait so far, or else holding a turn for ever would look quick.
 Summary summarize_turns(std::string strategy, std::span<const Sample> samples, std::size_t workers, Goal goal,
                         double run_s);
 

@@ -11,9 +11,10 @@ namespace {
 
 std::string headline(const Summary& result) {
   if (!result.served_any()) return "no request served";
-  std::string text = result.turns_per_s
-                         ? fmt::format("{:.2f} turns a second", *result.turns_per_s)
-                         : fmt::format("a mean time to first token of {}", duration_words(result.ttft_ms.mean / 1000));
+  std::string text = result.turns_per_s ? fmt::format("{:.2f} turns a second", *result.turns_per_s)
+                                        : fmt::format("a mean reply of {} (first token {})",
+                                                      duration_words(result.reply_ms.mean / 1000),
+                                                      duration_words(result.ttft_ms.mean / 1000));
   if (result.failed != 0)
     text += fmt::format(" and {:.3g}% of its requests refused or failed", 100 * result.failed_share());
   return text;
@@ -25,13 +26,13 @@ std::string change_by_tenant(const Summary& first, const Summary& second) {
   for (const Summary& before : first.tenants) {
     const auto after = std::ranges::find(second.tenants, before.strategy, &Summary::strategy);
     if (after == second.tenants.end() || !before.served_any() || !after->served_any()) continue;
-    changes.push_back(fmt::format("from {} to {} for {}", duration_words(before.ttft_ms.mean / 1000),
-                                  duration_words(after->ttft_ms.mean / 1000),
+    changes.push_back(fmt::format("from {} to {} for {}", duration_words(before.reply_ms.mean / 1000),
+                                  duration_words(after->reply_ms.mean / 1000),
                                   before.strategy.empty() ? "anonymous requests" : printable(before.strategy)));
   }
   if (changes.size() < 2) return "";
-  return fmt::format("With {} in place of {}, the mean time to first token goes {}. Over all tenants, ",
-                     printable(second.strategy), printable(first.strategy), listed(changes, 4));
+  return fmt::format("With {} in place of {}, the mean reply goes {}. Over all tenants, ", printable(second.strategy),
+                     printable(first.strategy), listed(changes, 4));
 }
 
 std::string overall(const Comparison& comparison) {
@@ -56,11 +57,11 @@ std::string overall(const Comparison& comparison) {
 
 std::vector<Ranked> ranked(const Comparison& comparison) {
   double longest_s = 60;
-  for (const Summary& each : comparison.results) longest_s = std::max(longest_s, each.ttft_ms.max / 1000);
+  for (const Summary& each : comparison.results) longest_s = std::max(longest_s, each.reply_ms.max / 1000);
   std::vector<Ranked> order;
   for (const Summary& each : comparison.results) {
     const double cost_s =
-        each.turns_per_s ? 1 / *each.turns_per_s : std::lerp(each.ttft_ms.mean / 1000, longest_s, each.failed_share());
+        each.turns_per_s ? 1 / *each.turns_per_s : std::lerp(each.reply_ms.mean / 1000, longest_s, each.failed_share());
     order.push_back({&each, each.served_any() ? cost_s : HUGE_VAL});
   }
   std::stable_sort(order.begin(), order.end(), [](const Ranked& a, const Ranked& b) { return a.cost_s < b.cost_s; });

@@ -19,8 +19,8 @@ Objective::Objective(std::string_view text) : text_(ascii_lower(first_bytes(text
                                                                         {"p99", &Distribution::p99},
                                                                         {"max", &Distribution::max}};
   std::smatch parts;
-  if (std::regex_match(text_, parts, std::regex(R"((ttft|tpot)\.(mean|p50|p90|p99|max)<=?([0-9.]+)(ms|s))"))) {
-    times_ = parts[1] == "ttft" ? &Summary::ttft_ms : &Summary::tpot_ms;
+  if (std::regex_match(text_, parts, std::regex(R"((reply|ttft|tpot)\.(mean|p50|p90|p99|max)<=?([0-9.]+)(ms|s))"))) {
+    times_ = parts[1] == "reply" ? &Summary::reply_ms : (parts[1] == "ttft" ? &Summary::ttft_ms : &Summary::tpot_ms);
     figure_ = figures.at(parts[2]);
     bound_ = parse_number(parts.str(3)).value_or(0) * (parts[4] == "s" ? 1000 : 1);
   } else if (std::regex_match(text_, parts, std::regex(R"(goodput>=?(0?\.[0-9]+))"))) {
@@ -28,7 +28,7 @@ Objective::Objective(std::string_view text) : text_(ascii_lower(first_bytes(text
   }
   if (bound_ > 0) return;
   throw InputError(fmt::format(
-      "--slo: write ttft or tpot, one of .mean, .p50, .p90, .p99 and .max, and a time, as in 'ttft.p99<2s' or "
+      "--slo: write reply, ttft or tpot, one of .mean, .p50, .p90, .p99 and .max, and a time, as in 'ttft.p99<2s' or "
       "'tpot.mean<50ms'; or 'goodput>0.9'; not \"{}\"",
       printable(text)));
 }
