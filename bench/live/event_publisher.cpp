@@ -3,26 +3,35 @@
 #include <boost/endian/conversion.hpp>
 #include <nlohmann/json.hpp>
 
-#include "base/hash.hpp"
 #include "base/json.hpp"
+#include "bench/live/prompt_text.hpp"
 #include "engine/io/loop.hpp"
 #include "engine/protocol/attempt_id.hpp"
 
 namespace kvroute::bench {
 namespace {
 
-constexpr std::uint64_t kVocabulary = 128'000;
 constexpr int kKeptBatches = 100'000;
 
-Json described(const KvEvent& event, std::span<const std::uint64_t> hashes) {
+std::string_view text_from(std::uint64_t block, std::uint32_t block_tokens, std::span<const BlockTexts> prompts) {
+  for (const auto& [blocks, text] : prompts) {
+    if (const auto found = std::ranges::find(blocks, block); found != blocks.end())
+      return text.substr(static_cast<std::size_t>(found - blocks.begin()) * block_tokens * kBytesPerToken);
+  }
+  return {};
+}
+
+Json described(const KvEvent& event, std::span<const std::uint64_t> hashes, std::span<const BlockTexts> prompts) {
   const bool is_store = event.kind == KvEvent::Kind::stored;
   Json out = {{"type", is_store ? "BlockStored" : "BlockRemoved"},
               {"block_hashes", std::vector(hashes.begin(), hashes.end())},
               {"medium", event.tier == Tier::gpu ? "GPU" : "CPU"},
               {"group_idx", 0}};
   if (!is_store) return out;
-  std::vector<std::uint64_t> tokens(event.tier == Tier::gpu ? hashes.size() * event.block_tokens : 0);
-  for (std::size_t i = 0; i < tokens.size(); ++i) tokens[i] = mix(hashes.front(), i) % kVocabulary;
+  const std::size_t count = event.tier == Tier::gpu ? hashes.size() * event.block_tokens : 0;
+  std::vector<std::uint32_t> tokens =
+      token_ids(text_from(hashes.front(), event.block_tokens, prompts).substr(0, count * kBytesPerToken));
+  tokens.resize(count);
   out.update({{"parent_block_hash", event.parent ? Json(*event.parent) : Json()},
               {"token_ids", tokens},
               {"block_size", event.block_tokens},
@@ -35,9 +44,9 @@ Json described(const KvEvent& event, std::span<const std::uint64_t> hashes) {
 
 }  // namespace
 
-std::string encode_events(const KvBatch& batch, double unix_s) {
+std::string encode_events(const KvBatch& batch, std::span<const BlockTexts> prompts, double unix_s) {
   Json events = Json::array();
-  for (const KvEvent& event : batch.events) events.push_back(described(event, batch.hashes_of(event)));
+  for (const KvEvent& event : batch.events) events.push_back(described(event, batch.hashes_of(event), prompts));
   std::string payload;
   Json::to_msgpack(Json::array({unix_s, std::move(events), 0}), payload);
   return payload;
@@ -49,11 +58,11 @@ EventPublisher::EventPublisher(zmq::context_t& context) : socket_(context, zmq::
   socket_.bind("tcp://127.0.0.1:*");
 }
 
-void EventPublisher::send(const KvBatch& batch) {
+void EventPublisher::send(const KvBatch& batch, std::span<const BlockTexts> prompts) {
   const std::uint64_t number = boost::endian::native_to_big(next_++);
   socket_.send(zmq::str_buffer("kv"), zmq::send_flags::sndmore);
   socket_.send(zmq::message_t(&number, sizeof number), zmq::send_flags::sndmore);
-  socket_.send(zmq::message_t(encode_events(batch, io::unix_seconds())), zmq::send_flags::none);
+  socket_.send(zmq::message_t(encode_events(batch, prompts, io::unix_seconds())), zmq::send_flags::none);
 }
 
 std::string EventPublisher::listing() const {

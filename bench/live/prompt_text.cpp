@@ -39,6 +39,14 @@ std::string document_text(const Workload& workload, std::uint32_t document) {
   return text.substr(1);
 }
 
+std::vector<std::uint32_t> token_ids(std::string_view text) {
+  constexpr std::uint32_t kVocabulary = 1U << 17U;
+  std::vector<std::uint32_t> ids((text.size() + kBytesPerToken - 1) / kBytesPerToken);
+  std::ranges::copy(std::as_bytes(std::span(text)), std::as_writable_bytes(std::span(ids)).begin());
+  for (std::uint32_t& id : ids) id = static_cast<std::uint32_t>(mix(0, id) % kVocabulary);
+  return ids;
+}
+
 std::vector<std::uint64_t> blocks_of_text(std::string_view text, std::uint32_t block_tokens) {
   std::vector<std::uint64_t> blocks;
   for (std::size_t at = 0; at < text.size(); at += block_tokens * kBytesPerToken) {

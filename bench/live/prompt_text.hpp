@@ -21,4 +21,6 @@ std::string document_text(const Workload& workload, std::uint32_t document);
 // The chained block ids that a simulated worker sees in `text`.
 std::vector<std::uint64_t> blocks_of_text(std::string_view text, std::uint32_t block_tokens);
 
+std::vector<std::uint32_t> token_ids(std::string_view text);
+
 }  // namespace kvroute::bench

@@ -2,9 +2,6 @@
 
 #include <fmt/format.h>
 
-#include <cstring>
-
-#include "base/hash.hpp"
 #include "bench/live/prompt_text.hpp"
 
 namespace kvroute::bench {
@@ -16,15 +13,7 @@ std::string models_page(std::string_view model) {
 }
 
 std::string rendered(std::string_view prompt) {
-  constexpr std::uint32_t kVocabulary = 1U << 17U;
-  std::string page = R"({"token_ids":[1)";
-  for (; prompt.size() >= kBytesPerToken; prompt.remove_prefix(kBytesPerToken)) {
-    std::uint32_t word = 0;
-    std::memcpy(&word, prompt.data(), sizeof word);
-    const fmt::format_int id(mix(0, word) % kVocabulary);
-    page.append(1, ',').append(id.data(), id.size());
-  }
-  return page += "]}";
+  return fmt::format(R"({{"token_ids":[{}]}})", fmt::join(token_ids(prompt), ","));
 }
 
 }  // namespace kvroute::bench

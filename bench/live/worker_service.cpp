@@ -26,6 +26,12 @@ std::string prompt_of(const Json& body, bool chat) {
   return text;
 }
 
+// Some routers read a metric without its type as 0.
+std::string metric(std::string_view name, std::string_view labels, const auto& value) {
+  return fmt::format("# TYPE vllm:{0} {1}\nvllm:{0}{{{2}}} {3}\n", name, name.ends_with("_total") ? "counter" : "gauge",
+                     labels, value);
+}
+
 }  // namespace
 
 struct WorkerService::Ask {
@@ -66,6 +72,7 @@ struct WorkerService::Progress {
 
   io::Signal changed;
   std::vector<std::uint64_t> blocks;
+  std::string text;  // Only if there are events.
   std::uint32_t tokens = 0;
   std::uint32_t cached = 0;
   bool abandoned = false;
@@ -107,16 +114,17 @@ std::string WorkerService::metrics() const {
   const double use =
       std::min(static_cast<double>(blocks) / static_cast<double>(std::max<std::size_t>(cache_blocks_, 1)), 1.0);
   const HitCounters hits = model_.metrics().hits.value_or(HitCounters());
-  return fmt::format(
-      "vllm:num_requests_running{{{0}}} {1}\nvllm:num_requests_waiting{{{0}}} {2}\nvllm:kv_cache_usage_perc{{{0}}} "
-      "{3}\n"
-      "vllm:prompt_tokens_total{{{0}}} {4}\n"
-      "vllm:prefix_cache_queries_total{{{0}}} {8}\nvllm:prefix_cache_hits_total{{{0}}} {9}\n"
-      R"(vllm:cache_config_info{{block_size="{5}",enable_prefix_caching="True",engine="0",kv_cache_size_tokens="{6}",)"
-      "num_gpu_blocks=\"{7}\"}} 1.0\n",
-      fmt::format(R"(engine="0",model_name="{}")", kSimulatedModel), model_.running(), jobs_.size() - model_.running(),
-      use, prompt_tokens_, cache_.block_tokens(), cache_blocks_ * cache_.block_tokens(), cache_blocks_, hits.tokens,
-      hits.cached);
+  const std::string labels = fmt::format(R"(engine="0",model_name="{}")", kSimulatedModel);
+  return metric("num_requests_running", labels, model_.running()) +
+         metric("num_requests_waiting", labels, jobs_.size() - model_.running()) +
+         metric("kv_cache_usage_perc", labels, use) + metric("prompt_tokens_total", labels, prompt_tokens_) +
+         metric("prefix_cache_queries_total", labels, hits.tokens) +
+         metric("prefix_cache_hits_total", labels, hits.cached) +
+         metric("cache_config_info",
+                fmt::format(R"(block_size="{}",enable_prefix_caching="True",engine="0",kv_cache_size_tokens="{}",)"
+                            R"(num_gpu_blocks="{}")",
+                            cache_.block_tokens(), cache_blocks_ * cache_.block_tokens(), cache_blocks_),
+                "1.0");
 }
 
 // Puts the documents' blocks in the cache, after the time that those it lacks take to arrive.
@@ -132,6 +140,7 @@ io::Task<> WorkerService::load_kv(http::Exchange& exchange) {
   const auto tokens = static_cast<double>(blocks.size() * cache_.block_tokens() - cache_.held_tokens(blocks));
   co_await loop_.sleep_until(io::now() + from_seconds(tokens * kKvBitsPerToken / (bandwidth_mbps_ * 1e6)));
   cache_.use(blocks);
+  publish({{blocks, context}});
   http::Response done{200, R"({"ok":true})"};
   co_await exchange.reply(std::move(done));
 }
@@ -157,6 +166,7 @@ io::Task<> WorkerService::complete(http::Exchange& exchange, bool chat) {
     const Json& max_tokens =
         member(body, member(body, "max_completion_tokens").is_null() ? "max_tokens" : "max_completion_tokens");
     progress->blocks = blocks_of_text(text, cache_.block_tokens());
+    if (publisher_) progress->text = text;
     ask.streamed = member(body, "stream") == true;
     ask.calls_tool = exchange.head.headers.find(kToolCallHeader).has_value();
     ask.wants_usage = member(member(body, "stream_options"), "include_usage") == true;
@@ -208,6 +218,12 @@ io::Task<> WorkerService::stream(http::Exchange& exchange, const Ask& ask, Progr
   }
 }
 
+void WorkerService::publish(std::vector<BlockTexts> prompts) {
+  if (!publisher_ || events_->events.empty()) return;
+  for (const auto& [id, progress] : jobs_) prompts.push_back({progress->blocks, progress->text});
+  publisher_->send(std::exchange(*events_, {}), prompts);
+}
+
 io::Task<> WorkerService::run_steps() {
   // Each step is timed from the end of the last, so that late timers do not add up.
   for (Time step_end = io::now(); model_.has_work();) {
@@ -215,7 +231,7 @@ io::Task<> WorkerService::run_steps() {
     const bool running = co_await loop_.sleep_until(step_end);
     if (!running) break;
     const WorkerModel::StepResult& result = model_.end_step();
-    if (publisher_ && !events_->events.empty()) publisher_->send(std::exchange(*events_, {}));
+    publish({});
     for (const auto& [id, progress] : jobs_) progress->tokens += progress->tokens != 0 ? 1 : 0;
     for (const WorkerModel::Started& started : result.first_tokens) {
       jobs_.at(started.id)->tokens = 1;

@@ -53,6 +53,8 @@ class WorkerService final : public SimulatedService {
   // Returns when the KV that `params` asks for has come.
   Time fetch_kv(const Json& params, Job& job);
   std::string metrics() const;
+  // The new blocks are those of its jobs, or of `prompts`.
+  void publish(std::vector<BlockTexts> prompts);
 
   io::Loop& loop_;
   const Workload& workload_;

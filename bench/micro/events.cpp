@@ -4,6 +4,7 @@
 
 #include "base/hash.hpp"
 #include "bench/live/event_publisher.hpp"
+#include "bench/live/prompt_text.hpp"
 #include "bench/model/block_cache.hpp"
 #include "engine/kv_events/decoder.hpp"
 #include "registry/events/block_tree.hpp"
@@ -25,7 +26,10 @@ std::vector<std::string> published_batches() {
     if (turn % kTurnsPerSession == 0) prompt.clear();
     for (std::size_t i = 0; i < kBlocksPerTurn; ++i) prompt.push_back(mix(mix(0, turn), i));
     cache.use(prompt, {turn + 1});
-    payloads.push_back(bench::encode_events(std::exchange(*events, {}), 0));
+    const bench::TraceRequest added{.input_tokens = 16 * kBlocksPerTurn, .session = turn};
+    const std::string text = bench::prompt_text(added, 16);
+    const bench::BlockTexts texts{std::span(prompt).last(kBlocksPerTurn), text};
+    payloads.push_back(bench::encode_events(std::exchange(*events, {}), {&texts, 1}, 0));
   }
   return payloads;
 }
