@@ -7,6 +7,7 @@
 #include "bench/report/report.hpp"
 #include "bench/workload/trace_file.hpp"
 #include "bench/workload/workload.hpp"
+#include "engine/config/config.hpp"
 
 namespace kvroute::bench {
 
@@ -77,7 +78,8 @@ struct ReplayFlags {
 
 struct FleetFlags {
   std::size_t workers = 8;
-  std::size_t cache_tokens = 400'000;
+  std::string profile;
+  std::optional<std::size_t> cache_tokens;
   std::size_t incompatible_workers = 0;
   double speed = 1;
   Scheduling scheduling;
@@ -87,6 +89,10 @@ struct FleetFlags {
   double link_gb_per_s = 0;
   std::size_t prefill_workers = 0;
 };
+
+std::vector<std::string> hardware_names();
+// Of a file, or else of the hardware with that name.
+WorkerSpec load_profile(const std::string& name);
 
 int compare(const InputFlags& input, const CompareFlags& flags, const OutputFlags& output);
 int size(const InputFlags& input, const CompareFlags& flags, const SizeFlags& sizing, const OutputFlags& output);

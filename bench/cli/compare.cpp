@@ -37,11 +37,7 @@ std::shared_ptr<const Config> simulated_config(const std::string& path) {
 
 // What the files say. Flags overrule it.
 void read_files(const CompareFlags& flags, Setting& setting) {
-  if (!flags.profile.empty()) {
-    WorkerSpec profile;
-    read_profile_file(flags.profile, profile);
-    setting.adopt(profile);
-  }
+  if (!flags.profile.empty()) setting.adopt(load_profile(flags.profile));
   if (flags.config.empty()) return;
   const Config& config = *(setting.config = simulated_config(flags.config));
   if (std::ranges::none_of(config.workers, &std::string::empty, &WorkerSpec::id))

@@ -59,9 +59,12 @@ int serve_fleet(const InputFlags& input, const FleetFlags& flags) {
   io::take_over_signals();
   io::raise_file_limit();
   const Workload workload = input.load();
+  const WorkerSpec profile = flags.profile.empty() ? WorkerSpec() : load_profile(flags.profile);
+  const std::size_t cache_tokens =
+      flags.cache_tokens.value_or(profile.cache_tokens != 0 ? profile.cache_tokens : FleetSettings().cache_tokens);
   FleetSettings settings{.workers = flags.workers,
-                         .cache_tokens = flags.cache_tokens / input.shrink,
-                         .costs = scaled(CostModel(), input.shrink, flags.speed),
+                         .cache_tokens = cache_tokens / input.shrink,
+                         .costs = scaled(profile.costs.value_or(CostModel()), input.shrink, flags.speed),
                          .incompatible_workers = flags.incompatible_workers,
                          .block_tokens = flags.block_tokens != 0 ? flags.block_tokens : kBlockTokens / input.shrink,
                          .scheduling = flags.scheduling,
@@ -70,6 +73,7 @@ int serve_fleet(const InputFlags& input, const FleetFlags& flags) {
                          .links = {WorkerLinks::Speed::token_s_at(flags.link_gb_per_s) * input.shrink / flags.speed,
                                    WorkerLinks::Speed().latency_s / flags.speed},
                          .prefill_workers = flags.prefill_workers};
+  if (settings.scheduling.batch_limit == 0) settings.scheduling.batch_limit = profile.capacity;
   settings.bandwidth_mbps *= flags.speed;
   const Fleet fleet(settings, workload);
   fmt::print("{}\n", fleet.router_config());

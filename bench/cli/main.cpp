@@ -2,6 +2,7 @@
 
 #include <CLI/CLI.hpp>
 
+#include "base/text.hpp"
 #include "bench/sim/setting.hpp"
 #include "commands.hpp"
 #include "engine/cli/run.hpp"
@@ -21,12 +22,20 @@ struct AllFlags {
 
 CLI::Option* add_workload(CLI::App& command, InputFlags& input) {
   command.add_option("--seed", input.seed, "Of the workload and the strategies (1)");
-  return command.add_option("--workload", input.workload, "chat (the default), agents, hot_prefix, rag or demo")
+  return command
+      .add_option("--workload", input.workload, "chat (the default), agents, hot_prefix, rag, samples or demo")
       ->type_name("NAME");
 }
 
 void add_shrink(CLI::App& command, InputFlags& input, const char* description) {
   command.add_option("--shrink", input.shrink, description)->check(CLI::Range(1, 512));
+}
+
+void add_profile(CLI::App& command, std::string& profile) {
+  command
+      .add_option("--profile", profile,
+                  fmt::format("The workers' costs: a file from calibrate, or {}", listed(hardware_names())))
+      ->type_name("FILE|NAME");
 }
 
 void add_input_and_output(CLI::App& command, AllFlags& flags) {
@@ -65,8 +74,7 @@ void add_simulation(CLI::App& command, AllFlags& all) {
   command
       .add_option("--config", flags.config, "A router's config, for its workers, labels, models, tenants and strategy")
       ->type_name("FILE");
-  command.add_option("--profile", flags.profile, "The workers' costs, as calibrate has printed them")
-      ->type_name("FILE");
+  add_profile(command, flags.profile);
   command.add_option("--by", flags.by, "Split the figures")->transform(CLI::IsMember({"tenant"}, CLI::ignore_case));
   command.add_option("--repeats", flags.repeats, "Average this many nearby loads, or seeds of a closed loop (1)")
       ->check(CLI::Range(1, 100));
@@ -148,7 +156,8 @@ void add_fleet(CLI::App& app, AllFlags& all, int& status) {
   FleetFlags& flags = all.fleet;
   add_workload(command, all.input);
   command.add_option("--workers", flags.workers, "How many (8)")->check(CLI::Range(1, 4096));
-  command.add_option("--cache-tokens", flags.cache_tokens, "Each worker's prefix cache (400000)")
+  add_profile(command, flags.profile);
+  command.add_option("--cache-tokens", flags.cache_tokens, "Each worker's prefix cache (the profile's, or 400000)")
       ->check(CLI::Range(0, 1'000'000'000));
   command.add_option("--incompatible-workers", flags.incompatible_workers, "How many have another KV dtype (0)");
   command.add_option("--speed", flags.speed, "Run this many times faster than the model (1)")

@@ -24,7 +24,9 @@ Fleet::Fleet(const FleetSettings& settings, const Workload& workload)
           {{"step_ms", costs.step_s * 1e3},
            {"token_us", costs.token_s * 1e6},
            {"attention_ns", costs.attention_s * 1e9},
-           {"context_ns", costs.context_s * 1e9}}},
+           {"decode_us", costs.decode_s * 1e6},
+           {"context_ns", costs.context_s * 1e9},
+           {"chunk_tokens", costs.chunk_tokens}}},
          {"capabilities", parse_json(simulated_capabilities(i + settings.incompatible_workers >= settings.workers))}});
     if (settings.links.token_s == 0) continue;
     Json& worker = config["workers"].back();

@@ -44,7 +44,7 @@ void describe(const Workload& workload, const Setting& setting, const Experiment
     const bool in_title = knob.value == &Setting::workers || knob.value == &Setting::cache_tokens ||
                           knob.value == &Setting::load || knob.value == &Setting::users;
     if (!in_title && value != Setting::defaults(setting.is_closed_loop()).*knob.value)
-      comparison.title += fmt::format(", {} {}", knob.name, value);
+      comparison.title += fmt::format(", {} {:.10g}", knob.name, value);
   }
   comparison.setting_json = to_text(json);
 }
@@ -88,16 +88,19 @@ class Jobs {
     return summary;
   }
 
-  // The highest load that meets the goal, between a sixteenth and twice the number of workers; 0 if none does.
+  // The highest load that meets the goal, between a sixteenth and twice the number of workers; 0 if none does. Workers
+  // that are quicker or slower than the default move that range.
   void find_capacity(const Run& run, const Setting& setting, Summary& out) {
-    const double lowest = setting.workers / 16;
-    double low = lowest;
-    double high = 2 * setting.workers;
+    constexpr double kUsualPromptTokens = 12'000;
+    const double slowness = setting.costs_of(setting.worker_count() - 1).prefill_s(0, kUsualPromptTokens, 0) /
+                            CostModel().prefill_s(0, kUsualPromptTokens, 0);
+    const double lowest = setting.workers / 16 / slowness, highest = 2 * setting.workers / slowness;
+    double low = lowest, high = highest;
     for (std::size_t i = 0; i < kBisections; ++i) {
       const double middle = std::sqrt(low * high);
       (counted(run, at_load(setting, middle)).goodput >= kGoodputAtCapacity ? low : high) = middle;
     }
-    out.capacity_is_floor = high == 2 * setting.workers;
+    out.capacity_is_floor = high == highest;
     out.capacity = low > lowest || run(at_load(setting, lowest), 0).goodput >= kGoodputAtCapacity ? low : 0;
   }
 

@@ -138,15 +138,29 @@ void hot_prefix(Workload& workload, Random& random, std::size_t count) {
   }
 }
 
+// A prompt is sent once, and a little later 64 times at once, as a trainer does for its rollouts.
+void samples(Workload& workload, Random& random, std::size_t count) {
+  constexpr int kSamples = 64;
+  for (double now = 0; workload.requests.size() < count; now += 40) {
+    Prompt prompt;
+    const std::uint32_t tokens = random.length(6000, 0.7, 30'000);
+    prompt.append(tokens, random.bits());
+    workload.requests.push_back(prompt.request(now, 1));
+    for (int i = 0; i < kSamples; ++i)
+      workload.requests.push_back(prompt.request(now + 10, random.length(700, 0.4, 2000)));
+  }
+  workload.requests.resize(count);
+}
+
 struct Generator {
   const char* name;
   std::size_t usual_count;
   void (*fill)(Workload&, Random&, std::size_t count);
 };
 
-constexpr std::array kGenerators = {Generator{"chat", 8000, chat}, Generator{"agents", 8000, agents},
-                                    Generator{"hot_prefix", 8000, hot_prefix}, Generator{"rag", 8000, rag},
-                                    Generator{"demo", 320, demo}};
+constexpr std::array kGenerators = {
+    Generator{"chat", 8000, chat}, Generator{"agents", 8000, agents},   Generator{"hot_prefix", 8000, hot_prefix},
+    Generator{"rag", 8000, rag},   Generator{"samples", 2600, samples}, Generator{"demo", 320, demo}};
 
 }  // namespace
 
