@@ -19,6 +19,12 @@ void count_wait(Waiter& waiter, Time now) {
   waiter.counted_until = now;
 }
 
+// By the stated costs. Were it by the learned ones, turns that were given before a change would not compare with later
+// ones, and their requests could be passed over until their time is up.
+double charge_s(const WorkerSpec& worker, double cached_tokens, double tokens) {
+  return worker.costs.value_or(CostModel()).prefill_s(std::min(cached_tokens, tokens), tokens, 0);
+}
+
 }  // namespace
 
 bool Queue::may_wait(const Waiter& waiter) const {
@@ -76,7 +82,9 @@ std::optional<Refusal> Queue::hold(Waiter& waiter, Wait wait, Time now) {
     // The selector has loaded it if it waits for either of these.
     if (wait.reason >= WaitReason::worker_busy && !stake->has_waited()) {
       Context& context = selector_.context();
-      stake->wait(context.least_prefill_s());
+      const std::span cached(context.prefix()->cached_tokens, context.workers().size());
+      stake->wait(cached.empty() ? 0
+                                 : charge_s(*context.workers().front()->spec, std::ranges::max(cached), stake->tokens));
       // A conversation that is back and has to wait must not count as one that has ended.
       context.estimates().returns.note_arrival(context.prompt().chain().blocks, waiter.arrival.first_try);
     }
@@ -143,7 +151,8 @@ void Queue::conclude(Waiter& waiter, const Routed* outcome, Time now) {
   if (const auto* plan = std::get_if<Plan>(outcome)) {
     waiter.permit.admit(now);
     if (request.permit != nullptr) *request.permit = std::move(waiter.permit);
-    if (waiter.stake) waiter.stake->placed(plan->last().prefill_s);
+    const Ledger::Booking& booked = state_.ledger.at(plan->last().booking);
+    if (waiter.stake) waiter.stake->placed(charge_s(*booked.spec, booked.held_tokens, booked.predicted.tokens));
     admitted_.emplace(plan->last().booking,
                       Admitted{std::move(waiter.permit), std::move(waiter.stake), waiter.arrival.at});
     return;

@@ -18,12 +18,13 @@ kvr_progress progress(BookingId id, const Ledger::Booking& booking, std::uint32_
       .ending = static_cast<std::uint32_t>(usage.ending)};
 }
 
-// A request that has just left shared each step with those that are still there.
+// A request that has just left shared each step with those that are still there. Tenants are charged by the stated
+// costs.
 double decode_work_s(const Worker& worker, const Usage& usage) {
   const double batch = worker.booked + 1.0;
   // Its first token comes with its prefill.
   return (std::max(usage.output_tokens.value_or(usage.token_events), 1U) - 1) *
-         worker.costs().decode_step_s(batch, static_cast<double>(worker.context_tokens)) / batch;
+         worker.stated_costs().decode_step_s(batch, static_cast<double>(worker.context_tokens)) / batch;
 }
 
 // In the pool's figures, and in those of its tenant there.
