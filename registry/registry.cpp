@@ -44,7 +44,9 @@ Worker& Registry::put(WorkerSpec spec) {
   const KvTransfer before = known != nullptr ? known->spec->transfer : KvTransfer();
   const bool keeps_traits = !starts_empty && keeps_models && before == spec.transfer &&
                             known->spec->role == spec.role && known->spec->api_key == spec.api_key;
+  const bool keeps_costs = known != nullptr && known->spec->costs == spec.costs;
   Worker& worker = put_spec(workers_, std::move(spec));
+  if (!keeps_costs) worker.learned_costs.reset();
   roles_changed();
   if (starts_empty) prefixes_.reset(worker);
   const KvTransfer& transfer = worker.spec->transfer;
@@ -107,7 +109,7 @@ void Registry::note_link_speed(Worker& reader, double token_s, Time now) {
 }
 
 Learned Registry::learned(const Worker& worker) const {
-  Learned learned{worker.cost_correction.factor(), worker.cost_correction.prompt_s(), worker.cache_correction.factor()};
+  Learned learned{worker.costs(), worker.cache_correction.factor()};
   for (const Model& model : worker.models.all()) {
     if (const std::optional<double> size = token_sizes_.learned(worker.pool, model.id))
       learned.bytes_per_token[model.id] = *size;
@@ -116,7 +118,7 @@ Learned Registry::learned(const Worker& worker) const {
 }
 
 void Registry::restore(Worker& worker, const Learned& learned) {
-  worker.cost_correction = CostCorrection(learned.cost_factor, learned.prompt_s);
+  if (learned.costs != worker.stated_costs()) worker.learned_costs = {learned.costs};
   worker.cache_correction.scale(learned.cache_factor / worker.cache_correction.factor(), 1e-3);
   for (const auto& [model, size] : learned.bytes_per_token) token_sizes_.assume(worker.pool, model, size);
 }

@@ -6,6 +6,8 @@
 #include <vector>
 
 #include "registry/estimates/eviction_harm.hpp"
+#include "registry/estimates/pace.hpp"
+#include "registry/estimates/reply_lengths.hpp"
 #include "registry/estimates/returns.hpp"
 #include "registry/estimates/token_sizes.hpp"
 #include "registry/nodes/node_table.hpp"
@@ -39,8 +41,7 @@ struct Lookup {
 
 // What has been learned of a worker, and is worth keeping over a restart of the router.
 struct Learned {
-  double cost_factor = 1;
-  std::optional<double> prompt_s;
+  CostModel costs;
   double cache_factor = 1;
   std::map<std::string, double> bytes_per_token;  // By model.
 };
@@ -52,6 +53,7 @@ struct ModelEstimates {
   ThroughputCurve first_tokens;  // Against the streams that wait for theirs.
   ThroughputCurve replies;       // Against the requests in flight.
   Pace pace;
+  ReplyLengths reply_lengths;
 };
 
 // The fleet. It does no I/O, reads no clock and takes no lock.

@@ -25,8 +25,6 @@ std::vector<Url> urls_in(const std::string& list) {
   return urls;
 }
 
-double three_digits(double value) { return parse_number(fmt::format("{:.3g}", value)).value_or(0); }
-
 }  // namespace
 
 int calibrate(const ReplayFlags& flags, double seconds) {
@@ -38,14 +36,7 @@ int calibrate(const ReplayFlags& flags, double seconds) {
                                                         .timeout_s = 4 * seconds + 60},
                                          seconds);
   const CostModel& costs = measured.costs;
-  Json profile = {{"step_ms", three_digits(std::max(1e3 * costs.step_s, 0.001))},
-                  {"token_us", three_digits(1e6 * costs.token_s)},
-                  {"attention_ns", three_digits(1e9 * costs.attention_s)},
-                  {"prompt_us", three_digits(1e6 * costs.prompt_s)},
-                  {"decode_us", three_digits(1e6 * costs.decode_s)},
-                  {"context_ns", three_digits(1e9 * costs.context_s)},
-                  {"lag_ms", three_digits(1e3 * costs.lag_s)},
-                  {"chunk_tokens", costs.chunk_tokens}};
+  Json profile = profile_of(costs);
   if (measured.cache_tokens != 0) profile["cache_tokens"] = measured.cache_tokens;
   if (measured.batch_limit != 0) profile["batch_limit"] = measured.batch_limit;
   fmt::print(stderr, "This worker takes {} for a new prompt of 1,000 tokens, and {} for each token of a reply.\n",

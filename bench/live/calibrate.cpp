@@ -8,22 +8,23 @@
 #include "base/random_hex.hpp"
 #include "base/text.hpp"
 #include "bench/live/caller.hpp"
-#include "bench/live/cost_fit.hpp"
 #include "engine/probes/engine_metrics.hpp"
 #include "engine/probes/models.hpp"
+#include "registry/estimates/cost_fit.hpp"
 
 namespace kvroute::bench {
 namespace {
 
 constexpr std::uint32_t kShortWords = 16, kLongestTokens = 32768;
-constexpr std::size_t kLargestBatch = 64;
+constexpr std::size_t kLargestBatch = 128, kLongBatch = 16;
+constexpr int kRoundsOfFit = 40;
 // A stream that stands still for this long behind another's prompt is noticed.
 constexpr double kNoticedGapS = 0.15;
 
-double median(std::vector<double> values) {
-  std::ranges::sort(values);
-  return values.at(values.size() / 2);
-}
+// One prompt's times to the first token: when it was new, and when it was sent again.
+struct TimedPrompt {
+  double tokens = 0, cold_s = 0, warm_s = 0;
+};
 
 double per_token_s(const Sample& sample) {
   return (sample.finish_s - sample.first_token_s) / std::max(sample.output_tokens - 1, 1U);
@@ -43,15 +44,14 @@ class Calibrator {
  private:
   io::Task<> measure() {
     fatal_ = co_await caller_.begin();
-    for (const auto part :
-         {&Calibrator::read_facts, &Calibrator::time_steps, &Calibrator::time_prompts, &Calibrator::time_long_context,
-          &Calibrator::time_batch, &Calibrator::time_stall, &Calibrator::look_for_first_prompt}) {
+    for (const auto part : {&Calibrator::read_facts, &Calibrator::time_steps, &Calibrator::find_longest_prompt,
+                            &Calibrator::time_stall, &Calibrator::time_rounds, &Calibrator::look_for_first_prompt}) {
       if (!fatal_.empty()) break;
       const io::Task<> running = (this->*part)();
       co_await running;
     }
     if (fatal_.empty()) {
-      fit_prefill(prompts_, result_.costs);
+      result_.costs = fit_costs(samples_, result_.costs, result_.costs, kRoundsOfFit);
       advise();
     }
     loop_.stop();
@@ -113,13 +113,18 @@ class Calibrator {
     const Sample warm_up = co_await ask(fresh(kShortWords, 8));
     reply_tokens_ = static_cast<std::uint32_t>(
         std::clamp(0.02 * seconds_ / std::max(per_token_s(warm_up), 1e-6), 8.0, std::min(longest_ / 8.0, 128.0) + 8));
-    std::vector<double> steps_s;
-    for (int i = 0; i < 3; ++i) {
-      const Sample sample = co_await ask(fresh(kShortWords, reply_tokens_));
-      steps_s.push_back(per_token_s(sample));
-    }
-    alone_s_ = std::max(median(steps_s), 1e-6);
-    result_.costs.step_s = alone_s_;
+    const Sample alone = co_await ask(fresh(kShortWords, reply_tokens_));
+    alone_s_ = std::max(per_token_s(alone), 1e-6);
+  }
+
+  // An engine that counts its hits in whole blocks may have reused the rest too.
+  void note_first_token(const Sample& sample, double cached, bool is_repeat) {
+    const double tokens = sample.input_tokens, rest = tokens - cached;
+    CostSample& timed = samples_.emplace_back(CostSample{.seconds = sample.first_token_s - sample.arrival_s,
+                                                         .chunked_tokens = rest,
+                                                         .doubtful_tokens = is_repeat && rest < 2048 ? rest : 0,
+                                                         .prompt_tokens = tokens});
+    timed.add_prefill(cached, tokens);
   }
 
   io::Task<> time_prompt(std::uint32_t words) {
@@ -127,46 +132,60 @@ class Calibrator {
     const Sample cold = co_await ask(request);
     const Sample warm = co_await ask(request);
     reports_hits_ = reports_hits_ || warm.cached_tokens.has_value();
-    const double cold_s = cold.first_token_s - cold.arrival_s, warm_s = warm.first_token_s - warm.arrival_s;
-    prompts_.push_back({static_cast<double>(cold.input_tokens), cold_s,
-                        static_cast<double>(warm.cached_tokens.value_or(cold.input_tokens - 1)), warm_s});
+    note_first_token(cold, cold.cached_tokens.value_or(0), false);
+    note_first_token(warm, warm.cached_tokens.value_or(std::max(cold.input_tokens, 1U) - 1), true);
+    last_prompt_ = {static_cast<double>(cold.input_tokens), cold.first_token_s - cold.arrival_s,
+                    warm.first_token_s - warm.arrival_s};
     if (!first_prompt_ && words >= 8 * kShortWords)
       std::tie(first_prompt_, sent_before_first_) = std::pair(request, sent_tokens_);
   }
 
-  // Twice as long each time, until one is slow or long enough, and then the same lengths over again.
-  io::Task<> time_prompts() {
-    const double until_s = caller_.now_s() + 0.6 * seconds_;
+  // Twice as long each time, until one is slow or long enough. Lengths are just over a power of two, so that nearly all
+  // of a prompt is in whole blocks.
+  io::Task<> find_longest_prompt() {
     for (longest_words_ = kShortWords; fatal_.empty(); longest_words_ *= 2) {
-      co_await time_prompt(longest_words_);
-      if (prompts_.back().cold_s > seconds_ / 40 || 2 * prompts_.back().tokens + 2 * reply_tokens_ > longest_) break;
+      co_await time_prompt(longest_words_ + 1);
+      if (last_prompt_.cold_s > seconds_ / 40 || 2 * last_prompt_.tokens + 2 * reply_tokens_ > longest_) break;
     }
-    longest_prompt_ = prompts_.back();
-    for (std::uint64_t turn = 0; caller_.now_s() < until_s && prompts_.size() < 256 && fatal_.empty(); ++turn)
-      co_await time_prompt(std::max(
-          static_cast<std::uint32_t>(longest_words_ * std::exp2(-0.5 * static_cast<double>(turn % 12))), kShortWords));
+    longest_prompt_ = last_prompt_;
   }
 
-  io::Task<> time_long_context() {
-    const Sample sample = co_await ask(fresh(longest_words_, reply_tokens_));
-    result_.costs.context_s = std::max(per_token_s(sample) - alone_s_, 0.0) / std::max(sample.input_tokens, 1U);
+  // Each kind of load comes round several times, so that a busy moment of the machine is outvoted.
+  io::Task<> time_rounds() {
+    const TraceRequest shared = fresh(longest_words_ + 1, reply_tokens_);
+    for (std::uint32_t round = 0; fatal_.empty() && (round == 0 || caller_.now_s() < 0.9 * seconds_); ++round) {
+      for (std::uint32_t shift = round % 2; shift < 8; shift += 2)
+        co_await time_prompt(std::max(longest_words_ >> shift, kShortWords) + 1);
+      co_await time_batch(fresh(kShortWords, reply_tokens_), 1);
+      co_await time_batch(fresh(kShortWords, reply_tokens_), kLargestBatch);
+      // The slots of llama.cpp share no cache, so each would compute the prompt.
+      co_await time_batch(shared, is_llama_cpp_ || round % 2 != 0 ? 1 : kLongBatch);
+    }
   }
 
-  // Those that have begun when the first ends are the batch.
-  io::Task<> time_batch() {
-    std::deque<Sample> samples(result_.batch_limit != 0 ? std::min(result_.batch_limit, kLargestBatch) : kLargestBatch);
-    for (Sample& sample : samples) loop_.spawn(fill(fresh(kShortWords, reply_tokens_), sample));
+  // Times the last stream to begin before the first has ended, since no prefill holds that one up.
+  // NOLINTNEXTLINE(performance-unnecessary-value-param)
+  io::Task<> time_batch(TraceRequest request, std::size_t count) {
+    std::deque<Sample> streams(result_.batch_limit != 0 ? std::min(result_.batch_limit, count) : count);
+    for (Sample& stream : streams) loop_.spawn(fill(request, stream));
     co_await all_ended();
-    const double first_end_s = std::ranges::min(samples, {}, &Sample::finish_s).finish_s;
-    std::vector<double> steps_s;
-    for (const Sample& sample : samples) {
-      if (sample.first_token_s <= first_end_s) steps_s.push_back(per_token_s(sample));
+    std::ranges::sort(streams, {}, &Sample::first_token_s);
+    const auto late = std::ranges::upper_bound(streams, std::ranges::min(streams, {}, &Sample::finish_s).finish_s, {},
+                                               &Sample::first_token_s);
+    if (late == streams.begin() || !fatal_.empty()) co_return;
+    if (const auto batch = static_cast<std::size_t>(late - streams.begin());
+        2 * batch <= streams.size() && count == kLargestBatch)
+      result_.batch_limit = batch;
+    const Sample& timed = *std::prev(late);
+    CostSample sample{.seconds = timed.finish_s - timed.first_token_s, .steps = timed.output_tokens - 1.0};
+    if (sample.seconds <= 0) co_return;
+    for (const Sample& each : streams) {
+      const double shared_s =
+          std::min(each.finish_s, timed.finish_s) - std::max(each.first_token_s, timed.first_token_s);
+      sample.batch += std::max(shared_s, 0.0) / sample.seconds;
     }
-    if (result_.batch_limit == 0 && 2 * steps_s.size() <= samples.size()) result_.batch_limit = steps_s.size();
-    const auto batch = static_cast<double>(steps_s.size());
-    result_.costs.decode_s =
-        batch > 1 ? std::clamp((median(steps_s) - alone_s_) / (batch - 1), 0.0, 0.9 * alone_s_) : 0;
-    result_.costs.step_s = alone_s_ - result_.costs.decode_s;
+    sample.context = sample.batch * (timed.input_tokens + timed.output_tokens / 2.0);
+    samples_.push_back(sample);
   }
 
   // A stream stands still for one step of another's prefill, which shows how many tokens that step takes.
@@ -244,8 +263,8 @@ class Calibrator {
   bool has_metrics_ = false, has_events_ = false, reports_hits_ = false, was_busy_ = false, is_cache_floor_ = false;
   bool is_sglang_ = false, is_llama_cpp_ = false;
   double alone_s_ = 0, gap_s_ = 0;
-  std::vector<TimedPrompt> prompts_;
-  TimedPrompt longest_prompt_;
+  std::vector<CostSample> samples_;
+  TimedPrompt last_prompt_, longest_prompt_;
   std::optional<TraceRequest> first_prompt_;
   Calibration result_;
 };

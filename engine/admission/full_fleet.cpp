@@ -8,8 +8,10 @@ namespace {
 // Where a token takes this many times the fixed part of a step, a larger batch could add only a tenth to the
 // throughput, and would slow every reply.
 constexpr double kLargeBatch = 10;
+// On a GPU, the fixed part of a step is worth at least so many short requests.
+constexpr double kFewestInStep = 24, kShortContext = 1000;
 // A strategy may give a worker this many times its limit while another has room, and more for so many cached tokens.
-constexpr double kOverfull = 1.5, kLeadTokens = 256;
+constexpr double kOverfull = 1.25, kLeadTokens = 256;
 
 // Slow tokens begin no refusals, unless the operator has a goal for them.
 bool are_batches_large(const Context& context, const Overload& overload, const SheddingSettings& goals) {
@@ -17,9 +19,12 @@ bool are_batches_large(const Context& context, const Overload& overload, const S
   double step_s = 0, fixed_s = 0;
   for (const Worker* worker : context.workers()) {
     if (worker->booked == 0) return false;
-    const Worker::Steps steps = worker->steps(worker->booked, static_cast<double>(worker->context_tokens));
-    step_s += steps.step_s / context.candidates().worker_count;
-    fixed_s += steps.idle_s / context.candidates().worker_count;
+    step_s +=
+        worker->step_s(worker->booked, static_cast<double>(worker->context_tokens)) / context.candidates().worker_count;
+    // A queue for a few slots looks like steps with no fixed part, and is no batch.
+    const CostModel costs = worker->costs();
+    fixed_s += std::max(costs.step_s, kFewestInStep * (costs.decode_s + kShortContext * costs.context_s)) /
+               context.candidates().worker_count;
   }
   // Below this, a smaller batch would not be much faster.
   if (step_s < 2 * fixed_s) return false;

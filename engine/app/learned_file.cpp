@@ -21,19 +21,34 @@ Json basis_of(const Worker& worker) {
           {"token_s", costs.token_s}};
 }
 
+constexpr std::array<std::pair<const char*, double CostModel::*>, 6> kCosts = {
+    {{"step_s", &CostModel::step_s},
+     {"token_s", &CostModel::token_s},
+     {"attention_s", &CostModel::attention_s},
+     {"decode_s", &CostModel::decode_s},
+     {"context_s", &CostModel::context_s},
+     {"lag_s", &CostModel::lag_s}}};
+
 Json describe(const Worker& worker, const Learned& learned) {
+  Json costs = {{"chunk_tokens", learned.costs.chunk_tokens}};
+  for (const auto& [name, cost] : kCosts) costs[name] = learned.costs.*cost;
   return {{"id", worker.spec->id},
           {"basis", basis_of(worker)},
-          {"cost_factor", learned.cost_factor},
-          {"prompt_s", learned.prompt_s ? Json(*learned.prompt_s) : Json()},
+          {"cost_factor", 1},
+          {"prompt_s", learned.costs.prompt_s},
+          {"costs", costs},
           {"cache_factor", learned.cache_factor},
           {"bytes_per_token", learned.bytes_per_token}};
 }
 
-Learned read_learned(const Json& entry) {
-  const Json& prompt_s = entry.at("prompt_s");
-  return {entry.at("cost_factor"), prompt_s.is_null() ? std::nullopt : std::optional(prompt_s.get<double>()),
-          entry.at("cache_factor"), entry.at("bytes_per_token").get<std::map<std::string, double>>()};
+// `cost_factor` multiplies the stated costs, and `costs` may then replace any of them.
+Learned read_learned(const Json& entry, const CostModel& stated) {
+  CostModel costs = stated.slowed(entry.at("cost_factor"));
+  if (!entry.at("prompt_s").is_null()) costs.prompt_s = entry.at("prompt_s");
+  const Json given = entry.value("costs", Json::object());
+  for (const auto& [name, cost] : kCosts) costs.*cost = given.value(name, costs.*cost);
+  costs.chunk_tokens = std::max(given.value("chunk_tokens", costs.chunk_tokens), 1U);
+  return {costs, entry.at("cache_factor"), entry.at("bytes_per_token").get<std::map<std::string, double>>()};
 }
 
 std::string checksum_of(std::string_view bytes) { return fmt::format("{:016x}\n", hash64(bytes)); }
@@ -68,7 +83,7 @@ void LearnedFile::restore_estimates() {
       dispatcher_.with([&](Router& router, Time) {
         const Worker* worker = router.registry().workers().find(text_at(entry, "id"));
         if (worker == nullptr || !worker->healthy || basis_of(*worker) != entry.at("basis")) return;
-        router.restore(*worker, read_learned(entry));
+        router.restore(*worker, read_learned(entry, worker->stated_costs()));
         unchanged.insert(worker->spec->id);
       });
     }

@@ -261,6 +261,8 @@ Environment process_environment();
 Config read_config(const std::string& path, const Environment& environment);
 Config config_from(const Json& document, const std::string& path, const Environment& environment);
 
+// As a config states them, to three digits.
+Json profile_of(const CostModel& costs);
 // Gives `worker` the profile in this file. Throws InputError.
 void read_profile_file(const std::string& path, WorkerSpec& worker);
 

@@ -80,6 +80,18 @@ void read_profile(const Setting& setting, WorkerSpec& worker) {
   });
 }
 
+Json profile_of(const CostModel& costs) {
+  const auto rounded = [](double value) { return parse_number(fmt::format("{:.3g}", value)).value_or(0); };
+  return {{"step_ms", rounded(std::max(1e3 * costs.step_s, 0.001))},
+          {"token_us", rounded(1e6 * costs.token_s)},
+          {"attention_ns", rounded(1e9 * costs.attention_s)},
+          {"prompt_us", rounded(1e6 * costs.prompt_s)},
+          {"decode_us", rounded(1e6 * costs.decode_s)},
+          {"context_ns", rounded(1e9 * costs.context_s)},
+          {"lag_ms", rounded(1e3 * costs.lag_s)},
+          {"chunk_tokens", costs.chunk_tokens}};
+}
+
 void read_profile_file(const std::string& path, WorkerSpec& worker) {
   const Json document = read_document(path, RepeatedKeys::refuse);
   try {

@@ -1,3 +1,4 @@
+#include "engine/config/config.hpp"
 #include "engine/control_plane/routes.hpp"
 
 #include <array>
@@ -29,12 +30,23 @@ Json corrected(const Json& value, const char* source, double correction) {
   return out;
 }
 
+Json costs_of(const Worker& worker) {
+  const std::optional<LearnedCosts>& learned = worker.learned_costs;
+  const bool is_as_stated = worker.costs() == worker.stated_costs();
+  Json out =
+      estimate(profile_of(worker.costs()), is_as_stated ? (worker.spec->costs ? "config" : "default") : "learned");
+  out["confidence"] = std::array{"assumed", "stated", "borne_out"}.at(static_cast<std::size_t>(worker.confidence()));
+  out["error"] = learned && learned->error < 1 ? Json(learned->error) : Json();
+  return out;
+}
+
 Json estimates_of(const Worker& worker, const Surroundings& around) {
   const WorkerSpec& spec = *worker.spec;
   const std::optional<double> learned = around.token_sizes.learned(worker.pool, worker.models.match({}).canonical);
   const ForeignLoad foreign = worker.foreign.at(around.now);
   const char* engine = around.now <= worker.foreign.fresh_until ? "engine" : "default";
   const char* stated = spec.costs ? "config" : "default";
+  const CostModel costs = worker.costs(), told = worker.stated_costs();
   const auto link = around.link_token_s.find(worker.handle.slot);
   const auto load_cost = [&](auto token_s) {
     const double seconds = std::invoke(token_s, worker.load_costs);
@@ -44,9 +56,10 @@ Json estimates_of(const Worker& worker, const Surroundings& around) {
            corrected(worker.cache_tokens(),
                      spec.cache_tokens != 0 ? "config" : (worker.reported_cache_tokens != 0 ? "engine" : "default"),
                      worker.cache_correction.factor())},
-          {"prefill_token_us", corrected(1e6 * worker.costs().token_s, stated, worker.cost_correction.factor())},
-          {"prompt_token_us",
-           estimate(1e6 * worker.costs().prompt_s, worker.cost_correction.prompt_s() ? "learned" : stated)},
+          {"costs", costs_of(worker)},
+          {"prefill_token_us",
+           corrected(1e6 * costs.token_s, stated, costs.token_s == told.token_s ? 1 : costs.token_s / told.token_s)},
+          {"prompt_token_us", estimate(1e6 * costs.prompt_s, costs != told ? "learned" : stated)},
           {"block_tokens", worker.block_tokens() == 0
                                ? estimate(Json(), "default")
                                : estimate(worker.block_tokens(), spec.block_tokens != 0 ? "config" : "engine")},

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <tuple>
 #include <utility>
+
 #include "kvroute/evidence.h"
 
 namespace kvroute {
@@ -78,6 +79,13 @@ kvr_host Context::queries() {
             [](kvr_context* context) noexcept { return self(context).estimates().eviction_harm.is_seen() ? 1U : 0U; },
         .saturated_at =
             [](kvr_context* context) noexcept { return self(context).estimates().replies.slots().value_or(0); }};
+    static constexpr kvr_costs kCosts{
+        .struct_size = sizeof(kvr_costs),
+        .curve = [](kvr_context* context, std::uint32_t worker) noexcept { return self(context).curve(worker); },
+        .reply_tokens = [](kvr_context* context) noexcept { return self(context).reply_tokens(); },
+        .usual_reply_tokens =
+            [](kvr_context* context) noexcept { return self(context).estimates().reply_lengths.usual(); }};
+    if (view(name) == KVR_EXT_COSTS) return &kCosts;
     return view(name) == KVR_EXT_EVIDENCE ? &kEvidence : nullptr;
   };
   return host;
@@ -161,9 +169,11 @@ kvr_worker Context::view_of(const Worker& worker) const {
   const double queued_s = backlog.all().seconds + tentative.all.seconds;
   const double done_s = backlog.done_s(now_);
   const auto context = static_cast<double>(worker.context_tokens + foreign.tokens);
-  const Worker::Steps steps = worker.steps(worker.inflight(now_), context);
   const std::uint32_t streams = backlog.streams().count + tentative.streams.count;
   const bool is_firm = streams != 0 && streams >= busy_at(worker).value_or(UINT32_MAX);
+  // So much of it will be over by the time that another request has arrived there.
+  const double firm_s =
+      std::min(backlog.streams().seconds + tentative.streams.seconds, queued_s - done_s) - costs.lag_s;
   return {
       .struct_size = sizeof(kvr_worker),
       .inflight = worker.inflight(now_) + tentative.all.count,
@@ -180,14 +190,14 @@ kvr_worker Context::view_of(const Worker& worker) const {
       .queued_s = queued_s,
       .backlog_s = queued_s - done_s,
       .firm_tokens = is_firm ? backlog.streams().tokens + tentative.streams.tokens : 0,
-      .firm_s = is_firm ? std::min(backlog.streams().seconds + tentative.streams.seconds, queued_s - done_s) : 0,
-      .overdue_s = backlog.overdue_s(now_),
+      .firm_s = is_firm ? std::max(firm_s, 0.0) : 0,
+      .overdue_s = std::max(backlog.overdue_s(now_) - costs.lag_s, 0.0),
       .foreign_tokens = foreign.tokens,
       .foreign_waiting = foreign.waiting,
       .chunk_tokens = costs.chunk_tokens,
       .slowness = std::max(costs.token_s / CostModel().token_s, 1e-3),
-      .step_s = steps.step_s,
-      .idle_step_s = steps.idle_s,
+      .step_s = worker.step_s(worker.inflight(now_), context),
+      .idle_step_s = costs.step_s,
       .batch_limit = worker.batch_limit(),
       .role = worker.spec->needs_prefill_leg() ? KVR_ROLE_DECODE_ONLY : static_cast<std::uint32_t>(worker.spec->role)};
 }
@@ -323,6 +333,28 @@ const kvr_prefix* Context::prefix() {
                   .storage_tokens = storage_tokens_.data(),
                   .is_exact = is_exact_.data()};
   return &prefix_view_;
+}
+
+const kvr_curve* Context::curve(std::uint32_t index) {
+  if (index >= workers_.size()) return nullptr;
+  const Worker& worker = *workers_[index];
+  const CostModel costs = worker.costs();
+  curve_view_ = {sizeof curve_view_,
+                 static_cast<std::uint32_t>(worker.confidence()),
+                 costs.step_s,
+                 costs.token_s,
+                 costs.attention_s,
+                 costs.decode_s,
+                 costs.context_s,
+                 costs.lag_s,
+                 worker.prefill_share.value(estimates_->pace, now_)};
+  return &curve_view_;
+}
+
+double Context::reply_tokens() const {
+  if (!request_->has_prefill) return 0;
+  const double usual = estimates_->reply_lengths.of({request_->tenant, request_->api});
+  return request_->max_tokens == 0 ? usual : std::min<double>(usual, request_->max_tokens);
 }
 
 const kvr_eviction* Context::eviction(std::uint32_t worker) {

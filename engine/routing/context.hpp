@@ -5,6 +5,7 @@
 #include "engine/routing/label_view.hpp"
 #include "engine/routing/prompt_view.hpp"
 #include "engine/routing/sources.hpp"
+#include "kvroute/costs.h"
 #include "registry/registry.hpp"
 
 // The ABI's opaque handle: a Context, seen from C.
@@ -123,6 +124,8 @@ class Context : public kvr_context {
   const kvr_transfer* transfer(std::uint32_t kind, std::uint32_t source, std::uint32_t worker);
   const kvr_pairs* pairs(std::uint32_t kdn);
   const kvr_blocks* blocks();
+  const kvr_curve* curve(std::uint32_t index);
+  double reply_tokens() const;
   const kvr_eviction* eviction(std::uint32_t worker);
   double return_chance(std::uint32_t ending, double idle_s, double within_s) const;
 
@@ -157,6 +160,7 @@ class Context : public kvr_context {
   std::vector<double> work_s_, prefill_s_, scores_;
   std::vector<std::int8_t> adapter_resident_;
   std::vector<Pairs> pairs_;  // By candidate KDN.
+  kvr_curve curve_view_{};
   kvr_eviction eviction_view_{};
   std::vector<PrefixCache::Victim> victims_;
   std::vector<kvr_victim> victim_views_;

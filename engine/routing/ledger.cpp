@@ -26,11 +26,31 @@ void note_boundaries(const Prompt& prompt, const PrefixIndex::Hit& hit, Predicti
   if (hit.position != nullptr) predicted.position = *hit.position;
 }
 
-// The prefills that are due will take a part of the time.
-DecodeFit::Mark decoding_from(Worker& worker, Time now) {
-  DecodeFit::Mark mark = worker.decode_fit.advance(worker.context_tokens, now);
-  mark.prefill_s -= worker.backlog.all().seconds;
-  return mark;
+void advance_meter(Worker& worker, Time now) {
+  const ForeignLoad foreign = worker.foreign.at(now);
+  const Backlog::Sum& queued = worker.backlog.all();
+  worker.meter.advance(worker.costs(), {static_cast<double>(foreign.requests), static_cast<double>(foreign.tokens)},
+                       queued.seconds, static_cast<double>(queued.tokens), now);
+}
+
+// With what has probably been done of the prefill that is under way.
+WorkMeter::Reading read_meter(const Worker& worker, Time now) {
+  WorkMeter::Reading reading = worker.meter.sums();
+  reading.at = now;
+  if (worker.backlog.all().count == 0) return reading;
+  const Backlog::Prefill& oldest = worker.backlog.oldest();
+  const auto queued = static_cast<double>(worker.backlog.all().tokens);
+  const double done = oldest.seconds > 0 ? std::max(worker.backlog.done_s(now), 0.0) / oldest.seconds : 0;
+  reading.tokens += done * oldest.tokens;
+  reading.pairs += done * oldest.pairs;
+  reading.queued_tokens = queued - done * oldest.tokens;
+  // Those behind it may have shared its steps.
+  reading.doubtful_tokens = 0.3 * done * oldest.tokens + 0.5 * std::min<double>(queued, worker.costs().chunk_tokens);
+  return reading;
+}
+
+double pairs_of(const Ledger::Booking& booking) {
+  return (std::pow(booking.predicted.tokens, 2) - std::pow(booking.held_tokens, 2)) / 2;
 }
 
 BlockLink::Counts counts_of(const Ledger::Booking& booking, const Usage& usage) {
@@ -44,7 +64,7 @@ void note_pace(const Ledger::Booking& booking, const Worker& worker, const Usage
       std::max(usage.output_tokens.value_or(booking.streamed ? usage.token_events : booking.max_tokens), 1U);
   const Duration writing = booking.timing.whole - booking.timing.to_first_token.value_or(Duration());
   const auto context = static_cast<double>(worker.context_tokens + booking.predicted.tokens);
-  booking.estimates->pace.note(to_seconds(writing), tokens * worker.steps(worker.booked + 1, context).step_s);
+  booking.estimates->pace.note(to_seconds(writing), tokens * worker.step_s(worker.booked + 1, context));
 }
 
 EvictionHarm::Request evidence_of(const Ledger::Booking& booking, const Worker& worker, const Usage& usage) {
@@ -89,6 +109,7 @@ Ledger::Booking& Ledger::book(const Request& request, Leg& leg, double bytes_per
                            .saw_prompt = request.has_prefill && !request.prompt.is_partly_unseen &&
                                          std::ranges::all_of(plan.items, &KnowledgeItem::present),
                            .loaded_kv = leg.load_kv || leg.incoming,
+                           .waited_for_slot = worker.batch_limit() != 0 && worker.inflight(now) >= worker.batch_limit(),
                            .bytes = request.prompt.in_tokens ? 0 : prompt_.size(),
                            .tokens = request.has_prefill ? chain.tokens : 0,
                            .cached_tokens = hit.tokens,
@@ -97,6 +118,7 @@ Ledger::Booking& Ledger::book(const Request& request, Leg& leg, double bytes_per
                            .cache_factor = worker.cache_correction.factor(),
                            .is_exact = prefixes.is_exact(worker),
                            .offloaded = hit.offloaded}};
+  booking.sender = {request.tenant, request.api};
   if (settings_.learns_positions && plan.items.empty()) note_boundaries(request.prompt, hit, booking.predicted);
   if (hit.confirmed && !hit.is_exact && Learner::tells_of_cache(hit.tokens, chain.tokens))
     booking.predicted.hit_depth = prefixes.depth(chain, worker);
@@ -142,12 +164,16 @@ void Ledger::enter(BookingId id, Booking& booking, Worker& worker, const BlockCh
   booking.claim = registry_.prefixes().insert(chain, worker, attempt_id, now);
   booking.prefill_s = worker.costs().prefill_s(booking.held_tokens, chain.tokens, beside) +
                       worker.load_costs.seconds(booking.predicted.offloaded);
+  worker.prefill_share.add(worker.costs().work_s(booking.held_tokens, chain.tokens), booking.estimates->pace, now);
+  advance_meter(worker, now);
+  booking.timing.at_start = read_meter(worker, now);
   // A decode leg waits for its prefill worker, and holds up nothing here.
-  if (!has_moved)
-    worker.backlog.add({id, chain.tokens - booking.held_tokens, booking.prefill_s, booking.streamed},
+  if (has_moved) {
+    booking.decoding_since = worker.meter.begin_decoding(chain.tokens);
+  } else {
+    worker.backlog.add({id, chain.tokens - booking.held_tokens, booking.prefill_s, booking.streamed, pairs_of(booking)},
                        booking.placed_at);
-  worker.decode_fit.advance(worker.context_tokens, now);
-  worker.decode_fit.note_prefill(booking.prefill_s);
+  }
   worker.context_tokens += chain.tokens;
   if (!adapter.empty()) worker.adapters.use(adapter);
   if (booking.streamed || has_moved) return;
@@ -203,8 +229,13 @@ std::vector<PeerEvent> Ledger::own_bookings() const {
 
 void Ledger::end_prefill(BookingId id, Booking& booking, Time now) {
   guessed_starts_.erase({booking.guessed_start, id});
-  if (Worker* worker = registry_.workers().find(booking.worker))
-    booking.timing.as_oldest = worker->backlog.remove(id, now);
+  Worker* worker = registry_.workers().find(booking.worker);
+  if (worker == nullptr || !booking.has_prefill) return;
+  advance_meter(*worker, now);
+  if (booking.decoding_since) return;
+  booking.timing.as_oldest = worker->backlog.remove(id, now);
+  worker->meter.note_prefill(booking.predicted.tokens - booking.held_tokens, pairs_of(booking));
+  booking.decoding_since = worker->meter.begin_decoding(booking.predicted.tokens);
 }
 
 void Ledger::release_guessed_prefills(Time now) {
@@ -221,7 +252,7 @@ Ledger::Booking* Ledger::first_token(BookingId id, Time now) {
   end_prefill(id, booking, now);
   booking.timing.to_first_token = now - booking.placed_at;
   if (Worker* worker = registry_.workers().find(booking.worker)) {
-    booking.decoding_since = decoding_from(*worker, now);
+    booking.timing.at_first_token = read_meter(*worker, now);
     if (booking.transit) booking.transit->note_first_token(registry_, *worker, now);
     if (const auto sample = booking.to_first_token.end(worker->first_tokens, true, now))
       booking.estimates->first_tokens.add(*sample, worker->handle.slot, registry_.workers().all().size());
@@ -237,6 +268,7 @@ Ledger::Booking* Ledger::first_token(BookingId id, Time now) {
 }
 
 Ledger::Booking Ledger::finish(BookingId id, Outcome outcome, Usage& usage, Time now) {
+  release_guessed_prefills(now);
   auto entry = bookings_.extract(id);
   assert(!entry.empty());
   Booking& booking = entry.mapped();
@@ -253,10 +285,9 @@ Ledger::Booking Ledger::finish(BookingId id, Outcome outcome, Usage& usage, Time
   if (Worker* worker = registry_.workers().find(booking.worker)) {
     assert(worker->booked != 0 && worker->context_tokens >= booking.predicted.tokens);
     --worker->booked;
-    worker->decode_fit.advance(worker->context_tokens, now);
-    if (outcome == Outcome::ok && booking.decoding_since)
-      worker->decode_fit.observe(*booking.decoding_since,
-                                 std::max(usage.output_tokens.value_or(usage.token_events), 1U) - 1);
+    advance_meter(*worker, now);
+    if (outcome == Outcome::ok) booking.timing.at_end = read_meter(*worker, now);
+    if (booking.decoding_since) worker->meter.end_decoding(booking.predicted.tokens, *booking.decoding_since);
     worker->context_tokens -= booking.predicted.tokens;
     assert(worker->backlog.all().count <= worker->booked && (worker->booked != 0 || worker->context_tokens == 0));
     if (prefilled && booking.last_block) {
@@ -270,6 +301,8 @@ Ledger::Booking Ledger::finish(BookingId id, Outcome outcome, Usage& usage, Time
       booking.estimates->replies.add(*sample, worker->handle.slot, registry_.workers().all().size());
     if (outcome == Outcome::ok && booking.has_prefill && !booking.is_peers && booking.kind != LegKind::prefill) {
       note_pace(booking, *worker, usage);
+      if (usage.output_tokens || usage.token_events != 0)
+        booking.estimates->reply_lengths.note(booking.sender, usage.output_tokens.value_or(usage.token_events));
       if (!booking.is_fed()) booking.estimates->eviction_harm.note(evidence_of(booking, *worker, usage));
     }
     if (booking.has_prefill && usage.cached_tokens)

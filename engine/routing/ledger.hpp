@@ -36,7 +36,8 @@ class Ledger {
     std::uint32_t held_tokens = 0;
     double prefill_s = 0;  // As predicted.
     PrefixIndex::Claim claim;
-    std::optional<DecodeFit::Mark> decoding_since;
+    std::optional<double> decoding_since;  // On its worker's meter.
+    ReplyLengths::Sender sender;
     std::optional<std::uint64_t> last_block;  // By which its next turn would be known.
     Time guessed_start = kNever;              // When its prefill should be over, if it is not streamed.
 

@@ -14,7 +14,7 @@ struct CostModel {
   double context_s = 50e-9;           // Per token that a decoding request has behind it, each step.
   std::uint32_t chunk_tokens = 2048;  // Prompt tokens in one step, at most.
   double prompt_s = 0;                // Per token of the whole prompt, cached or not: rendering and tokenizing.
-  double lag_s = 5e-3;                // Per request, outside its steps. Only the simulator counts it.
+  double lag_s = 5e-3;                // Per request, outside its steps. It holds up no other.
 
   // Computing prompt positions [from, to).
   double work_s(double from, double to) const {
@@ -38,6 +38,16 @@ struct CostModel {
             prompt_s,
             lag_s};
   }
+  bool operator==(const CostModel&) const = default;
+};
+
+// The values are the ABI's KVR_CONFIDENCE_ ones.
+enum class Confidence : std::uint8_t { assumed, stated, borne_out };
+
+struct LearnedCosts {
+  CostModel costs;
+  double error = 1;  // Of its predictions, as a share of the time.
+  bool is_borne_out = false;
 };
 
 }  // namespace kvroute

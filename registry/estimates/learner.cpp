@@ -8,16 +8,20 @@ namespace {
 // In a shorter prompt, the chat template's own tokens are too large a part.
 constexpr std::uint64_t kFewestBytes = 512;
 constexpr double kFewestTokens = 256;
-// Beside its prefill, a first token waits for the network and for the step that is under way.
-constexpr double kNetworkS = 0.005;
-constexpr double kStepsWaited = 1.5;
-// A prompt with more of it cached, and of this length, spends its time on being tokenized.
-constexpr double kWarmShare = 0.7;
-constexpr double kFewestWarmTokens = 2048;
-constexpr std::size_t kSamplesPerWorkerAndReview = 32;
+constexpr std::uint32_t kFewestSteps = 3;
+// Of the tokens that others were taken to compute meanwhile, this share may have been cached, or the reverse.
+constexpr double kDoubtOfOthers = 0.05;
 
 using Group = std::pair<std::uint32_t, std::string_view>;
 Group group_of(const Worker& worker) { return {worker.pool, worker.models.match({}).canonical}; }
+
+auto kind_of(const Worker& worker) {
+  const std::optional<CostModel>& stated = worker.spec->costs;
+  return std::tuple_cat(group_of(worker),
+                        std::tuple(stated ? std::optional(std::array{stated->step_s, stated->token_s}) : std::nullopt));
+}
+
+SharedCosts::WorkerKey key_of(const Worker& worker) { return mix(worker.handle.slot, worker.handle.generation); }
 
 bool has_engines_size(const Worker& worker) {
   return worker.spec->cache_tokens == 0 && worker.reported_cache_tokens != 0;
@@ -30,6 +34,7 @@ double smallest_cache_factor(const Worker& worker) { return has_engines_size(wor
 
 void Learner::learn(Worker& worker, const Prediction& prediction, Usage usage, const Timing& timing) {
   if (!prediction.saw_prompt) return;
+  learn_steps(worker, usage, timing);
   const double tokens = prediction.tokens;
   worker.usage_audit.screen(prediction.api, prediction.bytes != 0 ? prediction.bytes : prediction.tokens, usage);
   if (usage.prompt_tokens) {
@@ -48,7 +53,7 @@ void Learner::learn(Worker& worker, const Prediction& prediction, Usage usage, c
   if (prediction.loaded_kv) return;
   if (prediction.offloaded.host + prediction.offloaded.storage != 0) {
     const auto context = static_cast<double>(prediction.context_tokens);
-    const double rest_s = worker.costs().prefill_s(prediction.cached_tokens, tokens, context) + kNetworkS +
+    const double rest_s = worker.costs().prefill_s(prediction.cached_tokens, tokens, context) + worker.costs().lag_s +
                           worker.costs().decode_step_s(0, context) / 2;
     if (timing.as_oldest) worker.load_costs.observe(prediction.offloaded, to_seconds(*timing.as_oldest) - rest_s);
     return;
@@ -73,6 +78,8 @@ void Learner::learn(Worker& worker, const Prediction& prediction, Usage usage, c
   const double unfound = std::min<double>(prediction.earlier_tokens, tokens) - prediction.cached_tokens;
   const bool may_be_cached = prediction.rest_was_evicted || (!prediction.is_exact && tells_of_cache(unfound, tokens));
   if (may_be_cached && !(cached && worker.usage_audit.trusts_cached(prediction.api))) return;
+  // Every engine computes the last token.
+  if (!worker.usage_audit.trusts_cached(prediction.api) || cached >= tokens) cached.reset();
   learn_costs(worker, prediction, cached, usage, timing);
 }
 
@@ -130,86 +137,78 @@ void Learner::learn_cache_size(Worker& worker, const Prediction& prediction, dou
   }
 }
 
-void Learner::learn_costs(Worker& worker, const Prediction& prediction, std::optional<double> reported_cached,
-                          const Usage& usage, const Timing& timing) {
-  CostCorrection& correction = worker.cost_correction;
-  CostModel costs = worker.stated_costs();
-  const double stated_prompt_s = std::exchange(costs.prompt_s, 0);
-  const double tokens = prediction.tokens;
-  const double cached = reported_cached.value_or(prediction.cached_tokens);
-  const auto context = static_cast<double>(prediction.context_tokens);
-  const double prefill_s = costs.prefill_s(cached, tokens, context);
-  const double step_s = costs.decode_step_s(0, context);
-  const bool is_warm = cached >= kWarmShare * tokens && tokens >= kFewestWarmTokens;
-
-  // The engine's clock leaves out the network, tokenizing and its queue. Ours bounds what it can claim.
-  const double bound_s = to_seconds(timing.to_first_token.value_or(timing.whole));
-  const bool engine_timed = usage.prefill_s > 0 && *usage.prefill_s + usage.queue_s.value_or(0) <= bound_s;
-  const std::optional<Duration> took = engine_timed ? timing.to_first_token : timing.as_oldest;
-  // Without a report, a hit that took about as long as a miss may have been one.
-  const bool may_have_missed =
-      !reported_cached && tells_of_cache(cached, tokens) &&
-      (engine_timed ? *usage.prefill_s : to_seconds(took.value_or(Duration()))) >
-          0.7 * correction.factor() * costs.prefill_s(0, tokens, context) + kNetworkS + kStepsWaited * step_s;
-  if (may_have_missed || (!engine_timed && !took)) return;
-
-  const double old_factor = correction.factor();
-  const int measured_terms = correction.measured_terms();
-  if (engine_timed) {
-    // The time of a few tokens is mostly that of the step which they happened to share.
-    if (tokens - cached >= kFewestTokens)
-      correction.observe_prefill({*usage.prefill_s, prefill_s + step_s, 0}, stated_prompt_s);
-    if (took && usage.queue_s && tokens >= kFewestWarmTokens) {
-      const double outside_engine_s = to_seconds(*took) - *usage.prefill_s - *usage.queue_s;
-      correction.observe_prompt({outside_engine_s - kNetworkS, 0, tokens}, stated_prompt_s);
-    }
-  } else {
-    const CostCorrection::Sample sample{to_seconds(*took), prefill_s + kNetworkS + kStepsWaited * step_s, tokens};
-    if (is_warm) {
-      correction.observe_prompt(sample, stated_prompt_s);
-    } else {
-      correction.observe_prefill(sample, stated_prompt_s);
-    }
-  }
-
-  const Group group = group_of(worker);
-  if (correction.factor() != old_factor && correction.factor() != 1) {
-    for (const Worker* other : registry_.workers().all()) {
-      if (other != &worker && group_of(*other) == group && correction.adopt_if_close(other->cost_correction.factor()))
-        break;
-    }
-  }
-  // Otherwise the workers that have not been measured yet would look many times faster, or slower, than this one.
-  if (correction.measured_terms() > measured_terms || correction.factor() != old_factor) {
-    for (Worker* other : registry_.workers().all()) {
-      if (group_of(*other) == group) other->cost_correction.assume(correction);
-    }
-  }
-  if (++cost_samples_ >= kSamplesPerWorkerAndReview * registry_.workers().all().size()) retry_starved_workers();
+// From a stream's first token to its last.
+void Learner::learn_steps(Worker& worker, const Usage& usage, const Timing& timing) {
+  const std::uint32_t tokens = usage.output_tokens.value_or(usage.token_events);
+  if (!timing.to_first_token || !timing.at_end || tokens <= kFewestSteps) return;
+  CostSample sample = WorkMeter::between(timing.at_first_token, *timing.at_end);
+  sample.steps = tokens - 1;
+  sample.doubtful_tokens += kDoubtOfOthers * sample.others_tokens;
+  add_sample(worker, sample);
 }
 
-// A worker that looks slow gets no requests, and so no chance to show that it was only warming up.
-void Learner::retry_starved_workers() {
-  cost_samples_ = 0;
-  std::map<Group, std::vector<const Worker*>> sampled;
-  std::vector<Worker*> starved;
-  for (Worker* worker : registry_.workers().all()) {
-    if (worker->cost_correction.take_was_sampled()) {
-      sampled[group_of(*worker)].push_back(worker);
-    } else {
-      starved.push_back(worker);
-    }
+// From its placement to its first token, or to its end if it is not a stream.
+void Learner::learn_costs(Worker& worker, const Prediction& prediction, std::optional<double> reported_cached,
+                          const Usage& usage, const Timing& timing) {
+  const CostModel costs = worker.costs();
+  const double tokens = prediction.tokens, cached = reported_cached.value_or(prediction.cached_tokens);
+  const bool is_stream = timing.to_first_token.has_value();
+  if (!is_stream && !timing.at_end) return;
+  CostSample sample = WorkMeter::between(timing.at_start, is_stream ? timing.at_first_token : *timing.at_end);
+  CostSample own{.chunked_tokens = tokens - cached, .batch = sample.batch, .context = sample.context};
+  own.add_prefill(cached, tokens);
+
+  // The engine's clock leaves out the network, tokenizing and its queue. Ours bounds what it can claim.
+  const bool engine_timed = usage.prefill_s > 0 && *usage.prefill_s + usage.queue_s.value_or(0) <= sample.seconds;
+  // Without a report, a hit that took about as long as a miss may have been one.
+  if (!reported_cached && tells_of_cache(cached, tokens)) {
+    const double miss_s = costs.prefill_s(0, tokens, static_cast<double>(prediction.context_tokens));
+    const double took_s = to_seconds(timing.as_oldest.value_or(Duration())) - costs.lag_s - 1.5 * costs.step_s;
+    if ((engine_timed ? *usage.prefill_s : took_s) > 0.7 * miss_s) return;
   }
-  const auto factor_of = [](const Worker* worker) { return worker->cost_correction.factor(); };
-  for (auto& [group, workers] : sampled) std::ranges::sort(workers, {}, factor_of);
-  for (Worker* worker : starved) {
-    const auto alike = sampled.find(group_of(*worker));
-    if (alike == sampled.end()) continue;
-    const Worker& usual = *alike->second[alike->second.size() / 2];
-    if (factor_of(worker) <= factor_of(&usual) && worker->costs().prompt_s <= usual.costs().prompt_s) continue;
-    worker->cost_correction = CostCorrection(std::min(factor_of(worker), factor_of(&usual)));
-    worker->cost_correction.assume(usual.cost_correction);
+  if (engine_timed) {
+    own.seconds = *usage.prefill_s;
+    own.doubtful_tokens =
+        std::min<double>(timing.at_start.queued_tokens + timing.at_first_token.queued_tokens, costs.chunk_tokens) / 2;
+    add_sample(worker, own);
+    if (is_stream && usage.queue_s)
+      add_sample(worker, {.seconds = sample.seconds - own.seconds - *usage.queue_s, .prompt_tokens = tokens});
+    if (is_stream) return;
   }
+  // A wait for a slot is no cost.
+  if (prediction.waited_for_slot || (!is_stream && !usage.output_tokens)) return;
+  // The meter has counted its prefill as predicted.
+  CostSample booked;
+  booked.add_prefill(prediction.cached_tokens, tokens);
+  sample.others_tokens = std::max(sample.others_tokens - booked.tokens, 0.0);
+  sample.others_pairs = std::max(sample.others_pairs - booked.pairs, 0.0);
+  sample.add_prefill(cached, tokens);
+  sample.doubtful_tokens +=
+      kDoubtOfOthers * (sample.others_tokens + (reported_cached || prediction.is_exact ? 0 : cached));
+  sample.doubtful_tokens += std::fabs(cached - prediction.cached_tokens) / 2;
+  sample.prompt_tokens = tokens;
+  sample.chunked_tokens = timing.at_start.queued_tokens + own.chunked_tokens;
+  // It finds a step half done.
+  sample.steps = (prediction.context_tokens != 0 && timing.at_start.queued_tokens == 0 ? 0.5 : 0) +
+                 (is_stream ? 0 : std::max(*usage.output_tokens, 1U) - 1);
+  add_sample(worker, sample);
+}
+
+void Learner::add_sample(Worker& worker, const CostSample& sample) {
+  const auto kind = kind_of(worker);
+  const std::span<Worker* const> all = registry_.workers().all();
+  auto shared = costs_.find(kind);
+  if (shared == costs_.end()) {
+    // Kinds come and go with their workers.
+    if (costs_.size() > 2 * all.size()) costs_.clear();
+    const bool is_stated = worker.spec->costs || worker.learned_costs;
+    shared = costs_.try_emplace(Kind(kind), worker.costs(), is_stated).first;
+  }
+  if (!shared->second.add(key_of(worker), sample)) return;
+  std::vector<Worker*> alike;
+  std::ranges::copy_if(all, std::back_inserter(alike), [&](const Worker* other) { return kind_of(*other) == kind; });
+  shared->second.review(alike.size());
+  for (Worker* each : alike) each->learned_costs = shared->second.of(key_of(*each));
 }
 
 }  // namespace kvroute

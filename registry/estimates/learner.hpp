@@ -1,5 +1,8 @@
 #pragma once
 
+#include <map>
+
+#include "registry/estimates/shared_costs.hpp"
 #include "registry/estimates/usage.hpp"
 #include "registry/registry.hpp"
 
@@ -11,6 +14,7 @@ struct Prediction {
   std::string model;        // The canonical name.
   bool saw_prompt = false;  // Otherwise the engine has read more, or something else, and nothing is learned.
   bool loaded_kv = false;
+  bool waited_for_slot = false;
   std::uint64_t bytes = 0;  // 0 if the prompt was token ids.
   std::uint32_t tokens = 0;
   std::uint32_t cached_tokens = 0;
@@ -31,6 +35,8 @@ struct Timing {
   Duration whole{};
   std::optional<Duration> to_first_token;  // Of a stream, as is the next.
   std::optional<Duration> as_oldest;       // The part of that in which no earlier prefill was ahead of it.
+  WorkMeter::Reading at_start, at_first_token;
+  std::optional<WorkMeter::Reading> at_end;  // Of a reply that came to its end.
 };
 
 // Holds each finished request against its prediction, and corrects the estimates: the size of a token, and a worker's
@@ -49,10 +55,13 @@ class Learner {
   void learn_cache_size(Worker& worker, const Prediction& prediction, double error);
   void learn_costs(Worker& worker, const Prediction& prediction, std::optional<double> reported_cached,
                    const Usage& usage, const Timing& timing);
-  void retry_starved_workers();
+  void learn_steps(Worker& worker, const Usage& usage, const Timing& timing);
+  void add_sample(Worker& worker, const CostSample& sample);
 
   Registry& registry_;
-  std::size_t cost_samples_ = 0;  // Since starved workers were last looked for.
+  // The pool, the model and the stated costs.
+  using Kind = std::tuple<std::uint32_t, std::string, std::optional<std::array<double, 2>>>;
+  std::map<Kind, SharedCosts, std::less<>> costs_;
 };
 
 }  // namespace kvroute

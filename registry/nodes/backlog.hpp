@@ -22,12 +22,15 @@ class Backlog {
     std::uint32_t tokens;
     double seconds;
     bool streamed;
+    double pairs = 0;  // Of its tokens and earlier ones.
   };
 
   void add(const Prefill& prefill, Time now);
   // Returns for how long it was the oldest, if that is known to be the time that it took.
   std::optional<Duration> remove(std::uint64_t id, Time now);
 
+  // There must be one.
+  const Prefill& oldest() const { return prefills_.front(); }
   const Sum& all() const { return all_; }
   const Sum& streams() const { return streams_; }
   // What the oldest has probably done by now. It is never taken for finished until it says so.

@@ -13,12 +13,12 @@
 #include "base/time.hpp"
 #include "base/url.hpp"
 #include "registry/estimates/cache_correction.hpp"
-#include "registry/estimates/cost_correction.hpp"
 #include "registry/estimates/cost_model.hpp"
-#include "registry/estimates/decode_fit.hpp"
+#include "registry/estimates/pace.hpp"
 #include "registry/estimates/reuse.hpp"
 #include "registry/estimates/throughput_curve.hpp"
 #include "registry/estimates/usage_audit.hpp"
+#include "registry/estimates/work_meter.hpp"
 #include "registry/events/kv_event.hpp"
 #include "registry/knowledge/knowledge_index.hpp"
 #include "registry/nodes/backlog.hpp"
@@ -133,9 +133,10 @@ struct Worker {
   BatchLimit seen_batch_limit;
   QueueLimit queue_limit;
   ResidentAdapters adapters;
-  CostCorrection cost_correction;
+  std::optional<LearnedCosts> learned_costs;
   CacheCorrection cache_correction;
-  DecodeFit decode_fit;
+  WorkMeter meter;
+  RecentShare prefill_share;
   Unanswered first_tokens, replies;
   MissShare miss_share;
   ReplyReuse reply_reuse;
@@ -163,23 +164,16 @@ struct Worker {
         static_cast<std::uint64_t>(static_cast<double>(stated_cache_tokens()) * cache_correction.factor()), 1);
   }
   CostModel stated_costs() const { return spec->costs.value_or(CostModel()); }
-  CostModel costs() const {
-    CostModel costs = stated_costs().slowed(cost_correction.factor());
-    costs.prompt_s = cost_correction.prompt_s().value_or(costs.prompt_s);
-    return costs;
+  CostModel costs() const { return learned_costs ? learned_costs->costs : stated_costs(); }
+  // A step with no prefill.
+  double step_s(double requests, double prompt_tokens) const {
+    return costs().decode_step_s(requests, prompt_tokens + meter.written_tokens());
   }
-  // A step with no prefill, and the part of that which is the same for any batch.
-  struct Steps {
-    double step_s, idle_s;
-  };
-  Steps steps(double requests, double context) const {
-    const CostModel own = costs();
-    if (const std::optional<DecodeFit::Line> line = decode_fit.line_unlike(own))
-      return {line->idle_s + line->per_context_token_s * context, line->idle_s};
-    return {own.decode_step_s(requests, context), own.step_s};
+  Confidence confidence() const {
+    if (learned_costs && learned_costs->is_borne_out) return Confidence::borne_out;
+    return spec->costs ? Confidence::stated : Confidence::assumed;
   }
-  // Whether its costs are more than a guess.
-  bool has_known_costs() const { return spec->costs || cost_correction.has_prefills(); }
+  bool has_known_costs() const { return confidence() != Confidence::assumed; }
   // Whether there is ground to think that it computes one prompt after the other, before that has been tried.
   bool is_said_to_queue() const {
     return spec->costs || (has_known_costs() && models.engine() != Engine::unnamed && models.engine() != Engine::other);

@@ -118,22 +118,6 @@ TEST(PrefixCacheVictims, they_are_the_longest_idle_that_no_request_holds) {
   cache.release(running, true);
 }
 
-TEST(DecodeFit, it_corrects_costs_that_are_far_off_and_leaves_right_ones_alone) {
-  for (const double slowness : {1.0, 20.0}) {
-    DecodeFit fit;
-    Time now = kStart;
-    for (std::uint64_t i = 0; i < 30; ++i) {
-      const std::uint64_t context = 50'000 * (1 + i % 5);
-      const DecodeFit::Mark mark = fit.advance(0, now);
-      now += from_seconds(100 * CostModel().decode_step_s(0, slowness * static_cast<double>(context)));
-      fit.advance(context, now);
-      fit.observe(mark, 100);
-    }
-    const double expected = slowness == 1 ? 0 : slowness * CostModel().context_s;
-    EXPECT_NEAR(fit.line_unlike({}).value_or(DecodeFit::Line{}).per_context_token_s, expected, 0.1 * expected);
-  }
-}
-
 // Generated sessions on two workers, far beyond the cliff.
 double turns_per_s(const StrategyChoice& strategy, const std::function<void(bench::Setting&)>& change) {
   bench::Setting setting = bench::Setting::defaults(true);

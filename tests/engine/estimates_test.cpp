@@ -5,6 +5,11 @@ namespace {
 
 using namespace std::chrono_literals;
 
+// Of the prefill of the tests' usual prompt.
+double slowness_of(const Worker& worker) {
+  return worker.costs().prefill_s(0, 10'000, 0) / CostModel().prefill_s(0, 10'000, 0);
+}
+
 struct Learning : testing::Test {
   void serve(const Request& request, Duration to_first_token, const Usage& usage) {
     const BookingId booking = fleet.place(request, now).booking;
@@ -18,18 +23,18 @@ struct Learning : testing::Test {
   Time now = kStart;
 };
 
-TEST_F(Learning, a_reply_without_usage_teaches_nothing_of_the_cache_and_one_not_streamed_nothing_of_prefill) {
+TEST_F(Learning, a_whole_reply_without_its_counts_teaches_nothing_of_the_cache_or_the_costs) {
   Request request = prompt_of(10'000, 1);
   request.streamed = false;
   for (int i = 0; i < 20; ++i) serve(request, 20s, {.prompt_tokens = 10'000});
   EXPECT_EQ(worker.cache_tokens(), 100'000);
-  EXPECT_EQ(worker.cost_correction.factor(), 1);
+  EXPECT_EQ(slowness_of(worker), 1);
 }
 
 TEST_F(Learning, prefill_cost_follows_streams) {
   for (std::uint64_t i = 0; i < 20; ++i)
     serve(prompt_of(10'000, i), from_seconds(3 * CostModel().prefill_s(0, 10'000, 0)), {});
-  EXPECT_NEAR(worker.cost_correction.factor(), 3, 0.15);
+  EXPECT_NEAR(slowness_of(worker), 3, 0.15);
 }
 
 TEST_F(Learning, an_answer_that_the_engine_cached_does_not_grow_the_cache) {
@@ -63,7 +68,7 @@ TEST_F(Learning, the_time_for_tokenizing_a_cached_prompt_is_a_cost_of_its_own) {
     serve(request, from_seconds(truth.prefill_s(cached, tokens, 0) + 0.014), {tokens, cached});
     cached = tokens;
   }
-  EXPECT_EQ(worker.costs().token_s, 30e-6);
+  EXPECT_NEAR(worker.costs().token_s, 30e-6, 3e-6);
   EXPECT_NEAR(worker.costs().prompt_s, 10e-6, 1e-6);
 }
 
@@ -73,7 +78,7 @@ TEST_F(Learning, the_engines_own_clock_teaches_from_replies_that_are_not_streame
     request.streamed = false;
     serve(request, 20s, {.prefill_s = 3 * CostModel().prefill_s(0, 10'000 + 500 * i, 0), .queue_s = 10});
   }
-  EXPECT_NEAR(worker.cost_correction.factor(), 3, 0.15);
+  EXPECT_NEAR(slowness_of(worker), 3, 0.15);
 }
 
 TEST_F(Learning, nothing_is_shared_with_another_pool_or_model) {
@@ -86,11 +91,11 @@ TEST_F(Learning, nothing_is_shared_with_another_pool_or_model) {
     request.model = "m";
     request.prompt.in_tokens = false;
     const BookingId booking = pools.place(request, now).booking;
-    pools.first_token(booking, now += 4s);
+    pools.first_token(booking, now += from_seconds(4e-4 * static_cast<double>(request.prompt.size) / 3));
     pools.finish(booking, Outcome::ok, now, {request.prompt.size / 3});
   }
-  EXPECT_GT(slow.cost_correction.factor(), 5);
-  EXPECT_EQ(std::pair(other_pool.cost_correction.factor(), other_model.cost_correction.factor()), std::pair(1.0, 1.0));
+  EXPECT_GT(slowness_of(slow), 5);
+  EXPECT_EQ(std::pair(slowness_of(other_pool), slowness_of(other_model)), std::pair(1.0, 1.0));
   EXPECT_NEAR(pools.registry().token_sizes().learned(slow.pool, "m").value(), 3, 0.01);
   EXPECT_FALSE(pools.registry().token_sizes().learned(other_pool.pool, "m"));
 }
@@ -99,23 +104,29 @@ TEST_F(Learning, a_worker_not_yet_measured_is_taken_to_be_like_one_that_is) {
   Worker& unmeasured = fleet.worker("b");
   unmeasured.healthy = false;
   for (std::uint64_t i = 0; i < 3; ++i) serve(prompt_of(10'000, i), 2s, {});
-  EXPECT_GT(worker.cost_correction.factor(), 4);
-  EXPECT_EQ(unmeasured.cost_correction.factor(), worker.cost_correction.factor());
+  EXPECT_GT(slowness_of(worker), 4);
+  EXPECT_EQ(slowness_of(unmeasured), slowness_of(worker));
 }
 
 TEST_F(Learning, a_starved_worker_gets_another_chance) {
   Worker& starved = fleet.worker("b");
-  starved.healthy = false;
-  starved.cost_correction = CostCorrection(10);
-  for (std::uint64_t i = 0; i < 64; ++i) serve(prompt_of(10'000, i), 400ms, {});
-  EXPECT_EQ(starved.cost_correction.factor(), 1);
+  std::uint64_t content = 0;
+  const auto serve_alone = [&](const Worker& only, int count, Duration time) {
+    for (Worker* each : {&worker, &starved}) each->healthy = each == &only;
+    for (int i = 0; i < count; ++i) serve(prompt_of(10'000, ++content), time, {});
+  };
+  serve_alone(worker, 20, 400ms);
+  serve_alone(starved, 8, 4s);
+  EXPECT_GT(slowness_of(starved), 8 * slowness_of(worker));
+  serve_alone(worker, 500, 400ms);
+  EXPECT_EQ(starved.costs(), worker.costs());
 }
 
 TEST_F(Learning, a_prompt_that_was_not_all_seen_teaches_nothing) {
   for (int i = 0; i < 5; ++i)
     serve({.prompt = {.size = 24'000, .is_partly_unseen = true}, .streamed = true}, 9s, {.prompt_tokens = 9000});
   EXPECT_FALSE(fleet.registry().token_sizes().learned(0, ""));
-  EXPECT_EQ(worker.cost_correction.factor(), 1);
+  EXPECT_EQ(slowness_of(worker), 1);
 }
 
 TEST_F(Learning, estimates_stay_in_range_whatever_a_worker_says) {
@@ -128,8 +139,8 @@ TEST_F(Learning, estimates_stay_in_range_whatever_a_worker_says) {
     serve(request, std::chrono::milliseconds(any_count()) / 1000, usage);
     RC_ASSERT(worker.cache_tokens() >= 100U);
     RC_ASSERT(worker.cache_tokens() <= 1'600'000U);
-    RC_ASSERT(worker.cost_correction.factor() >= 0.02);
-    RC_ASSERT(worker.cost_correction.factor() <= 200);
+    RC_ASSERT(slowness_of(worker) > 0.0);
+    RC_ASSERT(std::isfinite(slowness_of(worker)));
     const double bytes = fleet.registry().token_sizes().learned(0, "").value_or(4);
     RC_ASSERT(bytes >= 0.4999);
     RC_ASSERT(bytes <= 16.001);

@@ -71,7 +71,7 @@ TEST(Queue, a_worker_gets_its_next_request_before_it_runs_dry) {
   single.send("long", prompt_of(10'000, 1));
   EXPECT_TRUE(single.holds("next", prompt_of(500, 2)));
   const double prefill_s = CostModel().prefill_s(0, 10'000, 0);
-  EXPECT_NEAR(to_seconds(single.fleet.next_wake() - kStart), prefill_s * (1 - 0.2048), 1e-6);
+  EXPECT_NEAR(to_seconds(single.fleet.next_wake() - kStart), prefill_s * (1 - 0.2048) - CostModel().lag_s, 1e-6);
   single.fleet.process_queue(single.fleet.next_wake() + 1ms);
   EXPECT_THAT(single.left, ElementsAre("next"));
 }

@@ -11,7 +11,7 @@ namespace kvroute {
 // How a worker behaves. The times are multiplied by `slowness`.
 struct Behaviour {
   enum class Kind {
-    batching,     // An engine with the default costs.
+    batching,     // An engine with the costs below.
     slots,        // It runs so many requests at once, each for the time that the default costs give it alone.
     fixed_times,  // The same, for the times below.
   };
@@ -22,6 +22,7 @@ struct Behaviour {
   double jitter = 0;  // Each request's times are stretched by up to this share, at random.
   bool has_metrics = false, has_usage = true;
   double first_slower = 1;  // The first worker's times are multiplied by this too. Not on a batching worker.
+  CostModel costs;          // Of a batching worker.
 };
 
 struct Clients {
@@ -59,7 +60,7 @@ class Rig {
       : fleet(strategy, "{}", std::move(settings)), does(behaviour) {
     for (std::size_t i = 0; i < workers; ++i) {
       spec.id = std::to_string(i);
-      nodes_.emplace_back(fleet.put(spec).handle, CostModel().slowed(does.slowness));
+      nodes_.emplace_back(fleet.put(spec).handle, does.costs.slowed(does.slowness));
     }
   }
 
