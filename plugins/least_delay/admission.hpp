@@ -24,7 +24,16 @@ class Admission {
 
   void note_reply(double elapsed_s) { reply_s_ += std::max(1 / ++replies_, 0.005) * (elapsed_s - reply_s_); }
 
-  void note_cold_start(double waited_s) { usual_wait_s_ += 0.02 * (waited_s - usual_wait_s_); }
+  void note_cold_start(const kvr_request& request) {
+    usual_tokens_ += std::max(1 / ++cold_starts_, 0.02) * (request.prompt_tokens - usual_tokens_);
+    usual_wait_s_ += 0.02 * (request.first_try_s - usual_wait_s_);
+  }
+  // How long the request counts as having waited. A small conversation gives more turns for its room, so it goes ahead
+  // of a large one, but by less than the usual wait.
+  double seniority_s(const kvr_request& request) const {
+    return request.first_try_s +
+           kSizeWeight * usual_wait_s_ * std::max(1 - request.prompt_tokens / std::max(usual_tokens_, 1.0), -1.0);
+  }
   double reply_s() const { return reply_s_; }
 
   // Where most conversations end after a few turns, holding one back would only put its prefill off.
@@ -32,8 +41,7 @@ class Admission {
 
   // A prediction may choose among workers, but nobody waits for one.
   static bool is_needed(const kvr::Context& context) {
-    const auto* evidence = context.extension<kvr_evidence>(KVR_EXT_EVIDENCE);
-    return evidence != nullptr && evidence->evictions_hurt(context.handle()) != 0;
+    return context.extension<kvr_evidence>(KVR_EXT_EVIDENCE)->evictions_hurt(context.handle()) != 0;
   }
 
   // Whether the request would bring little to this worker's cache that is not there.
@@ -64,9 +72,9 @@ class Admission {
   }
 
   // What a step spends on reading the weights is spare time, since one more request would share it. A worker with
-  // hardly any is bound by decoding, and takes nothing even where its cache has room.
+  // hardly any is bound by decoding, and takes nothing even where its cache has room, unless the line is short.
   bool has_room(const kvr_worker& worker, double risk, double waited_s) const {
-    const double spare = (worker.idle_step_s / worker.step_s - kLeastSpare) / (1 - kLeastSpare);
+    const double spare = (worker.idle_step_s / worker.step_s - kLeastSpare) / (1 - kLeastSpare) + kSpareAtEase * ease();
     const double boldness = boldness_after(waited_s);
     return spare > 0 && risk < kNoRoom && risk <= risk_ * spare * boldness &&
            worker.backlog_s <= kBacklog * reply_s_ * boldness;
@@ -76,24 +84,28 @@ class Admission {
   double retry_s() const { return reply_s_ / 16; }
 
  private:
+  // 1 while nobody waits, and near 0 in a long line.
+  double ease() const { return reply_s_ / (usual_wait_s_ + reply_s_ + 1e-9); }
+
   // While waits are short the fleet has time to spare, and a miss harms little. And a line that has grown longer than
   // usual moves faster, which evens the waits out.
   double boldness_after(double waited_s) const {
     const double usual_s = usual_wait_s_ + reply_s_ + 1e-9;
-    return (1 + 4 * reply_s_ / usual_s) * std::pow(std::clamp((waited_s + reply_s_) / usual_s, 0.5, 2.0), 3);
+    return (1 + 4 * ease()) * std::pow(std::clamp((waited_s + reply_s_) / usual_s, 0.5, 2.0), 3);
   }
 
   static constexpr double kWarmShare = 0.4;               // Of the prompt, uncached.
   static constexpr double kSmallShare = 0.01;             // Of the cache.
   static constexpr double kHorizon = 2, kBacklog = 0.01;  // In replies.
-  static constexpr double kLeastSpare = 0.1;
+  static constexpr double kLeastSpare = 0.1, kSpareAtEase = 0.12;
+  static constexpr double kSizeWeight = 0.7;
   static constexpr double kNoRoom = 2;
 
   bool is_enabled_ = true;
-  double risk_ = 0.3;
+  double risk_ = 0.2;
   double harm_weight_ = 4;
   double reply_s_ = 0, replies_ = 0;
-  double usual_wait_s_ = 0;
+  double usual_wait_s_ = 0, usual_tokens_ = 0, cold_starts_ = 0;
 };
 
 }  // namespace least_delay

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <vector>
 
 #include "kvroute/strategy.hpp"
@@ -23,11 +24,17 @@ class Sessions {
     if (started_ == 0) return 0;
     return (grown_tokens_ + assumed_ * kAssumedGrowth * first_tokens_ / started_) / (started_ + assumed_);
   }
+  // How many of the latest requests had the same cached prefix.
+  double sharers(const kvr::Context& context) const {
+    const std::uint64_t end = end_of_prefix(context);
+    return end == 0 ? 0 : static_cast<double>(std::ranges::count(latest_ends_, end));
+  }
   // The conversations that have lately begun there.
   double started_on(const kvr_worker& worker) const { return started_on_[worker]; }
 
   void placed(const kvr::Context& context, const kvr_worker& worker) {
     constexpr double kKept = 0.98;
+    latest_ends_.at(placed_++ % latest_ends_.size()) = end_of_prefix(context);
     if (is_repeat(context)) return;
     prompts_[whole_of(context) % prompts_.size()] = whole_of(context);
     const std::uint32_t tokens = context.request().prompt_tokens;
@@ -76,6 +83,8 @@ class Sessions {
 
   std::vector<std::uint64_t> ends_ = std::vector<std::uint64_t>(4096);  // A newer one takes an older one's place.
   std::vector<std::uint64_t> prompts_ = ends_;                          // Likewise, the last blocks of whole prompts.
+  std::array<std::uint64_t, 32> latest_ends_{};
+  std::size_t placed_ = 0;
   // Sums in which older conversations fade.
   kvr::PerWorker<double> started_on_;
   double started_ = 0;

@@ -84,13 +84,13 @@ TEST(Splits, AnSglangDecoderIsAlwaysSplitForAndIsPassedOverIfItCannotBe) {
 }
 
 TEST(Splits, ARequestWaitsInTheRouterForItsPrefillWorker) {
-  TestFleet fleet("least_delay", R"({"split_weight":100})");
+  TestFleet fleet("least_delay");
   WorkerSpec stated = *add_mover(fleet, "p", Connector::nixl, Role::prefill).spec;
   stated.costs = CostModel();
   fleet.put(std::move(stated));
   add_mover(fleet, "d", Connector::nixl, Role::decode);
   const Plan first = plan_for(fleet, prompt_of(30'000, 1));
-  const Request second = prompt_of(30'000, 2);
+  const Request second = prompt_of(40'000, 2);
   std::size_t legs = 0;
   const Routed routed = fleet.route(second, kStart, [&](Routed later) { legs = std::get<Plan>(later).legs.size(); });
   ASSERT_TRUE(std::holds_alternative<Held>(routed));

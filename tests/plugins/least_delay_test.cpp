@@ -1,3 +1,4 @@
+#include "bench/model/profiles.hpp"
 #include "bench/sim/runs.hpp"
 #include "bench/workload/generators.hpp"
 #include "fleet.hpp"
@@ -7,9 +8,41 @@ namespace {
 
 using namespace std::chrono_literals;
 
+bench::Summary simulate(const std::string& workload, const StrategyChoice& strategy, const bench::Setting& setting) {
+  return run_strategy(bench::generate_workload(workload, 7, 3000), setting, Catalog({}), strategy, 1);
+}
+
 double mean_ttft(const std::string& workload, const std::string& strategy, const bench::Setting& setting) {
-  return run_strategy(bench::generate_workload(workload, 7, 3000), setting, Catalog({}), StrategyChoice{strategy}, 1)
-      .ttft_ms.mean;
+  return simulate(workload, {strategy}, setting).ttft_ms.mean;
+}
+
+TEST(LeastDelay, finishes_replies_as_soon_as_its_rivals_on_hardware_that_it_is_not_told_of) {
+  const bench::Hardware& moe = bench::kHardware.back();
+  bench::Setting told{.load = 1.2};
+  told.adopt({.cache_tokens = moe.cache_tokens, .costs = moe.costs});
+  bench::Setting untold = told;
+  untold.told_cost = 0;
+  for (const char* workload : {"chat", "hot_prefix"}) {
+    const double ours = simulate(workload, {"least_delay"}, untold).reply_ms.mean;
+    for (const char* rival : {"cache_aware", "weighted_score", "lmetric"})
+      EXPECT_LT(ours, 1.02 * simulate(workload, {rival}, told).reply_ms.mean) << workload << " " << rival;
+  }
+}
+
+TEST(LeastDelay, spreads_many_samples_of_one_warm_prompt) {
+  EXPECT_LT(simulate("samples", {"least_delay"}, {.told_cost = 0}).reply_ms.mean,
+            1.15 * simulate("samples", {"round_robin"}, {}).reply_ms.mean);
+}
+
+TEST(LeastDelay, first_token_weight_decides_between_a_backlog_and_a_large_batch) {
+  for (const auto& [config, expected] :
+       {std::pair(R"({"first_token_weight":1})", "backlog"), {R"({"first_token_weight":1000})", "batch"}}) {
+    TestFleet fleet("least_delay", config);
+    fleet.worker("backlog");
+    fleet.place(prompt_of(3000, 1));
+    fleet.worker("batch").reported.inflight = 100;
+    EXPECT_EQ(fleet.place(prompt_of(100, 2)).worker->id, expected);
+  }
 }
 
 TEST(LeastDelay, beats_its_rivals_on_unequal_workers_and_cacheroute_on_knowledge) {
@@ -33,7 +66,7 @@ TEST(LeastDelay, recovers_from_a_wrong_cache_size_or_cost) {
 
 TEST(LeastDelay, spreads_conversations_that_share_a_system_prompt_over_an_idle_fleet) {
   TestFleet fleet("least_delay");
-  fleet.put(WorkerSpec{.id = "a", .costs = CostModel().slowed(0.7)});
+  fleet.put(WorkerSpec{.id = "a", .costs = CostModel{.token_s = 0.7 * CostModel().token_s}});
   fleet.put(WorkerSpec{.id = "b"});
   std::map<std::string, int> conversations;
   for (std::uint64_t i = 0; i < 12; ++i) {
