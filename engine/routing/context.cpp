@@ -191,7 +191,7 @@ kvr_worker Context::view_of(const Worker& worker) const {
       .backlog_s = queued_s - done_s,
       .firm_tokens = is_firm ? backlog.streams().tokens + tentative.streams.tokens : 0,
       .firm_s = is_firm ? std::max(firm_s, 0.0) : 0,
-      .overdue_s = std::max(backlog.overdue_s(now_) - costs.lag_s, 0.0),
+      .overdue_s = backlog.overdue_s(now_),
       .foreign_tokens = foreign.tokens,
       .foreign_waiting = foreign.waiting,
       .chunk_tokens = costs.chunk_tokens,

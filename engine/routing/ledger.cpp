@@ -171,12 +171,15 @@ void Ledger::enter(BookingId id, Booking& booking, Worker& worker, const BlockCh
   if (has_moved) {
     booking.decoding_since = worker.meter.begin_decoding(chain.tokens);
   } else {
-    worker.backlog.add({id, chain.tokens - booking.held_tokens, booking.prefill_s, booking.streamed, pairs_of(booking)},
+    const double tokenizing_s = worker.costs().prompt_s * chain.tokens;
+    worker.backlog.add({id, chain.tokens - booking.held_tokens, booking.prefill_s - tokenizing_s, booking.streamed,
+                        pairs_of(booking), tokenizing_s + worker.costs().lag_s},
                        booking.placed_at);
   }
   worker.context_tokens += chain.tokens;
   if (!adapter.empty()) worker.adapters.use(adapter);
-  if (booking.streamed || has_moved) return;
+  // The end of a reply of one token is that of its prefill, so there is nothing to guess.
+  if (booking.streamed || has_moved || booking.max_tokens == 1) return;
   // An engine that says that it keeps up is believed, whatever the cost model says.
   const double wait_s = worker.foreign.at(now).is_queue_empty
                             ? booking.prefill_s

@@ -21,6 +21,8 @@ constexpr std::array<double CostModel::*, kTerms> kCosts = {
 constexpr double kShortestS = 1e-3;
 // As shares of a time: the least noise that is believed, and that at which a doubt counts at its face value.
 constexpr double kLeastNoise = 0.002, kUsualNoise = 0.05;
+// Tokenizers take 1 to 10 µs a token, on any GPU.
+constexpr double kUsualPromptS = 10e-6;
 // Samples overlap in time and share the model's faults, so beyond this many they outweigh the prior no further.
 constexpr double kIndependentSamples = 128;
 
@@ -47,7 +49,11 @@ double dot(const Terms& a, const Terms& b) { return std::inner_product(a.begin()
 double yardstick_s(const CostSample& sample, double predicted_s, const CostModel& costs) {
   const double token_s = costs.token_s + costs.attention_s * (sample.pairs + sample.others_pairs) /
                                              std::max(sample.tokens + sample.others_tokens, 1.0);
-  return std::max({sample.seconds, predicted_s, kShortestS}) + sample.doubtful_tokens * token_s / kUsualNoise;
+  // A prompt meets the steps at a chance moment, and engines differ in how they cut it.
+  const double step_s =
+      sample.chunked_tokens > 0 ? costs.decode_step_s(std::max(sample.batch, 1.0), sample.context) : 0;
+  return std::max({sample.seconds, predicted_s, kShortestS}) +
+         (sample.doubtful_tokens * token_s + step_s / 2) / kUsualNoise;
 }
 
 // A request that happens to be slow also sees more prefills pass, which would look like their cost. So the fit goes by
@@ -82,20 +88,21 @@ Terms scaled_prior(std::span<const CostSample> samples, const CostModel& prior) 
   return mean;
 }
 
-// How far each cost may be from the prior. Short prompts tell nothing of the scale of a token's cost, and latency has
-// no usual size, so these two may grow further once they have grown.
-Terms leeway(const Terms& mean, const CostModel& now) {
+// How far each cost may be from the prior. One that the samples have drawn far above it may go further, since hardware
+// differs by factors.
+Terms leeway(const Terms& mean, const Terms& now) {
   const CostModel usual;
-  const double step_s = std::max(mean[step], 1e-6), token_s = std::max({mean[token], now.token_s, 1e-9});
+  const double step_s = std::max(mean[step], 1e-6), token_s = std::max({mean[token], now[token], 1e-9});
   const Terms least = {step_s,
                        step_s * usual.decode_s / usual.step_s,
                        step_s * usual.context_s / usual.step_s,
                        token_s,
                        token_s * usual.attention_s / usual.token_s,
-                       token_s / 3,
-                       now.lag_s + 2 * usual.lag_s + step_s};
+                       kUsualPromptS,
+                       now[lag] + 2 * usual.lag_s + step_s};
   Terms result{};
-  std::ranges::transform(least, mean, result.begin(), std::ranges::max);
+  for (std::size_t i = 0; i < kTerms; ++i) result.at(i) = std::max({least.at(i), mean.at(i), now.at(i)});
+  result[prompt] = std::max(kUsualPromptS, mean[prompt]);
   return result;
 }
 
@@ -142,7 +149,7 @@ struct Equations {
 
 // One weighted least-squares step. The weights are Huber's, by how well `now` fits each sample.
 CostModel refit(std::span<const CostSample> samples, const Terms& mean, CostModel now) {
-  const Terms costs = terms_of(now), unit = leeway(mean, now);
+  const Terms costs = terms_of(now), unit = leeway(mean, costs);
   std::vector<double> yardsticks_s, errors;
   yardsticks_s.reserve(samples.size());
   errors.reserve(samples.size());

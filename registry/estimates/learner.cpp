@@ -9,6 +9,8 @@ namespace {
 constexpr std::uint64_t kFewestBytes = 512;
 constexpr double kFewestTokens = 256;
 constexpr std::uint32_t kFewestSteps = 3;
+// A whole reply that comes sooner may be from a cache of replies, and is mostly network in any case.
+constexpr double kShortestWholeS = 0.025;
 // Of the tokens that others were taken to compute meanwhile, this share may have been cached, or the reverse.
 constexpr double kDoubtOfOthers = 0.05;
 
@@ -176,7 +178,8 @@ void Learner::learn_costs(Worker& worker, const Prediction& prediction, std::opt
     if (is_stream) return;
   }
   // A wait for a slot is no cost.
-  if (prediction.waited_for_slot || (!is_stream && !usage.output_tokens)) return;
+  if (prediction.waited_for_slot) return;
+  if (!is_stream && (!usage.output_tokens || sample.seconds < kShortestWholeS)) return;
   // The meter has counted its prefill as predicted.
   CostSample booked;
   booked.add_prefill(prediction.cached_tokens, tokens);

@@ -38,7 +38,7 @@ void SharedCosts::fit_curve() {
   for (const auto& [worker, sample] : entries_) {
     if (samples.size() == kForCurve) break;
     samples.push_back(sample);
-    if (const auto factor = factors_.find(worker); factor != factors_.end()) samples.back().seconds /= factor->second;
+    if (const auto own = factors_.find(worker); own != factors_.end()) samples.back().seconds /= own->second.measured;
   }
   curve_ = fit_costs(samples, prior_, curve_, samples.size() < kForCurve ? 4 : 1);
   // The chunk is not linear in the times, so each review tries a larger or a smaller one. One below the prior's would
@@ -78,14 +78,14 @@ void SharedCosts::fit_factors() {
     const double middle = median(own);
     for (double& ratio : own) ratio = std::abs(ratio - middle);
     const double noise = 4 * std::max(median(own), std::min(error_, 0.2)) / std::sqrt(static_cast<double>(own.size()));
-    if (const double factor = factor_for(middle - usual, std::max(kLeastDifference, noise)); factor != 1)
-      factors_[worker] = factor;
+    factors_[worker] = {factor_for(middle - usual, noise / 2),
+                        factor_for(middle - usual, std::max(kLeastDifference, noise))};
   }
 }
 
 LearnedCosts SharedCosts::of(WorkerKey worker) const {
   const auto own = factors_.find(worker);
-  const double factor = usual_factor_ * (own == factors_.end() ? 1 : own->second);
+  const double factor = usual_factor_ * (own == factors_.end() ? 1 : own->second.clear);
   CostModel costs = (keeps_prior_ ? prior_ : curve_).slowed(factor);
   costs.lag_s *= factor;
   // However little work a worker shows, a cache hit and a small batch stay worth something.

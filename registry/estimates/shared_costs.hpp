@@ -30,6 +30,12 @@ class SharedCosts {
     CostSample sample;
   };
 
+  // A worker's times over those of the usual one. The fit allows for a small difference too, or it would blame a slow
+  // worker's times on its larger batch.
+  struct Factor {
+    double measured, clear;
+  };
+
   void fit_curve();
   void fit_factors();
 
@@ -37,9 +43,9 @@ class SharedCosts {
   bool is_stated_;
   bool keeps_prior_ = true;
   double error_ = 1;
-  double usual_factor_ = 1;                        // The whole fleet may have changed sooner than the curve can.
-  std::unordered_map<WorkerKey, double> factors_;  // Over the usual one, for those that differ.
-  std::deque<Entry> entries_;                      // The newest first.
+  double usual_factor_ = 1;  // The whole fleet may have changed sooner than the curve can.
+  std::unordered_map<WorkerKey, Factor> factors_;
+  std::deque<Entry> entries_;  // The newest first.
   std::size_t added_ = 0, next_review_ = 3, reviews_ = 0;
 };
 

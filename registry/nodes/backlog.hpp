@@ -22,7 +22,8 @@ class Backlog {
     std::uint32_t tokens;
     double seconds;
     bool streamed;
-    double pairs = 0;  // Of its tokens and earlier ones.
+    double pairs = 0;      // Of its tokens and earlier ones.
+    double latency_s = 0;  // Beside `seconds`. It holds up no other.
   };
 
   void add(const Prefill& prefill, Time now);
@@ -40,7 +41,7 @@ class Backlog {
   // How much longer than predicted the oldest has taken, if it is a stream.
   double overdue_s(Time now) const {
     if (all_.count == 0 || !prefills_.front().streamed) return 0;
-    return std::max(to_seconds(now - oldest_since_) - prefills_.front().seconds, 0.0);
+    return std::max(to_seconds(now - oldest_since_) - prefills_.front().seconds - prefills_.front().latency_s, 0.0);
   }
 
  private:

@@ -87,6 +87,23 @@ TEST(LearnedCurve, it_comes_from_a_few_hundred_replies_streamed_or_whole) {
   }
 }
 
+TEST(LearnedCurve, its_shape_may_be_far_from_the_defaults) {
+  const CostModel truth{14e-3, 37e-6, 124e-9, 145e-6, 188e-9};
+  for (const bool streamed : {true, false}) {
+    Rig rig("least_delay", 1, {.costs = truth});
+    rig.run(
+        {{.tenant = "long", .per_s = 0.7, .until_s = 120, .streamed = streamed, .prompt_tokens = 2000, .vary = true},
+         {.tenant = "short",
+          .per_s = 6,
+          .from_s = 50,
+          .until_s = 70,
+          .streamed = streamed,
+          .prompt_tokens = 100,
+          .vary = true}});
+    expect_costs_near(worker_of(rig, "0").costs(), truth, 0.2);
+  }
+}
+
 TEST(LearnedCurve, a_wait_that_requests_spend_side_by_side_is_latency_and_no_work) {
   for (const bool streamed : {true, false}) {
     Rig rig("least_delay", 2, {.kind = Behaviour::Kind::fixed_times, .first_token_s = 2, .reply_s = 2.05});
