@@ -77,7 +77,7 @@ class Admission {
     const double spare = (worker.idle_step_s / worker.step_s - kLeastSpare) / (1 - kLeastSpare) + kSpareAtEase * ease();
     const double boldness = boldness_after(waited_s);
     return spare > 0 && risk < kNoRoom && risk <= risk_ * spare * boldness &&
-           worker.backlog_s <= kBacklog * reply_s_ * boldness;
+           worker.backlog_s + worker.overdue_s <= kBacklog * reply_s_ * boldness;
   }
 
   // Risks fall as their victims age, with no event to say so.

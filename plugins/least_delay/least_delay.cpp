@@ -170,10 +170,11 @@ class LeastDelay {
     const double first_token_s = std::max({wait_s(worker) + slot_wait_s(worker), loads_[i].transfer_s, way_s}) +
                                  context.prefix().prefill_s[i] * (1 - loads_[i].saved_share);
     const double pull_s = loads_[i].source != KVR_NONE ? kLinkPrice * loads_[i].link_s : 0;
-    // A decode worker is also kept free for the replies that have yet to come. Less than a step is hardly noticed.
+    // A decode worker is also kept free for the replies that have yet to come, however quick it is. Less than a step is
+    // hardly noticed.
     const bool is_kept_free = !prefillers_.empty() && worker.role >= KVR_ROLE_DECODE;
     return first_token_s + prices_.prefill_s(worker, own_s) + pull_s +
-           (is_kept_free ? std::max(own_s - worker.step_s, 0.0) : 0);
+           (is_kept_free ? std::max(own_s / std::min(worker.slowness, 1.0) - worker.step_s, 0.0) : 0);
   }
 
   // Having it computed on the best source that the gate allows for each worker.

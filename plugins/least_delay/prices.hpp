@@ -78,7 +78,7 @@ class Prices {
   }
 
   double weight_ = 10;
-  double spread_ = 0.6;
+  double spread_ = 1.5;
 
   // Of the request in hand.
   const kvr_costs* costs_ = nullptr;

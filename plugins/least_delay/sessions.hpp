@@ -24,10 +24,18 @@ class Sessions {
     if (started_ == 0) return 0;
     return (grown_tokens_ + assumed_ * kAssumedGrowth * first_tokens_ / started_) / (started_ + assumed_);
   }
-  // How many of the latest requests had the same cached prefix.
+  // How many of the latest requests had the same cached prefix. Those that came one after another need no second copy
+  // of it, so each that is still in flight vouches for only a few.
   double sharers(const kvr::Context& context) const {
-    const std::uint64_t end = end_of_prefix(context);
-    return end == 0 ? 0 : static_cast<double>(std::ranges::count(latest_ends_, end));
+    constexpr std::uint32_t kForEachInFlight = 6;
+    const kvr_prefix& prefix = context.prefix();
+    const std::uint32_t longest = longest_prefix(context);
+    std::uint32_t in_flight = 0;
+    for (std::uint32_t i = 0; i < context.worker_count(); ++i)
+      in_flight += prefix.cached_tokens[i] == longest ? prefix.sharers[i] : 0;
+    if (longest == 0 || in_flight == 0) return 0;
+    return std::min<double>(kForEachInFlight * in_flight,
+                            static_cast<double>(std::ranges::count(latest_ends_, end_of_prefix(context))));
   }
   // The conversations that have lately begun there.
   double started_on(const kvr_worker& worker) const { return started_on_[worker]; }

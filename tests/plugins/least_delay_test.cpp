@@ -130,7 +130,7 @@ TEST(LeastDelay, prefers_a_resident_adapter_and_shuns_fresh_foreign_load) {
 TEST(LeastDelay, a_prompt_that_is_sent_again_stays_with_its_cache) {
   TestFleet fleet("least_delay");
   for (const char* id : {"a", "b", "c", "d"}) fleet.worker(id);
-  for (int i = 0; i < 5; ++i) EXPECT_EQ(fleet.serve(prompt_of(2500, 1)).worker->id, "a");
+  for (int i = 0; i < 50; ++i) EXPECT_EQ(fleet.serve(prompt_of(2500, 1)).worker->id, "a");
 }
 
 TEST(LeastDelay, loads_kv_only_over_a_link_that_beats_a_prefill) {
