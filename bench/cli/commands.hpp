@@ -85,6 +85,7 @@ struct FleetFlags {
   Scheduling scheduling;
   std::uint64_t host_tokens = 0;
   std::uint32_t block_tokens = 0;
+  std::uint32_t stream_interval = 1;
   bool has_events = false;
   double link_gb_per_s = 0;
   std::size_t prefill_workers = 0;

@@ -60,6 +60,7 @@ int serve_fleet(const InputFlags& input, const FleetFlags& flags) {
                          .block_tokens = flags.block_tokens != 0 ? flags.block_tokens : kBlockTokens / input.shrink,
                          .scheduling = flags.scheduling,
                          .host = {flags.host_tokens / input.shrink, HostTier().load_s * input.shrink / flags.speed},
+                         .stream_interval = flags.stream_interval,
                          .has_events = flags.has_events,
                          .links = {WorkerLinks::Speed::token_s_at(flags.link_gb_per_s) * input.shrink / flags.speed,
                                    WorkerLinks::Speed().latency_s / flags.speed},

@@ -179,6 +179,8 @@ void add_fleet(CLI::App& app, AllFlags& all, int& status) {
       .add_option("--prefill-workers", flags.prefill_workers,
                   "How many only prefill; the rest decode, and none pulls (0)")
       ->needs(links);
+  command.add_option("--stream-interval", flags.stream_interval, "The tokens in each write after a stream's first (1)")
+      ->check(CLI::Range(1, 1000));
   command.add_flag("--events", flags.has_events, "Publish KV events, and list them as vLLM does");
   command.callback([&] { status = serve_fleet(all.input, flags); });
 }

@@ -19,7 +19,7 @@ std::vector<std::string> hardware_names() {
 WorkerSpec load_profile(const std::string& name) {
   WorkerSpec profile;
   if (std::error_code ignored;
-      name.find_first_of("./") != std::string::npos || std::filesystem::exists(name, ignored)) {
+      name == "-" || name.find_first_of("./") != std::string::npos || std::filesystem::exists(name, ignored)) {
     read_profile_file(name, profile);
     return profile;
   }

@@ -204,8 +204,7 @@ class Calibrator {
         share = std::min(gap_s_ / std::max(longest_prompt_.cold_s - longest_prompt_.warm_s, 1e-6), 1.0);
     }
     const double tokens = std::max(share * longest_prompt_.tokens, 16.0);
-    result_.costs.chunk_tokens = static_cast<std::uint32_t>(
-        std::exp2(share > 0.8 ? std::ceil(std::log2(longest_prompt_.tokens)) : std::round(std::log2(tokens))));
+    result_.costs.chunk_tokens = static_cast<std::uint32_t>(std::exp2(std::round(std::log2(tokens))));
   }
 
   // An engine that states no size holds at least all that has come since a prompt that it still has.

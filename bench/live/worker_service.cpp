@@ -84,6 +84,7 @@ WorkerService::WorkerService(io::Loop& loop, const FleetSettings& settings, cons
       workload_(workload),
       neighbours_(neighbours),
       bandwidth_mbps_(settings.bandwidth_mbps),
+      stream_interval_(settings.stream_interval),
       has_memory_(settings.scheduling.has_memory),
       cache_blocks_(settings.cache_tokens / settings.block_tokens),
       cache_(cache_blocks_, settings.block_tokens),
@@ -239,10 +240,10 @@ io::Task<> WorkerService::run_steps() {
       jobs_.at(started.id)->cached = started.cached_tokens / cache_.block_tokens() * cache_.block_tokens();
     }
     for (const auto& [id, progress] : jobs_) {
-      if (progress->tokens != 0) progress->changed.notify();
+      if (progress->tokens != 0 && (progress->tokens - 1) % stream_interval_ == 0) progress->changed.notify();
       if (progress->abandoned) model_.cancel(id);
     }
-    for (const std::uint64_t id : result.finished) jobs_.erase(id);
+    for (const std::uint64_t id : result.finished) jobs_.extract(id).mapped()->changed.notify();
     std::erase_if(jobs_, [](const auto& job) { return job.second->abandoned; });
   }
   stepping_ = false;

@@ -21,6 +21,7 @@ struct FleetSettings {
   std::uint32_t block_tokens = kBlockTokens;
   Scheduling scheduling;
   HostTier host;
+  std::uint32_t stream_interval = 1;
   bool has_events = false;
   WorkerLinks::Speed links;
   std::size_t prefill_workers = 0;  // The first ones. If there are any, the connector is NIXL, and else the P2P tier.
@@ -61,6 +62,7 @@ class WorkerService final : public SimulatedService {
   Neighbours& neighbours_;
   std::size_t number_ = neighbours_.workers.size();
   double bandwidth_mbps_;
+  std::uint32_t stream_interval_;
   bool has_memory_;
   std::size_t cache_blocks_;
   BlockCache cache_;

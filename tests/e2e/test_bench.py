@@ -85,7 +85,7 @@ def test_the_report_renders_in_chromium_with_names_as_text(tmp_path):
     trace.write_text("\n".join(map(json.dumps, random_trace(1, 100, 50))))
     compare("--trace", trace, "--strategies", "lmetric,random", "--html", tmp_path / "report.html")
     page = rendered(tmp_path / "report.html", tmp_path)
-    assert page.count('role="img"') == 4 and page.count("<title>lmetric</title>") == 4
+    assert page.count('role="img"') == 5 and page.count("<title>lmetric</title>") == 5
     assert "&lt;script&gt;.jsonl" in page and "<script" not in page and "http" not in page and "nan" not in page
 
 

@@ -47,13 +47,19 @@ def test_calibrating_what_does_not_answer_fails():
 
 
 @pytest.mark.unsanitized
-def test_calibrating_a_simulated_worker_finds_that_its_tokens_cost_time(cleanup):
-    fleet = cleanup.enter_context(subprocess.Popen([BENCH, "fleet", "--workers", "1"], stdout=subprocess.PIPE))
+@pytest.mark.parametrize("truth", [
+    {"step_ms": 6, "token_us": 30, "attention_ns": 1, "decode_us": 30, "context_ns": 50},
+    {"step_ms": 12, "token_us": 15, "attention_ns": 2, "decode_us": 200, "context_ns": 20, "chunk_tokens": 8192}])
+def test_calibrating_a_simulated_worker_finds_each_of_its_costs(cleanup, tmp_path, truth):
+    (tmp_path / "truth.json").write_text(json.dumps(truth))
+    fleet = cleanup.enter_context(subprocess.Popen(
+        [BENCH, "fleet", "--workers", "1", "--profile", tmp_path / "truth.json"], stdout=subprocess.PIPE))
     cleanup.callback(fleet.terminate)
-    done = run(BENCH, "calibrate", "--url", json.loads(fleet.stdout.readline())["workers"][0]["url"], "--seconds", 6)
+    done = run(BENCH, "calibrate", "--url", json.loads(fleet.stdout.readline())["workers"][0]["url"], "--seconds", 20)
     profile = json.loads(done.stdout)
-    # A prompt of 4,000 tokens takes it 32 µs for each, and a busy machine can only add to that.
-    assert profile["token_us"] + 2 * profile["attention_ns"] > 15 and profile["prompt_us"] < profile["token_us"] / 3
+    costs = [name for name in truth if name != "chunk_tokens"]
+    assert [profile[name] for name in costs] == pytest.approx([truth[name] for name in costs], rel=0.2)
+    assert profile["prompt_us"] < truth["token_us"] / 10
     assert profile["cache_tokens"] == pytest.approx(400_000, rel=0.01)
 
 

@@ -47,6 +47,9 @@ class Vllm:
         assert reply.status == 200, reply.body
         return reply
 
+    def set_costs(self, costs):
+        self.post("/collective_rpc", {"method": "set_costs", "args": [json.dumps(costs)]})
+
     def set_time_scale(self, scale):
         self.post("/collective_rpc", {"method": "set_time_scale", "args": [str(scale)]})
 
