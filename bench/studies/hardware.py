@@ -44,7 +44,7 @@ def fit(rows: list[Equation]) -> list[float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("measurements", type=Path)
-    deployments = collections.defaultdict(list)
+    deployments: dict[str, list[Equation]] = collections.defaultdict(list)
     with parser.parse_args().measurements.open(encoding="utf-8-sig", newline="") as file:
         for row in csv.DictReader(file):
             deployments[" ".join(row[key] for key in KEYS)] += equations(row)

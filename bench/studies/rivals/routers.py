@@ -13,6 +13,8 @@ from pathlib import Path
 
 from proxies import BIN, CORES, Proxy, free_port, running
 
+from . import dynamo, llm_d
+
 CACHE = Path(os.environ["KVROUTE_CACHE"])
 PROGRAMS: dict[str, list[object]] = {
     "vllm-router": [CACHE / "rivals/vllm-router/bin/vllm-router", "--log-level", "warning"],
@@ -28,7 +30,7 @@ class Router:
     program: str
     flags: str = ""  # With spaces between them.
     label: str = ""  # In place of flags that are too long for a table.
-    config: str = "{}"  # kvroute's, in YAML.
+    config: str = "{}"  # kvroute's in YAML, or llm-d's in JSON.
 
     @property
     def name(self) -> str:
@@ -39,7 +41,7 @@ DEFAULTS = [Router(name) for name in ("kvroute", *PROGRAMS)]
 
 
 def chosen(args: argparse.Namespace, best: list[Router], others: list[Router]) -> list[Router]:
-    routers = [*DEFAULTS, *best, *(each for each in others if args.search and each not in best)]
+    routers = list(dict.fromkeys([*(DEFAULTS[:1] if args.best else DEFAULTS), *best, *(others if args.search else [])]))
     return [each for each in routers if not args.only or any(text in each.name for text in args.only)]
 
 
@@ -65,14 +67,21 @@ def program_scheduling(cache_tokens: int, shrink: int, speed: float, tuned: bool
                   "program scheduling" + (", tuned" if tuned else ""))
 
 
-def answers(url: str) -> bool:
+def answers(url: str, body: object = None) -> bool:
+    request = urllib.request.Request(url, json.dumps(body).encode() if body else None,
+                                     {"Content-Type": "application/json"})
     with contextlib.suppress(OSError):
-        urllib.request.urlopen(url, timeout=5).close()
+        urllib.request.urlopen(request, timeout=5).close()
         return True
     return False
 
 
 def has_every_worker(router: Router, url: str, count: int) -> bool:
+    if router.program in ("llm-d", "Dynamo"):  # These two do not say, so they get time to hear from the rest.
+        chat = {"model": "simulated", "max_tokens": 1, "messages": [{"role": "user", "content": " the"}]}
+        if is_up := answers(url + "/v1/chat/completions", chat):
+            time.sleep(3)
+        return is_up
     if router.program in ("kvroute", "vllm-router"):  # These two wait for their workers before they answer.
         return answers(url + "/v1/models")
     with contextlib.suppress(OSError), urllib.request.urlopen(url + "/workers", timeout=5) as page:
@@ -80,27 +89,34 @@ def has_every_worker(router: Router, url: str, count: int) -> bool:
     return False
 
 
+def commands(router: Router, folder: Path, port: int, urls: list[str]) -> list[list[object]]:
+    flags = router.flags.split()
+    if router.program == "llm-d":
+        return llm_d.commands(CACHE / "rivals", folder, port, urls, json.loads(router.config))
+    if router.program == "Dynamo":
+        return dynamo.commands(CACHE / "rivals", folder, port, urls, flags)
+    if router.program == "kvroute":
+        (folder / "config.yaml").write_text(router.config)
+        return [[BIN / "kvroute", "serve", "--listen", port, "--control", 0, "--config", folder / "config.yaml",
+                 *(f"--worker={url}" for url in urls), *flags]]
+    return [[*PROGRAMS[router.program], "--host", "127.0.0.1", "--port", port, "--prometheus-host", "127.0.0.1",
+             "--prometheus-port", free_port(), "--worker-startup-check-interval", 1, "--worker-urls", *urls, *flags]]
+
+
 @contextlib.contextmanager
 def started(router: Router, urls: list[str], cores: list[int] = CORES) -> Iterator[Proxy]:
-    """Every router is told the workers' addresses, and nothing else of them."""
-    port, config = free_port(), tempfile.NamedTemporaryFile("w")
-    print(router.config, file=config, flush=True)
-    command: list[object]
-    if router.program == "kvroute":
-        command = [BIN / "kvroute", "serve", "--listen", port, "--control", 0, "--config", config.name,
-                   *(f"--worker={url}" for url in urls)]
-    else:
-        command = [*PROGRAMS[router.program], "--host", "127.0.0.1", "--port", port, "--prometheus-host", "127.0.0.1",
-                   "--prometheus-port", free_port(), "--worker-startup-check-interval", 1, "--worker-urls", *urls]
-    command += router.flags.split()
-    with config, tempfile.TemporaryFile("w+") as log, running(command, cores, log) as process:
+    """Every router is told the workers' addresses, and of their costs only what its settings have."""
+    port = free_port()
+    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+") as log, contextlib.ExitStack() as stack:
+        processes = [stack.enter_context(running(command, cores, log))
+                     for command in commands(router, Path(folder), port, urls)]
         deadline = time.monotonic() + 120
         while not has_every_worker(router, f"http://127.0.0.1:{port}", len(urls)):
-            if process.poll() is not None or time.monotonic() > deadline:
+            if any(each.poll() is not None for each in processes) or time.monotonic() > deadline:
                 log.seek(0)
                 raise SystemExit(f"{router.name} did not start:\n{log.read()[-2000:]}")
             time.sleep(0.1)
-        yield Proxy(process.pid, port, 0)
+        yield Proxy(processes[0].pid, port, 0)
 
 
 def print_table(title: str, heads: list[str], rows: Iterator[list[str]]) -> None:

@@ -16,6 +16,7 @@ from typing import Any
 
 from proxies import BIN, CORES, first_json, running
 
+from . import dynamo, llm_d
 from .routers import PROGRAMS, Router, chosen, print_table, program_scheduling, started
 
 Result = dict[str, Any]
@@ -23,6 +24,8 @@ Result = dict[str, Any]
 THRESHOLD_TOKENS = 2048
 CHAT_SHRINK, CHAT_SPEED = 4, 4
 AGENTS_SHRINK, AGENTS_SPEED, AGENTS_CACHE_TOKENS, USERS = 32, 40, 1_000_000, 88
+AGENTS_SECONDS = 4800
+STREAM_INTERVAL = 16  # Or the faster time would magnify what each router spends on a chunk.
 
 FOLLOW_LESS, BALANCE_SOONER = "--cache-threshold 0.7", "--balance-abs-threshold {} --balance-rel-threshold 1.1"
 UNPROTECTED = "--disable-worker-overload-protection"
@@ -35,6 +38,20 @@ CHAT_OTHERS = [
     *(Router("SMG", f"{UNPROTECTED} {flags}".strip()) for flags in (
         "", FOLLOW_LESS, "--disable-load-monitoring", f"--disable-load-monitoring {FOLLOW_LESS}")),
     Router("SMG", "--policy least_load"), Router("vllm-router", "--policy power_of_two")]
+
+
+def optimized_baseline(penalty_s: float) -> Router:
+    return Router("llm-d", label=f"optimized baseline, {penalty_s} s",
+                  config=json.dumps(llm_d.optimized_baseline(CHAT_SHRINK, CHAT_SPEED, penalty_s)))
+
+
+def thunder_agent(lease_s: float) -> Router:
+    return Router("llm-d", label=f"ThunderAgent, lease of {lease_s} s",
+                  config=json.dumps(llm_d.thunder_agent(AGENTS_SPEED, lease_s)))
+
+
+def dynamos_thunder_agent(weight: float) -> Router:
+    return Router("Dynamo", dynamo.thunder_agent(AGENTS_SPEED, weight), f"ThunderAgent, acting weight {weight}")
 
 
 def agents_best(cache_tokens: int, speed: float) -> list[Router]:
@@ -61,8 +78,9 @@ def replay(router: Router, urls: list[str], *flags: object) -> Result:
         return bench("replay", "--url", f"127.0.0.1:{live.port}", "--model", "simulated", *flags)[0]
 
 
-def scale(args: argparse.Namespace, shrink: int, speed: int) -> list[object]:
-    return ["--shrink", shrink, "--speed", speed, "--long-prefill-tokens", THRESHOLD_TOKENS // shrink * args.threshold]
+def scale(args: argparse.Namespace, router: Router, shrink: int, speed: int) -> list[object]:
+    return ["--shrink", shrink, "--speed", speed, "--long-prefill-tokens", THRESHOLD_TOKENS // shrink * args.threshold,
+            "--stream-interval", STREAM_INTERVAL, *(["--events"] if router.program == "Dynamo" else [])]
 
 
 def load_near_capacity(trace: Path, workers: int) -> float:
@@ -95,18 +113,23 @@ def lost(result: Result) -> int:
 
 def chat(args: argparse.Namespace) -> None:
     requests, load = read_trace(args.trace), load_near_capacity(args.trace, 8)
-    routers, third = chosen(args, CHAT_BEST, CHAT_OTHERS), len(requests) // 3
+    best = [*CHAT_BEST, optimized_baseline(18), Router("Dynamo", "--router-prefill-load-scale 8")]
+    others = [*CHAT_OTHERS, Router("llm-d"), *map(optimized_baseline, (2, 6, 60)), Router("Dynamo"),
+              *(Router("Dynamo", f"--router-prefill-load-scale {weight}") for weight in (3, 24))]
+    routers, third = chosen(args, best, others), len(requests) // 3
 
     def play(router: Router, trace: Path) -> Result:
-        with fleet("--workers", 8, *scale(args, CHAT_SHRINK, CHAT_SPEED)) as (_, urls):
+        with fleet("--workers", 8, *scale(args, router, CHAT_SHRINK, CHAT_SPEED)) as (_, urls):
             return replay(router, urls, "--trace", trace, "--block-tokens", 512 // CHAT_SHRINK)
 
     def row(router: Router, runs: list[Result]) -> list[str]:
-        means, p99s = ([each["ttft_ms"][figure] * CHAT_SPEED / 1000 for each in runs] for figure in ("mean", "p99"))
-        return [router.name, f"{statistics.mean(means):.2f}", ", ".join(f"{each:.2f}" for each in means),
-                f"{statistics.mean(p99s):.1f}", f"{statistics.mean(each['hit_rate'] for each in runs):.3f}",
-                f"{statistics.mean(each['tpot_ms']['mean'] for each in runs) * CHAT_SPEED / CHAT_SHRINK:.0f}",
-                str(sum(map(lost, runs)))]
+        def seconds(times: str, figure: str) -> list[float]:
+            return [each[times][figure] * CHAT_SPEED / 1000 for each in runs]
+        replies = seconds("reply_ms", "mean")
+        return [router.name, f"{statistics.mean(replies):.1f}", ", ".join(f"{each:.1f}" for each in replies),
+                f"{statistics.mean(seconds('ttft_ms', 'mean')):.2f}",
+                f"{statistics.mean(seconds('ttft_ms', 'p99')):.1f}",
+                f"{statistics.mean(each['hit_rate'] for each in runs):.3f}", str(sum(map(lost, runs)))]
 
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(args.jobs) as pool:
         traces = [Path(folder, f"{run}.jsonl") for run in range(args.runs)]
@@ -114,29 +137,39 @@ def chat(args: argparse.Namespace) -> None:
             write_shrunk(requests[run % 3 * third:][:third], CHAT_SHRINK, load * CHAT_SPEED, trace)
         plays = [[pool.submit(play, each, trace) for each in routers] for trace in traces]
         print_table(f"Chat on eight simulated workers, at {load:.2f} times the trace's rate",
-                    ["router", "mean first token, s", "by run", "p99, s", "hit rate", "ms a later token", "lost"],
+                    ["router", "mean reply, s", "by run", "mean first token, s", "p99, s", "hit rate", "lost"],
                     (row(each, [play.result() for play in runs]) for each, *runs in zip(routers, *plays)))
 
 
 def agents(args: argparse.Namespace) -> None:
+    best = [*agents_best(AGENTS_CACHE_TOKENS, AGENTS_SPEED), thunder_agent(60), dynamos_thunder_agent(0.8)]
     others = [program_scheduling(AGENTS_CACHE_TOKENS, AGENTS_SHRINK, AGENTS_SPEED, tuned=False),
-              Router("SMG", "--policy consistent_hashing"),
-              Router("SMG", f"{UNPROTECTED} {FOLLOW_LESS}")]
+              Router("SMG", "--policy consistent_hashing"), Router("SMG", f"{UNPROTECTED} {FOLLOW_LESS}"),
+              Router("llm-d"), *map(thunder_agent, (30, 120)), Router("Dynamo"), *map(dynamos_thunder_agent, (0.6, 1))]
+    routers = chosen(args, best, others)
 
-    def row(router: Router) -> list[str]:
+    def play(router: Router, seed: int) -> Result:
         with fleet("--workers", 4, "--cache-tokens", AGENTS_CACHE_TOKENS, "--memory",
-                   *scale(args, AGENTS_SHRINK, AGENTS_SPEED)) as (_, urls):
-            result = replay(router, urls, "--users", USERS, "--shrink", AGENTS_SHRINK, "--speed", AGENTS_SPEED,
-                            *(["--sessions", args.sessions] if args.sessions else []),
-                            *(["--no-session-header"] if router.program == "kvroute" else []))
-        return [router.name, *(f"{result[name]:.2f}" for name in ("turns_per_s", "good_per_s", "hit_rate")),
-                *(f"{result['ttft_ms'][figure] / 1000:,.0f}" for figure in ("mean", "p99")), str(result["failed"])]
+                   *scale(args, router, AGENTS_SHRINK, AGENTS_SPEED)) as (_, urls):
+            return replay(router, urls, "--users", USERS, "--shrink", AGENTS_SHRINK, "--speed", AGENTS_SPEED,
+                          "--seconds", AGENTS_SECONDS, "--seed", seed,
+                          *(["--sessions", args.sessions] if args.sessions else []),
+                          *(["--no-session-header"] if router.program == "kvroute" else []))
+
+    def row(router: Router, runs: list[Result]) -> list[str]:
+        return [router.name,
+                *(f"{statistics.mean(each[name] for each in runs):.2f}"
+                  for name in ("turns_per_s", "good_per_s", "hit_rate")),
+                *(f"{statistics.mean(each[times][figure] for each in runs) / 1000:,.0f}"
+                  for times, figure in (("reply_ms", "mean"), ("ttft_ms", "mean"), ("ttft_ms", "p99"))),
+                str(sum(each["failed"] for each in runs))]
 
     with ThreadPoolExecutor(args.jobs) as pool:
+        plays = [[pool.submit(play, each, seed + 1) for each in routers] for seed in range(args.runs)]
         print_table(f"{USERS} coding agents on four simulated workers",
-                    ["router", "turns a second", "good turns a second", "hit rate",
+                    ["router", "turns a second", "good turns a second", "hit rate", "mean reply, s",
                      "mean first token, s", "p99, s", "lost"],
-                    pool.map(row, chosen(args, agents_best(AGENTS_CACHE_TOKENS, AGENTS_SPEED), others)))
+                    (row(each, [play.result() for play in runs]) for each, *runs in zip(routers, *plays)))
 
 
 def deaths(args: argparse.Namespace) -> None:
