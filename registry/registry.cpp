@@ -44,7 +44,7 @@ Worker& Registry::put(WorkerSpec spec) {
   const KvTransfer before = known != nullptr ? known->spec->transfer : KvTransfer();
   const bool keeps_traits = !starts_empty && keeps_models && before == spec.transfer &&
                             known->spec->role == spec.role && known->spec->api_key == spec.api_key;
-  const bool keeps_costs = known != nullptr && known->spec->costs == spec.costs;
+  const bool keeps_costs = !starts_empty && known->spec->costs == spec.costs;
   Worker& worker = put_spec(workers_, std::move(spec));
   if (!keeps_costs) worker.learned_costs.reset();
   roles_changed();

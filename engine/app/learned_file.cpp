@@ -29,23 +29,29 @@ constexpr std::array<std::pair<const char*, double CostModel::*>, 6> kCosts = {
      {"context_s", &CostModel::context_s},
      {"lag_s", &CostModel::lag_s}}};
 
+Json describe(const CostModel& costs) {
+  Json out = {{"chunk_tokens", costs.chunk_tokens}, {"prompt_s", costs.prompt_s}};
+  for (const auto& [name, cost] : kCosts) out[name] = costs.*cost;
+  return out;
+}
+
 Json describe(const Worker& worker, const Learned& learned) {
-  Json costs = {{"chunk_tokens", learned.costs.chunk_tokens}};
-  for (const auto& [name, cost] : kCosts) costs[name] = learned.costs.*cost;
   return {{"id", worker.spec->id},
           {"basis", basis_of(worker)},
           {"cost_factor", 1},
           {"prompt_s", learned.costs.prompt_s},
-          {"costs", costs},
+          {"costs", describe(learned.costs)},
+          {"stated_costs", describe(worker.stated_costs())},
           {"cache_factor", learned.cache_factor},
           {"bytes_per_token", learned.bytes_per_token}};
 }
 
-// `cost_factor` multiplies the stated costs, and `costs` may then replace any of them.
+// `cost_factor` multiplies the stated costs, and `costs` may then replace any of them, unless others are stated now.
 Learned read_learned(const Json& entry, const CostModel& stated) {
   CostModel costs = stated.slowed(entry.at("cost_factor"));
-  if (!entry.at("prompt_s").is_null()) costs.prompt_s = entry.at("prompt_s");
-  const Json given = entry.value("costs", Json::object());
+  const bool are_same = !entry.contains("stated_costs") || entry.at("stated_costs") == describe(stated);
+  if (are_same && !entry.at("prompt_s").is_null()) costs.prompt_s = entry.at("prompt_s");
+  const Json given = are_same ? entry.value("costs", Json::object()) : Json::object();
   for (const auto& [name, cost] : kCosts) costs.*cost = given.value(name, costs.*cost);
   costs.chunk_tokens = std::max(given.value("chunk_tokens", costs.chunk_tokens), 1U);
   return {costs, entry.at("cache_factor"), entry.at("bytes_per_token").get<std::map<std::string, double>>()};

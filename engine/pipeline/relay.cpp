@@ -7,6 +7,9 @@
 namespace kvroute {
 namespace {
 
+// A send that takes so long has waited for the client.
+constexpr std::chrono::milliseconds kNoticedSend(50);
+
 using io::Fault;
 
 constexpr std::size_t kMaxHeldBytes = 1 << 20;
@@ -179,7 +182,9 @@ io::Task<> Relay::pump(Until until, io::Cancel& cancel, Reservation* reservation
     if (until == Until::end_is_next && (is_last || is_over())) co_return;
     const std::string_view ready = events_ ? held_events() : piece_;
     if (is_last || !ready.empty()) {
+      const Time began = io::now();
       const bool is_sent = co_await txn_.exchange.send(ready, is_last);
+      if (io::now() - began > kNoticedSend) was_held_up_ = true;
       has_client_left_ = !is_sent;
     }
     piece_.clear();
@@ -221,6 +226,7 @@ io::Task<> Relay::send_all_but_end(std::string_view router_headers, Reservation&
 
   result_.usage = events_ ? events_->facts().usage : whole_.facts().usage;
   if (events_) result_.usage.token_events = events_->token_events();
+  result_.usage.counts_steps = !was_held_up_ && txn_.scan.replies() <= 1;
 
   if (is_read_whole() || is_over()) {
     result_.outcome = outcome();

@@ -82,6 +82,7 @@ class Relay {
   bool is_aborted_ = false;
   bool has_failed_ = false;
   bool has_client_left_ = false;
+  bool was_held_up_ = false;  // By its client.
   bool awaits_continuation_ = false;
   std::optional<std::string> closing_events_;  // Of a stream that has broken after its last token.
   LegResult result_;

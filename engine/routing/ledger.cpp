@@ -303,9 +303,10 @@ Ledger::Booking Ledger::finish(BookingId id, Outcome outcome, Usage& usage, Time
     if (const auto sample = booking.to_end.end(worker->replies, outcome == Outcome::ok, now))
       booking.estimates->replies.add(*sample, worker->handle.slot, registry_.workers().all().size());
     if (outcome == Outcome::ok && booking.has_prefill && !booking.is_peers && booking.kind != LegKind::prefill) {
-      note_pace(booking, *worker, usage);
-      if (usage.output_tokens || usage.token_events != 0)
-        booking.estimates->reply_lengths.note(booking.sender, usage.output_tokens.value_or(usage.token_events));
+      if (usage.counts_steps) note_pace(booking, *worker, usage);
+      if (usage.counts_steps && (usage.output_tokens || usage.token_events != 0))
+        booking.estimates->reply_lengths.note(booking.sender, usage.output_tokens.value_or(usage.token_events),
+                                              booking.max_tokens);
       if (!booking.is_fed()) booking.estimates->eviction_harm.note(evidence_of(booking, *worker, usage));
     }
     if (booking.has_prefill && usage.cached_tokens)

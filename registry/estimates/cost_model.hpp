@@ -1,5 +1,6 @@
 #pragma once
 
+#include <compare>
 #include <cstdint>
 
 namespace kvroute {
@@ -38,7 +39,7 @@ struct CostModel {
             prompt_s,
             lag_s};
   }
-  bool operator==(const CostModel&) const = default;
+  auto operator<=>(const CostModel&) const = default;
 };
 
 // The values are the ABI's KVR_CONFIDENCE_ ones.

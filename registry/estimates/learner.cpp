@@ -17,11 +17,7 @@ constexpr double kDoubtOfOthers = 0.05;
 using Group = std::pair<std::uint32_t, std::string_view>;
 Group group_of(const Worker& worker) { return {worker.pool, worker.models.match({}).canonical}; }
 
-auto kind_of(const Worker& worker) {
-  const std::optional<CostModel>& stated = worker.spec->costs;
-  return std::tuple_cat(group_of(worker),
-                        std::tuple(stated ? std::optional(std::array{stated->step_s, stated->token_s}) : std::nullopt));
-}
+auto kind_of(const Worker& worker) { return std::tuple_cat(group_of(worker), std::tie(worker.spec->costs)); }
 
 SharedCosts::WorkerKey key_of(const Worker& worker) { return mix(worker.handle.slot, worker.handle.generation); }
 
@@ -142,7 +138,7 @@ void Learner::learn_cache_size(Worker& worker, const Prediction& prediction, dou
 // From a stream's first token to its last.
 void Learner::learn_steps(Worker& worker, const Usage& usage, const Timing& timing) {
   const std::uint32_t tokens = usage.output_tokens.value_or(usage.token_events);
-  if (!timing.to_first_token || !timing.at_end || tokens <= kFewestSteps) return;
+  if (!timing.to_first_token || !timing.at_end || tokens <= kFewestSteps || !usage.counts_steps) return;
   CostSample sample = WorkMeter::between(timing.at_first_token, *timing.at_end);
   sample.steps = tokens - 1;
   sample.doubtful_tokens += kDoubtOfOthers * sample.others_tokens;
@@ -179,7 +175,7 @@ void Learner::learn_costs(Worker& worker, const Prediction& prediction, std::opt
   }
   // A wait for a slot is no cost.
   if (prediction.waited_for_slot) return;
-  if (!is_stream && (!usage.output_tokens || sample.seconds < kShortestWholeS)) return;
+  if (!is_stream && (!usage.output_tokens || !usage.counts_steps || sample.seconds < kShortestWholeS)) return;
   // The meter has counted its prefill as predicted.
   CostSample booked;
   booked.add_prefill(prediction.cached_tokens, tokens);
@@ -202,16 +198,27 @@ void Learner::add_sample(Worker& worker, const CostSample& sample) {
   const std::span<Worker* const> all = registry_.workers().all();
   auto shared = costs_.find(kind);
   if (shared == costs_.end()) {
-    // Kinds come and go with their workers.
-    if (costs_.size() > 2 * all.size()) costs_.clear();
-    const bool is_stated = worker.spec->costs || worker.learned_costs;
-    shared = costs_.try_emplace(Kind(kind), worker.costs(), is_stated).first;
+    if (costs_.size() > 2 * all.size()) forget_kinds_without_workers();
+    shared = costs_.try_emplace(Kind(kind), worker.spec->costs, worker.learned_costs).first;
+  }
+  // A worker that has joined need not wait for the next review.
+  if (Worker& other = *all[samples_++ % all.size()]; !other.learned_costs) {
+    if (const auto its = costs_.find(kind_of(other)); its != costs_.end())
+      other.learned_costs = its->second.of(key_of(other));
   }
   if (!shared->second.add(key_of(worker), sample)) return;
   std::vector<Worker*> alike;
   std::ranges::copy_if(all, std::back_inserter(alike), [&](const Worker* other) { return kind_of(*other) == kind; });
   shared->second.review(alike.size());
   for (Worker* each : alike) each->learned_costs = shared->second.of(key_of(*each));
+}
+
+void Learner::forget_kinds_without_workers() {
+  decltype(costs_) kept;
+  for (const Worker* worker : registry_.workers().all()) {
+    if (const auto its = costs_.find(kind_of(*worker)); its != costs_.end()) kept.insert(costs_.extract(its));
+  }
+  costs_ = std::move(kept);
 }
 
 }  // namespace kvroute

@@ -57,11 +57,13 @@ class Learner {
                    const Usage& usage, const Timing& timing);
   void learn_steps(Worker& worker, const Usage& usage, const Timing& timing);
   void add_sample(Worker& worker, const CostSample& sample);
+  void forget_kinds_without_workers();
 
   Registry& registry_;
   // The pool, the model and the stated costs.
-  using Kind = std::tuple<std::uint32_t, std::string, std::optional<std::array<double, 2>>>;
+  using Kind = std::tuple<std::uint32_t, std::string, std::optional<CostModel>>;
   std::map<Kind, SharedCosts, std::less<>> costs_;
+  std::size_t samples_ = 0;
 };
 
 }  // namespace kvroute

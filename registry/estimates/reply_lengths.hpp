@@ -23,7 +23,9 @@ class ReplyLengths {
     Api api = Api::other;
   };
 
-  void note(Sender sender, double tokens) {
+  // A reply that was allowed only a few tokens, such as a warm-up or a label, says nothing of the others.
+  void note(Sender sender, double tokens, std::uint32_t max_tokens = 0) {
+    if (max_tokens != 0 && max_tokens <= kFewTokens) return;
     tokens = std::min(tokens, kLongest);
     if (by_sender_.size() == kMostSenders && !by_sender_.contains(sender.key)) by_sender_.clear();
     for (Mean* mean : {&all_, &by_api_.at(static_cast<std::size_t>(sender.api)), &by_sender_[sender.key]}) {
@@ -43,12 +45,13 @@ class ReplyLengths {
     double count = 0, sum = 0;
     // The guess fades faster than the count grows, since it may be a hundred times too long.
     double blended(double guess) const {
-      const double weight = 1 / (1 + count * count);
+      const double weight = 4 / (1 + count * count * count);
       return (sum + weight * guess) / (count + weight);
     }
   };
 
   static constexpr double kAssumed = 256, kLongest = 200'000, kKept = 0.99;
+  static constexpr std::uint32_t kFewTokens = 8;
   static constexpr std::size_t kMostSenders = 16'384;
 
   Mean all_;

@@ -18,6 +18,12 @@ constexpr std::uint32_t kLargestChunk = 32'768;
 
 }  // namespace
 
+SharedCosts::SharedCosts(const std::optional<CostModel>& stated, const std::optional<LearnedCosts>& earlier)
+    : prior_(stated.value_or(CostModel())),
+      curve_(earlier ? earlier->costs : prior_),
+      is_stated_(stated.has_value()),
+      next_review_(earlier ? kForWorker : kFewestToBearOut) {}
+
 bool SharedCosts::add(WorkerKey worker, const CostSample& sample) {
   entries_.push_front({worker, sample});
   return ++added_ >= next_review_;
@@ -83,7 +89,8 @@ void SharedCosts::fit_factors() {
   }
 }
 
-LearnedCosts SharedCosts::of(WorkerKey worker) const {
+std::optional<LearnedCosts> SharedCosts::of(WorkerKey worker) const {
+  if (reviews_ == 0) return std::nullopt;
   const auto own = factors_.find(worker);
   const double factor = usual_factor_ * (own == factors_.end() ? 1 : own->second.clear);
   CostModel costs = (keeps_prior_ ? prior_ : curve_).slowed(factor);
@@ -92,7 +99,7 @@ LearnedCosts SharedCosts::of(WorkerKey worker) const {
   const CostModel least = prior_.slowed(kLeastShareOfPrior);
   for (const auto cost : {&CostModel::step_s, &CostModel::token_s, &CostModel::decode_s})
     costs.*cost = std::max(costs.*cost, least.*cost);
-  return {costs, error_, entries_.size() >= kFewestToBearOut && error_ < kLargestErrorBorneOut};
+  return LearnedCosts{costs, error_, entries_.size() >= kFewestToBearOut && error_ < kLargestErrorBorneOut};
 }
 
 }  // namespace kvroute

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <deque>
+#include <optional>
 #include <unordered_map>
 
 #include "registry/estimates/cost_fit.hpp"
@@ -15,14 +16,16 @@ class SharedCosts {
  public:
   using WorkerKey = std::uint64_t;
 
-  // Costs that were `stated` stay until others fit clearly better.
-  SharedCosts(const CostModel& prior, bool is_stated) : prior_(prior), curve_(prior), is_stated_(is_stated) {}
+  // Costs that were `stated` stay until others fit clearly better. Those from an `earlier` run of the router stay until
+  // there are samples enough to replace them.
+  SharedCosts(const std::optional<CostModel>& stated, const std::optional<LearnedCosts>& earlier);
 
   // Returns whether it is time for a review.
   bool add(WorkerKey worker, const CostSample& sample);
   // Fits the curve again. `workers` are in the group now.
   void review(std::size_t workers);
-  LearnedCosts of(WorkerKey worker) const;
+  // Nothing before the first review.
+  std::optional<LearnedCosts> of(WorkerKey worker) const;
 
  private:
   struct Entry {
@@ -46,7 +49,7 @@ class SharedCosts {
   double usual_factor_ = 1;  // The whole fleet may have changed sooner than the curve can.
   std::unordered_map<WorkerKey, Factor> factors_;
   std::deque<Entry> entries_;  // The newest first.
-  std::size_t added_ = 0, next_review_ = 3, reviews_ = 0;
+  std::size_t added_ = 0, next_review_, reviews_ = 0;
 };
 
 }  // namespace kvroute

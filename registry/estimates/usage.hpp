@@ -22,6 +22,8 @@ struct Usage {
   std::optional<double> queue_s;
   std::uint32_t token_events = 0;  // Of a stream, by our own count.
   Ending ending = Ending::other;
+  // Whether its tokens came one for each step, at the worker's pace: it had one reply, and no client held that up.
+  bool counts_steps = true;
 };
 
 }  // namespace kvroute

@@ -108,6 +108,24 @@ TEST_F(Learning, a_worker_not_yet_measured_is_taken_to_be_like_one_that_is) {
   EXPECT_EQ(slowness_of(unmeasured), slowness_of(worker));
 }
 
+TEST_F(Learning, a_worker_that_joins_takes_the_costs_of_its_like_at_once) {
+  for (std::uint64_t i = 0; i < 400; ++i) serve(prompt_of(10'000, i), 2s, {});
+  Worker& joined = fleet.worker("b");
+  joined.healthy = false;
+  for (std::uint64_t i = 0; i < 2; ++i) serve(prompt_of(10'000, 400 + i), 2s, {});
+  EXPECT_EQ(joined.costs(), worker.costs());
+}
+
+TEST_F(Learning, costs_that_are_stated_anew_replace_all_that_was_learned) {
+  for (const std::uint32_t chunk : {8192, 512}) {
+    const CostModel stated{.chunk_tokens = chunk};
+    fleet.put(WorkerSpec{.id = "a", .costs = stated});
+    for (std::uint64_t i = 0; i < 20; ++i)
+      serve(prompt_of(10'000, chunk + i), from_seconds(stated.prefill_s(0, 10'000, 0) + stated.lag_s), {});
+    EXPECT_EQ(worker.costs(), stated);
+  }
+}
+
 TEST_F(Learning, a_starved_worker_gets_another_chance) {
   Worker& starved = fleet.worker("b");
   std::uint64_t content = 0;

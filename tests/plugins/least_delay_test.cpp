@@ -34,6 +34,15 @@ TEST(LeastDelay, spreads_many_samples_of_one_warm_prompt) {
             1.15 * simulate("samples", {"round_robin"}, {}).reply_ms.mean);
 }
 
+TEST(LeastDelay, spreads_them_from_the_first_burst_on) {
+  const auto reply_ms = [](const char* strategy) {
+    return run_strategy(bench::generate_workload("samples", 7, 65), {.told_cost = 0}, Catalog({}),
+                        StrategyChoice{strategy}, 1)
+        .reply_ms.mean;
+  };
+  EXPECT_LT(reply_ms("least_delay"), 1.15 * reply_ms("round_robin"));
+}
+
 TEST(LeastDelay, first_token_weight_decides_between_a_backlog_and_a_large_batch) {
   for (const auto& [config, expected] :
        {std::pair(R"({"first_token_weight":1})", "backlog"), {R"({"first_token_weight":1000})", "batch"}}) {
@@ -47,9 +56,13 @@ TEST(LeastDelay, first_token_weight_decides_between_a_backlog_and_a_large_batch)
 
 TEST(LeastDelay, beats_its_rivals_on_unequal_workers_and_cacheroute_on_knowledge) {
   const bench::Setting unequal{.load = 1.7, .slow_workers = 3};
-  const double ours = mean_ttft("agents", "least_delay", unequal);
-  for (const char* rival : {"cache_aware", "weighted_score", "lmetric", "min_ttft"})
-    EXPECT_LT(ours, mean_ttft("agents", rival, unequal)) << rival;
+  const double reply_ms = simulate("agents", {"least_delay"}, unequal).reply_ms.mean;
+  const double first_ms = simulate("agents", {"least_delay", R"({"first_token_weight":100})"}, unequal).ttft_ms.mean;
+  for (const char* rival : {"cache_aware", "weighted_score", "lmetric", "min_ttft"}) {
+    const bench::Summary its = simulate("agents", {rival}, unequal);
+    EXPECT_LT(reply_ms, its.reply_ms.mean) << rival;
+    EXPECT_LT(first_ms, its.ttft_ms.mean) << rival;
+  }
   EXPECT_LT(mean_ttft("rag", "least_delay", {}), mean_ttft("rag", "cacheroute", {}));
 }
 
