@@ -54,6 +54,7 @@ struct ModelEstimates {
   ThroughputCurve replies;       // Against the requests in flight.
   Pace pace;
   ReplyLengths reply_lengths;
+  bool is_overloaded = false;
 };
 
 // The fleet. It does no I/O, reads no clock and takes no lock.

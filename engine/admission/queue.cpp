@@ -223,6 +223,7 @@ void Queue::finish(BookingId id, Placements::Ended ended, Time now) {
 
 void Queue::review(Demand& demand, Time now) {
   const Overload::Change change = demand.overload.review(now, demand.waiting != 0);
+  demand.estimates.is_overloaded = demand.overload.is_growing() || demand.overload.has_refused();
   if (change == Overload::Change::none) return;
   std::vector<Waiter*> excess;
   for (auto& [ticket, waiter] : waiters_.all()) {

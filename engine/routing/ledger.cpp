@@ -280,6 +280,7 @@ Ledger::Booking Ledger::finish(BookingId id, Outcome outcome, Usage& usage, Time
     booking.timing.as_oldest.reset();  // It has ended, but not with a first token.
   }
   booking.timing.whole = now - booking.placed_at;
+  booking.timing.ended_in_overload = booking.estimates->is_overloaded;
   // Engines differ in whether they count KV from another worker as cached.
   if (booking.is_fed()) usage.cached_tokens.reset();
   const bool prefilled = booking.started || outcome == Outcome::ok;

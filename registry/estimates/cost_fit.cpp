@@ -102,6 +102,7 @@ Terms leeway(const Terms& mean, const Terms& now) {
                        now[lag] + 2 * usual.lag_s + step_s};
   Terms result{};
   for (std::size_t i = 0; i < kTerms; ++i) result.at(i) = std::max({least.at(i), mean.at(i), now.at(i)});
+  result[step] = step_s;
   result[prompt] = std::max(kUsualPromptS, mean[prompt]);
   return result;
 }

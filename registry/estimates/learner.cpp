@@ -32,7 +32,9 @@ double smallest_cache_factor(const Worker& worker) { return has_engines_size(wor
 
 void Learner::learn(Worker& worker, const Prediction& prediction, Usage usage, const Timing& timing) {
   if (!prediction.saw_prompt) return;
-  learn_steps(worker, usage, timing);
+  // In an overload the router can only guess which requests the engine is working on, so what it knows stands.
+  const bool learns_costs = !timing.ended_in_overload || worker.confidence() != Confidence::borne_out;
+  if (learns_costs) learn_steps(worker, usage, timing);
   const double tokens = prediction.tokens;
   worker.usage_audit.screen(prediction.api, prediction.bytes != 0 ? prediction.bytes : prediction.tokens, usage);
   if (usage.prompt_tokens) {
@@ -78,7 +80,7 @@ void Learner::learn(Worker& worker, const Prediction& prediction, Usage usage, c
   if (may_be_cached && !(cached && worker.usage_audit.trusts_cached(prediction.api))) return;
   // Every engine computes the last token.
   if (!worker.usage_audit.trusts_cached(prediction.api) || cached >= tokens) cached.reset();
-  learn_costs(worker, prediction, cached, usage, timing);
+  if (learns_costs) learn_costs(worker, prediction, cached, usage, timing);
 }
 
 void Learner::learn_positions(Worker& worker, const Prediction& prediction, std::uint32_t tokens, const Usage& usage) {

@@ -36,6 +36,7 @@ struct Timing {
   std::optional<Duration> to_first_token;  // Of a stream, as is the next.
   std::optional<Duration> as_oldest;       // The part of that in which no earlier prefill was ahead of it.
   WorkMeter::Reading at_start, at_first_token;
+  bool ended_in_overload = false;
   std::optional<WorkMeter::Reading> at_end;  // Of a reply that came to its end.
 };
 

@@ -9,7 +9,7 @@
 namespace kvroute {
 namespace {
 
-constexpr std::size_t kForCurve = 384, kForWorker = 24, kFewestForWorker = 3, kMostSamples = 16'384;
+constexpr std::size_t kForCurve = 384, kEnoughCalm = 12, kForWorker = 24, kFewestForWorker = 3, kMostSamples = 16'384;
 constexpr std::size_t kFewestToBearOut = 3;
 constexpr double kLargestErrorBorneOut = 0.3;
 constexpr double kLeastDifference = 0.18;  // Between a worker and the usual one, as a logarithm.
@@ -26,6 +26,14 @@ SharedCosts::SharedCosts(const std::optional<CostModel>& stated, const std::opti
 
 bool SharedCosts::add(WorkerKey worker, const CostSample& sample) {
   entries_.push_front({worker, sample});
+  // Where every step has a full chunk, the cost of a step cannot be told from that of its tokens. So such a stretch of
+  // a stream counts only while there are hardly any others.
+  const bool is_saturated =
+      sample.prompt_tokens == 0 && 2 * sample.others_tokens > prior_.chunk_tokens * (sample.steps + 1);
+  std::deque<Entry>& kind = is_saturated ? saturated_ : calm_;
+  kind.push_front(entries_.front());
+  if (calm_.size() > kForCurve) calm_.pop_back();
+  saturated_.resize(std::min(saturated_.size(), calm_.size() < kEnoughCalm ? kForCurve : 0));
   return ++added_ >= next_review_;
 }
 
@@ -40,13 +48,14 @@ void SharedCosts::review(std::size_t workers) {
 
 void SharedCosts::fit_curve() {
   std::vector<CostSample> samples;
-  samples.reserve(kForCurve);
-  for (const auto& [worker, sample] : entries_) {
-    if (samples.size() == kForCurve) break;
-    samples.push_back(sample);
-    if (const auto own = factors_.find(worker); own != factors_.end()) samples.back().seconds /= own->second.measured;
+  samples.reserve(calm_.size() + saturated_.size());
+  for (const std::deque<Entry>* kind : {&calm_, &saturated_}) {
+    for (const auto& [worker, sample] : *kind) {
+      samples.push_back(sample);
+      if (const auto own = factors_.find(worker); own != factors_.end()) samples.back().seconds /= own->second.measured;
+    }
   }
-  curve_ = fit_costs(samples, prior_, curve_, samples.size() < kForCurve ? 4 : 1);
+  curve_ = fit_costs(samples, prior_, curve_, entries_.size() < kForCurve ? 4 : 1);
   // The chunk is not linear in the times, so each review tries a larger or a smaller one. One below the prior's would
   // make the router hold more requests, and the cost of a token can stand in for it.
   CostModel other = curve_;

@@ -48,7 +48,8 @@ class SharedCosts {
   double error_ = 1;
   double usual_factor_ = 1;  // The whole fleet may have changed sooner than the curve can.
   std::unordered_map<WorkerKey, Factor> factors_;
-  std::deque<Entry> entries_;  // The newest first.
+  std::deque<Entry> entries_;           // The newest first.
+  std::deque<Entry> calm_, saturated_;  // Those for the curve.
   std::size_t added_ = 0, next_review_, reviews_ = 0;
 };
 

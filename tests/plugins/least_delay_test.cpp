@@ -29,6 +29,13 @@ TEST(LeastDelay, finishes_replies_as_soon_as_its_rivals_on_hardware_that_it_is_n
   }
 }
 
+TEST(LeastDelay, an_overload_does_not_spoil_the_costs_on_which_shedding_depends) {
+  const bench::Setting setting{.load = 4.5, .streamed_share = 0, .told_cost = 0};
+  // Nearly half of this load can be served, and more of it once the cheaper requests are chosen.
+  EXPECT_GT(run_strategy(bench::generate_workload("chat", 1, 8000), setting, Catalog({}), StrategyChoice(), 1).goodput,
+            0.45);
+}
+
 TEST(LeastDelay, spreads_many_samples_of_one_warm_prompt) {
   EXPECT_LT(simulate("samples", {"least_delay"}, {.told_cost = 0}).reply_ms.mean,
             1.15 * simulate("samples", {"round_robin"}, {}).reply_ms.mean);
