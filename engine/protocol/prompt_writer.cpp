@@ -154,6 +154,7 @@ void PromptWriter::begin_message(std::string_view role) {
   write(texts_.normalise_escapes(role));
   write(kBreak);
   in_user_message_ = role == "user";
+  prompt_.has_reply = prompt_.has_reply || role == "assistant";
 }
 
 void PromptWriter::end_message() {

@@ -28,6 +28,7 @@ struct Prompt {
   // The end of the preamble if it has one, and then the ends of its last messages.
   std::vector<Boundary> boundaries;
   bool has_preamble = false;
+  bool has_reply = false;  // One of its messages is the assistant's.
 };
 
 // The model that has written the first part of a reply.
@@ -68,6 +69,7 @@ struct Request {
   bool keeps_candidates = false;
   bool needs_listed_model = false;  // A worker whose models are unknown might answer with one that it may not use.
   std::uint32_t too_long_for = 0;   // The max_model_len of a worker that has refused it for its length.
+  bool has_met_lack = false;        // A worker has said that it has no route for this API.
   bool needs_server = false;        // Its route is not one that a CacheRoute Proxy has.
   bool generates = true;            // Its route is one of the five APIs.
   // It is one prompt with one reply, and asks for nothing that only the worker which computes the prompt can tell.
@@ -80,7 +82,14 @@ struct Request {
   std::uint64_t conversation() const { return session.empty() ? prompt.opening : hash64(session); }
   ModelRequest model_request() const { return {model, adapter}; }
   WorkerQuery worker_query() const {
-    return {model_request(), any_model, may_guess_adapter, failed_workers, stored_response, required_labels};
+    return {model_request(),
+            any_model,
+            may_guess_adapter,
+            failed_workers,
+            stored_response,
+            required_labels,
+            generates ? api : Api::other,
+            has_met_lack};
   }
 };
 

@@ -4,6 +4,7 @@
 #include <tuple>
 #include <utility>
 
+#include "kvroute/conversation.h"
 #include "kvroute/evidence.h"
 
 namespace kvroute {
@@ -85,6 +86,10 @@ kvr_host Context::queries() {
         .reply_tokens = [](kvr_context* context) noexcept { return self(context).reply_tokens(); },
         .usual_reply_tokens =
             [](kvr_context* context) noexcept { return self(context).estimates().reply_lengths.usual(); }};
+    static constexpr kvr_conversation kConversation{
+        .struct_size = sizeof(kvr_conversation),
+        .has_reply = [](kvr_context* context) noexcept { return self(context).request().prompt.has_reply ? 1U : 0U; }};
+    if (view(name) == KVR_EXT_CONVERSATION) return &kConversation;
     if (view(name) == KVR_EXT_COSTS) return &kCosts;
     return view(name) == KVR_EXT_EVIDENCE ? &kEvidence : nullptr;
   };

@@ -4,6 +4,7 @@
 #include <array>
 #include <vector>
 
+#include "kvroute/conversation.h"
 #include "kvroute/strategy.hpp"
 
 namespace least_delay {
@@ -17,7 +18,7 @@ namespace least_delay {
 class Sessions {
  public:
   bool is_first_turn(const kvr::Context& context) const {
-    return !is_repeat(context) && is_shared(end_of_prefix(context));
+    return !is_repeat(context) && is_shared(end_of_prefix(context)) && !is_rewound(context);
   }
   // The tokens that the later turns of a conversation will probably add.
   double growth() const {
@@ -46,7 +47,7 @@ class Sessions {
     if (is_repeat(context)) return;
     prompts_[whole_of(context) % prompts_.size()] = whole_of(context);
     const std::uint32_t tokens = context.request().prompt_tokens;
-    if (const std::uint64_t end = end_of_prefix(context); !is_shared(end)) {
+    if (const std::uint64_t end = end_of_prefix(context); !is_shared(end) || is_rewound(context)) {
       grown_tokens_ += tokens - longest_prefix(context);
       ends_[end % ends_.size()] = end;
       return;
@@ -85,6 +86,12 @@ class Sessions {
   bool is_repeat(const kvr::Context& context) const {
     const std::uint64_t whole = whole_of(context);
     return whole != 0 && prompts_[whole % prompts_.size()] == whole;
+  }
+
+  // A conversation that goes back, or tries again after a refusal, also starts from where another prompt has.
+  static bool is_rewound(const kvr::Context& context) {
+    return context.extension<kvr_conversation>(KVR_EXT_CONVERSATION)->has_reply(context.handle()) != 0 &&
+           longest_prefix(context) > context.request().prompt_tokens / 2;
   }
 
   bool is_shared(std::uint64_t end) const { return end == 0 || ends_[end % ends_.size()] == end; }
