@@ -11,7 +11,7 @@ constexpr std::size_t kMaxDepartedModels = 65536;
 constexpr std::size_t kMaxNamesOffered = 4096;
 
 // The best that is not empty is offered.
-enum class Standing { usable, backing_off, prefill_only, draining, ejected, down, unavailable };
+enum class Standing { usable, backing_off, prefill_only, draining, ejected, down, lacks_api, unavailable };
 
 Standing standing_of(const Worker& worker, const WorkerQuery& query, Time now) {
   if (now > worker.expires_at || worker.asleep || std::ranges::find(query.avoid, worker.handle) != query.avoid.end())
@@ -19,6 +19,7 @@ Standing standing_of(const Worker& worker, const WorkerQuery& query, Time now) {
   if (!worker.spec->has_labels(query.labels)) return Standing::unavailable;
   if (worker.draining && !query.stored_response) return Standing::unavailable;
   if (worker.spec->role == Role::prefill && !worker.spec->serves_alone()) return Standing::unavailable;
+  if (worker.lacks(query.api, now)) return query.needs_api ? Standing::unavailable : Standing::lacks_api;
   if (!worker.healthy) return Standing::down;
   if (worker.draining) return Standing::draining;
   if (!worker.health.is_trusted(now)) return Standing::ejected;
@@ -184,7 +185,7 @@ std::vector<std::uint8_t> Registry::best_among(std::span<Worker* const> workers,
 void Registry::collect(const WorkerQuery& query, ModelFit fit, Time now, std::vector<Worker*>& out) const {
   const bool names_model = !query.any_model && !query.model.name.empty();
   std::optional<bool> any_healthy;
-  Standing best = Standing::down;
+  Standing best = Standing::lacks_api;
   for (Worker* worker : workers_.all()) {
     Standing standing = standing_of(*worker, query, now);
     if (query.keeps_last_resorts && standing < Standing::down) standing = Standing::usable;
@@ -257,11 +258,14 @@ void Registry::kdns_for(std::string_view tenant, std::vector<Kdn*>& out) const {
 
 std::vector<const Model*> Registry::models(Time now) const {
   std::vector<const Model*> out;
-  std::set<std::string_view> seen;
+  std::map<std::string_view, std::size_t> places;
   for (const Worker* worker : workers_.all()) {
     if (now > worker->expires_at) continue;
     for (const Model& model : worker->models.all()) {
-      if (seen.insert(model.id).second) out.push_back(&model);
+      const auto [place, is_new] = places.emplace(model.id, out.size());
+      if (is_new) out.push_back(&model);
+      // Clients size their prompts by the card.
+      if (model.max_length < out[place->second]->max_length) out[place->second] = &model;
     }
   }
   return out;

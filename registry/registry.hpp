@@ -25,6 +25,8 @@ struct WorkerQuery {
   std::span<const WorkerHandle> avoid;
   std::optional<std::uint64_t> stored_response;  // The hash of the id of one that the request needs.
   const Labels* labels = nullptr;                // That a worker must have.
+  Api api = Api::other;                          // Workers that are known to lack it are the very last resort,
+  bool needs_api = false;                        // or none.
   bool keeps_last_resorts = false;               // Workers that are up but passed over stay beside the better ones.
 };
 

@@ -4,6 +4,7 @@
 
 #include "base/text.hpp"
 #include "engine/protocol/dialect.hpp"
+#include "engine/protocol/routes.hpp"
 
 namespace kvroute {
 
@@ -26,6 +27,11 @@ ApiError error_without_time(const Refusal& refusal, std::string_view model) {
               "model"};
     case Refusal::Reason::model_required:
       return {400, "model_required", fmt::format("Name a model. On offer: {}.", listed(refusal.models)), "model"};
+    case Refusal::Reason::api_not_served:  // Claude Code would hide the message of a 404.
+      return {400, "api_not_served",
+              fmt::format("No worker for the model '{}' has the route {}, and the router does not translate between "
+                          "APIs. Use another API, or add a worker whose engine has this one.",
+                          printable(model), path_of(refusal.api))};
     case Refusal::Reason::rejected:
       return {503, "rejected",
               refusal.stage.empty()

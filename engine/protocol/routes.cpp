@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <array>
+#include <nlohmann/json.hpp>
 
+#include "base/json.hpp"
 #include "base/text.hpp"
 #include "base/url.hpp"
 #include "engine/http/message.hpp"
@@ -147,6 +149,21 @@ Route route_at(std::string_view path, std::span<const std::string> extra) {
 }
 
 }  // namespace
+
+std::string_view path_of(Api api) { return std::ranges::find(kRoutes, api, &Entry::api)->path; }
+
+// Only a server's stock answers count, since a client must not be able to provoke one.
+bool says_no_route(std::string_view body, Api api) {
+  const Json json = try_parse_json(body);
+  const std::string message =
+      ascii_lower(trim(json.is_object() ? text_at(json, "detail") + text_at(json, "message") + text_at(json, "error") +
+                                              text_at(member(json, "error"), "message")
+                                        : std::string(body)));
+  const auto has = [&](std::string_view words) { return message.find(words) != std::string::npos; };
+  return trim(body).empty() ||
+         http::is_one_of(message, {"not found", "file not found", "404 page not found", "404: not found"}) ||
+         (!json.is_object() && message.starts_with('<')) || (has(path_of(api)) && !has("model") && !has("adapter"));
+}
 
 Route find_route(std::string_view method, std::string_view path, std::span<const std::string> extra) {
   // Engines match the decoded path, so we must too.

@@ -50,6 +50,11 @@ struct Route {
   bool takes_knowledge() const { return kind == Kind::generation && (api == Api::chat || api == Api::completions); }
 };
 
+// Of the API's own route.
+std::string_view path_of(Api api);
+// Whether an answer of 404 says that the server has no such route, as opposed to no such model or object.
+bool says_no_route(std::string_view body, Api api);
+
 // `extra` are the operator's own routes.
 Route find_route(std::string_view method, std::string_view path, std::span<const std::string> extra);
 

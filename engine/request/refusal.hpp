@@ -10,6 +10,7 @@ struct Refusal {
     no_worker,
     unknown_model,
     model_required,
+    api_not_served,
     rejected,
     queue_full,
     no_model,  // None of those that it has waited for has got a worker.
@@ -24,6 +25,7 @@ struct Refusal {
   Duration retry_after = std::chrono::seconds(1);
   std::string stage;               // That has rejected or filtered it, if one has.
   const Labels* labels = nullptr;  // That its tenant requires, where that may be why it has no worker.
+  Api api = Api::chat;             // That is not served.
 
   // Whether the same request may well be served later.
   bool is_for_now() const { return reason >= Reason::queue_full; }

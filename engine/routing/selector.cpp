@@ -44,7 +44,12 @@ void Selector::keep_those_that_fit(const Request& request) {
     return false;
   });
   if (shortest >= longest) return;
-  const double needed = std::min<double>(length_needed(request, *candidates_.front()), longest);
+  // Agents ask for far more than they use, and a limit that does not fit is lowered. If it fits nowhere, it says
+  // nothing.
+  constexpr double kLongReply = 8192;
+  double needed = length_needed(request, *candidates_.front());
+  const double reply = needed <= longest ? kLongReply : std::min(kLongReply, shortest / 4.0);
+  needed = std::min<double>(needed - std::max(request.max_tokens - reply, 0.0), longest);
   std::erase_if(candidates_, [needed](const Worker* worker) { return worker->models.max_length() < needed; });
 }
 
@@ -131,6 +136,19 @@ std::uint64_t Selector::candidates_hash(const Pool& pool) const {
   return hash;
 }
 
+// A worker that is down may have it, unless it has said otherwise.
+bool Selector::is_api_lacking(const Request& request, Time now) const {
+  bool is_lacking = false;
+  for (const Worker* worker : state_.registry.workers().all()) {
+    if (!may_serve(*worker, request.model_request(), ModelFit::base_only) ||
+        !worker->spec->has_labels(request.required_labels))
+      continue;
+    if (!worker->lacks(request.worker_query().api, now)) return false;
+    is_lacking = true;
+  }
+  return is_lacking;
+}
+
 Refusal Selector::refusal(const Request& request, Lookup::Result result, Time now) const {
   // A pool that is still empty, as before its discovery has found anything, may be about to bring the model.
   const auto may_bring_it = [&](const std::unique_ptr<Pool>& pool) {
@@ -139,6 +157,8 @@ Refusal Selector::refusal(const Request& request, Lookup::Result result, Time no
     return pool->spec.workers_of.empty() && (models.empty() || std::ranges::count(models, request.model) != 0) &&
            std::ranges::none_of(state_.registry.workers().all(), is_member);
   };
+  if (request.has_met_lack && is_api_lacking(request, now))
+    return {.reason = Refusal::Reason::api_not_served, .api = request.api};
   Refusal refusal{Refusal::Reason::no_worker};
   if (result == Lookup::Result::no_worker) refusal.labels = request.required_labels;
   if (result == Lookup::Result::ambiguous) {

@@ -45,6 +45,7 @@ class Selector {
   std::optional<Refusal> run_stages(Pool& pool, Duration waited, std::vector<StageShare>* shares);
   // Health comes after the filters: an ejected worker serves a request that is allowed no other. Null if none does.
   Pool* load_last_resorts(const Request& request, Duration waited, Time now, std::vector<StageShare>* shares);
+  bool is_api_lacking(const Request& request, Time now) const;
   Refusal refusal(const Request& request, Lookup::Result result, Time now) const;
   // The max_model_len that a request needs, with a margin for the error of our count.
   double length_needed(const Request& request, const Worker& worker) const;

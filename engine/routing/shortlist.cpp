@@ -21,7 +21,9 @@ const Shortlist::Roster* Shortlist::roster_for(const Request& request, Time now)
   const auto known = rosters_.find(request.model);
   if (known != rosters_.end() && now < known->second.until) return &known->second;
   std::vector<Worker*> workers;
-  const Lookup lookup = registry_.candidates(request.worker_query(), now, workers);
+  WorkerQuery query = request.worker_query();
+  query.api = Api::other;  // The roster is for all of them.
+  const Lookup lookup = registry_.candidates(query, now, workers);
   if (lookup.result != Lookup::Result::found) return nullptr;
   const auto length_of = [](const Worker* worker) { return worker->models.max_length(); };
   const auto [shortest, longest] = std::ranges::minmax(workers, {}, length_of);
@@ -56,9 +58,10 @@ void Shortlist::pick(std::span<Worker* const> members, ModelFit fit, const Reque
                      std::optional<std::uint32_t> awaited, Time now, std::vector<Worker*>& out) {
   out.clear();
   ++turn_;
-  const auto is_left_out = [&, pool = members.front()->pool](const Worker* worker) {
-    if (worker->pool != pool || !worker->usable(now) || !may_serve(*worker, request.model_request(), fit) ||
-        worker->spec->role == Role::prefill || (request.needs_server && worker->spec->kind == WorkerKind::proxy))
+  const auto is_left_out = [&, pool = members.front()->pool, api = request.worker_query().api](const Worker* worker) {
+    if (worker->pool != pool || worker->lacks(api, now) || !worker->usable(now) ||
+        !may_serve(*worker, request.model_request(), fit) || worker->spec->role == Role::prefill ||
+        (request.needs_server && worker->spec->kind == WorkerKind::proxy))
       return true;
     if (worker->handle.slot >= picked_in_.size()) picked_in_.resize(worker->handle.slot + 1);
     return std::exchange(picked_in_[worker->handle.slot], turn_) == turn_;

@@ -36,6 +36,7 @@ struct WorkerUpdater {
   void restart() const {
     prefixes.reset(worker);
     worker.epoch.end_with_restart();
+    worker.lacked_apis = 0;
   }
   void take_new_weights() const {
     prefixes.reset(worker);
@@ -55,6 +56,16 @@ struct WorkerUpdater {
     worker.health.back_off(now + said.pause);
     return none;
   }
+  // It is asked again now and then, since another engine can take its place unnoticed.
+  UpdateEffect operator()(update::LacksApi& said) const {
+    constexpr std::chrono::minutes kLackKept(1);
+    if (now >= worker.lacks_apis_until) {
+      worker.lacked_apis = 0;
+      worker.lacks_apis_until = now + kLackKept;
+    }
+    worker.lacked_apis |= 1U << static_cast<unsigned>(said.api);
+    return none;
+  }
   // An engine gives up its cache when it goes to sleep.
   UpdateEffect operator()(update::Asleep& said) const {
     if (worker.asleep != said.is_asleep) start_afresh();
@@ -70,6 +81,7 @@ struct WorkerUpdater {
     prefixes.reset(worker);
     worker.epoch.end_with_declaration();
     worker.models = {};
+    worker.lacked_apis = 0;
     worker.silent_loads = 0;
     worker.loads_paused_until = {};
     return rejoined;

@@ -19,6 +19,10 @@ struct Reachable {
 struct Busy {
   Duration pause;
 };
+// It has no route for this API.
+struct LacksApi {
+  Api api;
+};
 struct Asleep {
   bool is_asleep;
 };
@@ -97,8 +101,8 @@ struct TextFetched {
 }  // namespace update
 
 using WorkerUpdate =
-    std::variant<update::Reachable, update::Busy, update::Asleep, update::Draining, update::Restarted, update::Models,
-                 update::Metrics, update::Events, update::Replaced, update::Traits, update::WeightSigns,
+    std::variant<update::Reachable, update::Busy, update::LacksApi, update::Asleep, update::Draining, update::Restarted,
+                 update::Models, update::Metrics, update::Events, update::Replaced, update::Traits, update::WeightSigns,
                  update::Aborted, update::CallFailed, update::KvLoadEnded, update::Heartbeat<WorkerLoad>>;
 using KdnUpdate = std::variant<update::Reachable, update::Refreshed, update::Awaited, update::TextFetched,
                                update::Heartbeat<KdnLoad>>;

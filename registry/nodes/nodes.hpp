@@ -116,6 +116,8 @@ struct Worker {
   Health health;
   ModelList models;
   bool models_need_key = false;  // It refused to list them for us, but may for a client.
+  std::uint8_t lacked_apis = 0;  // A bit for each Api that it has said it has no route for.
+  Time lacks_apis_until;
   WorkerLoad reported;
   std::uint32_t booked = 0;
   bool contradicted = false;       // Its heartbeat names another fingerprint than its spec has.
@@ -152,6 +154,9 @@ struct Worker {
   Time ejected_at, draining_since, asleep_since;
 
   bool is_up(Time now) const { return healthy && !draining && !asleep && now <= expires_at; }
+  bool lacks(Api api, Time now) const {
+    return (lacked_apis >> static_cast<unsigned>(api) & 1U) != 0 && now < lacks_apis_until;
+  }
   // It would serve a request, though it may be passed over for now.
   bool is_sound(Time now) const { return is_up(now) && health.is_trusted(now); }
   bool usable(Time now) const { return is_sound(now) && !health.is_backing_off(now); }
