@@ -18,7 +18,7 @@ void drop(PlainRequest& request, std::string_view what) {
     request.dropped.push_back(name);
 }
 
-std::string_view text_at(dom::element object, std::string_view key) {
+std::string_view string_in(dom::element object, std::string_view key) {
   dom::element value;
   return object[key].get(value) == simdjson::SUCCESS ? text_of(value) : std::string_view();
 }
@@ -35,9 +35,9 @@ std::string content_text(dom::element content, PlainRequest& request) {
   if (content.get(parts) != simdjson::SUCCESS) return simdjson::minify(content);
   std::string text;
   for (const dom::element part : parts) {
-    const std::string_view piece = part.is_string() ? text_of(part) : text_at(part, "text");
+    const std::string_view piece = part.is_string() ? text_of(part) : string_in(part, "text");
     if (!piece.empty()) text.append(text.empty() ? "" : "\n").append(piece);
-    if (const std::string_view type = text_at(part, "type"); piece.empty() && !type.empty() && type != "text")
+    if (const std::string_view type = string_in(part, "type"); piece.empty() && !type.empty() && type != "text")
       drop(request, type);
   }
   return text;
@@ -52,7 +52,7 @@ void read_messages(dom::array messages, PlainRequest& request) {
     std::string text = message["content"].get(value) == simdjson::SUCCESS ? content_text(value, request) : "";
     if (message["tool_calls"].get(value) == simdjson::SUCCESS && !value.is_null())
       text.append(text.empty() ? "" : "\n").append(simdjson::minify(value));
-    const std::string_view role = text_at(message, "role");
+    const std::string_view role = string_in(message, "role");
     request.conversation.append(count++ == 0 ? "" : "\n").append(role).append(": ").append(text);
     if (role != "user") continue;
     has_user = true;

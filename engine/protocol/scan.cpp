@@ -3,9 +3,9 @@
 #include <fmt/core.h>
 
 #include "base/text.hpp"
-#include "engine/protocol/continuable.hpp"
 #include "engine/protocol/dialect.hpp"
 #include "engine/protocol/multipart.hpp"
+#include "engine/protocol/resume/continuable.hpp"
 
 namespace kvroute {
 namespace {
@@ -255,7 +255,7 @@ Problem scan_json(const std::string& body, const Route& route, const ScanContext
   if (!route.id.empty()) scan.response_id = route.id;
   resolve_names(context, scan);
   read_prompt(json.root(), texts, context, scan);
-  if (context.resumes_streams && scan.request.streamed && !scan.request.needs_server)
+  if (context.resumes_streams && scan.request.streamed && scan.request.generates)
     scan.continuable = read_continuable(json.root(), scan.request.api);
   return std::nullopt;
 }
@@ -304,6 +304,7 @@ std::variant<Scan, ApiError> scan_body(const std::string& body, const Route& rou
   }
   if (problem) return *std::move(problem);
   if (scan.is_json) return scan;
+  if (body.empty() && context.model_in_query) request.model = first_bytes(*context.model_in_query, kMaxNameBytes);
   scan.response_id = route.id;
   resolve_names(context, scan);
   return scan;

@@ -3,8 +3,8 @@
 #include <variant>
 
 #include "engine/protocol/api_error.hpp"
-#include "engine/protocol/continuation.hpp"
 #include "engine/protocol/response_histories.hpp"
+#include "engine/protocol/resume/transcript.hpp"
 #include "engine/protocol/routes.hpp"
 
 namespace kvroute {
@@ -54,8 +54,9 @@ struct ScanContext {
   bool resumes_streams = false;
   // The workers' model for the name that the client has given. Without it, that is the name itself.
   std::function<std::string_view(std::string_view asked)> rename;
-  std::uint64_t salt = 0;   // Keeps the prompt's hashes apart from those with another.
-  std::uint64_t owner = 0;  // Does the same for the hashes of stored responses' ids.
+  std::uint64_t salt = 0;                     // Keeps the prompt's hashes apart from those with another.
+  std::uint64_t owner = 0;                    // Does the same for the hashes of stored responses' ids.
+  std::optional<std::string> model_in_query;  // It counts for a request that has no body.
 };
 
 // The body is JSON, unless the route is not one of generation: there it may also be a form, a file or nothing.

@@ -3,12 +3,14 @@
 #include "base/text.hpp"
 #include "engine/protocol/dialect.hpp"
 #include "engine/protocol/json_text.hpp"
+#include "engine/protocol/stream_event.hpp"
 
 namespace kvroute {
 namespace {
 
 // A large event must not leave its buffer behind for the rest of a long stream.
 constexpr std::size_t kKeptBufferBytes = 16 << 10;
+constexpr std::size_t kMaxMessageBytes = 4096;
 // The last event of a CacheRoute Proxy. After a reply that is not streamed, it begins on that reply's own line.
 constexpr std::string_view kProxyReport = "cacheroute_meta";
 
@@ -42,10 +44,6 @@ std::string without_usage(std::string_view text) {
 }
 
 }  // namespace
-
-struct StreamDecoder::Event {
-  JsonValue root;
-};
 
 struct StreamDecoder::Fields {
   explicit Fields(std::string_view event);
@@ -90,7 +88,7 @@ void StreamDecoder::decode() {
     if (!is_blank) continue;
     const std::string_view event = bytes.substr(event_start_, line_start_ - event_start_);
     decode_event(event);
-    if (is_hidden_ || has_running_usage_) {
+    if ((is_hidden_ || has_running_usage_) && reader_ == nullptr) {
       const std::string shown = is_hidden_ ? "" : without_usage(event);
       buffer_.replace(event_start_, event.size(), shown);
       line_start_ = searched_ = event_start_ + shown.size();
@@ -117,22 +115,30 @@ void StreamDecoder::revoke_end() {
   is_cut_ = true;
 }
 
-bool StreamDecoder::decode_event(std::string_view event) {
-  const Fields fields(event);
+bool StreamDecoder::decode_event(std::string_view text) {
+  const Fields fields(text);
   is_hidden_ = has_running_usage_ = false;
   if (!has_ended_) end_start_ = event_start_;
-  const bool is_whole = is_cut_ || follow(fields);
+  StreamEvent event{.text = text, .type = fields.name, .has_data = fields.data.has_value()};
+  if (fields.data) event.data = *fields.data;
+  event.is_done = event.data == "[DONE]";
+  std::optional<JsonBody> json;
+  if (fields.data && !event.is_done && !json.emplace(*fields.data).error()) event.root = json->root();
+  if (event.type.empty() || event.type == "message") event.type = text_of(event.root["type"]);
+
+  const bool is_whole = is_cut_ || follow(fields, event);
   is_hidden_ = is_hidden_ || is_cut_;
   if (reader_ == nullptr || !is_whole || is_hidden_) return is_whole;
-  if (has_running_usage_) {
-    reader_->take(without_usage(event), without_usage(fields.data.value_or("")), nullptr);
-  } else {
-    reader_->take(event, fields.data, error_ ? &*error_ : nullptr);
-  }
+  const std::string shown = has_running_usage_ ? without_usage(text) : "";
+  if (has_running_usage_) event.text = shown;
+  event.hides_usage = has_running_usage_;
+  event.next_sequence = facts_.next_sequence;
+  event.error = error_ ? &*error_ : nullptr;
+  reader_->take(event);
   return true;
 }
 
-void StreamDecoder::read_facts(const Event& event) {
+void StreamDecoder::read_facts(const StreamEvent& event) {
   constexpr std::size_t kMostParts = 65536;
   const std::optional<std::uint32_t> index = has_parts_ ? count_of(event.root["index"]) : std::nullopt;
   if (!index) return dialect_.read_facts(event.root, facts_);
@@ -145,41 +151,38 @@ void StreamDecoder::read_facts(const Event& event) {
   part = std::exchange(facts_.usage, total);
 }
 
-bool StreamDecoder::follow(const Fields& fields) {
+bool StreamDecoder::follow(const Fields& fields, const StreamEvent& event) {
   if (has_ended_) return true;
   if (!fields.data && fields.name != "error") {
     if (fields.has_other_text && !error_) ++token_events_;  // What we do not understand is not held back.
     return true;
   }
-  if (fields.data == "[DONE]") {
+  if (event.is_done) {
     has_ended_ = true;
     return true;
   }
   if (error_) return true;
-  const std::string no_data;
-  const std::string& data = fields.data ? *fields.data : no_data;
-  const JsonBody json(data);
-  if (json.error() && fields.name == "error") {
+  const JsonValue& root = event.root;
+  if (!root.is_object() && fields.name == "error") {
     error_ = StreamError();
     return true;
   }
-  if (json.error()) {
-    token_events_ += data.empty() ? 0 : 1;
-    return !data.starts_with('{');
+  if (!root.is_object()) {
+    token_events_ += event.data.empty() ? 0 : 1;
+    return !event.data.starts_with('{');
   }
-  const JsonValue root = json.root();
   if (fields.name == kProxyReport) {
     token_events_ += fields.has_other_text ? 1 : 0;
     facts_.lacks_knowledge = blames_kdn(root);
     if (!text_of(root["error"]).empty() && !facts_.lacks_knowledge) error_ = {502};
     return true;
   }
-  const std::string_view type = fields.name.empty() || fields.name == "message" ? text_of(root["type"]) : fields.name;
-  read_facts({root});
+  const std::string_view type = event.type;
+  read_facts(event);
   is_cut_ = facts_.cut != Cut::none && (!options_.is_break || options_.is_break(facts_.cut));
   if (is_cut_) return true;
   if (const std::optional<JsonValue> error = dialect_.error_in(type, root)) {
-    error_ = {status_of(*error)};
+    error_ = {status_of(*error), std::string(first_bytes(text_of((*error)["message"]), kMaxMessageBytes))};
     return true;
   }
   if ((options_.hides_usage || options_.hides_running_usage) && root["usage"].is_object()) {
@@ -203,7 +206,5 @@ void StreamDecoder::drop_events() {
   end_start_ = 0;
   event_start_ = 0;
 }
-
-std::string StreamDecoder::error_events(const ApiError& error) const { return dialect_.error_events(error, facts_); }
 
 }  // namespace kvroute

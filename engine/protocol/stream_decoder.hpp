@@ -7,10 +7,12 @@
 namespace kvroute {
 
 class Dialect;
+struct StreamEvent;
 
 // A failure that a worker reports as an event, under status 200.
 struct StreamError {
   unsigned status = 500;  // What it would have been, had the stream not begun.
+  std::string message;
 
   bool is_clients_fault() const { return status >= 400 && status < 500 && status != 408 && status != 429; }
 };
@@ -19,8 +21,7 @@ struct StreamError {
 class EventReader {
  public:
   virtual ~EventReader() = default;
-  // `error` is null until the stream has reported one.
-  virtual void take(std::string_view event, const std::optional<std::string>& data, const StreamError* error) = 0;
+  virtual void take(const StreamEvent& event) = 0;
 };
 
 // Cuts a stream of server-sent events into whole events, and follows their meaning in one API. Where the bytes were cut
@@ -61,16 +62,12 @@ class StreamDecoder {
   const std::optional<StreamError>& error() const { return error_; }
   const ReplyFacts& facts() const { return facts_; }
 
-  // What tells this API's clients that the stream has broken here.
-  std::string error_events(const ApiError& error) const;
-
  private:
   // Returns false if its data is JSON that has been cut off.
   bool decode_event(std::string_view event);
   struct Fields;
-  bool follow(const Fields& fields);
-  struct Event;
-  void read_facts(const Event& event);
+  bool follow(const Fields& fields, const StreamEvent& event);
+  void read_facts(const StreamEvent& event);
 
   const Dialect& dialect_;
   EventReader* reader_;

@@ -16,6 +16,7 @@
 #include "engine/peers/batch.hpp"
 #include "engine/probes/engine_metrics.hpp"
 #include "engine/protocol/client_names.hpp"
+#include "engine/protocol/client_program.hpp"
 #include "engine/protocol/content_encoding.hpp"
 #include "engine/protocol/plain_request.hpp"
 #include "engine/protocol/prompt_marker.hpp"
@@ -65,7 +66,8 @@ auto read_reply(Api api, std::string_view bytes, std::size_t step) {
   const bool is_whole = stream.decode_end(true);
   const Usage usage = stream.facts().usage;
   return std::tuple(relayed, is_whole, stream.token_events(), stream.error().has_value(), usage.prompt_tokens,
-                    usage.cached_tokens, whole.facts().usage.prompt_tokens, stream.error_events({502, "code", "text"}));
+                    usage.cached_tokens, whole.facts().usage.prompt_tokens,
+                    late_error(ClientProgram::other, api, {502, "code", "text"}, stream.facts()).events);
 }
 
 // The input is tried as a request and as a reply. Where a reply is cut makes no difference, and the error that the

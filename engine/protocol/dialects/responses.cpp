@@ -2,6 +2,7 @@
 #include <fmt/core.h>
 
 #include "base/json.hpp"
+#include "engine/protocol/client_program.hpp"
 #include "engine/protocol/content_parts.hpp"
 #include "engine/protocol/dialect.hpp"
 
@@ -47,6 +48,13 @@ bool has_server_tools(const JsonValue& tools) {
     any = any || is_among(type, {"mcp", "code_interpreter", "file_search", "web_search_preview"});
   });
   return any;
+}
+
+// Codex chooses by this whether to compact, to give up, to wait or to try again.
+std::string_view failure_code(const ApiError& error) {
+  if (error.code == kTooLongCode) return error.code;
+  if (error.status == 429) return "rate_limit_exceeded";
+  return error.status < 500 ? "invalid_prompt" : "server_error";
 }
 
 class ResponsesDialect final : public Dialect {
@@ -115,10 +123,10 @@ class ResponsesDialect final : public Dialect {
         R"(data: {{"type":"error","code":"{0}","message":{1},"param":null,"sequence_number":{2},{3})"
         "\n\nevent: response.failed\n"
         R"(data: {{"type":"response.failed","sequence_number":{4},"response":{{"id":{5},"object":"response",)"
-        R"("status":"failed","output":[],"error":{{"code":"server_error","message":{1}}}}}}})"
+        R"("status":"failed","output":[],"error":{{"code":"{6}","message":{1}}}}}}})"
         "\n\n",
         error.code, json_string(error.message), facts.next_sequence, error_body(error).substr(1),
-        facts.next_sequence + 1, json_string(facts.response_id));
+        facts.next_sequence + 1, json_string(facts.response_id), failure_code(error));
   }
 };
 
