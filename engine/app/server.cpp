@@ -271,6 +271,7 @@ void Server::watch(std::string path, std::string content) {
 }
 
 void Server::announce_stop() {
+  parts_->data_server.stop_keeping_connections();
   parts_->dispatcher.with([](Router& router, Time) { router.set_closed(true); });
 }
 

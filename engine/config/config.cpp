@@ -202,7 +202,7 @@ RouterSettings Config::router_settings() const {
                           .health = health,
                           .tenants = tenant_limits,
                           .slow_decision = plugins.slow};
-  settings.gate.guards_resumes = resume.enabled;
+  settings.gate.resumes = resume.scope;
   for (const PoolConfig& pool : pools) {
     settings.pools.push_back(pool.spec);
     if (!pool.has_own_strategy) settings.pools.back().strategy = strategy;

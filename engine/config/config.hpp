@@ -132,7 +132,7 @@ struct RetryConfig {
 };
 
 struct ResumeConfig {
-  bool enabled = false;
+  ResumeScope scope = ResumeScope::known_engines;
   std::size_t max_bytes = 512 << 20;  // Of all that is kept of the streams that can be resumed.
   std::size_t max_resumes = 3;        // Of one stream.
   bool passes_aborts = false;         // To the client, as the engine has worded them.
@@ -211,7 +211,7 @@ struct Config {
   ProxyConfig proxies;
   KnowledgeConfig knowledge;
   QueueSettings queue;
-  Duration keep_alive_interval = std::chrono::seconds(15);  // Of a stream that waits in the queue.
+  Duration keep_alive_interval = std::chrono::seconds(15);  // Of a stream that is silent.
   SheddingSettings shedding;
   ResumeConfig resume;
   TenantSettings tenant_limits;

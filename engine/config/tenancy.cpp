@@ -176,7 +176,7 @@ ModelRule read_model_rule(const Setting& setting) {
     check_target(setting, rule.split.front().model);
     return rule;
   }
-  if (setting.json().is_array()) setting.fail("must be a model's name, or have split, fallback or wait_s");
+  if (setting.json().is_array()) setting.fail("must be a model's name, or have split, fallback, wait_s or max_tokens");
   setting.object([&](Keys& keys) {
     for (const auto& [model, weight] : keys["split"].map()) {
       check_target(weight, model);
@@ -190,6 +190,7 @@ ModelRule read_model_rule(const Setting& setting) {
       check_target(entry, rule.fallback.back());
     }
     keys["wait_s"].seconds_or_zero(rule.wait);
+    keys["max_tokens"].integer(rule.max_tokens, 1, INT32_MAX);
   });
   return rule;
 }

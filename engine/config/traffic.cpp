@@ -95,7 +95,11 @@ void read_traffic(Keys& keys, ConfigReader& reader) {
     retries["min_per_s"].number(config.retries.min_per_s, 0, 1e6);
   });
   keys["resume"].object([&](Keys& resume) {
-    resume["enabled"].flag(config.resume.enabled);
+    if (const Setting stated = resume["enabled"]; stated.given()) {
+      bool is_enabled = false;
+      stated.flag(is_enabled);
+      config.resume.scope = is_enabled ? ResumeScope::all_workers : ResumeScope::none;
+    }
     resume["on_abort"].either(config.resume.passes_aborts, "pass", "resume");
     resume["max_bytes"].integer(config.resume.max_bytes, 1, 1ULL << 40U);
     resume["max_resumes"].integer(config.resume.max_resumes, 1, 64);

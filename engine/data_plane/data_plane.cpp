@@ -82,6 +82,11 @@ io::Task<> DataPlane::answer_locally(http::Exchange& exchange, Route route, Prin
   if (route.kind == models) {
     response = co_await list_models(services_.dispatcher, clients_[exchange.thread], *config, who,
                                     exchange.head.headers, route.id);
+  } else if (route.kind == needs_post &&
+             equals_ignoring_case(exchange.head.headers.find("upgrade").value_or(""), "websocket")) {
+    // On this status, and no other, Codex goes over to HTTP at once.
+    response =
+        ApiError{426, "no_websocket", "The router has no WebSocket. Send the request with POST."}.response(route.api);
   } else if (route.kind == needs_get || route.kind == needs_post) {
     response = wrong_method(path, route.api, route.kind == needs_get ? "GET" : "POST");
   } else if (route.kind == unknown) {

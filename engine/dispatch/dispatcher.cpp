@@ -41,7 +41,7 @@ void Dispatcher::keep_time() {
 }
 
 io::Task<std::variant<ReservedPlan, Refusal>> Dispatcher::reserve(const Request& request, io::Loop& loop,
-                                                                  io::Cancel& cancel, const KeepAlive& keep_alive) {
+                                                                  io::Cancel& cancel) {
   // Both are written under the lock, by whichever thread routes the request. Only this loop touches the signal itself.
   struct Mailbox {
     io::Loop& loop;
@@ -60,11 +60,7 @@ io::Task<std::variant<ReservedPlan, Refusal>> Dispatcher::reserve(const Request&
   if (mailbox.arrived) {
     const io::Cancel::Scope scope(&cancel, [&mailbox] { mailbox.arrived->notify(); });
     const Held held = std::get<Held>(routed);
-    for (;;) {
-      const bool is_over = co_await mailbox.arrived->wait(keep_alive.send ? io::now() + keep_alive.interval : kNever);
-      if (is_over || loop.stopping()) break;
-      co_await keep_alive.send();
-    }
+    co_await mailbox.arrived->wait();
     with([&](Router& router, Time now) { router.withdraw(held, now); });
     if (mailbox.result) routed = *std::move(mailbox.result);
   }

@@ -10,12 +10,6 @@
 
 namespace kvroute {
 
-// What is done at intervals while a request waits in the queue.
-struct KeepAlive {
-  Duration interval{};
-  std::function<io::Task<>()> send;  // May be empty.
-};
-
 // The routing core behind its one lock, on the real clock, with a thread that wakes it when it asks and destroys the
 // strategy instances that it has retired. Thread: any.
 class Dispatcher {
@@ -55,8 +49,7 @@ class Dispatcher {
 
   // Plans a request and books every leg, after a wait in the queue if need be. The plan is empty if the
   // request was cancelled there.
-  io::Task<std::variant<ReservedPlan, Refusal>> reserve(const Request& request, io::Loop& loop, io::Cancel& cancel,
-                                                        const KeepAlive& keep_alive = {});
+  io::Task<std::variant<ReservedPlan, Refusal>> reserve(const Request& request, io::Loop& loop, io::Cancel& cancel);
 
   // For how long with() has held the lock, since start-up. Read it from inside with().
   Duration time_held() const { return time_held_; }

@@ -162,6 +162,7 @@ std::optional<KvGrant> Gate::grant(const Question& question) {
 
 bool Gate::may_continue(const Request& request, const Worker& worker) const {
   const Author& author = *request.continues;
+  if (policy_.resumes == ResumeScope::known_engines && !covers(policy_.resumes, worker.models.engine())) return false;
   if (worker.spec->kind == WorkerKind::proxy) return false;
   const ModelMatch name = worker.models.match(request.model_request());
   const EngineTraits *first = author.traits.get(), *second = worker.epoch.traits.get();

@@ -12,6 +12,7 @@ using io::Fault;
 using namespace std::chrono_literals;
 
 constexpr Duration kLingerTimeout = 5s;
+constexpr Duration kNoticedSend = 50ms;
 
 // A socket's place among those that may be closed to make room. Closing one leaves null in its place.
 class Expendable {
@@ -56,6 +57,13 @@ void Exchange::begin(unsigned status, std::string_view reason, std::string_view 
 }
 
 io::Task<bool> Exchange::send(std::string_view data, bool last) {
+  if (is_sending_) {
+    io::Signal turn(loop);
+    next_sender_ = &turn;
+    co_await turn.wait();
+    next_sender_ = nullptr;
+    if (is_sending_) co_return false;
+  }
   std::string_view tail;
   if (head.method == "HEAD") {
     data = {};
@@ -67,7 +75,14 @@ io::Task<bool> Exchange::send(std::string_view data, bool last) {
   }
   io::Socket::Parts parts = {pending_, data, tail};
   bool sent = socket_.try_write(parts);
-  if (!sent) sent = co_await socket_.write(parts, send_timeout_);
+  if (!sent) {
+    const Time began = io::now();
+    is_sending_ = true;
+    sent = co_await socket_.write(parts, send_timeout_);
+    is_sending_ = false;
+    was_held_up_ = was_held_up_ || io::now() - began > kNoticedSend;
+    if (next_sender_ != nullptr) next_sender_->notify();
+  }
   pending_.clear();
   finished_ = sent && last;
   co_return sent;
@@ -153,7 +168,7 @@ class Server::Connection {
       log::at(log::Level::error, "internal error at {}: {}", exchange.head.path(), error.what());
     }
     current_ = nullptr;
-    co_return exchange.reusable() && !server_.draining_;
+    co_return exchange.reusable() && !server_.is_closed_;
   }
 
   io::Task<bool> read_body(Exchange& exchange) {
@@ -241,7 +256,7 @@ void Server::start() {
 }
 
 void Server::drain() {
-  draining_ = true;
+  draining_ = is_closed_ = true;
   loops_.front()->post([this] { listener_.close(); });
 }
 

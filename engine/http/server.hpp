@@ -48,6 +48,11 @@ class Exchange {
   // the client can tell.
   io::Task<bool> send(std::string_view data, bool last);
 
+  // Whether a send() is waiting for the client. Another one would wait its turn.
+  bool is_sending() const { return is_sending_; }
+  // Whether one has done so for long enough to slow its caller down.
+  bool was_held_up() const { return was_held_up_; }
+
   // Frees the body, for a reply that may last for minutes.
   void drop_body() {
     keep_spare(std::exchange(body, {}));
@@ -79,6 +84,9 @@ class Exchange {
   bool keep_alive_;
   bool chunked_ = false;
   bool finished_ = false;
+  bool is_sending_ = false;
+  bool was_held_up_ = false;
+  io::Signal* next_sender_ = nullptr;
 };
 
 // What a port does. Called on any of the server's loops.
@@ -105,6 +113,8 @@ class Server {
 
   Url address() const { return listener_.address(); }
   void start();
+  // From now on, each reply closes its connection and says so.
+  void stop_keeping_connections() { draining_ = true; }
   // Accepts no more, and closes each connection after its current request.
   void drain();
   std::size_t requests_in_flight() const { return in_flight_; }
@@ -122,7 +132,7 @@ class Server {
   std::atomic<std::size_t> connections_ = 0;
   std::list<io::Socket*> idle_, refused_;  // Of the first loop, oldest first.
   std::atomic<std::size_t> buffered_bytes_ = 0;
-  std::atomic<bool> draining_ = false;
+  std::atomic<bool> draining_ = false, is_closed_ = false;
   std::atomic<std::size_t> in_flight_ = 0;
 };
 

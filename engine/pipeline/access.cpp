@@ -17,7 +17,11 @@ bool is_held_to_json(const Transaction& txn) { return txn.scan.is_json && (txn.i
 std::optional<ApiError> check_model(const Transaction& txn) {
   const Scan& scan = txn.scan;
   const TenantPolicy& policy = *txn.who.policy;
-  if (scan.has_respelled_model || txn.exchange.head.query_value("model"))
+  const http::Head& head = txn.exchange.head;
+  const std::string query = percent_decoded(head.query());
+  // Of two in one query, the worker might read the other.
+  const bool is_only_name = txn.exchange.body.empty() && query.find("model=") == query.rfind("model=");
+  if (scan.has_respelled_model || (head.query_value("model") && !is_only_name))
     return ApiError{400, "invalid_model", "Name the model in the body's field 'model', and nowhere else.", "model"};
   const Ownership ownership = txn.route.ownership;
   const bool is_about_stored = !txn.route.id.empty() || ownership == Ownership::stream ||

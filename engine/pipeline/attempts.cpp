@@ -1,4 +1,5 @@
 // Gathers what Steps needs to know of each attempt, and takes the step that it names.
+#include "engine/pipeline/context_fit.hpp"
 #include "engine/pipeline/epochs.hpp"
 #include "engine/pipeline/model_choice.hpp"
 #include "engine/pipeline/ownership.hpp"
@@ -21,6 +22,8 @@ io::Task<Next> run_legs(Transaction& txn, ReservedPlan& legs, ReplySink& sink) {
   if (sink.relay() == nullptr)
     txn.served = {last.model,  last.tokens, last.cached_tokens, io::now() + from_seconds(last.prefill_s),
                   last.step_s, last.engine};
+  fit_reply(txn, last);
+  if (!txn.scan.request.continues) txn.resumption = Resumption::make(txn, last);
   sink.begin_attempt(last);
   const bool shows_others = is_listing(txn) || is_lookup(txn);
   return (shows_others ? listing_flow() : flow_for(legs.front().leg.kind, txn.services)).run(txn, legs, sink);
@@ -49,8 +52,6 @@ class Attempts {
     request_.permit = &txn.permit;
     request_.waits = &txn.summary.waits;
     request_.keeps_candidates = txn.config.history_size != 0 || txn.config.log.access;
-    if (request_.streamed && txn.route.kind == Route::Kind::generation)
-      keep_alive_.send = [&sink] { return sink.keep_alive(); };
   }
 
   io::Task<> run() {
@@ -84,7 +85,6 @@ class Attempts {
       }
       request_.model_wait = position_ == 0 && wait_.longest > Duration() ? &wait_ : nullptr;
     }
-    if (txn_.scan.continuable) txn_.resumption = std::make_unique<Resumption>(txn_);
     co_return true;
   }
 
@@ -98,11 +98,12 @@ class Attempts {
   io::Task<Step> attempt() {
     request_.delay = txn_.age();
     std::variant<ReservedPlan, Refusal> planned =
-        co_await txn_.services.dispatcher.reserve(request_, txn_.exchange.loop, txn_.cancel, keep_alive_);
+        co_await txn_.services.dispatcher.reserve(request_, txn_.exchange.loop, txn_.cancel);
     txn_.summary.queue += txn_.age() - request_.delay;
     if (const auto* refusal = std::get_if<Refusal>(&planned)) co_return after_refusal(*refusal);
     auto& legs = std::get<ReservedPlan>(planned);
     if (legs.empty()) co_return Step::stop;
+    if (std::exchange(lacks_api_, false)) sink_.drop_fallback();
 
     const Leg& last = legs.back().leg;
     if (last.incoming || last.load_kv || request_.continues || last.worker->needs_prefill_leg()) {
@@ -128,17 +129,17 @@ class Attempts {
     // Only a reload ends that wait early.
     if (refusal.reason == no_model && txn_.age() < txn_.rule->wait) return Step::await_model;
     txn_.summary.refusing_stage = refusal.stage;
-    if (!sink_.has_fallback() || refusal.reason == no_model) sink_.keep_fallback(error_of(txn_, refusal));
+    if (!sink_.has_fallback() || refusal.reason == no_model || lacks_api_) sink_.keep_fallback(error_of(txn_, refusal));
+    lacks_api_ = refusal.reason == api_not_served && sink_.fallback_status() == 400;
     const bool is_for_good = refusal.reason == tenant_full || refusal.reason == stopping || refusal.reason == no_model;
     return decide({.end = is_for_good ? Attempt::End::refused_for_good : Attempt::End::refused});
   }
 
   Step after_run(Next next, const ReservedPlan& legs) {
-    if (next == Next::replan) {
-      request_.failed_sources.push_back(legs.back().leg.incoming->grant.source_handle());
-      --txn_.attempts;
-    }
-    if (next == Next::stop || next == Next::replan) return steps_.after({.next = next});
+    if (next == Next::replan) request_.failed_sources.push_back(legs.back().leg.incoming->grant.source_handle());
+    const bool is_free = next == Next::replan || next == Next::amend;
+    if (is_free) --txn_.attempts;
+    if (next == Next::stop || is_free) return steps_.after({.next = next});
     for (const Reservation& each : legs) {
       if (each.result.outcome != Outcome::cancelled) request_.failed_workers.push_back(each.leg.handle);
     }
@@ -150,21 +151,26 @@ class Attempts {
     attempt.has_busy_worker = !txn_.busy.empty();
     // A stored response that is not found may be with another of the models.
     const bool may_start_over = sink_.relay() == nullptr && !is_taken_for_cause(txn_);
-    attempt.is_in_vain =
-        may_start_over && txn_.rule != nullptr && (sink_.is_fleets_failure() || request_.stored_response);
+    attempt.is_in_vain = may_start_over && txn_.rule != nullptr &&
+                         (sink_.is_fleets_failure() || request_.stored_response || is_unfit_model());
     attempt.has_new_model = may_start_over && has_new_model(txn_, conversation_);
     attempt.has_another_model = position_ + 1 < wait_.models.size();
     attempt.may_await_model = attempt.is_in_vain && would_wait_for_model(txn_, wait_.models);
     return steps_.after(attempt);
   }
 
+  // A fallback whose context is too short is no answer to a request that its own model would have taken.
+  bool is_unfit_model() const {
+    return lacks_api_ || (request_.too_long_for != 0 && std::ranges::count(txn_.rule->fallback, request_.model) != 0);
+  }
+
   Transaction& txn_;
   ReplySink& sink_;
   Request& request_ = txn_.scan.request;
   const std::uint64_t conversation_ = request_.conversation();  // With the model that its client has named.
-  KeepAlive keep_alive_{txn_.config.keep_alive_interval};
   ModelWait wait_;  // Its models are tried in turn. It has none unless the request has a rule.
   std::size_t position_ = 0;
+  bool lacks_api_ = false;  // The last refusal was for that, and is the answer so far.
   Steps steps_;
 };
 

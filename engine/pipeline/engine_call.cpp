@@ -6,6 +6,7 @@
 #include "engine/pipeline/own_cache.hpp"
 #include "engine/protocol/attempt_id.hpp"
 #include "engine/protocol/multipart.hpp"
+#include "engine/protocol/reply_limit.hpp"
 #include "engine/protocol/rewrite.hpp"
 
 namespace kvroute {
@@ -40,6 +41,7 @@ void edit_for_tenant(std::string& body, const Transaction& txn, Engine engine) {
         {MemberEdit::Kind::set, "stream_options", edit_members(scan.stream_options.value_or("{}"), options)});
   }
   if (!edits.empty()) body = edit_members(body, edits);
+  if (txn.fit.limit) body = with_reply_limit(body, *txn.fit.limit);
 }
 
 // They can also name another request's blocks, on a worker whose connector the config does not state.
@@ -56,7 +58,16 @@ bool loses_members(const Transaction& txn, const WorkerSpec& worker) {
 
 bool needs_rewrite(const Transaction& txn, const WorkerSpec& worker) {
   return loses_members(txn, worker) || !txn.edits.empty() || is_renamed(txn.scan) || has_own_cache(txn) ||
-         txn.adds_usage() || names_rank_in_body(txn, worker);
+         txn.adds_usage() || names_rank_in_body(txn, worker) || txn.fit.limit ||
+         (txn.resumption && txn.resumption->adds_ids());
+}
+
+void rename_in_query(const Transaction& txn, WorkerCall& call) {
+  const http::Head& head = txn.exchange.head;
+  call.target = std::string(head.path()) + "?model=" + percent_encoded(txn.scan.request.model);
+  for (const std::string_view pair : split(head.query().substr(1), '&')) {
+    if (!query_value(pair, "model")) call.target.append("&").append(pair);
+  }
 }
 
 io::Task<> rename_in_form(Transaction& txn, WorkerCall& call) {
@@ -97,8 +108,7 @@ io::Task<> rewrite_call(Transaction& txn, Reservation& reservation, WorkerCall& 
     if (call.body) edit_for_tenant(*call.body, txn, leg.engine);
     if (call.body && names_rank_in_body(txn, *leg.worker))
       add_member(*call.body, fmt::format(R"("data_parallel_rank":{})", *leg.worker->rank));
-    if (call.body && txn.resumption && !txn.resumption->edit(*call.body))
-      call.error = {502, "worker_failed", "The reply cannot be continued on another worker."};
+    if (call.body && txn.resumption && txn.resumption->adds_ids()) add_member(*call.body, R"("return_token_ids":true)");
   };
   call.error = missing_error(txn.config, texts.missing(), texts.failure);
   if (!call.error) co_await services.pool.run_if_large(body.size() + texts.bytes(), txn.exchange.loop, rewrite);
@@ -136,12 +146,16 @@ WorkerCall call_as_sent(const Transaction& txn, const WorkerSpec& worker, std::u
 io::Task<WorkerCall> prepare_call(Transaction& txn, Reservation& reservation, ReplySink& sink) {
   const Leg& leg = reservation.leg;
   WorkerCall call = call_as_sent(txn, *leg.worker, leg.attempt_id);
-  const bool is_edited = txn.resumption && txn.resumption->begin_attempt(leg);
-  if (!txn.scan.is_json && is_renamed(txn.scan)) {
+  const bool continues = txn.scan.request.continues != nullptr;
+  if (txn.resumption) txn.resumption->begin_attempt(leg);
+  if (txn.exchange.body.empty() && is_renamed(txn.scan)) {
+    if (txn.target.empty()) rename_in_query(txn, call);
+  } else if (!txn.scan.is_json && is_renamed(txn.scan)) {
     co_await rename_in_form(txn, call);
-  } else if (is_edited || leg.incoming || needs_rewrite(txn, *leg.worker)) {
+  } else if (continues || leg.incoming || needs_rewrite(txn, *leg.worker)) {
     co_await rewrite_call(txn, reservation, call, sink);
   }
+  if (continues && !call.error) co_await txn.resumption->ask_for_rest(reservation, call);
   co_return call;
 }
 

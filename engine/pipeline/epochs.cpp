@@ -15,16 +15,18 @@ io::Task<> check_signs(Transaction& txn, WorkerHandle worker) {
 
 bool is_unmeasured(const Worker* worker) { return !worker->epoch.traits && worker->healthy && !worker->asleep; }
 
-bool needs_measurement(Router& router, const Request& request, Time now) {
+bool needs_measurement(Router& router, Transaction& txn, Time now) {
+  const Request& request = txn.scan.request;
   // One that was measured in an earlier epoch will be again in a moment.
   const auto is_due = [](const Worker* each) { return is_unmeasured(each) && each->epoch.previous; };
   if (!request.continues) return std::ranges::any_of(router.registry().kv_movers(), is_due);
+  const bool awaits_author = txn.resumption->awaits_author(router);
   const auto may_continue = [&](const Worker* each) { return router.gate().may_continue(request, *each); };
   const auto may_come_to = [&](const Worker* each) {
     return is_unmeasured(each) && std::ranges::count(request.failed_workers, each->handle) == 0;
   };
   return std::ranges::none_of(router.allowed_workers(request, now), may_continue) &&
-         std::ranges::any_of(router.registry().workers().all(), may_come_to);
+         (awaits_author || std::ranges::any_of(router.registry().workers().all(), may_come_to));
 }
 
 }  // namespace
@@ -48,7 +50,7 @@ io::Task<bool> confirm_plan(Transaction& txn, ReservedPlan& legs) {
   co_return txn.services.dispatcher.with([&](Router& router, Time now) {
     const Worker* worker = router.registry().workers().find(leg.handle);
     if (request.continues) return worker != nullptr && router.gate().may_continue(request, *worker);
-    return leg.incoming || !leg.worker->needs_prefill_leg() || !needs_measurement(router, request, now);
+    return leg.incoming || !leg.worker->needs_prefill_leg() || !needs_measurement(router, txn, now);
   });
 }
 
@@ -59,7 +61,7 @@ io::Task<bool> confirm_author(Transaction& txn) {
 
 io::Task<> await_measurements(Transaction& txn) {
   const Time deadline = io::now() + kLongestWaitForMeasurement;
-  const auto must_wait = [&txn](Router& router, Time now) { return needs_measurement(router, txn.scan.request, now); };
+  const auto must_wait = [&txn](Router& router, Time now) { return needs_measurement(router, txn, now); };
   while (io::now() < deadline && !txn.cancel.requested() && txn.services.dispatcher.with(must_wait))
     co_await txn.exchange.loop.sleep_until(io::now() + kLookForMeasurement);
 }

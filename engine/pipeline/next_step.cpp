@@ -21,8 +21,8 @@ Step Steps::after(const Attempt& attempt) {
       break;
   }
   if (attempt.next == Next::stop) return Step::stop;
-  // The routing core bounds how often a transfer can fail.
-  if (attempt.next == Next::replan || attempt.may_retry) return Step::plan_again;
+  // The routing core bounds how often a transfer can fail, and whoever amends bounds that.
+  if (attempt.next == Next::replan || attempt.next == Next::amend || attempt.may_retry) return Step::plan_again;
   // A stream that has begun is worth a short wait for a worker that is only busy.
   if (attempt.is_resuming && attempt.has_busy_worker && pauses_ < kMostRepeats) {
     ++pauses_;

@@ -15,6 +15,7 @@ enum class Next {
   guess_again,     // The worker did not know the model as an adapter either.
   search,          // What the request asks about may be stored on another worker.
   resume,          // A stream has broken after its first token, and another worker is to write the rest.
+  amend,           // The worker is sound, and has shown what the request or its plan must be like.
   replan,          // A transfer has failed, and the worker that was to get the KV may well be sound.
 };
 

@@ -3,6 +3,7 @@
 #include <charconv>
 
 #include "base/text.hpp"
+#include "engine/pipeline/context_fit.hpp"
 #include "engine/pipeline/ownership.hpp"
 #include "engine/protocol/content_encoding.hpp"
 
@@ -85,10 +86,11 @@ std::variant<Scan, ApiError> scan_as(Transaction& txn, std::function<std::string
                             &txn.services.histories,
                             txn.exchange.head.headers.find("content-type").value_or(""),
                             reserve,
-                            config.resume.enabled,
+                            config.resume.scope != ResumeScope::none,
                             std::move(rename),
                             txn.who.salt_of_prompts(),
-                            owner_of_ids(txn)};
+                            owner_of_ids(txn),
+                            txn.exchange.head.query_value("model")};
   return scan_body(txn.exchange.body, txn.route, context);
 }
 
@@ -109,6 +111,7 @@ std::optional<ApiError> read_request(Transaction& txn) {
   std::optional<ApiError> error = read_headers(std::get<Scan>(scanned).request, txn);
   if (error) return error;
   txn.scan = std::get<Scan>(std::move(scanned));
+  cap_reply(txn);
   return std::nullopt;
 }
 
@@ -143,6 +146,7 @@ io::Task<bool> parse_for(Transaction& txn, ReplySink& sink, const std::string& m
   request.prompt = std::move(scan->request.prompt);
   request.may_guess_adapter = true;
   request.too_long_for = 0;
+  txn.fit = {.cap = txn.fit.cap};
   txn.scan.ancestry = std::move(scan->ancestry);
   co_return true;
 }

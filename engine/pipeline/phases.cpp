@@ -3,6 +3,7 @@
 #include "base/random_hex.hpp"
 #include "base/text.hpp"
 #include "engine/pipeline/budget.hpp"
+#include "engine/pipeline/keep_alive.hpp"
 #include "engine/pipeline/metering.hpp"
 #include "engine/pipeline/open_transactions.hpp"
 #include "engine/pipeline/ownership.hpp"
@@ -78,10 +79,12 @@ io::Task<> run_pipeline(Services& services, std::shared_ptr<const Config> config
   if (config->tracing.otlp)
     txn.summary.trace = join_trace(exchange.head.headers.find("traceparent").value_or(""), config->tracing.sample);
   ReplySink sink(txn);
+  std::optional<KeepAlive> keep_alive;
   try {
     bool may_go_on = co_await parse(txn, sink);
     if (may_go_on) may_go_on = co_await authorize_and_charge(txn, sink);
     txn.summary.parse = txn.age();
+    if (may_go_on && KeepAlive::is_for(txn)) keep_alive.emplace(txn, sink);
     if (may_go_on && (txn.scan.wants_retrieval || !txn.scan.request.knowledge.empty())) {
       may_go_on = co_await await_kdns(txn, sink);
       if (may_go_on && txn.scan.wants_retrieval) co_await enrich(txn, sink);
@@ -95,6 +98,7 @@ io::Task<> run_pipeline(Services& services, std::shared_ptr<const Config> config
     log::at(log::Level::error, "internal error at {}: {}", exchange.head.path(), error.what());
     sink.keep_fallback({500, "internal_error", "The router has failed on this request. Its log says why."});
   }
+  if (keep_alive) co_await keep_alive->stop();
   co_await finish(txn, sink);
 }
 

@@ -7,9 +7,6 @@
 namespace kvroute {
 namespace {
 
-// A send that takes so long has waited for the client.
-constexpr std::chrono::milliseconds kNoticedSend(50);
-
 using io::Fault;
 
 constexpr std::size_t kMaxHeldBytes = 1 << 20;
@@ -67,7 +64,7 @@ Relay::Relay(Transaction& txn, const Leg& leg, http::Client::Reply reply, bool s
   const http::Head& head = reply_.reader().head();
   const std::string_view type = head.headers.find("content-type").value_or("");
   if (head.status < 300 && starts_ignoring_case(type, "text/event-stream") && !head.headers.find("content-encoding")) {
-    if (txn.resumption && leg.kind != LegKind::proxied) part_ = txn.resumption->make_part();
+    if (txn.resumption) part_ = txn.resumption->make_part();
     const bool is_engine = leg.kind != LegKind::proxied;
     events_.emplace(txn.route.api, part_.get(),
                     StreamDecoder::Options{.hides_usage = is_engine && txn.hides_usage(),
@@ -115,8 +112,8 @@ Fault Relay::decode_events(Fault fault) {
   // A reply that ends where its connection does looks the same as its worker's death, but for what its events say.
   if (fault == Fault::none && reply_.reader().done()) {
     const bool is_whole = events_->decode_end(reply_.socket().fault() == Fault::none);
-    const bool lacks_end = part_ && part_->is_kept() && !part_->has_finish_reason() && !is_over();
-    if (!is_whole || lacks_end) return Fault::closed;
+    const bool lacks_end = part_ && part_->is_kept() && !part_->whole().has_finish_reason && !is_over();
+    if (!is_whole || lacks_end || (part_ && part_->is_on_trial())) return Fault::closed;
   }
   if (part_ && part_->is_cut()) return Fault::closed;
   if (fault != Fault::none || reply_.reader().done()) return fault;
@@ -128,7 +125,7 @@ io::Task<Fault> Relay::open(io::Cancel& cancel, Time first_token_by) {
   http::Reader& reader = reply_.reader();
   const auto has_begun = [this] {
     if (!events_) return piece_.size() >= (flows_ ? 1 : kMaxHeldBytes);
-    if (part_ && (part_->is_on_trial() || part_->has_begun_again())) return false;
+    if (part_ && (part_->is_on_trial() || part_->has_strayed())) return false;
     return events_->token_events() != 0 || is_over();
   };
   const Timeouts& timeouts = txn_.config.timeouts;
@@ -151,9 +148,8 @@ io::Task<Fault> Relay::open(io::Cancel& cancel, Time first_token_by) {
   co_return fault;
 }
 
-const StreamError* Relay::early_failure() const {
-  if (!events_ || !events_->error() || events_->token_events() != 0) return nullptr;
-  return events_->error()->is_clients_fault() ? nullptr : &*events_->error();
+const StreamError* Relay::early_error() const {
+  return events_ && events_->error() && events_->token_events() == 0 ? &*events_->error() : nullptr;
 }
 
 Outcome Relay::outcome() const {
@@ -180,11 +176,12 @@ io::Task<> Relay::pump(Until until, io::Cancel& cancel, Reservation* reservation
     if (flows_) upstream.expire_at(kNever);  // The time that the client takes is not the worker's.
     const bool is_last = is_read_whole();
     if (until == Until::end_is_next && (is_last || is_over())) co_return;
+    if (part_ && (is_last || is_over())) part_->release();
     const std::string_view ready = events_ ? held_events() : piece_;
+    const bool has_event =
+        events_ && ready.find("data:") != std::string_view::npos;  // Not every client heeds a comment.
     if (is_last || !ready.empty()) {
-      const Time began = io::now();
       const bool is_sent = co_await txn_.exchange.send(ready, is_last);
-      if (io::now() - began > kNoticedSend) was_held_up_ = true;
       has_client_left_ = !is_sent;
     }
     piece_.clear();
@@ -194,6 +191,7 @@ io::Task<> Relay::pump(Until until, io::Cancel& cancel, Reservation* reservation
     if (is_last || has_client_left_ || fault_ != Fault::none) co_return;
 
     txn_.relayed_at = io::now();
+    if (has_event) txn_.silent_since = txn_.relayed_at;
     if (flows_) upstream.expire_at(txn_.relayed_at + txn_.config.timeouts.idle);
     const Fault read = co_await reply_.reader().read_some(buffer());
     fault_ = decode(read);
@@ -205,7 +203,7 @@ io::Task<> Relay::pump(Until until, io::Cancel& cancel, Reservation* reservation
   }
 }
 
-io::Task<> Relay::send_all_but_end(std::string_view router_headers, Reservation& reservation) {
+io::Task<> Relay::send_all_but_end(std::string router_headers, Reservation& reservation) {
   txn_.is_relaying = true;
   if (part_) {
     txn_.resumption->account(*part_);
@@ -214,19 +212,23 @@ io::Task<> Relay::send_all_but_end(std::string_view router_headers, Reservation&
   }
   if (txn_.exchange.status() == 0) {
     const http::Head& head = reply_.reader().head();
-    std::string headers;
+    std::string headers = std::move(router_headers);
     head.headers.forward(headers, [this](std::string_view name) { return is_routers_header(name, txn_.config); });
-    txn_.exchange.begin(status_, head.reason, headers.append(router_headers),
-                        events_ ? std::nullopt : head.content_length);
+    // Or nginx would hold the stream back until its buffer is full.
+    if (flows_ && !head.headers.find("x-accel-buffering")) http::add_header(headers, "X-Accel-Buffering", "no");
+    txn_.exchange.begin(status_, head.reason, headers, events_ ? std::nullopt : head.content_length);
   }
   if (events_ ? events_->token_events() != 0 : flows_ && outcome() == Outcome::ok) reservation.first_token();
   if (!is_read_whole()) co_await pump(Until::end_is_next, reservation.cancel, &reservation);
-  if (may_hide_abort_ && (is_read_whole() || is_over())) co_await look_for_hidden_abort(reservation.cancel);
+  if (may_hide_abort_ && (is_read_whole() || is_over())) {
+    co_await look_for_hidden_abort(reservation.cancel);
+    if (is_aborted_) co_await pump(Until::end_is_next, reservation.cancel);
+  }
   if (fault_ == Fault::cancelled && reservation.is_worker_frozen && !txn_.cancel.requested()) fault_ = Fault::timeout;
 
   result_.usage = events_ ? events_->facts().usage : whole_.facts().usage;
   if (events_) result_.usage.token_events = events_->token_events();
-  result_.usage.counts_steps = !was_held_up_ && txn_.scan.replies() <= 1;
+  result_.usage.counts_steps = !txn_.exchange.was_held_up() && txn_.scan.replies() <= 1;
 
   if (is_read_whole() || is_over()) {
     result_.outcome = outcome();
@@ -261,8 +263,11 @@ io::Task<> Relay::send_end() {
   } else if (events_ && fault_ != Fault::none && (fault_ != Fault::cancelled || txn_.is_cut_off)) {
     ApiError error = is_aborted_ ? abort_error(*worker_) : worker_error(*worker_, fault_);
     if (txn_.is_cut_off) error = shutdown_error();
-    piece_ = is_over() ? "" : events_->error_events(error);
-    co_await txn_.exchange.send(piece_, true);
+    ReplyFacts seen = events_->facts();
+    if (part_)
+      std::tie(seen.response_id, seen.next_sequence) = std::tie(part_->whole().id, part_->whole().next_sequence);
+    const LateError end = is_over() ? LateError() : late_error(txn_.program(), txn_.route.api, std::move(error), seen);
+    co_await txn_.exchange.send(end.events, !end.is_cut_off);
   }
 }
 

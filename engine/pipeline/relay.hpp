@@ -17,15 +17,15 @@ class Relay {
   // Reads a stream up to its first token, or up to 1 MiB of another reply, and sends nothing. Engines open a stream
   // long before its first token, and one that fails in between can still be replaced.
   io::Task<io::Fault> open(io::Cancel& cancel, Time first_token_by);
-  // After open(): a failure of the worker's own that it has reported ahead of any token.
-  const StreamError* early_failure() const;
+  // After open(): an error that the worker has reported ahead of any token.
+  const StreamError* early_error() const;
   bool has_error_event() const { return events_ && events_->error(); }
   // The engine has ended the reply before the model did, and the client is not to take it for whole.
   bool is_aborted() const { return is_aborted_; }
   // Likewise, with the finish reason "error".
   bool has_failed() const { return has_failed_; }
-  // After open(): it was to continue a reply, and has written that from its start.
-  bool has_begun_again() const { return part_ && part_->has_begun_again(); }
+  // After open(): it was to continue a reply, and has written something else.
+  bool has_strayed() const { return part_ && part_->has_strayed(); }
   std::string_view held_events() const { return part_ ? part_->output() : events_->events(); }
   std::string_view held_piece() const { return piece_; }
   bool is_event_stream() const { return events_.has_value(); }
@@ -34,7 +34,7 @@ class Relay {
 
   // Stops ahead of the reply's end, or where the reply breaks, and sets the reservation's result. So the booking can be
   // given back before the client has the end, and the client's next request sees the room.
-  io::Task<> send_all_but_end(std::string_view router_headers, Reservation& reservation);
+  io::Task<> send_all_but_end(std::string router_headers, Reservation& reservation);
   const LegResult& result() const { return result_; }
   // After send_all_but_end(): the stream has broken, and may go on at another worker. If none takes it, call
   // send_end().
@@ -82,7 +82,6 @@ class Relay {
   bool is_aborted_ = false;
   bool has_failed_ = false;
   bool has_client_left_ = false;
-  bool was_held_up_ = false;  // By its client.
   bool awaits_continuation_ = false;
   std::optional<std::string> closing_events_;  // Of a stream that has broken after its last token.
   LegResult result_;

@@ -14,37 +14,50 @@ void ReplySink::begin_attempt(const Leg& last) {
   if (txn_.rule != nullptr) add_header("x-kvroute-model", printable(txn_.scan.request.model));
 }
 
+std::string message_of(const http::Response& error) {
+  const Json body = try_parse_json(error.body);
+  const std::string message = text_at(body.is_object() && body.contains("error") ? body["error"] : body, "message");
+  return message.empty() ? fmt::format("The worker has answered {}.", error.status) : message;
+}
+
+std::string ReplySink::headers() const {
+  const std::optional<std::uint32_t> limit = txn_.fit.limit ? txn_.fit.limit : txn_.fit.cap;
+  return limit ? fmt::format("{}x-kvroute-max-tokens: {}\r\n", headers_, *limit) : headers_;
+}
+
 void ReplySink::keep_fallback(http::Response response, Cause cause) {
-  if (txn_.exchange.status() != 0 && !response.content_type.starts_with("text/event-stream")) {
-    const std::string message = text_at(member(try_parse_json(response.body), "error"), "message");
-    return keep_fallback(
-        ApiError{response.status, "worker_refused",
-                 message.empty() ? fmt::format("The worker has answered {}.", response.status) : message},
-        cause);
-  }
   keep_response(std::move(response), cause);
   fallback_code_ = "worker_error";
+  error_.reset();
 }
 
 void ReplySink::keep_fallback(const ApiError& error, Cause cause) {
-  const Api api = txn_.route.api;
-  keep_response(txn_.exchange.status() == 0 ? error.response(api)
-                                            : http::Response{error.status, StreamDecoder(api).error_events(error)},
-                cause);
+  keep_response(error.response(txn_.route.api), cause);
   fallback_code_ = error.code;
+  error_ = error;
+}
+
+void ReplySink::begin_stream() {
+  if (txn_.exchange.status() != 0) return;
+  if (txn_.legs == nullptr && lasting_header_bytes_ != 0) headers_.resize(lasting_header_bytes_);
+  txn_.exchange.begin(
+      200, "OK", "Content-Type: text/event-stream\r\nCache-Control: no-cache\r\nX-Accel-Buffering: no\r\n" + headers(),
+      std::nullopt);
 }
 
 io::Task<> ReplySink::keep_alive() {
-  http::Exchange& exchange = txn_.exchange;
-  if (exchange.status() == 0) {
-    drop_fallback();
-    exchange.begin(200, "OK",
-                   "Content-Type: text/event-stream\r\nCache-Control: no-cache\r\nX-Accel-Buffering: no\r\n" +
-                       headers_.substr(0, lasting_header_bytes_ != 0 ? lasting_header_bytes_ : headers_.size()),
-                   std::nullopt);
-  }
-  const bool is_sent = co_await exchange.send(": waiting for room\n\n", false);
+  if (txn_.exchange.is_sending() || txn_.cancel.requested() || (relay_ && !relay_->is_event_stream())) co_return;
+  begin_stream();
+  std::string_view sign = keep_alive_event(txn_.route.api, txn_.exchange.head.headers);
+  if (sign.empty()) sign = txn_.legs == nullptr ? ": waiting for room\n\n" : ": waiting for the worker\n\n";
+  const bool is_sent = co_await txn_.exchange.send(sign, false);
   if (!is_sent) txn_.cancel.request();
+}
+
+LateError ReplySink::as_events(const http::Response& fallback) const {
+  if (fallback.content_type.starts_with("text/event-stream")) return {fallback.body};
+  return late_error(txn_.program(), txn_.route.api,
+                    error_.value_or(ApiError{fallback.status, "worker_refused", message_of(fallback)}), {});
 }
 
 void ReplySink::keep_response(http::Response response, Cause cause) {
@@ -60,7 +73,7 @@ io::Task<> ReplySink::commit(std::unique_ptr<Relay> relay, Reservation& reservat
   RequestSummary& summary = txn_.summary;
   if (relay_->status() < 300) summary.attempts.back().first_token = txn_.age();
   if (!summary.first_token) summary.first_token = summary.attempts.back().first_token;
-  return relay_->send_all_but_end(headers_, reservation);
+  return relay_->send_all_but_end(headers(), reservation);
 }
 
 // A fallback beside a committed reply comes from an internal error, and that reply is cut off.
@@ -72,11 +85,14 @@ io::Task<> ReplySink::send_fallback() {
   // sending.
   const bool is_wanted = !txn_.is_parsed() || !txn_.exchange.cancel.requested();
   if (!fallback_ || relay_ || !is_wanted) co_return;
-  if (txn_.exchange.status() != 0) {
-    co_await txn_.exchange.send(fallback_->body, true);
+  const bool wants_event = error_ && txn_.scan.request.streamed && needs_event(txn_.program(), *error_);
+  if (txn_.exchange.status() != 0 || wants_event) {
+    begin_stream();
+    const LateError error = as_events(*fallback_);
+    co_await txn_.exchange.send(error.events, !error.is_cut_off);
     co_return;
   }
-  fallback_->headers += headers_;
+  fallback_->headers += headers();
   co_await txn_.exchange.reply(*std::move(fallback_));
 }
 

@@ -29,7 +29,8 @@ class ReplySink {
   }
   bool has_seen_outage() const { return cause_ == Cause::outage; }
 
-  // Sends a comment, and before the first the head of a stream. From then on, a fallback is an error event.
+  // Sends what the API's clients take for a sign of life, and before the first the head of a stream. From then on, a
+  // fallback goes out as an error event.
   io::Task<> keep_alive();
   // Sends the client all of an opened reply but its end. Another attempt can follow only to resume it.
   io::Task<> commit(std::unique_ptr<Relay> relay, Reservation& reservation);
@@ -41,15 +42,22 @@ class ReplySink {
  private:
   io::Task<> send_fallback();
   void keep_response(http::Response response, Cause cause);
+  std::string headers() const;
+  void begin_stream();
+  LateError as_events(const http::Response& fallback) const;
 
   Transaction& txn_;
   std::string headers_;
   std::size_t lasting_header_bytes_ = 0;
   std::optional<http::Response> fallback_;
+  std::optional<ApiError> error_;  // That the fallback was made of.
   std::string fallback_type_;
   std::string_view fallback_code_;
   Cause cause_ = Cause::other;
   std::unique_ptr<Relay> relay_;
 };
+
+// The message in the body of a worker's error, or else one with its status.
+std::string message_of(const http::Response& error);
 
 }  // namespace kvroute

@@ -29,6 +29,10 @@ void note_breakage(Transaction& txn, const Leg& leg) {
 
 bool is_taken_for_cause(const Transaction& txn) { return txn.broken.size() >= kMaxBroken; }
 
+bool has_roomier_worker(const Transaction& txn) {
+  return has_alternative(txn, [&](const Worker& other) { return other.models.max_length() > txn.max_length; });
+}
+
 bool could_move(const Transaction& txn) {
   const RetryConfig& config = txn.config.retries;
   const auto is_elsewhere = [&](const Worker& other) { return other.spec->url != txn.worker->url; };

@@ -10,6 +10,7 @@
 #include "engine/pipeline/resumption.hpp"
 #include "engine/pipeline/retry_budget.hpp"
 #include "engine/pipeline/slot_leases.hpp"
+#include "engine/protocol/client_program.hpp"
 #include "engine/protocol/rewrite.hpp"
 #include "engine/telemetry/recorder.hpp"
 #include "engine/telemetry/request_history.hpp"
@@ -43,6 +44,14 @@ struct Services {
   SlotLeases slots;
 };
 
+// How the limit of a request's reply has been lowered.
+struct ContextFit {
+  std::optional<std::uint32_t> cap;    // By the config.
+  std::optional<std::uint32_t> limit;  // For the latest attempt's worker.
+  std::uint32_t prompt_tokens = 0;     // By the refusals so far.
+  std::size_t refits = 0;
+};
+
 // One client's request, through all of its phases and attempts. Thread: the exchange's loop.
 struct Transaction {
   Services& services;
@@ -60,11 +69,12 @@ struct Transaction {
   Scan scan;
   const ModelRule* rule = nullptr;         // Of the model that the client has named, if the config has one.
   std::shared_ptr<const Config> reloaded;  // Holds the rule, if a reload has changed that since the request came.
-  std::vector<MemberEdit> edits;           // That its tenant's policy makes to the body.
-  std::string target;                      // That workers get, if it is not the client's.
-  std::string stream_name;                 // Under which a worker may keep its stream, with the tenant's tag.
-  bool is_metered = false;                 // Its tenant has a key or a limit, so the worker must show what it uses.
-  std::size_t audio_bytes = 0;             // That it uploads to be transcribed.
+  ContextFit fit;
+  std::vector<MemberEdit> edits;  // That its tenant's policy makes to the body.
+  std::string target;             // That workers get, if it is not the client's.
+  std::string stream_name;        // Under which a worker may keep its stream, with the tenant's tag.
+  bool is_metered = false;        // Its tenant has a key or a limit, so the worker must show what it uses.
+  std::size_t audio_bytes = 0;    // That it uploads to be transcribed.
   // The tokens that it has taken of its tenant's budget.
   struct Charged {
     double prompt = 0, all = 0;
@@ -96,7 +106,10 @@ struct Transaction {
   std::vector<std::pair<WorkerHandle, Duration>> busy;  // Likewise their 429s, each with the pause that it asks for.
   Time relayed_at;                                      // When a stream last asked its worker for more.
 
-  bool is_relaying = false;  // The client gets the reply of the latest attempt.
+  std::size_t lacking_workers = 0;  // That have had no route for its API.
+
+  Time silent_since = arrived;  // When the client last got an event.
+  bool is_relaying = false;     // The client gets the reply of the latest attempt.
 
   // Set once a good reply has begun.
   std::unique_ptr<Recorded> record;
@@ -105,6 +118,7 @@ struct Transaction {
   std::unique_ptr<Resumption> resumption;  // Null unless its stream is of a kind that can be resumed.
 
   bool is_keyed() const { return config.tenants.do_keys_decide(); }
+  ClientProgram program() const { return program_of(exchange.head.headers); }
   Duration age() const { return io::now() - arrived; }
   // Whether the worker is asked to end its stream with usage, and whether that is kept from the client.
   bool adds_usage() const {

@@ -4,6 +4,7 @@
 #include "engine/pipeline/epochs.hpp"
 #include "engine/pipeline/ownership.hpp"
 #include "engine/pipeline/retries.hpp"
+#include "engine/pipeline/worker_errors.hpp"
 #include "engine/routing/prompt_view.hpp"
 
 namespace kvroute {
@@ -12,107 +13,9 @@ namespace {
 using io::Fault;
 using Cause = ReplySink::Cause;
 
-constexpr std::size_t kMaxErrorBytes = 1 << 20;
 constexpr std::size_t kMaxAsideBytes = 64 << 20;
 constexpr std::uint32_t kTokensOfProgress = 8;
 constexpr std::chrono::seconds kTimeOfProgress(1);
-
-// A refusal for the prompt's length is short. A longer 400 echoes the body, and goes straight to the client.
-constexpr std::size_t kMaxLengthErrorBytes = 16 << 10;
-bool is_workers_failure(unsigned status) { return status >= 502 && status <= 504; }
-
-// As vLLM, SGLang and llama.cpp word it.
-bool says_too_long(std::string_view error) {
-  const auto has = [error](std::string_view words) { return error.find(words) != std::string_view::npos; };
-  return has("context length") || has("context_length") || has("context size") || has("max_model_len") ||
-         has("maximum model length") || has("maximum allowed length");
-}
-
-// A short pause, since a worker that is passed over loses its conversations' cache hits.
-Duration pause_after_429(const http::Head& reply) {
-  return from_seconds(std::clamp(parse_number(reply.headers.find("retry-after").value_or("")).value_or(0), 0.5, 5.0));
-}
-
-bool lacks_prefill_leg(const Leg& leg) { return leg.kind == LegKind::whole && leg.worker->needs_prefill_leg(); }
-
-bool may_go_elsewhere(const http::Head& reply, const Request& request, const Leg& leg) {
-  if (reply.status == 429 || reply.status == 500) return request.has_prefill && reply.content_length <= kMaxErrorBytes;
-  if (reply.status == 400)
-    return (leg.max_length != kNoLengthLimit || lacks_prefill_leg(leg)) && reply.content_length <= kMaxLengthErrorBytes;
-  return is_workers_failure(reply.status) || reply.status == 401 || reply.status == 404;
-}
-
-// The request may be the cause, so the worker is blamed only if another serves it.
-void note_suspect(Transaction& txn, Reservation& reservation) {
-  reservation.result = {Outcome::failed, Blame::unknown};
-  txn.suspects.push_back(reservation.leg.handle);
-  note_breakage(txn, reservation.leg);
-}
-
-io::Task<Next> after_error_status(Transaction& txn, Reservation& reservation, http::Client::Reply& reply,
-                                  ReplySink& sink) {
-  Request& request = txn.scan.request;
-  const Leg& leg = reservation.leg;
-  const http::Head& head = reply.reader().head();
-  http::Response response{.status = head.status,
-                          .content_type = head.headers.find("content-type").value_or("text/plain")};
-  const io::Cancel::Scope scope(&reservation.cancel, [&reply] { reply.socket().close(Fault::cancelled); });
-  const Fault fault = co_await reply.reader().read_all(response.body, kMaxErrorBytes);
-  if (fault != Fault::none) co_return after_fault(txn, reservation, fault, sink);
-  const bool is_failure = is_workers_failure(head.status);
-  reservation.result = is_failure ? LegResult{Outcome::failed, Blame::worker} : LegResult{Outcome::refused};
-  if (head.status == 404 && leg.guessed_adapter) {
-    sink.drop_fallback();
-    co_return Next::guess_again;
-  }
-  if (head.status == 400 && lacks_prefill_leg(leg) && response.body.find("bootstrap") != std::string::npos) {
-    sink.keep_fallback(ApiError{503, "no_prefill_worker",
-                                "No prefill worker can serve this request, and the decode workers need one."});
-    co_return Next::retry_if_sound;
-  }
-  const bool lacks_response = head.status == 404 && request.stored_response;
-  // A client gives its conversation up on a 404, which must therefore not hide that its worker is only busy.
-  if (lacks_response && sink.has_seen_outage()) co_return Next::search;
-  const bool is_too_long = head.status == 400 && says_too_long(response.body);
-  head.headers.forward(response.headers, [&txn](std::string_view name) {
-    return is_routers_header(name, txn.config) || http::is_one_of(name, {"content-type"});
-  });
-  sink.keep_fallback(std::move(response), is_failure ? Cause::outage : Cause::other);
-
-  if (is_failure) co_return request.stored_response ? Next::search : Next::retry;
-  if (head.status == 429) {  // It may be about this client alone.
-    reservation.result.blame = Blame::unknown;
-    txn.busy.emplace_back(leg.handle, pause_after_429(head));
-  }
-  if (head.status == 500) note_suspect(txn, reservation);
-  if (head.status == 429 || head.status == 500) co_return request.stored_response ? Next::stop : Next::retry_if_sound;
-  const bool lacks_object = head.status == 404 && !request.has_prefill && !txn.scan.is_json;
-  if (lacks_response || lacks_object) co_return Next::search;
-  if (head.status == 400) {
-    request.too_long_for = leg.max_length;
-    co_return is_too_long && !request.stored_response ? Next::second_opinion : Next::stop;
-  }
-  // A worker may well lack one of the lesser routes.
-  if (head.status == 401 || txn.route.kind == Route::Kind::generation) txn.suspects.push_back(leg.handle);
-  co_return Next::second_opinion;
-}
-
-// The worker's words are not logged, since they may quote the prompt.
-Next after_error_event(Transaction& txn, Reservation& reservation, const Relay& relay, ReplySink& sink) {
-  note_suspect(txn, reservation);
-  log::warn("worker {} reported an error {} before its first token", reservation.leg.worker->id,
-            relay.early_failure()->status);
-  if (reservation.leg.kind == LegKind::proxied) {  // Its report is no error to most clients.
-    sink.keep_fallback(
-        ApiError{502, "worker_failed",
-                 fmt::format("The Proxy '{}' got no answer from its Instance.", reservation.leg.worker->id)},
-        Cause::outage);
-  } else {
-    sink.keep_fallback(http::Response{.body = std::string(relay.held_events()), .content_type = "text/event-stream"},
-                       Cause::outage);
-  }
-  return Next::retry;
-}
 
 http::Call addressed(const Transaction& txn, const WorkerSpec& worker, WorkerCall& call, io::Cancel& cancel) {
   http::add_header(call.headers, "x-request-id", txn.request_id);
@@ -163,7 +66,7 @@ Recorded to_record(const Transaction& txn, const Leg& leg) {
 void note_good_reply(Transaction& txn, const Leg& leg, const Relay& relay) {
   const Request& request = txn.scan.request;
   if (txn.route.ownership == Ownership::object || !txn.stream_name.empty()) note_own_things(txn, relay.facts());
-  const std::string id = txn.scan.ancestry ? relay.facts().response_id : "";
+  const std::string id = txn.scan.ancestry && !request.continues ? relay.facts().response_id : "";
   if (!id.empty()) txn.stored_as = hash64(id, owner_of_ids(txn));
   if (txn.services.recorder != nullptr && request.has_prefill && txn.scan.is_json && !request.continues)
     txn.record = std::make_unique<Recorded>(to_record(txn, leg));
@@ -263,17 +166,17 @@ io::Task<Next> call_and_relay(Transaction& txn, Reservation& reservation, Worker
   http::Client::Reply reply = co_await txn.client.send(request);
   if (has_stalled(reply.fault())) co_return Next::replan;
   if (reply.fault() != Fault::none) co_return after_fault(txn, reservation, reply.fault(), sink);
-  if (may_go_elsewhere(reply.reader().head(), txn.scan.request, leg))
+  if (may_go_elsewhere(txn, leg, reply.reader().head()))
     co_return co_await after_error_status(txn, reservation, reply, sink);
 
   auto relay = std::make_unique<Relay>(txn, leg, std::move(reply), call.streamed);
   Fault fault = co_await relay->open(reservation.cancel, call.stalled_at);
   if (reservation.cancel.requested()) fault = Fault::cancelled;
   if (has_stalled(fault)) co_return Next::replan;
-  if (fault == Fault::closed && relay->has_begun_again()) {
-    log::warn("worker {} cannot resume a stream: it has ignored continue_final_message", leg.worker->id);
+  if (fault == Fault::closed && relay->has_strayed()) {
+    log::warn("worker {} cannot resume a stream: what it has written does not continue the reply", leg.worker->id);
     reservation.result = {Outcome::refused};
-    co_return Next::retry_if_sound;
+    co_return txn.resumption->replays() ? Next::stop : Next::retry_if_sound;
   }
   if (fault == Fault::closed && relay->has_failed()) {
     note_suspect(txn, reservation);
@@ -289,7 +192,9 @@ io::Task<Next> call_and_relay(Transaction& txn, Reservation& reservation, Worker
     co_return txn.scan.request.stored_response ? Next::stop : Next::move;
   }
   if (fault != Fault::none) co_return after_fault(txn, reservation, fault, sink);
-  if (relay->early_failure() != nullptr) co_return after_error_event(txn, reservation, *relay, sink);
+  if (const auto next =
+          relay->early_error() != nullptr ? after_error_event(txn, reservation, *relay, sink) : std::nullopt)
+    co_return *next;
   if (txn.exchange.status() != 0 && !relay->is_event_stream()) {  // The client has had the head of a stream.
     reservation.result = {Outcome::refused};
     sink.keep_fallback(http::Response{relay->status() < 400 ? 502 : relay->status(), std::string(relay->held_piece())},
@@ -298,7 +203,10 @@ io::Task<Next> call_and_relay(Transaction& txn, Reservation& reservation, Worker
   }
 
   if (relay->status() < 300 && !relay->has_error_event()) note_good_reply(txn, leg, *relay);
-  if (txn.scan.request.continues) ++txn.services.counters.resumes;
+  if (txn.scan.request.continues) {
+    txn.stored_as.reset();
+    ++txn.services.counters.resumes;
+  }
   call = WorkerCall();
   const Relay& committed = *relay;
   const io::Task<> sending = sink.commit(std::move(relay), reservation);

@@ -172,7 +172,8 @@ void Prober::measure_if_due(Task& task) {
     const EngineTraits* traits = worker->epoch.traits.get();
     if (std::exchange(task.measured_epoch, worker->epoch.number) != worker->epoch.number && traits == nullptr)
       std::tie(task.failed_measures, task.next_measure) = std::pair(0U, now);
-    const bool is_wanted = worker->spec->transfer.connector != Connector::none || policy.guards_resumes;
+    const bool is_wanted =
+        worker->spec->transfer.connector != Connector::none || covers(policy.resumes, worker->models.engine());
     if (!is_wanted || worker->asleep || !worker->healthy) return;
     order.model = worker->models.match({}).canonical;
     order.wants_weights = policy.measures_weights;

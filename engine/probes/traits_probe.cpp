@@ -90,7 +90,8 @@ io::Task<std::string> weigh_base(const AskEngine& ask, const TraitsOrder& order,
   if (!weighing.signature && (could_be_weighed || may_pass(weighing.status, order.is_first_try)))
     co_return "for its weights signature, it " + weighing.problem;
   if (!weighing.signature && before == nullptr)
-    log::warn("the weights of worker {} are unknown: it {}", order.worker->id, weighing.problem);
+    log::at(order.worker->transfer.connector == Connector::none ? log::Level::info : log::Level::warn,
+            "the weights of worker {} are unknown: it {}", order.worker->id, weighing.problem);
   traits.has_refused_weighing = !weighing.signature && weighing.status != 200;
   traits.weights = std::move(weighing.signature);
   co_return "";

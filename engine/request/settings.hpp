@@ -8,6 +8,14 @@
 
 namespace kvroute {
 
+// The workers whose streams are resumed, and that may be asked to resume another's.
+enum class ResumeScope : std::uint8_t { none, known_engines, all_workers };
+
+inline bool covers(ResumeScope scope, Engine engine) {
+  const bool is_known = engine != Engine::unnamed && engine != Engine::other;
+  return scope == ResumeScope::all_workers || (scope == ResumeScope::known_engines && is_known);
+}
+
 struct PoolSpec {
   std::string name = "default";
   double weight = 1;
@@ -26,7 +34,7 @@ struct GatePolicy {
   std::vector<std::string> ignore;  // Compared paths, or whole sections, that the operator declares harmless.
   bool measures_weights = true;
   std::optional<double> weights_tolerance;  // Unless it is stated, it follows the two workers' noise.
-  bool guards_resumes = false;              // Any worker may be asked to resume another's stream.
+  ResumeScope resumes = ResumeScope::none;
 
   bool ignores(std::string_view path) const {
     return std::ranges::any_of(ignore, [path](const std::string& ignored) { return covers(ignored, path); });

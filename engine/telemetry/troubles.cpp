@@ -57,7 +57,7 @@ void check_outcomes(const Overview& overview, const RequestHistory& history, Tro
   check(Fate::failed, RequestHistory::List::failed, "failed",
         "Open one of the failed requests below for its attempts.");
   check(Fate::cut, RequestHistory::List::failed, "broke off in mid-reply",
-        "A worker has died or hung. resume.enabled lets such streams go on elsewhere.");
+        "A worker has died or hung, and these streams could not be resumed on another.");
 }
 
 void check_tenants(const Overview& overview, const RequestHistory& history, Troubles& out) {

@@ -23,6 +23,8 @@ class Expansion {
     // A fallback's own fallbacks are not followed, so two models may stand in for each other.
     for (const ModelRule* passed : std::vector(passed_)) {
       rule.wait = std::max(rule.wait, passed->wait);
+      if (rule.max_tokens == 0 || (passed->max_tokens != 0 && passed->max_tokens < rule.max_tokens))
+        rule.max_tokens = passed->max_tokens;
       for (const std::string& other : passed->fallback) {
         std::vector<ModelRule::Side> sides;
         path_ = {name_};

@@ -1,6 +1,7 @@
 // The names by which clients ask for models, and the workers' models that they stand for.
 #pragma once
 
+#include <cstdint>
 #include <map>
 #include <string>
 #include <string_view>
@@ -22,7 +23,8 @@ struct ModelRule {
   };
   std::vector<Side> split;  // Empty for the name itself, which with a glob is whatever has matched.
   std::vector<std::string> fallback;
-  Duration wait{};  // For a worker, when none of these models has one.
+  Duration wait{};               // For a worker, when none of these models has one.
+  std::uint32_t max_tokens = 0;  // A larger limit of the reply is lowered to it; 0 for none.
 
   bool operator==(const ModelRule&) const = default;
   // The model to hash a prompt for at first. Which side of a split a conversation is on is known only after that.
