@@ -39,6 +39,13 @@ int remove_worker(const WorkerFlags& flags);
 // Registers with a router the Proxies and KDNs of the CacheRoute Scheduler at `url`.
 int adopt(const WorkerFlags& flags);
 
+struct ConnectFlags {
+  std::string client, url, model, key_env;
+};
+
+// Prints a coding agent's settings for a running router.
+int print_connection(const ConnectFlags& flags);
+
 struct CapabilityFlags {
   std::string file, other_file;
   std::string probe_url, api_key_env;

@@ -119,6 +119,19 @@ void add_adopt(CLI::App& app, WorkerFlags& flags, int& status) {
   command.callback([&] { status = adopt(flags); });
 }
 
+void add_connect(CLI::App& app, ConnectFlags& flags, int& status) {
+  CLI::App& command = *app.add_subcommand("connect", "Print a coding agent's settings for a running router");
+  command.add_option("CLIENT", flags.client, "claude, codex or opencode")
+      ->required()
+      ->transform(CLI::IsMember({"claude", "codex", "opencode"}, CLI::ignore_case).description(""));
+  command.add_option("--url", flags.url, "The router's data port, as the agent reaches it (127.0.0.1:7001)")
+      ->type_name("URL");
+  command.add_option("--model", flags.model, "The model, if the router has several")->type_name("NAME");
+  command.add_option("--key-env", flags.key_env, "The environment variable with your API key, if the router wants one")
+      ->type_name("NAME");
+  command.callback([&] { status = print_connection(flags); });
+}
+
 void add_worker_commands(CLI::App& app, WorkerFlags& flags, int& status) {
   CLI::App& group = *app.add_subcommand("worker", "Work with a running router's workers")->require_subcommand(1);
   const auto command = [&](const char* name, const char* description, int (*run)(const WorkerFlags&)) {
@@ -149,6 +162,7 @@ int main(int argc, char** argv) {
   CapabilityFlags capability_flags;
   PluginFlags plugin_flags;
   WorkerFlags worker_flags;
+  ConnectFlags connect_flags;
   return run_program("kvroute", "Routes each LLM request to where its KV cache already is.", argc, argv,
                      [&](CLI::App& app, int& status) {
                        app.require_subcommand(1);
@@ -156,6 +170,7 @@ int main(int argc, char** argv) {
                        add_demo(app, status);
                        add_config(app, flags, status);
                        add_worker_commands(app, worker_flags, status);
+                       add_connect(app, connect_flags, status);
                        add_adopt(app, worker_flags, status);
                        add_capability_commands(app, capability_flags, status);
                        add_plugin(app, flags, plugin_flags, status);
