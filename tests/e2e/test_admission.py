@@ -50,8 +50,8 @@ def test_a_waiting_stream_is_kept_alive_and_then_served(full):
 def test_a_stream_that_was_kept_alive_is_refused_by_its_apis_error_event(full, path):
     router, _ = full(max_wait_s=0.2, keep_alive_s=0.02)
     reply = router.post(*second_session(path, stream=True))
-    events = vllm_mock.events_of(reply.body.replace(b": waiting for room\n\n", b""))
-    assert reply.status == 200 and events[0][1]["error"]["code"] == "no_room"
+    events = [data for name, data in vllm_mock.events_of(reply.body) if name not in ("ping", "keepalive")]
+    assert reply.status == 200 and events[0]["error"]["code"] == "no_room"
 
 
 @pytest.mark.parametrize("status", [400, 422, 503])
@@ -60,7 +60,7 @@ def test_a_workers_refusal_reaches_a_stream_that_was_kept_alive(full, status):
     worker.answer(lambda exchange: exchange.reply({"error": {"message": "not this"}}, status))
     response = begin(router.port, "POST", *second_session(stream=True)).getresponse()
     router.swap("least_delay")
-    [(_, event)] = vllm_mock.events_of(Reply(response).body.replace(b": waiting for room\n\n", b""))
+    [(_, event)] = vllm_mock.events_of(Reply(response).body)
     assert event["error"]["message"] == "not this"
 
 

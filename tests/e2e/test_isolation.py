@@ -26,7 +26,7 @@ class Store(mocks.Worker):
 
     def dispatch(self, exchange):
         path = exchange.path.split("?")[0]
-        if path in ("/v1/models", "/health", "/metrics", "/kv_event_sources") or path.endswith("_info"):
+        if "x-request-id" not in exchange.headers:  # It is one of the router's own probes.
             return super().dispatch(exchange)
         self.received.append(mocks.Received(exchange))
         if exchange.command == "GET" and path.count("/") == 2:

@@ -6,10 +6,12 @@ import random
 
 import pytest
 
+import streams
 from calibration import predicted_and_live
+from cutters import Cutters
 from harness import KVROUTE, call, run, wait_until
 from mocks import Kdn, Worker
-from vllm_mock import events_of
+from vllm_mock import CHAT, MESSAGES, asking, events_of
 
 pytestmark = pytest.mark.unsanitized
 
@@ -147,3 +149,16 @@ def test_a_calibrated_simulator_predicts_the_hit_rate(llama, tmp_path):
     predicted, live, profile, _ = predicted_and_live(llama("-c", "8192", "--cache-ram", "1024"), tmp_path, 8 * scale,
                                                      40 * scale, 2, 32, tokens_per_word=4)
     assert profile["batch_limit"] == 2 and predicted["hit_rate"] == pytest.approx(live["hit_rate"], abs=0.15)
+
+
+@pytest.mark.parametrize("path", [CHAT, MESSAGES])
+def test_a_stream_that_is_cut_goes_on_from_its_text(serve, start, llama, path):
+    """The tiny model's tokens are letters, so its text is cut into the same ones again."""
+    cutters = Cutters(start, [int(llama().rpartition(":")[2])] * 2)
+    router = serve(workers=cutters.urls).await_weights()
+    usage = {"stream_options": {"include_usage": True}} if path == CHAT else {}
+    ask = asking(path, "Go on.", 24, model="tiny", stream=True, temperature=0, **usage)
+    whole = streams.read(path, router.post(path, ask))
+    cutters.cuts = [12]
+    assert streams.read(path, router.post(path, ask)) == whole
+    assert cutters.streams[-1]["messages"][-1]["role"] == "assistant"

@@ -84,7 +84,7 @@ def test_with_no_other_worker_the_client_gets_the_early_error_event(serve, bad, 
 def test_an_error_event_after_tokens_is_relayed_and_is_a_failure(pair, bad, path):
     events = stream(path).opening + stream(path).tokens + failure(path)
     bad.routes[path] = lambda e: send(e, events)
-    router = pair()
+    router = pair(resume={"enabled": False})
     assert ask(router, path).body == b"".join(events) and router.outcomes() == {"failed": 1}
 
 
@@ -110,7 +110,7 @@ def test_a_request_that_fails_on_every_worker_ejects_none(serve, start, code, at
 def test_a_worker_that_dies_inside_an_event_leaves_whole_events_and_the_apis_error(pair, bad, path):
     begun = stream(path).opening + stream(path).tokens
     bad.routes[path] = lambda e: (send(e, [*begun, begun[-1][:-9]], end=False), drop(e))[-1]
-    router = pair()
+    router = pair(resume={"enabled": False})
     body = ask(router, path).body
     assert body.startswith(b"".join(begun)) and router.outcomes() == {"failed": 1}
     (name, data), *more = events_of(body)[len(begun):]
@@ -123,7 +123,7 @@ def test_a_worker_that_dies_inside_an_event_leaves_whole_events_and_the_apis_err
 @pytest.mark.parametrize("path", [RESPONSES, MESSAGES])
 def test_a_stream_that_stops_cleanly_without_its_end_event_has_failed(pair, bad, path):
     bad.routes[path] = lambda e: send(e, stream(path).opening + stream(path).tokens)
-    router = pair()
+    router = pair(resume={"enabled": False})
     assert b"worker_failed" in ask(router, path).body and router.outcomes() == {"failed": 1}
 
 

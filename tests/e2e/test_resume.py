@@ -13,7 +13,7 @@ import mocks
 import scribe
 import vllm_mock
 from harness import SANITIZED, call, chat_body, free_port, wait_until
-from vllm_mock import CHAT, COMPLETIONS, MESSAGES, events_of
+from vllm_mock import CHAT, COMPLETIONS, events_of
 
 PROMPT = "my secret"
 BREAKS = {"close": [], "half an event": [b'data: {"choi'], "error event": [*vllm_mock.failure(CHAT), b""],
@@ -144,19 +144,12 @@ def test_what_is_not_free_text_ends_with_the_error_event(fleet, fields):
     assert scribes.asked == [ask_for(CHAT, **fields)]
 
 
-@pytest.mark.parametrize("delta", [{"tool_calls": [{"index": 0}]}, {"reasoning": "hm"}])
-def test_a_stream_with_a_tool_call_or_reasoning_ends_with_the_error_event(fleet, delta):
+@pytest.mark.parametrize("delta", [{"audio": {"data": "AAAA"}}, {"reasoning": "hm"}])
+def test_a_stream_with_sound_or_with_reasoning_after_its_text_ends_with_the_error_event(fleet, delta):
     router, scribes = fleet()
     scribes.cuts, scribes.ending = [3], [vllm_mock.event({"choices": [{"delta": delta, "token_ids": [5]}]})]
     reply = router.post(CHAT, ask_for(CHAT))
     assert error_of(reply) == "worker_failed" and len(scribes.asked) == 1 and b"[5]" not in reply.body
-
-
-def test_another_api_ends_with_its_own_error_event(fleet):
-    router, scribes = fleet()
-    for each in scribes.all:
-        each.routes[MESSAGES] = lambda e: vllm_mock.send(e, vllm_mock.stream(MESSAGES).events[:3])
-    assert events_of(router.post(MESSAGES, chat_body(stream=True)).body)[-1][0] == "error"
 
 
 @pytest.mark.parametrize("other, goes_on", [
@@ -179,10 +172,10 @@ def test_weights_at_another_path_do_not_continue(serve, start):
 
 
 def test_a_stream_beyond_the_limits_is_served_and_not_resumed(fleet):
-    router, scribes = fleet(resume={"max_bytes": 2000, "max_resumes": 1})
-    assert read_whole(router.post(CHAT, ask_for(CHAT, "x" * 2000)))[0] == scribe.text_for("x" * 2000)
+    router, scribes = fleet(resume={"max_bytes": 4000, "max_resumes": 1})
+    assert read_whole(router.post(CHAT, ask_for(CHAT, "x" * 4000)))[0] == scribe.text_for("x" * 4000)
     scribes.cuts = [3]
-    assert error_of(router.post(CHAT, ask_for(CHAT, "x" * 2000))) == "worker_failed"
+    assert error_of(router.post(CHAT, ask_for(CHAT, "x" * 4000))) == "worker_failed"
     assert router.metric("resumes_over_limit_total") == 2
     scribes.cuts = [2, 2]
     assert error_of(router.post(CHAT, ask_for(CHAT))) == "worker_failed"

@@ -35,10 +35,10 @@ def typed(name, **fields):
 
 
 def events_of(body):
-    """The name and the data of each event. Anything but whole events fails."""
+    """The name and the data of each event. Comments are left out, and anything but whole events fails."""
     *whole, rest = body.decode().split("\n\n")
     assert rest == ""
-    fields = [dict(line.split(": ", 1) for line in each.splitlines()) for each in whole]
+    fields = [dict(line.split(": ", 1) for line in each.splitlines()) for each in whole if each[0] != ":"]
     return [(each.get("event", ""), each["data"] if each["data"] == "[DONE]" else json.loads(each["data"]))
             for each in fields]
 
