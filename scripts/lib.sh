@@ -59,6 +59,9 @@ need_proxies() {
   unpack_package haproxy haproxy
 }
 
+# Runs a command in a network namespace of its own, which has loopback alone.
+offline() { unshare --map-root-user --net sh -c 'ip link set lo up && exec "$@"' offline "$@"; }
+
 # Installs packages from conda-forge into the folder $1 of the cache.
 conda_create() {
   if ! command -v micromamba >/dev/null; then

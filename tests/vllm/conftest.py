@@ -1,4 +1,4 @@
-"""Three real vLLM servers, started once for all tests here. scripts/test runs these, after scripts/install-vllm."""
+"""Real vLLM servers, started once for all tests here. scripts/test runs these, after scripts/install-vllm."""
 
 import contextlib
 import json
@@ -18,15 +18,15 @@ BLOCK_TOKENS = 16
 
 
 class Vllm:
-    def __init__(self, folder, blocks, *flags):
+    def __init__(self, folder, blocks, *flags, model=None):
         self.port, self.cache_tokens = free_port(), blocks * BLOCK_TOKENS
         self.url, self.id = f"http://127.0.0.1:{self.port}", f"127.0.0.1:{self.port}"
         self.log_file = folder / f"{self.port}.log"
         env = {**os.environ, "VLLM_ENABLE_RESPONSES_API_STORE": "1", "VLLM_SERVER_DEV_MODE": "1",
                "HF_HUB_OFFLINE": "1", "GLOO_SOCKET_IFNAME": "lo"}
         env.pop("PYTHONDONTWRITEBYTECODE", None)  # Or each start compiles PyTorch anew.
-        command = [sys.executable, HERE / "stand_in.py", os.environ["KVROUTE_VLLM_MODEL"], "--port", self.port,
-                   "--served-model-name", "m", "m-too", "--num-gpu-blocks-override", blocks,
+        command = [sys.executable, HERE / "stand_in.py", model or os.environ["KVROUTE_VLLM_MODEL"], "--port",
+                   self.port, "--served-model-name", "m", "m-too", "--num-gpu-blocks-override", blocks,
                    "--max-model-len", self.cache_tokens - BLOCK_TOKENS, "--enable-prompt-tokens-details",
                    "--chat-template", HERE / "tools.jinja", "--enable-auto-tool-choice", "--tool-call-parser", "hermes",
                    "--allowed-origins", '["https://chat.example"]', *flags]
@@ -80,6 +80,22 @@ def servers(tmp_path_factory):
         for server in started:
             wait_until(server.is_up, patience_s=600, pause_s=0.5)
         yield started
+
+
+@pytest.fixture(scope="module")
+def reasoner(tmp_path_factory):
+    """A server with a context of 40,000, whose model reasons. Two spare tokens are renamed for that."""
+    folder = tmp_path_factory.mktemp("reasoner")
+    for each in Path(os.environ["KVROUTE_VLLM_MODEL"]).glob("*.json"):
+        text = each.read_text().replace("<jupyter_start>", "<think>").replace("<jupyter_text>", "</think>")
+        text = re.sub(r'("content": "</?think>",[^}]*"special": )true', r"\1false", text)
+        (folder / each.name).write_text(re.sub(r'\n *"</?think>",', "", text))
+    server = Vllm(folder, 2501, "--reasoning-parser", "qwen3", model=folder)
+    try:
+        wait_until(server.is_up, patience_s=600, pause_s=0.5)
+        yield server
+    finally:
+        server.stop()
 
 
 @pytest.fixture

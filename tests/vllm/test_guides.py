@@ -20,8 +20,10 @@ def test_in_front_of_vllm(followed):
     assert first == second and record["cached_tokens"] > 0.9 * record["prompt_tokens"]
 
 
-def test_serving_coding_agents(followed):
+def test_serving_coding_agents(followed, tmp_path, pair):
     output = followed("agents")
+    for settings in ("claude.env", "codex.toml", "opencode.json"):
+        assert str(pair[0].cache_tokens - 16) in (tmp_path / settings).read_text()
     for words in ('"type":"message"', '"object":"response"', "kvroute_working_set_ratio{", "You need"):
         assert words in output
 

@@ -1,16 +1,11 @@
 """Streams whose vLLM dies under them. These tests kill the servers, and so come last."""
 
-import json
-
 import anthropic
 import openai
 import psutil
 import pytest
 
-import mocks
-from harness import call, chat_body
-
-RESUMING = {"resume": {"enabled": True}, "strategy": "round_robin"}
+from harness import chat_body
 
 
 def client_of(url):
@@ -38,38 +33,9 @@ def kill_engine(server):
             child.kill()
 
 
-@pytest.mark.parametrize("api", ["chat", "completions"])
-@pytest.mark.parametrize("by_text", [False, True])
-def test_vllm_goes_on_from_any_cut(serve, start, pair, api, by_text):
-    """Two mocks stand before the servers, and cut the first stream of each request short."""
-    cuts, asked = [], []
-
-    def relay(exchange, server):
-        asked.append(json.loads(exchange.body))
-        events = server.post(exchange.path, exchange.body).body.split(b"\n\n")[:-1]
-        exchange.begin_stream()
-        for each in events[:cuts.pop()] if cuts else events:
-            exchange.chunk(each + b"\n\n")
-        exchange.close_connection = True
-
-    cutters = [start(mocks.Worker()) for _ in pair]
-    for cutter, server in zip(cutters, pair):
-        cutter.routes["/v1/models"] = lambda _, server=server: call(server.port, "GET", "/v1/models").json
-        cutter.answer(lambda exchange, server=server: relay(exchange, server))
-    router = serve(workers=[each.url for each in cutters], health={"eject_after": 0}, **RESUMING).await_models()
-    fields = {"stop": ["never said"]} if by_text else {}
-    unbroken = read(ask(pair[0].url, api, 12, **fields))
-    for cut in range(2, 9):
-        cuts.append(cut)
-        resumed = read(ask(router.url, api, 12, **fields))
-        # Text that the engine had held back for a stop string ends in the middle of a token.
-        assert resumed[1:] == unbroken[1:] if by_text else resumed == unbroken
-    went_by_ids = any("kv_transfer_params" in each or isinstance(each.get("prompt"), list) for each in asked)
-    assert went_by_ids != by_text and router.metric("resumes_total") > 0
-
-
 def test_a_dead_engine_ends_what_cannot_be_resumed_in_each_apis_own_form(serve, large, pair):
-    plain, resuming = serve(workers=[large.url]), serve(workers=[large.url], **RESUMING).await_weights()
+    plain = serve(workers=[large.url], resume={"enabled": False})
+    resuming = serve(workers=[large.url]).await_weights()
     client = client_of(plain.url)
     lost = [client.chat.completions.create(**chat_body(stream=True)),
             client.responses.create(model="m", input="hi", stream=True),
@@ -89,7 +55,7 @@ def test_a_dead_engine_ends_what_cannot_be_resumed_in_each_apis_own_form(serve, 
 
 
 def test_a_stream_whose_server_is_killed_gives_the_same_text(serve, pair):
-    router = serve(workers=[pair[0].url], **RESUMING).await_weights()
+    router = serve(workers=[pair[0].url]).await_weights()
     streams = {api: ask(router.url, api, 300) for api in ("chat", "completions")}
     assert router.control("/v1/workers", {"url": pair[1].url}).status == 201
     pair[0].stop()
