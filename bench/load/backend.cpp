@@ -9,10 +9,14 @@
 namespace kvroute::bench {
 namespace {
 
-constexpr std::string_view kChunk =
-    R"(data: {"id":"chatcmpl-0123456789abcdef","object":"chat.completion.chunk","created":1700000000,"model":"m",)"
-    R"("choices":[{"index":0,"delta":{"content":" word"},"logprobs":null,"finish_reason":null}]})"
-    "\n\n";
+// As vLLM writes them, with and without return_token_ids.
+std::string chunk_of(std::string_view delta, std::string_view ending, std::string_view ids) {
+  return fmt::format(
+      R"(data: {{"id":"chatcmpl-0123456789abcdef","object":"chat.completion.chunk","created":1700000000,"model":"m",)"
+      R"("choices":[{{"index":0,"delta":{{"content":"{}"}},"logprobs":null,"finish_reason":{},"token_ids":{}}}]}})"
+      "\n\n",
+      delta, ending, ids);
+}
 
 class Backend final : public http::Service {
  public:
@@ -41,19 +45,22 @@ class Backend final : public http::Service {
       return parse_number(exchange.head.headers.find(name).value_or("")).value_or(otherwise);
     };
     const Duration gap = from_seconds(number("x-gap-us", streams_.gap_us) / 1e6);
+    const bool gives_ids = exchange.body.ends_with(R"("return_token_ids":true})");
     exchange.drop_body();
     exchange.begin(200, "OK", "Content-Type: text/event-stream\r\n", std::nullopt);
     io::Signal hung_up(exchange.loop);
     const io::Cancel::Scope scope(&exchange.cancel, [&hung_up] { hung_up.notify(); });
     for (auto left = static_cast<std::int64_t>(number("x-chunks", streams_.chunks)); left > 0; --left) {
-      const bool sent = co_await exchange.send(kChunk, false);
+      const bool sent = co_await exchange.send(gives_ids ? chunk_with_ids_ : chunk_, false);
       if (!sent) co_return;
       co_await hung_up.wait(io::now() + gap);
     }
-    co_await exchange.send("data: [DONE]\n\n", true);
+    co_await exchange.send(ending_, true);
   }
 
   const Load& streams_;
+  const std::string chunk_ = chunk_of(" word", "null", "null"), chunk_with_ids_ = chunk_of(" word", "null", "[2229]");
+  const std::string ending_ = chunk_of("", R"("stop")", "null") + "data: [DONE]\n\n";
 };
 
 }  // namespace

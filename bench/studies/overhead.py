@@ -122,6 +122,26 @@ class Bench:
                     return (fresh.memory_kb() - before) / streams
         row(f"Memory per open stream, {streams:,} with 48 KB prompts, KB", self.in_turns(per_stream))
 
+    def resuming(self) -> None:
+        def on_and_off(measure: Callable[[Proxy], float]) -> Iterator[float]:
+            for config in ({}, {"enabled": False}):
+                with proxy("kvroute", self.workers, resume=config) as fresh:
+                    drive(fresh.port)
+                    yield measure(fresh)
+
+        def held_mb(each: Proxy, streams: int) -> float:
+            with driving(each.port, bytes=200_000, requests=streams, connections=100, chunks=2, gap_us=100_000_000,
+                         hold=1) as result:
+                result()
+                return each.memory_kb() / 1000
+
+        load = {"requests": 100, "connections": 100, "chunks": self.scaled(300), "gap_us": 5000}
+        rounds = [tuple(on_and_off(lambda each: cpu_us(each, 1, **load))) for _ in range(2 * self.rounds + 1)]
+        ratio_row("CPU per streamed chunk, with resuming over without", [on / off for on, off in rounds])
+        for streams in (self.scaled(700), self.scaled(7000)):
+            on, off = on_and_off(lambda each: held_mb(each, streams))
+            row(f"Memory that resuming adds to {streams:,} streams with 200 KB prompts, MB", {"kvroute": [on - off]})
+
     def latency(self) -> None:
         load = {"bytes": 48_000, "requests": self.scaled(2000), "connections": 1, "pace_us": 200}
         for figure in ("p50", "p99"):
@@ -209,8 +229,8 @@ class Bench:
             row(name, {"kvroute": values})
 
 
-PARTS = ["requests", "shapes", "agents", "chunks", "memory", "decisions", "latency", "threads", "lock", "stall",
-         "body_memory", "tenants", "history"]
+PARTS = ["requests", "shapes", "agents", "chunks", "memory", "resuming", "decisions", "latency", "threads", "lock",
+         "stall", "body_memory", "tenants", "history"]
 
 
 def main() -> None:

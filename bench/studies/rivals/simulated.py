@@ -175,7 +175,7 @@ def agents(args: argparse.Namespace) -> None:
 def deaths(args: argparse.Namespace) -> None:
     def running_on(url: str) -> float:
         with urllib.request.urlopen(url + "/metrics") as page:
-            return float(re.findall(r"num_requests_running\S* (\S+)", page.read().decode())[0])
+            return float(re.findall(r"(?m)^vllm:num_requests_running\S* (\S+)", page.read().decode())[0])
 
     def row(router: Router) -> list[str]:
         with contextlib.ExitStack() as stack:
@@ -188,7 +188,6 @@ def deaths(args: argparse.Namespace) -> None:
             playing.exception()
         return [router.name, f"{in_flight:.0f}", str(lost(playing.result()))]
 
-    resuming = Router("kvroute", label="resuming streams", config="resume: {enabled: true}")
     with ThreadPoolExecutor(args.jobs) as pool:
         print_table("400 chat requests on four simulated workers, of which the busiest is killed after 20 s",
-                    ["router", "streams on it then", "requests lost"], pool.map(row, chosen(args, [resuming], [])))
+                    ["router", "streams on it then", "requests lost"], pool.map(row, chosen(args, [], [])))
