@@ -101,7 +101,8 @@ int print_connection(const ConnectFlags& flags) {
   Environment environment = process_environment();
   const auto is_of_name = [](unsigned char c) { return std::isalnum(c) != 0 || c == '_'; };
   const std::string key(trim(environment[flags.key_env]));
-  if (!flags.key_env.empty() && (key.empty() || !std::ranges::all_of(flags.key_env, is_of_name)))
+  if (!flags.key_env.empty() &&
+      (key.empty() || std::isdigit(flags.key_env.front()) != 0 || !std::ranges::all_of(flags.key_env, is_of_name)))
     throw InputError("--key-env: that environment variable is not set");
   const Url url = router_url(flags, environment);
   const std::string route = flags.model.empty() ? "/v1/models" : "/v1/models/" + percent_encoded(flags.model);

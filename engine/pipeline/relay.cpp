@@ -243,7 +243,8 @@ void Relay::note_break() {
   result_.outcome = Outcome::failed;
   result_.blame = is_aborted_ ? Blame::nobody : Blame::worker;
   log::warn("worker {} {} in the middle of a reply", worker_->id, is_aborted_ ? "has aborted" : io::describe(fault_));
-  if (!part_ || !txn_.resumption->is_possible()) return;
+  const bool lacks_no_token = part_ && part_->is_kept() && part_->whole().has_finish_reason;
+  if (!part_ || !(lacks_no_token || txn_.resumption->is_possible())) return;
   reply_.socket().close(fault_);
   closing_events_ = txn_.resumption->after_break(*part_);
   awaits_continuation_ = !closing_events_;

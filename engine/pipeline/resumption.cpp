@@ -59,7 +59,7 @@ io::Task<> Resumption::ask_for_rest(Reservation& reservation, WorkerCall& call) 
   const bool may_continue = !is_harmony(author_.root) && !is_harmony(txn_.scan.request.model);
   TokenPrompt prompt;
   try {
-    if (may_continue && engine_ == Engine::vllm && request_.allows_ids && !transcript_.empty())
+    if (may_continue && trusts_ids_ && engine_ == Engine::vllm && request_.allows_ids && !transcript_.empty())
       prompt = co_await find_token_prompt(txn_, reservation, call, request_, transcript_);
     if (may_continue && prompt.ids.empty()) prompt.seam = seam_without_ids(request_, transcript_, engine_);
     const Seam& seam = prompt.seam;
@@ -72,6 +72,14 @@ io::Task<> Resumption::ask_for_rest(Reservation& reservation, WorkerCall& call) 
   } catch (const JsonError&) {
     call.error = {502, "worker_failed", "The reply cannot be continued on another worker."};
   }
+}
+
+Next Resumption::after_straying() {
+  const Seam seam = seam_.value_or(Seam());
+  if (seam.way != Seam::Way::by_ids) return seam.way == Seam::Way::replay ? Next::stop : Next::retry_if_sound;
+  trusts_ids_ = seam.is_firm && transcript_.blank_bytes != 0;
+  if (trusts_ids_) transcript_.blank_bytes = transcript_.blank_tokens = 0;
+  return Next::amend;
 }
 
 std::unique_ptr<StreamPart> Resumption::make_part() const { return StreamPart::make({request_, transcript_, seam_}); }
@@ -94,6 +102,7 @@ void Resumption::account(StreamPart& part) {
 std::optional<std::string> Resumption::after_break(const StreamPart& part) {
   transcript_ = Transcript(part.whole());
   ++breaks_;
+  trusts_ids_ = true;
   if (transcript_.has_finish_reason) return closing_events(request_, transcript_);
   return std::nullopt;
 }

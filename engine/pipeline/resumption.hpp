@@ -2,6 +2,7 @@
 
 #include "engine/http/allowance.hpp"
 #include "engine/io/task.hpp"
+#include "engine/pipeline/next_step.hpp"
 #include "engine/protocol/resume/stream_part.hpp"
 #include "engine/routing/plan.hpp"
 
@@ -25,8 +26,8 @@ class Resumption {
   bool adds_ids() const;
   // Makes the call that the leg's worker would get first one for the rest of the reply.
   io::Task<> ask_for_rest(Reservation& reservation, WorkerCall& call);
-  // Whether that has been asked for by the request as it was.
-  bool replays() const { return seam_ && seam_->way == Seam::Way::replay; }
+  // What the worker has written does not continue the reply. Says whether to ask it in another way, or another worker.
+  Next after_straying();
   std::unique_ptr<StreamPart> make_part() const;
 
   // Counts the request and the part against resume.max_bytes, or lets both go if the stream can no longer be resumed.
@@ -60,6 +61,7 @@ class Resumption {
   std::size_t breaks_ = 0;
   bool is_possible_;
   bool keeps_part_ = true;
+  bool trusts_ids_ = true;
 };
 
 }  // namespace kvroute

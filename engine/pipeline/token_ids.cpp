@@ -7,6 +7,7 @@ namespace {
 
 // Enough of the end of a text, or of its ids, to tell whether two end at the same place.
 constexpr std::size_t kComparedIds = 16, kComparedBytes = 8;
+constexpr std::chrono::seconds kTimeToTokenize(10);  // vLLM takes a second or two for a million tokens.
 
 TokenIds last_of(const TokenIds& ids, std::size_t count) {
   return {ids.end() - static_cast<std::ptrdiff_t>(std::min(count, ids.size())), ids.end()};
@@ -38,6 +39,7 @@ class Finder {
     call.target = route;
     call.body = std::move(body);
     call.streamed = true;  // For its time-out, which is that of a first token.
+    if (route.ends_with("tokenize")) call.stalled_at = io::now() + kTimeToTokenize;
     http::Fetched reply = co_await call_aside(txn_, *reservation_.leg.worker, std::move(call), reservation_.cancel);
     co_return reply.ok() ? std::move(reply.body) : std::string();
   }

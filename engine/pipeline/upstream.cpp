@@ -176,7 +176,7 @@ io::Task<Next> call_and_relay(Transaction& txn, Reservation& reservation, Worker
   if (fault == Fault::closed && relay->has_strayed()) {
     log::warn("worker {} cannot resume a stream: what it has written does not continue the reply", leg.worker->id);
     reservation.result = {Outcome::refused};
-    co_return txn.resumption->replays() ? Next::stop : Next::retry_if_sound;
+    co_return txn.resumption->after_straying();
   }
   if (fault == Fault::closed && relay->has_failed()) {
     note_suspect(txn, reservation);

@@ -70,7 +70,7 @@ io::Task<Next> after_error_status(Transaction& txn, Reservation& reservation, ht
   if (fault != Fault::none) co_return after_fault(txn, reservation, fault, sink);
   const bool is_failure = is_workers_failure(head.status);
   reservation.result = is_failure ? LegResult{Outcome::failed, Blame::worker} : LegResult{Outcome::refused};
-  if (may_lack_route(txn, leg, head.status) && (head.status != 404 || says_no_route(response.body, request.api)))
+  if (may_lack_route(txn, leg, head.status) && says_no_route(response.body, request.api))
     co_return after_lack_of_route(txn, leg);
   if (head.status == 404 && leg.guessed_adapter) {
     sink.drop_fallback();
@@ -130,6 +130,8 @@ std::optional<Next> after_error_event(Transaction& txn, Reservation& reservation
         ApiError{502, "worker_failed",
                  fmt::format("The Proxy '{}' got no answer from its Instance.", reservation.leg.worker->id)},
         Cause::outage);
+  } else if (txn.program() != ClientProgram::other) {  // It must be worded for that.
+    sink.keep_fallback(ApiError{error.status, "worker_failed", error.message}, Cause::outage);
   } else {
     sink.keep_fallback(http::Response{.body = std::string(relay.held_events()), .content_type = "text/event-stream"},
                        Cause::outage);

@@ -161,7 +161,9 @@ bool says_no_route(std::string_view body, Api api) {
                                         : std::string(body)));
   const auto has = [&](std::string_view words) { return message.find(words) != std::string::npos; };
   return trim(body).empty() ||
-         http::is_one_of(message, {"not found", "file not found", "404 page not found", "404: not found"}) ||
+         http::is_one_of(message, {"not found", "file not found", "404 page not found", "404: not found",
+                                   "method not allowed", "not implemented"}) ||
+         (message.starts_with("the model does not support") && message.ends_with(" api")) ||
          (!json.is_object() && message.starts_with('<')) || (has(path_of(api)) && !has("model") && !has("adapter"));
 }
 

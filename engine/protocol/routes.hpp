@@ -52,7 +52,7 @@ struct Route {
 
 // Of the API's own route.
 std::string_view path_of(Api api);
-// Whether an answer of 404 says that the server has no such route, as opposed to no such model or object.
+// Whether an answer of 404, 405 or 501 says that the server has no such route, as opposed to no such model or object.
 bool says_no_route(std::string_view body, Api api);
 
 // `extra` are the operator's own routes.

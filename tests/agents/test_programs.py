@@ -33,7 +33,7 @@ def is_compaction(ask):
 
 
 class Fleet(authors.Authors):
-    """Its replies call a shell `steps` times. `trouble` gets each of them first, and returns true if it has answered."""
+    """Its replies call a shell `steps` times. `trouble` gets each first, and returns true if it has answered."""
 
     def __init__(self, start, steps, count=2, owner="vllm", thinks=True):
         super().__init__(start, self.write, count, {"max_model_len": 200_000, "owned_by": owner})
@@ -42,7 +42,7 @@ class Fleet(authors.Authors):
     def write(self, ask):
         step, tool = authors.results_in(ask), tool_of(ask)
         self.compactions += is_compaction(ask)
-        thought = f"<think>Draft {uuid.uuid4().hex} will do.</think>" * self.thinks
+        thought = f"<think>Draft {uuid.uuid4().hex} will do.\n</think>" * self.thinks
         if not tool or step >= self.steps or self.compactions:
             return f"{thought}All work is {LAST_WORD}." if tool and not is_compaction(ask) else "A summary."
         arguments = {"cmd" if tool == "exec_command" else "command": f"echo step{step} >> ran.txt",

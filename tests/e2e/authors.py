@@ -1,4 +1,4 @@
-"""Mocks of vLLM that reason, write and call tools in Chat, Messages and Responses, and go on from token ids.
+"""Mocks of vLLM that reason, write and call tools in Chat, Messages and Responses, and go on from ids or text.
 
 They copy what tests/vllm sees the real one do. A reply that is begun again is another one, as with sampling.
 """
@@ -168,6 +168,9 @@ class Authors:
         prompt = (self.takes_ids and ask.get("kv_transfer_params", {}).get("prompt_token_ids")) or own
         if ask.get("enable_response_messages"):
             return {"input_messages": [{"tokens": prompt}]}
+        last = (ask.get("messages") or ask["input"])[-1]
+        if ask.get("continue_final_message") or (isinstance(last, dict) and last.get("status") == "in_progress"):
+            prompt = own + tokenize(last["content"] if path == CHAT else last["content"][0]["text"])
         written = detokenize(prompt[len(own):])
         with self.lock:
             self.asked.append(ask)

@@ -112,7 +112,9 @@ def chat_only(start, answer=None):
 
 
 @pytest.mark.parametrize("answer", [
-    None, lambda e: e.reply(b"404 page not found\n", 404, content_type="text/plain"), lambda e: e.reply({}, 405),
+    None, lambda e: e.reply(b"404 page not found\n", 404, content_type="text/plain"),
+    lambda e: e.reply({"detail": "Method Not Allowed"}, 405),
+    lambda e: e.reply({"error": {"message": "The model does not support Messages API"}}, 501),
     lambda e: e.reply({"error": {"message": f"Invalid URL (POST {e.path})"}}, 404)])
 def test_a_worker_gets_only_the_apis_that_it_has_and_is_not_blamed(serve, start, answer):
     plain, full = [chat_only(start, answer) for _ in range(5)], start(Vllm())
@@ -135,10 +137,11 @@ def test_an_api_that_no_worker_has_gets_an_error_that_says_so_until_one_has_it(s
     assert router.post(MESSAGES, asking(MESSAGES, "hi")).status == 200
 
 
-def test_no_client_can_make_a_worker_seem_to_lack_an_api(serve, start):
+@pytest.mark.parametrize("status", [404, 501])
+def test_no_client_can_make_a_worker_seem_to_lack_an_api(serve, start, status):
     workers = [start(Vllm()) for _ in range(2)]
     router = serve(workers=[each.url for each in workers], strategy="round_robin").await_models()
-    workers[0].routes[CHAT] = lambda e: e.reply({"error": {"message": "The file f does not exist."}}, 404)
+    workers[0].routes[CHAT] = lambda e: e.reply({"error": {"message": "The file f does not exist."}}, status)
     for path in (CHAT, CHAT, "/v1/chat/%63ompletions", "/v1/chat/%63ompletions"):
         router.post(path, chat_body())
     workers[0].routes[CHAT] = workers[0].generate

@@ -121,6 +121,12 @@ def test_an_engine_that_begins_the_reply_again_is_passed_over(serve, start, cut)
     assert answered_in_turn(serve, start, *answers[:2]) == ("".join(WORDS[:cut]), True)
 
 
+def test_a_short_start_that_recurs_in_prose_hides_no_new_start(serve, start):
+    words = ["I", " will", " check.", " If", " it", " fails,", " I", " will", " say", " so", " at", " once."]
+    answers = [lambda e: write(e, words[:1], False), lambda e: write(e, words)]
+    assert answered_in_turn(serve, start, *answers) == ("I", True)
+
+
 @pytest.mark.parametrize("cut", [1, 2, 15])
 def test_a_text_that_repeats_itself_is_still_resumed(serve, start, cut):
     answers = [lambda e: write(e, [" tok"] * cut, False), lambda e: write(e, [" tok"] * (40 - cut))]

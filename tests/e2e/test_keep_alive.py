@@ -29,6 +29,8 @@ class Slow(authors.Authors):
         for place, each in enumerate([None, *events, b""], -1):
             if place in self.pauses:
                 assert self.go.acquire(timeout=60)
+            if self.answer and self.answer[1] == 200:
+                return vllm_mock.send(exchange, self.answer[0])
             if self.answer:
                 return exchange.reply(*self.answer)
             exchange.begin_stream() if each is None else exchange.chunk(each)
@@ -94,8 +96,9 @@ def test_a_refusal_for_now_is_worded_so_that_each_program_tries_again(serve, sta
     assert late(serve, start, MESSAGES, answer, "curl/8")["error"]["type"] == "rate_limit_error"
     assert late(serve, start, RESPONSES, answer, "codex_exec/1")["response"]["error"] == {
         "code": "rate_limit_exceeded", "message": "Busy. Try again in 1s."}
-    with pytest.raises(http.client.IncompleteRead):
-        late(serve, start, MESSAGES, answer, "claude-cli/2")
+    for each in (answer, (vllm_mock.failure(MESSAGES), 200)):
+        with pytest.raises(http.client.IncompleteRead):
+            late(serve, start, MESSAGES, each, "claude-cli/2")
 
 
 def test_a_stream_passes_a_bare_nginx_as_it_is_written(serve, start, cleanup, tmp_path):

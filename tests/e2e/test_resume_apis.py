@@ -13,7 +13,7 @@ from harness import begin, wait_until
 from vllm_mock import CHAT, MESSAGES, RESPONSES, asking, events_of
 
 PATHS = [CHAT, MESSAGES, RESPONSES]
-THOUGHT, TEXT = "<think>Plan %d is good.</think>", "Take %d reads café."
+THOUGHT, TEXT = "<think>Plan %d is good.\n</think>", "Take %d reads café."
 CALLS = '<call>read{"take": %d}<call>edit{}'
 SCRIPTS = {"text": TEXT, "reasoning": THOUGHT + TEXT, "calls": THOUGHT + TEXT + CALLS, "only calls": CALLS,
            "no text": THOUGHT + CALLS}
@@ -63,7 +63,7 @@ def test_a_stream_cut_at_any_event_is_the_unbroken_one(fleet, path, script, limi
 @pytest.mark.parametrize("path", PATHS)
 def test_a_stream_that_breaks_again_and_again_is_the_unbroken_one(fleet, path):
     words = "".join(f" w{n}" for n in range(25))
-    router, writers = fleet(f"<think>Plan %d{words}</think>Take %d{words}{CALLS}")
+    router, writers = fleet(f"<think>Plan %d{words}\n</think>Take %d{words}{CALLS}")
     draw, ask = random.Random(1), ask_for(path)
     for _ in range(40):
         writers.cuts, writers.ending = [draw.randint(16, 22) for _ in range(3)], draw.choice(
@@ -82,9 +82,9 @@ def test_a_reply_that_begins_anew_counts_only_if_it_is_the_same(fleet, path, lac
         writers.takes_ids = lack != "ids are ignored"
         for worker in writers.all if lack == "no /tokenize" else []:
             del worker.routes["/tokenize"], worker.routes["/detokenize"]
-        writers.cuts = [{CHAT: 11, MESSAGES: 12, RESPONSES: 17}[path]]
+        writers.cuts = [{CHAT: 12, MESSAGES: 13, RESPONSES: 18}[path]]
         reply = router.post(path, ask_for(path))
-        if samples or (lack == "ids are ignored" and path != RESPONSES):
+        if samples:
             assert is_error(path, reply) and reply.body.count(b'"Plan"') == 1 == reply.body.count(b'"Take"')
         else:
             assert streams.read(path, reply) == unbroken(router, writers, path, ask_for(path), writers.replies[0])
@@ -92,9 +92,55 @@ def test_a_reply_that_begins_anew_counts_only_if_it_is_the_same(fleet, path, lac
 
 @pytest.mark.parametrize("path", PATHS)
 def test_a_worker_that_swallows_the_rest_does_not_pass_for_an_end(fleet, path):
-    router, writers = fleet("One two" + "</think>" * 9)
+    router, writers = fleet("One %d" + "</think>" * 9)
     writers.cuts = [{CHAT: 3, MESSAGES: 4, RESPONSES: 6}[path]]
-    assert is_error(path, router.post(path, ask_for(path))) and len(writers.asked) == 2
+    assert is_error(path, router.post(path, ask_for(path)))
+
+
+@pytest.mark.parametrize("path", PATHS)
+def test_the_rest_of_the_reasoning_never_passes_for_the_answer(fleet, path, monkeypatch):
+    """Some of vLLM's parsers begin with the answer, whatever the prompt ends with."""
+    router, writers = fleet(SCRIPTS["reasoning"])
+    right = authors.pieces_of
+    monkeypatch.setattr(authors, "pieces_of", lambda tokens, start: right(tokens[start:], 0))
+    writers.cuts = [{CHAT: 4, MESSAGES: 4, RESPONSES: 6}[path]]
+    reply = router.post(path, ask_for(path))
+    assert is_error(path, reply) and b"good" not in reply.body
+
+
+@pytest.mark.parametrize("path", [MESSAGES, RESPONSES])
+def test_a_worker_that_would_indent_otherwise_is_given_the_indent(fleet, path):
+    router, writers = fleet("if a:\n  ")
+    writers.cuts = [{MESSAGES: 8, RESPONSES: 10}[path]]
+    send = writers.send
+
+    def change_of_mind(*call):
+        writers.replies[:] = ["if a:\n  (1)<end>", "if a:\nb<end>"]
+        send(*call)
+    writers.send = change_of_mind
+    assert streams.read(path, router.post(path, ask_for(path))).text == "if a:\n  (1)"
+
+
+@pytest.mark.parametrize("path", [CHAT, RESPONSES])
+def test_a_vllm_that_ignores_the_ids_goes_on_from_the_text(fleet, path):
+    router, writers = fleet(TEXT + CALLS)
+    writers.takes_ids, writers.cuts = False, [6]
+    resumed = streams.read(path, router.post(path, ask_for(path)))
+    assert resumed == unbroken(router, writers, path, ask_for(path), writers.replies[0])
+
+
+def test_a_role_that_was_held_with_a_call_is_not_lost(fleet):
+    router, writers = fleet(CALLS)
+    call = {"role": "assistant", "tool_calls": [{"index": 0, "id": "c", "function": {"name": "read"}}]}
+    writers.cuts, writers.ending = [0], [vllm_mock.event({"id": "a", "created": 1, "choices": [{"delta": call}]})]
+    reply = router.post(CHAT, ask_for(CHAT))
+    assert len(streams.read(CHAT, reply).calls) == 2 and reply.body.count(b'"role"') == 1
+
+
+def test_a_reply_that_has_its_finish_reason_needs_no_further_worker(fleet):
+    router, writers = fleet(" a" * 16, resume={"max_resumes": 1})
+    writers.cuts = [11, 8]
+    assert streams.read(CHAT, router.post(CHAT, ask_for(CHAT)))[1:] == (" a" * 16, [], "stop", (4, 17, None))
 
 
 @pytest.mark.parametrize("path", PATHS)

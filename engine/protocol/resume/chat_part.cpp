@@ -88,6 +88,7 @@ class ChatPart final : public StreamPart {
     const bool is_opening = !std::exchange(has_opened_, true);
     if (is_opening) read_opening(event.root);
     if (chunk.is_foreign) stop_keeping();
+    if (!silent_ids_.empty()) take_marker();
     append_ids(silent_ids_, chunk.ids);
     // The first part's chunks go out as they are, so the words in a call's first one are held with it.
     is_in_call_ = is_in_call_ || (chunk.has_call && is_first());
@@ -102,6 +103,7 @@ class ChatPart final : public StreamPart {
     if (is_first()) {
       if (has_words || chunk.is_last) release();
       std::string& out = has_words || so_far().has_finish_reason || (is_opening && !is_in_call_) ? output() : held();
+      so_far().has_role = so_far().has_role || &out == &output();
       if (!request().asks_for_ids) return append_without_ids(out, event.text);
       out.append(event.text);
       return;
@@ -151,6 +153,7 @@ class ChatPart final : public StreamPart {
       for (const char* key : {"tool_calls", "function_call"}) choice["delta"].erase(key);
     }
     append_chunk(output(), reworded);
+    so_far().has_role = true;
   }
 
   void keep_ids(const Chunk& chunk) {
@@ -180,7 +183,7 @@ class ChatPart final : public StreamPart {
     append_chunk(so_far().has_finish_reason ? output() : held(), reworded);
   }
 
-  Json as_continuation(const StreamEvent& event) const {
+  Json as_continuation(const StreamEvent& event) {
     std::string plain;
     if (!request().asks_for_ids) append_without_ids(plain, event.data);
     Json chunk = try_parse_json(request().asks_for_ids ? event.data : plain);
@@ -193,6 +196,8 @@ class ChatPart final : public StreamPart {
       Json& choice = chunk["choices"][0];
       choice.erase("prompt_token_ids");
       if (member(choice, "delta").is_object()) choice["delta"].erase("role");
+      if (member(choice, "delta").is_object() && !so_far().has_role && !std::exchange(has_written_role_, true))
+        choice["delta"]["role"] = "assistant";
     }
     if (event.hides_usage) chunk["usage"] = nullptr;
     if (member(chunk, "usage").is_object()) mend_usage(chunk["usage"], "prompt", "completion");
@@ -213,6 +218,7 @@ class ChatPart final : public StreamPart {
   Ids silent_ids_;                                  // Those that have come since the last words.
   std::pair<std::string, std::string> last_words_;  // The reasoning and the text that go out with the finish reason.
   bool has_opened_ = false;
+  bool has_written_role_ = false;
   bool has_all_ids_ = false;
   bool is_in_call_ = false;
 };

@@ -60,11 +60,9 @@ std::string continue_body(std::string_view body, const Continuable& request, con
     json["prompt"] = by_ids ? Json(ids) : Json(text_at(json, "prompt").append(so_far.stem()));
   } else if (by_ids) {
     json["kv_transfer_params"] = {{"prompt_token_ids", ids}};
-  }
-  // An engine that ignores the ids goes on from this text, where it would otherwise begin again.
-  const bool has_spare_text = request.api == Api::chat && so_far.reasoning.empty() && !so_far.stem().empty();
-  if (request.api != Api::completions && (!by_ids || has_spare_text))
+  } else {
     add_last_message(json, request.api, so_far.stem());
+  }
 
   if (!request.states_limit && request.max_tokens) json["max_tokens"] = *request.max_tokens;
   lower_by(json, "min_tokens", seam.given, 0);

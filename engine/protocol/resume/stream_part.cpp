@@ -27,6 +27,14 @@ std::string_view head_of(std::string_view text) {
   return trim(text.substr(0, bytes));
 }
 
+// Whether the worker's next words would land in another line or column than it means, if it leaves out `unwritten`,
+// which is the end of the white space that `text` ends with.
+bool changes_line(std::string_view text, std::string_view unwritten) {
+  const std::string_view blank = text.substr(text.find_last_not_of(kBlank) + 1);
+  if (unwritten.empty() || blank.find('\n') == std::string_view::npos) return false;
+  return unwritten.size() >= blank.size() || unwritten.find_first_not_of('\n') != std::string_view::npos;
+}
+
 template <class Buffer>
 void free_memory(Buffer& buffer) {
   Buffer().swap(buffer);
@@ -111,22 +119,26 @@ void StreamPart::take_prompt_size(std::optional<std::uint32_t> tokens) {
   if (!seam_) return;
   if (seam_->way == Seam::Way::by_text && tokens && earlier_.prompt_tokens && *tokens > *earlier_.prompt_tokens)
     so_far_.tokens = seam_->given = *tokens - *earlier_.prompt_tokens;
-  if (seam_->way != Seam::Way::by_ids || tokens == seam_->prompt_tokens) return;
-  if (request_.api == Api::completions) return;
-  if (request_.api != Api::chat || !earlier_.reasoning.empty() || earlier_.stem().empty()) return stray();
-  *seam_ = {Seam::Way::by_text, seam_->given - std::min(seam_->given, earlier_.blank_tokens)};
-  so_far_.tokens = seam_->given;
-  note_debts(Seam::Way::by_text);
+  if (seam_->way == Seam::Way::by_ids && tokens != seam_->prompt_tokens && request_.api != Api::completions) stray();
 }
 
 std::string_view StreamPart::take_words(Channel channel, std::string_view words, std::uint32_t tokens) {
   if (is_spent() || is_cut_) return {};
+  // Not every parser can tell from the prompt that the reasoning is still open, and would take its rest for the answer.
+  const bool was_reasoning = goes_by(Seam::Way::by_ids) && earlier_.text.empty();
+  has_reasoned_ = has_reasoned_ || channel == Channel::reasoning;
+  if (was_reasoning && !has_reasoned_) {
+    stray();
+    return {};
+  }
   if (tokens == 0) tokens = fewest_tokens_in(words);
   so_far_.tokens += tokens;
   // The marker that opens the reasoning is not counted with it.
   if (channel == Channel::reasoning)
     so_far_.reasoning_tokens += so_far_.reasoning_tokens == 0 ? fewest_tokens_in(words) : tokens;
-  const bool is_blank = words.find_first_not_of(kBlank) == std::string_view::npos;
+  // Reasoning tends to end with a full stop and a line break, which can be one token.
+  const bool is_blank =
+      words.find_first_not_of(kBlank) == std::string_view::npos || (channel == Channel::reasoning && words == ".\n");
   if (!is_blank || channel != so_far_.last_channel()) so_far_.blank_bytes = so_far_.blank_tokens = 0;
   so_far_.blank_tokens += is_blank ? tokens : 0;
   so_far_.blank_bytes += is_blank ? words.size() : 0;
@@ -166,7 +178,9 @@ std::string_view StreamPart::without_repetition(Channel channel, std::string_vie
   owed.remove_prefix(same);
   const bool is_early = channel == Channel::text && !owed_reasoning_.empty();
   if (same == words.size() && !is_early) return {};
-  if (goes_by(Seam::Way::replay) && (is_early || !owed.empty())) stray();
+  if (goes_by(Seam::Way::replay) ? is_early || !owed.empty()
+                                 : channel == Channel::text && changes_line(earlier_.text, owed))
+    stray();
   owed = {};
   return is_cut_ ? std::string_view() : words.substr(same);
 }
@@ -189,14 +203,15 @@ void StreamPart::judge(bool has_ended) {
 }
 
 // An engine that does not continue a last message writes the reply from its start. A text that repeats itself anyway,
-// as in a loop, has its start more than twice.
+// as in a loop, has its start more than twice: a long start, or a short one at even distances.
 bool StreamPart::may_have_begun_again(bool has_ended) {
   const std::string_view head = head_of(trim(earlier_.text));
   const std::string_view own = trim(std::string_view(so_far_.text).substr(earlier_.text.size()));
   if (!own.starts_with(head)) return head.starts_with(own) && !has_ended;
   const std::string& joined = so_far_.text;
-  const std::size_t second = joined.find(head, joined.find(head) + 1);
-  if (joined.find(head, second + 1) != std::string::npos) return false;
+  const std::size_t first = joined.find(head), second = joined.find(head, first + 1),
+                    third = joined.find(head, second + 1);
+  if (third != std::string::npos && (head.size() >= kComparedBytes || third - second == second - first)) return false;
   if (has_ended || own.size() >= head.size() + kComparedBytes) stray();
   return true;
 }

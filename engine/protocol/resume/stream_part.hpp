@@ -48,6 +48,8 @@ class StreamPart : public EventReader {
   bool is_first() const { return !seam_; }
   // Adds a delta to the transcript, and returns what the client has not had of it. `tokens` is 0 if it is unknown.
   std::string_view take_words(Channel channel, std::string_view words, std::uint32_t tokens);
+  // A token that gave no words, such as the one that ends the reasoning.
+  void take_marker() { has_reasoned_ = true; }
   void take_call();
   // `written` is the worker's own count of this part's tokens, which matters if none of them gave any words.
   void take_end(std::uint32_t written);
@@ -84,6 +86,7 @@ class StreamPart : public EventReader {
   std::string_view owed_reasoning_, owed_text_;
   std::string output_, held_;
   bool has_news_ = false;
+  bool has_reasoned_ = false;
   bool is_kept_ = true;
   bool is_cut_ = false;
   bool is_judged_ = false;

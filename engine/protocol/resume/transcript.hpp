@@ -42,6 +42,7 @@ struct Transcript {
   // In Chat and Completions.
   std::vector<std::uint32_t> prompt_ids, reply_ids;
   bool ends_on_its_ids = false;  // Those of the reply are all there, and the last one ends a character.
+  bool has_role = false;
   bool has_finish_reason = false;
   bool has_usage = false;
 
