@@ -149,9 +149,11 @@ def test_a_prompt_that_is_too_long_makes_each_compact(serve, start, program, eng
     assert fleet.compactions > 0 and LAST_WORD in program.shown()
 
 
-@each_of(PROGRAMS)
-@pytest.mark.parametrize("thinks", [False, True])
+@pytest.mark.parametrize("program, thinks", [
+    *((kind, False) for kind in PROGRAMS), *((kind, True) for kind in (ClaudeCode, Codex, Opencode))],
+    indirect=["program"])
 def test_a_tool_call_that_cannot_be_resumed_is_asked_for_again(serve, start, program, thinks):
+    """No error makes interactive Claude Code try again once it has shown reasoning and then text."""
     fleet, replies = Fleet(start, 2, owner="a paid API", thinks=thinks), itertools.count()
 
     def trouble(exchange, _, events):
