@@ -55,7 +55,7 @@ void fit_reply(Transaction& txn, const Leg& leg) {
   }
 }
 
-Next after_too_long(Transaction& txn, const Leg& leg, const TooLong& refusal) {
+Next after_too_long(Transaction& txn, const Leg& leg, const TooLong& refusal, ReplySink& sink) {
   Request& request = txn.scan.request;
   ContextFit& fit = txn.fit;
   const bool may_refit = refusal.counts_reply && can_fit(txn, leg) && fit.refits < kMostRefits;
@@ -63,6 +63,7 @@ Next after_too_long(Transaction& txn, const Leg& leg, const TooLong& refusal) {
     if (const double prompt = prompt_after(txn, leg, refusal); prompt + 1 <= leg.max_length) {
       fit.prompt_tokens = static_cast<std::uint32_t>(std::max(prompt, 1.0));
       ++fit.refits;
+      sink.drop_fallback();  // Or the client would compact for whatever else the next attempt may fail of.
       return Next::amend;
     }
   }

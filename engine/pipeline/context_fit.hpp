@@ -11,7 +11,7 @@ namespace kvroute {
 void cap_reply(Transaction& txn);
 // Sets txn.fit.limit for an attempt with this leg.
 void fit_reply(Transaction& txn, const Leg& leg);
-// The leg's worker has refused the request for its length.
-Next after_too_long(Transaction& txn, const Leg& leg, const TooLong& refusal);
+// The leg's worker has refused the request for its length, and the sink has that error.
+Next after_too_long(Transaction& txn, const Leg& leg, const TooLong& refusal, ReplySink& sink);
 
 }  // namespace kvroute

@@ -87,7 +87,7 @@ io::Task<Next> after_error_status(Transaction& txn, Reservation& reservation, ht
   const std::optional<TooLong> too_long = head.status == 400 ? read_too_long(response.body) : std::nullopt;
   if (too_long && txn.program() != ClientProgram::other) {
     sink.keep_fallback(too_long_error(txn.program(), message_of(response)));
-    co_return after_too_long(txn, leg, *too_long);
+    co_return after_too_long(txn, leg, *too_long, sink);
   }
   head.headers.forward(response.headers, [&txn](std::string_view name) {
     return is_routers_header(name, txn.config) || http::is_one_of(name, {"content-type"});
@@ -103,7 +103,7 @@ io::Task<Next> after_error_status(Transaction& txn, Reservation& reservation, ht
   if (head.status == 429 || head.status == 500) co_return request.stored_response ? Next::stop : Next::retry_if_sound;
   const bool lacks_object = head.status == 404 && !request.has_prefill && !txn.scan.is_json;
   if (lacks_response || lacks_object) co_return Next::search;
-  if (too_long) co_return after_too_long(txn, leg, *too_long);
+  if (too_long) co_return after_too_long(txn, leg, *too_long, sink);
   if (head.status != 401 && head.status != 404) co_return Next::stop;
   // A worker may well lack one of the lesser routes.
   if (head.status == 401 || txn.route.kind == Route::Kind::generation) txn.suspects.push_back(leg.handle);
@@ -116,7 +116,7 @@ std::optional<Next> after_error_event(Transaction& txn, Reservation& reservation
   if (const std::optional<TooLong> too_long = read_too_long(error.message)) {
     reservation.result = {Outcome::refused};
     sink.keep_fallback(too_long_error(txn.program(), error.message));
-    return after_too_long(txn, reservation.leg, *too_long);
+    return after_too_long(txn, reservation.leg, *too_long, sink);
   }
   if (error.is_clients_fault() && !txn.scan.request.continues) return std::nullopt;
   if (error.is_clients_fault()) {

@@ -64,7 +64,7 @@ class StreamDecoder {
 
  private:
   // Returns false if its data is JSON that has been cut off.
-  bool decode_event(std::string_view event);
+  bool decode_event(std::string_view text);
   struct Fields;
   bool follow(const Fields& fields, const StreamEvent& event);
   void read_facts(const StreamEvent& event);

@@ -61,6 +61,17 @@ def test_a_limit_that_alone_does_not_fit_is_lowered_to_what_does(serve, start, p
     assert router.workers()[f"127.0.0.1:{worker.port}"]["state"] == "up"
 
 
+def test_what_fails_after_a_limit_was_lowered_is_not_told_as_too_long(serve, start):
+    worker = start(strict(4000))
+    router, refuse = serve(workers=[worker.url]).await_models(), worker.routes[CHAT]
+
+    def drain_and_refuse(exchange):
+        assert router.control(f"/v1/workers/127.0.0.1:{worker.port}/drain", {}).status == 200
+        refuse(exchange)
+    worker.routes[CHAT] = drain_and_refuse
+    assert router.chat(max_tokens=2000).json["error"]["code"] == "no_worker"
+
+
 def test_a_refusal_without_a_count_still_leads_to_a_limit_that_fits(serve, start):
     router = serve(workers=[start(strict(4000, VAGUE)).url]).await_models()
     reply = router.chat(max_tokens=128_000)

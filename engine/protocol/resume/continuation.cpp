@@ -69,7 +69,7 @@ std::string continue_body(std::string_view body, const Continuable& request, con
   // A reply that has reached its limit still needs its last events. The token that comes with them is dropped.
   for (const char* key : {"max_tokens", "max_completion_tokens", "max_output_tokens", "n_predict"})
     lower_by(json, key, seam.given, 1);
-  const std::string text = to_text(json);
+  std::string text = to_text(json);
   if (!request.max_tokens) return text;
   return with_reply_limit(text, std::max(*request.max_tokens, seam.given + 1) - seam.given);
 }
