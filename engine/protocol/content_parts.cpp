@@ -49,4 +49,13 @@ void write_content(const JsonValue& content, PromptWriter& out, PartWriter write
   }
 }
 
+bool has_server_tools(const JsonValue& tools) {
+  bool any = false;
+  for_each_item(tools, [&](const JsonValue& tool) {
+    const std::string_view type = text_of(tool["type"]);
+    any = any || is_among(type, {"mcp", "code_interpreter", "container", "file_search", "web_search_preview"});
+  });
+  return any;
+}
+
 }  // namespace kvroute

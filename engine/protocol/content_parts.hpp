@@ -14,4 +14,7 @@ using PartWriter = bool (*)(std::string_view type, const JsonValue& part, Prompt
 // with that one text part are the same content.
 void write_content(const JsonValue& content, PromptWriter& out, PartWriter write_own_part = nullptr);
 
+// Whether the server runs one of these tools itself, and counts the input of every round.
+bool has_server_tools(const JsonValue& tools);
+
 }  // namespace kvroute

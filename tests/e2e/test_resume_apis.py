@@ -174,7 +174,8 @@ def test_a_worker_that_is_no_known_engine_gets_no_probes_and_no_fields(fleet, pa
 @pytest.mark.parametrize("path, fields", [
     (MESSAGES, {"tool_choice": {"type": "any"}}), (MESSAGES, {"output_config": {"format": {"type": "json_schema"}}}),
     (RESPONSES, {"text": {"format": {"type": "json_schema"}}}), (RESPONSES, {"previous_response_id": "resp_1"}),
-    (RESPONSES, {"include": ["message.output_text.logprobs"]}), (RESPONSES, {"tools": [{"type": "mcp"}]})])
+    (RESPONSES, {"include": ["message.output_text.logprobs"]}), (RESPONSES, {"tools": [{"type": "mcp"}]}),
+    (RESPONSES, {"tools": [{"type": "file_search"}]})])
 def test_what_cannot_be_resumed_ends_with_its_apis_error(fleet, path, fields):
     router, writers = fleet()
     writers.cuts = [8]

@@ -40,16 +40,6 @@ void write_item(const JsonValue& item, PromptWriter& out) {
   }
 }
 
-// The server runs such a tool itself, and counts the input of every round.
-bool has_server_tools(const JsonValue& tools) {
-  bool any = false;
-  for_each_item(tools, [&](const JsonValue& tool) {
-    const std::string_view type = text_of(tool["type"]);
-    any = any || is_among(type, {"mcp", "code_interpreter", "file_search", "web_search_preview"});
-  });
-  return any;
-}
-
 // Codex chooses by this whether to compact, to give up, to wait or to try again.
 std::string_view failure_code(const ApiError& error) {
   if (error.code == kTooLongCode) return error.code;

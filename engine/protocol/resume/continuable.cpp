@@ -1,5 +1,7 @@
 #include "engine/protocol/resume/continuable.hpp"
 
+#include "engine/protocol/content_parts.hpp"
+
 namespace kvroute {
 namespace {
 
@@ -32,11 +34,7 @@ bool is_free_text(const JsonValue& body) {
 
 // What one worker has stored is not with another, and a tool that the server runs must not run twice.
 bool needs_its_worker(const JsonValue& body) {
-  bool has_server_tool = false;
-  for_each_item(body["tools"], [&](const JsonValue& tool) {
-    has_server_tool |= is_among(text_of(tool["type"]), {"mcp", "code_interpreter", "web_search_preview", "container"});
-  });
-  return has_server_tool || has_any(body, {"previous_response_id", "conversation", "background"});
+  return has_server_tools(body["tools"]) || has_any(body, {"previous_response_id", "conversation", "background"});
 }
 
 bool is_only_text(const JsonValue& content) {
