@@ -14,14 +14,17 @@ bool is_restricted(const Transaction& txn) { return txn.who.policy->models.has_v
 // A worker must not read as a form what has been checked as JSON.
 bool is_held_to_json(const Transaction& txn) { return txn.scan.is_json && (txn.is_keyed() || is_restricted(txn)); }
 
+// A model in the query is one, unless it is the only name that a request without a body has.
+bool has_second_model(const http::Exchange& exchange) {
+  if (!exchange.head.query_value("model")) return false;
+  const std::string query = percent_decoded(exchange.head.query());
+  return !exchange.body.empty() || query.find("model=") != query.rfind("model=");
+}
+
 std::optional<ApiError> check_model(const Transaction& txn) {
   const Scan& scan = txn.scan;
   const TenantPolicy& policy = *txn.who.policy;
-  const http::Head& head = txn.exchange.head;
-  const std::string query = percent_decoded(head.query());
-  // Of two in one query, the worker might read the other.
-  const bool is_only_name = txn.exchange.body.empty() && query.find("model=") == query.rfind("model=");
-  if (scan.has_respelled_model || (head.query_value("model") && !is_only_name))
+  if (scan.has_respelled_model || has_second_model(txn.exchange))
     return ApiError{400, "invalid_model", "Name the model in the body's field 'model', and nowhere else.", "model"};
   const Ownership ownership = txn.route.ownership;
   const bool is_about_stored = !txn.route.id.empty() || ownership == Ownership::stream ||

@@ -103,7 +103,7 @@ class Attempts {
     if (const auto* refusal = std::get_if<Refusal>(&planned)) co_return after_refusal(*refusal);
     auto& legs = std::get<ReservedPlan>(planned);
     if (legs.empty()) co_return Step::stop;
-    if (std::exchange(lacks_api_, false)) sink_.drop_fallback();
+    if (lacks_api()) sink_.drop_fallback();
 
     const Leg& last = legs.back().leg;
     if (last.incoming || last.load_kv || request_.continues || last.worker->needs_prefill_leg()) {
@@ -129,8 +129,8 @@ class Attempts {
     // Only a reload ends that wait early.
     if (refusal.reason == no_model && txn_.age() < txn_.rule->wait) return Step::await_model;
     txn_.summary.refusing_stage = refusal.stage;
-    if (!sink_.has_fallback() || refusal.reason == no_model || lacks_api_) sink_.keep_fallback(error_of(txn_, refusal));
-    lacks_api_ = refusal.reason == api_not_served && sink_.fallback_status() == 400;
+    if (!sink_.has_fallback() || refusal.reason == no_model || lacks_api())
+      sink_.keep_fallback(error_of(txn_, refusal));
     const bool is_for_good = refusal.reason == tenant_full || refusal.reason == stopping || refusal.reason == no_model;
     return decide({.end = is_for_good ? Attempt::End::refused_for_good : Attempt::End::refused});
   }
@@ -159,9 +159,12 @@ class Attempts {
     return steps_.after(attempt);
   }
 
+  // That answer is about one model, and gives way to whatever comes of the next.
+  bool lacks_api() const { return sink_.has_fallback() && sink_.fallback_code() == "api_not_served"; }
+
   // A fallback whose context is too short is no answer to a request that its own model would have taken.
   bool is_unfit_model() const {
-    return lacks_api_ || (request_.too_long_for != 0 && std::ranges::count(txn_.rule->fallback, request_.model) != 0);
+    return lacks_api() || (request_.too_long_for != 0 && std::ranges::count(txn_.rule->fallback, request_.model) != 0);
   }
 
   Transaction& txn_;
@@ -170,7 +173,6 @@ class Attempts {
   const std::uint64_t conversation_ = request_.conversation();  // With the model that its client has named.
   ModelWait wait_;  // Its models are tried in turn. It has none unless the request has a rule.
   std::size_t position_ = 0;
-  bool lacks_api_ = false;  // The last refusal was for that, and is the answer so far.
   Steps steps_;
 };
 

@@ -8,12 +8,9 @@ namespace {
 constexpr std::size_t kMostRefits = 4;
 constexpr double kMargin = 1.15;  // On an estimate of the prompt.
 
-bool has_limit(const Transaction& txn) {
-  return txn.scan.request.max_tokens != 0 && txn.scan.is_json && txn.route.writes_tokens();
-}
-
 bool can_fit(const Transaction& txn, const Leg& leg) {
-  return has_limit(txn) && leg.max_length != kNoLengthLimit && leg.kind != LegKind::proxied;
+  return txn.scan.request.max_tokens != 0 && txn.scan.is_json && txn.route.writes_tokens() &&
+         leg.max_length != kNoLengthLimit && leg.kind != LegKind::proxied;
 }
 
 double estimated_room(const Leg& leg) { return leg.max_length - kMargin * leg.tokens; }

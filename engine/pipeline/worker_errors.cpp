@@ -85,14 +85,15 @@ io::Task<Next> after_error_status(Transaction& txn, Reservation& reservation, ht
   // A client gives its conversation up on a 404, which must therefore not hide that its worker is only busy.
   if (lacks_response && sink.has_seen_outage()) co_return Next::search;
   const std::optional<TooLong> too_long = head.status == 400 ? read_too_long(response.body) : std::nullopt;
-  if (too_long && txn.program() != ClientProgram::other) {
-    sink.keep_fallback(too_long_error(txn.program(), message_of(response)));
-    co_return after_too_long(txn, leg, *too_long, sink);
-  }
+  const bool is_reworded = too_long && txn.program() != ClientProgram::other;
   head.headers.forward(response.headers, [&txn](std::string_view name) {
     return is_routers_header(name, txn.config) || http::is_one_of(name, {"content-type"});
   });
-  sink.keep_fallback(std::move(response), is_failure ? Cause::outage : Cause::other);
+  if (is_reworded) {
+    sink.keep_fallback(too_long_error(txn.program(), message_of(response)));
+  } else {
+    sink.keep_fallback(std::move(response), is_failure ? Cause::outage : Cause::other);
+  }
 
   if (is_failure) co_return request.stored_response ? Next::search : Next::retry;
   if (head.status == 429) {  // It may be about this client alone.
@@ -118,8 +119,8 @@ std::optional<Next> after_error_event(Transaction& txn, Reservation& reservation
     sink.keep_fallback(too_long_error(txn.program(), error.message));
     return after_too_long(txn, reservation.leg, *too_long, sink);
   }
-  if (error.is_clients_fault() && !txn.scan.request.continues) return std::nullopt;
   if (error.is_clients_fault()) {
+    if (!txn.scan.request.continues) return std::nullopt;
     reservation.result = {Outcome::refused};
     return Next::stop;
   }
