@@ -11,7 +11,7 @@ constexpr std::size_t kMaxDepartedModels = 65536;
 constexpr std::size_t kMaxNamesOffered = 4096;
 
 // The best that is not empty is offered.
-enum class Standing { usable, backing_off, prefill_only, draining, ejected, down, lacks_api, unavailable };
+enum class Standing { usable, backing_off, prefill_only, paused, draining, ejected, down, lacks_api, unavailable };
 
 Standing standing_of(const Worker& worker, const WorkerQuery& query, Time now) {
   if (now > worker.expires_at || worker.asleep || std::ranges::find(query.avoid, worker.handle) != query.avoid.end())
@@ -22,6 +22,7 @@ Standing standing_of(const Worker& worker, const WorkerQuery& query, Time now) {
   if (worker.lacks(query.api, now)) return query.needs_api ? Standing::unavailable : Standing::lacks_api;
   if (!worker.healthy) return Standing::down;
   if (worker.draining) return Standing::draining;
+  if (worker.paused) return Standing::paused;
   if (!worker.health.is_trusted(now)) return Standing::ejected;
   if (worker.spec->role == Role::prefill) return Standing::prefill_only;
   return worker.health.is_backing_off(now) ? Standing::backing_off : Standing::usable;
@@ -45,6 +46,7 @@ Worker& Registry::put(WorkerSpec spec) {
   const KvTransfer before = known != nullptr ? known->spec->transfer : KvTransfer();
   const bool keeps_traits = !starts_empty && keeps_models && before == spec.transfer &&
                             known->spec->role == spec.role && known->spec->api_key == spec.api_key;
+  if (known != nullptr && !moved) spec.wants_local_rank = known->spec->wants_local_rank;
   const bool keeps_costs = !starts_empty && known->spec->costs == spec.costs;
   Worker& worker = put_spec(workers_, std::move(spec));
   if (!keeps_costs) worker.learned_costs.reset();

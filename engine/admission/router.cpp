@@ -86,7 +86,9 @@ bool Router::update(WorkerHandle handle, WorkerUpdate&& change, Time now) {
   // Events come at every step of an engine, and free nothing that a held request waits for.
   if (!std::holds_alternative<update::Events>(change)) state_.changes.mark_dirty(handle.slot);
   if (std::holds_alternative<update::Draining>(change)) state_.registry.roles_changed();
-  if (effect == UpdateEffect::rejoined || (worker->is_up(now) && offered != std::pair(true, worker->models.hash())))
+  const bool is_pause_or_its_end = effect != UpdateEffect::none && std::holds_alternative<update::Paused>(change);
+  if (effect == UpdateEffect::rejoined || is_pause_or_its_end ||
+      (worker->is_up(now) && offered != std::pair(true, worker->models.hash())))
     state_.changes.is_fleet_dirty = true;
   return effect != UpdateEffect::none;
 }

@@ -17,9 +17,9 @@ using Names = std::span<const std::string_view>;
 
 // The keys of a map, in the order of an array.
 constexpr auto kBatchFields = std::to_array<std::string_view>({"ts", "events", "data_parallel_rank"});
-constexpr auto kStoreFields =
-    std::to_array<std::string_view>({"type", "block_hashes", "parent_block_hash", "token_ids", "block_size", "lora_id",
-                                     "medium", "lora_name", "extra_keys", "group_idx", "kv_cache_spec_kind"});
+constexpr auto kStoreFields = std::to_array<std::string_view>(
+    {"type", "block_hashes", "parent_block_hash", "token_ids", "block_size", "lora_id", "medium", "lora_name",
+     "extra_keys", "group_idx", "kv_cache_spec_kind", "kv_cache_spec_sliding_window"});
 constexpr auto kRemovalFields = std::to_array<std::string_view>({"type", "block_hashes", "medium", "group_idx"});
 
 std::optional<std::uint64_t> hash_in(const Value& value) {
@@ -114,6 +114,8 @@ class BatchDecoder {
       event.block_tokens = value.count().value_or(0);
     } else if (name == "kv_cache_spec_kind") {
       event.is_dense = is_dense_kind(value.text());
+    } else if (name == "kv_cache_spec_sliding_window") {
+      event.window_tokens = value.count().value_or(0);
     } else if (name == "session_id") {
       event.attempt_id = attempt_id_in(value.text());
     }

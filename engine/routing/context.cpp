@@ -319,8 +319,7 @@ const kvr_prefix* Context::prefix() {
   for (std::size_t i = 0; i < count; ++i) {
     const CostModel costs = workers_[i]->costs();
     const std::uint64_t beside = worker_views_[i].active_tokens + worker_views_[i].foreign_tokens;
-    const double load_s =
-        is_exact_[i] != 0 ? workers_[i]->load_costs.seconds({host_tokens_[i], storage_tokens_[i]}) : 0;
+    const double load_s = workers_[i]->load_costs.seconds({host_tokens_[i], storage_tokens_[i]});
     work_s_[i] = costs.work_s(cached_tokens_[i], chain.tokens) + load_s;
     prefill_s_[i] = costs.prefill_s(cached_tokens_[i], chain.tokens, static_cast<double>(beside)) + load_s;
   }
@@ -365,7 +364,8 @@ double Context::reply_tokens() const {
 const kvr_eviction* Context::eviction(std::uint32_t worker) {
   if (worker >= workers_.size()) return nullptr;
   const std::uint64_t tokens = prompt().chain().tokens - prefix()->cached_tokens[worker];
-  const std::uint64_t short_tokens = registry_->prefixes().victims(tokens, *workers_[worker], victims_);
+  const std::uint64_t short_tokens = registry_->prefixes().victims(
+      tokens, host_tokens_[worker] + storage_tokens_[worker], *workers_[worker], victims_);
   victim_views_.clear();
   for (const auto& [size, use] : victims_) {
     victim_views_.push_back({static_cast<std::uint32_t>(size), static_cast<std::uint32_t>(use.ending),

@@ -55,8 +55,12 @@ double pairs_of(const Ledger::Booking& booking) {
 
 BlockLink::Counts counts_of(const Ledger::Booking& booking, const Usage& usage) {
   const std::uint32_t expected = booking.is_fed() ? booking.predicted.cached_tokens : booking.held_tokens;
-  return {usage.prompt_tokens.value_or(booking.predicted.tokens), usage.cached_tokens.value_or(expected),
-          usage.output_tokens.value_or(0), usage.prompt_tokens.has_value(), usage.cached_tokens.has_value()};
+  return {usage.prompt_tokens.value_or(booking.predicted.tokens),
+          usage.cached_tokens.value_or(expected),
+          usage.output_tokens.value_or(0),
+          usage.prompt_tokens.has_value(),
+          usage.cached_tokens.has_value(),
+          booking.predicted.saw_prompt || booking.is_peers};
 }
 
 void note_pace(const Ledger::Booking& booking, const Worker& worker, const Usage& usage) {
@@ -110,6 +114,8 @@ Ledger::Booking& Ledger::book(const Request& request, Leg& leg, double bytes_per
                                          std::ranges::all_of(plan.items, &KnowledgeItem::present),
                            .loaded_kv = leg.load_kv || leg.incoming,
                            .waited_for_slot = worker.batch_limit() != 0 && worker.inflight(now) >= worker.batch_limit(),
+                           .may_wait_for_memory =
+                               10 * (prefixes.use(worker).active_tokens + chain.tokens) > 9 * worker.gpu_tokens(),
                            .bytes = request.prompt.in_tokens ? 0 : prompt_.size(),
                            .tokens = request.has_prefill ? chain.tokens : 0,
                            .cached_tokens = hit.tokens,

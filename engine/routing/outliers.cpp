@@ -59,7 +59,7 @@ void Outliers::eject(Worker& worker, std::string_view why, Time now) {
   const auto can_take_over = [&](const Worker* other) {
     return other != &worker && other->pool == worker.pool && other->is_sound(now);
   };
-  if (policy_.eject_after == 0 || worker.health.ejected(now) ||
+  if (policy_.eject_after == 0 || worker.paused || worker.health.ejected(now) ||
       std::ranges::none_of(registry_.workers().all(), can_take_over))
     return;
   worker.health.eject(policy_, now);

@@ -74,8 +74,10 @@ struct Leg {
   WorkerHandle handle;
   std::shared_ptr<const WorkerSpec> worker;
   Engine engine = Engine::unnamed;
-  bool can_pause = false;        // Its engine has the routes by which a trainer replaces its weights.
-  std::optional<double> aborts;  // That it had counted by then.
+  std::string_view version_route;  // Empty unless its engine has the routes by which a trainer replaces its weights.
+  bool has_labelled_weights = false;
+  bool stamps_from_body = false;  // See Worker.
+  std::optional<double> aborts;   // That it had counted by then.
   KnowledgePlan knowledge;
   bool kv_declined = false;  // By the client or the strategy.
   bool load_kv = false;      // KV is not declined, the gate has granted some, and the worker can be asked.

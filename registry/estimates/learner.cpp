@@ -22,7 +22,7 @@ auto kind_of(const Worker& worker) { return std::tuple_cat(group_of(worker), std
 SharedCosts::WorkerKey key_of(const Worker& worker) { return mix(worker.handle.slot, worker.handle.generation); }
 
 bool has_engines_size(const Worker& worker) {
-  return worker.spec->cache_tokens == 0 && worker.reported_cache_tokens != 0;
+  return worker.spec->cache_tokens == 0 && worker.reported_cache.gpu_tokens != 0;
 }
 
 // An engine knows its own size. Long replies and other clients can take a part of it, but not nearly all.
@@ -51,14 +51,6 @@ void Learner::learn(Worker& worker, const Prediction& prediction, Usage usage, c
   }
   // Stored KV shows as cached, and its loading as prefill.
   if (prediction.loaded_kv) return;
-  if (prediction.offloaded.host + prediction.offloaded.storage != 0) {
-    const auto context = static_cast<double>(prediction.context_tokens);
-    const double rest_s = worker.costs().prefill_s(prediction.cached_tokens, tokens, context) + worker.costs().lag_s +
-                          worker.costs().decode_step_s(0, context) / 2;
-    if (timing.as_oldest) worker.load_costs.observe(prediction.offloaded, to_seconds(*timing.as_oldest) - rest_s);
-    return;
-  }
-
   worker.cache_correction.note_prompt(tokens / static_cast<double>(worker.stated_cache_tokens()));
   std::optional<double> cached;
   if (usage.cached_tokens) {
@@ -72,6 +64,16 @@ void Learner::learn(Worker& worker, const Prediction& prediction, Usage usage, c
       learn_cache_size(worker, prediction, error);
     // One of the two is wrong about how much was computed, and so the time says nothing of the cost.
     if (!agrees) return;
+  }
+  if (prediction.offloaded.host + prediction.offloaded.storage != 0) {
+    const auto context = static_cast<double>(prediction.context_tokens);
+    const double rest_s = worker.costs().prefill_s(prediction.cached_tokens, tokens, context) + worker.costs().lag_s +
+                          worker.costs().decode_step_s(0, context) / 2;
+    // A wait that passed for loading would make the host tier look no better than a miss.
+    const bool has_waited = prediction.waited_for_slot || prediction.may_wait_for_memory;
+    if (timing.as_oldest && !has_waited && (cached || prediction.is_exact))
+      worker.load_costs.observe(prediction.offloaded, to_seconds(*timing.as_oldest) - rest_s);
+    return;
   }
   // The engine may still have what we take for evicted, and then only a count that we trust would tell. The index soon
   // forgets what it has evicted, but any earlier turn may be in a host tier.
@@ -98,9 +100,11 @@ void Learner::learn_positions(Worker& worker, const Prediction& prediction, std:
   if (prediction.position && usage.cached_tokens) {
     const TokenPositions::Position& position = *prediction.position;
     const double beyond = static_cast<double>(*usage.cached_tokens) - position.tokens;
-    if (position.is_preamble && *usage.cached_tokens != 0 && std::fabs(beyond) <= 0.25 * position.tokens + 4 * block)
+    // Prose takes far fewer tokens for its bytes than code does, so a guess may be off by a half.
+    const double doubt = position.is_guess ? 0.5 : 0.25;
+    if (position.is_preamble && *usage.cached_tokens != 0 && std::fabs(beyond) <= doubt * position.tokens + 4 * block)
       preambles_hit = usage.cached_tokens;
-    if (position.reply_tokens >= 2 * block && beyond > -2 * block)
+    if (position.reply_tokens >= 2 * block && prediction.offloaded.host == 0 && beyond > -2 * block)
       worker.reply_reuse.observe(position.ending, beyond / (position.reply_tokens - block));
   }
   if (prediction.preamble) {

@@ -15,6 +15,7 @@ struct Prediction {
   bool saw_prompt = false;  // Otherwise the engine has read more, or something else, and nothing is learned.
   bool loaded_kv = false;
   bool waited_for_slot = false;
+  bool may_wait_for_memory = false;
   std::uint64_t bytes = 0;  // 0 if the prompt was token ids.
   std::uint32_t tokens = 0;
   std::uint32_t cached_tokens = 0;

@@ -9,9 +9,6 @@ namespace {
 // With these, a block run's tokens fit 32 bits.
 constexpr std::uint32_t kMaxEngineBlockTokens = 1 << 16;
 constexpr std::uint64_t kMaxRunTokens = 1 << 24;
-constexpr std::uint32_t kMaxWidth = 64;
-
-std::size_t index_of(Tier tier) { return static_cast<std::size_t>(tier); }
 
 }  // namespace
 
@@ -20,21 +17,28 @@ bool BlockTree::Block::is_within(std::size_t tier) const {
 }
 
 void BlockTree::apply(const KvBatch& batch) {
-  for (const KvEvent& event : batch.events) {
+  std::size_t since_clear = 0;
+  bool has_measured = false;
+  for (std::size_t i = 0; i < batch.events.size(); ++i) {
+    const KvEvent& event = batch.events[i];
     if (event.kind == KvEvent::Kind::cleared) {
       clear();
+      since_clear = i;
       continue;
     }
-    if (!group_ && event.kind == KvEvent::Kind::stored && event.is_dense) group_ = event.group;
-    if (group_ != event.group || event.count == 0) continue;
+    if (!group_ && event.kind == KvEvent::Kind::stored && event.is_dense && event.tier == Tier::gpu)
+      group_ = event.group;
+    if (group_.value_or(event.group) != event.group || !event.is_dense || event.count == 0) continue;
     if (event.kind == KvEvent::Kind::removed) {
       for (const std::uint64_t hash : batch.hashes_of(event)) remove(event.tier, hash);
-    } else if (event.tier != Tier::gpu && (event.block_tokens != block_tokens_ || block_tokens_ == 0)) {
-      store_wide(event, batch.hashes_of(event));
+    } else if (is_chunk(event)) {
+      if (!std::exchange(has_measured, true)) measure_chunks(batch, i);
+      store_chunks(event, batch.hashes_of(event));
     } else if (event.block_tokens != 0 && event.block_tokens <= kMaxEngineBlockTokens) {
       store(event, batch.hashes_of(event));
     }
   }
+  apply_sparse(batch, since_clear);
 }
 
 void BlockTree::store(const KvEvent& event, std::span<const std::uint64_t> hashes) {
@@ -51,12 +55,19 @@ void BlockTree::store(const KvEvent& event, std::span<const std::uint64_t> hashe
       count_copy(*last, event.tier);
     }
   }
+  if (last && event.tier != Tier::gpu) assume_copies(*last, event.tier);
   const RunPoint from = last ? end_of(*last) : RunPoint();
+  // A request can have vLLM announce its hit again. A hybrid model also computes a cached prefix anew, but only where
+  // it has no checkpoint.
+  const auto end = event.parent ? places_.end() : places_.find(hashes.back());
+  const bool has_checkpoint = end != places_.end() && runs_[end->second.run].blocks[end->second.index].groups[0] != 0;
+  const bool may_repeat = !event.parent && (sparse_groups_.empty() || has_checkpoint);
   for (const std::uint64_t hash : hashes) {
     const auto known = places_.find(hash);
     const Place place = known != places_.end() ? known->second : append(last, hash);
     if (last && last->run != place.run) report(last->run);
-    count_copy(place, event.tier);
+    const bool has_copy = runs_[place.run].blocks[place.index].copies.at(index_of(event.tier)) != 0;
+    if (!has_copy || (event.tier == Tier::gpu && !may_repeat)) count_copy(place, event.tier);
     last = place;
   }
   if (!last) return;
@@ -65,7 +76,25 @@ void BlockTree::store(const KvEvent& event, std::span<const std::uint64_t> hashe
   report({from, end_of(*last), tokens, block_tokens_, event.attempt_id});
 }
 
-// SGLang announces each stored block by itself, so stores in a row are merged.
+// What leads to an offloaded block may have been offloaded before we listened, and is then never announced again.
+void BlockTree::assume_copies(Place end, Tier tier) {
+  for (std::optional<Place> at = end; at; at = parent_of(at->run)) {
+    std::uint32_t first = at->index + 1;
+    while (first != 0 && runs_[at->run].blocks[first - 1].copies.at(index_of(tier)) == 0) --first;
+    for (std::uint32_t i = first; i <= at->index; ++i) count_copy({at->run, i}, tier);
+    if (first <= at->index) report(at->run);
+    if (first != 0) return;
+  }
+}
+
+std::optional<BlockTree::Place> BlockTree::parent_of(std::uint32_t number) const {
+  const RunPoint parent = runs_[number].summary.parent;
+  const bool is_known = parent.generation != 0 && runs_[parent.number].summary.generation == parent.generation &&
+                        parent.tokens <= runs_[parent.number].blocks.size() * block_tokens_;
+  return is_known ? std::optional(Place{parent.number, parent.tokens / block_tokens_ - 1}) : std::nullopt;
+}
+
+// Older releases of SGLang announce each stored block by itself, so stores in a row are merged.
 void BlockTree::report(tree_change::Growth growth) {
   const auto* earlier = changes_.empty() ? nullptr : std::get_if<tree_change::Growth>(&changes_.back());
   if (earlier != nullptr && earlier->to == growth.from && earlier->attempt_id == growth.attempt_id &&
@@ -76,20 +105,6 @@ void BlockTree::report(tree_change::Growth growth) {
   }
   report(growth.to.number);
   changes_.emplace_back(growth);
-}
-
-// An offloading tier may name no parent and no size, and one hash may stand for several blocks that end with it.
-void BlockTree::store_wide(const KvEvent& event, std::span<const std::uint64_t> hashes) {
-  if (block_tokens_ == 0) return;
-  const std::uint32_t width = std::clamp(event.block_tokens / block_tokens_, 1U, kMaxWidth);
-  width_.at(index_of(event.tier)) = width;
-  for (const std::uint64_t hash : hashes) {
-    const auto known = places_.find(hash);
-    if (known == places_.end()) continue;
-    const auto [run, index] = known->second;
-    for (std::uint32_t i = index - std::min(index, width - 1); i <= index; ++i) count_copy({run, i}, event.tier);
-    report(run);
-  }
 }
 
 BlockTree::Place BlockTree::append(std::optional<Place> after, std::uint64_t hash) {
@@ -130,17 +145,22 @@ void BlockTree::count_copy(Place place, Tier tier) {
 void BlockTree::remove(Tier tier, std::uint64_t hash) {
   const auto known = places_.find(hash);
   if (known == places_.end()) return report_eviction();
-  const auto [number, index] = known->second;
-  BlockRun& run = runs_[number];
-  for (std::uint32_t i = index - std::min(index, width_.at(index_of(tier)) - 1); i <= index; ++i) {
-    Block& block = run.blocks[i];
+  const Place end = known->second;
+  const std::uint32_t width =
+      tier == Tier::gpu ? 1 : std::exchange(runs_[end.run].blocks[end.index].chunk.at(index_of(tier) - 1), 0);
+  std::uint32_t last = end.run;
+  for_last(std::max(width, 1U), end, [&](Place each) {
+    if (const std::uint32_t before = std::exchange(last, each.run); before != each.run && before != end.run)
+      trim(before);
+    BlockRun& run = runs_[each.run];
+    Block& block = run.blocks[each.index];
     if (std::uint8_t& copies = block.copies.at(index_of(tier)); copies != 0) --copies;
     for (std::size_t within = index_of(tier); within < kTierCount && !block.is_within(within); ++within)
-      run.summary.present.at(within) = std::min(run.summary.present.at(within), i * block_tokens_);
+      run.summary.present.at(within) = std::min(run.summary.present.at(within), each.index * block_tokens_);
     if (!block.is_within(kTierCount - 1)) report_eviction();
-  }
-  report(number);
-  trim(number);
+    report(each.run);
+  });
+  trim(end.run);
 }
 
 void BlockTree::trim(std::uint32_t number) {

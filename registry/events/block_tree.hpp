@@ -21,9 +21,13 @@ class BlockTree {
   std::uint64_t tokens() const { return places_.size() * block_tokens_; }
 
  private:
+  static constexpr std::uint32_t kMaxWidth = 255;  // The GPU's blocks for which one hash may stand.
+
   struct Block {
     std::uint64_t hash = 0;
     std::array<std::uint8_t, kTierCount> copies{};
+    std::array<std::uint8_t, kTierCount - 1> chunk{};  // The blocks of the offloaded chunk that ends with it, if any.
+    std::array<std::uint8_t, 2> groups{};  // A bit for each sparse group that has it: on the GPU, and off it.
 
     // Whether it is in this tier or a quicker one.
     bool is_within(std::size_t tier) const;
@@ -37,8 +41,23 @@ class BlockTree {
     std::uint32_t run, index;
   };
 
+  // A group of layers that keeps only states or windows.
+  struct SparseGroup {
+    std::uint32_t index = 0, block_tokens = 0, window_tokens = 0;
+  };
+
   void store(const KvEvent& event, std::span<const std::uint64_t> hashes);
-  void store_wide(const KvEvent& event, std::span<const std::uint64_t> hashes);
+  void assume_copies(Place end, Tier tier);
+  std::optional<Place> parent_of(std::uint32_t number) const;
+  bool is_chunk(const KvEvent& event) const;
+  void measure_chunks(const KvBatch& batch, std::size_t from);
+  std::uint32_t width_of(const KvEvent& event) const;
+  // Calls `visit` for the last `count` blocks up to `end`, as far as they are known, from the first on.
+  template <class Visit>
+  void for_last(std::uint32_t count, Place end, Visit visit);
+  void apply_sparse(const KvBatch& batch, std::size_t from);
+  void report_checkpoints(std::uint32_t number);
+  void store_chunks(const KvEvent& event, std::span<const std::uint64_t> hashes);
   void remove(Tier tier, std::uint64_t hash);
   Place append(std::optional<Place> after, std::uint64_t hash);
   void count_copy(Place place, Tier tier);
@@ -54,10 +73,18 @@ class BlockTree {
   std::vector<std::uint32_t> free_numbers_;
   std::uint32_t generations_ = 0;
   std::uint32_t block_tokens_ = 0;
-  std::optional<std::uint32_t> group_;                    // The one that is followed.
-  std::array<std::uint32_t, kTierCount> width_{1, 1, 1};  // The GPU's blocks in one of each tier's.
+  std::optional<std::uint32_t> group_;  // The dense one that is followed.
+  std::vector<SparseGroup> sparse_groups_;
+  std::array<std::uint32_t, kTierCount> width_{};  // The GPU's blocks in a chunk of each tier; 0 until that shows.
   bool has_evicted_ = false;
   std::vector<TreeChange> changes_;
 };
+
+template <class Visit>
+void BlockTree::for_last(std::uint32_t count, Place end, Visit visit) {
+  if (const std::optional<Place> parent = count > end.index + 1 ? parent_of(end.run) : std::nullopt)
+    for_last(count - end.index - 1, *parent, visit);
+  for (std::uint32_t i = end.index - std::min(end.index, count - 1); i <= end.index; ++i) visit(Place{end.run, i});
+}
 
 }  // namespace kvroute

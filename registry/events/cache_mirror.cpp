@@ -11,6 +11,7 @@ namespace {
 constexpr std::chrono::seconds kLongestLag(2);
 constexpr std::size_t kMaxUnclaimed = 16384, kMaxUnnamed = 128, kMaxUnmatched = 16, kMaxPathRuns = 2048;
 constexpr unsigned kMostUnannounced = 3;
+constexpr std::uint32_t kFewestDoubtedTokens = 128;
 
 std::uint32_t tokens_along(std::span<const RunPoint> path) {
   std::uint64_t tokens = 0;
@@ -31,12 +32,18 @@ void CacheMirror::apply(std::span<const TreeChange> changes, Time now) {
     if (const auto* run = std::get_if<tree_change::BlockRun>(&change)) {
       if (run->number >= runs_.size()) runs_.resize(run->number + 1);
       runs_[run->number] = *run;
+    } else if (const auto* kept = std::get_if<tree_change::Checkpoints>(&change)) {
+      window_tokens_ = kept->window_tokens;
+      if (kept->number >= checkpoints_.size()) checkpoints_.resize(kept->number + 1);
+      if (kept->generation != 0) checkpoints_[kept->number] = *kept;
     } else if (const auto* growth = std::get_if<tree_change::Growth>(&change)) {
       grow(*growth, now);
     } else if (std::holds_alternative<tree_change::Eviction>(change)) {
       has_evicted_ = true;
     } else {
       runs_ = {};
+      checkpoints_ = {};
+      window_tokens_ = 0;
       unnamed_.clear();
       if (std::holds_alternative<tree_change::Cleared>(change)) continue;
       ++epoch_;
@@ -135,8 +142,16 @@ bool CacheMirror::expects_stores(const BlockLink& link) const {
   return link.tokens.prompt >= std::uint64_t{link.tokens.cached} + std::uint64_t{2} * block_tokens_;
 }
 
-// On an engine that attempt ids, a store with no attempt id is another client's, unless the attempt is known to have
-// made one.
+// Each prompt of a list misses by a token, and a hit that is only predicted may be off by much.
+bool CacheMirror::is_unannounced(const BlockLink& link) const {
+  const BlockLink::Counts& tokens = link.tokens;
+  return link.path.empty() && last_batch_at_ < link.placed_at && expects_stores(link) && tokens.is_one_prompt &&
+         (tokens.is_cached_reported ||
+          tokens.prompt - tokens.cached > std::max(tokens.prompt / 4, kFewestDoubtedTokens));
+}
+
+// On an engine that stamps attempt ids, a store with no attempt id is another client's, unless the attempt is known to
+// have made one.
 bool CacheMirror::may_match_unnamed(const BlockLink& link) const {
   return link.tokens.is_prompt_reported &&
          (!has_seen_attempt_ids_ || (link.tokens.is_cached_reported && expects_stores(link)));
@@ -177,8 +192,7 @@ void CacheMirror::expire(Time now) {
     if (entry == links_.end() || (entry->second->is_claimed && !expiry.has_ended)) continue;
     // An idle engine says nothing, so only work that it has not announced is silence.
     const BlockLink& link = *entry->second;
-    if (link.path.empty() && expects_stores(link) && last_batch_at_ < link.placed_at &&
-        (link.tokens.is_cached_reported || ++unannounced_ >= kMostUnannounced))
+    if (is_unannounced(link) && (link.tokens.is_cached_reported || ++unannounced_ >= kMostUnannounced))
       is_silent_ = true;
     std::erase(unmatched_, entry->second);
     links_.erase(entry);
@@ -203,6 +217,25 @@ std::optional<TokensByTier> CacheMirror::held(const BlockLink& link, std::uint32
     if (start >= held.back()) break;
   }
   return held;
+}
+
+std::uint32_t CacheMirror::last_checkpoint(const BlockLink& link, std::uint32_t limit) const {
+  // The engine has hit an unseen prefix, so it had a checkpoint there.
+  std::uint64_t start = unseen_tokens(link), from = 0, to = start;
+  std::uint64_t last = link.tokens.cached <= limit && link.is_orphan ? link.tokens.cached : 0;
+  for (const RunPoint& point : link.path) {
+    const bool has_any =
+        point.number < checkpoints_.size() && checkpoints_[point.number].generation == point.generation;
+    for (std::size_t i = 0; has_any && i < checkpoints_[point.number].spans.size(); ++i) {
+      const tree_change::Checkpoints::Span span = checkpoints_[point.number].spans[i];
+      if (span.from >= point.tokens || start + span.from >= limit) break;
+      if (start + span.from != to) from = start + span.from;
+      to = std::min<std::uint64_t>(start + std::min(span.to, point.tokens), limit - limit % block_tokens_);
+      if (from == 0 || to >= from + window_tokens_) last = std::max(last, to);
+    }
+    start += point.tokens;
+  }
+  return static_cast<std::uint32_t>(last);
 }
 
 }  // namespace kvroute

@@ -9,7 +9,7 @@
 
 namespace kvroute {
 
-// BlockLinks one attempt's prompt to the engine's blocks, which needs no tokenizer.
+// Links one attempt's prompt to the engine's blocks, which needs no tokenizer.
 struct BlockLink {
   std::vector<RunPoint> path;  // Where it leaves each block run, from the root on. Empty until its events come.
   std::uint32_t epoch = 0;
@@ -20,6 +20,7 @@ struct BlockLink {
   struct Counts {
     std::uint32_t prompt = 0, cached = 0, output = 0;
     bool is_prompt_reported = false, is_cached_reported = false;
+    bool is_one_prompt = true;  // And the router has seen all of it.
   } tokens;
   double tokens_per_block = 1;  // Of the router's blocks.
   Time placed_at;
@@ -42,6 +43,9 @@ class CacheMirror {
 
   // What is left of the first `limit` tokens of an attempt's prompt and reply. Nothing if the events cannot tell.
   std::optional<TokensByTier> held(const BlockLink& link, std::uint32_t limit) const;
+  // Whether the model is a hybrid, and if so, the last position up to `limit` at which a hit on that prompt can end.
+  bool has_checkpoints() const { return window_tokens_ != 0; }
+  std::uint32_t last_checkpoint(const BlockLink& link, std::uint32_t limit) const;
   // Whether the events say what becomes of our prompts.
   bool is_exact() const { return has_links_ && !is_silent_; }
   bool is_silent() const { return is_silent_; }
@@ -70,11 +74,14 @@ class CacheMirror {
   bool find_path(RunPoint end, std::vector<RunPoint>& path) const;
   const tree_change::BlockRun* run_at(RunPoint point) const;
   bool expects_stores(const BlockLink& link) const;
+  bool is_unannounced(const BlockLink& link) const;
   bool may_match_unnamed(const BlockLink& link) const;
   // The tokens in front of an orphan's path.
   std::uint32_t unseen_tokens(const BlockLink& link) const;
 
-  std::vector<tree_change::BlockRun> runs_;  // By number.
+  std::vector<tree_change::BlockRun> runs_;            // By number.
+  std::vector<tree_change::Checkpoints> checkpoints_;  // Likewise.
+  std::uint32_t window_tokens_ = 0;
   std::unordered_map<std::uint64_t, std::shared_ptr<BlockLink>>
       links_;  // By attempt id, while events for them may come.
   std::deque<Expiry> expiries_;

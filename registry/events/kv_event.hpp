@@ -12,6 +12,7 @@ namespace kvroute {
 // Where KV is kept, quickest first.
 enum class Tier : std::uint8_t { gpu, host, storage };
 inline constexpr std::size_t kTierCount = 3;
+inline std::size_t index_of(Tier tier) { return static_cast<std::size_t>(tier); }
 
 // A ZeroMQ socket's.
 struct EventAddress {
@@ -38,6 +39,7 @@ struct KvEvent {
   // Of a store.
   bool is_dense = true;  // Its group keeps every block of a prompt.
   std::uint32_t block_tokens = 0;
+  std::uint32_t window_tokens = 0;  // Of a group that keeps a sliding window.
   std::optional<std::uint64_t> parent;
   std::uint64_t attempt_id = 0;  // Of the attempt that caused it; 0 if it has none of a router's.
 };

@@ -27,6 +27,15 @@ struct BlockRun {
   bool is_orphan = false;  // Its first block was stored before we listened, at a depth that is unknown.
   TokensByTier present{};
 };
+// The parts of a block run for which a hybrid model's other layers have kept their states or windows.
+struct Checkpoints {
+  struct Span {
+    std::uint32_t from, to;  // In tokens from the block run's start.
+  };
+  std::uint32_t number = 0, generation = 0;
+  std::uint32_t window_tokens = 0;  // That must be kept just ahead of the end of a hit.
+  std::vector<Span> spans;
+};
 // A request has computed the `tokens` between these points.
 struct Growth {
   RunPoint from, to;
@@ -42,7 +51,7 @@ struct Lost {};
 
 }  // namespace tree_change
 
-using TreeChange = std::variant<tree_change::BlockRun, tree_change::Growth, tree_change::Eviction, tree_change::Cleared,
-                                tree_change::Lost>;
+using TreeChange = std::variant<tree_change::BlockRun, tree_change::Checkpoints, tree_change::Growth,
+                                tree_change::Eviction, tree_change::Cleared, tree_change::Lost>;
 
 }  // namespace kvroute

@@ -18,13 +18,27 @@ struct HitCounters {
   double tokens = 0, cached = 0;
 };
 
-// One reading of them.
+// An engine's prefix cache, as it states it. A size that it does not state is 0.
+struct CacheShape {
+  std::uint64_t gpu_tokens = 0, host_tokens = 0;
+  std::uint32_t block_tokens = 0;
+  std::uint32_t host_chunk_tokens = 0;  // If the host gets only prompts, in whole chunks of this size.
+  bool host_takes_evicted = false;      // Otherwise it has a copy of what the GPU has.
+  // The model is a hybrid. A hit needs a Mamba state or a sliding window that was saved just where it ends.
+  bool needs_checkpoints = false;
+
+  // Of both tiers, with a GPU of this size.
+  std::uint64_t tokens_with(std::uint64_t gpu) const {
+    return host_takes_evicted ? gpu + host_tokens : std::max(gpu, host_tokens);
+  }
+};
+
+// One reading of its metrics.
 struct EngineMetrics {
   std::uint32_t running = 0;
   std::uint32_t waiting = 0;
-  double kv_use = 0;               // From 0 to 1.
-  std::uint64_t cache_tokens = 0;  // 0 if it does not say.
-  std::uint32_t block_tokens = 0;  // Likewise.
+  double kv_use = 0;  // From 0 to 1.
+  CacheShape cache;
   bool asleep = false;
   double prompt_tokens = 0;  // Since it started.
   std::optional<HitCounters> hits;

@@ -41,7 +41,7 @@ void Health::eject(const HealthPolicy& policy, Time now) {
   warm_at_ = slow_start_ == Duration() ? Time::min() : ejected_until_ + slow_start_;
 }
 
-void Health::start(const HealthPolicy& policy, Time now) {
+void Health::forgive(Time now) {
   succeeded();
   ejected_until_ = backs_off_until_ = Time::min();
   on_trial_ = false;
@@ -49,6 +49,10 @@ void Health::start(const HealthPolicy& policy, Time now) {
   silent_since_ = now;
   earlier_silence_ = {};
   stalls_at_ = kNever;
+}
+
+void Health::start(const HealthPolicy& policy, Time now) {
+  forgive(now);
   slow_start_ = policy.slow_start;
   warm_at_ = now + slow_start_;
 }

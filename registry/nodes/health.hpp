@@ -38,6 +38,8 @@ class Health {
   // Returns the failures in a row.
   std::uint32_t failed() { return ++failures_; }
   void eject(const HealthPolicy& policy, Time now);
+  // Its record is clean from now on.
+  void forgive(Time now);
   // It is new, or back: its record is clean, and its share of requests grows over the slow start.
   void start(const HealthPolicy& policy, Time now);
 

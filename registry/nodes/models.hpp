@@ -12,6 +12,7 @@ inline constexpr std::uint32_t kNoLengthLimit = UINT32_MAX;
 
 // As its list of models says.
 enum class Engine : std::uint8_t { unnamed, vllm, sglang, llama_cpp, other };
+inline bool is_known(Engine engine) { return engine != Engine::unnamed && engine != Engine::other; }
 
 // One entry of a worker's /v1/models.
 struct Model {

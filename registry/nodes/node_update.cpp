@@ -37,6 +37,14 @@ struct WorkerUpdater {
     prefixes.reset(worker);
     worker.epoch.end_with_restart();
     worker.lacked_apis = 0;
+    want_local_rank(false);
+  }
+  void want_local_rank(bool wants) const {
+    if (worker.spec->wants_local_rank == wants) return;
+    WorkerSpec spec = *worker.spec;
+    spec.wants_local_rank = wants;
+    worker.spec = std::make_shared<const WorkerSpec>(std::move(spec));
+    start_afresh();  // What was sent to it may have gone to another rank.
   }
   void take_new_weights() const {
     prefixes.reset(worker);
@@ -72,6 +80,15 @@ struct WorkerUpdater {
     if (!worker.asleep) worker.asleep_since = now;
     return flip(worker.asleep, said.is_asleep, rejoined);
   }
+  UpdateEffect operator()(update::Paused& said) const {
+    if (!worker.paused) worker.paused_since = now;
+    if (worker.paused && !said.is_paused) worker.health.forgive(now);
+    return flip(worker.paused, said.is_paused);
+  }
+  UpdateEffect operator()(update::LocalRank& /*said*/) const {
+    want_local_rank(true);
+    return none;
+  }
   UpdateEffect operator()(update::Draining& said) const {
     if (!worker.draining) worker.draining_since = now;
     return flip(worker.draining, said.is_draining);
@@ -97,12 +114,21 @@ struct WorkerUpdater {
     return flip(worker.models_need_key, said.needs_key);
   }
 
+  UpdateEffect operator()(update::Setup& said) const {
+    const std::uint64_t stated = worker.stated_cache_tokens();
+    worker.reported_cache = said.cache;
+    worker.stamps_from_body = said.stamps_from_body;
+    // What was learned corrected another figure.
+    if (worker.stated_cache_tokens() != stated) worker.cache_correction = {};
+    return none;
+  }
+
   UpdateEffect operator()(update::Metrics& said) const {
     const EngineMetrics& reading = said.reading;
     if (said.has_restarted) restart();
     const std::uint64_t all = reading.running + reading.waiting;
     const auto foreign = static_cast<std::uint32_t>(all - std::min(all, worker.placements - said.ended_before));
-    const auto used = static_cast<std::uint64_t>(reading.kv_use * static_cast<double>(reading.cache_tokens));
+    const auto used = static_cast<std::uint64_t>(reading.kv_use * static_cast<double>(reading.cache.gpu_tokens));
     worker.foreign = {.requests = foreign,
                       .waiting = std::min(foreign, reading.waiting),
                       .tokens = foreign == 0 ? 0 : used - std::min(used, prefixes.use(worker).active_tokens),
@@ -111,11 +137,6 @@ struct WorkerUpdater {
     worker.seen_batch_limit.observe(reading);
     worker.queue_limit.observe(reading);
     worker.miss_share.observe(reading);
-    const std::uint64_t stated = worker.stated_cache_tokens();
-    worker.reported_cache_tokens = reading.cache_tokens;
-    worker.reported_block_tokens = reading.block_tokens;
-    // What was learned corrected another figure.
-    if (worker.stated_cache_tokens() != stated) worker.cache_correction = {};
     if (reading.max_adapters != 0) worker.adapters.report(reading.running_adapters, reading.max_adapters);
     return none;
   }

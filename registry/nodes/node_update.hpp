@@ -26,6 +26,11 @@ struct LacksApi {
 struct Asleep {
   bool is_asleep;
 };
+struct Paused {
+  bool is_paused;
+};
+// Its server numbers its data-parallel ranks from 0, whichever of them it has.
+struct LocalRank {};
 struct Draining {
   bool is_draining;
 };
@@ -36,6 +41,11 @@ struct Models {
   const WorkerSpec& asked;
   ModelList list;
   bool needs_key;
+};
+// How its engine was started.
+struct Setup {
+  CacheShape cache;
+  bool stamps_from_body = false;
 };
 struct Metrics {
   const EngineMetrics& reading;
@@ -101,9 +111,10 @@ struct TextFetched {
 }  // namespace update
 
 using WorkerUpdate =
-    std::variant<update::Reachable, update::Busy, update::LacksApi, update::Asleep, update::Draining, update::Restarted,
-                 update::Models, update::Metrics, update::Events, update::Replaced, update::Traits, update::WeightSigns,
-                 update::Aborted, update::CallFailed, update::KvLoadEnded, update::Heartbeat<WorkerLoad>>;
+    std::variant<update::Reachable, update::Busy, update::LacksApi, update::Asleep, update::Paused, update::LocalRank,
+                 update::Draining, update::Restarted, update::Models, update::Setup, update::Metrics, update::Events,
+                 update::Replaced, update::Traits, update::WeightSigns, update::Aborted, update::CallFailed,
+                 update::KvLoadEnded, update::Heartbeat<WorkerLoad>>;
 using KdnUpdate = std::variant<update::Reachable, update::Refreshed, update::Awaited, update::TextFetched,
                                update::Heartbeat<KdnLoad>>;
 

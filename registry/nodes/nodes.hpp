@@ -81,6 +81,9 @@ struct WorkerSpec {
   std::uint32_t dp_size = 1;  // Above 1, the server is split into a worker for each data-parallel rank.
   std::uint32_t dp_first_rank = 0;
   std::optional<std::uint32_t> rank;  // Of such a worker.
+  std::uint32_t local_rank = 0;       // The same, counted from its server's first.
+  std::uint32_t server_ranks = 1;     // One more than its server's last.
+  bool wants_local_rank = false;      // Its server has refused the other. This alone is learned, and not declared.
   bool rank_in_body = false;          // As well as in the header.
   std::optional<EventSource> events;  // Nothing to ask the worker.
   bool wants_events = true;
@@ -93,6 +96,7 @@ struct WorkerSpec {
   bool needs_prefill_leg() const { return role == Role::decode && !serves_alone(); }
   // `wanted` may be null.
   bool has_labels(const Labels* wanted) const { return wanted == nullptr || std::ranges::includes(labels, *wanted); }
+  std::uint32_t rank_for_header() const { return wants_local_rank ? local_rank : rank.value_or(0); }
   const std::string& transfer_host() const { return transfer.host.empty() ? url.host : transfer.host; }
 };
 
@@ -112,6 +116,7 @@ struct Worker {
   Time down_since;
   bool draining = false;   // It gets no new requests.
   bool asleep = false;     // Its engine passes health checks, and would leave a request hanging.
+  bool paused = false;     // By a trainer. It is passed over, and nothing that it fails to answer counts against it.
   std::uint32_t pool = 0;  // The number of its pool, which that keeps for as long as its name stays.
   Health health;
   ModelList models;
@@ -129,8 +134,8 @@ struct Worker {
   std::uint64_t placements = 0;       // Like `booked`, with those of other routers.
   std::uint64_t peer_placements = 0;  // Those alone.
   std::uint64_t context_tokens = 0;   // The prompts in flight, summed: each is read in every step, shared or not.
-  std::uint64_t reported_cache_tokens = 0;
-  std::uint32_t reported_block_tokens = 0;
+  CacheShape reported_cache;
+  bool stamps_from_body = false;  // So it takes an attempt id as the body's session_id.
   ForeignLoad foreign;
   BatchLimit seen_batch_limit;
   QueueLimit queue_limit;
@@ -151,7 +156,7 @@ struct Worker {
   UsageAudit usage_audit;
   // For the operator.
   std::string why_down, why_ejected;
-  Time ejected_at, draining_since, asleep_since;
+  Time ejected_at, draining_since, asleep_since, paused_since;
 
   bool is_up(Time now) const { return healthy && !draining && !asleep && now <= expires_at; }
   bool lacks(Api api, Time now) const {
@@ -159,14 +164,21 @@ struct Worker {
   }
   // It would serve a request, though it may be passed over for now.
   bool is_sound(Time now) const { return is_up(now) && health.is_trusted(now); }
-  bool usable(Time now) const { return is_sound(now) && !health.is_backing_off(now); }
+  bool usable(Time now) const { return is_sound(now) && !paused && !health.is_backing_off(now); }
+  // Of all its tiers, as is the next. The config may state the GPU's size, or already the whole.
   std::uint64_t stated_cache_tokens() const {
-    return spec->cache_tokens != 0 ? spec->cache_tokens
-                                   : (reported_cache_tokens != 0 ? reported_cache_tokens : kDefaultCacheTokens);
+    const std::uint64_t gpu = reported_cache.gpu_tokens, told = spec->cache_tokens;
+    if (told == 0)
+      return gpu != 0 ? reported_cache.tokens_with(gpu) : std::max(reported_cache.host_tokens, kDefaultCacheTokens);
+    return std::max(told, reported_cache.tokens_with(gpu != 0 ? std::min(gpu, told) : told));
   }
   std::uint64_t cache_tokens() const {
     return std::max<std::uint64_t>(
         static_cast<std::uint64_t>(static_cast<double>(stated_cache_tokens()) * cache_correction.factor()), 1);
+  }
+  // What its running requests must fit into.
+  std::uint64_t gpu_tokens() const {
+    return reported_cache.gpu_tokens != 0 ? std::min(reported_cache.gpu_tokens, cache_tokens()) : cache_tokens();
   }
   CostModel stated_costs() const { return spec->costs.value_or(CostModel()); }
   CostModel costs() const { return learned_costs ? learned_costs->costs : stated_costs(); }
@@ -180,11 +192,11 @@ struct Worker {
   }
   bool has_known_costs() const { return confidence() != Confidence::assumed; }
   // Whether there is ground to think that it computes one prompt after the other, before that has been tried.
-  bool is_said_to_queue() const {
-    return spec->costs || (has_known_costs() && models.engine() != Engine::unnamed && models.engine() != Engine::other);
-  }
+  bool is_said_to_queue() const { return spec->costs || (has_known_costs() && is_known(models.engine())); }
   // 0 if unknown.
-  std::uint32_t block_tokens() const { return spec->block_tokens != 0 ? spec->block_tokens : reported_block_tokens; }
+  std::uint32_t block_tokens() const {
+    return spec->block_tokens != 0 ? spec->block_tokens : reported_cache.block_tokens;
+  }
 
   const KvIdentity& identity() const { return contradicted ? KvIdentity::contradicted() : spec->identity; }
   bool loads_kv(Time now) const {

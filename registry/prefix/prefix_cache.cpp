@@ -77,6 +77,9 @@ std::uint32_t PrefixCache::split(std::uint32_t run, std::uint32_t blocks) {
   tail.holders = head.holders;
   tail.confirmed = head.confirmed;
   std::tie(tail.ending, tail.used_at) = std::tie(head.ending, head.used_at);
+  tail.ends_prompt = std::exchange(head.ends_prompt, false);
+  tail.used_tick = head.used_tick;
+  tail.saved_tick = std::exchange(head.saved_tick, 0);
   tail.link = head.link;
   tail.start = head.start + blocks;
   if (head.cached) {
@@ -126,6 +129,7 @@ void PrefixCache::evict(std::vector<Stretch>* evicted) {
 
 void PrefixCache::shorten(std::uint32_t run, std::uint32_t blocks) {
   Run& entry = runs_[run];
+  evicted_tick_ = std::max(evicted_tick_, entry.used_tick);
   if (blocks == 0) {
     unlink(run);
     if (entry.holders == 0) free(run);
@@ -188,6 +192,20 @@ PrefixCache::Match PrefixCache::match(std::span<const std::uint64_t> blocks) con
   return match;
 }
 
+std::uint32_t PrefixCache::blocks_to_checkpoint(std::span<const std::uint64_t> blocks) const {
+  std::uint32_t found = 0;
+  for (std::uint32_t at = 0; at < blocks.size();) {
+    const Run& run = runs_[table_[bucket_of(blocks[at])].run];
+    if (!run.cached) break;
+    const std::uint32_t shared = run.shared_with(blocks.subspan(at));
+    at += shared;
+    // A prompt's last block is mostly a partial one, which the next turn does not have.
+    if (shared + (run.ends_prompt ? 1 : 0) >= run.size() && run.saved_tick > evicted_tick_) found = at;
+    if (shared < run.size()) break;
+  }
+  return found;
+}
+
 std::optional<PrefixCache::Match> PrefixCache::continued(const Match& match, std::uint64_t block) const {
   const Run& last = runs_[match.run];
   if (match.blocks_of_run < last.size()) {
@@ -228,14 +246,18 @@ std::uint64_t PrefixCache::depth(std::span<const std::uint64_t> blocks) const {
 
 PrefixCache::Hold PrefixCache::insert(std::span<const std::uint64_t> blocks, std::uint32_t block_tokens) {
   Hold hold;
+  ++ticks_;
+  std::uint32_t checkpoint = 0;  // The run at whose end a hybrid model's hit would end.
   for (std::uint32_t newer = 0, start = 0; !blocks.empty();) {
     std::uint32_t run = table_[bucket_of(blocks.front())].run;
+    if (newer != 0 && !runs_[run].cached) runs_[newer].saved_tick = ticks_;
     if (run == 0) {
       run = add(blocks, block_tokens);
     } else if (const std::uint32_t shared = runs_[run].shared_with(blocks); shared < runs_[run].size()) {
       split(run, shared);
     }
     Run& entry = runs_[run];
+    if (entry.cached && entry.saved_tick > evicted_tick_) checkpoint = run;
     entry.confirmed = entry.confirmed && entry.cached;
     entry.start = std::exchange(start, start + entry.size());
     if (run != newer) {
@@ -248,7 +270,10 @@ PrefixCache::Hold PrefixCache::insert(std::span<const std::uint64_t> blocks, std
     }
     hold.parts.push_back({run, entry.size()});
     blocks = blocks.subspan(entry.size());
+    entry.used_tick = ticks_;
+    if (blocks.empty()) std::tie(entry.saved_tick, entry.ends_prompt) = std::pair(ticks_, true);
   }
+  if (checkpoint != 0) runs_[checkpoint].saved_tick = ticks_;
   evict(&hold.evicted);
   return hold;
 }
@@ -272,12 +297,12 @@ void PrefixCache::let_go(std::uint32_t run, bool prefilled) {
   if (!entry.cached) free(run);
 }
 
-std::uint64_t PrefixCache::victims(std::uint64_t tokens, std::uint64_t capacity, std::vector<Victim>& out) const {
+void PrefixCache::victims(std::uint64_t tokens, std::uint64_t capacity, std::vector<Victim>& out) const {
   constexpr int kMaxRunsWalked = 512;
   out.clear();
-  const std::uint64_t over = std::max(cached_tokens_ + tokens, capacity) - capacity;
+  // Where events say what is gone, more than the capacity may be left. That is not this request's doing.
+  const std::uint64_t over = std::min(std::max(cached_tokens_ + tokens, capacity) - capacity, tokens);
   std::uint64_t left = std::min(over, cached_tokens_ - std::min(cached_tokens_, active_tokens_));
-  const std::uint64_t short_tokens = over - left;
   int walked = 0;
   for (std::uint32_t run = runs_[0].newer; run != 0 && left != 0; run = runs_[run].newer) {
     const Run& entry = runs_[run];
@@ -289,7 +314,6 @@ std::uint64_t PrefixCache::victims(std::uint64_t tokens, std::uint64_t capacity,
     out.back().tokens += taken;
     left -= taken;
   }
-  return short_tokens;
 }
 
 void PrefixCache::release(const Hold& hold, bool prefilled, LastUse use,
@@ -334,6 +358,7 @@ void PrefixCache::add_oldest(const Stretch& stretch) {
     if (!entry.cached && entry.tokens() > room) return;
     if (!entry.cached) link(run, runs_[0].newer);
     entry.confirmed = true;
+    entry.saved_tick = evicted_tick_ + 1;  // The router that it comes from does not say.
     blocks = blocks.subspan(entry.size());
   }
 }

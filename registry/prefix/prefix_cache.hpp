@@ -57,10 +57,13 @@ class PrefixCache {
   // If it `pins`, blocks are not evicted while a request holds them, and count as used when that ends.
   explicit PrefixCache(bool pins = false) : pins_(pins) {}
 
-  // What would be evicted for `tokens` more, oldest first. Returns the tokens that could not be made room for.
-  std::uint64_t victims(std::uint64_t tokens, std::uint64_t capacity, std::vector<Victim>& out) const;
+  // What would be evicted for `tokens` more, oldest first.
+  void victims(std::uint64_t tokens, std::uint64_t capacity, std::vector<Victim>& out) const;
   void set_capacity(std::uint64_t tokens);
   Match match(std::span<const std::uint64_t> blocks) const;
+  // The most blocks of a match at whose end a hybrid model still has a checkpoint. It saves one where a prompt ends,
+  // and where one is seen to branch off from another. They are used only by a hit, so they age by themselves.
+  std::uint32_t blocks_to_checkpoint(std::span<const std::uint64_t> blocks) const;
   // The match, with one more block. Nothing if that is not cached there.
   std::optional<Match> continued(const Match& match, std::uint64_t block) const;
   // The block links of a match's last run, and of the last one before it that has another. A run in use has none.
@@ -120,10 +123,12 @@ class PrefixCache {
     std::uint32_t holders = 0;
     bool cached = false;  // In the list. A held run may have been evicted from it.
     bool confirmed = false;
+    bool ends_prompt = false;
     Ending ending = Ending::other;
     Time used_at = Time::min();
-    std::shared_ptr<const BlockLink> link;  // Of the last request that used it.
-    std::uint32_t start = 0;                // The blocks before it in that one's prompt.
+    std::uint64_t used_tick = 0, saved_tick = 0;  // Of `ticks_`. The second is its checkpoint's, or 0.
+    std::shared_ptr<const BlockLink> link;        // Of the last request that used it.
+    std::uint32_t start = 0;                      // The blocks before it in that one's prompt.
 
     std::uint32_t size() const { return static_cast<std::uint32_t>(blocks.size()); }
     std::uint64_t tokens() const { return blocks.size() * block_tokens; }
@@ -152,6 +157,7 @@ class PrefixCache {
   std::uint64_t capacity_ = 0;
   std::uint64_t cached_tokens_ = 0;
   std::uint64_t active_tokens_ = 0;
+  std::uint64_t ticks_ = 0, evicted_tick_ = 0;  // They count uses.
   std::uint32_t active_blocks_ = 0;
   std::uint32_t first_free_ = 0;  // Free runs are chained through `older`.
   std::vector<Run> runs_ = std::vector<Run>(1);

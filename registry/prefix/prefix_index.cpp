@@ -1,34 +1,8 @@
 #include "registry/prefix/prefix_index.hpp"
 
 #include <cmath>
-#include <ranges>
 
 namespace kvroute {
-namespace {
-
-bool follows(const TokenPositions::Position& position, const BlockChain& prompt, std::uint32_t blocks) {
-  return position.boundary.bytes / prompt.block_bytes == blocks;
-}
-
-// The last token position in the block behind a match that the worker has too. It extends the match by that one's
-// block.
-const TokenPositions::Position* reach_position(const BlockChain& prompt, const PrefixCache& cache, const Worker& worker,
-                                               PrefixCache::Match& match) {
-  for (const TokenPositions::Position& each : std::views::reverse(prompt.positions)) {
-    if (!follows(each, prompt, match.blocks)) continue;
-    if (each.is_preamble || each.boundary.bytes % prompt.block_bytes == 0) {
-      const bool has_had_it =
-          (each.workers & TokenPositions::bit_of(worker.handle.slot)) != 0 && cache.cached_tokens() != 0;
-      if (match.blocks != 0 || has_had_it) return &each;
-    } else if (const std::optional<PrefixCache::Match> longer = cache.continued(match, each.boundary.hash)) {
-      match = *longer;
-      return &each;
-    }
-  }
-  return nullptr;
-}
-
-}  // namespace
 
 void PrefixIndex::reset(const Worker& worker) {
   if (worker.handle.slot >= caches_.size()) caches_.resize(worker.handle.slot + 1);
@@ -40,51 +14,6 @@ void PrefixIndex::reset(const Worker& worker) {
 void PrefixIndex::forget(const Worker& worker) {
   caches_[worker.handle.slot].reset();
   mirrors_[worker.handle.slot].reset();
-}
-
-PrefixIndex::Hit PrefixIndex::hit(const BlockChain& prompt, const Worker& worker) const {
-  const PrefixCache& cache = *caches_[worker.handle.slot];
-  PrefixCache::Match match = cache.match(prompt.blocks);
-  Hit hit{.sharers = match.holders, .confirmed = match.confirmed, .blocks = match.blocks};
-  std::uint64_t held = prompt.tokens_in(match.blocks);
-  if (held >= prompt.tokens) {
-    const std::size_t all_but_last =
-        prompt.positions.empty() ? (prompt.tokens - 1) / prompt.block_tokens : match.blocks - 1;
-    const PrefixCache::Match shorter = cache.match(prompt.blocks.first(all_but_last));
-    std::tie(hit.sharers, hit.confirmed) = std::tie(shorter.holders, shorter.confirmed);
-  } else if (hit.position = reach_position(prompt, cache, worker, match); hit.position != nullptr) {
-    const double reply = worker.reply_reuse.share(hit.position->ending) * hit.position->reply_tokens;
-    held = hit.position->tokens + static_cast<std::uint64_t>(reply);
-  }
-  hit.tokens = static_cast<std::uint32_t>(std::min<std::uint64_t>(held, prompt.tokens - 1));
-  // Where the engine's block size is unknown, ours stands in.
-  const std::uint32_t own_unit = hit.position != nullptr ? 1 : prompt.block_tokens;
-  hit.tokens -= hit.tokens % (worker.block_tokens() != 0 ? worker.block_tokens() : own_unit);
-  if (hit.tokens != 0 && worker.feed.state != FeedStatus::State::off) correct(hit, prompt, match, worker);
-  return hit;
-}
-
-void PrefixIndex::correct(Hit& hit, const BlockChain& prompt, const PrefixCache::Match& match,
-                          const Worker& worker) const {
-  const CacheMirror& mirror = *mirrors_[worker.handle.slot];
-  const PrefixCache::BlockLinks links = caches_[worker.handle.slot]->links(prompt.blocks, match);
-  std::optional<TokensByTier> held = links.last != nullptr ? mirror.held(*links.last, hit.tokens) : std::nullopt;
-  if (!held) return;
-  // A later request may have brought the start of the prompt back.
-  if (held->front() < hit.tokens && links.earlier_blocks != 0) {
-    const bool ends_at_preamble = !prompt.positions.empty() && prompt.positions.front().is_preamble &&
-                                  follows(prompt.positions.front(), prompt, links.earlier_blocks);
-    const auto shared = static_cast<std::uint32_t>(std::min<std::uint64_t>(
-        ends_at_preamble ? prompt.positions.front().tokens : prompt.tokens_in(links.earlier_blocks), hit.tokens));
-    const TokensByTier earlier = (links.earlier != nullptr ? mirror.held(*links.earlier, shared) : std::nullopt)
-                                     .value_or(TokensByTier{shared, shared, shared});
-    for (std::size_t tier = 0; tier < kTierCount; ++tier) held->at(tier) = std::max(held->at(tier), earlier.at(tier));
-  }
-  const auto [gpu, host, any] = *held;
-  if (any < hit.tokens) hit.position = nullptr;
-  hit.tokens = any;
-  hit.offloaded = {host - gpu, any - host};
-  hit.is_exact = true;
 }
 
 PrefixCache::Pruned PrefixIndex::fit(const Worker& worker) {
@@ -161,6 +90,14 @@ void PrefixIndex::release(const Claim& claim, std::optional<BlockLink::Counts> p
   if (is_linked) claim.link->tokens_per_block = std::max(claim.link->tokens.prompt, 1U) / claim.blocks;
   if (const std::shared_ptr<PrefixCache> cache = claim.cache.lock())
     cache->release(claim.hold, prefilled.has_value(), use, is_linked ? claim.link : nullptr);
+}
+
+std::uint64_t PrefixIndex::victims(std::uint64_t tokens, std::uint64_t loaded, const Worker& worker,
+                                   std::vector<PrefixCache::Victim>& out) const {
+  const PrefixCache& cache = *caches_[worker.handle.slot];
+  cache.victims(tokens, worker.cache_tokens(), out);
+  const std::uint64_t running = std::min(cache.active_tokens(), cache.cached_tokens()) + tokens + loaded;
+  return running - std::min(running, worker.gpu_tokens());
 }
 
 void PrefixIndex::add_oldest(const Stretch& stretch, const Worker& worker) {

@@ -62,10 +62,10 @@ class PrefixIndex {
   [[nodiscard]] Claim insert(const BlockChain& prompt, const Worker& worker, std::uint64_t attempt_id, Time now);
   // `prefilled` is nothing if the worker has not computed the prompt.
   static void release(const Claim& claim, std::optional<BlockLink::Counts> prefilled, PrefixCache::LastUse use);
-  // See PrefixCache::victims.
-  std::uint64_t victims(std::uint64_t tokens, const Worker& worker, std::vector<PrefixCache::Victim>& out) const {
-    return caches_[worker.handle.slot]->victims(tokens, worker.cache_tokens(), out);
-  }
+  // See PrefixCache::victims. Of those and the `loaded` ones, it returns how many the requests in flight leave no room
+  // for on the GPU.
+  std::uint64_t victims(std::uint64_t tokens, std::uint64_t loaded, const Worker& worker,
+                        std::vector<PrefixCache::Victim>& out) const;
   Use use(const Worker& worker) const {
     const PrefixCache& cache = *caches_[worker.handle.slot];
     return {cache.active_blocks(), cache.active_tokens(), cache.cached_tokens()};
@@ -79,6 +79,8 @@ class PrefixIndex {
   void add_oldest(const Stretch& stretch, const Worker& worker);
 
  private:
+  void follow_checkpoints(Hit& hit, const BlockChain& prompt, const Worker& worker) const;
+  void guess_tier(Hit& hit, const BlockChain& prompt, const Worker& worker) const;
   void correct(Hit& hit, const BlockChain& prompt, const PrefixCache::Match& match, const Worker& worker) const;
   // Evicts what the worker probably has.
   PrefixCache::Pruned fit(const Worker& worker);

@@ -34,9 +34,10 @@ void TokenPositions::note_prompt(std::uint64_t hash, std::uint32_t tokens, std::
 void TokenPositions::note_preamble(std::uint64_t hash, std::uint32_t guess, std::optional<std::uint32_t> hit,
                                    std::uint32_t slot) {
   Entry& entry = table_[place_of(hash)];
-  if (entry.hash != hash) entry = {hash, {.tokens = guess, .is_preamble = true}};
+  if (entry.hash != hash) entry = {hash, {.tokens = guess, .is_preamble = true, .is_guess = true}};
   if (!entry.facts.is_preamble) return;
   entry.facts.tokens = hit.value_or(entry.facts.tokens);
+  entry.facts.is_guess = entry.facts.is_guess && !hit;
   entry.facts.workers |= bit_of(slot);
 }
 

@@ -25,6 +25,7 @@ class TokenPositions {
     Ending ending = Ending::other;
     // Where a preamble ends: a bit for the slot of each worker that has had it, modulo 32.
     bool is_preamble = false;
+    bool is_guess = false;  // No hit has ended there yet.
     std::uint32_t workers = 0;
   };
   struct Position : Facts {

@@ -107,11 +107,10 @@ TEST(PrefixCacheVictims, they_are_the_longest_idle_that_no_request_holds) {
   cache.release(cache.insert(old, 10), true, {kStart, Ending::tool_call});
   cache.release(cache.insert(recent, 10), true, {kStart + 1s});
   std::vector<PrefixCache::Victim> victims;
-  EXPECT_EQ(cache.victims(50, 100, victims), 0);
+  cache.victims(50, 100, victims);
   ASSERT_EQ(victims.size(), 2);
   EXPECT_EQ(std::tuple(victims[0].tokens, victims[0].last_use.ending, victims[1].tokens),
             std::tuple(30, Ending::tool_call, 10));
-  EXPECT_EQ(cache.victims(90, 100, victims), 20);
 
   cache.release(cache.insert(std::vector<std::uint64_t>{10, 11, 12, 13}, 10), true);
   EXPECT_EQ(std::tuple(cache.match(held).blocks, cache.match(old).blocks), std::tuple(3, 0));

@@ -99,14 +99,16 @@ TEST(EventFeed, it_counts_references_and_follows_one_dense_group) {
   const std::string store = R"({"type": "BlockStored", "block_size": 16, "block_hashes": )",
                     removal = R"({"type": "BlockRemoved", "block_hashes": [1], "group_idx": )";
   EXPECT_EQ(blocks_after(store + R"([7, 8], "group_idx": 0, "kv_cache_spec_kind": "sliding_window"})"), 0);
-  EXPECT_EQ(blocks_after(store + R"([1], "group_idx": 1},)" + store + R"([1], "group_idx": 1})"), 1);
-  EXPECT_EQ(blocks_after(removal + "0}," + removal + "1}"), 1);
-  EXPECT_EQ(blocks_after(removal + "1}"), 0);
+  EXPECT_EQ(
+      blocks_after(store + R"([9, 1], "group_idx": 1},)" + store + R"([1], "parent_block_hash": 9, "group_idx": 1})"),
+      2);
+  EXPECT_EQ(blocks_after(removal + "0}," + removal + "1}"), 2);
+  EXPECT_EQ(blocks_after(removal + "1}"), 1);
 }
 
 TEST(EventSources, an_engine_cannot_send_us_to_another_host_and_ranks_add_to_ports) {
   const auto listed = [](const char* url, const char* endpoint) {
-    const auto source = listed_event_source({.url = parse_url(url)}, {{"0", {{"endpoint", endpoint}}}});
+    const auto source = listed_event_source({.url = parse_url(url)}, endpoint, "");
     return source ? source->live : EventAddress();
   };
   EXPECT_EQ(listed("gpu:8000", "tcp://*:5557"), (EventAddress{"gpu", 5557}));
@@ -126,8 +128,10 @@ class HeardEngine {
  public:
   static constexpr std::uint32_t kBlock = 512, kCacheBlocks = 40;
 
-  HeardEngine(std::uint64_t host_blocks, bool has_attempt_id)
-      : model_({}, cache_, {.has_memory = true}, {host_blocks * kBlock}), has_attempt_id_(has_attempt_id) {
+  HeardEngine(std::uint64_t host_blocks, bool has_attempt_id, bool is_hybrid = false)
+      : model_({}, cache_, {.has_memory = true, .is_hybrid = is_hybrid}, {host_blocks * kBlock}),
+        has_attempt_id_(has_attempt_id) {
+    if (is_hybrid) fleet_.update(worker_, update::Setup{model_.shape()}, now_);
     hand_over();
   }
 
@@ -193,6 +197,58 @@ TEST(KvEvents, predicted_hits_and_their_tiers_are_the_engines_whatever_other_cli
       RC_ASSERT(offer.is_exact || cached == 0);
     }
   });
+}
+
+TEST(KvEvents, a_hybrid_is_never_credited_with_a_state_that_it_lacks) {
+  check_property([] {
+    HeardEngine engine(0, true, true);
+    std::array<std::uint32_t, 6> blocks{};
+    for (int turn = 0; turn < 50; ++turn) {
+      const auto session = static_cast<std::size_t>(any_below(6));
+      // Now and then a history is cut back.
+      std::uint32_t& length = blocks.at(session);
+      length = length > 20 || any_below(5) == 0 ? 1 + any_below(8) : length + any_below(5, 2);
+      Request request = prompt_of(length * HeardEngine::kBlock + 1, session);
+      request.prompt.blocks.back() ^= 1U;  // A partial block is in no longer prompt.
+      const Explanation::WorkerOffer offer = engine.offer(request);
+      const std::uint32_t cached = engine.serve(request, true);
+      RC_ASSERT(!offer.is_exact || offer.cached_tokens <= cached);
+    }
+  });
+}
+
+TEST(Tiers, running_requests_must_fit_the_gpu_and_idle_ones_the_whole) {
+  for (const bool takes_evicted : {false, true}) {
+    TestFleet fleet("round_robin");
+    const Worker& worker = fleet.worker("a");
+    fleet.update(worker.handle,
+                 update::Setup{{.gpu_tokens = 10240, .host_tokens = 20480, .host_takes_evicted = takes_evicted}},
+                 kStart);
+    for (std::uint64_t session = 0; session < 6; ++session) fleet.serve(prompt_of(5120, session));
+    const auto offer = [&](std::uint64_t session) {
+      const auto found = std::get<Explanation>(fleet.explain(prompt_of(6000, session), kStart)).workers[0];
+      return std::pair(found.cached_tokens, found.offloaded.host);
+    };
+    EXPECT_EQ(offer(4), std::pair(5120U, 0U));
+    EXPECT_EQ(offer(2), std::pair(5120U, 5120U));
+    EXPECT_EQ(offer(0).first, takes_evicted ? 5120 : 0);
+    fleet.place(prompt_of(5120, 5));
+    std::vector<PrefixCache::Victim> victims;
+    EXPECT_EQ(fleet.registry().prefixes().victims(1024, 5120, worker, victims), 1024);
+  }
+}
+
+TEST(Tiers, in_simulation_events_lose_no_turns_and_neither_does_admission_below_the_cliff) {
+  const bench::Workload workload = bench::generate_sessions(1);
+  const auto turns = [&](const char* strategy, double events) {
+    bench::Setting setting = bench::Setting::defaults(true);
+    std::tie(setting.workers, setting.users, setting.host_tokens, setting.events) =
+        std::tuple(4, 44, 1'600'000, events);
+    return bench::run_strategy(workload, setting, Catalog({}), StrategyChoice{strategy}, 1).turns_per_s.value_or(0);
+  };
+  const double inferred = turns("least_delay", 0);
+  EXPECT_GT(turns("least_delay", 1), 0.99 * inferred);
+  EXPECT_GT(inferred, 0.99 * turns("sticky", 0));
 }
 
 TEST(KvEvents, in_simulation_they_make_up_for_a_wrong_cache_size_with_no_usage) {

@@ -51,7 +51,7 @@ class Trial {
     const bool engine_says_size = below(2) == 0;
     if (!engine_says_size) spec.cache_tokens = kCacheTokens;
     worker_ = &fleet_.put(spec);
-    if (engine_says_size) worker_->reported_cache_tokens = kCacheTokens;
+    if (engine_says_size) worker_->reported_cache.gpu_tokens = kCacheTokens;
   }
 
   void serve_one() {

@@ -95,7 +95,7 @@ typedef struct kvr_worker {
   uint32_t waiting;       /* Requests that have not given their first token. */
   uint32_t active_blocks; /* Distinct prompt blocks that the requests in flight hold. */
   uint64_t active_tokens; /* Their tokens. */
-  uint64_t cache_tokens;  /* The size of its prefix cache. */
+  uint64_t cache_tokens;  /* The size of its prefix cache, with its host tier. */
   uint64_t queued_tokens; /* The uncached prompt tokens of the waiting requests. */
   double queued_s;        /* Their predicted prefill time. */
   double backlog_s;       /* What is probably left of that. */
@@ -214,7 +214,7 @@ typedef struct kvr_eviction {
   uint32_t struct_size;
   uint32_t count;
   const kvr_victim* victims; /* The longest idle first. Where they are many, the last stands for the rest. */
-  uint64_t short_tokens;     /* What it could not make room for, since its requests in flight hold the cache. */
+  uint64_t short_tokens;     /* What it could not make room for, since its requests in flight hold the GPU's cache. */
 } kvr_eviction;
 
 /* The knowledge that the request names, in its order, repeats included. Each array has `count` entries. */
