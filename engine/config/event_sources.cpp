@@ -1,7 +1,5 @@
 #include "engine/config/event_sources.hpp"
 
-#include <nlohmann/json.hpp>
-
 #include "base/text.hpp"
 #include "engine/config/network.hpp"
 
@@ -10,10 +8,10 @@ namespace {
 
 constexpr std::size_t kLongestSocketPath = 107;
 
-std::optional<EventAddress> listed_address(const WorkerSpec& worker, const Json& endpoint) {
-  if (!endpoint.is_string()) return std::nullopt;
+std::optional<EventAddress> listed_address(const WorkerSpec& worker, std::string_view endpoint) {
+  if (endpoint.empty()) return std::nullopt;
   try {
-    const EventAddress address = parse_event_address(endpoint.get_ref<const std::string&>());
+    const EventAddress address = parse_event_address(endpoint);
     if (!address.host.empty()) return EventAddress{worker.url.host, address.port};
     return is_loopback_host(worker.url.host) ? std::optional(address) : std::nullopt;
   } catch (const UrlError&) {
@@ -49,13 +47,10 @@ std::optional<EventSource> stated_event_source(const WorkerSpec& worker) {
   return source;
 }
 
-std::optional<EventSource> listed_event_source(const WorkerSpec& worker, const Json& listing) {
-  // A server that spreads requests over its ranks by itself has no one cache to follow.
-  if (!listing.is_object() || (!worker.rank && listing.size() != 1)) return std::nullopt;
-  const Json& entry = worker.rank ? member(listing, std::to_string(*worker.rank)) : listing.front();
-  const std::optional<EventAddress> live = listed_address(worker, member(entry, "endpoint"));
-  if (!live || member(entry, "enable_kv_cache_events") == false) return std::nullopt;
-  return EventSource{*live, listed_address(worker, member(entry, "replay_endpoint"))};
+std::optional<EventSource> listed_event_source(const WorkerSpec& worker, std::string_view live,
+                                               std::string_view replay) {
+  const std::optional<EventAddress> address = listed_address(worker, live);
+  return address ? std::optional(EventSource{*address, listed_address(worker, replay)}) : std::nullopt;
 }
 
 }  // namespace kvroute

@@ -211,6 +211,8 @@ std::vector<WorkerSpec> ranks_of(const WorkerSpec& server) {
   if (server.dp_size == 1 && server.dp_first_rank == 0) return workers;
   for (std::uint32_t rank = server.dp_first_rank; WorkerSpec & worker : workers) {
     worker.id += fmt::format("@{}", rank);
+    worker.local_rank = rank - server.dp_first_rank;
+    worker.server_ranks = server.dp_first_rank + server.dp_size;
     worker.rank = rank++;
   }
   return workers;

@@ -52,29 +52,33 @@ Json estimates_of(const Worker& worker, const Surroundings& around) {
     const double seconds = std::invoke(token_s, worker.load_costs);
     return estimate(1e6 * seconds, seconds == std::invoke(token_s, LoadCosts()) ? "default" : "learned");
   };
-  return {{"cache_tokens",
-           corrected(worker.cache_tokens(),
-                     spec.cache_tokens != 0 ? "config" : (worker.reported_cache_tokens != 0 ? "engine" : "default"),
-                     worker.cache_correction.factor())},
-          {"costs", costs_of(worker)},
-          {"prefill_token_us",
-           corrected(1e6 * costs.token_s, stated, costs.token_s == told.token_s ? 1 : costs.token_s / told.token_s)},
-          {"prompt_token_us", estimate(1e6 * costs.prompt_s, costs != told ? "learned" : stated)},
-          {"block_tokens", worker.block_tokens() == 0
-                               ? estimate(Json(), "default")
-                               : estimate(worker.block_tokens(), spec.block_tokens != 0 ? "config" : "engine")},
-          {"bytes_per_token", around.bytes_per_token
-                                  ? estimate(*around.bytes_per_token, "config")
-                                  : estimate(learned.value_or(TokenSizes::kDefault), learned ? "learned" : "default")},
-          {"host_load_token_us", load_cost(&LoadCosts::host_token_s)},
-          {"storage_load_token_us", load_cost(&LoadCosts::storage_token_s)},
-          {"link_token_us", link != around.link_token_s.end() ? estimate(1e6 * link->second, "learned")
-                                                              : estimate(1e6 * LinkSpeed::kDefaultTokenS, "default")},
-          {"foreign_requests", estimate(foreign.requests, engine)},
-          {"foreign_waiting", estimate(foreign.waiting, engine)},
-          {"foreign_tokens", estimate(foreign.tokens, engine)},
-          {"resident_adapters",
-           estimate(worker.adapters.names(), around.now <= worker.foreign.fresh_until ? "engine" : "learned")}};
+  return {
+      {"cache_tokens",
+       corrected(worker.cache_tokens(),
+                 spec.cache_tokens != 0 ? "config" : (worker.reported_cache.gpu_tokens != 0 ? "engine" : "default"),
+                 worker.cache_correction.factor())},
+      {"gpu_cache_tokens", estimate(worker.gpu_tokens(), worker.reported_cache.gpu_tokens != 0 ? "engine" : "default")},
+      {"is_hybrid",
+       estimate(worker.reported_cache.needs_checkpoints, worker.reported_cache.gpu_tokens != 0 ? "engine" : "default")},
+      {"costs", costs_of(worker)},
+      {"prefill_token_us",
+       corrected(1e6 * costs.token_s, stated, costs.token_s == told.token_s ? 1 : costs.token_s / told.token_s)},
+      {"prompt_token_us", estimate(1e6 * costs.prompt_s, costs != told ? "learned" : stated)},
+      {"block_tokens", worker.block_tokens() == 0
+                           ? estimate(Json(), "default")
+                           : estimate(worker.block_tokens(), spec.block_tokens != 0 ? "config" : "engine")},
+      {"bytes_per_token", around.bytes_per_token
+                              ? estimate(*around.bytes_per_token, "config")
+                              : estimate(learned.value_or(TokenSizes::kDefault), learned ? "learned" : "default")},
+      {"host_load_token_us", load_cost(&LoadCosts::host_token_s)},
+      {"storage_load_token_us", load_cost(&LoadCosts::storage_token_s)},
+      {"link_token_us", link != around.link_token_s.end() ? estimate(1e6 * link->second, "learned")
+                                                          : estimate(1e6 * LinkSpeed::kDefaultTokenS, "default")},
+      {"foreign_requests", estimate(foreign.requests, engine)},
+      {"foreign_waiting", estimate(foreign.waiting, engine)},
+      {"foreign_tokens", estimate(foreign.tokens, engine)},
+      {"resident_adapters",
+       estimate(worker.adapters.names(), around.now <= worker.foreign.fresh_until ? "engine" : "learned")}};
 }
 
 Json describe(const HitAudit& hits) {
@@ -107,7 +111,7 @@ Json describe(const Worker& worker, const Surroundings& around) {
           {"url", spec.url.text()},
           {"kind", kKinds.at(static_cast<std::size_t>(spec.kind))},
           {"healthy", worker.healthy && !worker.asleep && now <= worker.expires_at && !worker.health.ejected(now) &&
-                          !worker.health.stalled(now)},
+                          (worker.paused || !worker.health.stalled(now))},
           {"state", condition.state},
           {"reason", condition.state == "up" ? Json() : Json(condition.reason)},
           {"since",
@@ -124,6 +128,7 @@ Json describe(const Worker& worker, const Surroundings& around) {
           {"role", name_of(spec.role)},
           {"connector", spec.transfer.connector == Connector::none ? Json() : Json(name_of(spec.transfer.connector))},
           {"weights", !traits ? "unmeasured" : (traits->weights ? "measured" : "unknown")},
+          {"weights_version", worker.epoch.page.version.empty() ? Json() : Json(worker.epoch.page.version)},
           {"hits", describe(worker.hit_audit)},
           {"kv_events", describe(worker.feed)},
           {"estimates", estimates_of(worker, around)}};

@@ -2,13 +2,15 @@
 
 #include <nlohmann/json.hpp>
 
+#include "engine/engines/engine_kind.hpp"
+
 namespace kvroute {
 namespace {
 
 Engine engine_of(const std::string& owner) {
-  if (owner == "vllm") return Engine::vllm;
-  if (owner == "sglang") return Engine::sglang;
-  if (owner == "llamacpp") return Engine::llama_cpp;
+  for (const EngineKind* kind : known_engines()) {
+    if (owner == kind->owner) return kind->engine;
+  }
   return owner.empty() ? Engine::unnamed : Engine::other;
 }
 
@@ -27,6 +29,14 @@ Model read_card(const Json& card) {
   return model;
 }
 
+// Clients still ask for the old name, and the engine still serves it.
+void undo_renaming(Model& model, const std::string& served_name) {
+  Json card = try_parse_json(model.card);
+  card["id"] = served_name;
+  model.card = to_text(card);
+  model.aliases.push_back(std::exchange(model.id, served_name));
+}
+
 }  // namespace
 
 std::vector<Model> read_models(const Json& reply) {
@@ -39,14 +49,14 @@ std::vector<Model> read_models(const Json& reply) {
   return models;
 }
 
-ModelList read_model_list(const Json& reply, const std::vector<std::string>& declared, bool serves_adapters) {
-  std::vector<Model> listed = read_models(reply);
+ModelList make_model_list(std::vector<Model> listed, const std::vector<std::string>& declared, bool serves_adapters,
+                          const std::string& served_name) {
   if (listed.empty()) return {};
+  if (!served_name.empty() && listed.front().id != served_name) undo_renaming(listed.front(), served_name);
   if (declared.empty()) {
-    // vLLM does not say whether it has a LoRA resolver. But it answers 404 to a name that it cannot load, whereas
-    // llama.cpp and SGLang would serve that name with their base model.
-    const bool is_vllm = listed.front().engine == Engine::vllm;
-    return ModelList(std::move(listed), is_vllm || serves_adapters);
+    // No engine says whether it has a resolver of adapters.
+    const bool may_load_adapters = engine_kind(listed.front().engine).loads_unlisted_adapters;
+    return ModelList(std::move(listed), may_load_adapters || serves_adapters);
   }
   std::map<std::string_view, const Model*> by_id;
   for (const Model& model : listed) by_id.emplace(model.id, &model);

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/log.hpp"
+#include "engine/engines/engine_kind.hpp"
 #include "engine/probes/weighing.hpp"
 #include "engine/probes/weight_signs.hpp"
 
@@ -103,7 +104,12 @@ io::Task<std::string> find_engine_id(http::Client& client, const TraitsOrder& or
   const WorkerSpec bootstrap{.url = {worker.transfer_host(), worker.transfer.port}};
   const AskEngine ask = asker_of(client, bootstrap, order.timeout, cancel);
   const http::Fetched reply = co_await ask("/query", "");
-  traits.engine_id = text_at(member(try_parse_json(reply.body), std::to_string(worker.rank.value_or(0))), "engine_id");
+  const Json ranks = try_parse_json(reply.body);
+  if (!worker.rank && ranks.is_object() && ranks.size() > 1)
+    co_return fmt::format("it has {} data-parallel ranks, and a split must name one; set its dp_size", ranks.size());
+  // A node that has only the later ranks may number them from 0.
+  const Json& own = member(ranks, std::to_string(worker.rank_for_header()));
+  traits.engine_id = text_at(own.is_null() ? member(ranks, std::to_string(worker.local_rank)) : own, "engine_id");
   if (!traits.engine_id.empty()) co_return "";
   co_return fmt::format("{}/query {}", bootstrap.url.text(), reply.ok() ? "does not list its rank" : reply.problem());
 }
@@ -136,7 +142,8 @@ std::vector<TraitsOrder::Adapter> adapters_to_weigh(const Worker& worker) {
   for (const Model& model : models) {
     const bool is_resident = worker.adapters.contains(model.id);
     if (model.parent.empty() || (!is_resident && models.size() > kFewAdapters + 1)) continue;
-    const std::string name = model.engine == Engine::sglang ? model.parent + ":" + model.id : model.id;
+    const std::string name =
+        engine_kind(model.engine).names_adapters_by_base ? model.parent + ":" + model.id : model.id;
     adapters.push_back({model.id, model.root, name, is_resident});
   }
   return adapters;

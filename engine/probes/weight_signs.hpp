@@ -2,12 +2,13 @@
 #pragma once
 
 #include "engine/dispatch/dispatcher.hpp"
+#include "engine/engines/engine_kind.hpp"
 #include "engine/probes/capability_probe.hpp"
 
 namespace kvroute {
 
-// vLLM has this route, and those that change its weights, only in its development mode.
-inline constexpr std::string_view kVllmVersionRoute = "/weight_info";
+// For a call that a client's request waits for.
+inline constexpr std::chrono::seconds kSignTimeout(1);
 
 // Calls a worker with its key and its rank. A call with a body may take two minutes, since it waits for the engine.
 AskEngine asker_of(http::Client& client, const WorkerSpec& worker, Duration timeout, io::Cancel& cancel);
@@ -20,8 +21,13 @@ io::Task<std::optional<VersionPage>> read_version_page(const AskEngine& ask, Eng
 io::Task<bool> check_weight_signs(Dispatcher& dispatcher, http::Client& client, WorkerHandle handle,
                                   io::Cancel& cancel);
 
-// Whether a worker is paused, and has aborted more than `aborts_before` requests. It asks only those that can pause.
-io::Task<bool> has_paused_and_aborted(http::Client& client, const WorkerSpec& worker, Engine engine,
+// Asks the leg's worker for the label of its weights, and tells the router. Empty if it has not answered.
+io::Task<std::string> ask_for_version(Dispatcher& dispatcher, http::Client& client, const Leg& leg, io::Cancel& cancel);
+
+// Nothing if it has not answered.
+io::Task<std::optional<bool>> is_paused(const AskEngine& ask, const EngineKind& kind);
+// Whether a worker is paused, and has aborted more than `aborts_before` requests.
+io::Task<bool> has_paused_and_aborted(http::Client& client, const WorkerSpec& worker, std::string_view version_route,
                                       std::optional<double> aborts_before, io::Cancel& cancel);
 
 }  // namespace kvroute

@@ -1,2 +1,2 @@
 kvroute_module(request
-  PUBLIC kvr_plugin_host kvr_registry)
+  PUBLIC kvr_engines kvr_plugin_host kvr_registry)

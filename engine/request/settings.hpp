@@ -12,8 +12,7 @@ namespace kvroute {
 enum class ResumeScope : std::uint8_t { none, known_engines, all_workers };
 
 inline bool covers(ResumeScope scope, Engine engine) {
-  const bool is_known = engine != Engine::unnamed && engine != Engine::other;
-  return scope == ResumeScope::all_workers || (scope == ResumeScope::known_engines && is_known);
+  return scope == ResumeScope::all_workers || (scope == ResumeScope::known_engines && is_known(engine));
 }
 
 struct PoolSpec {

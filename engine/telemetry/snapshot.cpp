@@ -32,6 +32,7 @@ Condition condition_of(const Worker& worker, Time now) {
   if (worker.draining) return {"draining", "it is being taken out", now - worker.draining_since};
   if (!worker.healthy) return {"down", "it " + worker.why_down, now - worker.down_since};
   if (worker.asleep) return {"asleep", "its engine has been put to sleep", now - worker.asleep_since};
+  if (worker.paused) return {"paused", "its engine has been paused", now - worker.paused_since};
   if (worker.health.ejected(now)) return {"ejected", worker.why_ejected, now - worker.ejected_at};
   if (worker.health.stalled(now)) return {"stalled", "it answers no request", now - worker.health.silent_since()};
   return {};

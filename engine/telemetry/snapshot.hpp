@@ -35,15 +35,15 @@ struct PoolState {
 
 // Whether a worker gets requests, and if not, why and since when.
 struct Condition {
-  static constexpr std::array<std::string_view, 7> kNames = {"up",      "draining", "asleep", "down",
-                                                             "ejected", "stalled",  "expired"};
+  static constexpr std::array<std::string_view, 8> kNames = {"up",   "draining", "asleep",  "paused",
+                                                             "down", "ejected",  "stalled", "expired"};
 
   std::string_view state = "up";
   std::string reason;
   Duration lasted{};
 
   // As opposed to what an operator has asked for.
-  bool is_fault() const { return state != "up" && state != "draining" && state != "asleep"; }
+  bool is_fault() const { return state != "up" && state != "draining" && state != "asleep" && state != "paused"; }
 };
 
 Condition condition_of(const Worker& worker, Time now);

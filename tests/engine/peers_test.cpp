@@ -1,7 +1,7 @@
 #include <ranges>
 
+#include "engine/engines/engine_kind.hpp"
 #include "engine/peers/batch.hpp"
-#include "engine/probes/engine_metrics.hpp"
 #include "fleet.hpp"
 
 namespace kvroute {

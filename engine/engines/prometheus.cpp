@@ -1,4 +1,4 @@
-#include "engine/probes/prometheus.hpp"
+#include "engine/engines/prometheus.hpp"
 
 #include "base/text.hpp"
 

@@ -1,0 +1,2 @@
+kvroute_module(engines
+  PUBLIC kvr_registry)
