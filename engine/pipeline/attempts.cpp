@@ -102,7 +102,7 @@ class Attempts {
     txn_.summary.queue += txn_.age() - request_.delay;
     if (const auto* refusal = std::get_if<Refusal>(&planned)) co_return after_refusal(*refusal);
     auto& legs = std::get<ReservedPlan>(planned);
-    if (legs.empty()) co_return Step::stop;
+    if (legs.empty() || was_aborted(txn_, sink_)) co_return Step::stop;
     if (lacks_api()) sink_.drop_fallback();
 
     const Leg& last = legs.back().leg;

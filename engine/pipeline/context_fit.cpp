@@ -45,8 +45,7 @@ void fit_reply(Transaction& txn, const Leg& leg) {
   if (fit.prompt_tokens != 0 && fit.prompt_tokens < length) {
     if (asked > length - fit.prompt_tokens) fit.limit = length - fit.prompt_tokens;
   } else if (asked >= length) {
-    // These two end a reply by themselves where the context is full.
-    const bool is_lenient = leg.engine == Engine::vllm || leg.engine == Engine::llama_cpp;
+    const bool is_lenient = engine_kind(leg.engine).ends_reply_at_context;
     fit.limit =
         static_cast<std::uint32_t>(std::max({is_lenient ? length - 1 : estimated_room(leg), length / 4.0, 1.0}));
   }

@@ -5,6 +5,7 @@
 #include "engine/pipeline/injection.hpp"
 #include "engine/pipeline/own_cache.hpp"
 #include "engine/protocol/attempt_id.hpp"
+#include "engine/protocol/billing_block.hpp"
 #include "engine/protocol/multipart.hpp"
 #include "engine/protocol/reply_limit.hpp"
 #include "engine/protocol/rewrite.hpp"
@@ -12,7 +13,6 @@
 namespace kvroute {
 namespace {
 
-constexpr std::string_view kRankHeader = "X-Data-Parallel-Rank";
 constexpr std::size_t kRoomForMembers = 128;
 
 // The body has been decompressed, and the reply must come plain, so that its events and usage can be read.
@@ -29,8 +29,21 @@ bool names_rank_in_body(const Transaction& txn, const WorkerSpec& worker) {
 
 bool is_renamed(const Scan& scan) { return scan.request.model != scan.asked_model; }
 
-void edit_for_tenant(std::string& body, const Transaction& txn, Engine engine) {
+// Every turn would miss the cache from that block on.
+bool may_lose_billing_block(const Transaction& txn, const Leg& leg) {
+  return txn.route.api == Api::messages && txn.scan.is_json && engine_kind(leg.engine).renders_billing_block;
+}
+
+bool names_attempt_in_body(const Transaction& txn, const Leg& leg) {
+  return leg.attempt_id != 0 && leg.stamps_from_body && txn.scan.request.generates && txn.route.api != Api::messages &&
+         !txn.scan.names_session && !leg.incoming;
+}
+
+void edit_body(std::string& body, const Transaction& txn, const Leg& leg) {
   const Scan& scan = txn.scan;
+  const Engine engine = leg.engine;
+  if (auto shorter = may_lose_billing_block(txn, leg) ? without_billing_block(body) : std::nullopt)
+    body = *std::move(shorter);
   std::vector<MemberEdit> edits = txn.edits;
   keep_cache_apart(txn, engine, body, edits);
   if (is_renamed(scan)) edits.push_back({MemberEdit::Kind::set, "model", json_string(scan.request.model)});
@@ -56,10 +69,11 @@ bool loses_members(const Transaction& txn, const WorkerSpec& worker) {
          (!scan.transfer_members.empty() && clients_transfer_fields(txn, worker) == TransferFields::remove);
 }
 
-bool needs_rewrite(const Transaction& txn, const WorkerSpec& worker) {
-  return loses_members(txn, worker) || !txn.edits.empty() || is_renamed(txn.scan) || has_own_cache(txn) ||
-         txn.adds_usage() || names_rank_in_body(txn, worker) || txn.fit.limit ||
-         (txn.resumption && txn.resumption->adds_ids());
+bool needs_rewrite(const Transaction& txn, const Leg& leg) {
+  const WorkerSpec& worker = *leg.worker;
+  return may_lose_billing_block(txn, leg) || names_attempt_in_body(txn, leg) || loses_members(txn, worker) ||
+         !txn.edits.empty() || is_renamed(txn.scan) || has_own_cache(txn) || txn.adds_usage() ||
+         names_rank_in_body(txn, worker) || txn.fit.limit || (txn.resumption && txn.resumption->adds_ids());
 }
 
 void rename_in_query(const Transaction& txn, WorkerCall& call) {
@@ -105,7 +119,9 @@ io::Task<> rewrite_call(Transaction& txn, Reservation& reservation, WorkerCall& 
       call.body = rewrite_body(body, txn.scan, texts.context(), limit, clients_transfer_fields(txn, *leg.worker));
     }
     if (!call.body) call.error = too_large_error(txn.config);
-    if (call.body) edit_for_tenant(*call.body, txn, leg.engine);
+    if (call.body) edit_body(*call.body, txn, leg);
+    if (call.body && names_attempt_in_body(txn, leg))
+      add_member(*call.body, fmt::format(R"("session_id":"{}")", attempt_id_text(leg.attempt_id)));
     if (call.body && names_rank_in_body(txn, *leg.worker))
       add_member(*call.body, fmt::format(R"("data_parallel_rank":{})", *leg.worker->rank));
     if (call.body && txn.resumption && txn.resumption->adds_ids()) add_member(*call.body, R"("return_token_ids":true)");
@@ -139,7 +155,7 @@ WorkerCall call_as_sent(const Transaction& txn, const WorkerSpec& worker, std::u
   if (trace) http::add_header(call.headers, "traceparent", traceparent_for(*trace, txn.summary.attempt_count));
   add_tenants_headers(txn, call.headers);
   if (attempt_id != 0) http::add_header(call.headers, kAttemptIdHeader, attempt_id_text(attempt_id));
-  if (worker.rank) http::add_header(call.headers, kRankHeader, std::to_string(*worker.rank));
+  if (worker.rank) http::add_header(call.headers, kRankHeader, std::to_string(worker.rank_for_header()));
   return call;
 }
 
@@ -152,7 +168,7 @@ io::Task<WorkerCall> prepare_call(Transaction& txn, Reservation& reservation, Re
     if (txn.target.empty()) rename_in_query(txn, call);
   } else if (!txn.scan.is_json && is_renamed(txn.scan)) {
     co_await rename_in_form(txn, call);
-  } else if (continues || leg.incoming || needs_rewrite(txn, *leg.worker)) {
+  } else if (continues || leg.incoming || needs_rewrite(txn, leg)) {
     co_await rewrite_call(txn, reservation, call, sink);
   }
   if (continues && !call.error) co_await txn.resumption->ask_for_rest(reservation, call);

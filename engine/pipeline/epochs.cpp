@@ -1,5 +1,6 @@
 #include "engine/pipeline/epochs.hpp"
 
+#include "base/text.hpp"
 #include "engine/probes/weight_signs.hpp"
 
 namespace kvroute {
@@ -64,6 +65,21 @@ io::Task<> await_measurements(Transaction& txn) {
   const auto must_wait = [&txn](Router& router, Time now) { return needs_measurement(router, txn, now); };
   while (io::now() < deadline && !txn.cancel.requested() && txn.services.dispatcher.with(must_wait))
     co_await txn.exchange.loop.sleep_until(io::now() + kLookForMeasurement);
+}
+
+io::Task<> label_reply(Transaction& txn, const Leg& leg, const Relay& relay, ReplySink& sink) {
+  if (txn.exchange.status() != 0 || !txn.route.writes_tokens()) co_return;
+  std::string version = relay.facts().weights_version;
+  if (version.empty() &&
+      (leg.has_labelled_weights || engine_with_version_route(leg.version_route).has_them_only_to_train))
+    version = co_await ask_for_version(txn.services.dispatcher, txn.client, leg, txn.cancel);
+  if (!version.empty()) sink.add_header("x-kvroute-weights-version", printable(version));
+}
+
+io::Task<bool> is_paused_now(Transaction& txn, const Leg& leg) {
+  const AskEngine ask = asker_of(txn.client, *leg.worker, kSignTimeout, txn.cancel);
+  const std::optional<bool> said = co_await is_paused(ask, engine_with_version_route(leg.version_route));
+  co_return said.value_or(false);
 }
 
 void note_abort(Transaction& txn, const Leg& leg) { txn.services.dispatcher.update(leg.handle, update::Aborted{}); }

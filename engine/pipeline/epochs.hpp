@@ -2,7 +2,7 @@
 // engines that can be given new weights are asked again just before anything of theirs is used.
 #pragma once
 
-#include "engine/pipeline/transaction.hpp"
+#include "engine/pipeline/reply_sink.hpp"
 
 namespace kvroute {
 
@@ -15,6 +15,10 @@ io::Task<bool> confirm_author(Transaction& txn);
 // Waits a few seconds at most, while the request could go on only with a worker that is being measured.
 io::Task<> await_measurements(Transaction& txn);
 
+// Gives the client the version of the weights that its reply is from, where a trainer may be at work.
+io::Task<> label_reply(Transaction& txn, const Leg& leg, const Relay& relay, ReplySink& sink);
+
+io::Task<bool> is_paused_now(Transaction& txn, const Leg& leg);
 void note_abort(Transaction& txn, const Leg& leg);
 
 }  // namespace kvroute

@@ -37,8 +37,7 @@ std::uint64_t written_tokens(const Transaction& txn, const Relay* relay, const U
 Consumption consumption_of(const Transaction& txn, const Transaction::Served& served, const Relay* relay) {
   ReplyFacts facts = relay != nullptr ? relay->facts() : ReplyFacts();
   Usage& usage = facts.usage;
-  // On OpenAI's routes, llama.cpp counts only one of several replies.
-  const bool is_partial = served.engine == Engine::llama_cpp && txn.scan.replies() > 1 && !facts.is_sum;
+  const bool is_partial = engine_kind(served.engine).counts_one_reply && txn.scan.replies() > 1 && !facts.is_sum;
   const bool is_counted = relay != nullptr && relay->result().outcome == Outcome::ok && !is_partial &&
                           (usage.prompt_tokens || facts.audio_s);
   if (is_partial && txn.scan.prompts > 1)
@@ -72,7 +71,7 @@ Consumption consumption_of(const Transaction& txn, const Transaction::Served& se
 // The id under which its tenant can fetch a reply that the worker writes with no client there.
 std::optional<std::uint64_t> id_of_unseen(const Transaction& txn, const Consumption& used) {
   if (used.estimated_requests == 0 || !txn.served) return std::nullopt;
-  const bool is_kept = txn.served->engine == Engine::llama_cpp && !txn.stream_name.empty();
+  const bool is_kept = engine_kind(txn.served->engine).has_slots && !txn.stream_name.empty();
   if (is_kept && txn.cancel.requested()) return hash64(txn.stream_name, owner_of_ids(txn));
   return txn.scan.is_background ? txn.stored_as : std::nullopt;
 }

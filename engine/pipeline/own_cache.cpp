@@ -47,25 +47,23 @@ std::string marker_of(const Transaction& txn) {
 void keep_cache_apart(const Transaction& txn, Engine engine, std::string& body, std::vector<MemberEdit>& edits) {
   if (!has_own_cache(txn)) return;
   const Api api = txn.route.api;
-  if (engine == Engine::vllm) {
-    if (txn.who.is_salted() || !txn.scan.salts.empty()) add_salt(txn, edits);
-    return;
-  }
-  if (engine == Engine::sglang && api != Api::messages) return add_salt(txn, edits);
+  using enum EngineKind::Salt;
+  const EngineKind& kind = engine_kind(engine);
+  const EngineKind::Salt salt = kind.lacks_salt_in.have(api) ? refused : kind.salt;
+  if (salt == heeded && !txn.who.is_salted() && txn.scan.salts.empty()) return;
+  if (salt == heeded || salt == needed_by_all) return add_salt(txn, edits);
 
   std::optional<std::string> marked = txn.route.writes_tokens() ? with_marker(body, marker_of(txn)) : std::nullopt;
   const bool is_marked = marked.has_value();
   if (is_marked) body = *std::move(marked);
-  if (engine == Engine::llama_cpp) {
+  if (kind.has_slots) {
     // It can also reuse what follows a difference. And /infill puts other text ahead of its prompt.
     edits.push_back({MemberEdit::Kind::set, "n_cache_reuse", "0"});
     if (!is_marked || (api == Api::other && txn.route.writes_tokens()))
       edits.push_back({MemberEdit::Kind::set, "cache_prompt", "false"});
     return;
   }
-  // Hosted APIs refuse a field that they do not know. An engine that gives no name may be one that has a salt.
-  const bool may_have_salt = engine == Engine::unnamed && api != Api::messages;
-  if (may_have_salt || !txn.scan.salts.empty() || (!is_marked && txn.route.writes_tokens())) add_salt(txn, edits);
+  if (salt == unknown || !txn.scan.salts.empty() || (!is_marked && txn.route.writes_tokens())) add_salt(txn, edits);
 }
 
 }  // namespace kvroute

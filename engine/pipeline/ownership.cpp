@@ -26,7 +26,7 @@ std::optional<ApiError> check_response(Transaction& txn) {
     txn.edits.push_back(
         {MemberEdit::Kind::set, "request_id", fmt::format("\"resp_{}{}\"", random_hex(24), tag_of(txn))});
   }
-  if (!scan.request.stored_response || scan.response_id.ends_with(tag_of(txn))) return std::nullopt;
+  if (scan.response_id.empty() || scan.response_id.ends_with(tag_of(txn))) return std::nullopt;
   if (txn.services.dispatcher.with([&](const Router& router, Time) {
         return router.registry().responses().find(*scan.request.stored_response).has_value();
       }))

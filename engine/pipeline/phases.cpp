@@ -54,8 +54,6 @@ io::Task<bool> authorize_and_charge(Transaction& txn, ReplySink& sink) {
   co_await txn.services.pool.run_if_large(txn.exchange.body.size(), txn.exchange.loop, check);
   if (!error) error = charge(txn, sink);
   if (!error) begin_metering(txn);
-  if (!error && txn.exchange.head.path().starts_with("/abort_request"))
-    txn.services.accounts.aborts.note(txn.who.name, txn.exchange.body, io::now());
   if (error) sink.keep_fallback(*error);
   co_return !error;
 }
@@ -90,7 +88,11 @@ io::Task<> run_pipeline(Services& services, std::shared_ptr<const Config> config
       if (may_go_on && txn.scan.wants_retrieval) co_await enrich(txn, sink);
       txn.summary.enrich = txn.age() - txn.summary.parse;
     }
-    if (may_go_on) co_await make_attempts(txn, sink);
+    if (may_go_on && txn.route.is_for_all) {
+      co_await call_all_servers(txn, sink);
+    } else if (may_go_on) {
+      co_await make_attempts(txn, sink);
+    }
     // The client of a stream that has begun is told of its break, and of nothing that has failed since.
     if (sink.relay() != nullptr) sink.drop_fallback();
   } catch (const std::exception& error) {

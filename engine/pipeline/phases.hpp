@@ -20,6 +20,10 @@ io::Task<bool> parse(Transaction& txn, ReplySink& sink);
 io::Task<bool> parse_for(Transaction& txn, ReplySink& sink, const std::string& model);
 // Plans and runs attempts until the client has a reply, or the sink has the error that it is to get.
 io::Task<> make_attempts(Transaction& txn, ReplySink& sink);
+// In its place, for a route that is for all. The sink gets the answer of a server that has failed, or else of any.
+io::Task<> call_all_servers(Transaction& txn, ReplySink& sink);
+// Whether the request was aborted while it waited in the router. If so, the sink has its answer.
+bool was_aborted(Transaction& txn, ReplySink& sink);
 // Every request ends here, once, and with no booking left. The client gets the end of its answer.
 io::Task<> finish(Transaction& txn, ReplySink& sink);
 

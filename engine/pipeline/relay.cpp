@@ -60,6 +60,7 @@ Relay::Relay(Transaction& txn, const Leg& leg, http::Client::Reply reply, bool s
       reply_(std::move(reply)),
       whole_(txn.route.api),
       engine_(leg.engine),
+      version_route_(leg.version_route),
       aborts_before_(leg.aborts) {
   const http::Head& head = reply_.reader().head();
   const std::string_view type = head.headers.find("content-type").value_or("");
@@ -72,16 +73,17 @@ Relay::Relay(Transaction& txn, const Leg& leg, http::Client::Reply reply, bool s
                                            .counts_text = txn.is_metered,
                                            .is_break = [this](Cut cut) { return is_break(cut); }});
   }
-  // On these APIs, the two engines word an abort just as they do a whole reply.
-  const Api silent = engine_ == Engine::vllm ? Api::responses : Api::messages;
-  may_hide_abort_ = leg.can_pause && head.status < 300 && txn.route.api == silent && txn.route.writes_tokens();
+  may_hide_abort_ = !version_route_.empty() && head.status < 300 && txn.route.writes_tokens() &&
+                    engine_with_version_route(version_route_).hides_aborts_in.have(txn.route.api);
   flows_ = events_ || (!head.content_length && (streamed || starts_ignoring_case(type, "audio/")));
 }
 
 // An abort that the client has asked for is none, and trainers want what has been written.
 bool Relay::is_break(Cut cut) const {
   const Route& route = txn_.route;
-  if (cut == Cut::none || (cut == Cut::unexplained && engine_ != Engine::vllm) || !route.writes_tokens()) return false;
+  if (cut == Cut::none || (cut == Cut::unexplained && !engine_kind(engine_).leaves_aborts_unexplained) ||
+      !route.writes_tokens())
+    return false;
   return cut == Cut::failed ||
          (!route.is_token_level && !txn_.config.resume.passes_aborts && !txn_.scan.is_background &&
           !txn_.services.accounts.aborts.has_named(txn_.who.name, facts().response_id, txn_.arrived));
@@ -101,7 +103,7 @@ Fault Relay::decode(Fault fault) {
 io::Task<> Relay::look_for_hidden_abort(io::Cancel& cancel) {
   may_hide_abort_ = false;
   if (has_error_event() || !is_break(Cut::aborted)) co_return;
-  is_aborted_ = co_await has_paused_and_aborted(txn_.client, *worker_, engine_, aborts_before_, cancel);
+  is_aborted_ = co_await has_paused_and_aborted(txn_.client, *worker_, version_route_, aborts_before_, cancel);
   if (!is_aborted_) co_return;
   if (events_) events_->revoke_end();
   fault_ = Fault::closed;

@@ -77,6 +77,7 @@ class Relay {
   io::Fault fault_ = io::Fault::none;  // One that came after the reply had begun.
   std::uint32_t inherited_tokens_ = txn_.resumption ? txn_.resumption->earlier_tokens() : 0;
   Engine engine_;
+  std::string_view version_route_;
   std::optional<double> aborts_before_;
   bool may_hide_abort_ = false;  // Until the engine has been asked.
   bool is_aborted_ = false;

@@ -7,8 +7,6 @@
 namespace kvroute {
 namespace {
 
-// vLLM's limit for a text completion that states none, as in OpenAI's API.
-constexpr std::uint32_t kDefaultCompletionTokens = 16;
 constexpr std::size_t kBytesOfStream = 1536;  // This object, its part, and what the allocator loses on them.
 
 // vLLM's parser of their format cannot start in the middle of a reply.
@@ -45,21 +43,23 @@ void Resumption::begin_attempt(const Leg& leg) {
                worker != nullptr ? worker->epoch.traits : nullptr};
   });
   engine_ = leg.engine;
-  if (breaks_ == 0 && request_.api == Api::completions && !request_.states_limit && engine_ == Engine::vllm)
-    request_.max_tokens = kDefaultCompletionTokens;
+  if (const std::uint32_t unstated = engine_kind(engine_).completion_tokens;
+      breaks_ == 0 && request_.api == Api::completions && !request_.states_limit && unstated != 0)
+    request_.max_tokens = unstated;
   if (txn_.fit.limit && request_.max_tokens > txn_.fit.limit) request_.max_tokens = txn_.fit.limit;
 }
 
 bool Resumption::adds_ids() const {
   const bool has_ids = request_.api == Api::chat || request_.api == Api::completions;
-  return engine_ == Engine::vllm && has_ids && request_.allows_ids && !request_.asks_for_ids;
+  return engine_kind(engine_).continues_by_ids && has_ids && request_.allows_ids && !request_.asks_for_ids;
 }
 
 io::Task<> Resumption::ask_for_rest(Reservation& reservation, WorkerCall& call) {
   const bool may_continue = !is_harmony(author_.root) && !is_harmony(txn_.scan.request.model);
   TokenPrompt prompt;
   try {
-    if (may_continue && trusts_ids_ && engine_ == Engine::vllm && request_.allows_ids && !transcript_.empty())
+    if (may_continue && trusts_ids_ && engine_kind(engine_).continues_by_ids && request_.allows_ids &&
+        !transcript_.empty())
       prompt = co_await find_token_prompt(txn_, reservation, call, request_, transcript_);
     if (may_continue && prompt.ids.empty()) prompt.seam = seam_without_ids(request_, transcript_, engine_);
     const Seam& seam = prompt.seam;

@@ -3,6 +3,7 @@
 #include "engine/pipeline/engine_call.hpp"
 #include "engine/pipeline/epochs.hpp"
 #include "engine/pipeline/retries.hpp"
+#include "engine/pipeline/worker_errors.hpp"
 #include "engine/protocol/handoff.hpp"
 #include "engine/protocol/whole_reply_decoder.hpp"
 
@@ -22,6 +23,13 @@ class Split {
 
   io::Task<Next> run() {
     call_ = co_await prepare_call(txn_, decode_, sink_);
+    // SGLang's prefill server first computes the prompt alone, under a room that its decoder never comes to.
+    if (decode_.leg.worker->needs_prefill_leg() && txn_.scan.choices > 1) {
+      call_.error = {
+          400, "cannot_split",
+          "These workers split prefill from decode, and then write one reply to a prompt. Send a request for each.",
+          "n"};
+    }
     if (call_.error) co_return co_await call_and_relay(txn_, decode_, call_, sink_);
     const Leg& prefill = legs_.front().leg;
     const std::uint32_t predicted_hit = prefill.cached_tokens;
@@ -93,6 +101,10 @@ class Split {
       prefill.first_token();
       prefill.result = {.outcome = Outcome::ok, .usage = decoder.facts().usage};
       cached_at_source_ = prefill.result.usage.cached_tokens;
+      if (handoff_.has_dropped_kv(reply_.body) && !txn_.is_relaying) {
+        decode_.transfer_missed();
+        call_decode_off();
+      }
     } else if (reply_.fault != io::Fault::cancelled) {
       note_failure(prefill);
     }
@@ -101,14 +113,19 @@ class Split {
   }
 
   bool is_clients_fault() const {
-    if (reply_.fault != io::Fault::none) return false;
+    if (reply_.fault != io::Fault::none || is_for_now_) return false;
     if (reply_.status == 401 || reply_.status == 403)
       return gets_clients_key(decode_.leg.incoming->grant.source(), txn_.config);
     return reply_.status == 400 || reply_.status == 413 || reply_.status == 422;
   }
 
   void note_failure(Reservation& prefill) {
-    if (reply_.fault != io::Fault::none && reply_.fault != io::Fault::no_room) {
+    const std::string message = message_of({reply_.status, reply_.body});
+    is_for_now_ =
+        is_busy(txn_, prefill.leg, reply_.status, message) || learn_local_ranks(txn_, *prefill.leg.worker, message);
+    if (is_for_now_) {
+      prefill.result = {Outcome::refused};
+    } else if (reply_.fault != io::Fault::none && reply_.fault != io::Fault::no_room) {
       note_call_fault(txn_, prefill, reply_.fault);
       if (reply_.fault == io::Fault::closed) note_breakage(txn_, prefill.leg);
     } else if (reply_.status >= 500) {
@@ -117,11 +134,15 @@ class Split {
       prefill.result = {Outcome::refused};
     }
     if (txn_.is_relaying) return;
-    if (is_clients_fault() || reply_.status == 429) {
+    if (is_clients_fault() || is_for_now_ || reply_.status == 429) {
       decode_.transfer_missed();
     } else {
       note_failed_transfer(decode_, "the prefill worker " + reply_.problem());
     }
+    call_decode_off();
+  }
+
+  void call_decode_off() {
     has_called_decode_off_ = true;
     decode_.cancel.request();
   }
@@ -148,6 +169,7 @@ class Split {
   WorkerCall call_;      // The decoder's.
   http::Fetched reply_;  // The prefill's.
   std::optional<std::uint32_t> cached_at_source_;
+  bool is_for_now_ = false;  // The prefill worker's refusal.
   bool has_handed_off_ = false;
   bool has_called_decode_off_ = false;
 };

@@ -30,8 +30,8 @@ void note_fate(RequestSummary& summary, const Transaction& txn, const ReplySink&
   } else {
     const unsigned status = txn.is_cut_off || !sink.has_fallback() ? 503 : sink.fallback_status();
     summary.status = sent != 0 ? sent : status;
-    // With a good status, it is a list or else a stream's error event.
-    summary.fate = status < 400 && txn.scan.request.has_prefill ? Fate::failed : fate_of(status);
+    // With a good status, a stream's answer is an error event.
+    summary.fate = status < 400 && txn.scan.request.streamed ? Fate::failed : fate_of(status);
     if (summary.fate != Fate::ok) summary.error = txn.is_cut_off ? shutdown_error().code : sink.fallback_code();
     summary.is_whole = summary.fate == Fate::ok;
   }

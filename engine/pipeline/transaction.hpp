@@ -3,6 +3,7 @@
 #include <boost/intrusive/list_hook.hpp>
 
 #include "engine/config/live_config.hpp"
+#include "engine/engines/engine_kind.hpp"
 #include "engine/http/server.hpp"
 #include "engine/knowledge/kv_loader.hpp"
 #include "engine/knowledge/retriever.hpp"
@@ -129,8 +130,7 @@ struct Transaction {
   bool hides_usage() const { return is_metered && adds_usage() && !scan.asks_for_usage; }
   // Likewise in each chunk, so that a hang-up hides nothing.
   bool adds_running_usage(Engine engine) const {
-    return is_metered && adds_usage() && !scan.asks_for_running_usage &&
-           (engine == Engine::vllm || engine == Engine::sglang);
+    return is_metered && adds_usage() && !scan.asks_for_running_usage && engine_kind(engine).has_running_usage;
   }
 
   // There is no other attempt from here on, and a stream may last for minutes.

@@ -75,7 +75,7 @@ void note_good_reply(Transaction& txn, const Leg& leg, const Relay& relay) {
     for (const WorkerHandle suspect : txn.suspects) router.blame(suspect, now);
     for (const auto& [worker, pause] : txn.busy) router.update(worker, update::Busy{pause}, now);
     // The id of an object must not pass for that of a response.
-    if (request.stored_response && request.api == Api::responses)
+    if (request.stored_response && (request.api == Api::responses || txn.scan.has_session_history))
       router.note_stored_response(*request.stored_response, leg, now);
     if (txn.stored_as) router.note_stored_response(*txn.stored_as, leg, now);
   });
@@ -191,6 +191,11 @@ io::Task<Next> call_and_relay(Transaction& txn, Reservation& reservation, Worker
     sink.keep_fallback(abort_error(*leg.worker), Cause::outage);
     co_return txn.scan.request.stored_response ? Next::stop : Next::move;
   }
+  // A paused vLLM begins a stream of Responses, and then closes the connection.
+  if (fault == Fault::closed && !leg.version_route.empty()) {
+    const bool has_paused = co_await is_paused_now(txn, leg);
+    if (has_paused) co_return after_full_or_paused(txn, reservation, sink);
+  }
   if (fault != Fault::none) co_return after_fault(txn, reservation, fault, sink);
   if (const auto next =
           relay->early_error() != nullptr ? after_error_event(txn, reservation, *relay, sink) : std::nullopt)
@@ -202,7 +207,10 @@ io::Task<Next> call_and_relay(Transaction& txn, Reservation& reservation, Worker
     co_return txn.scan.request.continues ? Next::retry_if_sound : Next::stop;
   }
 
-  if (relay->status() < 300 && !relay->has_error_event()) note_good_reply(txn, leg, *relay);
+  if (relay->status() < 300 && !relay->has_error_event()) {
+    note_good_reply(txn, leg, *relay);
+    if (!leg.version_route.empty()) co_await label_reply(txn, leg, *relay, sink);
+  }
   if (txn.scan.request.continues) {
     txn.stored_as.reset();
     ++txn.services.counters.resumes;

@@ -15,11 +15,14 @@ constexpr std::size_t kMaxErrorBytes = 1 << 20;
 constexpr std::size_t kMostLackingWorkers = 1024;  // That one request is shown to.
 // A refusal for the prompt's length is short. A longer 400 echoes the body, and goes straight to the client.
 constexpr std::size_t kMaxLengthErrorBytes = 16 << 10;
+constexpr std::chrono::milliseconds kShortestPause(500), kLongestPause(5000);
+
 bool is_workers_failure(unsigned status) { return status >= 502 && status <= 504; }
 
 // A short pause, since a worker that is passed over loses its conversations' cache hits.
 Duration pause_after_429(const http::Head& reply) {
-  return from_seconds(std::clamp(parse_number(reply.headers.find("retry-after").value_or("")).value_or(0), 0.5, 5.0));
+  const double asked_s = parse_number(reply.headers.find("retry-after").value_or("")).value_or(0);
+  return from_seconds(std::clamp(asked_s, to_seconds(kShortestPause), to_seconds(kLongestPause)));
 }
 
 bool lacks_prefill_leg(const Leg& leg) { return leg.kind == LegKind::whole && leg.worker->needs_prefill_leg(); }
@@ -39,14 +42,59 @@ Next after_lack_of_route(Transaction& txn, const Leg& leg) {
   return Next::amend;
 }
 
+// It may be about this client alone, so the worker is passed over only if another serves the request.
+Next after_busy(Transaction& txn, Reservation& reservation, Duration pause) {
+  reservation.result = {Outcome::refused, Blame::unknown};
+  txn.busy.emplace_back(reservation.leg.handle, pause);
+  return txn.scan.request.stored_response ? Next::stop : Next::retry_if_sound;
+}
+
+// Engines give these with all sorts of statuses, and in a stream as an event. Nothing for any other message.
+std::optional<Next> after_known_words(Transaction& txn, Reservation& reservation, unsigned status,
+                                      std::string_view message, ReplySink& sink) {
+  const Leg& leg = reservation.leg;
+  if (is_busy(txn, leg, status, message)) return after_full_or_paused(txn, reservation, sink);
+  if (lacks_prefill_leg(leg) && message.find("bootstrap") != std::string_view::npos) {
+    reservation.result = {Outcome::refused};
+    sink.keep_fallback(ApiError{503, "no_prefill_worker",
+                                "No prefill worker can serve this request, and the decode workers need one."});
+    return Next::retry_if_sound;
+  }
+  if (!learn_local_ranks(txn, *leg.worker, message)) return std::nullopt;
+  reservation.result = {Outcome::refused};
+  return Next::amend;
+}
+
 }  // namespace
+
+bool is_busy(const Transaction& txn, const Leg& leg, unsigned status, std::string_view message) {
+  return says_busy(message) || (status == 503 && engine_kind(leg.engine).hides_busy_words_in.have(txn.route.api));
+}
+
+Next after_full_or_paused(Transaction& txn, Reservation& reservation, ReplySink& sink) {
+  const std::string message = fmt::format("The worker '{}' is full or paused.", reservation.leg.worker->id);
+  sink.keep_fallback(ApiError{503, "worker_busy", message}, Cause::outage);
+  return after_busy(txn, reservation, kShortestPause);
+}
+
+bool learn_local_ranks(Transaction& txn, const WorkerSpec& worker, std::string_view message) {
+  if (worker.rank_for_header() == worker.local_rank || !says_no_such_rank(message, worker.rank_for_header()))
+    return false;
+  txn.services.dispatcher.with([&](Router& router, Time now) {
+    for (const Worker* each : router.registry().workers().all()) {
+      if (each->spec->url == worker.url) router.update(each->handle, update::LocalRank{}, now);
+    }
+  });
+  return true;
+}
 
 bool may_go_elsewhere(const Transaction& txn, const Leg& leg, const http::Head& reply) {
   const unsigned status = reply.status;
   if (status == 429 || status == 500) return txn.scan.request.has_prefill && reply.content_length <= kMaxErrorBytes;
   if (status == 400) {
-    const bool may_mend = leg.max_length != kNoLengthLimit || lacks_prefill_leg(leg) ||
-                          (txn.rule != nullptr && !txn.rule->fallback.empty()) || txn.program() != ClientProgram::other;
+    const bool may_mend = leg.max_length != kNoLengthLimit || leg.worker->rank || is_known(leg.engine) ||
+                          lacks_prefill_leg(leg) || (txn.rule != nullptr && !txn.rule->fallback.empty()) ||
+                          txn.program() != ClientProgram::other;
     return may_mend && reply.content_length <= kMaxLengthErrorBytes;
   }
   return is_workers_failure(status) || status == 401 || status == 404 || may_lack_route(txn, leg, status);
@@ -76,11 +124,7 @@ io::Task<Next> after_error_status(Transaction& txn, Reservation& reservation, ht
     sink.drop_fallback();
     co_return Next::guess_again;
   }
-  if (head.status == 400 && lacks_prefill_leg(leg) && response.body.find("bootstrap") != std::string::npos) {
-    sink.keep_fallback(ApiError{503, "no_prefill_worker",
-                                "No prefill worker can serve this request, and the decode workers need one."});
-    co_return Next::retry_if_sound;
-  }
+  if (const auto next = after_known_words(txn, reservation, head.status, message_of(response), sink)) co_return *next;
   const bool lacks_response = head.status == 404 && request.stored_response;
   // A client gives its conversation up on a 404, which must therefore not hide that its worker is only busy.
   if (lacks_response && sink.has_seen_outage()) co_return Next::search;
@@ -96,12 +140,11 @@ io::Task<Next> after_error_status(Transaction& txn, Reservation& reservation, ht
   }
 
   if (is_failure) co_return request.stored_response ? Next::search : Next::retry;
-  if (head.status == 429) {  // It may be about this client alone.
-    reservation.result.blame = Blame::unknown;
-    txn.busy.emplace_back(leg.handle, pause_after_429(head));
+  if (head.status == 429) co_return after_busy(txn, reservation, pause_after_429(head));
+  if (head.status == 500) {
+    note_suspect(txn, reservation);
+    co_return request.stored_response ? Next::stop : Next::retry_if_sound;
   }
-  if (head.status == 500) note_suspect(txn, reservation);
-  if (head.status == 429 || head.status == 500) co_return request.stored_response ? Next::stop : Next::retry_if_sound;
   const bool lacks_object = head.status == 404 && !request.has_prefill && !txn.scan.is_json;
   if (lacks_response || lacks_object) co_return Next::search;
   if (too_long) co_return after_too_long(txn, leg, *too_long, sink);
@@ -114,6 +157,7 @@ io::Task<Next> after_error_status(Transaction& txn, Reservation& reservation, ht
 // The worker's words are not logged, since they may quote the prompt.
 std::optional<Next> after_error_event(Transaction& txn, Reservation& reservation, const Relay& relay, ReplySink& sink) {
   const StreamError& error = *relay.early_error();
+  if (const auto next = after_known_words(txn, reservation, error.status, error.message, sink)) return next;
   if (const std::optional<TooLong> too_long = read_too_long(error.message)) {
     reservation.result = {Outcome::refused};
     sink.keep_fallback(too_long_error(txn.program(), error.message));
@@ -131,7 +175,8 @@ std::optional<Next> after_error_event(Transaction& txn, Reservation& reservation
         ApiError{502, "worker_failed",
                  fmt::format("The Proxy '{}' got no answer from its Instance.", reservation.leg.worker->id)},
         Cause::outage);
-  } else if (txn.program() != ClientProgram::other) {  // It must be worded for that.
+  } else if (txn.program() != ClientProgram::other || error.status == 429 || is_workers_failure(error.status)) {
+    // An agent needs its own words, and other clients try again only after a status.
     sink.keep_fallback(ApiError{error.status, "worker_failed", error.message}, Cause::outage);
   } else {
     sink.keep_fallback(http::Response{.body = std::string(relay.held_events()), .content_type = "text/event-stream"},

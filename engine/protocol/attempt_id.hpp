@@ -1,4 +1,5 @@
-// An attempt id names one attempt. vLLM copies this header onto the KV events that the attempt causes.
+// An attempt id names one attempt. vLLM copies this header onto the KV events that the attempt causes, and SGLang
+// the body's session_id.
 #pragma once
 
 #include <fmt/core.h>

@@ -30,6 +30,7 @@ std::optional<JsonValue> Dialect::error_in(std::string_view type, const JsonValu
 
 void Dialect::read_facts(const JsonValue& reply, ReplyFacts& facts) const {
   if (const JsonValue usage = reply["usage"]; usage.is_object()) {
+    facts.weights_version = text_of(reply["metadata"]["weight_version"]);
     facts.usage.prompt_tokens = count_of(usage["prompt_tokens"]);
     facts.usage.cached_tokens = count_of(usage["prompt_tokens_details"]["cached_tokens"]);
     facts.usage.output_tokens = count_of(usage["completion_tokens"]);

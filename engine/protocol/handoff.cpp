@@ -4,6 +4,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "engine/protocol/json_text.hpp"
 #include "engine/protocol/rewrite.hpp"
 
 namespace kvroute {
@@ -15,7 +16,7 @@ void add_transfer_params(std::string& body, const Json& params) {
 
 }  // namespace
 
-std::string one_token_body(std::string_view body, Api api) {
+std::string one_token_body(std::string_view body, Api api, Connector connector) {
   using enum MemberEdit::Kind;
   std::vector<MemberEdit> edits = {{set, "stream", "false"},
                                    {set, api == Api::responses ? "max_output_tokens" : "max_tokens", "1"},
@@ -25,6 +26,14 @@ std::string one_token_body(std::string_view body, Api api) {
                                    {remove, "stream_options"},
                                    {remove, "return_token_ids"}};
   if (api == Api::responses) edits.push_back({set, "store", "false"});
+  // Except with do_remote_decode, a budget must be below the limit. vLLM renders the prompt alike without it.
+  for (const auto& [key, value] : api == Api::messages ? members_of(body) : std::vector<JsonMember>()) {
+    if (key == "thinking" && connector == Connector::p2p && text_at(try_parse_json(value), "type") == "enabled")
+      edits.push_back({remove, "thinking"});
+  }
+  // It keeps the blocks only of a request that has reached its limit.
+  if (connector == Connector::mooncake && api != Api::messages)
+    edits.insert(edits.end(), {{set, "ignore_eos", "true"}, {remove, "stop_token_ids"}, {remove, "stop"}});
   return edit_members(body, edits);
 }
 
@@ -33,14 +42,14 @@ std::string Handoff::id_text() const { return fmt::format("kvroute-{:016x}", id_
 // SGLang's decoder takes the room, modulo the number of ranks, for the prefill's rank.
 std::string Handoff::bootstrap_members() const {
   const WorkerSpec& source = grant_.source();
-  const std::uint64_t room = (id_ >> 2U) / source.dp_size * source.dp_size + source.rank.value_or(0);
+  const std::uint64_t room = (id_ >> 2U) / source.server_ranks * source.server_ranks + source.rank.value_or(0);
   return fmt::format(R"("bootstrap_host":{},"bootstrap_port":{},"bootstrap_room":{})",
                      json_string(source.transfer_host()), source.transfer.port, room);
 }
 
 std::string Handoff::prefill_body(std::string_view body) const {
   const Connector connector = grant_.source().transfer.connector;
-  std::string out = connector == Connector::sglang ? std::string(body) : one_token_body(body, api_);
+  std::string out = connector == Connector::sglang ? std::string(body) : one_token_body(body, api_, connector);
   Json params = {{"do_remote_decode", true}, {"do_remote_prefill", false}};
   if (connector == Connector::nixl) {
     for (const char* key : {"remote_engine_id", "remote_block_ids", "remote_host", "remote_port"})
@@ -55,6 +64,12 @@ std::string Handoff::prefill_body(std::string_view body) const {
   }
   add_transfer_params(out, params);
   return out;
+}
+
+// The Messages API has no way to ignore the end of a text.
+bool Handoff::has_dropped_kv(std::string_view prefills_reply) const {
+  return grant_.source().transfer.connector == Connector::mooncake && api_ == Api::messages &&
+         text_at(try_parse_json(prefills_reply), "stop_reason") != "max_tokens";
 }
 
 Json Handoff::readers_params(std::string_view prefills_reply) const {

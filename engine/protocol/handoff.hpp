@@ -5,7 +5,7 @@
 namespace kvroute {
 
 // `body` for a request that computes the prompt and one token, is not streamed, and stores nothing.
-std::string one_token_body(std::string_view body, Api api);
+std::string one_token_body(std::string_view body, Api api, Connector connector = Connector::none);
 
 // The fields with which one transfer is asked of two engines, as its connector words them.
 class Handoff {
@@ -17,6 +17,8 @@ class Handoff {
   bool needs_prefills_reply() const { return grant_.source().transfer.connector == Connector::nixl; }
   // For the source of a split, from the body that its reader gets.
   std::string prefill_body(std::string_view body) const;
+  // Whether the source has ended the reply by itself, and so keeps nothing for a reader that already waits.
+  bool has_dropped_kv(std::string_view prefills_reply) const;
   // For the reader. False if the prefill's reply says nothing of where its KV is.
   bool add_readers_fields(std::string& body, std::string_view prefills_reply = {}) const;
 

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "engine/protocol/billing_block.hpp"
 #include "engine/protocol/json_text.hpp"
 
 namespace kvroute {
@@ -57,12 +58,10 @@ class PromptMarker {
     if (!mark_text(content) && content.starts_with('[')) add_first_item(content, text_part(part_type));
   }
 
-  // Claude Code's billing block changes with every request, and engines look for it only at the very start. It is no
-  // part of the prompt, so the marker takes its place.
+  // Engines look for the billing block only at the very start, so the marker takes its place.
   void mark_system(std::string_view system) {
     const std::vector<std::string_view> first = items_of(system, 1);
-    if (first.empty() || !value_at(members_of(first[0]), "text").starts_with("\"x-anthropic-billing-header"))
-      return mark_content(system, "text");
+    if (first.empty() || !is_billing_block(first[0])) return mark_content(system, "text");
     splices_.replace(first[0], text_part("text"));
   }
 

@@ -26,6 +26,7 @@ struct ReplyFacts {
   std::string response_id;              // Of a response that can be continued, or of a reply that was aborted.
   std::uint64_t next_sequence = 0;      // The number of the stream's next event.
   std::vector<std::string> object_ids;  // Of the file or job that it describes, and of those that a job has made.
+  std::string weights_version;          // As SGLang gives it, except in the streams of other APIs than its own.
   bool lacks_knowledge = false;         // A CacheRoute Proxy has answered without it, since its KDN has failed.
 };
 

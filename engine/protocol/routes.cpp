@@ -90,6 +90,13 @@ constexpr auto kRoutes = std::to_array<Entry>({
     {"/v1/streams/lookup", query, Ownership::stream},
 });
 
+// Once the operator has opened them. Each is about a request or a session that any server may have, or about the whole
+// fleet.
+constexpr auto kRoutesForAll = std::to_array<std::string_view>(
+    {"/abort_request", "/abort_requests", "/inference/v1/abort_requests", "/open_session", "/close_session", "/pause",
+     "/resume", "/pause_generation", "/continue_generation", "/flush_cache", "/reset_prefix_cache",
+     "/update_weights_from_disk", "/update_weight_version"});
+
 // These change what a worker serves, make it load KV behind the gate's back, or were meant for our control port.
 bool is_administration(std::string_view path) {
   const std::string lower = ascii_lower(path);
@@ -144,6 +151,8 @@ Route route_at(std::string_view path, std::span<const std::string> extra) {
   if (!may_pass) return {unknown, Api::other};
   known = std::ranges::find_if(kRoutes, [path](const Entry& entry) { return is_below(path, entry); });
   if (known != kRoutes.end()) return route_of(*known, path, is_opened);
+  if (is_opened && std::ranges::count(kRoutesForAll, path) != 0)
+    return {.kind = query, .api = Api::other, .ownership = Ownership::opened, .is_for_all = true};
   if (is_opened) return {inference, Api::other, "", Ownership::opened};
   return {inference, path.starts_with("/v1/messages/") ? Api::messages : Api::other, "", Ownership::unstated, true};
 }

@@ -39,6 +39,7 @@ struct Route {
   Ownership ownership = Ownership::prompt;
   bool is_closed = false;       // To tenants with keys.
   bool is_token_level = false;  // Trainers call it, and want what an aborted request has written.
+  bool is_for_all = false;      // Every server gets it.
 
   bool goes_to_worker() const { return kind <= Kind::query; }
   bool writes_tokens() const { return kind != Kind::query && ownership == Ownership::prompt; }

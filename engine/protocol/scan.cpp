@@ -234,6 +234,14 @@ void read_prompt(const JsonValue& body, LongTexts& texts, const ScanContext& con
   if (!request.has_prefill) request.prompt = {.opening = request.prompt.opening};
 }
 
+void read_engines_names(const JsonValue& body, const ScanContext& context, Scan& scan) {
+  scan.names_session = is_given(body["session_id"]) || is_given(body["session_params"]);
+  scan.rid = text_of(body["rid"]).substr(0, kMaxNameBytes);
+  const std::string_view session = text_of(body["session_params"]["id"]);
+  scan.has_session_history = !session.empty() && !scan.request.stored_response;
+  if (scan.has_session_history) scan.request.stored_response = mix(hash64(session, context.owner), 1);
+}
+
 Problem scan_json(const std::string& body, const Route& route, const ScanContext& context, Scan& scan) {
   LongTexts texts(body);
   if (const std::size_t bytes = JsonBody::bytes_to_parse(texts.rest()); bytes != 0 && context.reserve) {
@@ -255,6 +263,7 @@ Problem scan_json(const std::string& body, const Route& route, const ScanContext
   if (!route.id.empty()) scan.response_id = route.id;
   resolve_names(context, scan);
   read_prompt(json.root(), texts, context, scan);
+  read_engines_names(json.root(), context, scan);
   if (context.resumes_streams && scan.request.streamed && scan.request.generates)
     scan.continuable = read_continuable(json.root(), scan.request.api);
   return std::nullopt;

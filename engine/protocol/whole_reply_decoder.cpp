@@ -15,7 +15,7 @@ bool is_wanted(std::string_view quoted_key) {
   return is_among(quoted_key,
                   {R"("id")", R"("usage")", R"("metrics")", R"("timings")", R"("meta_info")", R"("stop_reason")",
                    R"("type")", R"("status")", R"("incomplete_details")", R"("error")", R"("duration")", R"("meta")",
-                   R"("output_file_id")", R"("error_file_id")", R"("_cacheroute_meta")"});
+                   R"("metadata")", R"("output_file_id")", R"("error_file_id")", R"("_cacheroute_meta")"});
 }
 
 }  // namespace
@@ -31,7 +31,9 @@ void WholeReplyDecoder::end_object() {
   end_member();
   depth_ = 0;
   if (!is_list_) return;
-  add_counts(listed_, facts_of_kept().usage);
+  ReplyFacts part = facts_of_kept();
+  add_counts(listed_.usage, part.usage);
+  listed_.weights_version = std::move(part.weights_version);
   kept_.clear();
 }
 
@@ -85,7 +87,10 @@ void WholeReplyDecoder::take(std::string_view piece) {
 }
 
 ReplyFacts WholeReplyDecoder::facts() const {
-  return is_list_ ? ReplyFacts{.usage = listed_, .is_sum = true, .cut = cut_} : facts_of_kept();
+  if (!is_list_) return facts_of_kept();
+  ReplyFacts facts = listed_;
+  facts.cut = cut_;
+  return facts;
 }
 
 ReplyFacts WholeReplyDecoder::facts_of_kept() const {

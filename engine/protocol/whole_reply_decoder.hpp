@@ -30,8 +30,8 @@ class WholeReplyDecoder {
   bool wanted_ = true;  // Until its key says otherwise.
   std::string member_;  // The current top-level one, while it is wanted.
   std::string kept_;
-  bool is_list_ = false;  // Of replies, as SGLang and llama.cpp give for several prompts.
-  Usage listed_;          // The sum of those that have ended.
+  bool is_list_ = false;               // Of replies, as SGLang and llama.cpp give for several prompts.
+  ReplyFacts listed_{.is_sum = true};  // The sum of those that have ended.
   // Choices are too large to keep, so their finish reasons are spotted as they pass.
   bool is_in_choices_ = false;
   std::string recent_;

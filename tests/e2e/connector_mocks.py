@@ -36,7 +36,7 @@ class Engine(vllm_mock.Vllm):
         super().__init__({"id": "m", "root": "/models/m"}, port=port)
         self.wire, self.connector, self.role, self.weights = wire, connector, role, weights
         self.engine_id = uuid.uuid4().hex
-        self.weighings = 0
+        self.weighings, self.ends_at_once = 0, False
         wire.engines[self.port] = self
         self.routes[WEIGHING] = self.weigh
         self.routes["/version"] = lambda _: {"version": "0.33.0"}
@@ -70,10 +70,14 @@ class Engine(vllm_mock.Vllm):
                 return None
         elif params.get("do_remote_decode") or "remote_decoder" in params:
             assert not ask["stream"] and ask.get("max_tokens", ask.get("max_output_tokens")) == 1
+            if ask.get("thinking", {}).get("budget_tokens") and not params.get("do_remote_decode"):
+                return exchange.reply({"error": {"message": "thinking.budget_tokens must be less than max_tokens"}}, 400)
+            if self.connector == "mooncake" and self.ends_at_once and not ask.get("ignore_eos"):
+                return {**vllm_mock.whole(exchange.path), "stop_reason": "end_turn"}  # It keeps no blocks.
             name = params.get("transfer_id") or params.get("remote_decoder", {}).get("kv_request_id", uuid.uuid4().hex)
             self.wire.offer((self.engine_id, name), self)
             handoff = {"do_remote_prefill": True, "remote_engine_id": self.engine_id, "remote_request_id": name}
-            return {**vllm_mock.whole(exchange.path),
+            return {**vllm_mock.whole(exchange.path), "stop_reason": "max_tokens",
                     "kv_transfer_params": handoff if self.connector == "nixl" else None}
         elif source := params.get("remote_kv_source"):
             self.wire.transfers.append((self.wire.engines[source["remote_port"]].weights, self.weights))

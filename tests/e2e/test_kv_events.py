@@ -1,4 +1,4 @@
-"""KV events over real ZeroMQ sockets: finding them, gaps, restarts and faults. tests/vllm has the real engine's."""
+"""KV events over real ZeroMQ sockets: finding them, gaps, restarts and faults. tests/real has the real engine's."""
 
 import itertools
 import json
@@ -95,6 +95,27 @@ def test_removals_tiers_and_a_restart_change_the_predicted_hit(heard):
     worker.sent.clear()
     worker.publish()
     wait_until(lambda: hit(router)[0] == 0)
+
+
+def test_host_chunks_that_are_announced_by_their_last_hash_count_whole(heard):
+    router, worker = heard()
+    chunks = [{"type": "BlockStored", "block_hashes": [last], "block_size": 0, "medium": "CPU"}
+              for last in random.Random(0).sample(range(3, BLOCKS, 4), BLOCKS // 4)]
+    worker.publish(*chunks, removal(0))
+    worker.publish({"type": "BlockRemoved", "block_hashes": [BLOCKS - 1], "medium": "CPU"})
+    wait_until(lambda: hit(router) == (16 * (BLOCKS - 4), True))
+
+
+@pytest.mark.parametrize(("kind", "window", "blocks"), [("mamba", None, 1), ("sliding_window", 64, 4)])
+def test_a_hybrids_hit_ends_at_the_last_state_or_window_that_is_left(heard, kind, window, blocks):
+    router, worker = heard()
+    for end in (BLOCKS // 2, BLOCKS):
+        worker.publish({"type": "BlockStored", "block_hashes": list(range(end - blocks, end)), "block_size": 16,
+                        "group_idx": 1, "kv_cache_spec_kind": kind, "kv_cache_spec_sliding_window": window})
+        wait_until(lambda: hit(router) == (16 * end, True))
+    for end, left in [(BLOCKS, BLOCKS // 2), (BLOCKS // 2, 0)]:
+        worker.publish({"type": "BlockRemoved", "block_hashes": [end - blocks], "group_idx": 1})
+        wait_until(lambda: hit(router)[0] == 16 * left)
 
 
 def test_a_gap_is_filled_by_a_replay(heard):

@@ -13,7 +13,7 @@ import pytest
 import mocks
 from connector_mocks import Engine, Wire
 from harness import BENCH, KVROUTE, ROOT, call, run, wait_until
-from vllm_mock import ASKS, CHAT, events_of, failure, send
+from vllm_mock import ASKS, CHAT, MESSAGES, asking, events_of, failure, send
 
 PREFILL, SOURCE, WORKER = "x-kvroute-prefill-worker", "x-kvroute-kv-source", "x-kvroute-worker"
 SPLITTERS = ["nixl", "mooncake", "sglang", "p2p"]
@@ -62,6 +62,21 @@ def test_every_api_is_split(fleet, wire, path):
     router, *_ = fleet("nixl", p=["prefill"], d=["decode"])
     ask = json.dumps({**ASKS[path], "stream": True}).replace('"hi"', f'"{long_text()}"').encode()
     assert router.post(path, ask).headers[PREFILL] == "p" and len(wire.transfers) == 1
+
+
+@pytest.mark.parametrize("path", ASKS)
+def test_a_mooncake_decoder_never_waits_for_a_prefill_whose_first_token_ends_the_text(fleet, wire, path):
+    router, prefill, _ = fleet("mooncake", p=["prefill"], d=["decode"])
+    prefill.ends_at_once = True
+    assert router.post(path, asking(path, long_text())).status == 200
+    assert len(prefill.received) == 1 and len(wire.transfers) == (path != MESSAGES)
+
+
+def test_messages_with_a_thinking_budget_are_split(fleet, wire):
+    router, _, decode = fleet("p2p", p=["prefill"], d=["decode"])
+    thinking = {"type": "enabled", "budget_tokens": 1024}
+    assert router.post(MESSAGES, asking(MESSAGES, long_text(), 2000, thinking=thinking)).headers[PREFILL] == "p"
+    assert len(wire.transfers) == 1 and [each.json["thinking"] for each in decode.received] == [thinking]
 
 
 def test_what_only_one_worker_can_answer_is_not_split(fleet, wire):

@@ -31,6 +31,7 @@ class GenerateDialect final : public Dialect {
   void read_facts(const JsonValue& reply, ReplyFacts& facts) const override {
     const JsonValue meta = reply["meta_info"];
     if (!meta.is_object()) return Dialect::read_facts(reply, facts);
+    facts.weights_version = text_of(meta["weight_version"]);
     facts.usage.prompt_tokens = count_of(meta["prompt_tokens"]);
     facts.usage.cached_tokens = count_of(meta["cached_tokens"]);
     facts.usage.output_tokens = count_of(meta["completion_tokens"]);

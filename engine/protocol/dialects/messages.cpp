@@ -2,6 +2,7 @@
 #include <fmt/core.h>
 
 #include "base/json.hpp"
+#include "engine/protocol/billing_block.hpp"
 #include "engine/protocol/content_parts.hpp"
 #include "engine/protocol/dialect.hpp"
 
@@ -22,13 +23,12 @@ bool write_block(std::string_view type, const JsonValue& block, PromptWriter& ou
   return true;
 }
 
-// Claude Code begins its system text with a block that changes from request to request. vLLM drops it.
 void write_system(const JsonValue& system, PromptWriter& out) {
   if (!is_given(system)) return;
   out.begin_message("system");
   if (!system.is_array()) write_content(system, out);
   for_each_item(system, [&](const JsonValue& block) {
-    if (!out.starts_with(block["text"], "x-anthropic-billing-header")) write_content(block, out);
+    if (!out.starts_with(block["text"], kBillingPrefix)) write_content(block, out);
   });
   out.end_message();
 }

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/json.hpp"
+#include "engine/engines/engine_kind.hpp"
 #include "engine/protocol/json_body.hpp"
 #include "engine/protocol/reply_limit.hpp"
 
@@ -40,9 +41,9 @@ void lower_by(Json& body, const char* key, std::uint32_t tokens, std::int64_t le
 }  // namespace
 
 Seam seam_without_ids(const Continuable& request, const Transcript& so_far, Engine engine) {
-  const bool takes_text = request.api == Api::responses  ? engine == Engine::vllm
-                          : request.api == Api::messages ? engine == Engine::llama_cpp
-                                                         : request.has_text_prompt;
+  const bool depends_on_engine = request.api == Api::responses || request.api == Api::messages;
+  const bool takes_text =
+      depends_on_engine ? engine_kind(engine).continues_text_in.have(request.api) : request.has_text_prompt;
   // A template would close reasoning that has not ended, or drop it.
   if (!takes_text || !so_far.reasoning.empty() || so_far.stem().empty()) return {};
   return {Seam::Way::by_text, so_far.tokens - so_far.blank_tokens};

@@ -1,4 +1,5 @@
 #include "engine/protocol/resume/tokenizing.hpp"
+#include "engine/protocol/billing_block.hpp"
 
 #include <fmt/format.h>
 
@@ -28,7 +29,7 @@ std::string joined_text(const Json& content, std::string_view between, std::stri
   return fmt::format("{}", fmt::join(texts, between));
 }
 
-std::string system_text(const Json& content) { return joined_text(content, "", "x-anthropic-billing-header"); }
+std::string system_text(const Json& content) { return joined_text(content, "", kBillingPrefix); }
 
 // Each result of a tool is a message of its own, ahead of the text that came with it.
 void add_message(Json& chat, const Json& message) {
