@@ -34,6 +34,28 @@ void read_object_name(const Setting& setting, std::string& name) {
 }
 
 // Inside a pod, the API server, the credentials and the namespace need no saying.
+std::string read_port(const Setting& setting) {
+  std::string port;
+  if (std::uint16_t number = 0; !setting.is_text()) {
+    setting.integer(number, 1, UINT16_MAX);
+    return std::to_string(number);
+  }
+  read_object_name(setting, port);
+  return port;
+}
+
+void read_ports(const Setting& setting, std::vector<std::string>& ports) {
+  constexpr std::size_t kMostPorts = 256;
+  if (!setting.given()) return;
+  ports.clear();
+  for (const Setting& each : setting.one_or_list()) {
+    ports.push_back(read_port(each));
+    if (std::ranges::count(ports, ports.back()) > 1) each.fail("is there twice");
+    if (ports.size() > kMostPorts) setting.fail(fmt::format("has more than the limit of {}", kMostPorts));
+  }
+  if (ports.empty()) setting.fail("is an empty list; name a port, or leave the key out");
+}
+
 void take_pods_defaults(const Setting& setting, ConfigReader& reader, KubernetesConfig& config) {
   const std::string_view host = variable(reader.environment, "KUBERNETES_SERVICE_HOST");
   const std::string_view port = variable(reader.environment, "KUBERNETES_SERVICE_PORT");
@@ -58,12 +80,7 @@ void read_kubernetes(const Setting& setting, ConfigReader& reader, KubernetesCon
   setting.object([&](Keys& keys) {
     read_object_name(keys["service"], config.service);
     read_object_name(keys["namespace"], config.name_space);
-    if (std::uint16_t number = 0; keys["port"].given() && !keys["port"].is_text()) {
-      keys["port"].integer(number, 1, UINT16_MAX);
-      config.port = std::to_string(number);
-    } else {
-      read_object_name(keys["port"], config.port);
-    }
+    read_ports(keys["port"], config.ports);
     keys["scheme"].either(config.workers_use_tls, "https", "http");
     keys["api"].url(config.api);
     keys["role_label"].text(config.role_label);

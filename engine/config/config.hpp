@@ -38,7 +38,7 @@ struct Attachment {
 struct KubernetesConfig {
   Url api;
   std::string name_space, service;
-  std::string port;  // Its name or number; empty if the service has just one.
+  std::vector<std::string> ports = {""};  // Names or numbers. An empty one stands for the only one that there is.
   std::string token_file, ca_file;
   bool workers_use_tls = false;
   std::string role_label;  // The label of a pod that names its role; empty if pods are not read.

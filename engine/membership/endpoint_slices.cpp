@@ -1,6 +1,7 @@
 #include "engine/membership/endpoint_slices.hpp"
 
 #include <nlohmann/json.hpp>
+#include <set>
 
 #include "base/files.hpp"
 #include "base/input_error.hpp"
@@ -55,10 +56,14 @@ std::string EndpointSlices::headers() const {
 
 std::vector<Found> EndpointSlices::read_slice(const Json& slice) {
   std::vector<Found> found;
-  const std::uint16_t port = port_of(member(slice, "ports"), config_.port);
+  for (const std::string& port : config_.ports) read_endpoints(slice, port_of(member(slice, "ports"), port), found);
+  return found;
+}
+
+void EndpointSlices::read_endpoints(const Json& slice, std::uint16_t port, std::vector<Found>& found) {
   for (const Json& endpoint : member(slice, "endpoints")) {
     if (port == 0 && !std::exchange(warned_of_port_, true))
-      log::warn("set discovery.kubernetes.port to the name or number of one port of the service {}", config_.service);
+      log::warn("set discovery.kubernetes.port to the names or numbers of ports of the service {}", config_.service);
     const Json& addresses = member(endpoint, "addresses");
     if (port == 0 || !addresses.is_array() || addresses.empty() || !addresses[0].is_string()) continue;
     const Json& conditions = member(endpoint, "conditions");
@@ -71,7 +76,6 @@ std::vector<Found> EndpointSlices::read_slice(const Json& slice) {
       log::warn("an endpoint of the service {} is left out: {}", config_.service, error.what());
     }
   }
-  return found;
 }
 
 void EndpointSlices::report() {
@@ -124,14 +128,14 @@ io::Task<std::string> EndpointSlices::list() {
 }
 
 std::vector<std::string> EndpointSlices::unread_pods() const {
-  std::vector<std::string> pods;
-  if (config_.role_label.empty()) return pods;
+  std::set<std::string> pods;
+  if (config_.role_label.empty()) return {};
   for (const auto& [name, endpoints] : slices_) {
     for (const Found& found : endpoints) {
-      if (!found.pod.empty() && !roles_.contains(found.pod)) pods.push_back(found.pod);
+      if (!found.pod.empty() && !roles_.contains(found.pod)) pods.insert(found.pod);
     }
   }
-  return pods;
+  return {pods.begin(), pods.end()};
 }
 
 io::Task<std::string> EndpointSlices::read_roles() {

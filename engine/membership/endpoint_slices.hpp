@@ -38,6 +38,7 @@ class EndpointSlices {
   std::vector<std::string> unread_pods() const;
   bool take_event(const Json& event);
   std::vector<Found> read_slice(const Json& slice);
+  void read_endpoints(const Json& slice, std::uint16_t port, std::vector<Found>& found);
   void report();
   std::string target(std::string_view query) const;
   // Throws InputError.

@@ -106,6 +106,21 @@ def test_pages_bookmarks_and_a_version_that_is_too_old(serve, start, worker):
     events.put({})
 
 
+def test_a_pod_with_a_port_for_each_rank_is_a_worker_for_each(serve, start, tmp_path):
+    api, ranks = start(mocks.Mock()), [start(mocks.Worker()) for _ in range(3)]
+    listed = endpoint_slice("a", ranks[0].port, {"127.0.0.1": {}})
+    listed["ports"].append({"name": "rank-1", "port": ranks[1].port})
+    api.routes[SLICES] = lambda exchange: exchange.hang() if "watch=1" in exchange.path else {
+        "metadata": {"resourceVersion": "5"}, "items": [listed]}
+
+    def pools(*ports):
+        return [{"name": "p", "discovery": {"kubernetes": {"api": api.url, "service": "vllm", "port": ports}}}]
+    router = serve(pools=pools("http", "rank-1", ranks[2].port))
+    assert set(router.workers()) == {f"127.0.0.1:{each.port}" for each in ranks}
+    for ports, problem in [((), "is an empty list"), ((80, 80), "is there twice"), ((0,), "port[0]")]:
+        assert problem in router.reload(pools=pools(*ports)).body.decode()
+
+
 def test_an_address_moves_between_pools_and_terminating_pods_serve_when_no_other_does(serve, start, worker):
     api, events = start(mocks.Mock()), {"old": queue.Queue(), "new": queue.Queue()}
 
