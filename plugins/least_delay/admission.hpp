@@ -24,6 +24,11 @@ class Admission {
 
   void note_reply(double elapsed_s) { reply_s_ += std::max(1 / ++replies_, 0.005) * (elapsed_s - reply_s_); }
 
+  // With a host tier, idle conversations may all fit while those that return find the GPU full.
+  void note_warm_turn(const kvr::Context& context, std::uint32_t i) {
+    const bool is_crowded = context.prefix().host_tokens[i] != 0 && has_no_room(context.eviction(i), context.worker(i));
+    crowded_ += 0.02 * ((is_crowded ? 1 : 0) - crowded_);
+  }
   void note_cold_start(const kvr_request& request) {
     usual_tokens_ += std::max(1 / ++cold_starts_, 0.02) * (request.prompt_tokens - usual_tokens_);
     usual_wait_s_ += 0.02 * (request.first_try_s - usual_wait_s_);
@@ -60,7 +65,7 @@ class Admission {
   // For each token that the request brings. Above 1 if requests in flight leave no room for it.
   double risk(const kvr::Context& context, std::uint32_t i) const {
     const kvr_eviction& eviction = context.eviction(i);
-    if (eviction.short_tokens != 0 && context.worker(i).inflight != 0) return kNoRoom;
+    if (has_no_room(eviction, context.worker(i))) return kNoRoom;
     double tokens = 0;
     for (const kvr_victim& victim : std::span(eviction.victims, eviction.count))
       tokens += victim.tokens * context.return_chance(victim.ending, victim.idle_s, kHorizon * reply_s_);
@@ -76,7 +81,8 @@ class Admission {
   bool has_room(const kvr_worker& worker, double risk, double waited_s) const {
     const double spare = (worker.idle_step_s / worker.step_s - kLeastSpare) / (1 - kLeastSpare) + kSpareAtEase * ease();
     const double boldness = boldness_after(waited_s);
-    return spare > 0 && risk < kNoRoom && risk <= risk_ * spare * boldness &&
+    const double uncrowded = std::max(1 - crowded_ / kMostCrowded, worker.inflight == 0 ? kLeastUncrowded : 0);
+    return spare > 0 && risk < kNoRoom && risk <= risk_ * spare * boldness * uncrowded &&
            worker.backlog_s + worker.overdue_s <= kBacklog * reply_s_ * boldness;
   }
 
@@ -84,6 +90,10 @@ class Admission {
   double retry_s() const { return reply_s_ / 16; }
 
  private:
+  static bool has_no_room(const kvr_eviction& eviction, const kvr_worker& worker) {
+    return eviction.short_tokens != 0 && worker.inflight != 0;
+  }
+
   // 1 while nobody waits, and near 0 in a long line.
   double ease() const { return reply_s_ / (usual_wait_s_ + reply_s_ + 1e-9); }
 
@@ -100,10 +110,12 @@ class Admission {
   static constexpr double kLeastSpare = 0.1, kSpareAtEase = 0.12;
   static constexpr double kSizeWeight = 0.7;
   static constexpr double kNoRoom = 2;
+  static constexpr double kMostCrowded = 0.5, kLeastUncrowded = 0.2;
 
   bool is_enabled_ = true;
   double risk_ = 0.2;
   double harm_weight_ = 4;
+  double crowded_ = 0;  // Of the latest warm turns, the share that had to wait for memory.
   double reply_s_ = 0, replies_ = 0;
   double usual_wait_s_ = 0, usual_tokens_ = 0, cold_starts_ = 0;
 };

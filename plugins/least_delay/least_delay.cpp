@@ -101,7 +101,11 @@ class LeastDelay {
   void placed(const kvr::Context& context, const kvr_placement& placement) {
     usual_prefill_s_ += 0.02 * (context.prefix().prefill_s[placement.worker] - usual_prefill_s_);
     links_.plan(context, loads_);
-    if (!Admission::is_warm(context, placement.worker)) admission_.note_cold_start(context.request());
+    if (Admission::is_warm(context, placement.worker)) {
+      admission_.note_warm_turn(context, placement.worker);
+    } else {
+      admission_.note_cold_start(context.request());
+    }
     links_.book(context, loads_[placement.worker]);
     pulls_.placed(context, placement);
     churn_.placed(context, placement);
