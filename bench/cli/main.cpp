@@ -168,6 +168,8 @@ void add_fleet(CLI::App& app, AllFlags& all, int& status) {
   command.add_option("--batch-limit", flags.scheduling.batch_limit, "Requests that a worker runs at once (no limit)");
   command.add_option("--long-prefill-tokens", flags.scheduling.long_prefill_tokens,
                      "Of one prompt in a step (no limit)");
+  command.add_flag("--hybrid", flags.scheduling.is_hybrid,
+                   "A hit needs a Mamba state that was saved just where it ends");
   command.add_option("--host-tokens", flags.host_tokens, "Each worker's second cache, in host memory (0)")
       ->check(CLI::Range(0, 1'000'000'000));
   command.add_option("--block-tokens", flags.block_tokens, "The tokens in a block of its caches (512, over --shrink)")

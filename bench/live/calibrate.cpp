@@ -8,7 +8,7 @@
 #include "base/random_hex.hpp"
 #include "base/text.hpp"
 #include "bench/live/caller.hpp"
-#include "engine/probes/engine_metrics.hpp"
+#include "engine/engines/engine_kind.hpp"
 #include "engine/probes/models.hpp"
 #include "registry/estimates/cost_fit.hpp"
 
@@ -92,7 +92,7 @@ class Calibrator {
     const std::optional<EngineMetrics> engine = metrics.ok() ? read_engine_metrics(metrics.body) : std::nullopt;
     has_metrics_ = engine.has_value();
     was_busy_ = engine && engine->running + engine->waiting != 0;
-    result_.cache_tokens = engine ? engine->cache_tokens : 0;
+    result_.cache_tokens = engine ? engine->cache.gpu_tokens : 0;
     for (const Model& model : read_models(try_parse_json(models.body))) {
       if (model.id == caller_.model()) longest_ = std::min(longest_, model.max_length);
     }

@@ -26,7 +26,7 @@ Json described(const KvEvent& event, std::span<const std::uint64_t> hashes, std:
   Json out = {{"type", is_store ? "BlockStored" : "BlockRemoved"},
               {"block_hashes", std::vector(hashes.begin(), hashes.end())},
               {"medium", event.tier == Tier::gpu ? "GPU" : "CPU"},
-              {"group_idx", 0}};
+              {"group_idx", event.group}};
   if (!is_store) return out;
   const std::size_t count = event.tier == Tier::gpu ? hashes.size() * event.block_tokens : 0;
   std::vector<std::uint32_t> tokens =
@@ -37,7 +37,7 @@ Json described(const KvEvent& event, std::span<const std::uint64_t> hashes, std:
               {"block_size", event.block_tokens},
               {"lora_id", nullptr},
               {"lora_name", nullptr},
-              {"kv_cache_spec_kind", "full_attention"}});
+              {"kv_cache_spec_kind", event.is_dense ? "full_attention" : "mamba"}});
   if (event.attempt_id != 0) out["session_id"] = attempt_id_text(event.attempt_id);
   return out;
 }

@@ -115,6 +115,7 @@ std::string WorkerService::metrics() const {
   const double use =
       std::min(static_cast<double>(blocks) / static_cast<double>(std::max<std::size_t>(cache_blocks_, 1)), 1.0);
   const HitCounters hits = model_.metrics().hits.value_or(HitCounters());
+  const CacheShape shape = model_.shape();
   const std::string labels = fmt::format(R"(engine="0",model_name="{}")", kSimulatedModel);
   return metric("num_requests_running", labels, model_.running()) +
          metric("num_requests_waiting", labels, jobs_.size() - model_.running()) +
@@ -123,9 +124,14 @@ std::string WorkerService::metrics() const {
          metric("prefix_cache_hits_total", labels, hits.cached) +
          metric("cache_config_info",
                 fmt::format(R"(block_size="{}",enable_prefix_caching="True",engine="0",kv_cache_size_tokens="{}",)"
-                            R"(num_gpu_blocks="{}")",
-                            cache_.block_tokens(), cache_blocks_ * cache_.block_tokens(), cache_blocks_),
-                "1.0");
+                            R"(mamba_cache_mode="{}",num_gpu_blocks="{}",prefix_cache_retention_interval="0")",
+                            cache_.block_tokens(), cache_blocks_ * cache_.block_tokens(),
+                            shape.needs_checkpoints ? "align" : "none", cache_blocks_),
+                "1.0") +
+         (shape.host_tokens == 0
+              ? ""
+              : metric("kv_offload_config_info",
+                       fmt::format(R"(cpu_kv_cache_size_tokens="{}",{})", shape.host_tokens, labels), "1.0"));
 }
 
 // Puts the documents' blocks in the cache, after the time that those it lacks take to arrive.

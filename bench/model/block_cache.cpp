@@ -37,10 +37,21 @@ void BlockCache::use(std::span<const std::uint64_t> blocks, const Cause& cause) 
   evict();
 }
 
+void BlockCache::save_state(std::uint64_t block) {
+  const auto [entry, is_new] = entries_.try_emplace(~block);
+  if (!is_new) order_.erase(entry->second.place);
+  entry->second = {.place = order_.insert(order_.begin(), ~block), .is_state = true};
+  if (is_new && events_)
+    events_->add({.tier = tier_, .group = 1, .is_dense = false, .block_tokens = block_tokens_}, {&block, 1});
+  evict();
+}
+
 void BlockCache::evict() {
   while (!order_.empty() && order_.size() + pinned_ > capacity_) {
-    if (events_) events_->add({.kind = KvEvent::Kind::removed, .tier = tier_}, {&order_.back(), 1});
-    entries_.erase(order_.back());
+    const bool is_state = entries_.extract(order_.back()).mapped().is_state;
+    const std::uint64_t block = is_state ? ~order_.back() : order_.back();
+    if (events_)
+      events_->add({.kind = KvEvent::Kind::removed, .tier = tier_, .group = is_state ? 1U : 0U}, {&block, 1});
     order_.pop_back();
   }
 }

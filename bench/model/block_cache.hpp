@@ -33,6 +33,10 @@ class BlockCache {
   // Inserts or touches the blocks, last first, so that the deepest is evicted first.
   void use(std::span<const std::uint64_t> blocks, const Cause& cause = {});
 
+  // A hybrid model's Mamba state at the end of a block. It takes a block of its own, which no request pins.
+  void save_state(std::uint64_t block);
+  bool has_state(std::uint64_t block) const { return entries_.contains(~block); }
+
   // Keeps the blocks from eviction, and makes room for `own` more that no other request can use. False, and nothing has
   // changed, if they do not fit beside what is pinned. What is too large for the whole cache runs alone.
   bool pin(std::span<const std::uint64_t> blocks, std::size_t own, std::uint64_t attempt_id = 0);
@@ -45,6 +49,7 @@ class BlockCache {
   struct Entry {
     std::list<std::uint64_t>::iterator place;  // Unless it is pinned.
     std::uint32_t pins = 0;
+    bool is_state = false;  // Then its key is the complement of its block's.
   };
 
   void evict();

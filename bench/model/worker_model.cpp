@@ -11,7 +11,7 @@ std::uint64_t final_context(const Job& job) { return std::uint64_t{job.input_tok
 }  // namespace
 
 WorkerModel::WorkerModel(CostModel costs, BlockCache& cache, Scheduling scheduling, HostTier host)
-    : costs_(costs), cache_(&cache), scheduling_(scheduling), host_load_s_(host.load_s) {
+    : costs_(costs), cache_(&cache), scheduling_(scheduling), host_tokens_(host.tokens), host_load_s_(host.load_s) {
   if (host.tokens != 0) host_.emplace(host.tokens / cache.block_tokens(), cache.block_tokens());
 }
 
@@ -27,21 +27,41 @@ std::size_t WorkerModel::own_blocks(const Job& job) const {
   return all - std::min(all, job.blocks.size());
 }
 
+std::uint64_t WorkerModel::reusable(const BlockCache& cache, const Job& job) const {
+  const std::uint64_t held = cache.held_tokens(job.blocks);
+  if (!scheduling_.is_hybrid) return held;
+  std::uint64_t blocks = std::min<std::uint64_t>(held, job.input_tokens - 1) / cache.block_tokens();
+  while (blocks != 0 && !cache.has_state(job.blocks[blocks - 1])) --blocks;
+  return blocks * cache.block_tokens();
+}
+
+// `held` are the tokens that full attention had, and `hit` those that could be reused.
+void WorkerModel::save_states(BlockCache& cache, const Job& job, std::uint64_t held, std::uint64_t hit) const {
+  if (!scheduling_.is_hybrid) return;
+  for (const std::uint64_t tokens : {hit, held, std::uint64_t{job.input_tokens}}) {
+    const std::uint64_t blocks = std::min<std::uint64_t>(tokens, job.input_tokens - 1) / cache.block_tokens();
+    if (blocks != 0 && blocks <= job.blocks.size()) cache.save_state(job.blocks[blocks - 1]);
+  }
+}
+
 bool WorkerModel::start(Waiting& next) {
   const Job& job = next.job;
   if (scheduling_.batch_limit != 0 && running_ >= scheduling_.batch_limit) return false;
-  std::uint64_t held = std::max<std::uint64_t>(cache_->held_tokens(job.blocks), job.loaded_tokens);
+  const std::uint64_t dense = scheduling_.is_hybrid ? held_tokens(job.blocks) : 0;
+  std::uint64_t held = std::max<std::uint64_t>(reusable(*cache_, job), job.loaded_tokens);
   if (!scheduling_.has_memory) {
     cache_->use(job.blocks, {job.attempt_id});
   } else if (!cache_->pin(job.blocks, own_blocks(job), job.attempt_id)) {
     return false;
   }
   if (host_) {
-    const std::uint64_t loaded = std::max(host_->held_tokens(job.blocks), held) - held;
+    const std::uint64_t loaded = std::max(reusable(*host_, job), held) - held;
     loading_tokens_ += loaded;
     held += loaded;
     host_->use(job.blocks);
+    save_states(*host_, job, dense, held);
   }
+  save_states(*cache_, job, dense, held);
   ++running_;
   next.scheduled = true;
   next.position = next.cached = static_cast<std::uint32_t>(std::min<std::uint64_t>(held, job.input_tokens - 1));

@@ -28,6 +28,9 @@ struct Scheduling {
   std::size_t batch_limit = 0;  // Of requests that have begun; 0 for none.
   // Of one request in one step, as vLLM's long_prefill_token_threshold; 0 for no limit.
   std::uint32_t long_prefill_tokens = 0;
+  // A hit needs a Mamba state where it ends. As in vLLM, one is saved at a prompt's last block boundary, and where the
+  // prompt branches off from what is cached.
+  bool is_hybrid = false;
 };
 
 // A second cache, in host memory, which gets a copy of every prompt.
@@ -74,6 +77,8 @@ class WorkerModel {
             .waiting = static_cast<std::uint32_t>(waiting_.size() + decoding_.size() - running_),
             .hits = hits_};
   }
+  // Likewise, but for the sizes of its GPU's cache and blocks.
+  CacheShape shape() const { return {.host_tokens = host_tokens_, .needs_checkpoints = scheduling_.is_hybrid}; }
 
   // Schedules a step, and returns its length in seconds.
   double begin_step();
@@ -89,6 +94,8 @@ class WorkerModel {
   };
 
   bool start(Waiting& next);
+  std::uint64_t reusable(const BlockCache& cache, const Job& job) const;
+  void save_states(BlockCache& cache, const Job& job, std::uint64_t held, std::uint64_t hit) const;
   void end(const Job& job, bool is_whole);
   std::size_t own_blocks(const Job& job) const;
 
@@ -96,6 +103,7 @@ class WorkerModel {
   BlockCache* cache_;
   Scheduling scheduling_;
   std::optional<BlockCache> host_;
+  std::uint64_t host_tokens_;
   double host_load_s_;
   std::uint64_t loading_tokens_ = 0;  // In the step that is being scheduled.
   std::size_t running_ = 0;

@@ -55,6 +55,7 @@ class Cluster {
   // Of the requests that `counts`, or of all.
   Summary summary(const std::function<bool(std::size_t request)>& counts = nullptr) const;
   EngineMetrics metrics(std::size_t worker) const { return nodes_[worker].model.metrics(); }
+  CacheShape shape(std::size_t worker) const { return nodes_[worker].model.shape(); }
   // What a worker's cache holds of a request with all its documents.
   std::uint64_t held_tokens(std::size_t request, std::size_t worker) const;
 

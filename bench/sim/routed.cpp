@@ -178,11 +178,15 @@ class RouterDriver final : public Driver {
     if (spec.transfer.connector == Connector::nixl)
       spec.role = static_cast<double>(number) < setting_.prefill_workers ? Role::prefill : Role::decode;
     if (const WorkerSpec* configured = setting_.configured(number)) take_traits(*configured, spec);
+    CacheShape shape = cluster_.shape(number);
+    if (shape.host_tokens != 0) shape.gpu_tokens = setting_.cache_of(number);
+    if (shape.needs_checkpoints) spec.block_tokens = workload_.block_tokens;
     workers_.emplace_back();
     for (Router& router : replicas_.all()) {
       const Worker& worker = router.put(spec);
       workers_.back() = worker.handle;
       router.update(worker.handle, update::Traits{worker.epoch.number, std::make_shared<EngineTraits>()}, Time());
+      if (setting_.metrics != 0) router.update(worker.handle, update::Setup{shape}, Time());
     }
     if (setting_.events != 0) events_.subscribe(workers_.back());
   }

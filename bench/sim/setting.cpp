@@ -21,7 +21,7 @@ void Setting::adopt(const WorkerSpec& profile) {
 Scheduling Setting::scheduling_of(std::size_t worker) const {
   const WorkerSpec* spec = configured(worker);
   return {memory != 0, spec != nullptr && spec->capacity != 0 ? spec->capacity : static_cast<std::size_t>(batch_limit),
-          static_cast<std::uint32_t>(long_prefill_tokens)};
+          static_cast<std::uint32_t>(long_prefill_tokens), hybrid != 0};
 }
 
 CostModel Setting::costs_of(std::size_t worker) const {
@@ -59,6 +59,7 @@ std::span<const Knob> knobs() {
       {"batch-limit", &S::batch_limit, 0, 1e6, true, "Requests that a worker runs at once; 0 for no limit"},
       {"long-prefill-tokens", &S::long_prefill_tokens, 0, 1e6, true, "Of one prompt in a step; 0 for no limit"},
       {"cache-output", &S::cache_output, 0, 1, true, "1 if a session's next turn finds the reply cached too"},
+      {"hybrid", &S::hybrid, 0, 1, true, "1 if a hit needs a Mamba state that was saved just where it ends"},
       {"host-tokens", &S::host_tokens, 0, 1e9, true, "Each worker's second cache, in host memory"},
       {"host-load-us", &S::host_load_us, 0, 1e5, false, "Per token that is loaded from it"},
       {"foreign-share", &S::foreign_share, 0, 0.99, false,

@@ -25,6 +25,7 @@ struct Setting {
   double batch_limit = 0;
   double long_prefill_tokens = 0;
   double cache_output = 0;
+  double hybrid = 0;
   double host_tokens = 0;
   double host_load_us = HostTier().load_s * 1e6;
   double foreign_share = 0;
