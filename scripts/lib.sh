@@ -71,17 +71,17 @@ conda_create() {
   micromamba create -y -q -p "$KVROUTE_CACHE/$1" -c conda-forge "${@:2}" >&2
 }
 
-# install_engine NAME [CONDA-PACKAGE...]: a Python with PyTorch for CPUs and tests/NAME/requirements.txt, and the
+# install_engine NAME [CONDA-PACKAGE...]: a Python with PyTorch for CPUs and tests/real/NAME/requirements.txt, and the
 # tokenizer of a small model, in $KVROUTE_CACHE/NAME.
 install_engine() {
   local name=$1 prefix=$KVROUTE_CACHE/$1 wanted
-  wanted=$(cat "scripts/install-$name" "tests/$name/requirements.txt" | sha256sum)
+  wanted=$(cat "scripts/install-$name" "tests/real/$name/requirements.txt" | sha256sum)
   [[ $(cat "$prefix/installed" 2>/dev/null) != "$wanted" ]] || return 0
 
   rm -rf "$prefix"
   conda_create "$@" python=3.13 'pytorch=2.14.1=cpu*' pip
   # Without --no-deps, pip would replace this PyTorch with one for CUDA, which is twice the size.
-  "$prefix/bin/python" -m pip install --quiet --root-user-action=ignore --no-deps -r "tests/$name/requirements.txt" >&2
+  "$prefix/bin/python" -m pip install --quiet --root-user-action=ignore --no-deps -r "tests/real/$name/requirements.txt" >&2
   HF_HUB_DISABLE_TELEMETRY=1 "$prefix/bin/hf" download HuggingFaceTB/SmolLM2-135M-Instruct --quiet --local-dir "$prefix/model" \
     config.json generation_config.json tokenizer.json tokenizer_config.json special_tokens_map.json >&2
   echo "$wanted" >"$prefix/installed"

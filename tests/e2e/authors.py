@@ -1,6 +1,6 @@
 """Mocks of vLLM that reason, write and call tools in Chat, Messages and Responses, and go on from ids or text.
 
-They copy what tests/vllm sees the real one do. A reply that is begun again is another one, as with sampling.
+They copy what tests/real sees the real one do. A reply that is begun again is another one, as with sampling.
 """
 
 import itertools

@@ -1,4 +1,4 @@
-"""The manual's links, and the guide that needs no vLLM. tests/vllm follows the other guides."""
+"""The manual's links, and the guide that needs no vLLM. tests/real follows the other guides."""
 
 import re
 

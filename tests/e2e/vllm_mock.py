@@ -1,4 +1,4 @@
-"""A mock whose replies have the shape of vLLM's. tests/vllm holds it against the real one."""
+"""A mock whose replies have the shape of vLLM's. tests/real holds it against the real one."""
 
 import json
 from typing import NamedTuple

@@ -10,6 +10,7 @@ import pytest
 
 import vllm_mock
 from agents import prose
+from engines import Vllm, running
 from harness import begin, call, chat_body, wait_until
 from vllm_mock import ASKS, events_of
 
@@ -97,6 +98,18 @@ def test_a_sleeping_server_gets_no_work(serve, pair, large):
     finally:
         large.post("/wake_up")
     wait_until(lambda: router.chat(max_tokens=1).headers["x-kvroute-worker"] == large.id)
+
+
+def test_a_full_queue_is_busy_and_not_sick(serve, pair, tmp_path, cleanup):
+    with running(lambda: Vllm(tmp_path, 20_800, "--max-num-seqs", 1, "--max-num-queued-reqs", 1)) as [full]:
+        router = serve(workers=[full.url, pair[0].url], strategy="round_robin", health={"eject_after": 1})
+        router.await_weights()
+        cleanup.callback(begin(full.port, "POST", "/v1/chat/completions", chat_body(stream=True)).close)
+        wait_until(lambda: full.metric("num_requests_running") == 1)
+        for streamed in (False, True):
+            wait_until(lambda: not router.workers()[full.id]["backing_off"])
+            assert {router.chat(max_tokens=1, stream=streamed).headers["x-kvroute-worker"] for _ in "ab"} == {pair[0].id}
+        assert router.outcomes()["refused"] >= 2 and "ejected" not in router.log
 
 
 def is_part_of(mock, real):

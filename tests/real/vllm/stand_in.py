@@ -10,6 +10,9 @@ of the tool `read`. Any other reply never ends by itself, so give each request a
 With a tokenizer that has <think>, every reply reasons first, and ends by itself. It then also runs
 a coding agent's shell STEPS times, if it is asked to. Such a reply can be continued from any token.
 
+With STAND_IN_HYBRID=mamba or window, every other layer keeps a Mamba state or a sliding window of 64 tokens. With the
+OffloadingConnector, vLLM's own scheduler runs the host tier, and each copy is done by the end of its step.
+
 The worker's `set_costs` takes other constants, `set_time_scale` multiplies every step's time, and
 `set_context_scale` makes each token of context cost as much as that many.
 With VLLM_SERVER_DEV_MODE=1 they can be called through
@@ -59,6 +62,16 @@ class Platform(vllm.platforms.Platform):
     def import_kernels(cls) -> None:
         pass
 
+    @classmethod
+    def support_hybrid_kv_cache(cls) -> bool:
+        return True
+
+    @classmethod
+    def check_and_update_config(cls, config: Any) -> None:
+        if os.environ.get("STAND_IN_HYBRID") == "mamba":  # As for a model that has such layers.
+            config.cache_config.mamba_cache_mode = "align"
+            config.cache_config.mamba_block_size = config.cache_config.block_size
+
     def is_sleep_mode_available(self) -> bool:
         return True
 
@@ -66,11 +79,12 @@ class Platform(vllm.platforms.Platform):
 # This must come before the imports below, which look the platform up.
 vllm.platforms.current_platform = Platform()
 
+from vllm.distributed.kv_transfer.kv_connector.v1.offloading.common import OffloadingWorkerMetadata
 from vllm.entrypoints.cli.main import main
 from vllm.tokenizers import cached_tokenizer_from_config
 from vllm.v1.core.sched.output import SchedulerOutput
-from vllm.v1.kv_cache_interface import FullAttentionSpec, KVCacheSpec
-from vllm.v1.outputs import AsyncModelRunnerOutput, LogprobsLists, ModelRunnerOutput
+from vllm.v1.kv_cache_interface import FullAttentionSpec, KVCacheSpec, MambaSpec, SlidingWindowSpec
+from vllm.v1.outputs import AsyncModelRunnerOutput, KVConnectorOutput, LogprobsLists, ModelRunnerOutput
 from vllm.v1.worker.worker_base import CompilationTimes, WorkerBase
 
 
@@ -85,8 +99,8 @@ class Step(AsyncModelRunnerOutput):
         time.sleep(max(0.0, self.ends_at - time.monotonic()))
         return self.output
 
-    def get_kv_connector_output(self) -> None:
-        return None
+    def get_kv_connector_output(self) -> KVConnectorOutput | None:
+        return self.output.kv_connector_output
 
 
 class Worker(WorkerBase):
@@ -161,13 +175,14 @@ class Worker(WorkerBase):
 
     def get_kv_cache_spec(self) -> dict[str, KVCacheSpec]:
         model, parallel = self.model_config, self.parallel_config
-        spec = FullAttentionSpec(
-            block_size=self.cache_config.block_size,
-            num_kv_heads=model.get_num_kv_heads(parallel),
-            head_size=model.get_head_size(),
-            dtype=model.dtype,
-        )
-        return {f"layers.{i}": spec for i in range(model.get_num_layers(parallel))}
+        shape = {"block_size": self.cache_config.block_size, "num_kv_heads": model.get_num_kv_heads(parallel),
+                 "head_size": model.get_head_size(), "dtype": model.dtype}
+        full = FullAttentionSpec(**shape)
+        other = {"": full, "window": SlidingWindowSpec(**shape, sliding_window=64),
+                 "mamba": MambaSpec(block_size=full.block_size, shapes=((1,),), dtypes=(model.dtype,),
+                                    page_size_padded=full.page_size_bytes, mamba_cache_mode="align")}
+        kinds = (full, other[os.environ.get("STAND_IN_HYBRID", "")])
+        return {f"layers.{i}": kinds[i % 2] for i in range(model.get_num_layers(parallel))}
 
     def get_supported_kv_cache_layouts(self) -> list[str]:
         return ["LBNHC"]
@@ -212,6 +227,11 @@ class Worker(WorkerBase):
                 output.sampled_token_ids.append([])
             output.req_id_to_index[request] = len(output.req_ids)
             output.req_ids.append(request)
+        if copies := batch.kv_connector_metadata:
+            output.kv_connector_output = KVConnectorOutput(
+                finished_recving={job.req_id for job in copies.load_jobs.values() if not job.sync},
+                kv_connector_worker_meta=OffloadingWorkerMetadata(
+                    dict.fromkeys([*copies.load_jobs, *copies.store_jobs], 1)))
         if not output.req_ids:
             return output
         if self.wants_logprobs:
@@ -227,6 +247,7 @@ class Worker(WorkerBase):
 
     init_device = initialize_from_config = update_max_model_len = start_weight_update = _nothing
     reset_encoder_cache = execute_dummy_batch = sleep = wake_up = finish_weight_update = _nothing
+    get_kv_connector_handshake_metadata = _nothing
 
 
 if __name__ == "__main__":

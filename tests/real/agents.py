@@ -117,6 +117,5 @@ class Messages(Agent):
              "content": [*said, {"type": "tool_use", "id": call.id, "name": call.name, "input": call.input}]},
             {"role": "user",
              "content": [{"type": "tool_result", "tool_use_id": call.id, "content": self.tool_result()}]}]
-        usage = reply.usage
-        return (usage.input_tokens + usage.cache_creation_input_tokens + usage.cache_read_input_tokens,
-                usage.cache_read_input_tokens)
+        usage, cached = reply.usage, reply.usage.cache_read_input_tokens or 0  # SGLang leaves out what is 0.
+        return usage.input_tokens + (usage.cache_creation_input_tokens or 0) + cached, cached

@@ -17,17 +17,11 @@ SOURCE, WORKER = "x-kvroute-kv-source", "x-kvroute-worker"
 TOKENS = 60
 
 
-def update_weights(server, seed, label=None):
-    server.post("/start_weight_update")
-    server.post("/update_weights", {"update_info": {"seed": seed}})
-    server.post("/finish_weight_update", {"weight_version": label})
-
-
 @pytest.fixture
 def trained(pair):
     yield pair[0]
     pair[0].post("/resume")
-    update_weights(pair[0], 0, "default")
+    pair[0].update_weights(0, "default")
 
 
 def text_of(body):
@@ -49,7 +43,7 @@ def test_no_kv_and_no_stream_crosses_a_swap_and_no_request_fails(serve, pair, tr
         return asking(COMPLETIONS, head + " and so on," * 4, **{"stream": True, "max_tokens": TOKENS, **fields})
     texts = []
     for seed in (1, 0):
-        update_weights(trained, seed)
+        trained.update_weights(seed)
         texts.append(text_of(trained.post(COMPLETIONS, ask()).body))
     router = serve(workers=[{"url": each.url, "kv_transfer": "p2p"} for each in pair], strategy="round_robin",
                    resume={"enabled": True}, health={"eject_after": 0}).await_weights()
@@ -69,7 +63,7 @@ def test_no_kv_and_no_stream_crosses_a_swap_and_no_request_fails(serve, pair, tr
     def swap(mode, seed):
         trained.post(f"/pause?mode={mode}")
         began = time.monotonic()
-        update_weights(trained, seed, ["default", "next"][seed] if is_labelled else None)
+        trained.update_weights(seed, ["default", "next"][seed] if is_labelled else None)
         ended = time.monotonic()
         trained.post("/resume")
         return began, ended

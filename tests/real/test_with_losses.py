@@ -1,4 +1,4 @@
-"""Streams whose vLLM dies under them. These tests kill the servers, and so come last."""
+"""Streams whose engine dies under them. These tests kill the servers, and so come last."""
 
 import anthropic
 import openai
@@ -54,7 +54,8 @@ def test_a_dead_engine_ends_what_cannot_be_resumed_in_each_apis_own_form(serve, 
     assert resuming.metric("resumes_total") == 2
 
 
-def test_a_stream_whose_server_is_killed_gives_the_same_text(serve, pair):
+def test_a_stream_whose_server_is_killed_gives_the_same_text(serve, either):
+    pair = either[:2]
     router = serve(workers=[pair[0].url]).await_weights()
     streams = {api: ask(router.url, api, 300) for api in ("chat", "completions")}
     assert router.control("/v1/workers", {"url": pair[1].url}).status == 201

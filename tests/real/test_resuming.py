@@ -1,4 +1,4 @@
-"""Real vLLM's streams, cut at every event, and the real coding agents in front of it."""
+"""The real engines' streams, cut at every event, and the real coding agents in front of vLLM."""
 
 import random
 
@@ -45,6 +45,18 @@ def cut_everywhere(serve, start, servers, path, ask):
 def test_text_that_is_cut_anywhere_has_the_text_and_the_usage_of_the_whole(serve, start, pair, path):
     whole, resumed = cut_everywhere(serve, start, pair, path, ask_for(path, "Go on.", 8))
     assert resumed == [whole] * len(resumed) and whole.usage[1] == 8
+
+
+@pytest.mark.parametrize("path", [CHAT, COMPLETIONS, MESSAGES, RESPONSES])
+def test_so_has_text_on_sglang(serve, start, sglangs, path):
+    """Chat and Completions go on by their text, and the others are written again."""
+    router, cutters = behind_cutters(serve, start, sglangs[:2])
+    ask = ask_for(path, "Go on.", 8)
+    direct = call(sglangs[0].port, "POST", path, ask)
+    for cut in range(1, len(events_of(direct.body))):
+        cutters.cuts = [cut]
+        assert streams.read(path, router.await_weights().post(path, ask)) == streams.read(path, direct), cut
+    assert router.metric("resumes_total") > 0
 
 
 @pytest.mark.parametrize("path", [CHAT, COMPLETIONS])

@@ -1,9 +1,8 @@
-"""How well the router knows one real vLLM's cache. Run with -s for the figures."""
+"""Conversations in every API, and how well a router has predicted their hits."""
 
 import random
 
 import openai
-import pytest
 
 from agents import Chat, Messages, Responses, prose
 from harness import wait_until
@@ -45,14 +44,6 @@ class Traffic:
                 self.sessions[which], self.turns_left[which] = self.new_session(self.urls[which]), 8
 
 
-@pytest.fixture
-def server(pair, cleanup):
-    pair[1].set_time_scale(0.05)
-    cleanup.callback(pair[1].set_time_scale, 1)
-    pair[1].post("/reset_prefix_cache")
-    return pair[1]
-
-
 def listening(serve, server):
     router = serve("--worker", server.url)
     await_events(router, server)
@@ -79,31 +70,3 @@ def share_right(router, server):
 
 
 KINDS = [Talk, Chat, Responses, Messages]
-
-
-def test_with_events_hits_are_known_despite_other_clients_a_reset_and_a_restart(serve, server):
-    router = listening(serve, server)
-    traffic = Traffic([router.url] * 6 + [server.url] * 3, KINDS, 1)
-    traffic.play(120)
-    server.post("/reset_prefix_cache")
-    traffic.play(120)
-    server.stop()
-    server.start()
-    wait_until(server.is_up, patience_s=600, pause_s=0.5)
-    server.set_time_scale(0.05)
-    await_events(router, server)
-    traffic.play(120)
-    assert share_right(router, server) >= 0.95
-
-
-def test_a_router_that_starts_late_knows_them_too(serve, server):
-    Traffic([server.url] * 6, KINDS, 2).play(60)
-    router = listening(serve, server)
-    Traffic([router.url] * 6 + [server.url] * 3, KINDS, 3).play(240)
-    assert share_right(router, server) >= 0.9
-
-
-def test_with_no_events_and_no_other_clients_they_are_inferred(serve, server):
-    router = serve(workers=[{"url": server.url, "kv_events": False}]).await_models()
-    Traffic([router.url] * 9, KINDS, 4).play(200)
-    assert share_right(router, server) >= 0.9

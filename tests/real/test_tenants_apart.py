@@ -1,4 +1,4 @@
-"""What one tenant can learn of another, and what it is charged, on real vLLM."""
+"""What one tenant can learn of another, and what it is charged, on the real engines."""
 
 import json
 import random
@@ -9,6 +9,11 @@ from agents import prose
 from harness import begin, wait_until
 from teams import BLUE, RED, red_and_blue, usage_of
 from vllm_mock import CHAT, COMPLETIONS, MESSAGES, RESPONSES, asking, cached_tokens
+
+
+@pytest.fixture
+def large(either):
+    return either[2]
 
 
 @pytest.mark.parametrize("path", [CHAT, COMPLETIONS, RESPONSES, MESSAGES, "/invocations"])

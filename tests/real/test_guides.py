@@ -9,8 +9,8 @@ from pages import follow
 
 
 @pytest.fixture
-def followed(pair, tmp_path):
-    return lambda guide: follow(f"guides/{guide}.md", tmp_path, [each.port for each in pair])
+def followed(either, tmp_path):
+    return lambda guide: follow(f"guides/{guide}.md", tmp_path, [each.port for each in either[:2]])
 
 
 def test_in_front_of_vllm(followed):
@@ -20,10 +20,10 @@ def test_in_front_of_vllm(followed):
     assert first == second and record["cached_tokens"] > 0.9 * record["prompt_tokens"]
 
 
-def test_serving_coding_agents(followed, tmp_path, pair):
+def test_serving_coding_agents(followed, tmp_path, either):
     output = followed("agents")
     for settings in ("claude.env", "codex.toml", "opencode.json"):
-        assert str(pair[0].cache_tokens - 16) in (tmp_path / settings).read_text()
+        assert str(either[0].cache_tokens - 16) in (tmp_path / settings).read_text()
     for words in ('"type":"message"', '"object":"response"', "kvroute_working_set_ratio{", "You need"):
         assert words in output
 

@@ -1,4 +1,4 @@
-"""Agents' sessions, through the router to two real vLLM servers. Run with -s for the figures."""
+"""Agents' sessions, through the router to two real servers. Run with -s for the figures."""
 
 import random
 from concurrent.futures import ThreadPoolExecutor
@@ -11,9 +11,9 @@ SESSIONS, TURNS, AT_ONCE = 8, 6, 2
 
 
 def play(kind, streamed, url, servers):
-    """Returns the prompt tokens and the cached tokens, which are vLLM's own counts."""
+    """Returns the prompt tokens and the cached tokens, which are the engine's own counts."""
     for server in servers:
-        server.post("/reset_prefix_cache")
+        server.clear_cache()
     system = prose(random.Random(kind.__name__), 300)
     agents = [kind(url, streamed, system, f"{kind.__name__} {streamed} {n}") for n in range(SESSIONS)]
     with ThreadPoolExecutor(AT_ONCE) as pool:
@@ -23,8 +23,9 @@ def play(kind, streamed, url, servers):
 
 @pytest.mark.parametrize("streamed", [True, False], ids=["streamed", "whole"])
 @pytest.mark.parametrize("kind", [Chat, Responses, StoredResponses, Messages])
-def test_two_servers_behind_the_router_hit_like_one_with_both_caches(serve, pair, large, kind, streamed):
+def test_two_servers_behind_the_router_hit_like_one_with_both_caches(serve, either, kind, streamed):
     """The sessions do not fit into one of the two, so they must be both kept in place and spread."""
+    *pair, large = either
     ideal_prompt, ideal_cached = play(kind, streamed, large.url, [large])
     # The servers share their cores, so by chance one can look slower and lose a session to the other. A fault in
     # routing shows in every run.
