@@ -14,7 +14,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
-BIN = Path(__file__).resolve().parents[2] / os.environ.get("KVROUTE_BUILD", "build") / "bin"
+ROOT = Path(__file__).resolve().parents[2]
+BIN = ROOT / os.environ.get("KVROUTE_BUILD", "build") / "bin"
 # The proxy has the last core to itself, and the load and the workers share the rest.
 CORES = sorted(os.sched_getaffinity(0))
 PROXY_CORES, OTHER_CORES = CORES[-1:], CORES[:-1] or CORES

@@ -4,10 +4,10 @@ import argparse
 import resource
 from pathlib import Path
 
-from . import costs, on_vllm, simulated
+from . import costs, hints, on_sglang, on_vllm, simulated
 
 PARTS = {"costs": costs.measure, "chat": simulated.chat, "agents": simulated.agents, "deaths": simulated.deaths,
-         "vllm": on_vllm.measure}
+         "vllm": on_vllm.measure, "sglang": on_sglang.measure, "hints": hints.measure}
 
 
 def main() -> None:
@@ -15,7 +15,7 @@ def main() -> None:
     parser.add_argument("parts", nargs="+", choices=PARTS)
     parser.add_argument("--trace", type=Path, help="Mooncake's conversation_trace.jsonl, for chat and vllm")
     parser.add_argument("--sessions", help="Claude Code sessions for agents; generated ones by default")
-    parser.add_argument("--runs", type=int, default=3, help="of costs, of agents, and of chat, a third of it each")
+    parser.add_argument("--runs", type=int, default=3, help="of each part but vllm; of chat, a third of it each")
     parser.add_argument("--seconds", type=int, default=30, help="of each run of agents on vLLM")
     parser.add_argument("--best", action="store_true", help="leave out the rivals' defaults")
     parser.add_argument("--search", action="store_true", help="try more of the rivals' settings")

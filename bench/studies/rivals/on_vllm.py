@@ -1,34 +1,22 @@
 """AIPerf through each real router in turn, to two of the tests' vLLM servers."""
 
 import argparse
-import contextlib
 import json
-import os
 import re
-import signal
 import subprocess
 import tempfile
 import time
 import urllib.request
-from collections.abc import Iterator
 from pathlib import Path
 
-from proxies import free_port
-
-from .routers import CACHE, Router, answers, chosen, print_table, started
+from .engines import QUIET, post, scale_vllm, servers
+from .routers import CACHE, Router, chosen, print_table, started
 from .simulated import (AGENTS_SHRINK, CHAT_BEST, THRESHOLD_TOKENS, agents_best, load_near_capacity, read_trace,
                         write_shrunk)
 
-STAND_IN = Path(__file__).resolve().parents[3] / "tests/vllm/stand_in.py"
 SHRINK, CACHE_TOKENS, BLOCK_TOKENS = AGENTS_SHRINK, 400_000, 16
 CHAT_SPEED, CHAT_REQUESTS, AGENTS_SPEED = 4, 250, 32
 TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct"  # That of the servers. AIPerf cannot take it from a folder.
-QUIET = {**os.environ, "HF_HUB_DISABLE_TELEMETRY": "1", "DO_NOT_TRACK": "1"}
-
-
-def post(url: str, body: object = None) -> None:
-    request = urllib.request.Request(url, json.dumps(body).encode(), {"Content-Type": "application/json"})
-    urllib.request.urlopen(request).close()
 
 
 def counted(urls: list[str], name: str) -> float:
@@ -38,36 +26,12 @@ def counted(urls: list[str], name: str) -> float:
     return sum(map(on, urls))
 
 
-@contextlib.contextmanager
-def servers(threshold: bool) -> Iterator[list[str]]:
-    with contextlib.ExitStack() as stack:
-        processes = {}
-        for port in (free_port(), free_port()):
-            command = [CACHE / "vllm/bin/python", STAND_IN, CACHE / "vllm/model", "--port", port,
-                       "--served-model-name", "m",
-                       "--num-gpu-blocks-override", CACHE_TOKENS // SHRINK // BLOCK_TOKENS, "--max-model-len", 8192,
-                       "--enable-prompt-tokens-details", "--enable-scale-out",
-                       "--long-prefill-token-threshold", THRESHOLD_TOKENS // SHRINK * threshold]
-            process = stack.enter_context(subprocess.Popen(
-                list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, start_new_session=True,
-                env={**QUIET, "VLLM_SERVER_DEV_MODE": "1", "HF_HUB_OFFLINE": "1", "GLOO_SOCKET_IFNAME": "lo"}))
-            stack.callback(os.killpg, process.pid, signal.SIGKILL)
-            processes[f"http://127.0.0.1:{port}"] = process
-        for url, process in processes.items():
-            while not answers(url + "/health"):
-                if process.poll() is not None:
-                    raise SystemExit(f"vLLM did not start: {process.args!r}")
-                time.sleep(0.5)
-        yield list(processes)
-
-
 def profile(router: Router, urls: list[str], speed: float, flags: list[object]) -> list[str]:
     while counted(urls, "num_requests_running") != 0:
         time.sleep(0.1)
     for url in urls:
         post(url + "/reset_prefix_cache")
-        for method, value in {"set_context_scale": SHRINK, "set_time_scale": SHRINK / speed}.items():
-            post(url + "/collective_rpc", {"method": method, "args": [str(value)]})
+        scale_vllm(url, SHRINK, speed)
     before = {name: counted(urls, f"prefix_cache_{name}_total") for name in ("hits", "queries")}
     with started(router, urls) as live, tempfile.TemporaryDirectory() as folder:
         done = subprocess.run(list(map(str, [
@@ -86,7 +50,10 @@ def profile(router: Router, urls: list[str], speed: float, flags: list[object]) 
 
 def measure(args: argparse.Namespace) -> None:
     heads = ["router", "requests a second", "hit rate", "mean first token, s", "p99, s", "lost"]
-    with servers(args.threshold) as urls, tempfile.NamedTemporaryFile(suffix=".jsonl") as trace:
+    flags: list[object] = ["--num-gpu-blocks-override", CACHE_TOKENS // SHRINK // BLOCK_TOKENS, "--max-model-len", 8192,
+                           "--enable-prompt-tokens-details", "--enable-scale-out",
+                           "--long-prefill-token-threshold", THRESHOLD_TOKENS // SHRINK * args.threshold]
+    with servers("vllm", [flags] * 2) as urls, tempfile.NamedTemporaryFile(suffix=".jsonl") as trace:
         load = load_near_capacity(args.trace, len(urls))
         write_shrunk(read_trace(args.trace)[:CHAT_REQUESTS], SHRINK, load * CHAT_SPEED, Path(trace.name))
         chat: list[object] = ["--input-file", trace.name, "--custom-dataset-type", "mooncake_trace", "--fixed-schedule",
