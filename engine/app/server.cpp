@@ -211,22 +211,22 @@ struct Server::Parts {
   TextSource texts{dispatcher, request_pool, knowledge, std::max<std::size_t>(config.limits.max_body_bytes, 64 << 20)};
   KvLoader kv{dispatcher, counters, knowledge.inject_timeout.value_or(knowledge.timeout)};
   Retriever retriever{dispatcher, vectors, request_pool, knowledge, counters};
-  Services services{
-      live,
-      dispatcher,
-      texts,
-      kv,
-      retriever,
-      request_pool,
-      counters,
-      histories,
-      accounts,
-      traffic,
-      requests,
-      tracer,
-      proxy_flow(),
-      recorder.get(),
-      [this](WorkerHandle worker) { control_loop.post([this, worker] { prober.measure_soon(worker); }); }};
+  Services services{live,
+                    dispatcher,
+                    texts,
+                    kv,
+                    retriever,
+                    request_pool,
+                    counters,
+                    histories,
+                    accounts,
+                    traffic,
+                    requests,
+                    tracer,
+                    proxy_flow(),
+                    recorder.get(),
+                    [this](WorkerHandle worker) { control_loop.post([this, worker] { prober.measure_soon(worker); }); },
+                    [this](const std::function<void()>& work) { on_data_threads(work); }};
   DataPlane data_plane{services, data_threads.loops(), upstream_tls,
                        config.control.debug_on_data_port ? &control_plane : nullptr};
   http::Server data_server{data_threads.loops(), config.listen, data_plane, data_settings()};

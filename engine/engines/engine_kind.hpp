@@ -54,6 +54,7 @@ struct EngineKind {
   // How it is trained.
   Words version_routes;  // They have `weight_version`.
   bool has_them_only_to_train = false;
+  bool labels_replies = false;  // Some have the version themselves.
   std::string_view pause_route;
   bool (*says_paused)(unsigned status, const Json& page) = nullptr;
   Apis hides_aborts_in;  // It words an abort just as it does a whole reply.

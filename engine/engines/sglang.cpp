@@ -96,6 +96,7 @@ EngineKind sglang_kind() {
           .read_capabilities = read_sglang_capabilities,
           .health_generates = true,
           .version_routes = {"/model_info", "/get_model_info"},
+          .labels_replies = true,
           .pause_route = "/ready",
           .says_paused = [](unsigned status, const Json&) { return status == 503; },
           .hides_aborts_in = {{Api::messages}},

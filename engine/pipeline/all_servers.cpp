@@ -5,6 +5,7 @@
 #include "base/random_hex.hpp"
 #include "base/text.hpp"
 #include "engine/pipeline/engine_call.hpp"
+#include "engine/pipeline/open_transactions.hpp"
 #include "engine/pipeline/ownership.hpp"
 #include "engine/pipeline/phases.hpp"
 
@@ -12,7 +13,8 @@ namespace kvroute {
 namespace {
 
 constexpr std::size_t kCallsAtOnce = 256;
-constexpr std::chrono::seconds kWaitForDownServer(1);
+// An engine takes an abort or a session's call at once. A change of its state may take minutes.
+constexpr std::chrono::seconds kWaitForDownServer(1), kWaitForServer(10);
 
 struct Addressee {
   std::shared_ptr<const WorkerSpec> spec;
@@ -37,100 +39,101 @@ std::vector<Addressee> servers_for(const Transaction& txn) {
   return servers;
 }
 
-// vLLM's route takes a missing list for all.
-bool aborts_all(std::string_view path, const Json& body) {
-  if (path.ends_with("s")) return !member(body, "request_ids").is_array() || body["request_ids"].empty();
-  return !member(body, "abort_all").is_null() && body["abort_all"] != false;
+bool is_about_requests(std::string_view path) {
+  return path.ends_with("_session") || path.find("/abort_request") != std::string_view::npos;
 }
 
-// Returns false, with the error in the sink, if the call is not to be made.
-bool prepare_for_all(Transaction& txn, const std::vector<Addressee>& servers, ReplySink& sink) {
-  std::string& body = txn.exchange.body;
-  const std::string path = percent_decoded(txn.exchange.head.path());
+std::optional<ApiError> prepare_abort(Transaction& txn, std::string_view path) {
+  const Json body = try_parse_json(txn.exchange.body);
+  if (!body.is_object()) return ApiError{400, "invalid_json", "The body must be a JSON object."};
+  // vLLM's route takes a missing list for all, and its ids do not show whose they are.
+  const bool is_vllms = path.ends_with("s");
+  const bool is_all = is_vllms ? member(body, "request_ids").empty()
+                               : !member(body, "abort_all").is_null() && body["abort_all"] != false;
+  if ((is_all || is_vllms) && txn.is_keyed())
+    return ApiError{403, "route_closed", "A tenant may abort only its own requests, by their rid at /abort_request."};
+  txn.services.accounts.aborts.note(txn.who.name, txn.exchange.body, io::now());
+  txn.services.on_data_threads([abort = Abort{is_all, std::string(txn.who.name), txn.scan.request.model,
+                                              text_at(body, "rid"), io::now()}] { abort_open_transactions(abort); });
+  return std::nullopt;
+}
+
+// With an error, the call is not made.
+std::optional<ApiError> prepare_for_all(Transaction& txn, std::string_view path,
+                                        const std::vector<Addressee>& servers) {
+  if (servers.empty()) {
+    const std::string& model = txn.scan.request.model;
+    return ApiError{
+        503, "no_worker",
+        model.empty() ? "There is no worker." : fmt::format("No worker has the model '{}'.", printable(model))};
+  }
   if (path == "/open_session" && txn.scan.is_json && !txn.scan.names_session) {  // Or each would make up its own.
     const MemberEdit edit{MemberEdit::Kind::set, "session_id", json_string(tagged(txn, random_hex(32)))};
-    body = edit_members(body, {&edit, 1});
+    txn.exchange.body = edit_members(txn.exchange.body, {&edit, 1});
   }
-  if (path.ends_with("_session")) return true;
-  if (path.find("/abort_request") == std::string::npos) {
-    std::set<std::string_view> models = {""};
-    for (const Addressee& server : servers) models.insert(server.model);
-    if (models.size() <= 2) return true;
-    sink.keep_fallback(
-        {400, "model_required", "The fleet has several models. Name the one whose servers are meant.", "model"});
-    return false;
-  }
-  const bool is_all = aborts_all(path, try_parse_json(body));
-  if (is_all && txn.is_keyed()) {
-    sink.keep_fallback(
-        {403, "route_closed", "A tenant may not abort all requests. Name those that are to be aborted."});
-    return false;
-  }
-  txn.services.accounts.aborts.note(txn.who.name, body, is_all && txn.scan.request.model.empty(), io::now());
-  return true;
+  if (is_about_requests(path)) return path.ends_with("_session") ? std::nullopt : prepare_abort(txn, path);
+  std::set<std::string_view> models = {""};
+  for (const Addressee& server : servers) models.insert(server.model);
+  if (models.size() <= 2) return std::nullopt;
+  return ApiError{400, "model_required", "The fleet has several models. Name the one whose servers are meant.",
+                  "model"};
 }
 
-// The highest goes to the client. A server that is down, or of another engine, fails nobody.
-int weight_of(const http::Fetched& reply, const Addressee& server) {
+// The highest goes to the client. A server of another engine fails nobody, nor does a dead one that has no request.
+int weight_of(const http::Fetched& reply, bool may_be_gone) {
   if (reply.ok()) return 2;
-  if (server.is_down) return 0;
-  return reply.fault == io::Fault::none && (reply.status == 404 || reply.status == 405) ? 1 : 3;
+  if (reply.fault != io::Fault::none) return may_be_gone ? 0 : 3;
+  return reply.status == 404 || reply.status == 405 ? 1 : 3;
 }
 
 }  // namespace
 
 io::Task<> call_all_servers(Transaction& txn, ReplySink& sink) {
+  const std::string path = percent_decoded(txn.exchange.head.path());
   const std::vector<Addressee> servers = servers_for(txn);
-  if (!prepare_for_all(txn, servers, sink)) co_return;
-  sink.keep_fallback({503, "no_worker", "There is no worker to pass this call on to."});
-  std::size_t succeeded = 0;
+  if (const std::optional<ApiError> error = prepare_for_all(txn, path, servers)) co_return sink.keep_fallback(*error);
+  const bool is_quick = is_about_requests(path);
+  std::size_t succeeded = 0, answerer = 0;
   int heaviest = -1;
-  const WorkerSpec* answerer = nullptr;
   for (std::size_t first = 0; first < servers.size(); first += kCallsAtOnce) {
-    const std::span batch = std::span(servers).subspan(first, std::min(kCallsAtOnce, servers.size() - first));
-    std::deque<io::Cancel> cancels;
     std::deque<io::Task<http::Fetched>> calls;
-    for (const Addressee& server : batch) {
+    for (const Addressee& server : std::span(servers).subspan(first, std::min(kCallsAtOnce, servers.size() - first))) {
       WorkerCall call = call_as_sent(txn, *server.spec, 0);
-      if (server.is_down) call.stalled_at = io::now() + kWaitForDownServer;
-      calls.push_back(call_aside(txn, *server.spec, std::move(call), cancels.emplace_back(&txn.cancel)));
+      if (is_quick) call.stalled_at = io::now() + (server.is_down ? kWaitForDownServer : kWaitForServer);
+      // A client that leaves must not leave the fleet half changed.
+      calls.push_back(call_aside(txn, *server.spec, std::move(call), txn.routers_stop));
       calls.back().start();
     }
-    for (std::size_t i = 0; i < batch.size(); ++i) {
-      const io::Task<http::Fetched>& call = calls[i];
+    for (std::size_t i = first; const io::Task<http::Fetched>& call : calls) {
+      const Addressee& server = servers[i++];
       http::Fetched reply = co_await call;
       succeeded += reply.ok() ? 1 : 0;
-      if (weight_of(reply, batch[i]) <= heaviest) continue;
-      heaviest = weight_of(reply, batch[i]);
-      answerer = batch[i].spec.get();
+      if (!reply.ok() && !is_quick) log::warn("worker {} {} at {}", server.spec->id, reply.problem(), path);
+      const int weight = weight_of(reply, is_quick && server.is_down);
+      if (weight <= heaviest) continue;
+      std::tie(heaviest, answerer) = std::pair(weight, i - 1);
       if (reply.fault != io::Fault::none) {
-        sink.keep_fallback(worker_error(*answerer, reply.fault));
+        sink.keep_fallback(worker_error(*server.spec, reply.fault));
       } else {
         sink.keep_fallback(http::Response{reply.status, std::move(reply.body)}, ReplySink::Cause::other);
       }
     }
   }
-  if (answerer != nullptr) sink.add_header("x-kvroute-worker", answerer->id);
+  sink.add_header("x-kvroute-worker", servers[answerer].spec->id);
   sink.add_header("x-kvroute-servers", fmt::format("{}/{}", succeeded, servers.size()));
 }
 
-bool was_aborted(Transaction& txn, ReplySink& sink) {
+void answer_as_aborted(const Transaction& txn, ReplySink& sink) {
   const Scan& scan = txn.scan;
-  if (txn.config.routes.empty() || !txn.route.writes_tokens() ||
-      !txn.services.accounts.aborts.has_named(txn.who.name, scan.rid, txn.arrived))
-    return false;
-  if (txn.route.api != Api::generate || scan.request.streamed) {
-    sink.keep_fallback({400, "aborted", "The request was aborted before it reached a worker."});
-    return true;
-  }
+  if (txn.route.api != Api::generate || scan.request.streamed || scan.rids.size() > 1 || scan.choices > 1)
+    return sink.keep_fallback({400, "aborted", "The request was aborted before it reached a worker."});
   // As SGLang answers for a request that is aborted in its own queue.
-  const Json meta = {{"id", scan.rid},
+  const Json meta = {{"id", scan.rids.empty() ? "" : scan.rids.front()},
                      {"finish_reason", {{"type", "abort"}, {"message", "Abort in waiting queue"}}},
                      {"prompt_tokens", 0},
                      {"completion_tokens", 0}};
   sink.keep_fallback(http::Response{200, to_text({{"text", ""}, {"output_ids", Json::array()}, {"meta_info", meta}})},
                      ReplySink::Cause::other);
-  return true;
 }
 
 }  // namespace kvroute

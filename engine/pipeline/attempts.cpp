@@ -55,10 +55,11 @@ class Attempts {
   }
 
   io::Task<> run() {
-    for (Step step = Step::await_model; step != Step::stop && !txn_.cancel.requested();) {
+    for (Step step = Step::await_model; step != Step::stop && !txn_.cancel.requested() && !txn_.is_aborted;) {
       if (step == Step::await_model || step == Step::next_model) {
         const bool is_parsed = co_await take_model(step);
         if (!is_parsed) co_return;
+        txn_.is_planning = true;
       }
       if (step == Step::stop_guessing) request_.may_guess_adapter = false;
       if (step == Step::await_busy_worker) co_await await_busy_worker();
@@ -102,7 +103,7 @@ class Attempts {
     txn_.summary.queue += txn_.age() - request_.delay;
     if (const auto* refusal = std::get_if<Refusal>(&planned)) co_return after_refusal(*refusal);
     auto& legs = std::get<ReservedPlan>(planned);
-    if (legs.empty() || was_aborted(txn_, sink_)) co_return Step::stop;
+    if (legs.empty() || txn_.is_aborted) co_return Step::stop;
     if (lacks_api()) sink_.drop_fallback();
 
     const Leg& last = legs.back().leg;

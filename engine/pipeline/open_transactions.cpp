@@ -33,9 +33,23 @@ void leave_frozen_worker(WorkerHandle worker, Time silent_since) {
   }
 }
 
+void abort_open_transactions(const Abort& abort) {
+  for (Transaction& txn : open_transactions) {
+    // Until then, another thread may be reading its body.
+    if (!txn.is_planning || !txn.route.writes_tokens() || txn.arrived > abort.at) continue;
+    const Scan& scan = txn.scan;
+    const bool is_meant = abort.is_for_all
+                              ? abort.model.empty() || abort.model == scan.request.model || scan.request.model.empty()
+                              : abort.tenant == txn.who.name && std::ranges::count(scan.rids, abort.rid) != 0;
+    txn.is_aborted = txn.is_aborted || is_meant;
+    if (is_meant && txn.legs == nullptr && !txn.is_relaying) txn.cancel.request();
+  }
+}
+
 void cut_off_open_transactions() {
   for (Transaction& txn : open_transactions) {
     txn.is_cut_off = !txn.cancel.requested();
+    txn.routers_stop.request();
     txn.cancel.request();
   }
 }

@@ -93,6 +93,7 @@ io::Task<> run_pipeline(Services& services, std::shared_ptr<const Config> config
     } else if (may_go_on) {
       co_await make_attempts(txn, sink);
     }
+    if (txn.is_aborted && txn.cancel.requested()) answer_as_aborted(txn, sink);
     // The client of a stream that has begun is told of its break, and of nothing that has failed since.
     if (sink.relay() != nullptr) sink.drop_fallback();
   } catch (const std::exception& error) {

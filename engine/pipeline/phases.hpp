@@ -22,8 +22,8 @@ io::Task<bool> parse_for(Transaction& txn, ReplySink& sink, const std::string& m
 io::Task<> make_attempts(Transaction& txn, ReplySink& sink);
 // In its place, for a route that is for all. The sink gets the answer of a server that has failed, or else of any.
 io::Task<> call_all_servers(Transaction& txn, ReplySink& sink);
-// Whether the request was aborted while it waited in the router. If so, the sink has its answer.
-bool was_aborted(Transaction& txn, ReplySink& sink);
+// For a request that a client has aborted while it waited in the router.
+void answer_as_aborted(const Transaction& txn, ReplySink& sink);
 // Every request ends here, once, and with no booking left. The client gets the end of its answer.
 io::Task<> finish(Transaction& txn, ReplySink& sink);
 

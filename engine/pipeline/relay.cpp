@@ -85,7 +85,7 @@ bool Relay::is_break(Cut cut) const {
       !route.writes_tokens())
     return false;
   return cut == Cut::failed ||
-         (!route.is_token_level && !txn_.config.resume.passes_aborts && !txn_.scan.is_background &&
+         (!route.is_token_level && !txn_.config.resume.passes_aborts && !txn_.scan.is_background && !txn_.is_aborted &&
           !txn_.services.accounts.aborts.has_named(txn_.who.name, facts().response_id, txn_.arrived));
 }
 

@@ -40,6 +40,7 @@ struct Services {
   const Flow& proxied_flow;
   Recorder* recorder;                              // Null unless recording.
   std::function<void(WorkerHandle)> measure_soon;  // For a worker whose epoch has ended.
+  std::function<void(const std::function<void()>&)> on_data_threads;
   RetryBudget retries;
   RetryBudget second_opinions;  // Apart, so that clients with wrong keys cannot use up the retries.
   SlotLeases slots;
@@ -65,7 +66,10 @@ struct Transaction {
   Principal who;
 
   io::Cancel cancel{&exchange.cancel};  // Also requested when the router stops.
+  io::Cancel routers_stop{nullptr};     // For work that goes on when the client leaves.
   bool is_cut_off = false;              // By the router's stop.
+  bool is_planning = false;             // From then on, no other thread writes its scan.
+  bool is_aborted = false;              // By a call of a client's.
   RequestSummary summary;               // Filled in as it goes.
   Scan scan;
   const ModelRule* rule = nullptr;         // Of the model that the client has named, if the config has one.

@@ -209,7 +209,8 @@ io::Task<Next> call_and_relay(Transaction& txn, Reservation& reservation, Worker
 
   if (relay->status() < 300 && !relay->has_error_event()) {
     note_good_reply(txn, leg, *relay);
-    if (!leg.version_route.empty()) co_await label_reply(txn, leg, *relay, sink);
+    if (!leg.version_route.empty() || engine_kind(leg.engine).labels_replies)
+      co_await label_reply(txn, leg, *relay, sink);
   }
   if (txn.scan.request.continues) {
     txn.stored_as.reset();

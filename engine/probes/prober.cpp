@@ -115,7 +115,6 @@ io::Task<> Prober::check_health(const WorkerSpec& spec, Task& task) {
 
 io::Task<> Prober::read_setup(const WorkerSpec& spec, Task& task) {
   const EngineKind& kind = engine_kind(task.engine);
-  task.next_setup = io::now() + kIntervalsWithoutRoute * config_.interval;
   EngineSetup setup;
   for (const std::string_view route : kind.setup_routes) {
     const http::Fetched reply = co_await get(spec, route, task);
@@ -124,6 +123,7 @@ io::Task<> Prober::read_setup(const WorkerSpec& spec, Task& task) {
     setup = kind.read_setup(try_parse_json(reply.body), spec.rank);
     break;
   }
+  task.next_setup = io::now() + kIntervalsWithoutRoute * config_.interval;
   task.setup = std::move(setup);
   note_cache(task);
 }
@@ -183,6 +183,8 @@ io::Task<> Prober::note_models(const WorkerSpec& spec, const http::Fetched& repl
   // Another name may be that of another server, or the same one's for its new weights.
   if (!listed.empty() && (listed.front().id != task.listed_name || listed.front().engine != task.engine)) {
     std::tie(task.listed_name, task.engine) = std::tie(listed.front().id, listed.front().engine);
+    task.setup.served_name.clear();
+    task.next_setup = {};
     co_await read_setup(spec, task);
   }
   ModelList models = make_model_list(std::move(listed), spec.models, task.serves_adapters, task.setup.served_name);

@@ -25,6 +25,7 @@ struct ProbeState {
   std::optional<std::uint64_t> instance;
   bool serves_adapters = false;
   bool asleep = false, paused = false;
+  Time scheduler_seen_at;  // During a pause.
 
   Engine engine = Engine::unnamed;
   std::string listed_name;  // Of its first model.

@@ -8,6 +8,8 @@ namespace {
 // Weights can be replaced with no sign of it. A spot check shows a large change, and a whole measurement any.
 constexpr int kIntervalsPerSpotCheck = 5;
 constexpr std::chrono::minutes kMeasureLife(5);
+// A paused engine may answer nothing for this long, while it loads weights.
+constexpr int kIntervalsOfUpdate = 150;
 
 }  // namespace
 
@@ -16,11 +18,14 @@ io::Task<> Prober::read_pause(const WorkerSpec& spec, Task& task) {
       is_known(task.engine) ? engine_kind(task.engine) : engine_with_version_route(task.version_route);
   if (kind.says_paused == nullptr || (kind.has_them_only_to_train && task.version_route.empty())) co_return;
   const AskEngine ask = asker_of(client_, spec, config_.timeout, task.periodic.cancel);
-  const std::optional<bool> said = co_await is_paused(ask, kind);
+  std::optional<bool> said = co_await is_paused(ask, kind);
+  if (!task.paused) task.scheduler_seen_at = io::now();
   // SGLang says the same of a scheduler that has hung for a while. Only one that runs can give the setup.
-  if (said.value_or(false) && !task.paused && task.silences != 0 && kind.health_generates) {
+  if (said.value_or(false) && kind.health_generates && (task.paused || task.silences != 0)) {
     const http::Fetched setup = co_await get(spec, kind.setup_routes.front(), task);
-    if (setup.fault != io::Fault::none) co_return;
+    if (setup.fault == io::Fault::none) task.scheduler_seen_at = io::now();
+    said = setup.fault == io::Fault::none ||
+           (task.paused && io::now() < task.scheduler_seen_at + kIntervalsOfUpdate * config_.interval);
   }
   task.paused = said.value_or(task.paused);
   dispatcher_.update(task.handle, update::Paused{task.paused});

@@ -11,7 +11,7 @@ namespace kvroute {
 http::Response ApiError::response(Api api) const {
   http::Response response{status, dialect_of(api).error_body(*this)};
   if (status == 429 || code == "overloaded" || code == "shutting_down" || code == "knowledge_pending" ||
-      code == "model_starting")
+      code == "model_starting" || code == "worker_busy")
     http::add_header(response.headers, "Retry-After",
                      std::to_string(std::chrono::ceil<std::chrono::seconds>(retry_after).count()));
   return response;

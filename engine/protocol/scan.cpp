@@ -236,8 +236,16 @@ void read_prompt(const JsonValue& body, LongTexts& texts, const ScanContext& con
 
 void read_engines_names(const JsonValue& body, const ScanContext& context, Scan& scan) {
   scan.names_session = is_given(body["session_id"]) || is_given(body["session_params"]);
-  scan.rid = text_of(body["rid"]).substr(0, kMaxNameBytes);
-  const std::string_view session = text_of(body["session_params"]["id"]);
+  constexpr std::size_t kMostRids = 1024, kTagDigits = 16;
+  const auto add_rid = [&scan](const JsonValue& rid) {
+    if (!text_of(rid).empty() && scan.rids.size() < kMostRids)
+      scan.rids.emplace_back(text_of(rid).substr(0, kMaxNameBytes));
+  };
+  add_rid(body["rid"]);
+  for_each_item(body["rid"], add_rid);
+  std::string_view session = text_of(body["session_params"]["id"]);
+  // The client may have the id with its tenant's tag, or without.
+  if (session.find_first_not_of("0123456789abcdef") == kTagDigits) session.remove_prefix(kTagDigits + 1);
   scan.has_session_history = !session.empty() && !scan.request.stored_response;
   if (scan.has_session_history) scan.request.stored_response = mix(hash64(session, context.owner), 1);
 }

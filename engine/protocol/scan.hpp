@@ -29,7 +29,7 @@ struct Scan {
   bool has_respelled_model = false;           // A member such as "Model", which some engines take for `model`.
   bool names_session = false;                 // In a member that an engine reads.
   bool has_session_history = false;           // That SGLang keeps, as it does a stored response.
-  std::string rid;                            // By which SGLang's clients abort it.
+  std::vector<std::string> rids;              // By which SGLang's clients abort it.
   bool wants_retrieval = false;               // RAG
   std::optional<Ancestry> ancestry;           // If its reply is a response that the worker will store.
   std::optional<Continuable> continuable;     // If streams are resumed, and this one could be.

@@ -71,7 +71,7 @@ class Engine(vllm_mock.Vllm):
         elif params.get("do_remote_decode") or "remote_decoder" in params:
             assert not ask["stream"] and ask.get("max_tokens", ask.get("max_output_tokens")) == 1
             if ask.get("thinking", {}).get("budget_tokens") and not params.get("do_remote_decode"):
-                return exchange.reply({"error": {"message": "thinking.budget_tokens must be less than max_tokens"}}, 400)
+                return exchange.reply({"error": {"message": "budget_tokens must be less than max_tokens"}}, 400)
             if self.connector == "mooncake" and self.ends_at_once and not ask.get("ignore_eos"):
                 return {**vllm_mock.whole(exchange.path), "stop_reason": "end_turn"}  # It keeps no blocks.
             name = params.get("transfer_id") or params.get("remote_decoder", {}).get("kv_request_id", uuid.uuid4().hex)

@@ -20,9 +20,10 @@ def servers(tmp_path_factory):
 def sglangs(tmp_path_factory):
     """Like `servers`. The second has SGLang's default page of one token, and the third has no metrics."""
     folder = tmp_path_factory.mktemp("sglang")
-    with running(lambda: Sglang(folder, 20_800, "--enable-metrics", block=1),
-                 lambda: Sglang(folder, 20_800, "--enable-metrics", block=1, events=True),
-                 lambda: Sglang(folder, 41_600, block=64, events=True)) as started:
+    store = "--enable-response-store"
+    with running(lambda: Sglang(folder, 20_800, store, "--enable-metrics", block=1),
+                 lambda: Sglang(folder, 20_800, store, "--enable-metrics", block=1, events=True),
+                 lambda: Sglang(folder, 41_600, store, block=64, events=True)) as started:
         yield started
 
 

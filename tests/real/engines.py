@@ -113,8 +113,7 @@ class Sglang(Server):
                 "publisher": "zmq", "endpoint": f"tcp://127.0.0.1:{free_port()}", "bind": True,
                 "replay_endpoint": f"tcp://127.0.0.1:{free_port()}"}))
         self.launch(["--served-model-name", "m", "--max-total-tokens", cache_tokens, "--page-size", block,
-                     "--context-length", cache_tokens - BLOCK_TOKENS, "--enable-response-store",
-                     *["--enable-cache-report"] * reports, *flags],
+                     "--context-length", cache_tokens - BLOCK_TOKENS, *["--enable-cache-report"] * reports, *flags],
                     {"STAND_IN_SCALES": str(self.scales_file)})
 
     def clear_cache(self):

@@ -8,6 +8,7 @@ import pytest
 from agents import Chat, Messages, Responses, StoredResponses, prose
 
 SESSIONS, TURNS, AT_ONCE = 8, 6, 2
+KINDS = [Chat, Responses, StoredResponses, Messages]
 
 
 def play(kind, streamed, url, servers):
@@ -21,12 +22,15 @@ def play(kind, streamed, url, servers):
     return [sum(counts) for counts in zip(*usages)]
 
 
-@pytest.mark.parametrize("streamed", [True, False], ids=["streamed", "whole"])
-@pytest.mark.parametrize("kind", [Chat, Responses, StoredResponses, Messages])
+@pytest.mark.parametrize(("either", "kind", "streamed"), [
+    *(("servers", kind, streamed) for kind in KINDS for streamed in (True, False)),
+    *(("sglangs", kind, kind in (Chat, Messages)) for kind in KINDS)], indirect=["either"])
 def test_two_servers_behind_the_router_hit_like_one_with_both_caches(serve, either, kind, streamed):
     """The sessions do not fit into one of the two, so they must be both kept in place and spread."""
     *pair, large = either
-    ideal_prompt, ideal_cached = play(kind, streamed, large.url, [large])
+    # By itself, SGLang has no hit behind a billing block.
+    one = serve(workers=[large.url]).await_models() if large.name == "sglang" else large
+    ideal_prompt, ideal_cached = play(kind, streamed, one.url, [large])
     # The servers share their cores, so by chance one can look slower and lose a session to the other. A fault in
     # routing shows in every run.
     for _ in range(6):

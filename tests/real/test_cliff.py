@@ -1,4 +1,4 @@
-"""Coding agents' sessions, 32 times smaller, that outgrow a real vLLM's cache. Run with -s for the figures."""
+"""Coding agents' sessions, 32 times smaller, that outgrow a real server's cache. Run with -s for the figures."""
 
 import json
 import subprocess
@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from engines import Sglang, host_tier, running
 from harness import BENCH
 
 SHRINK, SPEED = 32, 64
@@ -26,7 +27,7 @@ def shown(name, result):
 @pytest.fixture
 def scaled(servers):
     for server in servers:
-        server.post("/reset_prefix_cache")
+        server.clear_cache()
         server.set_context_scale(SHRINK)
         server.set_time_scale(SHRINK / SPEED)
     yield
@@ -48,3 +49,16 @@ def test_past_the_cliff_admission_keeps_the_turns_and_the_worker_model_predicts_
     assert admitted["turns_per_s"] > 1.2 * direct["turns_per_s"]
     assert modelled["turns_per_s"] == pytest.approx(direct["turns_per_s"], rel=0.25)
     assert modelled["hit_rate"] == pytest.approx(direct["hit_rate"], abs=0.15)
+
+
+def test_admission_keeps_the_turns_on_sglang_with_a_host_tier_too(serve, tmp_path):
+    flags = ["--enable-metrics", *host_tier(Sglang, 1.5, 12_288)]
+    with running(*[lambda: Sglang(tmp_path, 12_288, *flags)] * 2) as servers, ThreadPoolExecutor(2) as pool:
+        for server in servers:
+            server.set_scale(context=SHRINK, time=SHRINK / SPEED)
+        router = serve(workers=[servers[0].url]).await_models()
+        admitted, direct = pool.map(lambda url: bench("replay", "--url", url, "--model", "m", "--no-session-header"),
+                                    [router.url, servers[1].url])
+    print(shown("through kvroute", admitted), shown("straight to SGLang", direct))
+    assert admitted["hit_rate"] > direct["hit_rate"] + 0.25
+    assert admitted["turns_per_s"] > 1.2 * direct["turns_per_s"]

@@ -108,7 +108,8 @@ def test_a_full_queue_is_busy_and_not_sick(serve, pair, tmp_path, cleanup):
         wait_until(lambda: full.metric("num_requests_running") == 1)
         for streamed in (False, True):
             wait_until(lambda: not router.workers()[full.id]["backing_off"])
-            assert {router.chat(max_tokens=1, stream=streamed).headers["x-kvroute-worker"] for _ in "ab"} == {pair[0].id}
+            for _ in range(2):
+                assert router.chat(max_tokens=1, stream=streamed).headers["x-kvroute-worker"] == pair[0].id
         assert router.outcomes()["refused"] >= 2 and "ejected" not in router.log
 
 

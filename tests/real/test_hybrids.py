@@ -18,7 +18,8 @@ WORDS = [" the", " and", " for", " you", " not", " are", " but", " was"]  # A to
 @pytest.fixture(scope="module")
 def hybrids(tmp_path_factory):
     folder = tmp_path_factory.mktemp("hybrids")
-    with running(*(lambda kind=kind: Vllm(folder, CACHE_TOKENS, "--max-num-batched-tokens", 512, events=True, hybrid=kind)
+    flags = ["--max-num-batched-tokens", 512]  # As on a real server, a step is far shorter than the context.
+    with running(*(lambda kind=kind: Vllm(folder, CACHE_TOKENS, *flags, events=True, hybrid=kind)
                    for kind in ("mamba", "window"))) as started:
         yield dict(zip(("mamba", "window"), started))
 

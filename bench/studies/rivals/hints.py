@@ -23,8 +23,9 @@ USERS, IDLE_S = 20, 120
 TOKEN_BYTES = 23_040  # Of the stand-in's KV.
 OFFLOADING: list[object] = [
     "--num-gpu-blocks-override", GPU_TOKENS // 16, "--max-model-len", GPU_TOKENS - 16, "--enable-prompt-tokens-details",
-    "--kv-transfer-config", json.dumps({"kv_connector": "OffloadingConnector", "kv_role": "kv_both",
-                                        "kv_connector_extra_config": {"cpu_bytes_to_use": 2 * GPU_TOKENS * TOKEN_BYTES}})]
+    "--kv-transfer-config", json.dumps({
+        "kv_connector": "OffloadingConnector", "kv_role": "kv_both",
+        "kv_connector_extra_config": {"cpu_bytes_to_use": 2 * GPU_TOKENS * TOKEN_BYTES}})]
 
 Hint = Callable[[str, bool], dict[str, object]]  # From a conversation, and whether it has returned before.
 HINTS: dict[str, tuple[str, list[object], list[object], Hint]] = {
@@ -33,7 +34,8 @@ HINTS: dict[str, tuple[str, list[object], list[object], Hint]] = {
     "SGLang's priority eviction": (
         "sglang", HICACHE, ["--radix-eviction-policy", "priority"], lambda _, is_back: {"priority": int(is_back)}),
     "vLLM's `max_offload_tokens`": (
-        "vllm", OFFLOADING, [], lambda _, is_back: {} if is_back else {"kv_transfer_params": {"max_offload_tokens": 0}})}
+        "vllm", OFFLOADING, [],
+        lambda _, is_back: {} if is_back else {"kv_transfer_params": {"max_offload_tokens": 0}})}
 
 
 @contextlib.contextmanager
