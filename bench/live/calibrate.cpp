@@ -87,7 +87,6 @@ class Calibrator {
   io::Task<> read_facts() {
     const http::Fetched metrics = co_await caller_.get("/metrics");
     const http::Fetched models = co_await caller_.get("/v1/models");
-    const http::Fetched events = co_await caller_.get("/kv_event_sources");
     const http::Fetched props = co_await caller_.get("/props");
     const std::optional<EngineMetrics> engine = metrics.ok() ? read_engine_metrics(metrics.body) : std::nullopt;
     has_metrics_ = engine.has_value();
@@ -98,8 +97,11 @@ class Calibrator {
     }
     is_sglang_ =
         metrics.body.find("sglang:") != std::string::npos || models.body.find("\"sglang\"") != std::string::npos;
-    has_events_ = events.ok() &&
-                  (events.body.find("tcp://") != std::string::npos || events.body.find("ipc://") != std::string::npos);
+    const EngineKind& kind = engine_kind(is_sglang_ ? Engine::sglang : Engine::vllm);
+    const http::Fetched page = co_await caller_.get(std::string(kind.setup_routes.front()));
+    const EngineSetup setup = page.ok() ? kind.read_setup(try_parse_json(page.body), std::nullopt) : EngineSetup();
+    has_events_ = !setup.events.empty();
+    if (result_.cache_tokens == 0) result_.cache_tokens = setup.cache.gpu_tokens;
     const Json llama = try_parse_json(props.body);
     const Json &slots = member(llama, "total_slots"),
                &length = member(member(llama, "default_generation_settings"), "n_ctx");

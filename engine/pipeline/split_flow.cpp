@@ -123,12 +123,10 @@ class Split {
     const std::string message = message_of({reply_.status, reply_.body});
     is_for_now_ =
         is_busy(txn_, prefill.leg, reply_.status, message) || learn_local_ranks(txn_, *prefill.leg.worker, message);
-    if (is_for_now_) {
-      prefill.result = {Outcome::refused};
-    } else if (reply_.fault != io::Fault::none && reply_.fault != io::Fault::no_room) {
+    if (reply_.fault != io::Fault::none && reply_.fault != io::Fault::no_room) {
       note_call_fault(txn_, prefill, reply_.fault);
       if (reply_.fault == io::Fault::closed) note_breakage(txn_, prefill.leg);
-    } else if (reply_.status >= 500) {
+    } else if (reply_.status >= 500 && !is_for_now_) {
       prefill.result = {Outcome::failed, reply_.status == 500 ? Blame::unknown : Blame::worker};
     } else {
       prefill.result = {Outcome::refused};

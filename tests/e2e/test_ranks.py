@@ -1,4 +1,4 @@
-"""Data-parallel servers whose ranks do not begin at 0. The mock words its refusal as vLLM's Python front end does."""
+"""Data-parallel servers whose ranks do not begin at 0. The mock refuses as tests/real sees vLLM do."""
 
 import json
 

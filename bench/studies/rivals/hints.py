@@ -64,7 +64,7 @@ def proxy(url: str, hint: Hint) -> Iterator[str]:
             if session := self.headers.get("x-session-id"):
                 body = hinted(body, session)
             with contextlib.closing(http.client.HTTPConnection(url.removeprefix("http://"))) as engine, \
-                    contextlib.suppress(OSError):
+                    contextlib.suppress(OSError, http.client.HTTPException):
                 engine.request(self.command, self.path, body, {"Content-Type": "application/json"})
                 reply = engine.getresponse()
                 self.send_response_only(reply.status)
