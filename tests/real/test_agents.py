@@ -12,14 +12,14 @@ KINDS = [Chat, Responses, StoredResponses, Messages]
 
 
 def play(kind, streamed, url, servers):
-    """Returns the prompt tokens and the cached tokens, which are the engine's own counts."""
+    """Returns the engine's own counts of the prompt tokens, the cached ones, and those of prompts with no hit."""
     for server in servers:
         server.clear_cache()
     system = prose(random.Random(kind.__name__), 300)
     agents = [kind(url, streamed, system, f"{kind.__name__} {streamed} {n}") for n in range(SESSIONS)]
     with ThreadPoolExecutor(AT_ONCE) as pool:
         usages = [usage for _ in range(TURNS) for usage in pool.map(kind.turn, agents)]
-    return [sum(counts) for counts in zip(*usages)]
+    return [*map(sum, zip(*usages)), sum(prompt for prompt, cached in usages if cached == 0)]
 
 
 @pytest.mark.parametrize(("either", "kind", "streamed"), [
@@ -30,12 +30,12 @@ def test_two_servers_behind_the_router_hit_like_one_with_both_caches(serve, eith
     *pair, large = either
     # By itself, SGLang has no hit behind a billing block.
     one = serve(workers=[large.url]).await_models() if large.name == "sglang" else large
-    ideal_prompt, ideal_cached = play(kind, streamed, one.url, [large])
+    ideal_prompt, ideal_cached, _ = play(kind, streamed, one.url, [large])
     # The servers share their cores, so by chance one can look slower and lose a session to the other. A fault in
     # routing shows in every run.
     for _ in range(6):
         router = serve(workers=[each.url for each in pair]).await_models()
-        prompt, cached = play(kind, streamed, router.url, pair)
+        prompt, cached, missed = play(kind, streamed, router.url, pair)
         if cached / prompt >= ideal_cached / ideal_prompt - 0.03:
             break
     predicted_prompt = router.pool_metric("predicted_prompt_tokens_total")
@@ -47,6 +47,8 @@ def test_two_servers_behind_the_router_hit_like_one_with_both_caches(serve, eith
     assert ideal_cached / ideal_prompt > 0.65
     assert cached / prompt == pytest.approx(ideal_cached / ideal_prompt, abs=0.03)
     assert (predicted_prompt, predicted_cached) == pytest.approx((prompt, cached), rel=0.1)
-    assert router.pool_metric("reported_prompt_tokens_total") == prompt
+    # SGLang's Messages leave a count of 0 out, so until its first hit a server seems not to report any.
+    unreported = missed if (large.name, kind) == ("sglang", Messages) else 0
+    assert prompt - unreported <= router.pool_metric("reported_prompt_tokens_total") <= prompt
     assert router.pool_metric("reported_cached_tokens_total") == cached
     assert router.outcomes() == {"ok": SESSIONS * TURNS}
