@@ -54,6 +54,18 @@ std::string Url::authority() const {
 
 std::string Url::text() const { return (tls ? "https://" : "http://") + authority() + path; }
 
+void Endpoints::add(std::string_view text) {
+  try {
+    const auto [host, port] = split_authority(trim(text));
+    if (port != 0) servers_.emplace(parse_host(host), port.value_or(0));
+  } catch (const UrlError&) {  // NOLINT(bugprone-empty-catch): no server has such an address.
+  }
+}
+
+bool Endpoints::contains(const Url& url) const {
+  return servers_.contains({url.host, url.port}) || servers_.contains({url.host, 0});
+}
+
 std::string parse_host(std::string_view text) {
   text = trim(text);
   if (text.starts_with('[') && text.ends_with(']')) text = text.substr(1, text.size() - 2);

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -19,6 +20,17 @@ struct Url {
   std::string authority() const;  // host:port
   std::string text() const;       // http://host:port/path
   bool operator==(const Url&) const = default;
+};
+
+// A set of servers by their addresses.
+class Endpoints {
+ public:
+  // Adds HOST:PORT, or a host with all its ports. Anything else adds nothing.
+  void add(std::string_view text);
+  bool contains(const Url& url) const;
+
+ private:
+  std::set<std::pair<std::string, std::uint16_t>> servers_;  // Port 0 stands for all.
 };
 
 class UrlError : public std::runtime_error {

@@ -17,6 +17,7 @@ Standing standing_of(const Worker& worker, const WorkerQuery& query, Time now) {
   if (now > worker.expires_at || worker.asleep || std::ranges::find(query.avoid, worker.handle) != query.avoid.end())
     return Standing::unavailable;
   if (!worker.spec->has_labels(query.labels)) return Standing::unavailable;
+  if (query.subset != nullptr && !query.subset->contains(worker.spec->url)) return Standing::unavailable;
   if (worker.draining && !query.stored_response) return Standing::unavailable;
   if (worker.spec->role == Role::prefill && !worker.spec->serves_alone()) return Standing::unavailable;
   if (worker.lacks(query.api, now)) return query.needs_api ? Standing::unavailable : Standing::lacks_api;

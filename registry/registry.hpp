@@ -28,6 +28,7 @@ struct WorkerQuery {
   Api api = Api::other;                          // Workers that are known to lack it are the very last resort,
   bool needs_api = false;                        // or none.
   bool keeps_last_resorts = false;               // Workers that are up but passed over stay beside the better ones.
+  const Endpoints* subset = nullptr;             // If not null, no other server may get it.
 };
 
 struct Lookup {

@@ -76,14 +76,14 @@ io::Task<Caller::Failure> Caller::send(const TraceRequest& request, Sample& samp
   http::Client::Reply reply = co_await client_.send(call);
   if (reply.fault() != io::Fault::none) co_return Failure{fmt::format("the server {}", io::describe(reply.fault()))};
   std::string().swap(body);
-  const io::Cancel::Scope scope(&cancel, [&reply] { reply.socket().close(io::Fault::cancelled); });
+  const io::Cancel::Scope scope(&cancel, [&reply] { reply.close(io::Fault::cancelled); });
   sample.input_tokens = workload_.prompt_tokens(request);
-  Failure failure = co_await read_reply(reply.reader(), sample);
+  Failure failure = co_await read_reply(reply, sample);
   sample.served = failure.message.empty();
   co_return failure;
 }
 
-io::Task<Caller::Failure> Caller::read_reply(http::Reader& reader, Sample& sample) {
+io::Task<Caller::Failure> Caller::read_reply(http::Inbound& reader, Sample& sample) {
   const http::Head& head = reader.head();
   Failure failure;
   std::string buffer;

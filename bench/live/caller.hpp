@@ -32,7 +32,7 @@ class Caller {
 
  private:
   std::string body_for(const TraceRequest& request) const;
-  io::Task<Failure> read_reply(http::Reader& reader, Sample& sample);
+  io::Task<Failure> read_reply(http::Inbound& reader, Sample& sample);
   void read_event(std::string_view data, Sample& sample, Failure& failure) const;
 
   const Workload& workload_;

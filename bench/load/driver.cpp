@@ -54,10 +54,10 @@ class Driver {
     const http::Call call{
         .url = &load_.url, .target = path_of(load_), .headers = headers, .body = body, .deadline = start + 2min};
     http::Client::Reply reply = co_await client_.send(call);
-    if (reply.fault() != io::Fault::none || reply.reader().head().status != 200) co_return false;
+    if (reply.fault() != io::Fault::none || reply.head().status != 200) co_return false;
     std::string piece;
-    for (std::optional<Time> last; !reply.reader().done(); piece.clear()) {
-      const io::Fault fault = co_await reply.reader().read_some(piece);
+    for (std::optional<Time> last; !reply.done(); piece.clear()) {
+      const io::Fault fault = co_await reply.read_some(piece);
       if (fault != io::Fault::none) co_return false;
       if (load_.hold) {
         held_.push_back(std::move(reply));

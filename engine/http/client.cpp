@@ -33,12 +33,20 @@ std::string Fetched::problem() const {
 Client::Reply::Reply(Client& client, std::unique_ptr<Connection> connection, Fault fault)
     : client_(client), connection_(std::move(connection)), fault_(fault) {}
 Client::Reply::Reply(Reply&&) noexcept = default;
-Reader& Client::Reply::reader() { return connection_->reader; }
-io::Socket& Client::Reply::socket() { return connection_->socket; }
+const Head& Client::Reply::head() const { return connection_->reader.head(); }
+Fault Client::Reply::take_body(std::string& out) { return connection_->reader.take_body(out); }
+io::Task<Fault> Client::Reply::read_some(std::string& out) { return connection_->reader.read_some(out); }
+io::Task<Fault> Client::Reply::read_all(std::string& out, std::size_t limit) {
+  return connection_->reader.read_all(out, limit);
+}
+bool Client::Reply::done() const { return connection_->reader.done(); }
+bool Client::Reply::has_ended_by_closing() const { return connection_->socket.fault() != Fault::none; }
+void Client::Reply::expire_at(Time deadline) { connection_->socket.expire_at(deadline); }
+void Client::Reply::close(Fault why) { connection_->socket.close(why); }
 
 Client::Reply::~Reply() {
-  if (connection_ && fault_ == Fault::none && connection_->sent_whole && socket().fault() == Fault::none &&
-      reader().done() && reader().head().keep_alive && !reader().has_buffered()) {
+  if (connection_ && fault_ == Fault::none && connection_->sent_whole && !has_ended_by_closing() && done() &&
+      head().keep_alive && !connection_->reader.has_buffered()) {
     client_.keep(std::move(connection_));
   }
 }
@@ -104,9 +112,9 @@ io::Task<Fetched> Client::fetch(const Call& call, std::size_t max_bytes) {
   Reply reply = co_await send(call);
   Fetched fetched{.fault = reply.fault()};
   if (fetched.fault != Fault::none) co_return fetched;
-  fetched.status = reply.reader().head().status;
-  const io::Cancel::Scope scope(call.cancel, [&reply] { reply.socket().close(Fault::cancelled); });
-  fetched.fault = co_await reply.reader().read_all(fetched.body, max_bytes);
+  fetched.status = reply.head().status;
+  const io::Cancel::Scope scope(call.cancel, [&reply] { reply.close(Fault::cancelled); });
+  fetched.fault = co_await reply.read_all(fetched.body, max_bytes);
   co_return fetched;
 }
 
@@ -161,12 +169,12 @@ Fetched fetch_and_block(const Call& call, std::size_t max_bytes) {
 io::Task<io::Fault> read_lines(Client::Reply& reply, Duration timeout, io::Cancel* cancel,
                                const std::function<bool(std::string_view line)>& take) {
   constexpr std::size_t kMaxLineBytes = 64 << 20;
-  const io::Cancel::Scope scope(cancel, [&reply] { reply.socket().close(io::Fault::cancelled); });
+  const io::Cancel::Scope scope(cancel, [&reply] { reply.close(io::Fault::cancelled); });
   std::string buffer;
-  while (!reply.reader().done()) {
+  while (!reply.done()) {
     const std::size_t searched = buffer.size();
-    reply.socket().expire_at(io::now() + timeout);
-    const io::Fault fault = co_await reply.reader().read_some(buffer);
+    reply.expire_at(io::now() + timeout);
+    const io::Fault fault = co_await reply.read_some(buffer);
     if (fault != io::Fault::none) co_return fault;
     std::size_t start = 0;
     for (std::size_t end = buffer.find('\n', searched); end != std::string::npos; end = buffer.find('\n', start)) {

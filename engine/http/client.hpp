@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "engine/http/inbound.hpp"
 #include "engine/http/reader.hpp"
 
 namespace kvroute::http {
@@ -37,17 +38,22 @@ class Client {
   struct Connection;
 
  public:
-  // A reply in progress. Dropping it before its end closes the connection, which makes a worker stop generating.
-  class Reply {
+  // Dropping it before its end closes the connection, which makes a worker stop generating.
+  class Reply final : public Inbound {
    public:
     Reply(Client& client, std::unique_ptr<Connection> connection, io::Fault fault);
     Reply(Reply&&) noexcept;
-    ~Reply();
+    ~Reply() override;
 
-    // If not none, there is no head.
-    io::Fault fault() const { return fault_; }
-    Reader& reader();
-    io::Socket& socket();
+    io::Fault fault() const override { return fault_; }
+    const Head& head() const override;
+    io::Fault take_body(std::string& out) override;
+    io::Task<io::Fault> read_some(std::string& out) override;
+    io::Task<io::Fault> read_all(std::string& out, std::size_t limit) override;
+    bool done() const override;
+    bool has_ended_by_closing() const override;
+    void expire_at(Time deadline) override;
+    void close(io::Fault why) override;
 
    private:
     Client& client_;

@@ -19,6 +19,10 @@ class Headers {
   void add(std::string_view name, std::string_view value);
   void clear();
   std::optional<std::string_view> find(std::string_view name) const;
+  // Calls `visit` with each name and value.
+  void for_each(const auto& visit) const {
+    for (const Field& field : fields_) visit(name(field), value(field));
+  }
   // Appends those that a proxy passes on, less the ones that `drop` names. Framing and hop-by-hop fields stay behind.
   void forward(std::string& lines, const std::function<bool(std::string_view name)>& drop) const;
 

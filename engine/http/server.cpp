@@ -9,10 +9,10 @@ namespace kvroute::http {
 namespace {
 
 using io::Fault;
+using Limit = Service::Limit;
 using namespace std::chrono_literals;
 
 constexpr Duration kLingerTimeout = 5s;
-constexpr Duration kNoticedSend = 50ms;
 
 // A socket's place among those that may be closed to make room. Closing one leaves null in its place.
 class Expendable {
@@ -34,10 +34,37 @@ bool close_oldest(std::list<io::Socket*>& sockets) {
   return oldest != sockets.end();
 }
 
-}  // namespace
+class SocketExchange final : public Exchange {
+ public:
+  SocketExchange(io::Loop& on, std::size_t thread_index, io::Socket& socket, const Head& request, std::string_view from,
+                 const ServerSettings& settings, std::atomic<std::size_t>& buffered_bytes)
+      : Exchange(on, thread_index, request, from, buffered_bytes, settings.max_buffered_bytes),
+        socket_(socket),
+        send_timeout_(settings.send),
+        keep_alive_(request.keep_alive) {}
 
-void Exchange::begin(unsigned status, std::string_view reason, std::string_view header_lines,
-                     std::optional<std::uint64_t> content_length) {
+  void begin(unsigned status, std::string_view reason, std::string_view header_lines,
+             std::optional<std::uint64_t> content_length) override;
+  io::Task<bool> send(std::string_view data, bool last) override;
+  void abandon() override { socket_.close(Fault::cancelled); }
+
+  // The connection closes after this reply, and the reply says so, if `flag` is set by the time that it begins.
+  void close_if(const std::atomic<bool>& flag) { closing_ = &flag; }
+  bool reusable() const { return finished_ && keep_alive_; }
+
+ private:
+  io::Socket& socket_;
+  Duration send_timeout_;
+  const std::atomic<bool>* closing_ = nullptr;
+  std::string pending_;
+  bool keep_alive_;
+  bool chunked_ = false;
+  bool finished_ = false;
+  io::Signal* next_sender_ = nullptr;
+};
+
+void SocketExchange::begin(unsigned status, std::string_view reason, std::string_view header_lines,
+                           std::optional<std::uint64_t> content_length) {
   status_ = status;
   if (closing_ != nullptr && *closing_) keep_alive_ = false;
   pending_.reserve(header_lines.size() + 128);
@@ -56,13 +83,13 @@ void Exchange::begin(unsigned status, std::string_view reason, std::string_view 
   pending_.append("\r\n");
 }
 
-io::Task<bool> Exchange::send(std::string_view data, bool last) {
-  if (is_sending_) {
+io::Task<bool> SocketExchange::send(std::string_view data, bool last) {
+  if (is_sending()) {
     io::Signal turn(loop);
     next_sender_ = &turn;
     co_await turn.wait();
     next_sender_ = nullptr;
-    if (is_sending_) co_return false;
+    if (is_sending()) co_return false;
   }
   std::string_view tail;
   if (head.method == "HEAD") {
@@ -76,11 +103,7 @@ io::Task<bool> Exchange::send(std::string_view data, bool last) {
   io::Socket::Parts parts = {pending_, data, tail};
   bool sent = socket_.try_write(parts);
   if (!sent) {
-    const Time began = io::now();
-    is_sending_ = true;
-    sent = co_await socket_.write(parts, send_timeout_);
-    is_sending_ = false;
-    was_held_up_ = was_held_up_ || io::now() - began > kNoticedSend;
+    sent = co_await wait_for_client(socket_.write(parts, send_timeout_));
     if (next_sender_ != nullptr) next_sender_->notify();
   }
   pending_.clear();
@@ -88,11 +111,7 @@ io::Task<bool> Exchange::send(std::string_view data, bool last) {
   co_return sent;
 }
 
-io::Task<> Exchange::reply(Response response) {
-  add_header(response.headers, "Content-Type", response.content_type);
-  begin(response.status, reason_phrase(response.status), response.headers, response.body.size());
-  co_await send(response.body, true);
-}
+}  // namespace
 
 class Server::Connection {
  public:
@@ -106,7 +125,7 @@ class Server::Connection {
     bool is_open = co_await socket_.adopt(descriptor, settings_.tls);
     if (is_open && is_refused) {
       co_await reader_.read_head();
-      co_await refuse(503, "The router has as many connections as limits.max_connections allows.");
+      co_await refuse(Limit::connections);
       co_return;
     }
     while (is_open) is_open = co_await serve_one();
@@ -132,8 +151,8 @@ class Server::Connection {
     socket_.expire_at(io::now() + settings_.request);
     const Fault fault = co_await reader_.read_head();
     if (fault != Fault::none) {
-      if (fault == Fault::malformed) co_await refuse(400, reader_.problem());
-      if (fault == Fault::too_large) co_await refuse(431, "The headers are over 64 KiB, or more than 256.");
+      if (fault == Fault::malformed) co_await refuse_as_malformed(reader_.problem());
+      if (fault == Fault::too_large) co_await refuse(Limit::head);
       co_return false;
     }
     const bool reusable = co_await answer();
@@ -153,7 +172,7 @@ class Server::Connection {
   }
 
   io::Task<bool> answer() {
-    Exchange exchange(loop_, thread_, socket_, reader_.head(), client_, settings_, server_.buffered_bytes_);
+    SocketExchange exchange(loop_, thread_, socket_, reader_.head(), client_, settings_, server_.buffered_bytes_);
     const bool complete = co_await read_body(exchange);
     if (!complete) co_return false;
     exchange.close_if(server_.draining_);
@@ -186,23 +205,20 @@ class Server::Connection {
     pipelined_.release();
     const Fault fault = co_await reader_.read_all(exchange.body, limit, &exchange.allowance);
     if (fault != Fault::none) exchange.drop_body();
-    if (fault == Fault::no_room)
-      co_await refuse(503, "The router holds as many bytes as limits.max_buffered_bytes allows.");
-    if (fault == Fault::malformed) co_await refuse(400, "The body's chunked encoding is not valid.");
-    if (fault == Fault::too_large) co_await refuse(413, fmt::format("The body is over the limit of {} bytes.", limit));
+    if (fault == Fault::no_room) co_await refuse(Limit::buffered_bytes);
+    if (fault == Fault::malformed) co_await refuse_as_malformed("The body's chunked encoding is not valid.");
+    if (fault == Fault::too_large) co_await refuse(Limit::body);
     co_return fault == Fault::none;
   }
 
-  io::Task<> refuse(unsigned status, std::string_view message) {
-    Response response = server_.service_.refusal(reader_.head().path(), status, message);
-    if (status == 503 && response.headers.find("Retry-After") == std::string::npos)
-      add_header(response.headers, "Retry-After", "1");
-    return refuse(std::move(response));
+  io::Task<> refuse(Limit limit) { return refuse(server_.service_.over_limit(reader_.head().path(), limit)); }
+  io::Task<> refuse_as_malformed(std::string_view message) {
+    return refuse(server_.service_.refusal(reader_.head().path(), 400, message));
   }
 
   io::Task<> refuse(Response response) {
     const Head unknown;
-    Exchange exchange(loop_, thread_, socket_, unknown, client_, settings_, server_.buffered_bytes_);
+    SocketExchange exchange(loop_, thread_, socket_, unknown, client_, settings_, server_.buffered_bytes_);
     exchange.standing_headers = server_.service_.standing_headers(reader_.head());
     co_await exchange.reply(std::move(response));
     // Closing with unread bytes would reset the connection and lose the answer.

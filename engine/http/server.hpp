@@ -3,8 +3,7 @@
 #include <atomic>
 #include <list>
 
-#include "engine/http/reader.hpp"
-#include "engine/http/spare_strings.hpp"
+#include "engine/http/exchange.hpp"
 
 namespace kvroute::http {
 
@@ -21,90 +20,6 @@ struct ServerSettings {
   bool closes_idle = false;
 };
 
-// One request, read whole, and the way to answer it.
-class Exchange {
- public:
-  Exchange(io::Loop& on, std::size_t thread_index, io::Socket& socket, const Head& request, std::string_view from,
-           const ServerSettings& settings, std::atomic<std::size_t>& buffered_bytes)
-      : loop(on),
-        thread(thread_index),
-        head(request),
-        client(from),
-        allowance(buffered_bytes, settings.max_buffered_bytes),
-        socket_(socket),
-        send_timeout_(settings.send),
-        keep_alive_(request.keep_alive) {}
-
-  Exchange(const Exchange&) = delete;
-  Exchange& operator=(const Exchange&) = delete;
-  ~Exchange() { drop_body(); }
-
-  io::Task<> reply(Response response);
-
-  // Starts a response whose body follows through send(). Nothing is written until then.
-  void begin(unsigned status, std::string_view reason, std::string_view header_lines,
-             std::optional<std::uint64_t> content_length);
-  // Waits while the client is slow. False if it has gone. A response that never gets its `last` is cut off, so that
-  // the client can tell.
-  io::Task<bool> send(std::string_view data, bool last);
-
-  // Whether a send() is waiting for the client. Another one would wait its turn.
-  bool is_sending() const { return is_sending_; }
-  // Whether one has done so for long enough to slow its caller down.
-  bool was_held_up() const { return was_held_up_; }
-
-  // Frees the body, for a reply that may last for minutes.
-  void drop_body() {
-    keep_spare(std::exchange(body, {}));
-    allowance.release();
-  }
-  // Of the response; 0 until it has begun.
-  unsigned status() const { return status_; }
-  // The connection closes after this reply, and the reply says so, if `flag` is set by the time that it begins.
-  void close_if(const std::atomic<bool>& flag) { closing_ = &flag; }
-  // Ends a send() that waits for a client who has stopped listening.
-  void abandon() { socket_.close(io::Fault::cancelled); }
-  bool reusable() const { return finished_ && keep_alive_; }
-
-  io::Loop& loop;
-  const std::size_t thread;  // Which of the server's loops this is.
-  const Head& head;
-  const std::string_view client;  // The client's IP address.
-  std::string body;
-  std::string standing_headers;  // They go on whatever reply it gets.
-  Allowance allowance;           // For the body.
-  io::Cancel cancel;             // Requested when the client hangs up, or ends its side of the connection.
-
- private:
-  io::Socket& socket_;
-  Duration send_timeout_;
-  unsigned status_ = 0;
-  const std::atomic<bool>* closing_ = nullptr;
-  std::string pending_;
-  bool keep_alive_;
-  bool chunked_ = false;
-  bool finished_ = false;
-  bool is_sending_ = false;
-  bool was_held_up_ = false;
-  io::Signal* next_sender_ = nullptr;
-};
-
-// What a port does. Called on any of the server's loops.
-class Service {
- public:
-  virtual ~Service() = default;
-  virtual io::Task<> handle(Exchange& exchange) = 0;
-  // The answer to a request that could not be read, in the port's own error shape. `path` may be empty.
-  virtual Response refusal(std::string_view path, unsigned status, std::string_view message) const = 0;
-  virtual std::size_t max_body_bytes() const = 0;
-  // Header lines for every answer to this request, a refusal too.
-  virtual std::string standing_headers(const Head& /*head*/) const { return {}; }
-  // The answer to a request whose body is not worth reading, if it is one.
-  virtual std::optional<Response> screen(const Head& /*head*/, std::string_view /*client*/) const {
-    return std::nullopt;
-  }
-};
-
 // Accepts on the first loop, and deals connections out to all of them. It must outlive their threads.
 class Server {
  public:
@@ -118,6 +33,8 @@ class Server {
   // Accepts no more, and closes each connection after its current request.
   void drain();
   std::size_t requests_in_flight() const { return in_flight_; }
+  // Of the bodies in memory, for another port that shares the limit.
+  std::atomic<std::size_t>& buffered_bytes() { return buffered_bytes_; }
 
  private:
   class Connection;

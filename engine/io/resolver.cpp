@@ -84,8 +84,8 @@ bool join_look_up(const std::string& host, const std::shared_ptr<Signal>& done, 
   return true;
 }
 
-// Returns what is known of the name when its look-up ends, or at `deadline`.
-Task<Name> look_up(Loop& loop, const std::string& host, Cancel* cancel, Time deadline) {
+// Returns the name's latest addresses when its look-up ends, or at `deadline`.
+Task<std::optional<Addresses>> look_up(Loop& loop, const std::string& host, Cancel* cancel, Time deadline) {
   const auto done = std::make_shared<Signal>(loop);
   const Cancel::Scope scope(cancel, [&done] { done->notify(); });
   bool is_wanted = true;
@@ -97,7 +97,7 @@ Task<Name> look_up(Loop& loop, const std::string& host, Cancel* cancel, Time dea
   const std::scoped_lock lock(names().mutex);
   Name& name = names().by_host[host];
   name.waiters.erase(done);
-  co_return Name{.latest = name.latest, .last_found = name.last_found, .working = name.working};
+  co_return name.latest;
 }
 
 std::optional<Addresses> as_literal(const std::string& host) {
@@ -107,26 +107,33 @@ std::optional<Addresses> as_literal(const std::string& host) {
   return Addresses{address.to_string()};
 }
 
-bool was_found_before(const std::string& host) {
+// With the one that has worked first.
+Addresses last_found(const std::string& host) {
   const std::scoped_lock lock(names().mutex);
   const auto known = names().by_host.find(host);
-  return known != names().by_host.end() && !known->second.last_found.empty();
+  if (known == names().by_host.end()) return {};
+  Addresses addresses = known->second.last_found;
+  std::ranges::rotate(addresses, std::ranges::find(addresses, known->second.working));
+  return addresses;
 }
 
 }  // namespace
 
 Task<std::optional<Addresses>> resolve(Loop& loop, const std::string& host) {
   if (std::optional<Addresses> literal = as_literal(host)) co_return literal;
-  const Name name = co_await look_up(loop, host, nullptr, kNever);
-  co_return name.latest;
+  co_return co_await look_up(loop, host, nullptr, kNever);
 }
 
 Task<Addresses> addresses_to_try(Loop& loop, const std::string& host, Cancel& cancel) {
   if (std::optional<Addresses> literal = as_literal(host)) co_return *literal;
-  const Time deadline = was_found_before(host) ? now() + kWaitForKnownName : kNever;
-  Name name = co_await look_up(loop, host, &cancel, deadline);
-  std::ranges::rotate(name.last_found, std::ranges::find(name.last_found, name.working));
-  co_return name.last_found;
+  co_await look_up(loop, host, &cancel, last_found(host).empty() ? kNever : now() + kWaitForKnownName);
+  co_return last_found(host);
+}
+
+Task<std::string> address_in_use(Loop& loop, const std::string& host, Cancel& cancel) {
+  Addresses addresses = last_found(host);
+  if (addresses.empty()) addresses = co_await addresses_to_try(loop, host, cancel);
+  co_return addresses.empty() ? "" : addresses.front();
 }
 
 void note_working_address(const std::string& host, const std::string& address) {

@@ -80,15 +80,15 @@ io::Task<std::string> Peers::listen(Peer& peer, PeerId stream) {
   const http::Call call{&peer.url, "GET", target, headers_, "", io::now() + kLongestFeedSilence, &peer.periodic.cancel};
   http::Client::Reply reply = co_await client_.send(call);
   if (reply.fault() != io::Fault::none) co_return std::string(io::describe(reply.fault()));
-  if (const unsigned status = reply.reader().head().status; status != 200)
+  if (const unsigned status = reply.head().status; status != 200)
     co_return fmt::format(
         "answered with status {}; it needs a cluster section, the same control token, and this router in its "
         "control.allow_from",
         status);
-  const io::Cancel::Scope scope(&peer.periodic.cancel, [&reply] { reply.socket().close(io::Fault::cancelled); });
-  for (std::string bytes; !reply.reader().done();) {
-    reply.socket().expire_at(io::now() + kLongestFeedSilence);
-    const io::Fault fault = co_await reply.reader().read_some(bytes);
+  const io::Cancel::Scope scope(&peer.periodic.cancel, [&reply] { reply.close(io::Fault::cancelled); });
+  for (std::string bytes; !reply.done();) {
+    reply.expire_at(io::now() + kLongestFeedSilence);
+    const io::Fault fault = co_await reply.read_some(bytes);
     if (fault != io::Fault::none) co_return std::string(io::describe(fault));
     Batch batch;
     if (!batch.decode(bytes, io::now())) break;

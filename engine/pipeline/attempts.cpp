@@ -117,6 +117,7 @@ class Attempts {
     note_attempts_end(txn_, legs.back().result, sink_);
     if (sink_.relay() == nullptr && (!txn_.cancel.requested() || legs.back().result.outcome != Outcome::cancelled))
       txn_.served.reset();
+    if (txn_.has_used_its_choice()) co_return Step::stop;
     if (next == Next::resume) {
       const bool is_known = co_await confirm_author(txn_);
       if (!is_known) co_return Step::stop;

@@ -54,7 +54,7 @@ void fit_reply(Transaction& txn, const Leg& leg) {
 Next after_too_long(Transaction& txn, const Leg& leg, const TooLong& refusal, ReplySink& sink) {
   Request& request = txn.scan.request;
   ContextFit& fit = txn.fit;
-  const bool may_refit = refusal.counts_reply && can_fit(txn, leg) && fit.refits < kMostRefits;
+  const bool may_refit = refusal.counts_reply && can_fit(txn, leg) && fit.refits < kMostRefits && !txn.has_one_choice();
   if (may_refit && (fit.limit || request.stored_response || !has_roomier_worker(txn))) {
     if (const double prompt = prompt_after(txn, leg, refusal); prompt + 1 <= leg.max_length) {
       fit.prompt_tokens = static_cast<std::uint32_t>(std::max(prompt, 1.0));

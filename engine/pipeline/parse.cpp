@@ -29,6 +29,10 @@ std::optional<ApiError> read_headers(Request& request, const Transaction& txn) {
   if (do_keys_decide) hide_claims(request, txn);
   request.tenant = txn.who.name;
   request.required_labels = txn.who.policy->labels();
+  if (const http::Gateway* gateway = txn.exchange.gateway) {
+    request.subset = gateway->subset();
+    request.may_be_split = false;
+  }
   if (!txn.who.is_listed && request.tenant.size() > kMaxTenantBytes)
     return ApiError{400, "invalid_header",
                     fmt::format("The header {} is over {} bytes.", names.tenant, kMaxTenantBytes)};

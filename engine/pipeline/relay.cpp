@@ -54,7 +54,7 @@ ApiError worker_error(const WorkerSpec& worker, Fault fault) {
   return {502, io::never_connected(fault) ? "worker_unreachable" : "worker_failed", message};
 }
 
-Relay::Relay(Transaction& txn, const Leg& leg, http::Client::Reply reply, bool streamed)
+Relay::Relay(Transaction& txn, const Leg& leg, std::shared_ptr<http::Inbound> reply, bool streamed)
     : txn_(txn),
       worker_(leg.worker),
       reply_(std::move(reply)),
@@ -62,7 +62,7 @@ Relay::Relay(Transaction& txn, const Leg& leg, http::Client::Reply reply, bool s
       engine_(leg.engine),
       version_route_(leg.version_route),
       aborts_before_(leg.aborts) {
-  const http::Head& head = reply_.reader().head();
+  const http::Head& head = reply_->head();
   const std::string_view type = head.headers.find("content-type").value_or("");
   if (head.status < 300 && starts_ignoring_case(type, "text/event-stream") && !head.headers.find("content-encoding")) {
     if (txn.resumption) part_ = txn.resumption->make_part();
@@ -93,7 +93,7 @@ bool Relay::is_break(Cut cut) const {
 Fault Relay::decode(Fault fault) {
   if (events_) fault = decode_events(fault);
   if (!events_) whole_.take(std::string_view(piece_).substr(std::exchange(decoded_, piece_.size())));
-  const bool is_at_end = !events_ && fault == Fault::none && reply_.reader().done() && status_ < 300;
+  const bool is_at_end = !events_ && fault == Fault::none && reply_->done() && status_ < 300;
   if (events_ ? !events_->is_cut() : !is_at_end || !is_break(whole_.facts().cut)) return fault;
   has_failed_ = facts().cut == Cut::failed;
   is_aborted_ = !has_failed_;
@@ -112,19 +112,18 @@ io::Task<> Relay::look_for_hidden_abort(io::Cancel& cancel) {
 Fault Relay::decode_events(Fault fault) {
   events_->decode();
   // A reply that ends where its connection does looks the same as its worker's death, but for what its events say.
-  if (fault == Fault::none && reply_.reader().done()) {
-    const bool is_whole = events_->decode_end(reply_.socket().fault() == Fault::none);
+  if (fault == Fault::none && reply_->done()) {
+    const bool is_whole = events_->decode_end(!reply_->has_ended_by_closing());
     const bool lacks_end = part_ && part_->is_kept() && !part_->whole().has_finish_reason && !is_over();
     if (!is_whole || lacks_end || (part_ && part_->is_on_trial())) return Fault::closed;
   }
   if (part_ && part_->is_cut()) return Fault::closed;
-  if (fault != Fault::none || reply_.reader().done()) return fault;
+  if (fault != Fault::none || reply_->done()) return fault;
   return events_->buffer().size() > kMaxEventBytes ? Fault::too_large : fault;
 }
 
 io::Task<Fault> Relay::open(io::Cancel& cancel, Time first_token_by) {
-  const io::Cancel::Scope scope(&cancel, [this] { reply_.socket().close(Fault::cancelled); });
-  http::Reader& reader = reply_.reader();
+  const io::Cancel::Scope scope(&cancel, [this] { reply_->close(Fault::cancelled); });
   const auto has_begun = [this] {
     if (!events_) return piece_.size() >= (flows_ ? 1 : kMaxHeldBytes);
     if (part_ && (part_->is_on_trial() || part_->has_strayed())) return false;
@@ -133,15 +132,15 @@ io::Task<Fault> Relay::open(io::Cancel& cancel, Time first_token_by) {
   const Timeouts& timeouts = txn_.config.timeouts;
   const Time give_up_at = std::min(io::now() + timeouts.reply, first_token_by);
   // A reply that is not a stream has its head only once it is written.
-  if (!flows_ && first_token_by != kNever) reply_.socket().expire_at(io::now() + timeouts.reply);
-  Fault fault = decode(reader.take_body(buffer()));
-  while (fault == Fault::none && !reader.done() && !has_begun()) {
+  if (!flows_ && first_token_by != kNever) reply_->expire_at(io::now() + timeouts.reply);
+  Fault fault = decode(reply_->take_body(buffer()));
+  while (fault == Fault::none && !reply_->done() && !has_begun()) {
     // Progress reports and keep-alives show that the worker is at work.
-    if (events_ && !buffer().empty()) reply_.socket().expire_at(std::min(io::now() + timeouts.first_byte, give_up_at));
-    const Fault read = co_await reader.read_some(buffer());
+    if (events_ && !buffer().empty()) reply_->expire_at(std::min(io::now() + timeouts.first_byte, give_up_at));
+    const Fault read = co_await reply_->read_some(buffer());
     fault = decode(read);
   }
-  if (may_hide_abort_ && !events_ && fault == Fault::none && reader.done()) {
+  if (may_hide_abort_ && !events_ && fault == Fault::none && reply_->done()) {
     co_await look_for_hidden_abort(cancel);
     fault = fault_;
   }
@@ -168,14 +167,13 @@ ReplyFacts Relay::facts() const {
 }
 
 io::Task<> Relay::pump(Until until, io::Cancel& cancel, Reservation* reservation) {
-  io::Socket& upstream = reply_.socket();
   const io::Cancel::Scope scope(&cancel, [this] {
-    reply_.socket().close(Fault::cancelled);
+    reply_->close(Fault::cancelled);
     if (txn_.exchange.cancel.requested()) txn_.exchange.abandon();
   });
   PaceMeter pace(events_ ? events_->token_events() : 0);
   while (!has_client_left_) {
-    if (flows_) upstream.expire_at(kNever);  // The time that the client takes is not the worker's.
+    if (flows_) reply_->expire_at(kNever);  // The time that the client takes is not the worker's.
     const bool is_last = is_read_whole();
     if (until == Until::end_is_next && (is_last || is_over())) co_return;
     if (part_ && (is_last || is_over())) part_->release();
@@ -194,8 +192,8 @@ io::Task<> Relay::pump(Until until, io::Cancel& cancel, Reservation* reservation
 
     txn_.relayed_at = io::now();
     if (has_event) txn_.silent_since = txn_.relayed_at;
-    if (flows_) upstream.expire_at(txn_.relayed_at + txn_.config.timeouts.idle);
-    const Fault read = co_await reply_.reader().read_some(buffer());
+    if (flows_) reply_->expire_at(txn_.relayed_at + txn_.config.timeouts.idle);
+    const Fault read = co_await reply_->read_some(buffer());
     fault_ = decode(read);
     if (events_) charge_for_written(txn_, inherited_tokens_ + events_->written_tokens());
     if (part_) txn_.resumption->account(*part_);
@@ -213,7 +211,7 @@ io::Task<> Relay::send_all_but_end(std::string router_headers, Reservation& rese
     txn_.let_request_go();
   }
   if (txn_.exchange.status() == 0) {
-    const http::Head& head = reply_.reader().head();
+    const http::Head& head = reply_->head();
     std::string headers = std::move(router_headers);
     head.headers.forward(headers, [this](std::string_view name) { return is_routers_header(name, txn_.config); });
     // Or nginx would hold the stream back until its buffer is full.
@@ -247,7 +245,7 @@ void Relay::note_break() {
   log::warn("worker {} {} in the middle of a reply", worker_->id, is_aborted_ ? "has aborted" : io::describe(fault_));
   const bool lacks_no_token = part_ && part_->is_kept() && part_->whole().has_finish_reason;
   if (!part_ || !(lacks_no_token || txn_.resumption->is_possible())) return;
-  reply_.socket().close(fault_);
+  reply_->close(fault_);
   closing_events_ = txn_.resumption->after_break(*part_);
   awaits_continuation_ = !closing_events_;
 }

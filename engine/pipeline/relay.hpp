@@ -12,7 +12,7 @@ namespace kvroute {
 class Relay {
  public:
   // `streamed` is whether the worker was asked for a stream.
-  Relay(Transaction& txn, const Leg& leg, http::Client::Reply reply, bool streamed);
+  Relay(Transaction& txn, const Leg& leg, std::shared_ptr<http::Inbound> reply, bool streamed);
 
   // Reads a stream up to its first token, or up to 1 MiB of another reply, and sends nothing. Engines open a stream
   // long before its first token, and one that fails in between can still be replaced.
@@ -59,15 +59,15 @@ class Relay {
   io::Task<> look_for_hidden_abort(io::Cancel& cancel);
   // Whether the worker has said its last, though some bytes may still follow.
   bool is_over() const { return events_ && (events_->has_ended() || events_->error()) && !(part_ && part_->is_cut()); }
-  bool is_read_whole() { return fault_ == io::Fault::none && reply_.reader().done(); }
+  bool is_read_whole() { return fault_ == io::Fault::none && reply_->done(); }
   io::Task<> pump(Until until, io::Cancel& cancel, Reservation* reservation = nullptr);
   void note_break();
   Outcome outcome() const;
 
   Transaction& txn_;
   std::shared_ptr<const WorkerSpec> worker_;
-  http::Client::Reply reply_;
-  unsigned status_ = reply_.reader().head().status;
+  std::shared_ptr<http::Inbound> reply_;
+  unsigned status_ = reply_->head().status;
   bool flows_;                           // Its pieces come over time, and are not held.
   std::unique_ptr<StreamPart> part_;     // If it is a stream of a kind that can be resumed.
   std::optional<StreamDecoder> events_;  // If it is a stream of events. Otherwise the next two are used.

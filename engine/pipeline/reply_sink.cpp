@@ -47,6 +47,7 @@ void ReplySink::begin_stream() {
 
 io::Task<> ReplySink::keep_alive() {
   if (txn_.exchange.is_sending() || txn_.cancel.requested() || (relay_ && !relay_->is_event_stream())) co_return;
+  if (txn_.has_one_choice() && !txn_.exchange.gateway->can_stream()) co_return;
   begin_stream();
   std::string_view sign = keep_alive_event(txn_.route.api, txn_.exchange.head.headers);
   if (sign.empty()) sign = txn_.legs == nullptr ? ": waiting for room\n\n" : ": waiting for the worker\n\n";

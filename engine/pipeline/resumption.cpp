@@ -16,7 +16,7 @@ bool is_harmony(std::string_view model) { return ascii_lower(model).find("gpt-os
 
 std::unique_ptr<Resumption> Resumption::make(Transaction& txn, const Leg& leg) {
   if (!txn.scan.continuable || leg.kind == LegKind::proxied) return nullptr;
-  const bool is_possible = covers(txn.config.resume.scope, leg.engine);
+  const bool is_possible = covers(txn.config.resume.scope, leg.engine) && !txn.has_one_choice();
   // Claude Code sends a broken turn again only if it has had no whole block of text, and no tool call.
   if (!is_possible && txn.program() != ClientProgram::claude_code) return nullptr;
   return std::make_unique<Resumption>(txn, *txn.scan.continuable, is_possible);

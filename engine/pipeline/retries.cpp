@@ -37,7 +37,7 @@ bool could_move(const Transaction& txn) {
   const RetryConfig& config = txn.config.retries;
   const auto is_elsewhere = [&](const Worker& other) { return other.spec->url != txn.worker->url; };
 
-  return txn.attempts < config.max_attempts && config.min_per_s > 0 &&
+  return !txn.has_one_choice() && txn.attempts < config.max_attempts && config.min_per_s > 0 &&
          (txn.broken.size() + 1 < kMaxBroken || txn.scan.request.continues) && !txn.scan.request.stored_response &&
          has_alternative(txn, is_elsewhere);
 }

@@ -123,6 +123,9 @@ struct Transaction {
   std::unique_ptr<Resumption> resumption;  // Null unless its stream is of a kind that can be resumed.
 
   bool is_keyed() const { return config.tenants.do_keys_decide(); }
+  // A gateway sends a request to one worker, and to no other after that.
+  bool has_one_choice() const { return exchange.gateway != nullptr; }
+  bool has_used_its_choice() const { return has_one_choice() && exchange.gateway->has_forwarded(); }
   ClientProgram program() const { return program_of(exchange.head.headers); }
   Duration age() const { return io::now() - arrived; }
   // Whether the worker is asked to end its stream with usage, and whether that is kept from the client.

@@ -161,13 +161,18 @@ io::Task<Next> call_and_relay(Transaction& txn, Reservation& reservation, Worker
   }
   if (call.prompt_changed) reservation.prompt_changed();
 
+  if (txn.has_one_choice()) call.stalled_at = kNever;  // Slow KV is better than an error.
   const http::Call request = addressed(txn, *leg.worker, call, reservation.cancel);
   const auto has_stalled = [&call](Fault fault) { return fault == Fault::timeout && io::now() >= call.stalled_at; };
-  http::Client::Reply reply = co_await txn.client.send(request);
-  if (has_stalled(reply.fault())) co_return Next::replan;
-  if (reply.fault() != Fault::none) co_return after_fault(txn, reservation, reply.fault(), sink);
-  if (may_go_elsewhere(txn, leg, reply.reader().head()))
-    co_return co_await after_error_status(txn, reservation, reply, sink);
+  std::shared_ptr<http::Inbound> reply;
+  if (txn.has_one_choice()) {
+    reply = co_await txn.exchange.gateway->forward(request);
+  } else {
+    reply = std::make_shared<http::Client::Reply>(co_await txn.client.send(request));
+  }
+  if (has_stalled(reply->fault())) co_return Next::replan;
+  if (reply->fault() != Fault::none) co_return after_fault(txn, reservation, reply->fault(), sink);
+  if (may_go_elsewhere(txn, leg, reply->head())) co_return co_await after_error_status(txn, reservation, *reply, sink);
 
   auto relay = std::make_unique<Relay>(txn, leg, std::move(reply), call.streamed);
   Fault fault = co_await relay->open(reservation.cancel, call.stalled_at);

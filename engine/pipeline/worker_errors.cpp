@@ -62,6 +62,8 @@ std::optional<Next> after_known_words(Transaction& txn, Reservation& reservation
   }
   if (!learn_local_ranks(txn, *leg.worker, message)) return std::nullopt;
   reservation.result = {Outcome::refused};
+  if (txn.has_one_choice())
+    sink.keep_fallback(ApiError{503, "worker_failed", "The worker has refused its rank. Send the request again."});
   return Next::amend;
 }
 
@@ -106,21 +108,22 @@ void note_suspect(Transaction& txn, Reservation& reservation) {
   note_breakage(txn, reservation.leg);
 }
 
-io::Task<Next> after_error_status(Transaction& txn, Reservation& reservation, http::Client::Reply& reply,
-                                  ReplySink& sink) {
+io::Task<Next> after_error_status(Transaction& txn, Reservation& reservation, http::Inbound& reply, ReplySink& sink) {
   Request& request = txn.scan.request;
   const Leg& leg = reservation.leg;
-  const http::Head& head = reply.reader().head();
+  const http::Head& head = reply.head();
   http::Response response{.status = head.status,
                           .content_type = head.headers.find("content-type").value_or("text/plain")};
-  const io::Cancel::Scope scope(&reservation.cancel, [&reply] { reply.socket().close(Fault::cancelled); });
-  const Fault fault = co_await reply.reader().read_all(response.body, kMaxErrorBytes);
+  const io::Cancel::Scope scope(&reservation.cancel, [&reply] { reply.close(Fault::cancelled); });
+  const Fault fault = co_await reply.read_all(response.body, kMaxErrorBytes);
   if (fault != Fault::none) co_return after_fault(txn, reservation, fault, sink);
   const bool is_failure = is_workers_failure(head.status);
   reservation.result = is_failure ? LegResult{Outcome::failed, Blame::worker} : LegResult{Outcome::refused};
-  if (may_lack_route(txn, leg, head.status) && says_no_route(response.body, request.api))
+  if (may_lack_route(txn, leg, head.status) && says_no_route(response.body, request.api)) {
+    if (txn.has_one_choice()) sink.keep_fallback(std::move(response), Cause::other);
     co_return after_lack_of_route(txn, leg);
-  if (head.status == 404 && leg.guessed_adapter) {
+  }
+  if (head.status == 404 && leg.guessed_adapter && !txn.has_one_choice()) {
     sink.drop_fallback();
     co_return Next::guess_again;
   }

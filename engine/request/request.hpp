@@ -55,7 +55,9 @@ struct Request {
   std::vector<WorkerHandle> failed_sources;  // Of transfers. They may still serve it themselves.
   std::string tenant;
   const Labels* required_labels = nullptr;  // Of every worker that has a part in it; null if none are.
-  double weight = 0;                        // Its tenant's, where tenants share a full fleet; else 0.
+  const Endpoints* subset = nullptr;        // The servers that its gateway allows; null for any.
+  bool may_be_split = true;
+  double weight = 0;  // Its tenant's, where tenants share a full fleet; else 0.
   // Where its tenant's permit is kept between attempts, for the router alone to touch. If null, a booking keeps it.
   Permit* permit = nullptr;
   Waits* waits = nullptr;  // If not null, the router adds to it as the request leaves the queue.
@@ -89,7 +91,9 @@ struct Request {
             stored_response,
             required_labels,
             generates ? api : Api::other,
-            has_met_lack};
+            has_met_lack,
+            false,
+            subset};
   }
 };
 

@@ -16,7 +16,7 @@ void prefetch(const void* start, std::size_t bytes) {
 
 const Shortlist::Roster* Shortlist::roster_for(const Request& request, Time now) {
   if (request.stored_response || request.any_model || !request.adapter.empty() || !request.failed_workers.empty() ||
-      request.required_labels != nullptr)
+      request.required_labels != nullptr || request.subset != nullptr)
     return nullptr;
   const auto known = rosters_.find(request.model);
   if (known != rosters_.end() && now < known->second.until) return &known->second;

@@ -80,8 +80,8 @@ const kvr_sources& Sources::view() {
     const bool has_role =
         worker.spec->role == Role::prefill ||
         (worker.spec->role == Role::both && (connector == Connector::nixl || connector == Connector::mooncake));
-    can_prefill_[i] = has_role && can_do(connector, TransferKind::split) && worker.usable(context_.now()) &&
-                              chain.tokens < worker.models.max_length()
+    can_prefill_[i] = has_role && context_.request().may_be_split && can_do(connector, TransferKind::split) &&
+                              worker.usable(context_.now()) && chain.tokens < worker.models.max_length()
                           ? 1
                           : 0;
   }
