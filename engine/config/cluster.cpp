@@ -26,14 +26,18 @@ void read_addresses(const Setting& setting, std::vector<Url>& urls) {
   if (urls.size() > kMaxAddresses) setting.fail(fmt::format("has more than the limit of {} entries", kMaxAddresses));
 }
 
-void read_object_name(const Setting& setting, std::string& name) {
+enum class Dots { refused, allowed };
+
+void read_object_name(const Setting& setting, std::string& name, Dots dots = Dots::refused) {
   setting.text(name);
   name = ascii_lower(name);
-  if (name.size() > 63 || name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789-") != std::string::npos)
+  const bool is_plain = name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789-.") == std::string::npos;
+  if (dots == Dots::allowed && (!is_plain || name.size() > 253))
+    setting.fail("must be at most 253 letters, digits, dots and dashes");
+  if (dots == Dots::refused && (!is_plain || name.size() > 63 || name.find('.') != std::string::npos))
     setting.fail("must be at most 63 letters, digits and dashes");
 }
 
-// Inside a pod, the API server, the credentials and the namespace need no saying.
 std::string read_port(const Setting& setting) {
   std::string port;
   if (std::uint16_t number = 0; !setting.is_text()) {
@@ -56,6 +60,7 @@ void read_ports(const Setting& setting, std::vector<std::string>& ports) {
   if (ports.empty()) setting.fail("is an empty list; name a port, or leave the key out");
 }
 
+// Inside a pod, the API server, the credentials and the namespace need no saying.
 void take_pods_defaults(const Setting& setting, ConfigReader& reader, KubernetesConfig& config) {
   const std::string_view host = variable(reader.environment, "KUBERNETES_SERVICE_HOST");
   const std::string_view port = variable(reader.environment, "KUBERNETES_SERVICE_PORT");
@@ -79,6 +84,9 @@ void take_pods_defaults(const Setting& setting, ConfigReader& reader, Kubernetes
 void read_kubernetes(const Setting& setting, ConfigReader& reader, KubernetesConfig& config) {
   setting.object([&](Keys& keys) {
     read_object_name(keys["service"], config.service);
+    read_object_name(keys["inference_pool"], config.inference_pool, Dots::allowed);
+    if (keys["inference_pool"].given() && (keys["service"].given() || keys["port"].given()))
+      setting.fail("an inference_pool states its own pods and ports; leave service and port out");
     read_object_name(keys["namespace"], config.name_space);
     read_ports(keys["port"], config.ports);
     keys["scheme"].either(config.workers_use_tls, "https", "http");
@@ -87,8 +95,9 @@ void read_kubernetes(const Setting& setting, ConfigReader& reader, KubernetesCon
     reader.file(keys["token_file"], config.token_file);
     reader.file(keys["ca_file"], config.ca_file);
   });
-  if (config.service.empty())
-    setting.fail(R"(has no service; add the name of the workers' Service, such as "service": "vllm")");
+  if (config.service.empty() && config.inference_pool.empty())
+    setting.fail(
+        R"(has no service; add the name of the workers' Service, such as "service": "vllm", or an inference_pool)");
   if (config.api.host.empty()) take_pods_defaults(setting, reader, config);
   if (config.name_space.empty()) config.name_space = "default";
 }

@@ -37,7 +37,8 @@ struct Attachment {
 
 struct KubernetesConfig {
   Url api;
-  std::string name_space, service;
+  std::string name_space;
+  std::string service, inference_pool;    // One of the two.
   std::vector<std::string> ports = {""};  // Names or numbers. An empty one stands for the only one that there is.
   std::string token_file, ca_file;
   bool workers_use_tls = false;
@@ -151,6 +152,12 @@ struct TlsConfig {
   std::string ca_file;              // For the servers that we call; empty for the system's.
 };
 
+struct PickerConfig {
+  Url listen;
+  std::vector<Network> allow_from;
+  TlsConfig tls;  // With a ca_file, callers need a certificate.
+};
+
 struct ClusterConfig {
   bool given = false;
   std::vector<Url> etcd;
@@ -199,6 +206,7 @@ struct Config {
   std::string source;  // The file, for messages; empty if there is none.
   Url listen{"127.0.0.1", 7001};
   ControlConfig control;
+  std::optional<PickerConfig> picker;
   std::size_t threads = 2;
   StrategyChoice strategy;
   std::vector<std::string> plugin_dirs;

@@ -3,6 +3,8 @@
 #include "base/text.hpp"
 
 #include "engine/io/resolver.hpp"
+#include "engine/membership/endpoint_slices.hpp"
+#include "engine/membership/inference_pool.hpp"
 
 namespace kvroute {
 
@@ -17,7 +19,7 @@ void Discovery::apply(const Config& config) {
     source->defaults = pool.worker_defaults;
     if (goes_on) continue;
     source->periodic.start(
-        "discovery", [this, source] { return source->config.dns ? follow_name(*source) : follow_service(*source); });
+        "discovery", [this, source] { return source->config.dns ? follow_name(*source) : follow_kubernetes(*source); });
   }
   for (const auto& [pool, source] : old) source->periodic.stop();
   std::erase_if(servers_, [this](const auto& entry) {
@@ -45,16 +47,20 @@ io::Task<Time> Discovery::follow_name(Source& source) {
   co_return io::now() + source.config.interval;
 }
 
-io::Task<Time> Discovery::follow_service(Source& source) {
+io::Task<Time> Discovery::follow_kubernetes(Source& source) {
   constexpr Duration kShortestPause = std::chrono::seconds(1), kLongestPause = std::chrono::seconds(8);
   const KubernetesConfig& config = *source.config.kubernetes;
-  if (!source.slices) {
+  if (!source.kubernetes) {
     http::Client& client = apis_.try_emplace(config.ca_file, loop_, config.ca_file).first->second.client;
-    source.slices.emplace(config, client, source.periodic.cancel,
-                          [&](const std::vector<Found>& all) { take(source, all); });
+    const auto on_change = [&](const std::vector<Found>& all) { take(source, all); };
+    if (config.inference_pool.empty()) {
+      source.kubernetes = std::make_unique<EndpointSlices>(config, client, source.periodic.cancel, on_change);
+    } else {
+      source.kubernetes = std::make_unique<InferencePool>(config, client, source.periodic.cancel, on_change);
+    }
   }
   const Time started = io::now();
-  const std::string problem = co_await source.slices->follow();
+  const std::string problem = co_await source.kubernetes->follow();
   source.pause =
       problem.empty() || problem != source.problem ? kShortestPause : std::min(2 * source.pause, kLongestPause);
   note_problem(source, problem);

@@ -1,13 +1,13 @@
 #pragma once
 
 #include "engine/dispatch/counters.hpp"
-#include "engine/membership/endpoint_slices.hpp"
+#include "engine/membership/kubernetes.hpp"
 #include "engine/membership/membership.hpp"
 
 namespace kvroute {
 
-// Keeps each pool's workers in step with a DNS name or a Kubernetes Service. While its source fails, a pool keeps the
-// workers that it has. Thread: the control loop.
+// Keeps each pool's workers in step with a DNS name, a Service or an InferencePool. While its source fails, a pool
+// keeps the workers that it has. Thread: the control loop.
 class Discovery {
  public:
   Discovery(Membership& membership, Counters& counters, io::Loop& loop)
@@ -24,7 +24,7 @@ class Discovery {
     const DiscoveryConfig config;
     WorkerSpec defaults;
     io::Periodic periodic;
-    std::optional<EndpointSlices> slices;
+    std::unique_ptr<KubernetesSource> kubernetes;
     Duration pause{};  // Before the API server is called again.
     std::optional<std::vector<Found>> found;
     std::string problem;
@@ -44,7 +44,7 @@ class Discovery {
   };
 
   io::Task<Time> follow_name(Source& source);
-  io::Task<Time> follow_service(Source& source);
+  io::Task<Time> follow_kubernetes(Source& source);
   void note_problem(Source& source, std::string problem);
   void take(Source& source, const std::vector<Found>& all);
   enum class Sync { changes, all };

@@ -3,26 +3,10 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
-#include "base/files.hpp"
-#include "base/input_error.hpp"
 #include "base/text.hpp"
 
 namespace kvroute {
 namespace {
-
-using namespace std::chrono_literals;
-
-constexpr std::size_t kMaxPageBytes = 64 << 20;
-// The server ends each watch after this, so a longer silence is a dead connection.
-constexpr std::chrono::seconds kWatchTime(60);
-constexpr std::chrono::seconds kTimeout(10);
-
-std::string metadata(const Json& object, std::string_view key) { return text_at(member(object, "metadata"), key); }
-
-std::string problem_of(const http::Fetched& reply) {
-  return fmt::format("the API server {} {}", reply.problem(),
-                     printable(text_at(try_parse_json(reply.body), "message"), 512));
-}
 
 // A number stands for itself, since a headless Service need not list its ports.
 std::uint16_t port_of(const Json& ports, const std::string& wanted) {
@@ -35,24 +19,6 @@ std::uint16_t port_of(const Json& ports, const std::string& wanted) {
 }
 
 }  // namespace
-
-void keep_one_address_family(std::vector<Found>& all) {
-  const auto is_ipv6 = [](const Found& found) { return found.url.host.find(':') != std::string::npos; };
-  if (!std::ranges::all_of(all, is_ipv6)) std::erase_if(all, is_ipv6);
-}
-
-std::string EndpointSlices::target(std::string_view query) const {
-  return fmt::format("/apis/discovery.k8s.io/v1/namespaces/{}/endpointslices?labelSelector={}&{}", config_.name_space,
-                     percent_encoded("kubernetes.io/service-name=" + config_.service), query);
-}
-
-// The token is read for each call, since it rotates.
-std::string EndpointSlices::headers() const {
-  std::string lines = "Accept: application/json\r\n";
-  if (!config_.token_file.empty())
-    http::add_bearer(lines, printable(trim(read_text_file(config_.token_file, 65536)), 65536));
-  return lines;
-}
 
 std::vector<Found> EndpointSlices::read_slice(const Json& slice) {
   std::vector<Found> found;
@@ -78,7 +44,7 @@ void EndpointSlices::read_endpoints(const Json& slice, std::uint16_t port, std::
   }
 }
 
-void EndpointSlices::report() {
+void EndpointSlices::report_all() {
   std::vector<Found> all;
   for (const auto& [name, found] : slices_) all.insert(all.end(), found.begin(), found.end());
   std::map<std::string, std::string> roles;
@@ -88,42 +54,32 @@ void EndpointSlices::report() {
   roles_ = std::move(roles);
   if (!config_.role_label.empty())
     std::erase_if(all, [this](const Found& found) { return !found.pod.empty() && !roles_.contains(found.pod); });
-  keep_one_address_family(all);
-  // As kube-proxy does, so that a rollout that is out of ready pods is no outage.
-  if (std::ranges::none_of(all, &Found::ready)) {
-    for (Found& found : all) found.ready = found.is_serving;
-  }
-  on_change_(all);
+  report(std::move(all));
 }
 
 io::Task<std::string> EndpointSlices::follow() {
-  try {
-    std::string problem;
-    if (version_.empty()) problem = co_await list();
-    if (problem.empty()) problem = co_await read_roles();
-    if (problem.empty()) problem = co_await watch();
-    co_return problem;
-  } catch (const InputError& error) {
-    co_return error.what();
-  }
+  const std::function<bool(Event, const Json&)> take = [this](Event event, const Json& slice) {
+    slices_.erase(metadata_of(slice, "name"));
+    if (event == Event::changed) slices_[metadata_of(slice, "name")] = read_slice(slice);
+    report_all();
+    return unread_pods().empty();  // Or the watch pauses for read_roles().
+  };
+  std::string problem;
+  if (selection_.version.empty()) problem = co_await list_slices();
+  if (problem.empty()) problem = co_await read_roles();
+  if (problem.empty()) problem = co_await watch(selection_, take, cancel_);
+  co_return problem;
 }
 
-io::Task<std::string> EndpointSlices::list() {
+io::Task<std::string> EndpointSlices::list_slices() {
   std::map<std::string, std::vector<Found>> slices;
-  const std::string lines = headers();
-  Json page;
-  do {
-    const std::string path = target("limit=200&continue=" + percent_encoded(metadata(page, "continue")));
-    const http::Call call{&config_.api, "GET", path, lines, "", io::now() + kTimeout, &cancel_};
-    const http::Fetched reply = co_await client_.fetch(call, kMaxPageBytes);
-    if (!reply.ok()) co_return problem_of(reply);
-    page = try_parse_json(reply.body);
-    if (metadata(page, "resourceVersion").empty()) co_return "the API server's answer is no list of EndpointSlices";
-    for (const Json& slice : member(page, "items")) slices[metadata(slice, "name")] = read_slice(slice);
-  } while (!metadata(page, "continue").empty());
+  const std::function<void(const Json&)> take = [&](const Json& slice) {
+    slices[metadata_of(slice, "name")] = read_slice(slice);
+  };
+  const std::string problem = co_await list(selection_, take);
+  if (!problem.empty()) co_return problem;
   slices_ = std::move(slices);
-  version_ = metadata(page, "resourceVersion");
-  report();
+  report_all();
   co_return "";
 }
 
@@ -140,49 +96,15 @@ std::vector<std::string> EndpointSlices::unread_pods() const {
 
 io::Task<std::string> EndpointSlices::read_roles() {
   const std::vector<std::string> pods = unread_pods();
-  const std::string lines = headers();
-  for (const std::string& pod : pods) {
-    const std::string path = fmt::format("/api/v1/namespaces/{}/pods/{}", config_.name_space, percent_encoded(pod));
-    const http::Call call{&config_.api, "GET", path, lines, "", io::now() + kTimeout, &cancel_};
-    const http::Fetched reply = co_await client_.fetch(call, kMaxPageBytes);
-    if (!reply.ok() && reply.status != 404) co_return problem_of(reply);
-    roles_[pod] = text_at(member(member(try_parse_json(reply.body), "metadata"), "labels"), config_.role_label);
+  for (const std::string& name : pods) {
+    const std::string path = fmt::format("/api/v1/namespaces/{}/pods/{}", config_.name_space, percent_encoded(name));
+    Json pod;
+    const std::string problem = co_await get(path, pod, IfMissing::leave_null);
+    if (!problem.empty()) co_return problem;
+    roles_[name] = label_of(pod, config_.role_label);
   }
-  if (!pods.empty()) report();
+  if (!pods.empty()) report_all();
   co_return "";
-}
-
-io::Task<std::string> EndpointSlices::watch() {
-  const std::string lines = headers();
-  const std::string path = target(fmt::format("watch=1&allowWatchBookmarks=true&timeoutSeconds={}&resourceVersion={}",
-                                              kWatchTime.count(), percent_encoded(version_)));
-  const http::Call call{&config_.api, "GET", path, lines, "", io::now() + kTimeout, &cancel_};
-  http::Client::Reply reply = co_await client_.send(call);
-  http::Fetched outcome{reply.fault(), reply.fault() == io::Fault::none ? reply.reader().head().status : 0};
-  if (outcome.ok()) {
-    const std::function<bool(std::string_view)> take = [this](auto line) { return take_event(try_parse_json(line)); };
-    outcome.fault = co_await http::read_lines(reply, kWatchTime + kTimeout, &cancel_, take);
-  } else if (outcome.fault == io::Fault::none) {
-    co_await reply.reader().read_all(outcome.body, kMaxPageBytes);
-  }
-  if (!outcome.ok()) version_.clear();
-  co_return outcome.ok() || outcome.status == 410 ? "" : problem_of(outcome);
-}
-
-bool EndpointSlices::take_event(const Json& event) {
-  const std::string type = text_at(event, "type");
-  const Json& slice = member(event, "object");
-  // An error has none, as when the version was too old.
-  version_ = metadata(slice, "resourceVersion");
-  if (version_.empty()) return false;
-  if (type == "BOOKMARK") return true;
-  if (type == "DELETED") {
-    slices_.erase(metadata(slice, "name"));
-  } else {
-    slices_[metadata(slice, "name")] = read_slice(slice);
-  }
-  report();
-  return unread_pods().empty();  // Or the watch pauses for read_roles().
 }
 
 }  // namespace kvroute
