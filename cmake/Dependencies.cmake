@@ -14,6 +14,8 @@ find_library(ZMQ_LIBRARY zmq REQUIRED)
 find_path(CPPZMQ_INCLUDE zmq_addon.hpp REQUIRED)
 # On Debian 12, msgpack-cxx can only be installed with an older Boost than we need.
 find_library(MPACK_LIBRARY mpack REQUIRED)
+find_library(NGHTTP2_LIBRARY nghttp2 REQUIRED)
+find_path(PROTOZERO_INCLUDE protozero/pbf_reader.hpp REQUIRED)
 find_path(XXHASH_INCLUDE xxhash.h REQUIRED)
 find_path(HNSWLIB_INCLUDE hnswlib/hnswlib.h REQUIRED)
 if(NOT TARGET yaml-cpp::yaml-cpp) # Before 0.8 the target has no namespace.

@@ -20,6 +20,11 @@ void add_worker(const Setting& setting, Config& config) {
   config.workers.push_back(std::move(worker));
 }
 
+void check_apart(std::string_view keys, const Url& one, const Url& other) {
+  if (one == other && one.port != 0)
+    throw InputError(fmt::format("{} are both {}; give each its own port", keys, one.authority()));
+}
+
 void settle_control_port(const Flags& flags, Config& config) {
   ControlConfig& control = config.control;
   if (!flags.allow_from.empty()) control.allow_from.clear();
@@ -31,9 +36,10 @@ void settle_control_port(const Flags& flags, Config& config) {
       !std::ranges::all_of(control.allow_from, &Network::is_loopback)) {
     control.listen.host = "0.0.0.0";
   }
-  if (config.listen == control.listen && config.listen.port != 0) {
-    throw InputError(
-        fmt::format("listen and control.listen are both {}; give each its own port", config.listen.authority()));
+  check_apart("listen and control.listen", config.listen, control.listen);
+  if (config.picker) {
+    check_apart("listen and picker.listen", config.listen, config.picker->listen);
+    check_apart("control.listen and picker.listen", control.listen, config.picker->listen);
   }
   if (!is_loopback_host(control.listen.host) && !control.token && control.allow_from.empty()) {
     throw InputError(

@@ -14,6 +14,7 @@
 #include "engine/dispatch/watchdog.hpp"
 #include "engine/kv_events/subscriber.hpp"
 #include "engine/membership/state_file.hpp"
+#include "engine/picker/picker.hpp"
 #include "engine/pipeline/open_transactions.hpp"
 #include "engine/probes/prober.hpp"
 
@@ -43,10 +44,11 @@ struct ConnectionLimits {
     data = std::min(config.limits.max_connections, spare / 8 * 3);
     control = std::min(kMaxWorkers + 4096, spare / 8);
     refused = std::min<std::size_t>(spare / 32, 1024);
+    gateways = std::min<std::size_t>(spare / 16, 4096);
     if (data < config.limits.max_connections)
       log::warn("the limit of {} open files leaves room for {} clients; raise it with ulimit -n", descriptors, data);
   }
-  std::size_t data, control, refused;
+  std::size_t data, control, refused, gateways;
 };
 
 SearchSettings search_settings(const KnowledgeConfig& config) {
@@ -55,12 +57,38 @@ SearchSettings search_settings(const KnowledgeConfig& config) {
   return settings;
 }
 
+// The port of the endpoint picker. It has a data plane of its own, so that no gateway leads to the control routes.
+struct PickerPort {
+  PickerPort(const Config& config, Services& services, const std::vector<io::Loop*>& loops, io::Tls& upstream_tls,
+             std::atomic<std::size_t>& buffered_bytes, std::size_t max_connections, io::Tls* tls)
+      : data_plane(services, loops, upstream_tls, nullptr),
+        picker(config, data_plane, buffered_bytes),
+        server(
+            loops, config.picker->listen, picker,
+            {max_connections, config.limits.max_connections, config.timeouts.keep_alive, config.timeouts.send, tls}) {}
+
+  DataPlane data_plane;
+  picker::Picker picker;
+  grpc::Server server;
+};
+
 }  // namespace
+
+std::unique_ptr<io::Tls> tls_of_picker(const Config& config) {
+  if (!config.picker || config.picker->tls.cert_file.empty()) return nullptr;
+  const TlsConfig& tls = config.picker->tls;
+  return std::make_unique<io::Tls>(io::Tls::Role::http2_server,
+                                   io::Tls::Files{tls.cert_file, tls.key_file, tls.ca_file, "picker.tls"});
+}
 
 // In order of dependency. The threads stop first, in the destructor, so that no task outlives what it uses.
 struct Server::Parts {
   Parts(Config settings, std::function<Config()> read) : config(std::move(settings)), read_again(std::move(read)) {
     read_certificates();
+    if (config.picker) {
+      picker_port.emplace(config, services, data_threads.loops(), upstream_tls, data_server.buffered_bytes(),
+                          connection_limits.gateways, picker_tls.get());
+    }
     add_strategy_routes(control_plane, dispatcher, reloader);
     add_worker_routes(control_plane, orders, membership);
     add_dashboard_routes(control_plane, monitor, requests);
@@ -91,6 +119,7 @@ struct Server::Parts {
   void read_certificates() {
     if (!config.tls.cert_file.empty()) own_tls.reload();
     if (!config.tls.ca_file.empty()) upstream_tls.reload();
+    if (picker_tls) picker_tls->reload();
   }
 
   Config read_for_reload() {
@@ -144,6 +173,7 @@ struct Server::Parts {
     learned_file.keep_saving();
     dispatcher.with([](Router& core, Time) { core.set_closed(false); });
     data_server.start();
+    if (picker_port) picker_port->server.start();
   }
 
   const Config config;  // As at start-up.
@@ -152,6 +182,7 @@ struct Server::Parts {
   std::function<Config()> read_again;
   io::Tls own_tls{io::Tls::Role::server, {config.tls.cert_file, config.tls.key_file}};
   io::Tls upstream_tls{io::Tls::Role::client, {.authority = config.tls.ca_file}};
+  const std::unique_ptr<io::Tls> picker_tls = tls_of_picker(config);
   Watchdog watchdog{config.plugins.watchdog};
   const KnowledgeConfig& knowledge = config.knowledge;
   const Catalog catalog{config.plugin_dirs};
@@ -230,6 +261,7 @@ struct Server::Parts {
   DataPlane data_plane{services, data_threads.loops(), upstream_tls,
                        config.control.debug_on_data_port ? &control_plane : nullptr};
   http::Server data_server{data_threads.loops(), config.listen, data_plane, data_settings()};
+  std::optional<PickerPort> picker_port;
   http::Server control_server{control_thread.loops(),
                               config.control.listen,
                               control_plane,
@@ -258,7 +290,19 @@ Url Server::data_address() const {
   return address;
 }
 Url Server::control_address() const { return parts_->control_server.address(); }
-std::size_t Server::requests_in_flight() const { return parts_->data_server.requests_in_flight(); }
+
+std::optional<Url> Server::picker_address() const {
+  return parts_->picker_port ? std::optional(parts_->picker_port->server.address()) : std::nullopt;
+}
+
+std::size_t Server::requests_in_flight() const {
+  const std::optional<PickerPort>& port = parts_->picker_port;
+  return parts_->data_server.requests_in_flight() + (port ? port->server.streams_in_flight() : 0);
+}
+
+bool Server::is_drained() const {
+  return requests_in_flight() == 0 && !(parts_->picker_port && parts_->picker_port->server.has_connections());
+}
 
 void Server::reload() {
   parts_->control_loop.post([&parts = *parts_] { parts.control_loop.spawn(reload_unasked(parts.reloader)); });
@@ -272,11 +316,13 @@ void Server::watch(std::string path, std::string content) {
 
 void Server::announce_stop() {
   parts_->data_server.stop_keeping_connections();
+  if (parts_->picker_port) parts_->picker_port->picker.announce_stop();
   parts_->dispatcher.with([](Router& router, Time) { router.set_closed(true); });
 }
 
 void Server::drain() {
   parts_->data_server.drain();
+  if (parts_->picker_port) parts_->picker_port->server.drain();
   parts_->dispatcher.with([](Router& router, Time now) { router.stop_queue(now); });
 }
 

@@ -1,6 +1,7 @@
 #include "base/files.hpp"
 #include "base/input_error.hpp"
 #include "engine/admission/router.hpp"
+#include "engine/app/server.hpp"
 #include "engine/cli/commands.hpp"
 #include "engine/io/tls.hpp"
 #include "engine/plugin_tools/child.hpp"
@@ -19,6 +20,7 @@ void check_loadable(const Config& config) {
     const TlsConfig& tls = config.tls;
     if (!tls.cert_file.empty() || !tls.ca_file.empty())
       io::Tls(io::Tls::Role::server, {tls.cert_file, tls.key_file, tls.ca_file}).reload();
+    if (const std::unique_ptr<io::Tls> pickers = tls_of_picker(config)) pickers->reload();
   } catch (const InputError& error) {
     if (config.source.empty()) throw;
     throw InputError(fmt::format("{}: {}", config.source, error.what()));

@@ -11,10 +11,11 @@ namespace {
 
 // Whatever the log level, since scripts read the ports from this line.
 void announce(const Server& server, const Config& config) {
+  const std::optional<Url> picker = server.picker_address();
   const std::string line =
-      fmt::format("serving on {}, control on {}, strategy {}, {} workers, {} KDNs", server.data_address().text(),
-                  server.control_address().text(), config.router_settings().pools.front().strategy.name,
-                  config.workers.size(), config.kdns.size());
+      fmt::format("serving on {}, control on {}, {}strategy {}, {} workers, {} KDNs", server.data_address().text(),
+                  server.control_address().text(), picker ? "picker on " + picker->authority() + ", " : "",
+                  config.router_settings().pools.front().strategy.name, config.workers.size(), config.kdns.size());
   config.log.json ? log::write_now(log::Level::info, line) : fmt::print(stderr, "kvroute: {}\n", line);
 }
 
@@ -33,7 +34,7 @@ void stop_gently(Server& server) {
   if (const std::size_t count = server.requests_in_flight(); count != 0)
     log::info("stopping after {} requests in flight; signal again to stop at once", count);
   const Time deadline = io::now() + timeouts.drain;
-  while (server.requests_in_flight() != 0 && waits_until(deadline)) {
+  while (!server.is_drained() && waits_until(deadline)) {
   }
 }
 
@@ -44,8 +45,7 @@ void cut_off(Server& server) {
   server.drain();
   server.cut_off();
   const Time deadline = io::now() + std::chrono::seconds(1);
-  while (server.requests_in_flight() != 0 && io::now() < deadline)
-    std::this_thread::sleep_for(std::chrono::milliseconds(2));
+  while (!server.is_drained() && io::now() < deadline) std::this_thread::sleep_for(std::chrono::milliseconds(2));
 }
 
 }  // namespace

@@ -117,7 +117,7 @@ void read_tracing(const Setting& setting, ConfigReader& reader) {
     tracing.otlp->path.resize(tracing.otlp->path.size() - kRoute.size());
 }
 
-void read_root(Keys& keys, ConfigReader& reader) {
+void read_root(Keys& keys, const Json& document, ConfigReader& reader) {
   Config& config = reader.config;
   keys["listen"].listen_address(config.listen);
   read_control(keys["control"], reader);
@@ -172,6 +172,7 @@ void read_root(Keys& keys, ConfigReader& reader) {
     log["format"].either(config.log.json, "json", "text");
     log["access"].flag(config.log.access);
   });
+  read_picker(keys["picker"], document, reader);
 }
 
 }  // namespace
@@ -276,7 +277,7 @@ Config config_from(const Json& document, const std::string& path, const Environm
   reader.config.is_blank = document.is_null();
   reader.config.fixed_keys = fixed_keys_of(document);
   try {
-    Setting(document, "").object([&](Keys& keys) { read_root(keys, reader); });
+    Setting(document, "").object([&](Keys& keys) { read_root(keys, document, reader); });
     check_tenant_names(reader.config);
   } catch (const InputError& error) {
     throw InputError(fmt::format("{}: {}", file_label(path), error.what()));

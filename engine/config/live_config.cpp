@@ -2,20 +2,33 @@
 
 #include <nlohmann/json.hpp>
 
-#include "base/text.hpp"
+#include "fingerprint/compare.hpp"
 
 namespace kvroute {
 
 std::map<std::string_view, std::string> fixed_keys_of(const Json& document) {
   std::map<std::string_view, std::string> keys;
-  for (const std::string_view key :
-       {"listen", "control", "threads", "registry", "knowledge", "prefix", "limits", "tls", "cluster",
-        "estimates.scrape_metrics", "estimates.bytes_per_token", "plugins.watchdog_s", "health.interval_s",
-        "health.timeout_s", "health.path", "timeouts.connect_s", "timeouts.request_s", "timeouts.keep_alive_s",
-        "timeouts.send_s"}) {
-    const Json* value = &document;
-    for (const std::string_view step : split(key, '.')) value = &member(*value, step);
-    if (!value->is_null()) keys[key] = to_sorted_text(*value);
+  for (const std::string_view key : {"listen",
+                                     "control",
+                                     "picker",
+                                     "threads",
+                                     "registry",
+                                     "knowledge",
+                                     "prefix",
+                                     "limits",
+                                     "tls",
+                                     "cluster",
+                                     "estimates.scrape_metrics",
+                                     "estimates.bytes_per_token",
+                                     "plugins.watchdog_s",
+                                     "health.interval_s",
+                                     "health.timeout_s",
+                                     "health.path",
+                                     "timeouts.connect_s",
+                                     "timeouts.request_s",
+                                     "timeouts.keep_alive_s",
+                                     "timeouts.send_s"}) {
+    if (const Json& value = value_at(document, key); !value.is_null()) keys[key] = to_sorted_text(value);
   }
   return keys;
 }

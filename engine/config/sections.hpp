@@ -32,6 +32,8 @@ void read_tenant_names(const Setting& setting, TenantNames& names);
 // Both throw InputError for a name that matches no tenant. `path` is that of the stages' list.
 void check_tenant_names(const Config& config);
 void check_tenants_of_stages(const StrategyChoice& choice, const std::string& path, const Config& config);
+// Last of all, since it warns of the other settings that have no effect on a gateway's requests.
+void read_picker(const Setting& setting, const Json& document, ConfigReader& reader);
 void read_cluster(const Setting& setting, ConfigReader& reader);
 void read_discovery(const Setting& setting, ConfigReader& reader, DiscoveryConfig& discovery);
 // The name of a pool that has workers of its own.

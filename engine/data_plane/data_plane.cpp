@@ -27,7 +27,7 @@ DataPlane::DataPlane(Services& services, const std::vector<io::Loop*>& loops, io
 }
 
 http::Response DataPlane::refusal(std::string_view path, unsigned status, std::string_view message) const {
-  const char* code = status == 400 ? "invalid_http" : (status == 503 ? "overloaded" : "too_large");
+  const char* code = status == 413 || status == 431 ? "too_large" : (status == 503 ? "overloaded" : "invalid_http");
   ++services_.counters.responses.at(status);
   return ApiError{status, code, std::string(message)}.response(api_at(path));
 }

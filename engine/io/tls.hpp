@@ -12,10 +12,11 @@ namespace kvroute::io {
 // The certificates of one side of TLS 1.2 and 1.3 connections. Thread-safe.
 class Tls {
  public:
-  enum class Role { client, server };
-  // PEM files. A client with no authority trusts the system's.
+  enum class Role { client, server, http2_server };
+  // PEM files. A client with no authority trusts the system's. A server with one requires its clients' certificates.
   struct Files {
     std::string cert, key, authority;
+    std::string_view section = "tls";  // Of the config, for messages.
   };
 
   Tls(Role role, Files files) : role_(role), files_(std::move(files)) {}

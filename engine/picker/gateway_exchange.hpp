@@ -1,0 +1,52 @@
+#pragma once
+
+#include "engine/grpc/server.hpp"
+#include "engine/http/exchange.hpp"
+#include "engine/picker/inflow.hpp"
+
+namespace kvroute::picker {
+
+struct ExchangeSettings {
+  std::atomic<std::size_t>& buffered_bytes;
+  std::size_t max_buffered_bytes;
+  Duration request, send;  // As the data port's.
+};
+
+// Both sides of a request that passes through a gateway, on one stream. The request goes on by changes to its headers
+// and by its body sent back, and so does the response. An answer that is the router's own is an immediate response.
+class GatewayExchange final : public http::Exchange, public http::Gateway {
+ public:
+  // `request` has its head, or has failed to get it.
+  GatewayExchange(grpc::Stream& stream, const Inflow& request, const grpc::Service::Caller& caller,
+                  const ExchangeSettings& settings);
+
+  void begin(unsigned status, std::string_view reason, std::string_view header_lines,
+             std::optional<std::uint64_t> content_length) override;
+  io::Task<bool> send(std::string_view data, bool last) override;
+  void abandon() override {}  // Its sends end with `cancel`.
+
+  io::Task<std::shared_ptr<http::Inbound>> forward(const http::Call& call) override;
+  bool has_forwarded() const override { return has_forwarded_; }
+  bool can_stream() const override { return can_stream_; }
+  const Endpoints* subset() const override;
+
+  // After the last send(). A gateway takes a stream that just ends for leave to go on without us.
+  void cut_off_if_unfinished();
+
+ private:
+  void redirect(const http::Call& call, const std::string& destination);
+  io::Task<> look_for_gateways_error();
+  // Waits between the pieces while the gateway is slow. False if it has gone, or `stop` is requested.
+  io::Task<bool> send_body(Side side, std::string_view data, bool is_last, bool has_trailers, io::Cancel& stop);
+  io::Task<bool> await_room(io::Cancel& stop);
+
+  grpc::Stream& stream_;
+  const Inflow& request_;
+  const Duration send_timeout_;
+  const std::shared_ptr<Inflow> response_;
+  const io::Cancel::Scope hang_up_;
+  std::string header_lines_;  // Of the response, until they are sent.
+  bool has_forwarded_ = false, can_stream_ = false, has_sent_head_ = false, is_finished_ = false;
+};
+
+}  // namespace kvroute::picker
