@@ -83,11 +83,12 @@ class Proxy:
     pid: int
     port: int
     control_port: int
+    other_pids: tuple[int, ...] = ()  # Of a router that is several programs.
 
     def cpu_s(self) -> float:
         """User and system time, of all its threads."""
-        return sum(int(stat.read_text().split()[0])
-                   for stat in Path(f"/proc/{self.pid}/task").glob("*/schedstat")) / 1e9
+        return sum(int(stat.read_text().split()[0]) for pid in (self.pid, *self.other_pids)
+                   for stat in Path(f"/proc/{pid}/task").glob("*/schedstat")) / 1e9
 
     def _figure(self, pattern: str, text: str) -> float:
         found = re.search(pattern, text, re.M)
@@ -95,7 +96,8 @@ class Proxy:
         return float(found[1])
 
     def memory_kb(self, kind: str = "VmRSS") -> float:
-        return self._figure(rf"{kind}:\s*(\d+)", Path(f"/proc/{self.pid}/status").read_text()) * 1.024
+        return 1.024 * sum(self._figure(rf"{kind}:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())
+                           for pid in (self.pid, *self.other_pids))
 
     def metric(self, name: str) -> float:
         with urllib.request.urlopen(f"http://127.0.0.1:{self.control_port}/metrics") as page:
@@ -112,7 +114,8 @@ def proxy(name: str, workers: list[int], /, threads: int = 1, **config: Any) -> 
         if name == "nginx":
             servers = " ".join(f"server 127.0.0.1:{each};" for each in workers)
             file.write_text(NGINX.format(folder=folder, port=port, servers=servers))
-            command = ["nginx", "-e", "stderr", "-c", file]
+            # As root it would hand its folders to a user whom a namespace does not have.
+            command = ["nginx", "-e", "stderr", "-c", file, *(["-g", "user root;"] if os.geteuid() == 0 else [])]
         elif name == "haproxy":
             servers = "\n".join(f"  server w{each} 127.0.0.1:{each}" for each in workers)
             file.write_text(HAPROXY.format(port=port, servers=servers))

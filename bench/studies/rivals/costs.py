@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from overhead import cpu_us
 from proxies import BIN, OTHER_CORES, PROXY_CORES, Proxy, first_json, proxy, running
 
-from .routers import PROGRAMS, Router, chosen, print_table, started
+from .routers import PICKER, PROGRAMS, Router, chosen, print_table, started
 
 # A body's size, its messages, and the requests of one round.
 BODIES = {"1 KB": (1000, 1, 3000), "48 KB": (48_000, 1, 600), "400 KB": (400_000, 40, 100)}
@@ -33,7 +33,7 @@ def in_turns(proxies: dict[str, Proxy], runs: int, count: int, **flags: int) -> 
 
 
 def measure(args: argparse.Namespace) -> None:
-    routers = chosen(args, BLIND, [])
+    routers = chosen(args, [PICKER, Router("llm-d"), *BLIND], [])
     with all_started(routers) as proxies:
         columns = {f"µs at {title}": in_turns(proxies, args.runs, count, bytes=size, turns=turns, requests=count)
                    for title, (size, turns, count) in BODIES.items()}

@@ -30,7 +30,7 @@ class Router:
     program: str
     flags: str = ""  # With spaces between them.
     label: str = ""  # In place of flags that are too long for a table.
-    config: str = "{}"  # kvroute's in YAML, or llm-d's in JSON.
+    config: str = "{}"  # kvroute's or llm-d's, in JSON.
 
     @property
     def name(self) -> str:
@@ -38,6 +38,7 @@ class Router:
 
 
 DEFAULTS = [Router(name) for name in ("kvroute", *PROGRAMS)]
+PICKER = Router("kvroute behind Envoy")
 
 
 def chosen(args: argparse.Namespace, best: list[Router], others: list[Router]) -> list[Router]:
@@ -82,7 +83,7 @@ def has_every_worker(router: Router, url: str, count: int) -> bool:
         if is_up := answers(url + "/v1/chat/completions", chat):
             time.sleep(3)
         return is_up
-    if router.program in ("kvroute", "vllm-router"):  # These two wait for their workers before they answer.
+    if router.program in ("kvroute", PICKER.program, "vllm-router"):  # These wait for their workers before they answer.
         return answers(url + "/v1/models")
     with contextlib.suppress(OSError), urllib.request.urlopen(url + "/workers", timeout=5) as page:
         return sum(1 for each in json.load(page)["workers"] if each["is_healthy"]) == count
@@ -95,10 +96,13 @@ def commands(router: Router, folder: Path, port: int, urls: list[str]) -> list[l
         return llm_d.commands(CACHE / "rivals", folder, port, urls, json.loads(router.config))
     if router.program == "Dynamo":
         return dynamo.commands(CACHE / "rivals", folder, port, urls, flags)
-    if router.program == "kvroute":
-        (folder / "config.yaml").write_text(router.config)
-        return [[BIN / "kvroute", "serve", "--listen", port, "--control", 0, "--config", folder / "config.yaml",
-                 *(f"--worker={url}" for url in urls), *flags]]
+    if router.program.startswith("kvroute"):
+        picker_port = free_port() if router.program == PICKER.program else 0
+        config = {**json.loads(router.config), **({"picker": {"listen": picker_port}} if picker_port else {})}
+        (folder / "config.json").write_text(json.dumps(config))
+        return [[BIN / "kvroute", "serve", "--listen", 0 if picker_port else port, "--control", 0, "--config",
+                 folder / "config.json", *(f"--worker={url}" for url in urls), *flags],
+                *([llm_d.envoy(CACHE / "rivals", folder, port, picker_port)] if picker_port else [])]
     return [[*PROGRAMS[router.program], "--host", "127.0.0.1", "--port", port, "--prometheus-host", "127.0.0.1",
              "--prometheus-port", free_port(), "--worker-startup-check-interval", 1, "--worker-urls", *urls, *flags]]
 
@@ -116,7 +120,7 @@ def started(router: Router, urls: list[str], cores: list[int] = CORES) -> Iterat
                 log.seek(0)
                 raise SystemExit(f"{router.name} did not start:\n{log.read()[-2000:]}")
             time.sleep(0.1)
-        yield Proxy(processes[0].pid, port, 0)
+        yield Proxy(processes[0].pid, port, 0, tuple(each.pid for each in processes[1:]))
 
 
 def print_table(title: str, heads: list[str], rows: Iterator[list[str]]) -> None:

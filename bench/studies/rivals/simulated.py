@@ -17,7 +17,7 @@ from typing import Any
 from proxies import BIN, CORES, first_json, running
 
 from . import dynamo, llm_d
-from .routers import PROGRAMS, Router, chosen, print_table, program_scheduling, started
+from .routers import PICKER, PROGRAMS, Router, chosen, print_table, program_scheduling, started
 
 Result = dict[str, Any]
 
@@ -142,7 +142,7 @@ def chat(args: argparse.Namespace) -> None:
 
 
 def agents(args: argparse.Namespace) -> None:
-    best = [*agents_best(AGENTS_CACHE_TOKENS, AGENTS_SPEED), thunder_agent(60), dynamos_thunder_agent(0.8)]
+    best = [PICKER, *agents_best(AGENTS_CACHE_TOKENS, AGENTS_SPEED), thunder_agent(60), dynamos_thunder_agent(0.8)]
     others = [program_scheduling(AGENTS_CACHE_TOKENS, AGENTS_SHRINK, AGENTS_SPEED, tuned=False),
               Router("SMG", "--policy consistent_hashing"), Router("SMG", f"{UNPROTECTED} {FOLLOW_LESS}"),
               Router("llm-d"), *map(thunder_agent, (30, 120)), Router("Dynamo"), *map(dynamos_thunder_agent, (0.6, 1))]
@@ -154,7 +154,7 @@ def agents(args: argparse.Namespace) -> None:
             return replay(router, urls, "--users", USERS, "--shrink", AGENTS_SHRINK, "--speed", AGENTS_SPEED,
                           "--seconds", AGENTS_SECONDS, "--seed", seed,
                           *(["--sessions", args.sessions] if args.sessions else []),
-                          *(["--no-session-header"] if router.program == "kvroute" else []))
+                          *(["--no-session-header"] if router.program.startswith("kvroute") else []))
 
     def row(router: Router, runs: list[Result]) -> list[str]:
         return [router.name,
