@@ -22,7 +22,7 @@ constexpr auto kIneffective = std::to_array<Ineffective>(
      {"resume.enabled", kOneChoice},
      {"resume.max_bytes", kOneChoice},
      {"resume.max_resumes", kOneChoice},
-     {"admission.keep_alive_s", "until a worker's reply has begun, a picker can send the client nothing"},
+     {"admission.keep_alive_s", "until a worker has sent its first event, a picker can send the client nothing"},
      {"timeouts.connect_s", "the gateway makes the connection"},
      {"timeouts.pull_s", "a pull that stalls in vLLM cannot be given up for another attempt"},
      {"tls.cert_file", "the picker's own is picker.tls.cert_file"},

@@ -12,7 +12,7 @@ class Gateway {
   // In the place of Client::send. The reply must not outlive the exchange.
   virtual io::Task<std::shared_ptr<Inbound>> forward(const Call& call) = 0;
   virtual bool has_forwarded() const = 0;
-  // Until the server's head has come, a response can only be sent whole.
+  // Until the server's body has begun, a response can only be sent whole.
   virtual bool can_stream() const = 0;
   // The servers that it allows; null for any.
   virtual const Endpoints* subset() const = 0;

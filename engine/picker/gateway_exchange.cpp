@@ -61,13 +61,12 @@ io::Task<std::shared_ptr<http::Inbound>> GatewayExchange::forward(const http::Ca
     co_return none;
   }
   redirect(call, Url{address, call.url->port}.authority());
-  if (request_.has_body()) co_await send_body(Side::request, call.body, true, request_.has_trailers(), stop);
+  co_await send_body(Side::request, call.body, true, stop);
 
   const io::Cancel::Scope scope(&stop, [this] { response_->close(Fault::cancelled); });
   response_->expire_at(call.deadline);
   co_await response_->read_head();
   if (response_->fault() == Fault::none && response_->head().status == 503) co_await look_for_gateways_error();
-  can_stream_ = response_->fault() == Fault::none && response_->has_body();
   co_return response_;
 }
 
@@ -90,7 +89,7 @@ void GatewayExchange::begin(unsigned status, std::string_view /*reason*/, std::s
 io::Task<bool> GatewayExchange::send(std::string_view data, bool last) {
   is_finished_ = last;
   if (!std::exchange(has_sent_head_, true)) {
-    const bool can_change_reply = can_stream_ ? !last || response_->done() : response_->done() && data.empty();
+    const bool can_change_reply = can_stream() ? !last || response_->done() : response_->done() && data.empty();
     if (!can_change_reply) {
       stream_.write([&](std::string& out) { write_immediate(out, status_, header_lines_, data); });
       is_finished_ = true;
@@ -101,22 +100,22 @@ io::Task<bool> GatewayExchange::send(std::string_view data, bool last) {
     stream_.write([&](std::string& out) { write_headers(out, Side::response, changes); });
     header_lines_ = std::string();
   }
-  if (!can_stream_ || (data.empty() && !last)) co_return !stream_.is_reset();
-  co_return co_await send_body(Side::response, data, last, response_->has_trailers(), cancel);
+  co_return co_await send_body(Side::response, data, last, cancel);
 }
 
-io::Task<bool> GatewayExchange::send_body(Side side, std::string_view data, bool is_last, bool has_trailers,
-                                          io::Cancel& stop) {
-  do {
+io::Task<bool> GatewayExchange::send_body(Side side, std::string_view data, bool is_last, io::Cancel& stop) {
+  const Inflow& original = side == Side::request ? request_ : *response_;
+  const bool has_trailers = original.has_trailers();
+  for (bool must_end = is_last && original.has_body() && !has_trailers; must_end || !data.empty();) {
     const std::string_view piece = data.substr(0, kPieceBytes);
     data.remove_prefix(piece.size());
-    const bool ends_stream = is_last && data.empty() && !has_trailers;
+    const bool ends_stream = data.empty() && std::exchange(must_end, false);
     stream_.write([&](std::string& out) { write_body(out, side, piece, ends_stream); });
     if (!stream_.is_congested()) continue;
     const io::Task<bool> waiting = side == Side::request ? await_room(stop) : wait_for_client(await_room(stop));
     const bool has_room = co_await waiting;
     if (!has_room) co_return false;
-  } while (!data.empty());
+  }
   if (is_last && has_trailers) stream_.write([side](std::string& out) { write_trailers(out, side); });
   co_return !stream_.is_reset();
 }

@@ -27,7 +27,8 @@ class GatewayExchange final : public http::Exchange, public http::Gateway {
 
   io::Task<std::shared_ptr<http::Inbound>> forward(const http::Call& call) override;
   bool has_forwarded() const override { return has_forwarded_; }
-  bool can_stream() const override { return can_stream_; }
+  // Envoy fails a request for a piece of a body that comes ahead of its own first.
+  bool can_stream() const override { return response_->fault() == io::Fault::none && response_->has_body(); }
   const Endpoints* subset() const override;
 
   // After the last send(). A gateway takes a stream that just ends for leave to go on without us.
@@ -37,7 +38,7 @@ class GatewayExchange final : public http::Exchange, public http::Gateway {
   void redirect(const http::Call& call, const std::string& destination);
   io::Task<> look_for_gateways_error();
   // Waits between the pieces while the gateway is slow. False if it has gone, or `stop` is requested.
-  io::Task<bool> send_body(Side side, std::string_view data, bool is_last, bool has_trailers, io::Cancel& stop);
+  io::Task<bool> send_body(Side side, std::string_view data, bool is_last, io::Cancel& stop);
   io::Task<bool> await_room(io::Cancel& stop);
 
   grpc::Stream& stream_;
@@ -46,7 +47,7 @@ class GatewayExchange final : public http::Exchange, public http::Gateway {
   const std::shared_ptr<Inflow> response_;
   const io::Cancel::Scope hang_up_;
   std::string header_lines_;  // Of the response, until they are sent.
-  bool has_forwarded_ = false, can_stream_ = false, has_sent_head_ = false, is_finished_ = false;
+  bool has_forwarded_ = false, has_sent_head_ = false, is_finished_ = false;
 };
 
 }  // namespace kvroute::picker

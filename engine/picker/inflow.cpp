@@ -34,6 +34,8 @@ bool is_value(std::string_view text) {
 }  // namespace
 
 void Inflow::close(Fault why) {
+  // The gateway has framed the response anew, so the worker is not to blame.
+  if (side_ == Side::response && (why == Fault::malformed || why == Fault::too_large)) why = Fault::cancelled;
   if (fault_ == Fault::none) fault_ = why;
   stream_.wake();
 }
@@ -83,7 +85,6 @@ void Inflow::take_head(Message& message) {
   has_head_ = true;
   // A WebSocket's request has no end, and its client waits for our answer.
   has_ended_ = message.is_last || (head_.method == "GET" && head_.headers.find("upgrade"));
-  has_body_ = !message.is_last;
   if (has_ended_) head_.content_length = 0;
   subset_ = std::move(message.subset);
   has_other_mode_ = message.has_other_mode;
@@ -108,7 +109,7 @@ Fault Inflow::take_body(std::string& out) {
     if (!message) return fault_;
     out.append(message->body);
     has_ended_ = message->is_last;
-    has_trailers_ = message->part == Part::trailers;
+    (message->part == Part::trailers ? has_trailers_ : has_body_) = true;
   }
   return Fault::none;
 }

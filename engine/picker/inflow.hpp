@@ -33,7 +33,6 @@ class Inflow final : public http::Inbound {
   void close(io::Fault why) override;
 
   // What the gateway has sent so far, and waits for an answer to.
-  bool has_head() const { return has_head_; }
   bool has_body() const { return has_body_; }
   bool has_trailers() const { return has_trailers_; }
   // Those of the request's headers that are not in its head, since a client must not name a destination.
