@@ -86,3 +86,16 @@ install_engine() {
     config.json generation_config.json tokenizer.json tokenizer_config.json special_tokens_map.json >&2
   echo "$wanted" >"$prefix/installed"
 }
+
+# install_rival NAME==VERSION [PACKAGE...]: the packages, if any, stand in for its own dependencies. Each has an
+# environment of its own, since SMG and the SGLang router descend from one package.
+install_rival() {
+  local prefix=$KVROUTE_CACHE/rivals/${1%==*}
+  [[ $(cat "$prefix/installed" 2>/dev/null) != "$1" ]] || return 0
+  need_packages python3-venv
+  say "Installing $1"
+  /usr/bin/python3 -m venv --clear "$prefix"
+  "$prefix/bin/pip" install --quiet "${2:-$1}" "${@:3}" >&2
+  (($# == 1)) || "$prefix/bin/pip" install --quiet --no-deps "$1" >&2
+  echo "$1" >"$prefix/installed"
+}

@@ -97,11 +97,12 @@ class Router:
                 stderr=log, env={**os.environ, **(env or {})})
         ports = wait_until(self._ports)
         self.port, self.control_port = int(ports[1]), int(ports[2])
+        self.picker_port = ports[3] and int(ports[3])
         self.url = f"http://127.0.0.1:{self.port}"
 
     def _ports(self):
         assert self.process.poll() is None, self.log
-        return re.search(r"serving on \S+:(\d+), control on \S+:(\d+),", self.log)
+        return re.search(r"serving on \S+:(\d+), control on \S+:(\d+),(?: picker on \S+:(\d+),)?", self.log)
 
     @property
     def log(self):

@@ -31,8 +31,16 @@ class Exchange(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
 
     def serve(self):
-        self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        self.body = self.read_body()
         self.server.dispatch(self)
+
+    def read_body(self):
+        if "Transfer-Encoding" not in self.headers:
+            return self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        chunks = []
+        while chunks[-1:] != [b""]:
+            chunks.append(self.rfile.read(int(self.rfile.readline() or "0", 16) + 2)[:-2])
+        return b"".join(chunks)
 
     do_GET = do_POST = do_PUT = do_DELETE = do_OPTIONS = serve
 
@@ -85,8 +93,8 @@ class Mock(ThreadingHTTPServer):
     daemon_threads = True
     request_queue_size = 256
 
-    def __init__(self, port=0, host="127.0.0.1"):
-        super().__init__((host, port or free_port()), Exchange)
+    def __init__(self, port=0, host="127.0.0.1", handler=Exchange):
+        super().__init__((host, port or free_port()), handler)
         self.routes = {}
         self.received = []
         self.hung_up = threading.Event()

@@ -1,6 +1,6 @@
 kvroute_module(fuzz
   SOURCES entry.cpp targets.cpp
-  PUBLIC kvr_knowledge kvr_kv_events kvr_peers kvr_probes kvr_protocol kvr_workload)
+  PUBLIC kvr_knowledge kvr_kv_events kvr_peers kvr_picker kvr_probes kvr_protocol kvr_workload)
 
 if(KVROUTE_SANITIZE MATCHES fuzzer)
   add_executable(kvroute-fuzz entry.cpp)

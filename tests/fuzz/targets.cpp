@@ -15,6 +15,7 @@
 #include "engine/knowledge/kdn_protocol.hpp"
 #include "engine/kv_events/event_feed.hpp"
 #include "engine/peers/batch.hpp"
+#include "engine/picker/messages.hpp"
 #include "engine/protocol/client_names.hpp"
 #include "engine/protocol/client_program.hpp"
 #include "engine/protocol/content_encoding.hpp"
@@ -220,6 +221,15 @@ void kdn(const std::string& body) {
   }
 }
 
+void picker_message(const std::string& bytes) {
+  picker::read_health_check(bytes);
+  const std::optional<picker::Message> message = picker::read_message(bytes);
+  if (!message) return;
+  std::size_t size = message->body.size();
+  for (const auto& [name, value] : message->headers) size += name.size() + value.size();
+  assert(size <= bytes.size());
+}
+
 }  // namespace
 
 void run(std::string_view target, const std::string& input) {
@@ -239,6 +249,7 @@ void run(std::string_view target, const std::string& input) {
     if (target == "feed") return feed(input);
     if (target == "events") return events(input);
     if (target == "metrics") return metrics(input);
+    if (target == "picker") return picker_message(input);
     if (target == "kdn") return kdn(input);
   } catch (const InputError&) {
     return;
