@@ -9,10 +9,11 @@ import shutil
 import ssl
 import subprocess
 import urllib.parse
+from pathlib import Path
 
 import pytest
 
-from harness import PATIENCE_S, Reply, free_port, run, wait_until
+from harness import PATIENCE_S, ROOT, Reply, free_port, run, wait_until
 
 
 def make_certificate(folder, name):
@@ -123,7 +124,7 @@ class Kubernetes(Daemon):
     def __init__(self, folder, etcd):
         if "KVROUTE_KUBE_APISERVER" not in os.environ:
             pytest.skip("needs kube-apiserver; run scripts/install-kubernetes")
-        self.port = free_port()
+        self.port, self.folder = free_port(), folder
         self.url = f"https://127.0.0.1:{self.port}"
         self.ca_file, key = make_certificate(folder, "api")
         self.context = ssl.create_default_context(cafile=self.ca_file)
@@ -144,6 +145,30 @@ class Kubernetes(Daemon):
         reply = self.call(method, f"{path}?fieldValidation=Strict", body, {**self.ADMIN, "Content-Type": content_type})
         assert reply.status in (200, 201), reply.body
         return reply
+
+    def token_of(self, account):
+        path = f"/api/v1/namespaces/default/serviceaccounts/{account}/token"
+        return self.change("POST", path, {}).json["status"]["token"]
+
+    def define(self, group, version, kind):
+        """A stand-in for an operator's own definition, which takes any fields."""
+        plural = kind.lower() + "s"
+        self.change("POST", "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", {
+            "metadata": {"name": f"{plural}.{group}", "annotations": {"api-approved.kubernetes.io": "unapproved"}},
+            "spec": {"group": group, "scope": "Namespaced", "names": {"kind": kind, "plural": plural}, "versions": [{
+                "name": version, "served": True, "storage": True,
+                "schema": {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}}]}})
+        wait_until(lambda: kind.encode() in self.call("GET", f"/apis/{group}/{version}", headers=self.ADMIN).body)
+
+    def helm(self, values):
+        return run(Path(os.environ["KVROUTE_KUBE_APISERVER"]).with_name("helm"), "upgrade", "--install", "kvroute",
+                   ROOT / "deploy/helm/kvroute", "--kube-apiserver", self.url, "--kube-token", "admin-token",
+                   "--kube-ca-file", self.ca_file, "--namespace", "default", "--values", "-", stdin=values,
+                   env={"HOME": str(self.folder), "KUBECONFIG": os.devnull})
+
+    def install_chart(self, **values):
+        done = self.helm(json.dumps(values))
+        assert done.returncode == 0, done.stderr
 
 
 class Prometheus(Daemon):

@@ -1,6 +1,7 @@
 """Workers that a pool finds for itself, data-parallel ranks, and the Kubernetes manifests."""
 
 import glob
+import itertools
 import json
 import queue
 import re
@@ -9,10 +10,12 @@ import textwrap
 import pytest
 
 import mocks
-from harness import KVROUTE, ROOT, begin, chat_body, run, wait_until
+from harness import KVROUTE, ROOT, begin, chat_body, free_port, run, wait_until
 from servers import Etcd, Kubernetes
 
 MANIFESTS = (ROOT / "deploy/kubernetes.yaml").read_text().split("\n---\n")
+POOLS = "/apis/inference.networking.k8s.io/v1/namespaces/default/inferencepools"
+MERGE = "application/merge-patch+json"
 SLICES = "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices"
 
 
@@ -198,8 +201,7 @@ def test_the_manifests_and_endpoint_slices_on_a_real_api_server(serve, start, tm
         "api": api.url, "ca_file": api.ca_file, "token_file": str(token), "service": "vllm", "port": "http"}}}])
     wait_until(lambda: "status 401" in router.log)
     # With the rights that the manifests give, and no more.
-    token.write_text(api.change("POST", "/api/v1/namespaces/default/serviceaccounts/kvroute/token",
-                                {}).json["status"]["token"])
+    token.write_text(api.token_of("kvroute"))
     one, two = f"{first}:{worker.port}", f"{second}:{worker.port}"
     wait_until(lambda: states(router) == {one: "up"})
     assert (router.workers()[one]["capacity"], router.workers()[one]["labels"]) == (5, {"pod": f"pod-{first}"})
@@ -222,6 +224,63 @@ def test_the_manifests_and_endpoint_slices_on_a_real_api_server(serve, start, tm
     api.start()
     api.await_ready().change("DELETE", f"{SLICES}/a")
     wait_until(lambda: states(router) == {two: "up"})
+
+
+def test_an_inference_pool_on_a_real_api_server(serve, start, tmp_path):
+    api = start(Kubernetes(tmp_path, start(Etcd(tmp_path)).await_ready())).await_ready()
+    api.define("inference.networking.k8s.io", "v1", "InferencePool")
+    api.install_chart(discovery={"inference_pool": "llama-3.1"})
+    token = tmp_path / "token"
+    token.write_text(api.token_of("kvroute"))  # With the rights that the chart gives, and no more.
+    ports, pods = [free_port(), free_port()], "/api/v1/namespaces/default/pods"
+    for port, number in itertools.product(ports, (1, 2, 3)):
+        start(mocks.Worker(port=port, host=f"127.0.0.{number}"))
+
+    def set_status(number, ready="True", phase="Running"):
+        api.change("PATCH", f"{pods}/pod-{number}/status", {"status": {
+            "phase": phase, "podIP": f"127.0.0.{number}", "conditions": [{"type": "Ready", "status": ready}]}}, MERGE)
+
+    def await_states(ports, **wanted):
+        wait_until(lambda: states(router) == {f"127.0.0.{name[-1]}:{port}": state
+                                              for name, state in wanted.items() for port in ports})
+    api.change("POST", "/api/v1/namespaces/default/serviceaccounts", {"metadata": {"name": "default"}})
+    for number, app in [(1, "llama"), (2, "llama"), (3, "other")]:
+        api.change("POST", pods, {"metadata": {"name": f"pod-{number}", "labels": {"app": app, "role": "decode"}},
+                                  "spec": {"nodeName": "node", "containers": [{"name": "vllm", "image": "vllm"}]}})
+    set_status(1), set_status(3)
+    router = serve(pools=[{"name": "p", "worker_defaults": {"kv_transfer": "nixl"}, "discovery": {"kubernetes": {
+        "api": api.url, "ca_file": api.ca_file, "token_file": str(token), "inference_pool": "llama-3.1",
+        "role_label": "role"}}}])
+    router.logs("has no InferencePool llama-3.1")
+    api.change("POST", POOLS, {
+        "apiVersion": "inference.networking.k8s.io/v1", "kind": "InferencePool", "metadata": {"name": "llama-3.1"},
+        "spec": {"selector": {"matchLabels": {"app": "llama", "role": "decode"}},
+                 "targetPorts": [{"number": each} for each in ports]}})
+    await_states(ports, pod1="up")
+    assert {(each["role"], each["labels"]["pod"]) for each in router.workers().values()} == {("decode", "pod-1")}
+    assert router.chat().status == 200
+
+    set_status(2)
+    await_states(ports, pod1="up", pod2="up")
+    set_status(2, ready="False")
+    await_states(ports, pod1="up", pod2="draining")
+    set_status(2)
+    api.change("DELETE", f"{pods}/pod-1")
+    await_states(ports, pod1="draining", pod2="up")
+    set_status(1, phase="Succeeded")
+    await_states(ports, pod2="up")
+    api.change("PATCH", f"{POOLS}/llama-3.1", {"spec": {"targetPorts": [{"number": ports[1]}]}}, MERGE)
+    await_states(ports[1:], pod2="up")
+    api.change("PATCH", f"{POOLS}/llama-3.1", {"spec": {"selector": {"matchLabels": {"app": "other"}}}}, MERGE)
+    await_states(ports[1:], pod3="up")
+
+    failures = router.metric("discovery_failures_total")
+    api.stop()
+    wait_until(lambda: router.metric("discovery_failures_total") > failures)
+    assert router.chat().status == 200
+    api.start()
+    wait_until(lambda: api.await_ready().call("DELETE", f"{POOLS}/llama-3.1", headers=api.ADMIN).status == 200)
+    await_states([])
 
 
 def test_the_manifests_config_is_valid_and_fits_its_probes_and_grace_period(tmp_path):

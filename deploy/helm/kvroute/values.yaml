@@ -10,7 +10,21 @@ service: {type: ClusterIP, port: 80}
 podDisruptionBudget: {enabled: true, maxUnavailable: 1}
 
 # The Service whose pods are the workers, in this release's namespace. Set service to "" if `config` lists the workers.
+# With inference_pool, the workers are the pods of the InferencePool of that name, and these two are left out.
 discovery: {service: vllm, port: 8000}
+
+# With the name of a Gateway, an HTTPRoute leads from it to the routers, or to their InferencePool if they are its picker.
+route: {gateway: "", namespace: "", hostnames: []}
+
+# Makes the routers the endpoint picker of a gateway, on port 9002. It needs allowFrom or clientCertificates.
+picker:
+  enabled: false
+  allowFrom: []              # The addresses and ranges of the gateway's pods.
+  tlsSecret: ""              # A Secret with tls.crt and tls.key. Without one, the port speaks plain HTTP/2.
+  clientCertificates: false  # Callers need a certificate from that Secret's ca.crt.
+  # With the labels of the workers' pods, the chart makes the InferencePool that `discovery` names.
+  selector: {}
+  targetPorts: [8000]
 
 auth:
   # A Secret whose entry `keys` has the clients' keys, one on each line. Without one, and unless tenants have keys,

@@ -11,9 +11,20 @@
 {{- $_ := set $config "control" (dict "listen" "0.0.0.0:7002" "token_env" "KVROUTE_TOKEN") }}
 {{- $_ := set $config "timeouts" (dict "shutdown_delay_s" 10 "drain_s" 120) }}
 {{- $_ := set $config "cluster" (dict "peers" (list (printf "%s-peers:7002" (include "kvroute.name" .)))) }}
-{{- if .Values.discovery.service }}
-{{- $_ := set $config "pools" (list (dict "name" "default" "discovery" (dict "kubernetes" .Values.discovery))) }}
+{{- $source := .Values.discovery }}
+{{- if $source.inference_pool }}{{ $source = omit $source "service" "port" }}{{ end }}
+{{- if or $source.service $source.inference_pool }}
+{{- $_ := set $config "pools" (list (dict "name" "default" "discovery" (dict "kubernetes" $source))) }}
 {{- end }}
+{{- with .Values.picker }}{{ if .enabled }}
+{{- if not (or .allowFrom (and .clientCertificates .tlsSecret)) }}
+{{- fail "the picker needs picker.allowFrom, or picker.clientCertificates with picker.tlsSecret" }}
+{{- end }}
+{{- $tls := dict }}
+{{- if .tlsSecret }}{{ $tls = dict "cert_file" "/picker/tls.crt" "key_file" "/picker/tls.key" }}{{ end }}
+{{- if .clientCertificates }}{{ $_ := set $tls "ca_file" "/picker/ca.crt" }}{{ end }}
+{{- $_ := set $config "picker" (dict "listen" "0.0.0.0:9002" "allow_from" .allowFrom "tls" $tls) }}
+{{- end }}{{ end }}
 {{- if .Values.auth.secret }}
 {{- $_ := set $config "auth" (dict "keys_file" "/auth/keys") }}
 {{- end }}

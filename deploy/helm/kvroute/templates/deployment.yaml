@@ -17,7 +17,7 @@ spec:
       labels: {{ include "kvroute.labels" . }}
       annotations:
         # The routers reload most keys by themselves. A change of one of these replaces them.
-        kvroute/fixed-config: {{ pick $config "listen" "control" "threads" "registry" "knowledge" "prefix" "limits" "tls" "cluster" "estimates" "plugins" "health" "timeouts" | toJson | sha256sum }}
+        kvroute/fixed-config: {{ pick $config "listen" "control" "picker" "threads" "registry" "knowledge" "prefix" "limits" "tls" "cluster" "estimates" "plugins" "health" "timeouts" | toJson | sha256sum }}
     spec:
       serviceAccountName: {{ $name }}
       terminationGracePeriodSeconds: {{ add (ceil $config.timeouts.shutdown_delay_s) (ceil $config.timeouts.drain_s) 10 }}
@@ -40,6 +40,9 @@ spec:
           ports:
             - {name: data, containerPort: 7001}
             - {name: control, containerPort: 7002}
+            {{- if .Values.picker.enabled }}
+            - {name: picker, containerPort: 9002}
+            {{- end }}
           env:
             - name: KVROUTE_TOKEN
               valueFrom:
@@ -47,9 +50,9 @@ spec:
             {{- range .Values.env }}
             - {{ toJson . }}
             {{- end }}
-          {{- /* A router without workers must still get the requests that wait for them. */}}
+          {{- /* A router without workers must still get the requests that wait for them, and a gateway needs its picker. */}}
           readinessProbe:
-            {{- if contains "\"wait_s\"" (toJson ($config.models | default dict)) }}
+            {{- if or .Values.picker.enabled (contains "\"wait_s\"" (toJson ($config.models | default dict))) }}
             httpGet: {path: /healthz, port: control}
             {{- else }}
             httpGet: {path: /readyz, port: control}
@@ -75,6 +78,9 @@ spec:
             {{- if .Values.auth.tenantsSecret }}
             - {name: tenants, mountPath: /tenants, readOnly: true}
             {{- end }}
+            {{- if .Values.picker.tlsSecret }}
+            - {name: picker, mountPath: /picker, readOnly: true}
+            {{- end }}
       volumes:
         - {name: config, configMap: {name: {{ $name }}}}
         {{- with .Values.auth.secret }}
@@ -82,6 +88,9 @@ spec:
         {{- end }}
         {{- with .Values.auth.tenantsSecret }}
         - {name: tenants, secret: {secretName: {{ . }}}}
+        {{- end }}
+        {{- with .Values.picker.tlsSecret }}
+        - {name: picker, secret: {secretName: {{ . }}}}
         {{- end }}
 {{- if .Values.podDisruptionBudget.enabled }}
 ---

@@ -12,7 +12,11 @@ metadata:
   labels: {{ include "kvroute.labels" . }}
 rules:
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}
-  {{- if contains "role_label" (include "kvroute.config" .) }}
+  {{- $config := include "kvroute.config" . }}
+  {{- if contains "inference_pool" $config }}
+  - {apiGroups: [inference.networking.k8s.io], resources: [inferencepools], verbs: [list, watch]}
+  {{- end }}
+  {{- if or (contains "role_label" $config) (contains "inference_pool" $config) }}
   - {apiGroups: [""], resources: [pods], verbs: [get, list, watch]}
   {{- end }}
 ---

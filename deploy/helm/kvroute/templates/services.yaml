@@ -8,6 +8,9 @@ spec:
   selector: {{ include "kvroute.labels" . }}
   ports:
     - {name: http, port: {{ .Values.service.port }}, targetPort: data}
+    {{- if .Values.picker.enabled }}
+    - {name: grpc-picker, port: 9002, targetPort: picker, appProtocol: {{ .Values.picker.tlsSecret | empty | ternary "kubernetes.io/h2c" "http2" }}}
+    {{- end }}
 ---
 # By this name the routers find each other, ready or not, and Prometheus finds them.
 apiVersion: v1
