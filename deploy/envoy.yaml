@@ -10,6 +10,9 @@ static_resources:
                 "@type": type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager
                 stat_prefix: llm
                 use_remote_address: true
+                preserve_external_request_id: true
+                # So that the picker can answer a WebSocket with the 426 on which Codex goes over to HTTP.
+                upgrade_configs: [{upgrade_type: websocket}]
                 # Or, while the picker is down, a gateway that fails open would go wherever a client says.
                 early_header_mutation_extensions:
                   - name: no_destination
@@ -48,6 +51,12 @@ static_resources:
       lb_policy: CLUSTER_PROVIDED
       original_dst_lb_config: {use_http_header: true, http_header_name: x-gateway-destination-endpoint}
       connect_timeout: 2s
+      # The engines close a connection after five idle seconds, and a request that met that would fail.
+      typed_extension_protocol_options:
+        envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
+          "@type": type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
+          explicit_http_config: {http_protocol_options: {}}
+          common_http_protocol_options: {idle_timeout: 4s}
       # Envoy's own limits are 1,024 of each.
       circuit_breakers: &limits
         thresholds: [{max_connections: 40000, max_pending_requests: 40000, max_requests: 40000}]

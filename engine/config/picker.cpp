@@ -24,6 +24,7 @@ constexpr auto kIneffective = std::to_array<Ineffective>(
      {"resume.max_resumes", kOneChoice},
      {"admission.keep_alive_s", "until a worker has sent its first event, a picker can send the client nothing"},
      {"timeouts.connect_s", "the gateway makes the connection"},
+     {"timeouts.send_s", "the gateway waits for a slow client, and only a slow gateway is given up"},
      {"timeouts.pull_s", "a pull that stalls in vLLM cannot be given up for another attempt"},
      {"tls.cert_file", "the picker's own is picker.tls.cert_file"},
      {"control.debug_on_data_port", "a gateway never leads to the control routes"}});
@@ -46,7 +47,9 @@ void warn_of_worker(Config& config, const std::string& path, const WorkerSpec& w
 
 void warn_of_ineffective(const Json& document, Config& config) {
   for (const auto& [key, reason] : kIneffective) {
-    if (!value_at(document, key).is_null()) warn_of(config, key, reason);
+    const Json& value = value_at(document, key);
+    const bool is_off = value.is_null() || value == false || (key == "retries.max_attempts" && value == 1);
+    if (!is_off) warn_of(config, key, reason);
   }
   for (std::size_t i = 0; i < config.workers.size(); ++i)
     warn_of_worker(config, fmt::format("workers[{}]", i), config.workers[i]);

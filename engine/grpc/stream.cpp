@@ -40,6 +40,8 @@ std::optional<std::string_view> Stream::take() {
   return std::nullopt;
 }
 
+void Stream::put_back(std::string_view message) { taken_ -= kPrefixBytes + message.size(); }
+
 // The peer may send more only when the handler asks for it, so a slow handler slows the peer.
 io::Task<bool> Stream::wait_for_more(Time deadline) {
   connection_.acknowledge(*this);
@@ -50,6 +52,7 @@ void Stream::receive(std::string_view bytes) {
   unacknowledged_ += bytes.size();
   if (!has_handler_) return connection_.acknowledge(*this);
   inbox_.append(bytes);
+  if (on_bytes) on_bytes();
   readable_.notify();
 }
 

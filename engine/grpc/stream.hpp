@@ -17,6 +17,8 @@ class Stream {
 
   // The next message if all of it has come. It is valid until the next call, or the caller's next wait.
   std::optional<std::string_view> take();
+  // Makes the message that has just been taken the next again.
+  void put_back(std::string_view message);
   // The size that the next message claims, and the bytes that have come and not been taken.
   std::size_t next_size() const;
   std::size_t unread_bytes() const { return inbox_.size() - taken_; }
@@ -38,9 +40,10 @@ class Stream {
   void reset();
 
   io::Loop& loop;
-  std::string method;          // As its path: /package.Service/Method.
-  io::Cancel ended;            // Requested once take() will never have another message.
-  Status status = Status::ok;  // It is sent when the handler has returned.
+  std::string method;              // As its path: /package.Service/Method.
+  io::Cancel ended;                // Requested once take() will never have another message.
+  std::function<void()> on_bytes;  // Called as they come. It must not use the stream.
+  Status status = Status::ok;      // It is sent when the handler has returned.
 
  private:
   friend class Connection;

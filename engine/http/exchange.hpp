@@ -12,6 +12,8 @@ class Gateway {
   // In the place of Client::send. The reply must not outlive the exchange.
   virtual io::Task<std::shared_ptr<Inbound>> forward(const Call& call) = 0;
   virtual bool has_forwarded() const = 0;
+  // The reply is the gateway's own error, for a limit of its own.
+  virtual bool has_failed_itself() const = 0;
   // Until the server's body has begun, a response can only be sent whole.
   virtual bool can_stream() const = 0;
   // The servers that it allows; null for any.

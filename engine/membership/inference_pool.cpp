@@ -70,6 +70,8 @@ io::Task<std::string> InferencePool::list_pods() {
 
 bool InferencePool::take_pool(const Json& pool) {
   const Json& spec = member(pool, "spec");
+  if (text_at(spec, "appProtocol") == "kubernetes.io/h2c")
+    log::warn("the InferencePool {} speaks h2c; the router's own calls need HTTP/1.1 too", config_.inference_pool);
   ports_.clear();
   for (const Json& port : member(spec, "targetPorts")) {
     const Json& number = member(port, "number");

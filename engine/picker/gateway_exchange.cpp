@@ -13,13 +13,18 @@ constexpr std::size_t kPieceBytes = 62'000;  // Some gateways take no message ov
 constexpr std::size_t kMaxReplyPieceBytes = 64 << 20;
 constexpr std::size_t kMaxGatewaysErrorBytes = 4096;
 
-// Envoy answers in these words where it has had no reply from the worker.
-Fault fault_named_in(std::string_view body) {
+// These two read Envoy's words for why it has had no reply from the worker. A connection that has merely closed is
+// neither: it may have been idle, and says nothing of a restart.
+Fault failure_to_connect(std::string_view body) {
   const auto says = [body](std::string_view words) { return body.find(words) != std::string_view::npos; };
   if (!body.starts_with("upstream connect error")) return Fault::none;
   if (says("Connection refused") || says("connect error: 111")) return Fault::refused;
-  if (says("connection failure") || says("connection timeout")) return Fault::unreachable;
-  return says("connection termination") || says("remote reset") ? Fault::closed : Fault::none;
+  return says("connection failure") || says("connection timeout") ? Fault::unreachable : Fault::none;
+}
+
+bool is_gateways_limit(std::string_view body) {
+  return body == "upstream request timeout" || body == "stream timeout" || body == "no healthy upstream" ||
+         (body.starts_with("upstream connect error") && body.ends_with("overflow"));
 }
 
 }  // namespace
@@ -36,6 +41,10 @@ GatewayExchange::GatewayExchange(grpc::Stream& stream, const Inflow& request, co
         if (stream_.is_reset() || !response_->done()) cancel.request();
       }) {
   gateway = this;
+  // All that can follow a whole request, before we have sent it on, is the gateway's own answer.
+  stream.on_bytes = [this] {
+    if (request_.done() && !request_.is_upgrade() && !has_forwarded_) cancel.request();
+  };
 }
 
 const Endpoints* GatewayExchange::subset() const { return request_.subset() ? &*request_.subset() : nullptr; }
@@ -66,7 +75,7 @@ io::Task<std::shared_ptr<http::Inbound>> GatewayExchange::forward(const http::Ca
   const io::Cancel::Scope scope(&stop, [this] { response_->close(Fault::cancelled); });
   response_->expire_at(call.deadline);
   co_await response_->read_head();
-  if (response_->fault() == Fault::none && response_->head().status == 503) co_await look_for_gateways_error();
+  if (response_->fault() == Fault::none && response_->head().status >= 500) co_await look_for_gateways_error();
   co_return response_;
 }
 
@@ -76,7 +85,8 @@ io::Task<> GatewayExchange::look_for_gateways_error() {
   Fault fault = Fault::none;
   while (fault == Fault::none && !response_->done() && words.size() < kMaxGatewaysErrorBytes)
     fault = co_await response_->read_some(words);
-  response_->fail(fault != Fault::none ? fault : fault_named_in(words));
+  response_->fail(fault != Fault::none ? fault : failure_to_connect(words));
+  has_failed_itself_ = is_gateways_limit(words);
   response_->put_back(std::move(words));
 }
 
@@ -129,8 +139,23 @@ io::Task<bool> GatewayExchange::await_room(io::Cancel& stop) {
   co_return !stream_.is_congested() && !stream_.is_reset();
 }
 
-// Once a response has begun, Envoy answers this by resetting the client's stream.
-void GatewayExchange::cut_off_if_unfinished() {
+io::Task<> GatewayExchange::pass_on_gateways_answer() {
+  response_->expire_at(io::now() + send_timeout_);
+  Fault fault = co_await response_->read_head();
+  if (fault != Fault::none) co_return;
+  stream_.write([](std::string& out) { write_headers(out, Side::response, {}); });
+  has_sent_head_ = true;
+  is_finished_ = response_->done();
+  for (std::string piece; !is_finished_ && fault == Fault::none; piece.clear()) {
+    fault = co_await response_->read_some(piece);
+    const bool is_sent = co_await send(piece, response_->done());
+    if (!is_sent) co_return;
+  }
+}
+
+io::Task<> GatewayExchange::finish() {
+  if (!has_forwarded_ && !has_sent_head_ && stream_.unread_bytes() != 0) co_await pass_on_gateways_answer();
+  // Once a response has begun, Envoy answers this by resetting the client's stream.
   if (!is_finished_) stream_.write([](std::string& out) { write_immediate(out, 502, "", ""); });
 }
 

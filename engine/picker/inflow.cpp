@@ -48,7 +48,9 @@ std::optional<Message> Inflow::next_message() {
   if (!bytes) return std::nullopt;
   std::optional<Message> message = read_message(*bytes);
   if (message && message->side == side_ && (message->part == Part::headers) != has_head_) return message;
-  close(Fault::malformed);
+  const bool is_answered = message && side_ == Side::request && message->side == Side::response;
+  if (is_answered) stream_.put_back(*bytes);
+  close(is_answered ? Fault::closed : Fault::malformed);
   return std::nullopt;
 }
 
@@ -83,8 +85,7 @@ void Inflow::take_head(Message& message) {
                              : head_.status < 200 || head_.status > 999)
     close(Fault::malformed);
   has_head_ = true;
-  // A WebSocket's request has no end, and its client waits for our answer.
-  has_ended_ = message.is_last || (head_.method == "GET" && head_.headers.find("upgrade"));
+  has_ended_ = message.is_last || is_upgrade();
   if (has_ended_) head_.content_length = 0;
   subset_ = std::move(message.subset);
   has_other_mode_ = message.has_other_mode;

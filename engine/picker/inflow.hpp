@@ -7,7 +7,8 @@
 
 namespace kvroute::picker {
 
-// Reads the request or the response that a gateway shows us, from the messages of its stream.
+// Reads the request or the response that a gateway shows us, from the messages of its stream. A request fails with
+// Fault::closed if a response comes in its place, which is then left to be read.
 class Inflow final : public http::Inbound {
  public:
   // `max_piece_bytes` is for one message's part of the body.
@@ -38,6 +39,8 @@ class Inflow final : public http::Inbound {
   // Those of the request's headers that are not in its head, since a client must not name a destination.
   const std::vector<std::string>& hidden_headers() const { return hidden_headers_; }
   const std::optional<Endpoints>& subset() const { return subset_; }
+  // A WebSocket's request has no end, and its client waits for our answer.
+  bool is_upgrade() const { return head_.method == "GET" && head_.headers.find("upgrade"); }
   bool has_other_mode() const { return has_other_mode_; }
 
  private:

@@ -48,7 +48,7 @@ io::Task<> Picker::process(grpc::Stream& stream, Caller caller) {
   } else if (request.done()) {
     co_await handler_.handle(exchange);
   }
-  exchange.cut_off_if_unfinished();
+  co_await exchange.finish();
 }
 
 io::Task<std::optional<http::Response>> Picker::read_or_refuse(Inflow& request, http::Exchange& exchange,

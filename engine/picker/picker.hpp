@@ -18,7 +18,7 @@ class Picker final : public grpc::Service {
 
  private:
   io::Task<> process(grpc::Stream& stream, Caller caller);
-  // Nothing if the request is whole, or its gateway has gone.
+  // Nothing if the request is whole, or its gateway has gone or has answered it.
   io::Task<std::optional<http::Response>> read_or_refuse(Inflow& request, http::Exchange& exchange, Caller caller);
   io::Task<> check_health(grpc::Stream& stream) const;
 

@@ -242,6 +242,8 @@ io::Task<> Relay::send_all_but_end(std::string router_headers, Reservation& rese
 void Relay::note_break() {
   result_.outcome = Outcome::failed;
   result_.blame = is_aborted_ ? Blame::nobody : Blame::worker;
+  // A gateway stops reading from the worker while the client is slow, which to us is the same silence.
+  if (fault_ == Fault::timeout && txn_.has_one_choice()) result_.blame = Blame::unknown;
   log::warn("worker {} {} in the middle of a reply", worker_->id, is_aborted_ ? "has aborted" : io::describe(fault_));
   const bool lacks_no_token = part_ && part_->is_kept() && part_->whole().has_finish_reason;
   if (!part_ || !(lacks_no_token || txn_.resumption->is_possible())) return;

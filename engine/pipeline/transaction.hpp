@@ -8,6 +8,7 @@
 #include "engine/knowledge/kv_loader.hpp"
 #include "engine/knowledge/retriever.hpp"
 #include "engine/knowledge/text_source.hpp"
+#include "engine/pipeline/accepted_keys.hpp"
 #include "engine/pipeline/resumption.hpp"
 #include "engine/pipeline/retry_budget.hpp"
 #include "engine/pipeline/slot_leases.hpp"
@@ -44,6 +45,7 @@ struct Services {
   RetryBudget retries;
   RetryBudget second_opinions;  // Apart, so that clients with wrong keys cannot use up the retries.
   SlotLeases slots;
+  AcceptedKeys accepted_keys;  // Of requests with one choice.
 };
 
 // How the limit of a request's reply has been lowered.

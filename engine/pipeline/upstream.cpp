@@ -65,6 +65,7 @@ Recorded to_record(const Transaction& txn, const Leg& leg) {
 
 void note_good_reply(Transaction& txn, const Leg& leg, const Relay& relay) {
   const Request& request = txn.scan.request;
+  if (txn.has_one_choice() && request.has_prefill) txn.services.accepted_keys.add(txn.exchange.head.headers);
   if (txn.route.ownership == Ownership::object || !txn.stream_name.empty()) note_own_things(txn, relay.facts());
   const std::string id = txn.scan.ancestry && !request.continues ? relay.facts().response_id : "";
   if (!id.empty()) txn.stored_as = hash64(id, owner_of_ids(txn));

@@ -49,6 +49,14 @@ Next after_busy(Transaction& txn, Reservation& reservation, Duration pause) {
   return txn.scan.request.stored_response ? Next::stop : Next::retry_if_sound;
 }
 
+// Of a request that got 401 or 404, where no second worker can be asked. One client's wrong key or model must not put
+// workers aside.
+bool would_others_take_it(const Transaction& txn, const Leg& leg, unsigned status) {
+  const http::Head& head = txn.exchange.head;
+  if (status == 404) return !leg.model.empty() && head.path() == path_of(txn.route.api);
+  return !gets_clients_key(*leg.worker, txn.config) || txn.services.accepted_keys.has(head.headers);
+}
+
 // Engines give these with all sorts of statuses, and in a stream as an event. Nothing for any other message.
 std::optional<Next> after_known_words(Transaction& txn, Reservation& reservation, unsigned status,
                                       std::string_view message, ReplySink& sink) {
@@ -92,6 +100,7 @@ bool learn_local_ranks(Transaction& txn, const WorkerSpec& worker, std::string_v
 
 bool may_go_elsewhere(const Transaction& txn, const Leg& leg, const http::Head& reply) {
   const unsigned status = reply.status;
+  if (txn.has_one_choice() && txn.exchange.gateway->has_failed_itself()) return false;
   if (status == 429 || status == 500) return txn.scan.request.has_prefill && reply.content_length <= kMaxErrorBytes;
   if (status == 400) {
     const bool may_mend = leg.max_length != kNoLengthLimit || leg.worker->rank || is_known(leg.engine) ||
@@ -153,7 +162,9 @@ io::Task<Next> after_error_status(Transaction& txn, Reservation& reservation, ht
   if (too_long) co_return after_too_long(txn, leg, *too_long, sink);
   if (head.status != 401 && head.status != 404) co_return Next::stop;
   // A worker may well lack one of the lesser routes.
-  if (head.status == 401 || txn.route.kind == Route::Kind::generation) txn.suspects.push_back(leg.handle);
+  if (head.status != 401 && txn.route.kind != Route::Kind::generation) co_return Next::second_opinion;
+  txn.suspects.push_back(leg.handle);
+  if (txn.has_one_choice() && would_others_take_it(txn, leg, head.status)) reservation.result.blame = Blame::unknown;
   co_return Next::second_opinion;
 }
 

@@ -16,7 +16,7 @@ import grpc
 
 import ext_proc
 from ext_proc import DESTINATION, REQUEST, RESPONSE
-from gateways import SUBSET
+from gateways import DENIED, IMPATIENT, SUBSET
 from mocks import Exchange, Mock
 
 PIECE_BYTES = 32768
@@ -55,6 +55,11 @@ class Passage(Exchange):
         self.end()
 
     def send_request(self):
+        if DENIED in self.headers:
+            return self.fail("RBAC: access denied", 403)
+        self.is_sent_on = False
+        if IMPATIENT in self.headers:
+            threading.Timer(0.5, lambda: self.is_sent_on or self.fail("stream timeout", 504)).start()
         self.head = [(":authority", self.headers["Host"]), (":path", self.path), (":method", self.command),
                      *((name.lower(), value) for name, value in self.headers.items()
                        if name.lower() not in ("host", "connection", "transfer-encoding")),
@@ -105,8 +110,8 @@ class Passage(Exchange):
         self.reply_head, self.is_reply_empty = [(":status", str(status)), *pairs], is_empty
         self.messages.put(ext_proc.headers(RESPONSE, self.reply_head, is_empty))
 
-    def fail(self, words):
-        self.show_reply(503, [("content-length", str(len(words))), ("content-type", "text/plain")])
+    def fail(self, words, status=503):
+        self.show_reply(status, [("content-length", str(len(words))), ("content-type", "text/plain")])
         self.show_body(words.encode(), True)
 
     def show_body(self, piece, is_last=False):
@@ -114,11 +119,11 @@ class Passage(Exchange):
         self.messages.put(ext_proc.body(RESPONSE, piece, is_last))
 
     def call_worker(self, pieces):
-        head = dict(self.head)
+        head, self.is_sent_on = dict(self.head), True
         host, _, port = head.get(DESTINATION, "").rpartition(":")
         if not host.replace(".", "").isdigit():
             return self.fail("no healthy upstream")
-        connection = http.client.HTTPConnection(host, int(port))
+        connection = http.client.HTTPConnection(host, int(port), timeout=0.2 if IMPATIENT in head else None)
         try:
             connection.putrequest(head[":method"], head[":path"], skip_accept_encoding=True)
             for name, value in self.head:
@@ -131,6 +136,8 @@ class Passage(Exchange):
             if self.is_over.is_set():
                 return connection.close()
             reply = connection.getresponse()
+        except TimeoutError:
+            return self.fail("upstream request timeout", 504)
         except OSError as error:
             reason = REFUSED if isinstance(error, ConnectionRefusedError) else "connection termination"
             return self.fail(NO_REPLY + reason)

@@ -10,6 +10,7 @@ from harness import PATIENCE_S, ROOT, call, chat_body, free_port, wait_until
 KINDS = ["mock", *(["envoy"] if "KVROUTE_ENVOY" in os.environ else [])]
 PICKER = {"listen": "127.0.0.1:0"}
 SUBSET = "x-test-subset"  # Both make this header the subset hint.
+DENIED, IMPATIENT = "x-test-denied", "x-test-impatient"  # An earlier filter answers 403; the route soon times out.
 EXTENSIONS = "type.googleapis.com/envoy.extensions"
 
 
@@ -19,6 +20,11 @@ def envoy_config(port, picker_port, tls_files):
         "@type": f"{EXTENSIONS}.filters.http.header_to_metadata.v3.Config",
         "request_rules": [{"header": SUBSET, "on_header_present": {
             "metadata_namespace": "envoy.lb.subset_hint", "key": "x-gateway-destination-endpoint-subset"}}]}}
+    denial = {"name": "denial", "typed_config": {"@type": f"{EXTENSIONS}.filters.http.rbac.v3.RBAC", "rules": {
+        "action": "DENY", "policies": {"marked": {"principals": [{"any": True}],
+                                                  "permissions": [{"header": {"name": DENIED}}]}}}}}
+    impatient = {"match": {"prefix": "/", "headers": [{"name": IMPATIENT}]},
+                 "route": {"cluster": "workers", "timeout": "0.2s", "idle_timeout": "0.5s"}}
     authority, cert, key = [{"filename": each} for each in [*tls_files, None, None, None][:3]]
     tls = {"name": "tls", "typed_config": {
         "@type": f"{EXTENSIONS}.transport_sockets.tls.v3.UpstreamTlsContext", "common_tls_context": {
@@ -27,7 +33,8 @@ def envoy_config(port, picker_port, tls_files):
     text = (ROOT / "deploy/envoy.yaml").read_text()
     for old, new in [
             ("port_value: 8080", f"port_value: {port}"), ("port_value: 9002", f"port_value: {picker_port}"),
-            ("http_filters:\n", f"http_filters:\n{' ' * 18}- {json.dumps(hint)}\n"),
+            *(("http_filters:\n", f"http_filters:\n{' ' * 18}- {json.dumps(each)}\n") for each in (hint, denial)),
+            (" routes:\n", f" routes:\n{' ' * 24}- {json.dumps(impatient)}\n"),
             ("failure_mode_allow: false", f"failure_mode_allow: false\n{' ' * 22}metadata_options: "
                                           "{forwarding_namespaces: {untyped: [envoy.lb.subset_hint]}}")]:
         assert old in text

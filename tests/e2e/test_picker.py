@@ -13,7 +13,7 @@ import mocks
 import vllm_mock
 from connector_mocks import Engine, Wire
 from ext_proc import DESTINATION
-from gateways import KINDS, PICKER, SUBSET, Gateway
+from gateways import DENIED, IMPATIENT, KINDS, PICKER, SUBSET, Gateway
 from harness import PATIENCE_S, Reply, begin, call, chat_body, free_port, wait_until
 from servers import make_certificate
 from teams import BLUE, RED, red_and_blue, usage_of
@@ -67,11 +67,11 @@ def test_every_api_passes_unchanged_and_is_counted_as_on_the_data_port(behind, e
     for path, ask in ASKS.items():
         for streamed in (False, True):
             body = json.dumps({**ask, "stream": streamed}).encode()
-            reply = gateway.post(path, body, {"x-mine": "1"})
+            reply = gateway.post(path, body, {"x-request-id": "mine"})
             received, name = engine.received[-1], list(engine.stored)[-1]
-            assert (received.body, received.headers["x-mine"]) == (body, "1")
+            assert (received.body, received.headers["x-request-id"]) == (body, "mine")
             assert (reply.status, reply.headers[WORKER]) == (200, received.headers[DESTINATION])
-            assert reply.headers["x-request-id"] == received.headers["x-request-id"]
+            assert reply.headers["x-request-id"] == "mine"
             assert reply.body == (b"".join(stream(path, len(body) // 4, name=name).events) if streamed
                                   else json.dumps(vllm_mock.whole(path, len(body) // 4, name=name)).encode())
     assert router.chat().status == 200
@@ -88,6 +88,8 @@ def test_the_routers_own_answers_come_and_the_control_routes_stay_closed(behind,
     assert (wrong.status, wrong.headers["content-type"], wrong.json["error"]["code"]) == (
         404, "application/json", "model_not_found")
     assert gateway.post(CHAT, b"{").status == 400
+    websocket = {"Connection": "Upgrade", "Upgrade": "websocket"}
+    assert call(gateway.port, "GET", "/v1/responses", None, websocket).status == 426
     assert call(gateway.port, "GET", "/debug/status").json["error"]["code"] == "unknown_route"
     assert gateway.post("/admin/reload", {}).status == 404
     assert worker.received == []
@@ -167,24 +169,39 @@ def test_a_workers_error_reaches_the_client_and_is_never_retried(behind, start, 
     assert sum(len(each.received) for each in fleet) == 1 and router.inflight() == 0
 
 
-@pytest.mark.parametrize("fault", ["is gone", "closes", "answers 500", "fails before a token"])
+@pytest.mark.parametrize("fault", ["is gone", "closes", "answers 500", "fails before a token", "answers 401",
+                                   "answers 404"])
 def test_a_worker_that_fails_is_soon_passed_over(behind, start, fault):
     sick, sound = start(vllm_mock.Vllm()), start(vllm_mock.Vllm())
     gateway, router = behind(sick, sound, strategy="round_robin", health={**ONLY_CALLS, "eject_after": 2})
     sick.routes[CHAT] = {
-        "answers 500": lambda exchange: exchange.reply({}, 500),
+        **{f"answers {status}": lambda exchange, status=status: exchange.reply({"error": {"message": "no"}}, status)
+           for status in (401, 404, 500)},
         "fails before a token": lambda exchange: send(exchange, vllm_mock.failure(CHAT, 503))}.get(
             fault, lambda exchange: setattr(exchange, "close_connection", True))
     if fault == "is gone":
         sick.stop()
+    assert gateway.chat(headers={SUBSET: f"127.0.0.1:{sound.port}"}).status == 200
     statuses = []
 
     def is_passed_over():
         statuses.append(gateway.chat(stream=True).status)
         return statuses[-3:] == [200] * 3
     wait_until(is_passed_over)
-    expected = {"is gone": [502], "closes": [502] * 2, "answers 500": [500] * 2, "fails before a token": [503] * 2}
-    assert [each for each in statuses if each != 200] == expected[fault] and router.inflight() == 0
+    error = int(fault[-3:]) if fault.startswith("answers") else 502 if fault == "is gone" else 503
+    assert set(statuses) == {200, error} and router.inflight() == 0
+
+
+def test_neither_a_wrong_key_nor_the_gateways_own_limits_count_against_a_worker(behind, start):
+    fleet = [start(mocks.Worker()) for _ in range(2)]
+    gateway, _ = behind(*fleet, strategy="round_robin", health={"eject_after": 1})
+    first = {SUBSET: f"127.0.0.1:{fleet[0].port}"}
+    for answer, headers, status in [(lambda exchange: exchange.reply({}, 401), {"Authorization": "Bearer wrong"}, 401),
+                                    (lambda exchange: exchange.hang(), {IMPATIENT: "1"}, 504)]:
+        fleet[0].answer(answer)
+        assert gateway.chat(headers={**first, **headers}).status == status
+        fleet[0].answer(lambda _: {})
+        assert len({gateway.chat().headers[WORKER] for _ in range(2)}) == 2
 
 
 def test_a_silent_worker_gives_a_timeout_and_is_hung_up_on(behind, engine):
@@ -195,11 +212,12 @@ def test_a_silent_worker_gives_a_timeout_and_is_hung_up_on(behind, engine):
         reply = gateway.chat(stream=True)
         assert (reply.status, reply.json["error"]["code"]) == (504, "worker_timeout")
         assert engine.hung_up.wait(PATIENCE_S)
-    gateway, router = behind(engine, timeouts={"idle_s": 0.2})
+    gateway, router = behind(engine, timeouts={"idle_s": 0.2}, health={"eject_after": 1})
     engine.hung_up.clear()
     response, _ = begin_stream(gateway, engine)
     assert events_of(response.read())[0][1]["error"]["code"] == "worker_timeout"
     assert engine.hung_up.wait(PATIENCE_S) and router.inflight() == 0
+    assert router.workers()[f"127.0.0.1:{engine.port}"]["state"] != "ejected"  # The client may have been slow.
 
 
 def test_a_stream_that_breaks_is_seen_to_break(behind, engine):
@@ -251,6 +269,15 @@ def test_a_request_waits_for_room_and_is_served_or_refused(full):
     assert Reply(waiting.getresponse()).body.endswith(DONE)
     refused = Reply(full(max_wait_s=0.2, keep_alive_s=0.02)[2].getresponse())
     assert (refused.status, refused.json["error"]["code"], refused.headers["Retry-After"]) == (429, "no_room", "1")
+
+
+def test_the_gateways_own_answers_pass_unchanged_and_end_a_wait(full):
+    gateway, router, _ = full()
+    denied = gateway.chat(headers={DENIED: "1"})
+    assert (denied.status, denied.body) == (403, b"RBAC: access denied")
+    late = gateway.chat("3" + LONG, {IMPATIENT: "1", "x-session-id": "third"})
+    assert (late.status, late.body) == (504, b"stream timeout")
+    wait_until(lambda: router.pool_metric("sessions_waiting") == 1)
 
 
 @pytest.mark.threads

@@ -131,18 +131,13 @@ def test_the_choice_is_named_twice_and_the_clients_own_is_overwritten(picker, wo
 def test_trailers_end_both_bodies(picker):
     router, caller = picker()
     number = caller.open(ASK[0], body(REQUEST, json.dumps(chat_body()).encode()), ext_proc.trailers(REQUEST))
+    answers = [caller.answer(number) for _ in range(3)]
     caller.send(number, headers(RESPONSE, [(":status", "200")]), body(RESPONSE, b"{}"), ext_proc.trailers(RESPONSE))
-    answers = [caller.answer(number) for _ in range(6)]
+    answers += [caller.answer(number) for _ in range(3)]
     assert [each.kind for each in answers] == [f"{side} {part}" for side in ("request", "response")
                                                for part in ("headers", "body", "trailers")]
     assert not any(each.is_last for each in answers) and answers[4].body == b"{}"
     assert caller.status(number) == 0 and router.outcomes() == {"ok": 1}
-
-
-def test_a_websocket_is_refused_without_a_wait_for_its_body(picker):
-    _, caller = picker()
-    head = [(":method", "GET"), (":path", "/v1/responses"), ("upgrade", "websocket")]
-    assert caller.refusal(caller.open(headers(REQUEST, head))) == 426
 
 
 def test_health_is_answered_and_fails_once_the_router_is_stopping(picker):
@@ -158,7 +153,7 @@ def test_health_is_answered_and_fails_once_the_router_is_stopping(picker):
 def test_each_bad_request_gets_its_own_refusal_and_the_connection_goes_on(picker):
     router, caller = picker(limits={"max_body_bytes": 1000}, timeouts={"request_s": 0.5})
     for status, messages in [
-            (400, [b"\xff\xff"]), (400, [b""]), (400, [ASK[1]]), (400, [ASK[0], ASK[0]]), (400, [REPLY_HEAD]),
+            (400, [b"\xff\xff"]), (400, [b""]), (400, [ASK[1]]), (400, [ASK[0], ASK[0]]),
             (400, [headers(REQUEST, HEAD[1:])]), (400, [headers(REQUEST, [*HEAD, ("x", "a\r\nb: c")])]),
             (400, [headers(REQUEST, [HEAD[0], (":path", "/a b")])]), (408, [ASK[0]]),
             (413, [ASK[0], *[body(REQUEST, b" " * 600)] * 2]),

@@ -17,7 +17,7 @@
 {{- $_ := set $config "pools" (list (dict "name" "default" "discovery" (dict "kubernetes" $source))) }}
 {{- end }}
 {{- with .Values.picker }}{{ if .enabled }}
-{{- if not (or .allowFrom (and .clientCertificates .tlsSecret)) }}
+{{- if not (ternary .tlsSecret .allowFrom .clientCertificates) }}
 {{- fail "the picker needs picker.allowFrom, or picker.clientCertificates with picker.tlsSecret" }}
 {{- end }}
 {{- $tls := dict }}

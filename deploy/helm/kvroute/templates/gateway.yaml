@@ -8,7 +8,10 @@ metadata:
   labels: {{ include "kvroute.labels" . }}
 spec:
   selector:
-    matchLabels: {{ toJson .Values.picker.selector }}
+    matchLabels:
+      {{- range $label, $value := .Values.picker.selector }}
+      {{ quote $label }}: {{ quote $value }}
+      {{- end }}
   targetPorts:
     {{- range .Values.picker.targetPorts }}
     - number: {{ . }}
