@@ -79,18 +79,30 @@ struct Connection::Callbacks {
     return 0;
   }
 
-  static ssize_t give_data(nghttp2_session* session, std::int32_t id, std::uint8_t* space, std::size_t size,
+  static ssize_t give_data(nghttp2_session* session, std::int32_t id, std::uint8_t* /*space*/, std::size_t size,
                            std::uint32_t* flags, nghttp2_data_source* /*source*/, void* data) {
     Stream* stream = of(data).find(id);
     if (stream == nullptr) return NGHTTP2_ERR_TEMPORAL_CALLBACK_FAILURE;
-    const auto bytes = static_cast<ssize_t>(stream->read_outbox({space, size}));
-    if (stream->has_handler_ || stream->unsent_bytes() != 0) return bytes != 0 ? bytes : ssize_t{NGHTTP2_ERR_DEFERRED};
-    *flags = NGHTTP2_DATA_FLAG_EOF | NGHTTP2_DATA_FLAG_NO_END_STREAM;
+    const auto bytes = static_cast<ssize_t>(std::min(size, stream->unsent_bytes()));
+    *flags = NGHTTP2_DATA_FLAG_NO_COPY;
+    if (stream->has_handler_ || stream->unsent_bytes() > size)
+      return bytes != 0 ? bytes : ssize_t{NGHTTP2_ERR_DEFERRED};
+    *flags |= NGHTTP2_DATA_FLAG_EOF | NGHTTP2_DATA_FLAG_NO_END_STREAM;
     const std::string status = std::to_string(static_cast<int>(stream->status));
     const nghttp2_nv trailer = field("grpc-status", status);
     nghttp2_submit_trailer(session, id, &trailer, 1);
     of(data).stop_counting(*stream);
     return bytes;
+  }
+
+  static int send_data(nghttp2_session* /*session*/, nghttp2_frame* frame, const std::uint8_t* head, std::size_t size,
+                       nghttp2_data_source* /*source*/, void* data) {
+    constexpr std::size_t kFrameHeadBytes = 9;
+    Stream* stream = of(data).find(frame->hd.stream_id);
+    if (stream == nullptr) return NGHTTP2_ERR_TEMPORAL_CALLBACK_FAILURE;
+    std::string& output = of(data).output_;
+    stream->move_outbox(size, output.append(as_text(head, kFrameHeadBytes)));
+    return output.size() < kWriteBytes ? 0 : NGHTTP2_ERR_PAUSE;
   }
 
   static nghttp2_session* new_session(Connection& self) {
@@ -103,6 +115,7 @@ struct Connection::Callbacks {
       nghttp2_session_callbacks_set_on_data_chunk_recv_callback(callbacks, take_data);
       nghttp2_session_callbacks_set_on_frame_recv_callback(callbacks, end_frame);
       nghttp2_session_callbacks_set_on_stream_close_callback(callbacks, close_stream);
+      nghttp2_session_callbacks_set_send_data_callback(callbacks, send_data);
       nghttp2_option_set_no_auto_window_update(options, 1);
       nghttp2_option_set_no_closed_streams(options, 1);
       // Envoy ends its streams by resetting them, and nghttp2 would take a thousand of those for an attack.

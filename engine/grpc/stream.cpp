@@ -10,17 +10,32 @@ namespace {
 
 constexpr std::size_t kPrefixBytes = 5;  // Whether the message is compressed, and its size.
 constexpr std::size_t kMostUnsentBytes = 256 << 10;
-constexpr std::size_t kMostKeptBytes = 16 << 10;
+constexpr std::size_t kMostSpares = 32, kLargestSpareBytes = 1 << 20;
 
-// A stream may last for minutes after its request's body, with small messages alone.
+// A stream has a buffer only while there are bytes in it, since it may last for minutes after its request's body.
+thread_local std::vector<std::string> spare_buffers;
+
+std::string& with_room(std::string& buffer) {
+  if (!buffer.empty() || spare_buffers.empty()) return buffer;
+  buffer = std::move(spare_buffers.back());
+  spare_buffers.pop_back();
+  return buffer;
+}
+
 void drop_front(std::string& buffer, std::size_t& bytes) {
+  if (bytes == 0) return;
   buffer.erase(0, std::exchange(bytes, 0));
-  if (buffer.empty() && buffer.capacity() > kMostKeptBytes) buffer.shrink_to_fit();
+  if (!buffer.empty()) return;
+  std::string spare = std::exchange(buffer, {});
+  if (spare.capacity() <= kLargestSpareBytes && spare_buffers.size() < kMostSpares)
+    spare_buffers.push_back(std::move(spare));
 }
 
 }  // namespace
 
 Stream::Stream(Connection& connection, std::int32_t id) : loop(connection.loop), connection_(connection), id_(id) {}
+
+Stream::~Stream() { drop_front(inbox_, taken_); }
 
 std::size_t Stream::next_size() const {
   if (unread_bytes() < kPrefixBytes) return 0;
@@ -51,7 +66,7 @@ io::Task<bool> Stream::wait_for_more(Time deadline) {
 void Stream::receive(std::string_view bytes) {
   unacknowledged_ += bytes.size();
   if (!has_handler_) return connection_.acknowledge(*this);
-  inbox_.append(bytes);
+  with_room(inbox_).append(bytes);
   if (on_bytes) on_bytes();
   readable_.notify();
 }
@@ -74,22 +89,21 @@ void Stream::reset() {
 
 void Stream::write(const std::function<void(std::string&)>& append) {
   if (is_reset_) return;
+  drop_front(inbox_, taken_);
   if (sent_ >= kMostUnsentBytes) drop_front(outbox_, sent_);
   const std::size_t start = outbox_.size();
-  outbox_.resize(start + kPrefixBytes);
+  with_room(outbox_).resize(start + kPrefixBytes);
   append(outbox_);
   const auto size = boost::endian::native_to_big(static_cast<std::uint32_t>(outbox_.size() - start - kPrefixBytes));
   std::memcpy(&outbox_[start + 1], &size, sizeof size);
   connection_.send_soon(*this);
 }
 
-std::size_t Stream::read_outbox(std::span<std::uint8_t> space) {
-  const std::size_t bytes = std::min(space.size(), unsent_bytes());
-  std::memcpy(space.data(), &outbox_[sent_], bytes);
+void Stream::move_outbox(std::size_t bytes, std::string& out) {
+  out.append(outbox_, sent_, bytes);
   sent_ += bytes;
   if (unsent_bytes() == 0) drop_front(outbox_, sent_);
   for (io::Signal* writer : writers_) writer->notify();
-  return bytes;
 }
 
 bool Stream::is_congested() const { return unsent_bytes() > kMostUnsentBytes && !is_reset_; }

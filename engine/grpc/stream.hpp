@@ -14,8 +14,9 @@ enum class Status { ok = 0, invalid_argument = 3, not_found = 5, unimplemented =
 class Stream {
  public:
   Stream(Connection& connection, std::int32_t id);
+  ~Stream();
 
-  // The next message if all of it has come. It is valid until the next call, or the caller's next wait.
+  // The next message if all of it has come. It is valid until the next take(), write() or wait.
   std::optional<std::string_view> take();
   // Makes the message that has just been taken the next again.
   void put_back(std::string_view message);
@@ -52,7 +53,7 @@ class Stream {
   void receive_end();
   void note_reset();
   std::size_t unsent_bytes() const { return outbox_.size() - sent_; }
-  std::size_t read_outbox(std::span<std::uint8_t> space);
+  void move_outbox(std::size_t bytes, std::string& out);
 
   Connection& connection_;
   const std::int32_t id_;

@@ -163,7 +163,8 @@ HeaderChanges changes_between(const http::Headers& present, std::string_view wan
   };
   HeaderChanges changes;
   for (const auto& [name, value] : before) {
-    if (!is_unchanged(name) && (changes.removed.empty() || changes.removed.back() != name))
+    if (!std::ranges::binary_search(after, name, {}, &Field::first) &&
+        (changes.removed.empty() || changes.removed.back() != name))
       changes.removed.push_back(name);
   }
   std::ranges::copy_if(after, std::back_inserter(changes.added),

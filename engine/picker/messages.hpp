@@ -29,7 +29,8 @@ std::optional<Message> read_message(std::string_view bytes);
 // What makes one list of headers of another. Names are in lower case.
 struct HeaderChanges {
   std::vector<std::string> removed;
-  std::vector<std::pair<std::string, std::string_view>> added;  // The values of one name are next to each other.
+  std::vector<std::pair<std::string, std::string_view>>
+      added;  // They replace those of their name, and are sorted by it.
 };
 
 // `wanted` are lines from add_header, which the result points into.

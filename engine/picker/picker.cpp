@@ -91,7 +91,8 @@ io::Task<> Picker::check_health(grpc::Stream& stream) const {
   if (!service) {
     stream.status = grpc::Status::invalid_argument;
   } else if (http::is_one_of(*service, {"", "liveness", "readiness", "inference-extension", kProcessor})) {
-    stream.write([&](std::string& out) { write_health(out, service == "liveness" || !is_stopping_); });
+    const bool is_serving = service == "liveness" || !is_stopping_;
+    stream.write([is_serving](std::string& out) { write_health(out, is_serving); });
   } else {
     stream.status = grpc::Status::not_found;
   }

@@ -30,7 +30,10 @@ TEST(Picker, ChangesMakeTheWantedHeadersAndTouchNoOthers) {
     const HeaderChanges changes = changes_between(present, lines);
     RC_ASSERT((changes.removed.empty() && changes.added.empty()) == (by_name(list) == by_name(wanted)));
     list = by_name(list);
-    std::erase_if(list, [&](const auto& each) { return std::ranges::count(changes.removed, each.first) != 0; });
+    std::erase_if(list, [&](const auto& each) {
+      return std::ranges::count(changes.removed, each.first) != 0 ||
+             std::ranges::count(changes.added, each.first, &decltype(changes.added)::value_type::first) != 0;
+    });
     list.insert(list.end(), changes.added.begin(), changes.added.end());
     RC_ASSERT(by_name(list) == by_name(wanted));
   });
