@@ -12,7 +12,7 @@ constexpr std::size_t kReadBytes = 128 << 10, kWriteBytes = 256 << 10;
 constexpr std::size_t kMaxMethodBytes = 256;
 // So many streams beyond the limit may be open, for their handlers to refuse in words.
 constexpr std::size_t kRefusedStreams = 128;
-constexpr std::chrono::seconds kLinger(1);
+constexpr std::chrono::seconds kLinger(1), kLongestRoundTrip(5);
 constexpr std::array<std::uint8_t, 8> kDrainPing = {1};
 
 // NOLINTBEGIN(cppcoreguidelines-pro-type-reinterpret-cast, cppcoreguidelines-pro-type-const-cast): nghttp2 has bytes.
@@ -221,7 +221,8 @@ io::Task<> Connection::watch_peer() {
 }
 
 void Connection::drain() {
-  if (!is_open_ || std::exchange(is_draining_, true)) return;
+  if (!is_open_) return socket_.expire_at(io::now() + kLongestRoundTrip);  // For its handshake.
+  if (std::exchange(is_draining_, true)) return;
   nghttp2_submit_shutdown_notice(session_.get());
   nghttp2_submit_ping(session_.get(), NGHTTP2_FLAG_NONE, kDrainPing.data());
   flush_soon();
@@ -272,8 +273,9 @@ io::Task<> Connection::write() {
   }
   is_writing_ = false;
   // The peer closes first if it can, since closing with unread bytes would reset the connection and lose our last.
-  if (nghttp2_session_want_read(session_.get()) == 0 || (has_said_goodbye_ && unanswered_ == 0))
-    socket_.expire_at(io::now() + kLinger);
+  const bool is_over = nghttp2_session_want_read(session_.get()) == 0 || (is_draining_ && unanswered_ == 0);
+  const bool may_get_more = is_draining_ && !has_said_goodbye_;
+  socket_.expire_at(is_over ? io::now() + (may_get_more ? kLongestRoundTrip : kLinger) : kNever);
 }
 
 void Connection::stop_counting(Stream& stream) {

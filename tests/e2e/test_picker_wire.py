@@ -243,6 +243,13 @@ def test_a_stream_that_crosses_the_notice_of_a_drain_is_served(picker):
     assert caller.routed() and router.process.poll() is None
 
 
+def test_a_gateway_that_says_nothing_does_not_hold_a_stop_up(picker):
+    router, caller = picker(timeouts={"keep_alive_s": 600, "drain_s": 600})
+    assert caller.health("") == 1
+    router.process.send_signal(signal.SIGTERM)
+    assert router.process.wait(PATIENCE_S) == 0
+
+
 def test_only_the_stated_addresses_may_call(picker):
     router, caller = picker(picker={**PICKER, "allow_from": ["10.0.0.0/8"]})
     assert caller.socket.recv(1) == b""
