@@ -16,7 +16,11 @@ constexpr int kIntervalsOfUpdate = 150;
 io::Task<> Prober::read_pause(const WorkerSpec& spec, Task& task) {
   const EngineKind& kind =
       is_known(task.engine) ? engine_kind(task.engine) : engine_with_version_route(task.version_route);
-  if (kind.says_paused == nullptr || (kind.has_them_only_to_train && task.version_route.empty())) co_return;
+  if (kind.says_paused == nullptr || (kind.has_them_only_to_train && task.version_route.empty())) {
+    // Another engine may have taken the place of one that was paused.
+    if (std::exchange(task.paused, false)) dispatcher_.update(task.handle, update::Paused{false});
+    co_return;
+  }
   const AskEngine ask = asker_of(client_, spec, config_.timeout, task.periodic.cancel);
   std::optional<bool> said = co_await is_paused(ask, kind);
   if (!task.paused) task.scheduler_seen_at = io::now();

@@ -28,6 +28,14 @@ def test_a_scheduler_that_hangs_in_a_pause_is_down_in_the_end(serve, sglang):
     wait_until(lambda: only_worker(router)["state"] == "down")
 
 
+def test_another_engine_does_not_inherit_a_pause(serve, sglang):
+    router = serve(workers=[sglang.url], health={"interval_s": 0.02})
+    sglang.routes["/ready"] = lambda exchange: exchange.reply({}, 503)
+    wait_until(lambda: only_worker(router)["state"] == "paused")
+    sglang.routes["/v1/models"] = lambda _: {"data": [{"id": "m", "owned_by": "llamacpp"}]}
+    wait_until(lambda: only_worker(router)["state"] == "up")
+
+
 def test_another_server_never_gets_the_name_of_the_one_before(serve, sglang):
     router = serve(workers=[sglang.url], health={"interval_s": 0.02}).await_models()
     sglang.models = ["/checkpoints/1"]
