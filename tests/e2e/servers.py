@@ -139,6 +139,8 @@ class Kubernetes(Daemon):
 
     def await_ready(self):
         super().await_ready("/api/v1/namespaces/default", self.ADMIN)
+        # Its range of addresses for Services comes later, and it makes its own Service then.
+        super().await_ready("/api/v1/namespaces/default/services/kubernetes", self.ADMIN)
         return self
 
     def change(self, method, path, body=None, content_type="application/json"):
