@@ -15,14 +15,13 @@ constexpr std::size_t kRefusedStreams = 128;
 constexpr std::chrono::seconds kLinger(1), kLongestRoundTrip(5);
 constexpr std::array<std::uint8_t, 8> kDrainPing = {1};
 
-// NOLINTBEGIN(cppcoreguidelines-pro-type-reinterpret-cast, cppcoreguidelines-pro-type-const-cast): nghttp2 has bytes.
+// nghttp2 has bytes where we have text, and takes no const.
 std::string_view as_text(const std::uint8_t* data, std::size_t size) {
   return {reinterpret_cast<const char*>(data), size};
 }
 std::uint8_t* as_bytes(std::string_view text) {
   return reinterpret_cast<std::uint8_t*>(const_cast<char*>(text.data()));
 }
-// NOLINTEND(cppcoreguidelines-pro-type-reinterpret-cast, cppcoreguidelines-pro-type-const-cast)
 
 nghttp2_nv field(std::string_view name, std::string_view value) {
   return {as_bytes(name), as_bytes(value), name.size(), value.size(), NGHTTP2_NV_FLAG_NONE};
