@@ -263,6 +263,7 @@ Ledger::Booking* Ledger::first_token(BookingId id, Time now) {
   if (Worker* worker = registry_.workers().find(booking.worker)) {
     booking.timing.at_first_token = read_meter(*worker, now);
     if (booking.transit) booking.transit->note_first_token(registry_, *worker, now);
+    booking.to_end.begin_answer(worker->replies);
     if (const auto sample = booking.to_first_token.end(worker->first_tokens, true, now))
       booking.estimates->first_tokens.add(*sample, worker->handle.slot, registry_.workers().all().size());
   }

@@ -166,7 +166,7 @@ Passage::Passage(Unanswered& worker, double work, Time now) : work_(work), began
 std::optional<ThroughputCurve::Sample> Passage::end(Unanswered& worker, bool is_answered, Time now) {
   const Unanswered met = std::exchange(met_, {});
   if (met.requests == 0) return std::nullopt;
-  const bool was_first = worker.since == met.since;
+  const bool was_first = began_first_ || worker.since == met.since;
   worker = {worker.requests - 1, worker.work - work_, now, worker.abandoned + (is_answered ? 0 : work_)};
   if (!is_answered || 4 * (worker.abandoned - met.abandoned) > met.work) return std::nullopt;
   if (3 * (began_ - met.since) > now - began_) return std::nullopt;

@@ -31,7 +31,7 @@ class ThroughputCurve {
     double work = 0;         // Of those, in any unit.
     double seconds = 0;      // Until its answer. Work over this is the throughput, by Little's law.
     Time began;
-    bool was_first = false;  // To be answered, of those.
+    bool was_first = false;  // None of those had its whole answer before this one had its own, or began to.
   };
 
   // `slot` is its worker's, and `workers` says how many samples one round of requests gives.
@@ -45,7 +45,8 @@ class ThroughputCurve {
   // have always got more done.
   std::optional<std::uint32_t> limit() const { return full_.open; }
   // The same, if the requests beyond it also wait their turn. Replies of very unequal lengths can show a limit by
-  // chance, but then a short one often passes all that came before it.
+  // chance, but then a short one often passes all that came before it. An engine that batches shows one for long
+  // prompts with short replies, but then a stream begins while those before it are still being written.
   std::optional<std::uint32_t> slots() const;
   // The limit, or twice as many on every other turn while it is being checked. That goes for all workers at once, since
   // a strategy would spread the further requests of one over the others.
@@ -111,6 +112,8 @@ class Passage {
   Passage() = default;
   Passage(Unanswered& worker, double work, Time now);
 
+  // Its answer is a stream, which has given its first token.
+  void begin_answer(const Unanswered& worker) { began_first_ = worker.since == met_.since; }
   // Call it when the request has its answer or has ended, whichever is first. It gives nothing a second time, or if
   // those ahead were nearly done when it came, since it has then not tried whether they overlap. Nor does it if many
   // have left unanswered meanwhile, which would look like work done.
@@ -120,6 +123,7 @@ class Passage {
   Unanswered met_;  // Itself included.
   double work_ = 0;
   Time began_;
+  bool began_first_ = false;
 };
 
 }  // namespace kvroute

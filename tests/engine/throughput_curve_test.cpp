@@ -1,6 +1,6 @@
 #include "registry/estimates/throughput_curve.hpp"
 
-#include "fleet.hpp"
+#include "rig.hpp"
 
 namespace kvroute {
 namespace {
@@ -72,6 +72,27 @@ TEST(ThroughputCurve, a_limit_is_a_number_of_slots_only_if_requests_wait_their_t
     }
     EXPECT_EQ(curve.limit(), 1);
     EXPECT_EQ(curve.slots(), passes ? std::nullopt : std::optional(1U));
+  }
+}
+
+// With such long prompts and short replies, both kinds answer in order and gain nothing from a second request. But
+// only on one of them does a reply that is being written hold up the next prompt.
+TEST(ThroughputCurve, an_engine_that_batches_streams_is_not_taken_for_one_slot) {
+  for (const std::uint32_t reply_tokens : {4, 8}) {
+    for (const Behaviour::Kind kind : {Behaviour::Kind::batching, Behaviour::Kind::slots}) {
+      Rig rig("least_delay", 2, {.kind = kind, .slots = 1}, {}, {.costs = CostModel()});
+      int with_slots = 0;
+      const auto look = [&] {
+        for (const auto& [model, estimates] : rig.fleet.registry().estimates(0))
+          with_slots += estimates.replies.slots() ? 1 : 0;
+      };
+      for (int second = 1; second < 60; ++second) rig.at(second, look);
+      rig.run({{.tenant = "a",
+                .per_s = 0.8 / CostModel().prefill_s(0, 6000, 0),
+                .prompt_tokens = 6000,
+                .reply_tokens = reply_tokens}});
+      EXPECT_TRUE(kind == Behaviour::Kind::slots ? with_slots > 30 : with_slots == 0) << with_slots;
+    }
   }
 }
 
