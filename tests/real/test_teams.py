@@ -152,4 +152,6 @@ def test_a_flood_is_refused_and_the_other_team_is_not(front, pair, cleanup):
     quiet_s, beside_s = (statistics.quantiles(times, n=100, method="inclusive")[98] for times in (quiet, beside))
     print(json.dumps({"capacity_per_s": capacity, "flood_served_per_s": (len(flood) - flood.count(None)) / FLOOD_S,
                       "p99_s": quiet_s, "p99_beside_flood_s": beside_s}))
-    assert beside_s < 1.5 * quiet_s
+    records = router.control("/v1/requests?limit=1000").json["requests"]
+    assert beside_s < 1.5 * quiet_s, max((each["ttft_ms"], json.dumps(each)) for each in records
+                                         if each["tenant"] == "search")
