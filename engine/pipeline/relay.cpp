@@ -70,6 +70,8 @@ Relay::Relay(Transaction& txn, const Leg& leg, std::shared_ptr<http::Inbound> re
     events_.emplace(txn.route.api, part_.get(),
                     StreamDecoder::Options{.hides_usage = is_engine && txn.hides_usage(),
                                            .hides_running_usage = is_engine && txn.adds_running_usage(engine_),
+                                           .needs_some_input = txn.route.api == Api::messages &&
+                                                               txn.program() == ClientProgram::claude_code,
                                            .counts_text = txn.is_metered,
                                            .is_break = [this](Cut cut) { return is_break(cut); }});
   }

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <nlohmann/json.hpp>
+
 #include "base/json.hpp"
 #include "base/text.hpp"
 #include "engine/protocol/dialect.hpp"
@@ -29,6 +31,18 @@ ApiError too_long_error(ClientProgram program, std::string_view message) {
 
 bool needs_event(ClientProgram program, const ApiError& error) {
   return program == ClientProgram::codex && error.code == kTooLongCode;
+}
+
+std::optional<std::string> with_some_input(std::string_view event) {
+  constexpr std::string_view kStart = "event: message_delta\ndata: ";
+  constexpr const char* kCreated = "cache_creation_input_tokens";
+  if (!event.starts_with(kStart)) return std::nullopt;
+  Json data = try_parse_json(event.substr(kStart.size()));
+  const Json& usage = member(data, "usage");
+  const Json& created = member(usage, kCreated);
+  if (member(usage, "input_tokens") != 0 || !created.is_number_unsigned() || created == 0) return std::nullopt;
+  data["usage"].update({{"input_tokens", 1}, {kCreated, created.get<std::uint64_t>() - 1}});
+  return fmt::format("{}{}\n\n", kStart, to_text(data));
 }
 
 LateError late_error(ClientProgram program, Api api, ApiError error, const ReplyFacts& seen) {

@@ -21,6 +21,11 @@ ApiError too_long_error(ClientProgram program, std::string_view message);
 // Whether the program must get this error as an event of its stream, even where a status could still be sent.
 bool needs_event(ClientProgram program, const ApiError& error);
 
+// Claude Code ignores a last `input_tokens` of 0, which vLLM gives for a prompt of whole blocks. It would then count
+// the prompt twice, and compact too soon. If this is such an event, the result has one token moved there from the
+// cache's.
+std::optional<std::string> with_some_input(std::string_view event);
+
 // The end of a stream that has had its status.
 struct LateError {
   std::string events;

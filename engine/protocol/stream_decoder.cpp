@@ -1,6 +1,7 @@
 #include "engine/protocol/stream_decoder.hpp"
 
 #include "base/text.hpp"
+#include "engine/protocol/client_program.hpp"
 #include "engine/protocol/dialect.hpp"
 #include "engine/protocol/json_text.hpp"
 #include "engine/protocol/stream_event.hpp"
@@ -86,15 +87,18 @@ void StreamDecoder::decode() {
     searched_ += bytes.substr(searched_).starts_with("\r\n") ? 2 : 1;
     line_start_ = searched_;
     if (!is_blank) continue;
-    const std::string_view event = bytes.substr(event_start_, line_start_ - event_start_);
-    decode_event(event);
-    if ((is_hidden_ || has_running_usage_) && reader_ == nullptr) {
-      const std::string shown = is_hidden_ ? "" : without_usage(event);
-      buffer_.replace(event_start_, event.size(), shown);
-      line_start_ = searched_ = event_start_ + shown.size();
-    }
+    if (const auto mended = options_.needs_some_input ? with_some_input(last_event()) : std::nullopt)
+      replace_last_event(*mended);
+    decode_event(last_event());
+    if ((is_hidden_ || has_running_usage_) && reader_ == nullptr)
+      replace_last_event(is_hidden_ ? "" : without_usage(last_event()));
     event_start_ = line_start_;
   }
+}
+
+void StreamDecoder::replace_last_event(const std::string& with) {
+  buffer_.replace(event_start_, line_start_ - event_start_, with);
+  line_start_ = searched_ = event_start_ + with.size();
 }
 
 bool StreamDecoder::decode_end(bool framed) {

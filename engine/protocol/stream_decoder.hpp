@@ -31,6 +31,7 @@ class StreamDecoder {
   struct Options {
     bool hides_usage = false;           // It leaves out the chunk that holds nothing but usage.
     bool hides_running_usage = false;   // It sets the usage in other chunks to null.
+    bool needs_some_input = false;      // See with_some_input().
     bool counts_text = false;           // For written_tokens().
     std::function<bool(Cut)> is_break;  // Without it, each is. From such an event on, all is left out.
   };
@@ -63,6 +64,10 @@ class StreamDecoder {
   const ReplyFacts& facts() const { return facts_; }
 
  private:
+  std::string_view last_event() const {
+    return std::string_view(buffer_).substr(event_start_, line_start_ - event_start_);
+  }
+  void replace_last_event(const std::string& with);
   // Returns false if its data is JSON that has been cut off.
   bool decode_event(std::string_view text);
   struct Fields;

@@ -11,6 +11,7 @@ import pytest
 
 import authors
 import mocks
+import vllm_mock
 from harness import wait_until
 from programs import LAST_WORD, PROGRAMS, ClaudeCode, Codex, InteractiveClaudeCode, Opencode, assert_undisturbed
 
@@ -147,6 +148,22 @@ def test_a_prompt_that_is_too_long_makes_each_compact(serve, start, program, eng
         assert "ran out of room" in json.dumps(program.complaints())
         program.start("resume", "--last").finish()
     assert fleet.compactions > 0 and LAST_WORD in program.shown()
+
+
+@each_of([ClaudeCode])
+def test_a_prompt_of_whole_blocks_is_not_counted_twice(serve, start, program):
+    fleet, tokens = Fleet(start, 4, count=1), 120_000
+
+    def trouble(exchange, ask, events):
+        counts = vllm_mock.usage(vllm_mock.MESSAGES, tokens, 0, 9)
+        (_, first), (_, last) = vllm_mock.events_of(events[0] + events[-2])
+        first["message"]["usage"]["input_tokens"], last["usage"] = tokens, counts
+        first, last = (vllm_mock.event(each, each["type"]) for each in (first, last))
+        authors.Authors.send(fleet, exchange, ask, [first, *events[1:-2], last, events[-1]])
+        return True
+    fleet.trouble = trouble
+    program.connect(serve(workers=fleet.urls).await_models().url).start().finish()
+    assert fleet.compactions == 0 and len(program.steps()) == 4
 
 
 @pytest.mark.parametrize("program, thinks", [

@@ -139,6 +139,17 @@ def test_a_client_that_leaves_after_the_end_event_has_a_complete_reply(serve, ba
     assert router.outcomes() == {"ok": 1} and reported(router) == (100, 32)
 
 
+@pytest.mark.parametrize("agent, prompt, fresh", [("claude-cli/2", 96, 1), ("claude-cli/2", 100, 4), ("other", 96, 0)])
+def test_only_claude_code_is_never_told_of_no_input(serve, bad, agent, prompt, fresh):
+    bad.routes[MESSAGES] = lambda e: send(e, stream(MESSAGES, prompt, 32).events)
+    router = serve(workers=[bad.url])
+    reply = router.post(MESSAGES, {**ASKS[MESSAGES], "stream": True}, {"User-Agent": agent})
+    assert dict(events_of(reply.body))["message_delta"]["usage"] == {
+        "input_tokens": fresh, "cache_creation_input_tokens": prompt - 32 - fresh, "cache_read_input_tokens": 32,
+        "output_tokens": 2}
+    assert reported(router) == (prompt, 32)
+
+
 def test_usage_that_only_message_start_has_is_read_however_long_the_stream(serve, bad):
     start = typed("message_start", message={"usage": {"input_tokens": 10, "cache_read_input_tokens": 90}})
     end = [typed("message_delta", usage={"output_tokens": 500}), typed("message_stop")]

@@ -97,11 +97,7 @@ def test_an_agent_never_notices_that_each_reply_breaks(serve, start, reasoner, t
     router = serve(workers=cutters.urls).await_weights()
     draw = random.Random(kind.name)
     cutters.cut = lambda ask, events: None if len(cutters.streams) % 2 == 0 else draw.randrange(1, len(events) - 2)
-    program = start(kind(tmp_path / "agent")).connect(router.url)
-    # Where a prompt fills whole blocks, vLLM's last input_tokens is 0, and Claude Code counts the prompt twice. In this
-    # small context it would then compact, or not, by the length of the test's path.
-    program.env.pop("CLAUDE_CODE_MAX_CONTEXT_TOKENS", None)
-    assert_undisturbed(program.start(), 4)
+    assert_undisturbed(start(kind(tmp_path / "agent")).connect(router.url).start(), 4)
     assert len(cutters.streams) == 10 and cutters.went_by_ids() == router.metric("resumes_total") > 2
 
 
