@@ -131,6 +131,7 @@ Task<Addresses> addresses_to_try(Loop& loop, const std::string& host, Cancel& ca
 }
 
 Task<std::string> address_in_use(Loop& loop, const std::string& host, Cancel& cancel) {
+  if (std::optional<Addresses> literal = as_literal(host)) co_return literal->front();
   Addresses addresses = last_found(host);
   if (addresses.empty()) addresses = co_await addresses_to_try(loop, host, cancel);
   co_return addresses.empty() ? "" : addresses.front();

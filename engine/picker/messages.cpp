@@ -135,7 +135,6 @@ std::optional<Message> read_message(std::string_view bytes) {
     Message message{.has_other_mode = number(bytes, kObserves) != 0};
     std::size_t parts = 0;
     for_each_nested(bytes, [&](Tag tag, std::string_view field) {
-      if (tag == kMetadata) message.subset = read_subset(field);
       if (tag == kProtocol && (number(field, 1) != kFullDuplex || number(field, 2) != kFullDuplex))
         message.has_other_mode = true;
       if (tag < kFirstPart || tag > kLastPart) return;
@@ -144,8 +143,11 @@ std::optional<Message> read_message(std::string_view bytes) {
       read_part(field, message);
       ++parts;
     });
-    if (parts == 1) return message;
-    return std::nullopt;
+    if (parts != 1) return std::nullopt;
+    // A gateway may repeat its hint with every chunk.
+    if (message.side == Side::request && message.part == Part::headers)
+      message.subset = read_subset(nested(bytes, kMetadata));
+    return message;
   } catch (const protozero::exception&) {
     return std::nullopt;
   }
