@@ -2,6 +2,7 @@
 
 #include <arpa/inet.h>
 
+#include <algorithm>
 #include <charconv>
 #include <string>
 
@@ -36,6 +37,11 @@ bool Network::contains(std::string_view address) const {
 }
 
 bool Network::is_loopback() const { return parse("127.0.0.0/8")->contains(*this) || parse("::1")->contains(*this); }
+
+bool is_allowed(std::span<const Network> allow_from, std::string_view address) {
+  return allow_from.empty() ||
+         std::ranges::any_of(allow_from, [address](const Network& each) { return each.contains(address); });
+}
 
 bool is_loopback_host(std::string_view host) {
   const std::optional<Network> address = Network::parse(host);

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <optional>
+#include <span>
 #include <string_view>
 
 namespace kvroute {
@@ -21,6 +22,9 @@ class Network {
   std::array<unsigned char, 16> bytes_{};
   unsigned bits_ = 128;
 };
+
+// Whether an `allow_from` list lets that address in. An empty one names no limit.
+bool is_allowed(std::span<const Network> allow_from, std::string_view address);
 
 // Whether only this machine can reach a port on `host`.
 bool is_loopback_host(std::string_view host);

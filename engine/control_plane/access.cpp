@@ -50,10 +50,8 @@ std::optional<http::Response> check_access(const ControlConfig& rules, const htt
   if (is_loopback_host(rules.listen.host) && is_loopback_host(client) && !host.empty() && is_foreign_host(rules, host))
     return detail_response(403, "this port is on loopback; call it localhost, or add the name to control.hosts");
   if (head.path() == "/healthz" || head.path() == "/readyz" || head.path() == "/metrics") return std::nullopt;
-  if (!rules.allow_from.empty() &&
-      std::ranges::none_of(rules.allow_from, [&](const Network& n) { return n.contains(client); })) {
+  if (!is_allowed(rules.allow_from, client))
     return detail_response(403, fmt::format("{} is not in control.allow_from", client));
-  }
   // Only the data port can bring such a caller, and it must not open what the control port keeps to this machine.
   if (!rules.token && rules.allow_from.empty() && !is_loopback_host(client)) {
     return detail_response(403, "set control.token_env or control.allow_from to call this from another host");

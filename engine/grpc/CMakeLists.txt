@@ -1,3 +1,3 @@
 kvroute_module(grpc HOT
-  PUBLIC kvr_http
+  PUBLIC kvr_io
   PRIVATE ${NGHTTP2_LIBRARY})

@@ -15,9 +15,6 @@ using io::Fault;
 
 constexpr std::size_t kFirstBufferBytes = 4096;
 
-constexpr std::size_t kParserPadding = 64;
-// A claimed length is not believed beyond this until the bytes come.
-constexpr std::size_t kFirstBodyBytes = (512 << 10) - kParserPadding;
 // What is filled with zeros at once holds up the loop.
 constexpr std::size_t kMaxGrowthBytes = 1 << 20;
 
@@ -206,7 +203,7 @@ io::Task<Fault> Reader::read_some(std::string& out) {
 // With a known length the bytes go straight to their place.
 io::Task<Fault> Reader::read_counted(std::string& out, Allowance* allowance) {
   std::size_t filled = std::min<std::uint64_t>(*remaining_, end_ - begin_);
-  out = take_spare(std::min<std::uint64_t>(*remaining_, kFirstBodyBytes), kParserPadding);
+  out = take_spare(*remaining_);
   if (out.size() < filled) out.resize(filled);
   std::memcpy(out.data(), buffer_.data() + begin_, filled);
   begin_ += filled;

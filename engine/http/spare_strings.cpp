@@ -9,6 +9,7 @@ namespace {
 
 constexpr std::size_t kSmallest = 1 << 10;
 constexpr std::size_t kLargest = 1 << 20;
+constexpr std::size_t kMostBelievedBytes = (512 << 10) - kParserPadding;
 constexpr std::size_t kMaxNewBytes = 64 << 10;
 constexpr std::size_t kMaxKeptBytes = 16 << 20;
 
@@ -17,11 +18,12 @@ thread_local std::size_t kept_bytes = 0;
 
 }  // namespace
 
-std::string take_spare(std::size_t size, std::size_t padding) {
-  const std::size_t capacity = std::bit_ceil(size + padding);
+std::string take_spare(std::uint64_t claimed) {
+  const std::size_t size = std::min<std::uint64_t>(claimed, kMostBelievedBytes);
+  const std::size_t capacity = std::bit_ceil(size + kParserPadding);
   std::string text;
-  if (capacity < kSmallest || capacity > kLargest) {
-    text.reserve(size + padding);
+  if (capacity < kSmallest) {
+    text.reserve(size + kParserPadding);
   } else if (std::vector<std::string>& spares = by_width.at(std::bit_width(capacity)); spares.empty()) {
     text.reserve(capacity);
   } else {

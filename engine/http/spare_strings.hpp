@@ -2,13 +2,17 @@
 // often be taken from the system page by page.
 #pragma once
 
+#include <cstdint>
 #include <string>
 
 namespace kvroute::http {
 
-// Has room for `size` bytes and `padding`. It may be shorter than `size`, since it touches no more than 64 KiB of new
-// memory. Its bytes may be anything, an earlier body included.
-std::string take_spare(std::size_t size, std::size_t padding);
+inline constexpr std::size_t kParserPadding = 64;
+
+// Has room for a body of that length and the padding. A claimed length is not believed beyond 512 KiB until the bytes
+// come. It may be shorter than its room, since it touches no more than 64 KiB of new memory. Its bytes may be anything,
+// an earlier body included.
+std::string take_spare(std::uint64_t claimed);
 // Each thread keeps up to 16 MiB, in strings of 1 KiB to 1 MiB.
 void keep_spare(std::string text);
 

@@ -10,7 +10,6 @@ using Limit = http::Service::Limit;
 
 constexpr std::string_view kProcessor = "envoy.service.ext_proc.v3.ExternalProcessor";
 constexpr std::size_t kMaxHealthCheckBytes = 4096;
-constexpr std::size_t kMostReservedBytes = 512 << 10, kPaddingBytes = 64;
 
 }  // namespace
 
@@ -19,10 +18,7 @@ Picker::Picker(const Config& config, http::Service& handler, std::atomic<std::si
       handler_(handler),
       settings_{buffered_bytes, config.limits.max_buffered_bytes, config.timeouts.request, config.timeouts.send} {}
 
-bool Picker::allows(std::string_view address) const {
-  return allow_from_.empty() ||
-         std::ranges::any_of(allow_from_, [address](const Network& each) { return each.contains(address); });
-}
+bool Picker::allows(std::string_view address) const { return is_allowed(allow_from_, address); }
 
 io::Task<> Picker::handle(grpc::Stream& stream, Caller caller) {
   if (stream.method == "/envoy.service.ext_proc.v3.ExternalProcessor/Process") {
@@ -64,8 +60,7 @@ io::Task<std::optional<http::Response>> Picker::read_or_refuse(Inflow& request, 
                                  "FULL_DUPLEX_STREAMED, and not observability_mode, to use this endpoint picker.");
     }
     if (std::optional<http::Response> refusal = handler_.screen(head, caller.address)) co_return refusal;
-    exchange.body =
-        http::take_spare(std::min<std::uint64_t>(head.content_length.value_or(0), kMostReservedBytes), kPaddingBytes);
+    exchange.body = http::take_spare(head.content_length.value_or(0));
     fault = co_await request.read_all(exchange.body, handler_.max_body_bytes(), &exchange.allowance);
   }
   if (fault == Fault::too_large) co_return handler_.over_limit(head.path(), Limit::body);
