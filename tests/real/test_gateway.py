@@ -56,10 +56,7 @@ def test_the_hit_rate_is_the_data_ports(behind, serve, pair):
 
 
 def test_coding_agents_work_through_a_gateway(behind, start, reasoner, tmp_path):
-    """Claude Code is not told of this small context, in which it would soon compact."""
-    gateway, router = behind([reasoner], models={"claude-*": "m"})
-    claude = start(ClaudeCode(tmp_path / "claude"))
-    claude.take_settings(f"export ANTHROPIC_BASE_URL={gateway.url}\nexport ANTHROPIC_AUTH_TOKEN=none")
-    for program in (claude, start(Codex(tmp_path / "codex")).connect(gateway.url)):
-        assert_undisturbed(program.start(), 4)
+    gateway, router = behind([reasoner])
+    for kind in (ClaudeCode, Codex):
+        assert_undisturbed(start(kind(tmp_path / kind.name)).connect(gateway.url).start(), 4)
     assert router.outcomes() == {"ok": 10} and router.pool_metric("reported_cached_tokens_total") > 0
