@@ -29,8 +29,8 @@ std::optional<Message> read_message(std::string_view bytes);
 // What makes one list of headers of another. Names are in lower case.
 struct HeaderChanges {
   std::vector<std::string> removed;
-  std::vector<std::pair<std::string, std::string_view>>
-      added;  // They replace those of their name, and are sorted by it.
+  // They replace those of their name, and are sorted by it.
+  std::vector<std::pair<std::string, std::string_view>> added;
 };
 
 // `wanted` are lines from add_header, which the result points into.
