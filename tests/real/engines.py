@@ -19,10 +19,10 @@ def installed(engine):
 
 
 class Server:
-    def __init__(self, folder, cache_tokens, model=None):
+    def __init__(self, folder, cache_tokens, block, model):
         self.port, self.cache_tokens, self.model = free_port(), cache_tokens, model or installed(self.name) / "model"
         self.url, self.id = f"http://127.0.0.1:{self.port}", f"127.0.0.1:{self.port}"
-        self.log_file = folder / f"{self.port}.log"
+        self.block, self.log_file = block, folder / f"{self.port}.log"
 
     def launch(self, flags, env):
         self.command = [str(each) for each in [
@@ -63,7 +63,7 @@ class Vllm(Server):
     name, ready_route = "vllm", "/health"
 
     def __init__(self, folder, cache_tokens, *flags, model=None, events=False, block=BLOCK_TOKENS, hybrid=""):
-        super().__init__(folder, cache_tokens, model)
+        super().__init__(folder, cache_tokens, block, model)
         if events:
             flags += ("--kv-events-config", json.dumps({
                 "enable_kv_cache_events": True, "publisher": "zmq", "endpoint": f"ipc://{folder}/events{self.port}",
@@ -105,7 +105,7 @@ class Sglang(Server):
     name, ready_route = "sglang", "/ready"
 
     def __init__(self, folder, cache_tokens, *flags, model=None, events=False, block=BLOCK_TOKENS, reports=True):
-        super().__init__(folder, cache_tokens, model)
+        super().__init__(folder, cache_tokens, block, model)
         self.scales_file, self.scales = folder / f"{self.port}.scales", {"time": 1, "context": 1}
         self.set_time_scale(1)
         if events:  # It lists only TCP ports, and ZeroMQ takes a reserved one as a server does.

@@ -67,7 +67,7 @@ def evict_all(server):
 
 def test_a_hit_that_is_announced_again_is_gone_once_it_is_evicted(serve, pair, quick):
     router = listening(serve, quick(pair[1]))
-    ask = asking(CHAT, prose(random.Random(), 400), vllm_xargs={"kv_cache_report_mode": "full"})
+    ask = asking(CHAT, prose(random.Random("again"), 400), vllm_xargs={"kv_cache_report_mode": "full"})
     assert [cached_tokens(router.post(CHAT, ask).json) > 400 for _ in range(3)] == [False, True, True]
     evict_all(pair[1])
     wait_until(lambda: router.explain(ask)["workers"][0]["cached_tokens"] == 0)

@@ -109,7 +109,7 @@ def test_claude_codes_billing_block_costs_no_hit(serve, sglangs):
 
 def test_events_are_tied_to_streams_that_give_no_usage(serve, sglangs):
     router = listening(serve, sglangs[1])
-    body = ask(CHAT, prose(random.Random(), 500), stream=True)
+    body = ask(CHAT, prose(random.Random("no usage"), 500), stream=True)
     router.post(CHAT, body)
     wait_until(lambda: router.explain(body)["workers"][0]["exact"])
 

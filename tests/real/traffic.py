@@ -51,10 +51,11 @@ def listening(serve, server):
 
 
 def await_events(router, server):
+    """Only a whole page that is new makes an event. So each prompt is new, and longer than a page."""
     rng, before = random.Random(), router.workers()[server.id]["kv_events"]["events"]
 
     def has_heard():
-        server.post("/v1/completions", {"model": "m", "prompt": prose(rng, 40), "max_tokens": 1})
+        server.post("/v1/completions", {"model": "m", "prompt": prose(rng, 40 + server.block), "max_tokens": 1})
         worker = router.workers()[server.id]
         return worker["state"] == "up" and worker["kv_events"]["events"] > before
     wait_until(has_heard, pause_s=0.1)
