@@ -53,6 +53,7 @@ Worker& Registry::put(WorkerSpec spec) {
   if (!keeps_costs) worker.learned_costs.reset();
   roles_changed();
   if (starts_empty) prefixes_.reset(worker);
+  if (moved) worker.counted_prompt_tokens = 0;
   const KvTransfer& transfer = worker.spec->transfer;
   if (!keeps_traits) worker.epoch.end();
   if (starts_empty && known != nullptr) worker.epoch.end_with_declaration();

@@ -163,16 +163,14 @@ io::Task<> Prober::scrape(const WorkerSpec& spec, Task& task) {
   }
   note_sleep(spec, metrics->asleep, task);
   task.serves_adapters = metrics->max_adapters != 0;
-  const bool has_restarted = metrics->prompt_tokens < task.prompt_tokens;
-  task.prompt_tokens = metrics->prompt_tokens;
   if (std::exchange(task.instance, metrics->instance).value_or(metrics->instance) != metrics->instance)
     dispatcher_.update(task.handle, update::Replaced{});
-  if (has_restarted) task.next_setup = {};
   task.cache_in_metrics = metrics->cache;
   note_cache(task);
   if (fleet_size > kWorkersAtFullPace) task.next_scrape = asked + kScrapeTimePerWorker * fleet_size;
   const Time fresh_until = asked + std::max<Duration>(kIntervalsFresh * config_.interval, std::chrono::seconds(1));
-  dispatcher_.update(task.handle, update::Metrics{*metrics, ended_before, fresh_until, has_restarted});
+  const bool has_restarted = dispatcher_.update(task.handle, update::Metrics{*metrics, ended_before, fresh_until});
+  if (has_restarted) task.next_setup = {};
   dispatcher_.update(task.handle, update::WeightSigns{.asked = asked, .metrics = &*metrics, .is_periodic = true});
 }
 

@@ -20,8 +20,7 @@ struct ProbeState {
   Time next_scrape;
   Time next_listing;  // Of a node that registered itself.
   int listing_intervals = 1;
-  Time next_health_check;    // Put off for a worker that has no such route.
-  double prompt_tokens = 0;  // Its engine's count, which only a restart lowers.
+  Time next_health_check;  // Put off for a worker that has no such route.
   std::optional<std::uint64_t> instance;
   bool serves_adapters = false;
   bool asleep = false, paused = false;

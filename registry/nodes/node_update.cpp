@@ -36,6 +36,7 @@ struct WorkerUpdater {
   void restart() const {
     prefixes.reset(worker);
     worker.epoch.end_with_restart();
+    worker.counted_prompt_tokens = 0;
     worker.lacked_apis = 0;
     want_local_rank(false);
   }
@@ -98,6 +99,7 @@ struct WorkerUpdater {
     prefixes.reset(worker);
     worker.epoch.end_with_declaration();
     worker.models = {};
+    worker.counted_prompt_tokens = 0;
     worker.lacked_apis = 0;
     worker.silent_loads = 0;
     worker.loads_paused_until = {};
@@ -125,7 +127,9 @@ struct WorkerUpdater {
 
   UpdateEffect operator()(update::Metrics& said) const {
     const EngineMetrics& reading = said.reading;
-    if (said.has_restarted) restart();
+    const bool has_restarted = reading.prompt_tokens < worker.counted_prompt_tokens;
+    if (has_restarted) restart();
+    worker.counted_prompt_tokens = reading.prompt_tokens;
     const std::uint64_t all = reading.running + reading.waiting;
     const auto foreign = static_cast<std::uint32_t>(all - std::min(all, worker.placements - said.ended_before));
     const auto used = static_cast<std::uint64_t>(reading.kv_use * static_cast<double>(reading.cache.gpu_tokens));
@@ -138,7 +142,7 @@ struct WorkerUpdater {
     worker.queue_limit.observe(reading);
     worker.miss_share.observe(reading);
     if (reading.max_adapters != 0) worker.adapters.report(reading.running_adapters, reading.max_adapters);
-    return none;
+    return has_restarted ? changed : none;
   }
 
   UpdateEffect operator()(update::Events& said) const {

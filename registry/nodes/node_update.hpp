@@ -47,11 +47,11 @@ struct Setup {
   CacheShape cache;
   bool stamps_from_body = false;
 };
+// It has an effect only if it shows a restart that was not known.
 struct Metrics {
   const EngineMetrics& reading;
   std::uint64_t ended_before;  // Placements that had ended when the engine was asked. The reading may count any other.
   Time fresh_until;
-  bool has_restarted;
 };
 // What has come of its KV events since the last such update.
 struct Events {

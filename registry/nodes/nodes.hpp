@@ -123,6 +123,7 @@ struct Worker {
   bool models_need_key = false;  // It refused to list them for us, but may for a client.
   std::uint8_t lacked_apis = 0;  // A bit for each Api that it has said it has no route for.
   Time lacks_apis_until;
+  double counted_prompt_tokens = 0;  // By its engine since the last restart that we know of. Only another lowers it.
   WorkerLoad reported;
   std::uint32_t booked = 0;
   bool contradicted = false;       // Its heartbeat names another fingerprint than its spec has.

@@ -115,20 +115,40 @@ def test_a_reader_that_stops_holds_up_the_worker_and_is_dropped(serve, worker):
     idle.close()
 
 
+def show_count(worker, tokens):
+    """Returns once the router has taken in that count of the engine's."""
+    scrapes, page = [], f"vllm:num_requests_running 0\nvllm:prompt_tokens_total {tokens}\n".encode()
+    worker.routes["/metrics"] = lambda _: scrapes.append(1) or page
+    wait_until(lambda: len(scrapes) > 1)
+
+
+def credit(router):
+    return router.explain(chat_body("long " * 500))["workers"][0]["cached_tokens"]
+
+
 def test_a_restart_shown_by_the_engines_counter_ends_cache_credit(serve, worker):
-    def count(tokens):
-        text = f"vllm:num_requests_running 0\nvllm:prompt_tokens_total {tokens}\n".encode()
-        worker.routes["/metrics"] = lambda _: text
-
-    def cached():
-        return router.control("/v1/explain", chat_body("long " * 500)).json["workers"][0]["cached_tokens"]
-
-    count(500)
     router = serve(workers=[worker.url], health={"interval_s": 0.02})
+    show_count(worker, 500)
     router.chat("long " * 500)
-    assert cached() > 0
-    count(0)
-    wait_until(lambda: cached() == 0)
+    assert credit(router) > 0
+    show_count(worker, 0)
+    assert credit(router) == 0
+
+
+def test_a_restart_that_was_seen_is_not_seen_again_in_the_counter(serve, worker):
+    """The worker serves as soon as it is up, which is before its metrics are read."""
+    router = serve(workers=[worker.url], health={"interval_s": 0.02})
+    show_count(worker, 500)
+    models, worker.routes["/v1/models"] = worker.routes["/v1/models"], drop
+    router.logs("is down")
+    del worker.routes["/metrics"]
+    worker.routes["/v1/models"] = models
+    router.logs("is up")
+    router.chat("long " * 500)
+    show_count(worker, 100)
+    assert credit(router) > 0
+    show_count(worker, 0)
+    assert credit(router) == 0
 
 
 @pytest.mark.threads
