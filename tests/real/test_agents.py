@@ -31,13 +31,8 @@ def test_two_servers_behind_the_router_hit_like_one_with_both_caches(serve, eith
     # By itself, SGLang has no hit behind a billing block.
     one = serve(workers=[large.url]).await_models() if large.name == "sglang" else large
     ideal_prompt, ideal_cached, _ = play(kind, streamed, one.url, [large])
-    # The servers share their cores, so by chance one can look slower and lose a session to the other. A fault in
-    # routing shows in every run.
-    for _ in range(6):
-        router = serve(workers=[each.url for each in pair]).await_models()
-        prompt, cached, missed = play(kind, streamed, router.url, pair)
-        if cached / prompt >= ideal_cached / ideal_prompt - 0.03:
-            break
+    router = serve(workers=[each.url for each in pair]).await_models()
+    prompt, cached, missed = play(kind, streamed, router.url, pair)
     predicted_prompt = router.pool_metric("predicted_prompt_tokens_total")
     predicted_cached = router.pool_metric("predicted_cached_tokens_total")
     print(f"\nhit rate {cached / prompt:.3f}, one server {ideal_cached / ideal_prompt:.3f}; predicted over true: "
