@@ -47,8 +47,8 @@ def start(cleanup):
 def serve(start, tmp_path):
     """Starts a router; the keyword arguments are its config."""
     numbers = itertools.count()
-    return lambda *flags, env=None, program=KVROUTE, control_port=0, **config: start(
-        Router(tmp_path / f"router{next(numbers)}", config, flags, env, program, control_port))
+    return lambda *flags, env=None, program=KVROUTE, port=None, control_port=None, **config: start(
+        Router(tmp_path / f"router{next(numbers)}", config, flags, env, program, port, control_port))
 
 
 @pytest.fixture

@@ -8,10 +8,14 @@ import subprocess
 from harness import PATIENCE_S, ROOT, call, chat_body, free_port, wait_until
 
 KINDS = ["mock", *(["envoy"] if "KVROUTE_ENVOY" in os.environ else [])]
-PICKER = {"listen": "127.0.0.1:0"}
 SUBSET = "x-test-subset"  # Both make this header the subset hint.
 DENIED, IMPATIENT = "x-test-denied", "x-test-impatient"  # An earlier filter answers 403; the route soon times out.
 EXTENSIONS = "type.googleapis.com/envoy.extensions"
+
+
+def picking(**settings):
+    """The `picker` section of a config."""
+    return {"listen": f"127.0.0.1:{free_port()}", **settings}
 
 
 def envoy_config(port, picker_port, tls_files):

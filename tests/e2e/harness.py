@@ -84,7 +84,9 @@ def chat_body(content="hi", **fields):
 
 
 class Router:
-    def __init__(self, folder, config, flags=(), env=None, program=KVROUTE, control_port=0):
+    def __init__(self, folder, config, flags=(), env=None, program=KVROUTE, port=None, control_port=None):
+        """Its ports are reserved, since what a test sends to a dead router must not reach that of another test."""
+        listen, control = (f"127.0.0.1:{free_port() if each is None else each}" for each in (port, control_port))
         self.crashed = False
         self.config_file = folder / "config.json"
         folder.mkdir()
@@ -92,8 +94,8 @@ class Router:
         self.log_file = folder / "log"
         with self.log_file.open("w") as log:
             self.process = subprocess.Popen(
-                [program, "serve", "--config", self.config_file, "--listen", "127.0.0.1:0", "--control",
-                 f"127.0.0.1:{control_port}", "--plugin-dir", FIXTURES, *flags],
+                [program, "serve", "--config", self.config_file, "--listen", listen, "--control", control,
+                 "--plugin-dir", FIXTURES, *flags],
                 stderr=log, env={**os.environ, **(env or {})})
         ports = wait_until(self._ports)
         self.port, self.control_port = int(ports[1]), int(ports[2])

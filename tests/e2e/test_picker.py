@@ -13,7 +13,7 @@ import mocks
 import vllm_mock
 from connector_mocks import Engine, Wire
 from ext_proc import DESTINATION
-from gateways import DENIED, IMPATIENT, KINDS, PICKER, SUBSET, Gateway
+from gateways import DENIED, IMPATIENT, KINDS, SUBSET, Gateway, picking
 from harness import PATIENCE_S, Reply, begin, call, chat_body, free_port, wait_until
 from servers import make_certificate
 from teams import BLUE, RED, red_and_blue, usage_of
@@ -33,7 +33,7 @@ def kind(request):
 def behind(kind, serve, start):
     """Starts a router with these workers and this config. Returns its gateway, and it."""
     def started(*workers, **config):
-        router = serve(**{"workers": [each.url for each in workers], **config}, picker=PICKER).await_models()
+        router = serve(**{"workers": [each.url for each in workers], **config}, picker=picking()).await_models()
         return start(Gateway(kind, router)), router
     return started
 
@@ -310,7 +310,8 @@ def test_whoever_leaves_a_stream_ends_it_at_the_worker(behind, engine, who):
 def test_the_other_routers_forget_a_killed_pickers_bookings(kind, serve, start, engine):
     ports = [free_port(), free_port()]
     cluster = {"peers": [f"127.0.0.1:{each}" for each in ports]}
-    picker, other = [serve(workers=[engine.url], cluster=cluster, control_port=each, picker=PICKER) for each in ports]
+    picker, other = [serve(workers=[engine.url], cluster=cluster, control_port=port, picker=picking())
+                     for port in ports]
     response, _ = begin_stream(start(Gateway(kind, picker)), engine)
     wait_until(lambda: other.inflight() == 1)
     picker.crash()
@@ -381,9 +382,9 @@ def test_a_request_that_the_data_port_splits_is_served_whole(behind, start):
 def test_with_an_authority_only_a_gateway_with_a_certificate_is_heard(kind, serve, start, worker, tmp_path):
     (cert, key), ours, strangers = (make_certificate(tmp_path, name) for name in ("picker", "ours", "strangers"))
     tls = {"cert_file": cert, "key_file": key}
-    open_to_all = serve(workers=[worker.url], picker={**PICKER, "tls": tls})
+    open_to_all = serve(workers=[worker.url], picker=picking(tls=tls))
     assert start(Gateway(kind, open_to_all, cert)).chat().status == 200
-    router = serve(workers=[worker.url], picker={**PICKER, "tls": {**tls, "ca_file": ours[0]}})
+    router = serve(workers=[worker.url], picker=picking(tls={**tls, "ca_file": ours[0]}))
     statuses = [start(Gateway(kind, router, *files)).chat().status
                 for files in ([cert, *ours], [cert, *strangers], [cert], [])]
     assert statuses == [200, 500, 500, 500] and len(worker.received) == 2

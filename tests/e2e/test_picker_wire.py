@@ -13,7 +13,7 @@ import pytest
 
 import ext_proc
 from ext_proc import DESTINATION, HEALTH, PROCESS, REQUEST, RESPONSE, Answer, at, body, field, headers
-from gateways import PICKER
+from gateways import picking
 from harness import KVROUTE, PATIENCE_S, chat_body, run, wait_until
 from vllm_mock import CHAT, stream
 
@@ -114,7 +114,7 @@ class Caller:
 @pytest.fixture
 def picker(serve, start, worker):
     def started(**config):
-        router = serve(**{"workers": [worker.url], "picker": PICKER, **config})
+        router = serve(**{"workers": [worker.url], "picker": picking(), **config})
         return router, start(Caller(router))
     return started
 
@@ -251,10 +251,15 @@ def test_a_gateway_that_says_nothing_does_not_hold_a_stop_up(picker):
 
 
 def test_only_the_stated_addresses_may_call(picker):
-    router, caller = picker(picker={**PICKER, "allow_from": ["10.0.0.0/8"]})
+    router, caller = picker(picker=picking(allow_from=["10.0.0.0/8"]))
     assert caller.socket.recv(1) == b""
     router.logs("refused a connection from 127.0.0.1: that address is not in allow_from")
-    assert picker(picker={**PICKER, "allow_from": "127.0.0.0/8"})[1].health("") == 1
+    assert picker(picker=picking(allow_from="127.0.0.0/8"))[1].health("") == 1
+
+
+def test_port_0_takes_a_free_port_which_the_start_up_line_names(picker):
+    router, caller = picker(port=0, control_port=0, picker={"listen": "127.0.0.1:0"})
+    assert (router.chat().status, len(router.workers()), caller.health("")) == (200, 1, 1)
 
 
 def check(**config):
@@ -275,8 +280,8 @@ def test_config_check_names_each_setting_that_has_no_effect():
     idle = {"retries": {"max_attempts": 2}, "resume": {"enabled": True}, "admission": {"keep_alive_s": 5},
             "models": {"big": {"fallback": ["small"]}},
             "workers": ["w:1", {"url": "https://p:1", "role": "prefill", "kv_transfer": "nixl"}]}
-    assert check(**idle).stderr == "" == check(picker=PICKER, queue={"max_length": 9}, workers=["w:1"]).stderr
-    done = check(picker=PICKER, **idle)
+    assert check(**idle).stderr == "" == check(picker=picking(), queue={"max_length": 9}, workers=["w:1"]).stderr
+    done = check(picker=picking(), **idle)
     assert done.returncode == 0 and [line.split(": ")[2].split(" has no effect")[0]
                                      for line in done.stderr.splitlines()] == [
         "retries.max_attempts", "resume.enabled", "admission.keep_alive_s", "workers[1].kv_transfer", "workers[1].role",

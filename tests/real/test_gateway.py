@@ -7,7 +7,7 @@ import openai
 import pytest
 
 from agents import Chat, Messages, Responses, StoredResponses, prose
-from gateways import KINDS, PICKER, Gateway
+from gateways import KINDS, Gateway, picking
 from harness import chat_body
 from programs import ClaudeCode, Codex, assert_undisturbed
 
@@ -17,7 +17,7 @@ SYSTEM, TURNS = prose(random.Random(0), 300), 6
 @pytest.fixture(params=KINDS)
 def behind(request, serve, start):
     def started(servers, **config):
-        router = serve(workers=[each.url for each in servers], picker=PICKER, **config).await_models()
+        router = serve(workers=[each.url for each in servers], picker=picking(), **config).await_models()
         return start(Gateway(request.param, router)), router
     return started
 
