@@ -1,6 +1,6 @@
 # kvroute_add_strategy(NAME source...)
 #
-# Builds NAME.so, which exports kvr_strategy_entry and nothing else. Hidden visibility alone would still export
+# Builds NAME.so, which exports its entry and nothing else. Hidden visibility alone would still export
 # the standard library's templates, and one GNU-unique symbol among them would pin the plugin in memory.
 function(kvroute_add_strategy name)
   set(exports ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/exports.map)

@@ -282,6 +282,9 @@ typedef struct kvr_transfer {
 #define KVR_LOG_DEBUG 0u
 #define KVR_LOG_INFO 1u
 #define KVR_LOG_WARN 2u
+/* Since 1.2, and a warning before. The present call has failed for this reason. The host counts a fault, and shows the
+ * reason to operators. A call that returns a status says by that whether its answer stands. */
+#define KVR_LOG_FAULT 3u
 
 /* The host's services. Take time and randomness from here, and a simulated run can be repeated exactly. */
 typedef struct kvr_host kvr_host;
@@ -459,6 +462,9 @@ typedef struct kvr_config {
   kvr_str json;          /* The whole object, as configured. */
   const double* numbers; /* One per declared parameter, checked, with defaults filled in. */
   const kvr_str* texts;  /* Likewise. */
+
+  /* Since 1.2. */
+  const struct kvr_strategy* descriptor; /* The one whose `create` this is. */
 } kvr_config;
 
 /* ---- The descriptor ---- */

@@ -158,9 +158,9 @@ class Adapter {
       call(instance.strategy, *instance.host);
       return KVR_OK;
     } catch (const std::exception& error) {
-      instance.host->log(instance.host, KVR_LOG_WARN, str(error.what()));
+      instance.host->log(instance.host, KVR_LOG_FAULT, str(error.what()));
     } catch (...) {
-      instance.host->log(instance.host, KVR_LOG_WARN, str("unknown exception"));
+      instance.host->log(instance.host, KVR_LOG_FAULT, str("unknown exception"));
     }
     return KVR_ERROR;
   }

@@ -25,6 +25,7 @@ pub const TRANSFER_PULL: u32 = 1;
 pub const LOG_DEBUG: u32 = 0;
 pub const LOG_INFO: u32 = 1;
 pub const LOG_WARN: u32 = 2;
+pub const LOG_FAULT: u32 = 3;
 pub const PLACE: u32 = 0;
 pub const REJECT: u32 = 1;
 pub const DEFER: u32 = 2;
@@ -291,6 +292,7 @@ pub struct Config {
     pub(super) json: Str<'static>,
     pub(super) numbers: *const f64,
     pub(super) texts: *const Str<'static>,
+    pub(super) descriptor: *const Strategy,
 }
 
 #[repr(C)]
