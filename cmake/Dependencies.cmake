@@ -16,6 +16,9 @@ find_path(CPPZMQ_INCLUDE zmq_addon.hpp REQUIRED)
 find_library(MPACK_LIBRARY mpack REQUIRED)
 find_library(NGHTTP2_LIBRARY nghttp2 REQUIRED)
 find_path(PROTOZERO_INCLUDE protozero/pbf_reader.hpp REQUIRED)
+# The build as C++, whose errors are exceptions.
+find_library(LUA_LIBRARY lua5.4-c++ REQUIRED)
+find_path(LUA_INCLUDE lua.hpp PATH_SUFFIXES lua5.4 REQUIRED)
 find_path(XXHASH_INCLUDE xxhash.h REQUIRED)
 find_path(HNSWLIB_INCLUDE hnswlib/hnswlib.h REQUIRED)
 if(NOT TARGET yaml-cpp::yaml-cpp) # Before 0.8 the target has no namespace.

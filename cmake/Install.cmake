@@ -18,7 +18,9 @@ file(CREATE_LINK ${PROJECT_SOURCE_DIR}/plugins ${PROJECT_BINARY_DIR}/share/kvrou
 file(CREATE_LINK ${PROJECT_SOURCE_DIR}/bench/demo.bash ${PROJECT_BINARY_DIR}/share/kvroute/demo.bash SYMBOLIC)
 
 install(TARGETS kvroute kvroute-bench RUNTIME_DEPENDENCY_SET libraries RUNTIME DESTINATION bin)
-# A wheel brings every library but the C and C++ runtimes. An RPATH, unlike a RUNPATH, holds for their own needs too.
+install(TARGETS lua RUNTIME_DEPENDENCY_SET libraries LIBRARY DESTINATION lib/kvroute/interpreters)
+# A wheel brings every library but the C and C++ runtimes. An RPATH, unlike a RUNPATH, holds for their own needs too,
+# and for those of the plugins.
 if(SKBUILD)
   install(RUNTIME_DEPENDENCY_SET libraries DESTINATION lib/kvroute/libraries
     PRE_EXCLUDE_REGEXES "^ld-linux" "^lib(c|m|dl|rt|pthread|resolv|gcc_s|stdc\\+\\+)\\.so")

@@ -16,3 +16,6 @@ endfunction()
 
 add_plugins(${CMAKE_CURRENT_SOURCE_DIR} lib/kvroute)
 add_plugins(${CMAKE_CURRENT_SOURCE_DIR}/stages lib/kvroute/stages)
+add_plugins(${CMAKE_CURRENT_SOURCE_DIR}/interpreters lib/kvroute/interpreters)
+target_include_directories(lua SYSTEM PRIVATE ${LUA_INCLUDE})
+target_link_libraries(lua PRIVATE ${LUA_LIBRARY})
