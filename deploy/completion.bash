@@ -11,7 +11,7 @@ _kvroute() {
   done
   case ${COMP_WORDS[COMP_CWORD - 1]} in
     --strategy | --strategies) words=$("${command[0]%-bench}" plugin list 2>/dev/null | sed -n 's/^\([^ :]*\):.*/\1/p') ;;
-    --lang) words="c cpp rust" ;;
+    --lang) words="lua c cpp rust" ;;
     --kind) words="filter score strategy" ;;
     --log-level) words="debug info warn error off" ;;
     --log-format) words="text json" ;;

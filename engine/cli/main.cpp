@@ -8,7 +8,8 @@ namespace kvroute {
 namespace {
 
 void add_plugin_dirs(CLI::App& command, Flags& flags) {
-  command.add_option("--plugin-dir", flags.plugin_dirs, "A folder of strategies, searched first; may be repeated")
+  command
+      .add_option("--plugin-dir", flags.plugin_dirs, "A folder of plugins and scripts, searched first; may be repeated")
       ->type_name("DIR")
       ->allow_extra_args(false);
 }
@@ -89,15 +90,15 @@ void add_plugin(CLI::App& app, Flags& flags, PluginFlags& plugin, int& status) {
 
   CLI::App& make = *group.add_subcommand("new", "Make a folder with a working plugin");
   make.add_option("NAME", plugin.path, "The plugin, and its folder")->required();
-  make.add_option("--lang", plugin.language, "c, cpp or rust (cpp)")->type_name("LANGUAGE");
+  make.add_option("--lang", plugin.language, "lua, c, cpp or rust (cpp)")->type_name("LANGUAGE");
   CLI::Option* kind = make.add_option("--kind", plugin.kind, "filter, score or strategy (strategy)")->type_name("KIND");
-  make.add_option("--from", plugin.from, "Start from the C++ source of a shipped plugin")
+  make.add_option("--from", plugin.from, "Start from the source of a shipped plugin")
       ->type_name("NAME")
       ->excludes(kind);
   make.callback([&] { status = new_plugin(plugin); });
 
   CLI::App& check = *group.add_subcommand("check", "Run the conformance suite on a plugin, in a child process");
-  check.add_option("FILE", plugin.path, "The shared object")->required();
+  check.add_option("FILE", plugin.path, "The script or the shared object")->required();
   check.add_option("--config", plugin.config, "Its parameters ({})")->type_name("JSON");
   check.add_option("--timeout", plugin.timeout_s, "The seconds after which a call has hung (5)")
       ->check(CLI::Range(0.01, 3600.0));

@@ -15,7 +15,8 @@ std::string text_or_empty(const char* text) { return text == nullptr ? "" : prin
 
 std::string default_value(const kvr_param& parameter) {
   if (parameter.type == KVR_PARAM_TEXT) return json_string(text_or_empty(parameter.default_text));
-  if (parameter.type == KVR_PARAM_LIST) return "[]";
+  if (parameter.type == KVR_PARAM_LIST)
+    return printable(to_text(split(parameter.default_text == nullptr ? "" : parameter.default_text, '\n')));
   if (parameter.type == KVR_PARAM_FLAG) return parameter.default_number != 0 ? "true" : "false";
   return fmt::format("{}", parameter.default_number);
 }

@@ -28,9 +28,10 @@ std::map<std::string, std::string> Catalog::files() const {
   for (const std::string& folder : folders_) {
     std::error_code error;
     for (const fs::directory_entry& entry : fs::directory_iterator(folder, error)) {
-      if (entry.path().extension() != ".so") continue;
-      // Cargo calls its output libNAME.so, and leaves a libNAME.d beside it.
+      // Editors keep hidden files beside the one that they have open.
       const std::string stem = entry.path().stem();
+      if ((entry.path().extension() != ".so" && !is_script(entry.path())) || stem.starts_with('.')) continue;
+      // Cargo calls its output libNAME.so, and leaves a libNAME.d beside it.
       const bool from_cargo = stem.starts_with("lib") && fs::exists(fs::path(entry).replace_extension(".d"), error);
       found.try_emplace(stem.substr(from_cargo ? 3 : 0), entry.path());
     }
@@ -69,13 +70,17 @@ PluginFile Catalog::read_one(std::string_view kind, std::string& name) const {
   name = found != known.end() ? found->first : wanted;
   if (found == known.end()) found = known.find("lib" + wanted);
   if (found == known.end()) {
-    if (wanted.find('/') != std::string::npos || wanted.ends_with(".so"))
-      fail(kind, wanted, "give the name alone, without .so, and its folder with --plugin-dir or plugin_dirs");
+    if (wanted.find('/') != std::string::npos || wanted.ends_with(".so") || is_script(wanted))
+      fail(kind, wanted, "give the name alone, without .so or .lua, and its folder with --plugin-dir or plugin_dirs");
     const std::string hint = suggest(wanted, names(kind));
     fail(kind, wanted,
-         fmt::format("there is no file {}.so in {}{}", printable(wanted), listed(folders_),
+         fmt::format("there is no file {0}.so or {0}.lua in {1}{2}", printable(wanted), listed(folders_),
                      hint.ends_with('?') ? " (" + hint + ")" : ""));
   }
+  const fs::path twin = fs::path(found->second).replace_extension(is_script(found->second) ? ".so" : ".lua");
+  if (std::error_code error; fs::exists(twin, error))
+    fail(kind, wanted,
+         fmt::format("{} has both a .so and a .lua of this name; remove one", twin.parent_path().string()));
   try {
     return PluginFile::read(found->second);
   } catch (const InputError& error) {

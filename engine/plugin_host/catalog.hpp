@@ -6,7 +6,8 @@
 
 namespace kvroute {
 
-// Finds plugins by name: NAME.so in the given folders, in order, then among those shipped with this program.
+// Finds plugins by name: NAME.so or NAME.lua in the given folders, in order, then among those shipped with this
+// program.
 class Catalog {
  public:
   // Throws InputError if a folder is missing.

@@ -9,7 +9,8 @@
 
 namespace kvroute {
 
-// A loaded plugin file whose descriptor has been checked. The code stays mapped for as long as this lives.
+// A loaded plugin file whose descriptor has been checked. The code stays mapped for as long as this lives. A script
+// gets its descriptor from the interpreter.
 class Library {
  public:
   // Throws InputError.
@@ -19,6 +20,8 @@ class Library {
   const PluginFile& file() const;
   // Padded to this host's size: the calls that an older plugin lacks are null.
   const kvr_strategy& descriptor() const { return descriptor_; }
+  // As the plugin gave it.
+  const kvr_strategy* own_descriptor() const;
   // It is at least one of the two.
   bool is_strategy() const { return descriptor_.select != nullptr; }
   bool is_stage() const { return descriptor_.filter != nullptr || descriptor_.score != nullptr; }

@@ -8,18 +8,10 @@
 #include "base/input_error.hpp"
 #include "base/text.hpp"
 #include "engine/plugin_host/parameters.hpp"
+#include "engine/plugin_host/text_writer.hpp"
 
 namespace kvroute {
 namespace {
-
-constexpr std::size_t kMaxWrittenBytes = 16 << 20;
-
-kvr_writer writer_to(std::string& out) {
-  return {&out, [](void* sink, kvr_str text) noexcept {
-            auto& string = *static_cast<std::string*>(sink);
-            if (text.data != nullptr) string.append(text.data, std::min(text.size, kMaxWrittenBytes - string.size()));
-          }};
-}
 
 // Empty if the host can act on it.
 std::string flaw_of(const kvr_decision& decision, const kvr_candidates& candidates, std::uint32_t abi_minor) {
@@ -57,8 +49,10 @@ Plugin::Plugin(std::string name, const std::string& config_json, std::unique_ptr
     return mix(self.seed_, self.draws_++);
   };
   host_.log = [](const kvr_host* host, std::uint32_t level, kvr_str message) noexcept {
-    const auto& self = *static_cast<Plugin*>(host->host_data);
-    if (!self.log_ || message.data == nullptr) return;
+    auto& self = *static_cast<Plugin*>(host->host_data);
+    if (message.data == nullptr) return;
+    if (level == KVR_LOG_FAULT) self.last_fault_ = printable({message.data, message.size}, 1024);
+    if (level == KVR_LOG_FAULT || !self.log_) return;
     self.log_(static_cast<log::Level>(std::min(level, KVR_LOG_WARN)),
               (self.name_ + ": ").append(message.data, message.size));
   };
@@ -70,7 +64,8 @@ Plugin::Plugin(std::string name, const std::string& config_json, std::unique_ptr
   const kvr_config config{.struct_size = sizeof config,
                           .json = {config_json.data(), config_json.size()},
                           .numbers = values.numbers.data(),
-                          .texts = texts.data()};
+                          .texts = texts.data(),
+                          .descriptor = library_->own_descriptor()};
   std::string reason;
   const kvr_writer error = writer_to(reason);
   try {
@@ -103,7 +98,7 @@ bool Plugin::ask(const char* call, Function* function, const kvr_candidates& can
   last_fault_.clear();
   watched_.enter(call);
   try {
-    if (function(self_, &candidates, context, &answer) != KVR_OK)
+    if (function(self_, &candidates, context, &answer) != KVR_OK && last_fault_.empty())
       last_fault_ = fmt::format("{} returned an error", call);
   } catch (...) {
     last_fault_ = fmt::format("{} threw an exception", call);

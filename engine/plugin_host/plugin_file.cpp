@@ -11,11 +11,13 @@
 #include "base/files.hpp"
 #include "base/hash.hpp"
 #include "base/input_error.hpp"
+#include "base/text.hpp"
 
 namespace kvroute {
 namespace {
 
 constexpr std::size_t kMaxPluginBytes = 512 << 20;
+constexpr std::size_t kMaxScriptBytes = 1 << 20;
 
 // The loader maps whatever the headers promise, and a file that is only half written would kill us with SIGBUS.
 const char* flaw_of(const std::string& bytes) {
@@ -40,13 +42,23 @@ const char* flaw_of(const std::string& bytes) {
 
 }  // namespace
 
+bool is_script(const std::string& path) {
+  return equals_ignoring_case(std::filesystem::path(path).extension().native(), ".lua");
+}
+
+std::string PluginFile::path_in_memory() const { return fmt::format("/proc/self/fd/{}", descriptor()); }
+
 PluginFile PluginFile::read(const std::string& path) {
   std::error_code error;
   if (std::filesystem::is_other(path, error)) throw InputError(path + ": it is not a regular file");
-  const std::string bytes = read_file(path, kMaxPluginBytes);
-  if (const char* flaw = flaw_of(bytes)) throw InputError(fmt::format("{}: {}", path, flaw));
+  const auto content = [&] {
+    return is_script(path) ? read_text_file(path, kMaxScriptBytes) : read_file(path, kMaxPluginBytes);
+  };
+  const std::string bytes = content();
+  if (const char* flaw = is_script(path) ? nullptr : flaw_of(bytes))
+    throw InputError(fmt::format("{}: {}", path, flaw));
   // A file that is overwritten in place while it is read can be half old and half new, and still look whole.
-  if (read_file(path, kMaxPluginBytes) != bytes) throw InputError(path + ": it changed; is it still being written?");
+  if (content() != bytes) throw InputError(path + ": it changed; is it still being written?");
   Descriptor copy(memfd_create("kvroute-plugin", MFD_CLOEXEC | MFD_ALLOW_SEALING));
   if (copy.get() < 0 || !copy.write_all(bytes))
     throw InputError(fmt::format("{}: cannot copy it: {}", path, std::generic_category().message(errno)));

@@ -155,7 +155,7 @@ void run_as_child() {
   const Subject subject{.open = [&] { return PluginFile::inherited(dup(kPluginFd), job.at("path")); },
                         .choice = {job.at("name"), job.at("config")},
                         .show_life = [&] { say('~', ""); }};
-  for (const Step& step : job.at("conformance") == true ? conformance_steps() : trial_steps()) {
+  for (const Step& step : job.at("conformance") == true ? conformance_steps(job.at("path")) : trial_steps()) {
     say('>', step.name);
     try {
       say('+', step.run(subject));

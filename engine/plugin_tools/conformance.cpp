@@ -27,7 +27,7 @@ void expect_no_faults(Drill& drill) {
 
 std::string check_exports(const Subject& subject) {
   const PluginFile file = subject.open();
-  std::vector<Export> exports = exports_of(read_file(fmt::format("/proc/self/fd/{}", file.descriptor()), SIZE_MAX));
+  std::vector<Export> exports = exports_of(read_file(file.path_in_memory(), SIZE_MAX));
   // Without a table of sections to read them from, only loading it can tell.
   if (exports.empty()) const Library library(subject.open());
   if (!exports.empty() && std::erase_if(exports, [](const Export& e) { return e.name == "kvr_strategy_entry"; }) == 0)
@@ -41,6 +41,16 @@ std::string check_version(const Subject& subject) {
   const Library library(subject.open());
   return fmt::format("{}.{}, on a host with {}.{}", library.descriptor().abi_major, library.descriptor().abi_minor,
                      KVR_ABI_MAJOR, KVR_ABI_MINOR);
+}
+
+std::string check_script(const Subject& subject) {
+  const Library library(subject.open());
+  const kvr_strategy& calls = library.descriptor();
+  std::vector<std::string> names;
+  if (calls.filter != nullptr) names.emplace_back("filter");
+  if (calls.score != nullptr) names.emplace_back("score");
+  if (calls.select != nullptr) names.emplace_back("pick");
+  return "it defines " + listed(names);
 }
 
 std::string check_create(const Subject& subject) {
@@ -189,18 +199,19 @@ std::string try_out(const Subject& subject) {
 
 }  // namespace
 
-std::vector<Step> conformance_steps() {
-  return {{"exports", check_exports, true},
-          {"ABI version", check_version, true},
-          {"create", check_create, true},
-          {"empty fleet", check_empty_fleet},
-          {"answers in range", check_range},
-          {"bad config", check_bad_config},
-          {"huge fleet", check_huge_fleet},
-          {"node churn", check_churn},
-          {"same seed, same answers", check_repeatable},
-          {"time per decision", check_time},
-          {"memory growth", check_memory}};
+std::vector<Step> conformance_steps(const std::string& path) {
+  std::vector<Step> steps = {{"exports", check_exports, true}, {"ABI version", check_version, true}};
+  if (is_script(path)) steps = {{"loading", check_script, true}};
+  steps.insert(steps.end(), {{"create", check_create, true},
+                             {"empty fleet", check_empty_fleet},
+                             {"answers in range", check_range},
+                             {"bad config", check_bad_config},
+                             {"huge fleet", check_huge_fleet},
+                             {"node churn", check_churn},
+                             {"same seed, same answers", check_repeatable},
+                             {"time per decision", check_time},
+                             {"memory growth", check_memory}});
+  return steps;
 }
 
 std::vector<Step> trial_steps() {

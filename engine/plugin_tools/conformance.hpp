@@ -11,7 +11,7 @@ struct Step {
   bool is_vital = false;                       // If it fails, the rest cannot run.
 };
 
-std::vector<Step> conformance_steps();
+std::vector<Step> conformance_steps(const std::string& path);
 // Wrong answers pass here: the router survives those.
 std::vector<Step> trial_steps();
 

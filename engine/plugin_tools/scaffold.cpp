@@ -21,13 +21,14 @@ namespace fs = std::filesystem;
 struct Language {
   std::string_view name;
   std::string_view source;  // The file to edit.
-  std::string_view build;
+  std::string_view build;   // Empty if there is nothing to build.
   std::string_view folder;  // Of the result.
   std::string_view file;
 };
 
 constexpr std::string_view kWithCmake = "cmake -S . -B build && cmake --build build";
-constexpr std::array<Language, 3> kLanguages = {{
+constexpr std::array<Language, 4> kLanguages = {{
+    {"lua", "NAME.lua", "", ".", "NAME.lua"},
     {"c", "NAME.c", kWithCmake, "build", "NAME.so"},
     {"cpp", "NAME.cpp", kWithCmake, "build", "NAME.so"},
     {"rust", "src/lib.rs", "cargo build --release", "target/release", "libNAME.so"},
@@ -63,22 +64,25 @@ void add_files(const fs::path& folder, Files& files) {
 }
 
 // Makes a template of a shipped plugin's source. Returns whether it is a stage.
-bool add_shipped(const fs::path& plugins, const std::string& name, Files& files) {
+bool add_shipped(const fs::path& plugins, const std::string& name, const std::string& language, Files& files) {
   std::vector<std::string> names;
   for (const fs::path& parent : {plugins, plugins / "stages"}) {
     for (const fs::directory_entry& entry : fs::directory_iterator(parent)) {
-      const std::string each = entry.path().filename();
-      if (!fs::exists(entry.path() / (each + ".cpp"))) continue;
+      const std::string each = entry.path().filename(), source = fmt::format("{}.{}", each, language);
+      if (!fs::exists(entry.path() / source)) continue;
       names.push_back(each);
       if (!equals_ignoring_case(each, name)) continue;
       add_files(entry.path(), files);
-      files["NAME.cpp"] =
-          replaced(files.extract(each + ".cpp").mapped(), fmt::format(", \"{}\",", each), ", \"%NAME%\",");
+      std::erase_if(files, [&](const auto& file) { return file.first.ends_with(".lua") != (language == "lua"); });
+      files["NAME." + language] =
+          replaced(files.extract(source).mapped(), fmt::format(", \"{}\",", each), ", \"%NAME%\",");
       return parent != plugins;
     }
   }
+  if (names.empty()) throw InputError("--from: the shipped plugins are in C++; leave --lang out");
   std::ranges::sort(names);
-  throw InputError(fmt::format("--from: \"{}\" is not a shipped plugin; {}", printable(name), suggest(name, names)));
+  throw InputError(
+      fmt::format("--from: \"{}\" is not a shipped plugin in {}; {}", printable(name), language, suggest(name, names)));
 }
 
 Files templates_for(const NewPlugin& wanted, std::string_view language) {
@@ -86,16 +90,14 @@ Files templates_for(const NewPlugin& wanted, std::string_view language) {
   const std::string kind = ascii_lower(trim(wanted.kind));
   if (kind != "strategy" && kind != "filter" && kind != "score")
     throw InputError(fmt::format("--kind: must be filter, score or strategy, not \"{}\"", printable(wanted.kind)));
-  if (!wanted.from.empty() && language != "cpp")
-    throw InputError("--from: the shipped plugins are in C++; leave --lang out");
   Files files;
   bool is_stage = kind != "strategy";
   if (wanted.from.empty()) {
     add_files(share / "templates/examples" / kind / language, files);
   } else {
-    is_stage = add_shipped(share / "plugins", std::string(trim(wanted.from)), files);
+    is_stage = add_shipped(share / "plugins", std::string(trim(wanted.from)), std::string(language), files);
   }
-  add_files(share / "templates" / language, files);
+  if (language != "lua") add_files(share / "templates" / language, files);
   add_files(share / "templates/readme" / (is_stage ? "stage" : "strategy"), files);
   return files;
 }
@@ -106,7 +108,7 @@ std::string scaffold(const NewPlugin& wanted) {
   const auto* chosen =
       std::ranges::find(kLanguages, replaced(ascii_lower(trim(wanted.language)), "c++", "cpp"), &Language::name);
   if (chosen == kLanguages.end())
-    throw InputError(fmt::format("--lang: must be c, cpp or rust, not \"{}\"", printable(wanted.language)));
+    throw InputError(fmt::format("--lang: must be lua, c, cpp or rust, not \"{}\"", printable(wanted.language)));
   const fs::path folder = wanted.path.substr(0, wanted.path.find_last_not_of('/') + 1);
   const std::string name = folder.filename();
   check_name(name);
@@ -116,20 +118,19 @@ std::string scaffold(const NewPlugin& wanted) {
     throw InputError(fmt::format("{} is there already; choose another name, or move it away", folder.string()));
 
   const auto named = [&](std::string_view text) { return replaced(std::string(text), "NAME", name); };
-  const std::string result = fmt::format("{}/{}", chosen->folder, named(chosen->file));
-  const std::vector<std::pair<std::string_view, std::string>> marks = {{"%NAME%", name},
-                                                                       {"%SOURCE%", named(chosen->source)},
-                                                                       {"%BUILD%", std::string(chosen->build)},
-                                                                       {"%FOLDER%", std::string(chosen->folder)},
-                                                                       {"%RESULT%", result},
-                                                                       {"%PREFIX%", install_prefix()}};
+  const std::string result = (fs::path(chosen->folder) / named(chosen->file)).lexically_normal();
+  const std::string build = chosen->build.empty() ? "" : std::string(chosen->build) + '\n';
+  const std::vector<std::pair<std::string_view, std::string>> marks = {
+      {"%NAME%", name},     {"%SOURCE%", named(chosen->source)},
+      {"%BUILD%\n", build}, {"%FOLDER%", std::string(chosen->folder)},
+      {"%RESULT%", result}, {"%PREFIX%", install_prefix()}};
   for (auto& [path, text] : templates_for(wanted, chosen->name)) {
     for (const auto& [mark, value] : marks) text = replaced(std::move(text), mark, value);
     const fs::path target = folder / named(path);
     fs::create_directories(target.parent_path());
     if (!(std::ofstream(target) << text << std::flush)) throw std::runtime_error(target.string() + ": cannot write it");
   }
-  return fmt::format("cd {}\n{}\nkvroute plugin check {}\n", folder.string(), chosen->build, result);
+  return fmt::format("cd {}\n{}kvroute plugin check {}\n", folder.string(), build, result);
 }
 
 }  // namespace kvroute

@@ -6,7 +6,7 @@ namespace kvroute {
 
 struct NewPlugin {
   std::string path;      // Of its folder, whose name it takes.
-  std::string language;  // "c", "cpp" or "rust".
+  std::string language;  // "lua", "c", "cpp" or "rust".
   std::string kind;      // "strategy", "filter" or "score".
   std::string from;      // A shipped plugin to copy in place of the kind's example, or empty.
 };

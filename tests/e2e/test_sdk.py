@@ -12,6 +12,7 @@ from harness import BUILD, FIXTURES, KVROUTE, ROOT, run
 from pages import follow
 
 pytestmark = pytest.mark.unsanitized  # These are about compilers, and the build that ships.
+SHIPPED = sorted([*BUILD.glob("lib/kvroute/*.so"), *BUILD.glob("lib/kvroute/stages/*.so")])
 
 
 def shell(script, folder, **env):
@@ -140,7 +141,7 @@ def test_check_names_the_step_that_fails(name, step, words):
     assert done.returncode == 1 and re.search(f"FAIL +{step} .*{words}", done.stdout), done.stdout
 
 
-@pytest.mark.parametrize("path", sorted((BUILD / "lib/kvroute").rglob("*.so")), ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", SHIPPED, ids=lambda path: path.stem)
 def test_each_shipped_plugin_passes_check(path):
     done = run(KVROUTE, "plugin", "check", path, "--timeout", 30)
     assert done.returncode == 0, done.stdout
