@@ -3,6 +3,7 @@
 #include <fmt/chrono.h>
 #include <spdlog/async.h>
 #include <spdlog/sinks/stdout_sinks.h>
+#include <unistd.h>
 
 #include <array>
 #include <atomic>
@@ -88,5 +89,23 @@ void event(std::string_view name, std::string_view fields) {
 }
 
 void write_now(Level level, std::string_view message) { std::fputs((line_of(level, message) + "\n").c_str(), stderr); }
+
+void write_last(std::initializer_list<std::string_view> pieces) {
+  namespace chrono = std::chrono;
+  const auto now = chrono::floor<chrono::milliseconds>(chrono::system_clock::now());
+  const chrono::year_month_day date(chrono::floor<chrono::days>(now));
+  const chrono::hh_mm_ss time(now - chrono::sys_days(date));
+  const bool json = as_json;
+  fmt::basic_memory_buffer<char, kMaxLineBytes> line;
+  fmt::format_to(std::back_inserter(line), "{}{}-{:02}-{:02}T{:02}:{:02}:{:02}.{:03}Z{}", json ? R"({"time":")" : "",
+                 static_cast<int>(date.year()), static_cast<unsigned>(date.month()), static_cast<unsigned>(date.day()),
+                 time.hours().count(), time.minutes().count(), time.seconds().count(), time.subseconds().count(),
+                 json ? R"(","level":"error","message":")" : " error ");
+  for (const std::string_view piece : pieces) {
+    for (const char c : piece.substr(0, 256)) line.push_back(c < ' ' || c > '~' || c == '"' || c == '\\' ? '?' : c);
+  }
+  line.append(std::string_view(json ? "\"}\n" : "\n"));
+  std::ignore = ::write(STDERR_FILENO, line.data(), line.size());
+}
 
 }  // namespace kvroute::log

@@ -5,6 +5,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <initializer_list>
 #include <string_view>
 
 namespace kvroute::log {
@@ -20,6 +21,8 @@ void set_json(bool json);
 void event(std::string_view name, std::string_view fields);
 // Writes a line at once, ahead of the queue and whatever the level: for what must be seen before the process ends.
 void write_now(Level level, std::string_view message);
+// The same for an error in a signal handler: it takes no lock and allocates nothing. It joins the `pieces`.
+void write_last(std::initializer_list<std::string_view> pieces);
 // Never waits for the terminal: if it falls 8,192 lines behind, the oldest are dropped. Control characters are
 // replaced, so that users' text cannot forge a line.
 void write(Level level, std::string_view message);

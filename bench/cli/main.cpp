@@ -6,6 +6,7 @@
 #include "bench/sim/setting.hpp"
 #include "commands.hpp"
 #include "engine/cli/run.hpp"
+#include "engine/plugin_host/crash_report.hpp"
 
 namespace kvroute::bench {
 namespace {
@@ -193,6 +194,7 @@ void add_fleet(CLI::App& app, AllFlags& all, int& status) {
 int main(int argc, char** argv) {
   using namespace kvroute::bench;
   AllFlags flags;
+  kvroute::report_plugin_crashes();
   return kvroute::run_program("kvroute-bench", "Measures routing strategies. With no command, it is compare.", argc,
                               argv, [&](CLI::App& app, int& status) {
                                 add_compare(app, flags, status);

@@ -1,7 +1,6 @@
 #include "engine/admission/evaluator.hpp"
 
 #include "engine/admission/full_fleet.hpp"
-#include "engine/routing/decision_timer.hpp"
 
 namespace kvroute {
 namespace {
@@ -21,7 +20,7 @@ Evaluator::Verdict Evaluator::evaluate(Waiter& waiter, bool may_wait, Time now) 
   if (std::optional<Verdict> verdict = check_model(request, now)) return *std::move(verdict);
   if (std::optional<Wait> wait = check_tenant(waiter, now)) return *std::move(wait);
 
-  DecisionTimer timer(state_.settings, selector_.stages());
+  const Time started = state_.settings.read_stopwatch();
   std::optional<std::uint32_t> awaited;
   if (waiter.waits_for.kind == WakeKey::Kind::worker) awaited = waiter.waits_for.id;
   std::variant<Pool*, Refusal> loaded = selector_.load(request, now - waiter.arrival.at, awaited, now);
@@ -50,9 +49,9 @@ Evaluator::Verdict Evaluator::evaluate(Waiter& waiter, bool may_wait, Time now) 
     selector_.narrow(open_to_line(selector_.context(), *waiter.stake), pool);
 
   show_standing(waiter, pool, now);
-  const kvr_decision decision = pool.decide(selector_.context(), now);
+  const kvr_decision decision = pool.decide(selector_.context());
   Verdict verdict = obey(decision, waiter, pool, may_wait, is_held, now);
-  timer.stop(pool, decision, now);
+  pool.stats->decision.add(to_seconds(state_.settings.read_stopwatch() - started));
   return verdict;
 }
 
@@ -163,7 +162,7 @@ Evaluator::Verdict Evaluator::obey(const kvr_decision& decision, Waiter& waiter,
     }
     // An overloaded fleet keeps requests waiting too, but then there is something to wait for.
     if (worker.backlog.streams().count == 0 && waiter.waits_for.kind == WakeKey::Kind::worker)
-      pool.note_needless_wait(waiter.arrival.at, now);
+      pool.note_needless_wait(waiter.request->tenant, waiter.arrival.at, now);
   }
   if (may_wait && is_held) return wait_for_fleet(waiter, pool, now);
   return placements_.book(waiter.arrival, pool, decision, now);

@@ -5,6 +5,7 @@
 #include "engine/app/server.hpp"
 #include "engine/cli/commands.hpp"
 #include "engine/io/threads.hpp"
+#include "engine/plugin_host/crash_report.hpp"
 
 namespace kvroute {
 namespace {
@@ -52,6 +53,7 @@ void cut_off(Server& server) {
 
 int serve(const Flags& flags) {
   io::take_over_signals();
+  report_plugin_crashes();
 
   const Environment environment = process_environment();
   const std::string path = config_path(flags, environment);

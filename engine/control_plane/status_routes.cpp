@@ -177,8 +177,8 @@ http::Response strategy_state(Dispatcher& dispatcher) {
     state = {{"strategy", pool.strategy()->choice().name},
              {"proxy_count", live},
              {"proxies_sample", std::move(sample)},
-             {"faults", pool.faults()},
-             {"quarantined", pool.quarantined(now)}};
+             {"faults", pool.faults().count()},
+             {"quarantined", pool.faults().quarantined(now)}};
     for (std::size_t i = 0; i < pool.stages.size(); ++i) stages.push_back(pool.strategy()->stage(i).debug_json());
     return pool.strategy()->picker().debug_json();
   });

@@ -11,15 +11,13 @@
 namespace kvroute {
 namespace {
 
-Json describe_stage(const StageState& stage) {
-  const Faults& faults = stage.record.faults;
-  return {{"name", stage.name},
-          {"file_digest", fmt::format("{:016x}", stage.file_digest)},
-          {"runs", stage.record.runs},
-          {"runs_with_effect", stage.record.effects},
-          {"quarantined", stage.quarantined},
-          {"faults", faults.count()},
-          {"last_fault", faults.last().empty() ? Json() : Json(faults.last())}};
+Json describe_plugin(const PluginState& plugin) {
+  return {{"name", plugin.name},
+          {"file_digest", fmt::format("{:016x}", plugin.file_digest)},
+          {"quarantined", plugin.quarantined},
+          {"quarantined_tenants", plugin.quarantined_tenants},
+          {"faults", plugin.faults},
+          {"last_fault", plugin.last_fault.empty() ? Json() : Json(plugin.last_fault)}};
 }
 
 Json describe_strategy(const PoolState& pool) {
@@ -29,16 +27,17 @@ Json describe_strategy(const PoolState& pool) {
                     {"config", parse_json(stage.config_json)},
                     {"on_fault", *stage.refuses_on_fault ? "refuse" : "skip"}});
   }
-  for (const StageState& stage : pool.stages) stages.push_back(describe_stage(stage));
-  return {{"name", pool.spec.strategy.name},
-          {"config", parse_json(pool.spec.strategy.config_json)},
-          {"with", std::move(with)},
-          {"stages", std::move(stages)},
-          {"pool", pool.spec.name},
-          {"file_digest", fmt::format("{:016x}", pool.file_digest)},
-          {"quarantined", pool.quarantined},
-          {"faults", pool.faults},
-          {"last_fault", pool.last_fault.empty() ? Json() : Json(pool.last_fault)}};
+  for (const PluginState& stage : pool.stages) {
+    stages.push_back(
+        merged(describe_plugin(stage), {{"runs", stage.record.runs}, {"runs_with_effect", stage.record.effects}}));
+  }
+  Json described = {{"name", pool.spec.strategy.name},
+                    {"config", parse_json(pool.spec.strategy.config_json)},
+                    {"with", std::move(with)},
+                    {"stages", std::move(stages)},
+                    {"pool", pool.spec.name}};
+  described.update(describe_plugin(pool.picker));
+  return described;
 }
 
 Json share(std::uint64_t part, std::uint64_t whole) {
@@ -74,7 +73,7 @@ StrategyChoice choice_in(Json body) {
     throw HttpError{detail_response(422, R"(name: is required, as in {"name": "least_delay"})")};
   // So that what GET gave can be sent back.
   if (body.erase("file_digest") != 0) {
-    for (const char* key : {"stages", "quarantined", "faults", "last_fault"}) body.erase(key);
+    for (const char* key : {"stages", "quarantined", "quarantined_tenants", "faults", "last_fault"}) body.erase(key);
   }
   StrategyChoice choice;
   try {

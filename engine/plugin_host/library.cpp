@@ -14,6 +14,7 @@
 #include "base/files.hpp"
 #include "base/input_error.hpp"
 #include "base/text.hpp"
+#include "engine/plugin_host/crash_report.hpp"
 #include "engine/plugin_host/text_writer.hpp"
 #include "kvroute/interpreter.h"
 
@@ -98,6 +99,7 @@ struct Library::Image {
 };
 
 Library::Library(PluginFile file) : image_(std::make_unique<Image>(std::move(file))) {
+  const InsidePlugin inside(image_->file.path(), "its entry");
   try {
     image_->open();
     read_descriptor();

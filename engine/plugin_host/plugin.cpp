@@ -1,12 +1,13 @@
 #include "engine/plugin_host/plugin.hpp"
 
 #include <algorithm>
-#include <bit>
 #include <cmath>
+#include <span>
 
 #include "base/hash.hpp"
 #include "base/input_error.hpp"
 #include "base/text.hpp"
+#include "engine/plugin_host/crash_report.hpp"
 #include "engine/plugin_host/parameters.hpp"
 #include "engine/plugin_host/text_writer.hpp"
 
@@ -25,6 +26,19 @@ std::string flaw_of(const kvr_decision& decision, const kvr_candidates& candidat
   if (decision.action >= KVR_DEFER && !std::isfinite(decision.priority))
     return "select deferred with a priority that is not finite";
   return {};
+}
+
+std::string flaw_of(const kvr_filtering& filtering, const std::uint8_t* keep) {
+  if (filtering.if_none != KVR_DEFER && filtering.if_none != KVR_REJECT)
+    return fmt::format("filter set if_none to {}, and not to KVR_DEFER or KVR_REJECT", filtering.if_none);
+  return filtering.keep != keep ? "filter replaced the array keep; write into it" : "";
+}
+
+std::string flaw_of(const kvr_scoring& scoring, std::span<const double> delays_s) {
+  constexpr double kLongestS = 1e12;  // So that a sum is finite too.
+  if (!std::ranges::all_of(delays_s, [](double delay_s) { return std::abs(delay_s) <= kLongestS; }))
+    return "score gave a delay that is not a number from -1e12 to 1e12; a filter can rule a worker out";
+  return scoring.delay_s != delays_s.data() ? "score replaced the array delay_s; write into it" : "";
 }
 
 }  // namespace
@@ -69,6 +83,7 @@ Plugin::Plugin(std::string name, const std::string& config_json, std::unique_ptr
   std::string reason;
   const kvr_writer error = writer_to(reason);
   try {
+    const InsidePlugin inside(name_, "create");
     if (calls_.create(&config, &host_, &error, &self_) == KVR_OK) return;
   } catch (...) {
     reason = "it threw an exception";
@@ -76,93 +91,112 @@ Plugin::Plugin(std::string name, const std::string& config_json, std::unique_ptr
   throw InputError("it refused to start: " + (reason.empty() ? "no reason given" : printable(reason, 1024)));
 }
 
-Plugin::~Plugin() { notify("destroy", calls_.destroy); }
-
-template <class Function, class... Args>
-void Plugin::notify(const char* call, Function* function, Args... args) noexcept {
-  if (function == nullptr) return;
-  watched_.enter(call);
-  try {
-    function(self_, args...);
-  } catch (...) {
-    if (std::has_single_bit(++exceptions_) && log_)
-      log_(log::Level::warn, fmt::format("{}: {} threw an exception", name_, call));
-  }
-  watched_.leave();
+// It may run on any thread, away from whatever oversees it.
+Plugin::~Plugin() {
+  oversight_ = {};
+  notify("destroy", "", now_, calls_.destroy);
 }
 
-template <class Function, class Answer>
-bool Plugin::ask(const char* call, Function* function, const kvr_candidates& candidates, kvr_context* context,
-                 Answer& answer, Time now) {
+template <class Work>
+bool Plugin::call(const char* name, std::string_view tenant, Time now, Work work) {
   now_ = now;
   last_fault_.clear();
-  watched_.enter(call);
+  bool has_answer = false;
+  const Time started = read_stopwatch();
+  watched_.enter(name);
   try {
-    if (function(self_, &candidates, context, &answer) != KVR_OK && last_fault_.empty())
-      last_fault_ = fmt::format("{} returned an error", call);
+    const InsidePlugin inside(name_, name);
+    has_answer = work();
   } catch (...) {
-    last_fault_ = fmt::format("{} threw an exception", call);
+    last_fault_ = fmt::format("{} threw an exception", name);
   }
   watched_.leave();
-  return last_fault_.empty();
+  const Duration took = read_stopwatch() - started;
+  if (last_fault_.empty() && !has_answer) last_fault_ = fmt::format("{} returned an error", name);
+  if (last_fault_.empty() && oversight_.slow != nullptr && took > *oversight_.slow)
+    last_fault_ = fmt::format("{} took {:.0f} ms", name, 1000 * to_seconds(took));
+  if (!last_fault_.empty() && !is_rehearsal_) note_fault(last_fault_, tenant, took, now);
+  return has_answer;
 }
 
-std::optional<kvr_decision> Plugin::select(const kvr_candidates& candidates, kvr_context* context, Time now) {
+template <class Function, class... Args>
+void Plugin::notify(const char* name, std::string_view tenant, Time now, Function* function, Args... args) {
+  if (function == nullptr) return;
+  call(name, tenant, now, [&] {
+    function(self_, args...);
+    return true;
+  });
+}
+
+bool Plugin::accept(std::string flaw) {
+  if (flaw.empty()) return true;
+  last_fault_ = std::move(flaw);
+  return false;
+}
+
+void Plugin::note_fault(std::string what, std::string_view tenant, Duration took, Time now) {
+  const bool is_news = faults_.note(std::move(what), tenant, took, now);
+  if (oversight_.on_fault) oversight_.on_fault(*this, tenant, is_news, now);
+}
+
+std::optional<kvr_decision> Plugin::select(const Asking& asking) {
   kvr_decision decision = open_decision();
-  if (!ask("select", calls_.select, candidates, context, decision, now)) return std::nullopt;
+  const bool has_answer = call("select", asking.tenant, asking.now, [&] {
+    return calls_.select(self_, &asking.candidates, asking.context, &decision) == KVR_OK &&
+           accept(flaw_of(decision, asking.candidates, calls_.abi_minor));
+  });
   if (calls_.abi_minor == 0) {
     decision.flags &= ~KVR_WHOLE;
     decision.prefill_worker = decision.kv_source = KVR_NONE;
   }
-  last_fault_ = flaw_of(decision, candidates, calls_.abi_minor);
-  return last_fault_.empty() ? std::optional(decision) : std::nullopt;
+  return has_answer ? std::optional(decision) : std::nullopt;
 }
 
-bool Plugin::filter(const kvr_candidates& candidates, kvr_context* context, kvr_filtering& filtering, Time now) {
+bool Plugin::filter(const Asking& asking, kvr_filtering& filtering) {
   const std::uint8_t* keep = filtering.keep;
-  if (!ask("filter", calls_.filter, candidates, context, filtering, now)) return false;
-  if (filtering.keep != keep) last_fault_ = "filter replaced the array keep; write into it";
-  if (filtering.if_none != KVR_DEFER && filtering.if_none != KVR_REJECT)
-    last_fault_ = fmt::format("filter set if_none to {}, and not to KVR_DEFER or KVR_REJECT", filtering.if_none);
-  return last_fault_.empty();
+  return call("filter", asking.tenant, asking.now, [&] {
+    return calls_.filter(self_, &asking.candidates, asking.context, &filtering) == KVR_OK &&
+           accept(flaw_of(filtering, keep));
+  });
 }
 
-bool Plugin::score(const kvr_candidates& candidates, kvr_context* context, const kvr_scoring& scoring, Time now) {
-  constexpr double kLongestS = 1e12;  // So that a sum is finite too.
+bool Plugin::score(const Asking& asking, const kvr_scoring& scoring) {
   kvr_scoring given = scoring;
-  if (!ask("score", calls_.score, candidates, context, given, now)) return false;
-  if (given.delay_s != scoring.delay_s) last_fault_ = "score replaced the array delay_s; write into it";
-  if (!std::all_of(scoring.delay_s, scoring.delay_s + candidates.worker_count,
-                   [](double delay_s) { return std::abs(delay_s) <= kLongestS; }))
-    last_fault_ = "score gave a delay that is not a number from -1e12 to 1e12; a filter can rule a worker out";
-  return last_fault_.empty();
+  return call("score", asking.tenant, asking.now, [&] {
+    return calls_.score(self_, &asking.candidates, asking.context, &given) == KVR_OK &&
+           accept(flaw_of(given, {scoring.delay_s, asking.candidates.worker_count}));
+  });
 }
 
-void Plugin::placed(const kvr_candidates& candidates, kvr_context* context, const kvr_placement& placement, Time now) {
-  now_ = now;
-  notify("placed", calls_.placed, &candidates, context, &placement);
+void Plugin::placed(const Asking& asking, const kvr_placement& placement) {
+  notify("placed", asking.tenant, asking.now, calls_.placed, &asking.candidates, asking.context, &placement);
 }
 
-void Plugin::first_token(const kvr_progress& progress, Time now) {
-  now_ = now;
-  notify("first_token", calls_.first_token, &progress);
+void Plugin::first_token(const kvr_progress& progress, std::string_view tenant, Time now) {
+  notify("first_token", tenant, now, calls_.first_token, &progress);
 }
 
-void Plugin::done(const kvr_progress& progress, Time now) {
-  now_ = now;
-  notify("done", calls_.done, &progress);
+void Plugin::done(const kvr_progress& progress, std::string_view tenant, Time now) {
+  notify("done", tenant, now, calls_.done, &progress);
 }
 
 void Plugin::node_joined(std::uint32_t kind, const kvr_node& node) {
-  notify("node_joined", calls_.node_joined, kind, &node);
+  notify("node_joined", "", now_, calls_.node_joined, kind, &node);
 }
-void Plugin::node_left(std::uint32_t kind, const kvr_node& node) { notify("node_left", calls_.node_left, kind, &node); }
 
+void Plugin::node_left(std::uint32_t kind, const kvr_node& node) {
+  notify("node_left", "", now_, calls_.node_left, kind, &node);
+}
+
+// Looking at a plugin must not put it in quarantine.
 std::string Plugin::debug_json() {
-  std::string json;
-  const kvr_writer out = writer_to(json);
-  notify("debug_json", calls_.debug_json, &out);
-  return json;
+  if (calls_.debug_json == nullptr) return "";
+  return rehearse([this] {
+    std::string json;
+    const kvr_writer out = writer_to(json);
+    notify("debug_json", "", now_, calls_.debug_json, &out);
+    return json.empty() ? last_fault_ : json;
+  });
 }
 
 }  // namespace kvroute

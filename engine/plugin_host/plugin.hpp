@@ -6,6 +6,7 @@
 #include "base/log.hpp"
 #include "base/time.hpp"
 #include "engine/plugin_host/call_monitor.hpp"
+#include "engine/plugin_host/faults.hpp"
 #include "engine/plugin_host/library.hpp"
 
 namespace kvroute {
@@ -29,7 +30,26 @@ struct HostServices {
   CallMonitor* monitor = nullptr;
 };
 
-// One instance of a plugin. The caller keeps its calls from overlapping. No exception from the plugin gets out.
+// The request that a call is about.
+struct Asking {
+  const kvr_candidates& candidates;
+  kvr_context* context;
+  std::string_view tenant;
+  Time now;
+};
+
+class Plugin;
+
+// How an instance that serves is watched.
+struct Oversight {
+  Time (*stopwatch)() = nullptr;   // Null to time nothing.
+  const Duration* slow = nullptr;  // A longer call is a fault, though its answer stands.
+  // `is_news` is as Faults::note() gives it.
+  std::function<void(const Plugin& plugin, std::string_view tenant, bool is_news, Time now)> on_fault;
+};
+
+// One instance of a plugin, and its faults. The caller keeps its calls from overlapping. No exception from the plugin
+// gets out.
 class Plugin {
  public:
   // Throws InputError if the config is refused.
@@ -44,39 +64,46 @@ class Plugin {
   bool has_flag(std::uint32_t flag) const { return (calls_.flags & flag) != 0; }
   bool filters() const { return calls_.filter != nullptr; }
   bool scores() const { return calls_.score != nullptr; }
-  // Why the last `select`, `filter` or `score` gave nothing.
+  void oversee(Oversight oversight) { oversight_ = std::move(oversight); }
+  Faults& faults() { return faults_; }
+  const Faults& faults() const { return faults_; }
+  // What was wrong with the last call; empty if nothing was.
   const std::string& last_fault() const { return last_fault_; }
-  // Other calls that let an exception out.
-  std::uint64_t exceptions() const { return exceptions_; }
+  // For one that only the caller can see.
+  void note_fault(std::string what, std::string_view tenant, Duration took, Time now);
 
   // Nothing if the plugin failed, or its answer is not one that the host can act on.
-  std::optional<kvr_decision> select(const kvr_candidates& candidates, kvr_context* context, Time now);
+  std::optional<kvr_decision> select(const Asking& asking);
   // Both return false in those cases.
-  bool filter(const kvr_candidates& candidates, kvr_context* context, kvr_filtering& filtering, Time now);
-  bool score(const kvr_candidates& candidates, kvr_context* context, const kvr_scoring& scoring, Time now);
-  // Makes one of these three calls, and uses up no randomness.
+  bool filter(const Asking& asking, kvr_filtering& filtering);
+  bool score(const Asking& asking, const kvr_scoring& scoring);
+  // Makes one of these three calls, which uses up no randomness and counts as no fault.
   template <class Call>
   auto rehearse(Call call) {
     const std::uint64_t draws = draws_;
+    is_rehearsal_ = true;
     auto result = call();
+    is_rehearsal_ = false;
     draws_ = draws;
     return result;
   }
-  void placed(const kvr_candidates& candidates, kvr_context* context, const kvr_placement& placement, Time now);
-  void first_token(const kvr_progress& progress, Time now);
-  void done(const kvr_progress& progress, Time now);
+  void placed(const Asking& asking, const kvr_placement& placement);
+  void first_token(const kvr_progress& progress, std::string_view tenant, Time now);
+  void done(const kvr_progress& progress, std::string_view tenant, Time now);
   void node_joined(std::uint32_t kind, const kvr_node& node);
   void node_left(std::uint32_t kind, const kvr_node& node);
-  // What the plugin wrote, unchecked; empty if it has no such call.
+  // What the plugin wrote, unchecked, or else why it has not; empty if it has no such call.
   std::string debug_json();
 
  private:
+  // `work` makes the call, and returns whether there is an answer to go by. So does this.
+  template <class Work>
+  bool call(const char* name, std::string_view tenant, Time now, Work work);
   template <class Function, class... Args>
-  void notify(const char* call, Function* function, Args... args) noexcept;
-
-  template <class Function, class Answer>
-  bool ask(const char* call, Function* function, const kvr_candidates& candidates, kvr_context* context, Answer& answer,
-           Time now);
+  void notify(const char* name, std::string_view tenant, Time now, Function* function, Args... args);
+  // Notes what is wrong with an answer, unless `flaw` is empty. Returns whether it is.
+  bool accept(std::string flaw);
+  Time read_stopwatch() const { return oversight_.stopwatch != nullptr ? oversight_.stopwatch() : Time(); }
 
   std::string name_;
   std::unique_ptr<Library> library_;
@@ -88,7 +115,9 @@ class Plugin {
   Time now_;
   CallMonitor::Calls watched_;
   std::string last_fault_;
-  std::uint64_t exceptions_ = 0;
+  Oversight oversight_;
+  Faults faults_;
+  bool is_rehearsal_ = false;
   void* self_ = nullptr;
 };
 

@@ -52,34 +52,46 @@ bool Strategy::is_made_of(const StrategyChoice& choice, const std::vector<Plugin
          });
 }
 
-// The word is the picker's alone, which comes first.
-void Strategy::placed(const kvr_candidates& candidates, kvr_context* context, kvr_placement placement, Time now) {
-  for (const std::unique_ptr<Plugin>& plugin : plugins_) {
-    plugin->placed(candidates, context, placement, now);
-    placement.word = 0;
-  }
-}
-
-void Strategy::first_token(kvr_progress progress, Time now) {
-  for (const std::unique_ptr<Plugin>& plugin : plugins_) {
-    plugin->first_token(progress, now);
-    progress.word = 0;
-  }
-}
-
-void Strategy::done(kvr_progress progress, Time now) {
-  for (const std::unique_ptr<Plugin>& plugin : plugins_) {
-    plugin->done(progress, now);
-    progress.word = 0;
-  }
-}
-
 void Strategy::node_joined(std::uint32_t kind, const kvr_node& node) {
   for (const std::unique_ptr<Plugin>& plugin : plugins_) plugin->node_joined(kind, node);
 }
 
 void Strategy::node_left(std::uint32_t kind, const kvr_node& node) {
   for (const std::unique_ptr<Plugin>& plugin : plugins_) plugin->node_left(kind, node);
+}
+
+template <class Tell>
+void Follower::for_each(Tell tell) const {
+  for (std::size_t i = 0; strategy_ && i < strategy_->plugins().size(); ++i) {
+    if (is_told_[i]) tell(*strategy_->plugins()[i], i == 0 ? word_ : 0);
+  }
+}
+
+Follower::Follower(std::shared_ptr<Strategy> strategy, const Asking& asking, const kvr_placement& placement)
+    : strategy_(std::move(strategy)), word_(placement.word), tenant_(asking.tenant) {
+  for (std::size_t i = 0; i < strategy_->plugins().size(); ++i) {
+    is_told_[i] = (i != 0 && strategy_->needs_stage(i - 1)) ||
+                  !strategy_->plugins()[i]->faults().quarantined_for(tenant_, asking.now);
+  }
+  for_each([&, own = placement](Plugin& plugin, std::uint64_t word) mutable {
+    own.word = word;
+    plugin.placed(asking, own);
+  });
+}
+
+void Follower::first_token(kvr_progress progress, Time now) const {
+  for_each([&](Plugin& plugin, std::uint64_t word) {
+    progress.word = word;
+    plugin.first_token(progress, tenant_, now);
+  });
+}
+
+std::shared_ptr<Strategy> Follower::done(kvr_progress progress, Time now) {
+  for_each([&](Plugin& plugin, std::uint64_t word) {
+    progress.word = word;
+    plugin.done(progress, tenant_, now);
+  });
+  return std::move(strategy_);
 }
 
 }  // namespace kvroute

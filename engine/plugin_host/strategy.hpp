@@ -1,5 +1,7 @@
 #pragma once
 
+#include <bitset>
+
 #include "engine/plugin_host/choice.hpp"
 #include "engine/plugin_host/plugin.hpp"
 
@@ -18,16 +20,41 @@ class Strategy {
   Plugin& stage(std::size_t position) const { return *plugins_.at(position + 1); }
   bool is_made_of(const StrategyChoice& choice, const std::vector<PluginFile>& files) const;
 
-  void placed(const kvr_candidates& candidates, kvr_context* context, kvr_placement placement, Time now);
-  void first_token(kvr_progress progress, Time now);
-  void done(kvr_progress progress, Time now);
+  // The picker, and then the stages.
+  const std::vector<std::unique_ptr<Plugin>>& plugins() const { return plugins_; }
+  // Whether a request is refused if this stage fails on it.
+  bool needs_stage(std::size_t position) const { return *choice_.with.at(position).refuses_on_fault; }
+
   void node_joined(std::uint32_t kind, const kvr_node& node);
   void node_left(std::uint32_t kind, const kvr_node& node);
 
  private:
   StrategyChoice asked_, choice_;
-  std::vector<std::uint64_t> digests_;            // Of the files that it was given.
-  std::vector<std::unique_ptr<Plugin>> plugins_;  // The picker, and then the stages.
+  std::vector<std::uint64_t> digests_;  // Of the files that it was given.
+  std::vector<std::unique_ptr<Plugin>> plugins_;
+};
+
+// Tells an instance of one placement, and then of what becomes of it. A plugin in quarantine is left alone, since it
+// may be slow in every call, unless it is a stage that is still asked.
+class Follower {
+ public:
+  Follower() = default;
+  Follower(std::shared_ptr<Strategy> strategy, const Asking& asking, const kvr_placement& placement);
+
+  // Both fill in the word.
+  void first_token(kvr_progress progress, Time now) const;
+  // Returns the instance, which may be null.
+  std::shared_ptr<Strategy> done(kvr_progress progress, Time now);
+
+ private:
+  // `tell` gets each plugin that follows, and the word that it is to see.
+  template <class Tell>
+  void for_each(Tell tell) const;
+
+  std::shared_ptr<Strategy> strategy_;
+  std::bitset<1 + kMaxStages> is_told_;
+  std::uint64_t word_ = 0;
+  std::string tenant_;
 };
 
 }  // namespace kvroute

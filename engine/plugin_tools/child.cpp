@@ -18,6 +18,7 @@
 #include "base/files.hpp"
 #include "base/json.hpp"
 #include "base/text.hpp"
+#include "engine/plugin_host/crash_report.hpp"
 #include "engine/plugin_tools/conformance.hpp"
 
 namespace kvroute {
@@ -155,6 +156,8 @@ void run_as_child() {
   const Subject subject{.open = [&] { return PluginFile::inherited(dup(kPluginFd), job.at("path")); },
                         .choice = {job.at("name"), job.at("config")},
                         .show_life = [&] { say('~', ""); }};
+  // A trial shares the log of a router, which has not crashed.
+  if (job.at("conformance") == true) report_plugin_crashes();
   for (const Step& step : job.at("conformance") == true ? conformance_steps(job.at("path")) : trial_steps()) {
     say('>', step.name);
     try {

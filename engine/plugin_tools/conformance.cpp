@@ -20,9 +20,8 @@ constexpr double kSlowestDecisionS = 1e-3;
 
 void expect_no_faults(Drill& drill) {
   drill.finish();
-  if (const auto [count, last] = drill.faults(); count != 0)
-    throw Failure(fmt::format("{} faults; the last: {}", count, last));
-  if (drill.plugin().exceptions() != 0) throw Failure("an exception left one of its calls");
+  if (const Faults& faults = drill.plugin().faults(); faults.count() != 0)
+    throw Failure(fmt::format("{} faults; the last: {}", faults.count(), faults.last()));
 }
 
 std::string check_exports(const Subject& subject) {
@@ -94,8 +93,9 @@ std::string check_empty_fleet(const Subject& subject) {
   Registry nobody;
   context.load(request, nobody, {}, 0, Time());
   Plugin& strategy = drill.plugin();
-  if (strategy.select(context.candidates(), &context, Time())) return "it rejects the request";
-  if (strategy.last_fault() != "select returned an error") throw Failure(strategy.last_fault() + "; use KVR_REJECT");
+  if (strategy.select(context.asking())) return "it rejects the request";
+  if (strategy.last_fault().starts_with("select ") && strategy.last_fault() != "select returned an error")
+    throw Failure(strategy.last_fault() + "; use KVR_REJECT");
   return "it returns an error";
 }
 
@@ -191,6 +191,8 @@ std::string check_memory(const Subject& subject) {
 
 std::string try_out(const Subject& subject) {
   Drill drill(subject, subject.choice.config_json, 4, 2);
+  // It would fail as often as the fleet has nodes, while every request waits.
+  if (is_script(drill.plugin().library().file().path())) expect_no_faults(drill);
   churn(drill, 20, 200ms);
   drill.finish();
   drill.plugin().debug_json();

@@ -30,12 +30,6 @@ Plugin& Drill::plugin() const {
   return is_of_stage() ? strategy.stage(0) : strategy.picker();
 }
 
-std::pair<std::uint64_t, std::string> Drill::faults() const {
-  const Pool& pool = router_.first_pool();
-  if (!is_of_stage()) return {pool.faults(), pool.last_fault()};
-  return {pool.stages.front().faults.count(), pool.stages.front().faults.last()};
-}
-
 Drill::Drill(const Subject& subject, const std::string& config_json, std::size_t workers, std::size_t kdns)
     : subject_(subject), router_(drill_settings(), one_pool(subject, config_json)) {
   for (std::size_t i = 0; i < kdns; ++i) add_kdn();

@@ -31,8 +31,6 @@ class Drill {
   Router& router() { return router_; }
   bool is_of_stage() const { return !router_.first_pool().stages.empty(); }
   Plugin& plugin() const;
-  // How many faults it has had, and the last.
-  std::pair<std::uint64_t, std::string> faults() const;
   // A hash of every answer so far.
   std::uint64_t answers() const { return answers_; }
   std::size_t rejected() const { return rejected_; }

@@ -84,6 +84,8 @@ struct RouterSettings {
   Time (*stopwatch)() = nullptr;
   Duration slow_decision = std::chrono::milliseconds(25);
   CallMonitor* monitor = nullptr;
+
+  Time read_stopwatch() const { return stopwatch != nullptr ? stopwatch() : Time(); }
 };
 
 }  // namespace kvroute

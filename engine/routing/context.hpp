@@ -1,6 +1,7 @@
 #pragma once
 
 #include "engine/gate/gate.hpp"
+#include "engine/plugin_host/plugin.hpp"
 #include "engine/routing/knowledge_view.hpp"
 #include "engine/routing/label_view.hpp"
 #include "engine/routing/prompt_view.hpp"
@@ -64,6 +65,7 @@ class Context : public kvr_context {
   void book_tentatively(const kvr_decision& decision);
   void clear_tentative();
 
+  Asking asking() { return {candidates_, this, request_->tenant, now_}; }
   const Request& request() const { return *request_; }
   const Registry& registry() const { return *registry_; }
   // Of its model, in the pool of its candidates.

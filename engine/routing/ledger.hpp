@@ -20,8 +20,7 @@ class Ledger {
     WorkerHandle worker;
     std::shared_ptr<const WorkerSpec> spec;
     // Who is told of its progress. Placements fills these in.
-    std::shared_ptr<Strategy> strategy;
-    std::uint64_t word = 0;
+    Follower strategy;
     std::shared_ptr<PoolStats> stats, tenant_stats;  // The second may be null.
     Time arrived_at;
 

@@ -9,7 +9,6 @@ kvr_progress progress(BookingId id, const Ledger::Booking& booking, std::uint32_
       .struct_size = sizeof(kvr_progress),
       .outcome = outcome,
       .placement_id = id,
-      .word = booking.word,
       .worker = {booking.worker.slot, booking.worker.generation, {booking.spec->id.data(), booking.spec->id.size()}},
       .elapsed_s = to_seconds(now - booking.placed_at),
       .prompt_tokens = usage.prompt_tokens.value_or(KVR_NONE),
@@ -49,9 +48,7 @@ Plan Placements::book(Arrival arrival, Pool& pool, kvr_decision decision, Time n
   last.skipped_stages = selector_.stages().skipped(pool);
   last.has_strategys_scores = context.has_scores();
 
-  // The strategy follows the last leg, and sees the candidates as they were before the booking. An instance in
-  // quarantine is left alone, since it may be slow in every call.
-  const bool is_followed = !pool.quarantined(now);
+  // The strategy follows the last leg, and sees the candidates as they were before the booking.
   const kvr_placement placed{.struct_size = sizeof placed,
                              .worker = decision.worker,
                              .kdn = decision.kdn,
@@ -59,7 +56,7 @@ Plan Placements::book(Arrival arrival, Pool& pool, kvr_decision decision, Time n
                              .word = decision.word,
                              .prefill_worker = decision.prefill_worker,
                              .kv_source = decision.kv_source};
-  if (is_followed) pool.strategy()->placed(context.candidates(), &context, placed, now);
+  Follower strategy(pool.strategy(), context.asking(), placed);
 
   const Ledger::Booking* prefill = nullptr;
   for (Leg& leg : plan.legs) {
@@ -67,8 +64,7 @@ Plan Placements::book(Arrival arrival, Pool& pool, kvr_decision decision, Time n
     if (prefill == nullptr) prefill = &booking;
     if (leg.booking != placed.id) continue;
     count(arrival, leg, *prefill, now);
-    if (is_followed) booking.strategy = pool.strategy();
-    booking.word = decision.word;
+    std::swap(booking.strategy, strategy);
   }
   return plan;
 }
@@ -134,7 +130,7 @@ void Placements::first_token(BookingId id, Time now) {
     state_.outliers.answered(*worker, now - booking->placed_at, now);
   if (booking->kind != LegKind::prefill)
     count_in_both(*booking, [&](PoolStats& stats) { stats.first_token.add(to_seconds(now - booking->arrived_at)); });
-  if (booking->strategy) booking->strategy->first_token(progress(id, *booking, KVR_OUTCOME_RUNNING, now), now);
+  booking->strategy.first_token(progress(id, *booking, KVR_OUTCOME_RUNNING, now), now);
 }
 
 Placements::Ended Placements::finish(BookingId id, Outcome outcome, Time now, Usage usage, Blame blame) {
@@ -178,9 +174,8 @@ Placements::Ended Placements::finish(BookingId id, Outcome outcome, Time now, Us
     ++stats.outcomes.at(static_cast<std::size_t>(outcome) - 1);
     if (outcome == Outcome::ok) stats.duration.add(to_seconds(now - booking.arrived_at));
   });
-  if (!booking.strategy) return ended;
-  booking.strategy->done(progress(id, booking, static_cast<std::uint32_t>(outcome), now, usage), now);
-  state_.pools.release(std::move(booking.strategy));
+  state_.pools.release(
+      booking.strategy.done(progress(id, booking, static_cast<std::uint32_t>(outcome), now, usage), now));
   return ended;
 }
 

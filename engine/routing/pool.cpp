@@ -1,5 +1,7 @@
 #include "engine/routing/pool.hpp"
 
+#include "base/text.hpp"
+
 namespace kvroute {
 namespace {
 
@@ -11,17 +13,41 @@ kvr_decision fallback(Context& context) {
   return open_decision(context.least_inflight());
 }
 
+std::string consequence(const Faults& faults, bool is_needed, std::string_view tenant, Time now) {
+  const std::string whose = tenant.empty() ? "requests without a tenant" : "the requests of " + printable(tenant);
+  if (is_needed && faults.is_too_costly_for(tenant, now)) return fmt::format("; {} are refused for 30 s", whose);
+  if (is_needed) return "; the requests that it fails on are refused";
+  if (!faults.quarantined_for(tenant, now)) return "";
+  const bool is_own = std::ranges::count(faults.quarantined_tenants(now), tenant) != 0;
+  return fmt::format("; in quarantine, and {} go on without it for 30 s", is_own ? whose : "requests");
+}
+
 }  // namespace
 
+void Pool::oversee(Plugin& plugin, const std::string& role, bool is_needed) {
+  const auto on_fault = [role, is_needed, counts = stats, sink = settings_.log](
+                            const Plugin& faulty, std::string_view tenant, bool is_news, Time now) {
+    ++counts->faults;
+    if (!is_news || !sink) return;
+    const Faults& faults = faulty.faults();
+    sink(log::Level::warn, fmt::format("{}: {} (fault {}){}", role, faults.last(), faults.count(),
+                                       consequence(faults, is_needed, tenant, now)));
+  };
+  plugin.oversee({settings_.stopwatch, &settings_.slow_decision, on_fault});
+}
+
 std::shared_ptr<Strategy> Pool::swap_strategy(std::shared_ptr<Strategy> strategy) {
-  faults_ = {};
   stages.assign(strategy ? strategy->choice().with.size() : 0, {});
+  for (std::size_t i = 0; strategy && i <= stages.size(); ++i) {
+    Plugin& plugin = *strategy->plugins()[i];
+    oversee(plugin, fmt::format("{} {} of pool {}", i == 0 ? "strategy" : "stage", plugin.name(), spec.name),
+            i != 0 && strategy->needs_stage(i - 1));
+  }
   return std::exchange(strategy_, std::move(strategy));
 }
 
 void Pool::pardon() {
-  faults_.pardon();
-  for (StageRecord& stage : stages) stage.faults.pardon();
+  for (const std::unique_ptr<Plugin>& plugin : strategy_->plugins()) plugin->faults().pardon();
 }
 
 std::shared_ptr<PoolStats> Pool::stats_of(const std::string& tenant, const TenantSettings& listed) {
@@ -33,58 +59,32 @@ std::shared_ptr<PoolStats> Pool::stats_of(const std::string& tenant, const Tenan
   return own ? own : own = std::make_shared<PoolStats>();
 }
 
-kvr_decision Pool::decide(Context& context, Time now) {
-  answered_ = false;
-  if (quarantined(now)) return fallback(context);
-  const std::optional<kvr_decision> decision = strategy_->picker().select(context.candidates(), &context, now);
-  answered_ = decision.has_value();
-  if (answered_) return *decision;
-  note_fault(strategy_->picker().last_fault(), now);
-  return fallback(context);
+kvr_decision Pool::decide(Context& context) {
+  const Asking asking = context.asking();
+  Plugin& picker = strategy_->picker();
+  if (faults().quarantined_for(asking.tenant, asking.now)) return fallback(context);
+  const std::optional<kvr_decision> decision = picker.select(asking);
+  if (!decision) return fallback(context);
+  // One that defers has yet to show that it places anything.
+  if (decision->action < KVR_DEFER && picker.last_fault().empty()) {
+    picker.faults().note_sound(asking.tenant, asking.now);
+    last_sound_ = asking.now;
+  }
+  return *decision;
 }
 
-kvr_decision Pool::rehearse(Context& context, Time now) const {
-  if (quarantined(now)) return fallback(context);
+kvr_decision Pool::rehearse(Context& context) const {
+  const Asking asking = context.asking();
   Plugin& picker = strategy_->picker();
-  const std::optional<kvr_decision> decision =
-      picker.rehearse([&] { return picker.select(context.candidates(), &context, now); });
+  if (faults().quarantined_for(asking.tenant, asking.now)) return fallback(context);
+  const std::optional<kvr_decision> decision = picker.rehearse([&] { return picker.select(asking); });
   return decision ? *decision : fallback(context);
 }
 
-void Pool::note_slow(Duration took, Time now) {
-  if (answered_) note_fault(fmt::format("a decision took {:.0f} ms", 1000 * to_seconds(took)), now);
-}
-
-void Pool::note_needless_wait(Time since, Time now) {
-  if (last_sound_ < since) note_fault("it deferred a request until the longest wait, and placed none meanwhile", now);
-}
-
-void Pool::note_sound(Time now) {
-  if (!answered_) return;
-  faults_.note_sound();
-  last_sound_ = now;
-}
-
-void Pool::note_fault(std::string what, Time now) {
-  answered_ = false;
-  ++stats->faults;
-  if (!faults_.note(std::move(what), now) || !log_) return;
-  log_(log::Level::warn,
-       fmt::format("strategy {} of pool {}: {} (fault {}){}", strategy_->choice().name, spec.name, last_fault(),
-                   faults(), quarantined(now) ? "; in quarantine, using the least in flight for 30 s" : ""));
-}
-
-void Pool::note_stages_fault(std::size_t position, std::string what, Time now) {
-  ++stats->faults;
-  Faults& own = stages.at(position).faults;
-  const bool was_quarantined = own.quarantined(now);
-  const bool is_news = own.note(std::move(what), now) && (!was_quarantined || std::has_single_bit(own.count()));
-  if (!is_news || !log_) return;
-  const char* skipped =
-      own.quarantined(now) ? "in quarantine for 30 s; requests go on without it" : "requests go on without it";
-  log_(log::Level::warn, fmt::format("stage {} of pool {}: {} (fault {}); {}",
-                                     strategy_->choice().with.at(position).name, spec.name, own.last(), own.count(),
-                                     needs_stage(position) ? "the requests that it fails on are refused" : skipped));
+void Pool::note_needless_wait(std::string_view tenant, Time since, Time now) {
+  if (last_sound_ >= since) return;
+  strategy_->picker().note_fault("it deferred a request until the longest wait, and placed none meanwhile", tenant, {},
+                                 now);
 }
 
 }  // namespace kvroute

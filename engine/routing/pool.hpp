@@ -1,45 +1,38 @@
 #pragma once
 
+#include "engine/plugin_host/strategy.hpp"
+#include "engine/request/settings.hpp"
 #include "engine/routing/context.hpp"
-#include "engine/routing/faults.hpp"
 #include "engine/routing/stats.hpp"
 
 namespace kvroute {
 
 // How one stage's instance has done.
 struct StageRecord {
-  Faults faults;
   std::uint64_t runs = 0;
   std::uint64_t effects = 0;  // The runs in which it has ruled a worker out, or told workers apart by a delay.
 };
 
 // A share of the traffic, with a strategy instance of its own. It stands between the host and a plugin
-// that misbehaves: an invalid answer is replaced, and a run of faults puts the plugin in quarantine.
+// that misbehaves: an invalid answer is replaced, and a plugin in quarantine is not asked.
 class Pool {
  public:
-  explicit Pool(LogSink log) : log_(std::move(log)) {}
+  // `settings` must outlive it, and every instance that it has had.
+  explicit Pool(const RouterSettings& settings) : settings_(settings) {}
 
   // Returns the instance that it replaces, if there was one.
   std::shared_ptr<Strategy> swap_strategy(std::shared_ptr<Strategy> strategy);
   const std::shared_ptr<Strategy>& strategy() const { return strategy_; }
 
   // The strategy's answer for a loaded context, or the least in flight.
-  kvr_decision decide(Context& context, Time now);
+  kvr_decision decide(Context& context);
   // The same, with no effect.
-  kvr_decision rehearse(Context& context, Time now) const;
-  // What has come of the last decide(). Each of the first two is a fault; the third ends a run of them.
-  void note_slow(Duration took, Time now);
-  void note_needless_wait(Time since, Time now);
-  void note_sound(Time now);
+  kvr_decision rehearse(Context& context) const;
+  // A fault, if it has placed no request since.
+  void note_needless_wait(std::string_view tenant, Time since, Time now);
 
-  // Whether a request is refused if this stage fails on it.
-  bool needs_stage(std::size_t position) const { return *strategy_->choice().with.at(position).refuses_on_fault; }
-  void note_stages_fault(std::size_t position, std::string what, Time now);
-
-  // These three are about the plugin that picks, in this instance.
-  bool quarantined(Time now) const { return faults_.quarantined(now); }
-  std::uint64_t faults() const { return faults_.count(); }
-  const std::string& last_fault() const { return faults_.last(); }
+  // Of the plugin that picks, in this instance.
+  const Faults& faults() const { return strategy_->picker().faults(); }
   // Ends every quarantine.
   void pardon();
   // Null for an anonymous request. Beyond kMaxTenants, a name that is not `listed` counts among the others.
@@ -56,13 +49,12 @@ class Pool {
  private:
   static constexpr std::size_t kMaxTenants = 64, kMaxTenantBytes = 256;
 
-  void note_fault(std::string what, Time now);
+  // `role` names the plugin in the log, and `is_needed` is as Strategy::needs_stage().
+  void oversee(Plugin& plugin, const std::string& role, bool is_needed);
 
-  LogSink log_;
+  const RouterSettings& settings_;
   std::shared_ptr<Strategy> strategy_;
-  bool answered_ = false;  // The last decision was the strategy's own.
   Time last_sound_ = Time::min();
-  Faults faults_;
 };
 
 }  // namespace kvroute

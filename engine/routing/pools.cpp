@@ -18,7 +18,7 @@ void Pools::set(std::vector<PoolChange> changes, Registry& registry) {
   for (std::uint32_t i = 0, number = 0; i < changes.size(); ++i) {
     if (!pools_[i]) {
       while (taken[number]) ++number;
-      pools_[i] = std::make_unique<Pool>(log_);
+      pools_[i] = std::make_unique<Pool>(settings_);
       pools_[i]->number = number++;
     }
     pools_[i]->spec = std::move(changes[i].spec);
@@ -39,11 +39,16 @@ void Pools::set(std::vector<PoolChange> changes, Registry& registry) {
   }
 }
 
-void Pools::swap_strategy(Pool& pool, std::shared_ptr<Strategy> strategy, const Registry& registry) {
-  for (const Worker* worker : registry.workers().all()) strategy->node_joined(KVR_NODE_WORKER, node_view(*worker));
-  for (const Kdn* kdn : registry.kdns().all()) strategy->node_joined(KVR_NODE_KDN, node_view(*kdn));
-  pool.spec.strategy = strategy->choice();
+void Pools::install(Pool& pool, std::shared_ptr<Strategy> strategy, const Registry& registry) {
   release(pool.swap_strategy(std::move(strategy)));
+  Strategy& fresh = *pool.strategy();
+  for (const Worker* worker : registry.workers().all()) fresh.node_joined(KVR_NODE_WORKER, node_view(*worker));
+  for (const Kdn* kdn : registry.kdns().all()) fresh.node_joined(KVR_NODE_KDN, node_view(*kdn));
+  pool.spec.strategy = fresh.choice();
+}
+
+void Pools::swap_strategy(Pool& pool, std::shared_ptr<Strategy> strategy, const Registry& registry) {
+  install(pool, std::move(strategy), registry);
   for (const std::unique_ptr<Pool>& each : pools_) {
     each->baseline = *each->stats;
     each->tenant_stats.clear();

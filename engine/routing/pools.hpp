@@ -15,7 +15,7 @@ struct PoolChange {
 // The router's pools, of which there is at least one, and the choice among them.
 class Pools {
  public:
-  explicit Pools(LogSink log) : log_(std::move(log)) {}
+  explicit Pools(const RouterSettings& settings) : settings_(settings) {}
 
   // Pools that stay keep their stats, and what has been learned of their workers.
   void set(std::vector<PoolChange> changes, Registry& registry);
@@ -41,7 +41,9 @@ class Pools {
   std::vector<std::shared_ptr<Strategy>> take_retired() { return std::exchange(retired_, {}); }
 
  private:
-  LogSink log_;
+  void install(Pool& pool, std::shared_ptr<Strategy> strategy, const Registry& registry);
+
+  const RouterSettings& settings_;
   std::vector<std::unique_ptr<Pool>> pools_;
   std::vector<std::shared_ptr<Strategy>> retired_;
 };

@@ -246,7 +246,7 @@ std::variant<Explanation, Refusal> Selector::explain(const Request& request, Tim
   const Pool& pool = *std::get<Pool*>(loaded);
   Explanation explanation = explain_offers(context_);
   explanation.stages = std::move(shares);
-  kvr_decision decision = pool.rehearse(context_, now);
+  kvr_decision decision = pool.rehearse(context_);
   for (std::uint32_t i = 0; i < explanation.workers.size(); ++i) explanation.workers[i].score = context_.score(i);
   explanation.has_strategys_scores = context_.has_scores();
   if (decision.action != KVR_REJECT) explanation.choice = make_plan(request, pool, decision, now);

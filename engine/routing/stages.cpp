@@ -4,11 +4,16 @@ namespace kvroute {
 
 std::optional<Refusal> Stages::run(Pool& pool, Context& context, std::vector<Worker*>& workers, Duration waited,
                                    std::vector<StageShare>* shares) {
-  // A stage that requests cannot do without is asked even so, or a few requests that it fails on would shut all out.
-  for (std::size_t i = 0; i < pool.stages.size(); ++i)
-    conduct_.at(i) = {.is_skipped = !pool.needs_stage(i) && pool.stages[i].faults.quarantined(context.now())};
+  const Strategy& strategy = *pool.strategy();
+  const std::string_view tenant = context.request().tenant;
+  // A stage that requests cannot do without is asked even in quarantine, or a few requests that it fails on would shut
+  // all out. Only a tenant that keeps the others waiting is refused unasked.
+  for (std::size_t i = 0; i < pool.stages.size(); ++i) {
+    const Faults& faults = strategy.stage(i).faults();
+    conduct_.at(i) = {.is_skipped = strategy.needs_stage(i) ? faults.is_too_costly_for(tenant, context.now())
+                                                            : faults.quarantined_for(tenant, context.now())};
+  }
   if (shares != nullptr) shares->assign(pool.stages.size(), {});
-  if (state_.settings.stopwatch != nullptr) last_look_ = state_.settings.stopwatch();
 
   std::optional<Refusal> refusal = run_leg({pool, context, workers, KVR_LEG_REPLY, shares});
   other_workers_.clear();
@@ -23,14 +28,14 @@ std::optional<Refusal> Stages::run(Pool& pool, Context& context, std::vector<Wor
   for (std::size_t i = 0; i < pool.stages.size(); ++i) {
     const Conduct& conduct = conduct_.at(i);
     if (shares != nullptr) {
-      (*shares)[i].name = pool.strategy()->stage(i).name();
+      (*shares)[i].name = strategy.stage(i).name();
       (*shares)[i].is_skipped = conduct.is_skipped;
       continue;
     }
     StageRecord& record = pool.stages[i];
     record.runs += conduct.was_asked ? 1 : 0;
     record.effects += conduct.has_effect ? 1 : 0;
-    if (conduct.was_asked && !conduct.has_faulted) record.faults.pardon();
+    if (conduct.was_asked && !conduct.has_faulted) strategy.stage(i).faults().note_sound(tenant, context.now());
   }
   return refusal;
 }
@@ -51,10 +56,12 @@ std::optional<Refusal> Stages::run_leg(const Pass& pass) {
   }
   for (std::size_t i = 0; i < choices.size(); ++i) {
     if (strategy.stage(i).scores()) score(pass, i);
-    if (conduct_.at(i).is_skipped && pass.pool.needs_stage(i))
+    if (conduct_.at(i).is_skipped && strategy.needs_stage(i))
       return Refusal{.reason = Refusal::Reason::rejected, .stage = choices[i].name};
   }
-  if (!strategy.picker().has_flag(KVR_FLAG_ADDS_DELAY) || pass.pool.quarantined(pass.context.now())) apply_delays(pass);
+  if (!strategy.picker().has_flag(KVR_FLAG_ADDS_DELAY) ||
+      pass.pool.faults().quarantined_for(pass.context.request().tenant, pass.context.now()))
+    apply_delays(pass);
   return std::nullopt;
 }
 
@@ -66,19 +73,7 @@ bool Stages::ask(const Pass& pass, std::size_t position, Call call) {
   Plugin& stage = pass.pool.strategy()->stage(position);
   const auto call_it = [&] { return call(stage); };
   conduct.is_skipped = !(pass.shares != nullptr ? stage.rehearse(call_it) : call_it());
-  if (pass.shares != nullptr) return !conduct.is_skipped;
-
-  Duration took{};
-  if (state_.settings.stopwatch != nullptr) {
-    const Time before = std::exchange(last_look_, state_.settings.stopwatch());
-    took_ += took = last_look_ - before;
-  }
-  if (conduct.is_skipped || took > state_.settings.slow_decision) {
-    conduct.has_faulted = true;
-    pass.pool.note_stages_fault(
-        position, conduct.is_skipped ? stage.last_fault() : fmt::format("it took {:.0f} ms", 1000 * to_seconds(took)),
-        pass.context.now());
-  }
+  conduct.has_faulted |= !stage.last_fault().empty();
   return !conduct.is_skipped;
 }
 
@@ -86,8 +81,7 @@ std::optional<Refusal> Stages::filter(const Pass& pass, std::size_t position) {
   Context& context = pass.context;
   keep_.assign(pass.workers.size(), 1);
   kvr_filtering filtering{sizeof filtering, pass.leg, keep_.data(), KVR_DEFER};
-  if (!ask(pass, position,
-           [&](Plugin& stage) { return stage.filter(context.candidates(), &context, filtering, context.now()); }))
+  if (!ask(pass, position, [&](Plugin& stage) { return stage.filter(context.asking(), filtering); }))
     return std::nullopt;
   for (std::size_t i = 0; pass.shares != nullptr && i < keep_.size(); ++i) {
     if (keep_[i] == 0) (*pass.shares)[position].removed.push_back(pass.workers[i]->spec->id);
@@ -103,9 +97,7 @@ void Stages::score(const Pass& pass, std::size_t position) {
   Context& context = pass.context;
   delays_s_.assign(pass.workers.size(), 0);
   const kvr_scoring scoring{sizeof scoring, pass.leg, delays_s_.data()};
-  if (!ask(pass, position,
-           [&](Plugin& stage) { return stage.score(context.candidates(), &context, scoring, context.now()); }))
-    return;
+  if (!ask(pass, position, [&](Plugin& stage) { return stage.score(context.asking(), scoring); })) return;
   for (std::size_t i = 0; pass.shares != nullptr && i < delays_s_.size(); ++i)
     (*pass.shares)[position].added_s.emplace_back(pass.workers[i]->spec->id, delays_s_[i]);
   conduct_.at(position).has_effect |= std::ranges::adjacent_find(delays_s_, std::not_equal_to()) != delays_s_.end();

@@ -16,8 +16,6 @@ class Stages {
                              std::vector<StageShare>* shares);
   // The names of those that the last run had to do without.
   std::vector<std::string> skipped(const Pool& pool) const;
-  // The real time in stages since the last call.
-  Duration take_time() { return std::exchange(took_, {}); }
 
  private:
   // One leg's run.
@@ -47,8 +45,6 @@ class Stages {
   std::array<Conduct, kMaxStages> conduct_;
   std::vector<std::uint8_t> keep_;
   std::vector<double> delays_s_;
-  Duration took_{};
-  Time last_look_;  // At the stopwatch.
 };
 
 }  // namespace kvroute

@@ -12,7 +12,7 @@ struct RouterState {
   RouterSettings settings;
   Registry registry;
   Changes changes;
-  Pools pools{settings.log};
+  Pools pools{settings};
   Outliers outliers{registry, settings.health, settings.log};
   Gate gate{settings.gate, settings.log};
   Ledger ledger{registry, {.router = settings.id, .learns_positions = !settings.bytes_per_token}};

@@ -100,7 +100,7 @@ void write_pools(Page& page, const std::vector<PoolState>& pools) {
         &PoolStats::faults);
   page.family("plugin_quarantined", "1 while the strategy or one of its stages is in quarantine.")
       .each(pools, [](const PoolState& pool) {
-        return pool.quarantined || std::ranges::any_of(pool.stages, &StageState::quarantined);
+        return pool.picker.quarantined || std::ranges::any_of(pool.stages, &PluginState::quarantined);
       });
   page.family("strategy_info", "The strategy of each pool.");
   for (const PoolState& pool : pools) page.sample(1, label_of(pool) + "," + label("strategy", pool.spec.strategy.name));

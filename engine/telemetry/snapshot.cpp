@@ -38,6 +38,25 @@ Condition condition_of(const Worker& worker, Time now) {
   return {};
 }
 
+PluginState::PluginState(const Plugin& plugin, Time now)
+    : name(plugin.name()),
+      file_digest(plugin.library().file().digest()),
+      faults(plugin.faults().count()),
+      last_fault(plugin.faults().last()),
+      quarantined(plugin.faults().quarantined(now)),
+      quarantined_tenants(plugin.faults().quarantined_tenants(now)) {}
+
+PoolState::PoolState(const Pool& pool, Time now)
+    : spec(pool.spec),
+      picker(pool.strategy()->picker(), now),
+      stats(*pool.stats),
+      baseline(pool.baseline),
+      members(pool.members) {
+  spec.strategy = pool.strategy()->choice();
+  for (std::size_t i = 0; i < pool.stages.size(); ++i)
+    stages.emplace_back(pool.strategy()->stage(i), now).record = pool.stages[i];
+}
+
 PoolStats PoolState::recent() const {
   using F = PoolStats;
   F recent = stats;
@@ -87,21 +106,16 @@ Snapshot::Snapshot(Dispatcher& dispatcher) {
     }
     for (const std::unique_ptr<Pool>& pool : router.pools().all()) {
       const PoolWaiters& own = by_pool[pool->stats.get()];
-      double working_set = active_tokens.at(pool->members) + own.tokens;
-      bool has_long_conversations = false;
+      PoolState& state = pools.emplace_back(*pool, now);
+      state.workers = members.at(pool->members);
+      state.usable_workers = usable.at(pool->members);
+      state.held = own.for_worker;
+      state.waiting_for_room = own.for_room;
+      state.working_set_tokens = active_tokens.at(pool->members) + own.tokens;
+      state.cache_tokens = cache_tokens.at(pool->members);
       for (const auto& [model, estimates] : router.registry().estimates(pool->members)) {
-        working_set += estimates.returns.expected_tokens(now);
-        has_long_conversations = has_long_conversations || estimates.returns.are_conversations_long();
-      }
-      pools.push_back({pool->spec, *pool->stats, members.at(pool->members), usable.at(pool->members), own.for_worker,
-                       pool->quarantined(now), pool->faults(), pool->last_fault(),
-                       pool->strategy()->picker().library().file().digest(), pool->baseline, own.for_room, working_set,
-                       cache_tokens.at(pool->members), has_long_conversations, pool->members});
-      pools.back().spec.strategy = pool->strategy()->choice();
-      for (std::size_t i = 0; i < pool->stages.size(); ++i) {
-        const Plugin& stage = pool->strategy()->stage(i);
-        pools.back().stages.push_back(
-            {stage.name(), pool->stages[i], pool->stages[i].faults.quarantined(now), stage.library().file().digest()});
+        state.working_set_tokens += estimates.returns.expected_tokens(now);
+        state.has_long_conversations |= estimates.returns.are_conversations_long();
       }
     }
     for (const Kdn* kdn : router.registry().kdns().all()) {

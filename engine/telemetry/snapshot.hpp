@@ -4,21 +4,26 @@
 
 namespace kvroute {
 
-struct StageState {
+// An instance of a strategy or of a stage.
+struct PluginState {
+  PluginState(const Plugin& plugin, Time now);
+
   std::string name;
-  StageRecord record;
-  bool quarantined = false;
-  std::uint64_t file_digest = 0;
+  std::uint64_t file_digest;
+  std::uint64_t faults;
+  std::string last_fault;
+  bool quarantined;
+  std::vector<std::string> quarantined_tenants;  // Empty if it is for all.
+  StageRecord record;                            // Of a stage.
 };
 
 struct PoolState {
+  PoolState(const Pool& pool, Time now);
+
   PoolSpec spec;
+  PluginState picker;
   PoolStats stats;
   std::size_t workers = 0, usable_workers = 0, held = 0;
-  bool quarantined = false;
-  std::uint64_t faults = 0;  // Of the present instance.
-  std::string last_fault;
-  std::uint64_t file_digest = 0;
   PoolStats baseline;
   std::size_t waiting_for_room = 0;
   // The tokens of the requests in flight, of those that wait for room and of the conversations that will probably be
@@ -27,7 +32,7 @@ struct PoolState {
   double cache_tokens = 0;
   bool has_long_conversations = false;
   std::uint32_t members = 0;  // The WorkerState::pool_number of its workers.
-  std::vector<StageState> stages;
+  std::vector<PluginState> stages;
 
   // Since any pool's strategy last changed.
   PoolStats recent() const;

@@ -123,6 +123,19 @@ void check_workers(const Overview& overview, Troubles& out) {
                  "Check its GPU and any other clients of it, or drain it."});
 }
 
+void check_quarantine(const PluginState& plugin, std::string_view kind, const PoolState& pool, std::string_view fate,
+                      Troubles& out) {
+  if (!plugin.quarantined) return;
+  std::vector<std::string> tenants;
+  for (const std::string& tenant : plugin.quarantined_tenants)
+    tenants.push_back(tenant.empty() ? "anonymous clients" : printable(tenant));
+  out.push_back({bad, "quarantine",
+                 fmt::format("The {} {} of the pool {} is in quarantine: {}.", kind, plugin.name, pool.spec.name,
+                             plugin.last_fault),
+                 fmt::format("Requests{} {}. Swap in a sound {}.",
+                             tenants.empty() ? "" : " of " + listed(tenants, kNamesShown), fate, kind)});
+}
+
 void check_models(const Overview& overview, Troubles& out) {
   for (const auto& [model, recent] : overview.recent_by_model) {
     if (recent.count(Fate::ok) < kFewestRequests || 2 * recent.recomputed_tokens <= recent.reusable_tokens ||
@@ -164,21 +177,11 @@ void check_models(const Overview& overview, Troubles& out) {
                                  pool.spec.name),
                      "Add workers or KV memory."});
     }
-    if (pool.quarantined) {
-      out.push_back({bad, "quarantine",
-                     fmt::format("The strategy {} of the pool {} is in quarantine: {}.", pool.spec.strategy.name,
-                                 pool.spec.name, pool.last_fault),
-                     "Requests go to the worker with the fewest in flight. Swap in a sound strategy."});
-    }
+    check_quarantine(pool.picker, "strategy", pool, "go to the worker with the fewest in flight", out);
     for (std::size_t i = 0; i < pool.stages.size(); ++i) {
-      const StageState& stage = pool.stages[i];
-      if (!stage.quarantined) continue;
-      out.push_back({bad, "quarantine",
-                     fmt::format("The stage {} of the pool {} is in quarantine: {}.", stage.name, pool.spec.name,
-                                 stage.record.faults.last()),
-                     fmt::format("Requests {}. Swap in a sound stage.", *pool.spec.strategy.with[i].refuses_on_fault
-                                                                            ? "that it fails on are refused"
-                                                                            : "go on without it")});
+      const bool is_needed = *pool.spec.strategy.with[i].refuses_on_fault;
+      check_quarantine(pool.stages[i], "stage", pool,
+                       is_needed ? "are refused if it fails or is slow on them" : "go on without it", out);
     }
   }
 }

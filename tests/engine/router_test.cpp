@@ -57,9 +57,9 @@ TEST(Router, serves_every_request_whatever_the_plugin_answers) {
     fleet.worker("b");
     for (int i = 0; i < 20; ++i) fleet.place();
     EXPECT_EQ(a.inflight(), 10) << config;
-    EXPECT_EQ(fleet.first_pool().faults(), 10) << config;
-    EXPECT_TRUE(fleet.first_pool().quarantined(kStart));
-    EXPECT_FALSE(fleet.first_pool().quarantined(kStart + 30s));
+    EXPECT_EQ(fleet.first_pool().faults().count(), 10) << config;
+    EXPECT_TRUE(fleet.first_pool().faults().quarantined(kStart));
+    EXPECT_FALSE(fleet.first_pool().faults().quarantined(kStart + 30s));
   }
 }
 

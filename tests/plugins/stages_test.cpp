@@ -143,9 +143,9 @@ TEST(Stages, a_faulty_one_that_may_be_skipped_is_quarantined_alone) {
     add_labelled(fleet, "slow", "slow");
     for (std::uint64_t i = 0; i < 15; ++i) EXPECT_EQ(fleet.serve(sent_by("other", i)).worker->id, "slow");
     const Pool& pool = fleet.first_pool();
-    EXPECT_EQ(pool.stages[0].faults.count(), 10);
-    EXPECT_TRUE(pool.stages[0].faults.quarantined(kStart));
-    EXPECT_FALSE(pool.stages[1].faults.quarantined(kStart) || pool.quarantined(kStart));
+    EXPECT_EQ(pool.strategy()->stage(0).faults().count(), 10);
+    EXPECT_TRUE(pool.strategy()->stage(0).faults().quarantined(kStart));
+    EXPECT_FALSE(pool.strategy()->stage(1).faults().quarantined(kStart) || pool.faults().quarantined(kStart));
     EXPECT_EQ(pool.strategy()->stage(0).debug_json(), "[2,0]");
   }
 }
