@@ -111,6 +111,17 @@ def test_the_watchdog_names_a_plugin_that_never_returns(serve, worker):
     assert router.process.wait() == 1 and router.logs("hangs_later has not returned from select")
 
 
+@pytest.mark.parametrize("name", ["crashes_later", "overflows_later"])
+def test_a_crash_names_the_plugin_and_the_call(serve, worker, name):
+    router = serve(workers=[worker.url], strategy=name, log={"format": "json"})
+    router.crashed = True
+    with pytest.raises(OSError):
+        router.chat(max_tokens=424242)
+    assert router.process.wait() != 0
+    [line] = [json.loads(each) for each in router.log.splitlines() if "crashed" in each]
+    assert (line["level"], line["message"]) == ("error", f"the plugin {name} crashed in select: Segmentation fault")
+
+
 @pytest.mark.threads
 def test_reloads_change_workers_and_a_bad_one_changes_nothing(serve, start, worker):
     other = start(mocks.Worker())

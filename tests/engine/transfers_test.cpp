@@ -194,7 +194,7 @@ TEST(WorkerGate, NoPlanMovesKvBetweenWorkersThatDifferOrAreUnmeasured) {
       }
       run_plan(fleet, plan);
     }
-    RC_ASSERT(fleet.bookings() == 0U && fleet.first_pool().faults() == 0U);
+    RC_ASSERT(fleet.bookings() == 0U && fleet.first_pool().faults().count() == 0U);
   });
   EXPECT_GT(moves, 300U);
 }

@@ -33,7 +33,7 @@ Json decide(TestFleet& fleet, const Request& request) {
   EXPECT_TRUE(std::holds_alternative<Refusal>(fleet.route(request, kStart)));
   Context context(fleet.gate());
   context.load(request, const_cast<Registry&>(fleet.registry()), {}, 0, kStart);
-  const kvr_decision decision = fleet.strategy().select(context.candidates(), &context, kStart).value();
+  const kvr_decision decision = fleet.strategy().select(context.asking()).value();
   EXPECT_EQ(decision.action, KVR_REJECT);
   return {decision.kdn == KVR_NONE ? Json() : Json(context.knowledge().kdns()[decision.kdn]->spec->id), nullptr};
 }
