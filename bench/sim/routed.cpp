@@ -237,7 +237,10 @@ RouterSettings router_settings(const Setting& setting, const Catalog& catalog,
   RouterSettings settings;
   if (setting.config) settings = setting.config->router_settings();
   if (strategy) settings.strategy = *strategy;
-  for (PoolSpec& pool : settings.pools) pool.strategy = strategy.value_or(pool.strategy);
+  for (PoolSpec& pool : settings.pools) {
+    pool.strategy = strategy.value_or(pool.strategy);
+    pool.shadow.reset();
+  }
   settings.seed = seed;
   settings.queue = {from_seconds(setting.max_wait_s), SIZE_MAX, from_seconds(setting.admission_wait_s)};
   const bool is_default =

@@ -8,8 +8,10 @@ namespace {
 std::vector<PoolChange> load_pools(const Catalog& catalog, const RouterSettings& settings) {
   std::vector<PoolChange> pools;
   for (const PoolSpec& spec :
-       settings.pools.empty() ? std::vector<PoolSpec>{{.strategy = settings.strategy}} : settings.pools)
+       settings.pools.empty() ? std::vector<PoolSpec>{{.strategy = settings.strategy}} : settings.pools) {
     pools.push_back({spec, catalog.create(spec.strategy, host_services(settings))});
+    if (spec.shadow) pools.back().shadow = catalog.create(spec.shadow->strategy, host_services(settings));
+  }
   return pools;
 }
 
@@ -49,9 +51,7 @@ template <class Node>
 Node& Router::put_node(const NodeTable<Node>& table, std::uint32_t kind, typename Node::Spec spec) {
   const bool is_new = table.find(spec.id) == nullptr;
   Node& node = state_.registry.put(std::move(spec));
-  for (const std::unique_ptr<Pool>& pool : state_.pools.all()) {
-    if (is_new) pool->strategy()->node_joined(kind, node_view(node));
-  }
+  if (is_new) state_.pools.for_each_strategy([&](Strategy& each) { each.node_joined(kind, node_view(node)); });
   state_.changes.is_fleet_dirty = true;
   return node;
 }
@@ -60,7 +60,7 @@ template <class Node>
 void Router::remove_node(const NodeTable<Node>& table, std::uint32_t kind, Handle<Node> handle, Time now) {
   Node* node = table.find(handle);
   if (node == nullptr) return;
-  for (const std::unique_ptr<Pool>& pool : state_.pools.all()) pool->strategy()->node_left(kind, node_view(*node));
+  state_.pools.for_each_strategy([&](Strategy& each) { each.node_left(kind, node_view(*node)); });
   state_.registry.remove(*node, now);
   selector_.fleet_changed();
   state_.changes.is_fleet_dirty = true;

@@ -1,5 +1,7 @@
 #include "engine/app/reloader.hpp"
 
+#include <set>
+
 #include "base/files.hpp"
 #include "base/input_error.hpp"
 #include "base/text.hpp"
@@ -35,6 +37,25 @@ std::string watched_content(const std::string& path) {
   }
 }
 
+std::string watched_scripts(const Config& config) {
+  std::set<std::string> names;
+  for (const PoolSpec& pool : config.router_settings().pools) {
+    for (const StrategyChoice& choice : pool.strategies()) {
+      names.insert(ascii_lower(choice.name));
+      for (const StageChoice& stage : choice.with) names.insert(ascii_lower(stage.name));
+    }
+  }
+  std::string content;
+  try {
+    for (const auto& [name, path] : Catalog(config.plugin_dirs).files()) {
+      if (is_script(path) && names.contains(ascii_lower(name))) content += watched_content(path);
+    }
+  } catch (const std::runtime_error&) {
+    return "";
+  }
+  return content;
+}
+
 // Passes the turn on when a change ends, however it ends.
 class Reloader::Turn {
  public:
@@ -56,12 +77,14 @@ io::Task<> Reloader::wait_for_turn() {
   if (loop_.stopping()) throw InputError("the router is stopping");
 }
 
-std::shared_ptr<Strategy> Reloader::prepare(const std::string& pool, StrategyChoice& choice, const Config& config) {
+std::shared_ptr<Strategy> Reloader::prepare(const std::string& pool, StrategyChoice& choice, const Config& config,
+                                            bool is_shadow) {
   std::vector<PluginFile> files = Catalog(config.plugin_dirs).read(choice);
   HostServices services;
   const bool unchanged = dispatcher_.with([&](const Router& router, Time) {
     services = host_services(router.settings());
     const Pool* running = router.pools().find(pool);
+    if (running != nullptr && is_shadow) running = running->shadow.get();
     return running != nullptr && running->strategy()->is_made_of(choice, files);
   });
   if (unchanged) return nullptr;
@@ -121,8 +144,10 @@ io::Task<std::vector<std::string>> Reloader::reload_now() {
       throw WithoutKeys(fresh.source + ": it has no keys, so anyone could call; write auth: {} if that is meant");
     if (!fresh.unset_variables.empty()) throw InputError(fresh.unset_variables.front());
     for (PoolSpec& spec : fresh.router_settings().pools) {
-      std::shared_ptr<Strategy> strategy = prepare(spec.name, spec.strategy, fresh);
-      pools.push_back({std::move(spec), std::move(strategy)});
+      PoolChange& change = pools.emplace_back();
+      change.strategy = prepare(spec.name, spec.strategy, fresh);
+      if (spec.shadow) change.shadow = prepare(spec.name, spec.shadow->strategy, fresh, true);
+      change.spec = std::move(spec);
     }
   };
   co_await pool_.run(loop_, load);
@@ -215,7 +240,7 @@ void Reloader::watch(std::string path, std::string content) {
 
 io::Task<Time> Reloader::look_at_file() {
   std::string latest;
-  const std::function<void()> read = [&] { latest = watched_content(watch_.path); };
+  const std::function<void()> read = [&] { latest = watched_content(watch_.path) + watched_scripts(*config_.get()); };
   co_await pool_.run(loop_, read);
   // The same twice, so that a file is not taken while it is being written.
   const bool is_steady = latest == watch_.seen;

@@ -28,8 +28,8 @@ class Reloader final : public Reconfigurer {
   io::Task<Result> reload() override;
   io::Task<Result> swap(std::string pool, StrategyChoice choice) override;
 
-  // Reloads whenever the file's content has changed, until the loop stops. Content is compared, since a mounted
-  // ConfigMap changes by a link above the file.
+  // Reloads whenever the file or a script that it names has changed, until the loop stops. Content is compared, since
+  // a mounted ConfigMap changes by a link above the file. `content` is watched_content() and then watched_scripts().
   void watch(std::string path, std::string content);
   // Reads the files of keys again whenever one has changed, and nothing else.
   void watch_keys();
@@ -56,7 +56,8 @@ class Reloader final : public Reconfigurer {
   // InputError.
   void keep_stages(const std::string& pool, StrategyChoice& choice, const Config& config);
   // Null if the pool runs this very file with these parameters already. Blocks; throws InputError.
-  std::shared_ptr<Strategy> prepare(const std::string& pool, StrategyChoice& choice, const Config& config);
+  std::shared_ptr<Strategy> prepare(const std::string& pool, StrategyChoice& choice, const Config& config,
+                                    bool is_shadow = false);
 
   LiveConfig& config_;
   std::function<Config()> read_;
@@ -76,5 +77,7 @@ void apply_log_config(const LogConfig& config);
 
 // Empty if it cannot be read.
 std::string watched_content(const std::string& path);
+// That of every script that the config names.
+std::string watched_scripts(const Config& config);
 
 }  // namespace kvroute

@@ -11,10 +11,12 @@ namespace kvroute {
 void check_loadable(const Config& config) {
   try {
     const Catalog catalog(config.plugin_dirs);
-    for (PoolSpec& pool : config.router_settings().pools) {
-      const std::vector<PluginFile> files = catalog.read(pool.strategy);
-      const auto failure = trial_failure(files, pool.strategy, config.plugins.watchdog);
-      if (failure && failure->fatal) throw InputError(failure->detail);
+    for (const PoolSpec& pool : config.router_settings().pools) {
+      for (StrategyChoice& choice : pool.strategies()) {
+        const std::vector<PluginFile> files = catalog.read(choice);
+        const auto failure = trial_failure(files, choice, config.plugins.watchdog);
+        if (failure && failure->fatal) throw InputError(failure->detail);
+      }
     }
     const Router router(catalog, config.router_settings());
     const TlsConfig& tls = config.tls;

@@ -57,9 +57,10 @@ int serve(const Flags& flags) {
 
   const Environment environment = process_environment();
   const std::string path = config_path(flags, environment);
-  const std::string content = flags.watch && path != "-" ? watched_content(path) : "";
+  std::string content = flags.watch && path != "-" ? watched_content(path) : "";
   const Config config = resolve_config(flags, environment);
   if (!config.unset_variables.empty()) throw InputError(config.unset_variables.front());
+  if (config.watch) content += watched_scripts(config);
   check_loadable(config);
   apply_log_config(config.log);
   for (const std::string& warning : config.warnings) log::warn("{}", warning);

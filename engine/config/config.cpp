@@ -123,6 +123,7 @@ void read_root(Keys& keys, const Json& document, ConfigReader& reader) {
   read_control(keys["control"], reader);
   keys["threads"].integer(config.threads, 1, kMaxThreads);
   read_strategy(keys["strategy"], config.strategy);
+  read_shadow(keys["shadow"], config.shadow);
   keys["plugin_dirs"].texts(config.plugin_dirs);
   for (std::string& folder : config.plugin_dirs) folder = reader.beside_file(folder);
   keys["plugins"].object([&](Keys& plugins) {
@@ -205,8 +206,10 @@ RouterSettings Config::router_settings() const {
                           .slow_decision = plugins.slow};
   settings.gate.resumes = resume.scope;
   for (const PoolConfig& pool : pools) {
-    settings.pools.push_back(pool.spec);
-    if (!pool.has_own_strategy) settings.pools.back().strategy = strategy;
+    PoolSpec& spec = settings.pools.emplace_back(pool.spec);
+    if (!pool.has_own_strategy) spec.strategy = strategy;
+    if (!spec.shadow) spec.shadow = shadow;
+    if (spec.shadow) spec.shadow = completed(*spec.shadow, spec.strategy);
   }
   return settings;
 }

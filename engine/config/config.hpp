@@ -209,6 +209,7 @@ struct Config {
   std::optional<PickerConfig> picker;
   std::size_t threads = 2;
   StrategyChoice strategy;
+  std::optional<ShadowSpec> shadow;  // Of the pools that have none of their own.
   std::vector<std::string> plugin_dirs;
   PluginConfig plugins;
   std::vector<PoolConfig> pools = std::vector<PoolConfig>(1);

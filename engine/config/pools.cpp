@@ -25,6 +25,7 @@ void read_pool(const Setting& setting, ConfigReader& reader, PoolConfig& pool) {
     keys["weight"].number(pool.spec.weight, 0, 1e9);
     pool.has_own_strategy = keys["strategy"].given();
     read_strategy(keys["strategy"], pool.spec.strategy);
+    read_shadow(keys["shadow"], pool.spec.shadow);
     keys["workers_of"].text(pool.spec.workers_of);
     for (const auto& [name, value] : keys["labels"].map()) value.text(pool.worker_defaults.labels[name]);
     keys["worker_defaults"].object([&](Keys& traits) { read_worker_traits(traits, reader, pool.worker_defaults); });
@@ -50,6 +51,16 @@ void read_stage(const Setting& setting, StageChoice& stage) {
   if (stage.name.empty()) setting.fail(R"(has no name; add one, such as "name": "reserve")");
 }
 
+void read_choice(Keys& keys, StrategyChoice& choice) {
+  keys["name"].text(choice.name);
+  read_parameters(keys["config"], choice.config_json);
+  if (!keys["with"].given()) return;
+  choice.states_stages = true;
+  const std::vector<Setting> stages = keys["with"].one_or_list();
+  if (stages.size() > kMaxStages) keys["with"].fail(fmt::format("has more than the limit of {} stages", kMaxStages));
+  for (const Setting& stage : stages) read_stage(stage, choice.with.emplace_back());
+}
+
 // Each `require` for other tenants, or of another label, is a rule of its own.
 bool restates(const StageChoice& own, const StageChoice& wider) {
   if (!equals_ignoring_case(own.name, wider.name)) return false;
@@ -71,19 +82,30 @@ void inherit_filters(const StrategyChoice& wider, StrategyChoice& choice) {
 }
 
 void read_strategy(const Setting& setting, StrategyChoice& choice) {
-  if (setting.is_text()) {
-    setting.text(choice.name);
-    return;
-  }
+  if (setting.is_text()) return setting.text(choice.name);
+  setting.object([&](Keys& keys) { read_choice(keys, choice); });
+}
+
+void read_shadow(const Setting& setting, std::optional<ShadowSpec>& shadow) {
+  if (!setting.given()) return;
+  StrategyChoice& choice = shadow.emplace(ShadowSpec{{.name = ""}}).strategy;
+  if (setting.is_text()) return setting.text(choice.name);
   setting.object([&](Keys& keys) {
-    keys["name"].text(choice.name);
-    read_parameters(keys["config"], choice.config_json);
-    if (!keys["with"].given()) return;
-    choice.states_stages = true;
-    const std::vector<Setting> stages = keys["with"].one_or_list();
-    if (stages.size() > kMaxStages) keys["with"].fail(fmt::format("has more than the limit of {} stages", kMaxStages));
-    for (const Setting& stage : stages) read_stage(stage, choice.with.emplace_back());
+    read_choice(keys, choice);
+    keys["sample"].number(shadow->sample, 1e-6, 1);
   });
+}
+
+ShadowSpec completed(ShadowSpec shadow, const StrategyChoice& serving) {
+  StrategyChoice& choice = shadow.strategy;
+  if (choice.name.empty() && choice.config_json == "{}") choice.config_json = serving.config_json;
+  if (choice.name.empty()) choice.name = serving.name;
+  if (choice.states_stages) {
+    inherit_filters(serving, choice);
+  } else {
+    choice.with = serving.with;
+  }
+  return shadow;
 }
 
 void read_pool_name(const Setting& setting, const Config& config, std::string& name) {

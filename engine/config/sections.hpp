@@ -19,6 +19,9 @@ struct ConfigReader {
 };
 
 void read_strategy(const Setting& setting, StrategyChoice& choice);
+void read_shadow(const Setting& setting, std::optional<ShadowSpec>& shadow);
+// Takes from the pool's own strategy what a shadow leaves out, as a swap to it would.
+ShadowSpec completed(ShadowSpec shadow, const StrategyChoice& serving);
 // Puts the filters of `wider` ahead of the stages of `choice`, unless that restates them or states an empty list.
 void inherit_filters(const StrategyChoice& wider, StrategyChoice& choice);
 // Before the workers, which take their defaults from them.

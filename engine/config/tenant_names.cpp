@@ -58,9 +58,13 @@ void check_tenants_of_stages(const StrategyChoice& choice, const std::string& pa
 }
 
 void check_tenant_names(const Config& config) {
-  check_tenants_of_stages(config.strategy, "strategy.with", config);
+  const auto check = [&](const std::string& at, const StrategyChoice& choice, const std::optional<ShadowSpec>& shadow) {
+    check_tenants_of_stages(choice, at + "strategy.with", config);
+    if (shadow) check_tenants_of_stages(shadow->strategy, at + "shadow.with", config);
+  };
+  check("", config.strategy, config.shadow);
   for (std::size_t i = 0; i < config.pools.size(); ++i)
-    check_tenants_of_stages(config.pools[i].spec.strategy, fmt::format("pools[{}].strategy.with", i), config);
+    check(fmt::format("pools[{}].", i), config.pools[i].spec.strategy, config.pools[i].spec.shadow);
   for (std::size_t i = 0; i < config.kdns.size(); ++i)
     check_tenants(config.kdns[i].tenants, fmt::format("kdns[{}].tenants", i), config.tenants);
   for (const auto& [id, node] : config.registry.nodes)

@@ -28,8 +28,8 @@ Json describe_strategy(const PoolState& pool) {
                     {"on_fault", *stage.refuses_on_fault ? "refuse" : "skip"}});
   }
   for (const PluginState& stage : pool.stages) {
-    stages.push_back(
-        merged(describe_plugin(stage), {{"runs", stage.record.runs}, {"runs_with_effect", stage.record.effects}}));
+    stages.push_back(describe_plugin(stage));
+    stages.back().update({{"runs", stage.record.runs}, {"runs_with_effect", stage.record.effects}});
   }
   Json described = {{"name", pool.spec.strategy.name},
                     {"config", parse_json(pool.spec.strategy.config_json)},
@@ -42,6 +42,23 @@ Json describe_strategy(const PoolState& pool) {
 
 Json share(std::uint64_t part, std::uint64_t whole) {
   return whole == 0 ? Json() : Json(static_cast<double>(part) / static_cast<double>(whole));
+}
+
+Json describe_shadow(const PoolState& pool) {
+  if (!pool.shadow) return nullptr;
+  const ShadowStats& stats = pool.shadow_stats;
+  const auto side_by_side = [&](Histogram ShadowStats::Forecasts::* times) {
+    return Json{{"shadow", describe_times(stats.own.*times)}, {"serving", describe_times(stats.serving.*times)}};
+  };
+  return {{"strategy", describe_strategy(*pool.shadow)},
+          {"sample", pool.spec.shadow->sample},
+          {"asked", stats.asked},
+          {"agreement", share(stats.agreed, stats.asked)},
+          {"would_wait", stats.would_wait},
+          {"would_refuse", stats.would_refuse},
+          {"decision_ms", describe_times(stats.decision)},
+          {"predicted_ttft_ms", side_by_side(&ShadowStats::Forecasts::first_token)},
+          {"predicted_reply_ms", side_by_side(&ShadowStats::Forecasts::reply)}};
 }
 
 // Strict, since a slip here would swap the strategy of the wrong pool.
@@ -150,6 +167,7 @@ Json describe_pool(const PoolState& pool) {
                     {"held", pool.held}};
   add_figures(stats, described);
   described["decision_ms"] = describe_times(stats.decision);
+  described["shadow"] = describe_shadow(pool);
   return described;
 }
 

@@ -15,12 +15,26 @@ inline bool covers(ResumeScope scope, Engine engine) {
   return scope == ResumeScope::all_workers || (scope == ResumeScope::known_engines && is_known(engine));
 }
 
+// A strategy that is asked about some of a pool's requests, and obeyed for none.
+struct ShadowSpec {
+  StrategyChoice strategy;
+  double sample = 0.1;
+
+  bool operator==(const ShadowSpec&) const = default;
+};
+
 struct PoolSpec {
   std::string name = "default";
   double weight = 1;
   StrategyChoice strategy;
   std::string workers_of;           // The pool whose workers it uses, if it has none of its own.
   std::vector<std::string> models;  // That its workers are declared to serve; empty if they are asked.
+  std::optional<ShadowSpec> shadow;
+
+  // Its own, and its shadow's.
+  std::vector<StrategyChoice> strategies() const {
+    return shadow ? std::vector{strategy, shadow->strategy} : std::vector{strategy};
+  }
 };
 
 // Whether `ignored` is `path` or its section.

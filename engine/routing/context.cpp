@@ -83,9 +83,7 @@ kvr_host Context::queries() {
     static constexpr kvr_costs kCosts{
         .struct_size = sizeof(kvr_costs),
         .curve = [](kvr_context* context, std::uint32_t worker) noexcept { return self(context).curve(worker); },
-        .reply_tokens = [](kvr_context* context) noexcept { return self(context).reply_tokens(); },
-        .usual_reply_tokens =
-            [](kvr_context* context) noexcept { return self(context).estimates().reply_lengths.usual(); }};
+        .reply_tokens = [](kvr_context* context) noexcept { return self(context).reply_tokens(); }};
     static constexpr kvr_conversation kConversation{
         .struct_size = sizeof(kvr_conversation),
         .has_reply = [](kvr_context* context) noexcept { return self(context).request().prompt.has_reply ? 1U : 0U; }};
@@ -288,6 +286,24 @@ void Context::book_tentatively(const kvr_decision& decision) {
 void Context::clear_tentative() {
   for (const std::uint32_t slot : tentative_slots_) tentative_[slot] = {};
   tentative_slots_.clear();
+}
+
+void Context::copy_tentative(const Context& other) {
+  tentative_ = other.tentative_;
+  tentative_slots_ = other.tentative_slots_;
+}
+
+Forecast Context::predict(const kvr_decision& decision) {
+  const kvr_worker& worker = worker_views_[decision.worker];
+  double first_s = first_token_s(decision.worker);
+  if (const std::optional<Sources::Move> move = sources_.settle(decision)) {
+    const kvr_sources& sources = sources_.view();
+    double arrival_s = move->price.wait_s + move->price.seconds;
+    if (move->kind == TransferKind::split)
+      arrival_s += sources.workers[move->source]->backlog_s + sources.prefill_s[move->source];
+    first_s = std::max(arrival_s, worker.backlog_s) + move->price.prefill_s;
+  }
+  return {first_s, first_s + reply_tokens() * worker.step_s};
 }
 
 const kvr_blocks* Context::blocks() {

@@ -6,6 +6,7 @@
 #include "engine/routing/label_view.hpp"
 #include "engine/routing/prompt_view.hpp"
 #include "engine/routing/sources.hpp"
+#include "engine/routing/stats.hpp"
 #include "kvroute/costs.h"
 #include "registry/registry.hpp"
 
@@ -43,6 +44,7 @@ class Context : public kvr_context {
     standing_ = standing;
     request_view_.struct_size = 0;
   }
+  Standing standing() const { return standing_; }
   // Gives the loaded request other candidates, which serve the same model.
   void set_workers(std::span<Worker* const> workers);
   // Drops the candidates for which `keep` has a 0, here and in `workers`, which must be the loaded ones.
@@ -64,6 +66,8 @@ class Context : public kvr_context {
   // Shows this request as booked there to the ones loaded after it, until clear_tentative().
   void book_tentatively(const kvr_decision& decision);
   void clear_tentative();
+  void copy_tentative(const Context& other);
+  Forecast predict(const kvr_decision& decision);
 
   Asking asking() { return {candidates_, this, request_->tenant, now_}; }
   const Request& request() const { return *request_; }
@@ -71,6 +75,7 @@ class Context : public kvr_context {
   // Of its model, in the pool of its candidates.
   ModelEstimates& estimates() const { return *estimates_; }
   Time now() const { return now_; }
+  Duration waited() const { return waited_; }
   // The number of streams awaiting their first token at which the worker is known to keep another waiting.
   std::optional<std::uint32_t> busy_at(const Worker& worker) const;
   kvr_worker view_of(const Worker& worker) const;

@@ -20,7 +20,7 @@ class Ledger {
     WorkerHandle worker;
     std::shared_ptr<const WorkerSpec> spec;
     // Who is told of its progress. Placements fills these in.
-    Follower strategy;
+    std::array<Follower, 2> followers;               // The strategy, and the shadow.
     std::shared_ptr<PoolStats> stats, tenant_stats;  // The second may be null.
     Time arrived_at;
 

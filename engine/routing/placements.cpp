@@ -38,6 +38,7 @@ void count_in_both(const Ledger::Booking& booking, Count count) {
 Plan Placements::book(Arrival arrival, Pool& pool, kvr_decision decision, Time now) {
   Context& context = selector_.context();
   const Request& request = context.request();
+  shadows_.compare(pool, selector_, decision);
   Plan plan = selector_.make_plan(request, pool, decision, now);
   if (request.wants_kv && decision.kdn != KVR_NONE) state_.gate.count(context.question(decision.kdn, decision.worker));
 
@@ -56,7 +57,8 @@ Plan Placements::book(Arrival arrival, Pool& pool, kvr_decision decision, Time n
                              .word = decision.word,
                              .prefill_worker = decision.prefill_worker,
                              .kv_source = decision.kv_source};
-  Follower strategy(pool.strategy(), context.asking(), placed);
+  std::array followers{Follower(pool.strategy(), context.asking(), placed),
+                       Shadows::follow(pool, context.asking(), placed)};
 
   const Ledger::Booking* prefill = nullptr;
   for (Leg& leg : plan.legs) {
@@ -64,7 +66,7 @@ Plan Placements::book(Arrival arrival, Pool& pool, kvr_decision decision, Time n
     if (prefill == nullptr) prefill = &booking;
     if (leg.booking != placed.id) continue;
     count(arrival, leg, *prefill, now);
-    std::swap(booking.strategy, strategy);
+    booking.followers.swap(followers);
   }
   return plan;
 }
@@ -130,7 +132,8 @@ void Placements::first_token(BookingId id, Time now) {
     state_.outliers.answered(*worker, now - booking->placed_at, now);
   if (booking->kind != LegKind::prefill)
     count_in_both(*booking, [&](PoolStats& stats) { stats.first_token.add(to_seconds(now - booking->arrived_at)); });
-  booking->strategy.first_token(progress(id, *booking, KVR_OUTCOME_RUNNING, now), now);
+  for (const Follower& follower : booking->followers)
+    follower.first_token(progress(id, *booking, KVR_OUTCOME_RUNNING, now), now);
 }
 
 Placements::Ended Placements::finish(BookingId id, Outcome outcome, Time now, Usage usage, Blame blame) {
@@ -174,8 +177,8 @@ Placements::Ended Placements::finish(BookingId id, Outcome outcome, Time now, Us
     ++stats.outcomes.at(static_cast<std::size_t>(outcome) - 1);
     if (outcome == Outcome::ok) stats.duration.add(to_seconds(now - booking.arrived_at));
   });
-  state_.pools.release(
-      booking.strategy.done(progress(id, booking, static_cast<std::uint32_t>(outcome), now, usage), now));
+  for (Follower& follower : booking.followers)
+    state_.pools.release(follower.done(progress(id, booking, static_cast<std::uint32_t>(outcome), now, usage), now));
   return ended;
 }
 

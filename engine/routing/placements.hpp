@@ -1,6 +1,6 @@
 #pragma once
 
-#include "engine/routing/selector.hpp"
+#include "engine/routing/shadows.hpp"
 
 namespace kvroute {
 
@@ -35,6 +35,7 @@ class Placements {
 
   RouterState& state_;
   Selector& selector_;
+  Shadows shadows_{state_};
 };
 
 }  // namespace kvroute

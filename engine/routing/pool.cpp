@@ -25,13 +25,13 @@ std::string consequence(const Faults& faults, bool is_needed, std::string_view t
 }  // namespace
 
 void Pool::oversee(Plugin& plugin, const std::string& role, bool is_needed) {
-  const auto on_fault = [role, is_needed, counts = stats, sink = settings_.log](
+  const auto on_fault = [role, is_needed, serves = !is_shadow_, counts = stats, sink = settings_.log](
                             const Plugin& faulty, std::string_view tenant, bool is_news, Time now) {
     ++counts->faults;
     if (!is_news || !sink) return;
     const Faults& faults = faulty.faults();
     sink(log::Level::warn, fmt::format("{}: {} (fault {}){}", role, faults.last(), faults.count(),
-                                       consequence(faults, is_needed, tenant, now)));
+                                       serves ? consequence(faults, is_needed, tenant, now) : ""));
   };
   plugin.oversee({settings_.stopwatch, &settings_.slow_decision, on_fault});
 }
@@ -40,9 +40,12 @@ std::shared_ptr<Strategy> Pool::swap_strategy(std::shared_ptr<Strategy> strategy
   stages.assign(strategy ? strategy->choice().with.size() : 0, {});
   for (std::size_t i = 0; strategy && i <= stages.size(); ++i) {
     Plugin& plugin = *strategy->plugins()[i];
-    oversee(plugin, fmt::format("{} {} of pool {}", i == 0 ? "strategy" : "stage", plugin.name(), spec.name),
+    oversee(plugin,
+            fmt::format("{}{} {} of pool {}", is_shadow_ ? "shadow " : "", i == 0 ? "strategy" : "stage", plugin.name(),
+                        spec.name),
             i != 0 && strategy->needs_stage(i - 1));
   }
+  shadow_stats = {};
   return std::exchange(strategy_, std::move(strategy));
 }
 

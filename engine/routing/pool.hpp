@@ -18,7 +18,7 @@ struct StageRecord {
 class Pool {
  public:
   // `settings` must outlive it, and every instance that it has had.
-  explicit Pool(const RouterSettings& settings) : settings_(settings) {}
+  explicit Pool(const RouterSettings& settings, bool is_shadow = false) : settings_(settings), is_shadow_(is_shadow) {}
 
   // Returns the instance that it replaces, if there was one.
   std::shared_ptr<Strategy> swap_strategy(std::shared_ptr<Strategy> strategy);
@@ -45,6 +45,8 @@ class Pool {
   PoolStats baseline;  // `stats` when any pool's strategy last changed, so that all are compared over one time.
   std::map<std::string, std::shared_ptr<PoolStats>> tenant_stats;  // Since then.
   std::vector<StageRecord> stages;
+  std::unique_ptr<Pool> shadow;  // It has no traffic, and there is one if `spec` has.
+  ShadowStats shadow_stats;
 
  private:
   static constexpr std::size_t kMaxTenants = 64, kMaxTenantBytes = 256;
@@ -53,6 +55,7 @@ class Pool {
   void oversee(Plugin& plugin, const std::string& role, bool is_needed);
 
   const RouterSettings& settings_;
+  bool is_shadow_;
   std::shared_ptr<Strategy> strategy_;
   Time last_sound_ = Time::min();
 };

@@ -21,12 +21,14 @@ void Pools::set(std::vector<PoolChange> changes, Registry& registry) {
       pools_[i] = std::make_unique<Pool>(settings_);
       pools_[i]->number = number++;
     }
+    if (pools_[i]->spec.shadow != changes[i].spec.shadow) pools_[i]->shadow_stats = {};
     pools_[i]->spec = std::move(changes[i].spec);
   }
   for (std::size_t i = 0; i < changes.size(); ++i) {
     if (changes[i].strategy) swap_strategy(*pools_[i], std::move(changes[i].strategy), registry);
     assert(pools_[i]->strategy());
     pools_[i]->spec.strategy = pools_[i]->strategy()->choice();
+    set_shadow(*pools_[i], std::move(changes[i].shadow), registry);
   }
   for (const std::unique_ptr<Pool>& pool : pools_)
     pool->members = number_for({.pool = pool->spec.workers_of.empty() ? pool->spec.name : pool->spec.workers_of});
@@ -36,6 +38,7 @@ void Pools::set(std::vector<PoolChange> changes, Registry& registry) {
     if (!gone) continue;
     registry.forget_pool(gone->number);
     release(gone->swap_strategy(nullptr));
+    if (gone->shadow) release(gone->shadow->swap_strategy(nullptr));
   }
 }
 
@@ -45,6 +48,15 @@ void Pools::install(Pool& pool, std::shared_ptr<Strategy> strategy, const Regist
   for (const Worker* worker : registry.workers().all()) fresh.node_joined(KVR_NODE_WORKER, node_view(*worker));
   for (const Kdn* kdn : registry.kdns().all()) fresh.node_joined(KVR_NODE_KDN, node_view(*kdn));
   pool.spec.strategy = fresh.choice();
+}
+
+void Pools::set_shadow(Pool& pool, std::shared_ptr<Strategy> strategy, const Registry& registry) {
+  if (!pool.spec.shadow && pool.shadow) release(std::exchange(pool.shadow, nullptr)->swap_strategy(nullptr));
+  if (!strategy) return;
+  if (!pool.shadow) pool.shadow = std::make_unique<Pool>(settings_, true);
+  pool.shadow->spec.name = pool.spec.name;
+  install(*pool.shadow, std::move(strategy), registry);
+  pool.shadow_stats = {};
 }
 
 void Pools::swap_strategy(Pool& pool, std::shared_ptr<Strategy> strategy, const Registry& registry) {

@@ -10,6 +10,7 @@ namespace kvroute {
 struct PoolChange {
   PoolSpec spec;
   std::shared_ptr<Strategy> strategy;  // Null to keep the instance of the pool that has this name now.
+  std::shared_ptr<Strategy> shadow;    // Likewise, if `spec` has a shadow.
 };
 
 // The router's pools, of which there is at least one, and the choice among them.
@@ -21,6 +22,15 @@ class Pools {
   void set(std::vector<PoolChange> changes, Registry& registry);
   // Tells the new instance of every node.
   void swap_strategy(Pool& pool, std::shared_ptr<Strategy> strategy, const Registry& registry);
+
+  // Of every pool and shadow.
+  template <class Visit>
+  void for_each_strategy(Visit visit) const {
+    for (const std::unique_ptr<Pool>& pool : pools_) {
+      visit(*pool->strategy());
+      if (pool->shadow) visit(*pool->shadow->strategy());
+    }
+  }
 
   const std::vector<std::unique_ptr<Pool>>& all() const { return pools_; }
   // Null if there is none.
@@ -42,6 +52,8 @@ class Pools {
 
  private:
   void install(Pool& pool, std::shared_ptr<Strategy> strategy, const Registry& registry);
+  // Gives the pool the shadow that its spec has, or none.
+  void set_shadow(Pool& pool, std::shared_ptr<Strategy> strategy, const Registry& registry);
 
   const RouterSettings& settings_;
   std::vector<std::unique_ptr<Pool>> pools_;

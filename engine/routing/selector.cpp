@@ -4,7 +4,7 @@ namespace kvroute {
 
 Pool* Selector::load_shortlist(const Request& request, Duration waited, std::optional<std::uint32_t> awaited,
                                Time now) {
-  if (!is_large() || request.continues) return nullptr;
+  if (!is_large() || request.continues || stand_in_ != nullptr) return nullptr;
   const Shortlist::Roster* roster = shortlist_.roster_for(request, now);
   if (roster == nullptr) return nullptr;
   // Only some workers may have room for it, and a shortlist could miss them.
@@ -120,7 +120,19 @@ std::variant<Pool*, Refusal> Selector::load_whole(const Request& request, Durati
   if (offer == Offer::usual) state_.outliers.hold_back(candidates_, placements_, now);
   is_whole_pool_ = candidates_.size() == members;
   context_.load(request, state_.registry, candidates_, placements_, now, waited);
-  return &pool;
+  return stand_in_ != nullptr ? stand_in_ : &pool;
+}
+
+std::optional<Refusal> Selector::load_like(const Selector& serving, Pool& shadow) {
+  const Context& real = serving.context_;
+  placements_ = serving.placements_;
+  context_.copy_tentative(real);
+  stand_in_ = &shadow;
+  std::variant<Pool*, Refusal> loaded = load(real.request(), real.waited(), {}, real.now());
+  stand_in_ = nullptr;
+  if (auto* refusal = std::get_if<Refusal>(&loaded)) return std::move(*refusal);
+  context_.set_standing(real.standing());
+  return std::nullopt;
 }
 
 void Selector::narrow(std::span<const std::uint8_t> keep, const Pool& pool) {

@@ -14,6 +14,8 @@ class Selector {
   // The pool's stages have then run; Stages::run() describes `shares`.
   std::variant<Pool*, Refusal> load(const Request& request, Duration waited, std::optional<std::uint32_t> awaited,
                                     Time now, std::vector<StageShare>* shares = nullptr);
+  // Loads the request that `serving` has loaded, with all of its pool's workers, and runs the stages of `shadow`.
+  std::optional<Refusal> load_like(const Selector& serving, Pool& shadow);
   Context& context() { return context_; }
   const Context& context() const { return context_; }
   Stages& stages() { return stages_; }
@@ -60,6 +62,7 @@ class Selector {
   Shortlist shortlist_{state_.registry, state_.changes};
   Context context_{state_.gate, state_.settings.bytes_per_token};
   Stages stages_{state_};
+  Pool* stand_in_ = nullptr;  // For the pool that a request gets, during load_like().
   std::vector<Worker*> candidates_;
   std::optional<std::uint64_t> hash_before_narrowing_;
   bool is_whole_pool_ = true;  // Before the stages, the candidates were.

@@ -29,6 +29,29 @@ struct PoolStats {
   Histogram decision;
 };
 
+// From now, for a request that is placed now.
+struct Forecast {
+  double first_token_s = 0, reply_s = 0;
+};
+
+// Since a pool's strategy or its shadow last changed.
+struct ShadowStats {
+  struct Forecasts {
+    Histogram first_token, reply;
+
+    void add(Forecast predicted) {
+      first_token.add(predicted.first_token_s);
+      reply.add(predicted.reply_s);
+    }
+  };
+
+  std::uint64_t seen = 0, asked = 0;
+  std::uint64_t agreed = 0;  // On the worker.
+  std::uint64_t would_wait = 0, would_refuse = 0;
+  Histogram decision;
+  Forecasts own, serving;  // Of the requests for which the shadow has named a worker.
+};
+
 inline constexpr std::array<std::string_view, 4> kOutcomeNames = {"ok", "refused", "failed", "cancelled"};
 
 }  // namespace kvroute

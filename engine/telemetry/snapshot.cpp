@@ -51,7 +51,9 @@ PoolState::PoolState(const Pool& pool, Time now)
       picker(pool.strategy()->picker(), now),
       stats(*pool.stats),
       baseline(pool.baseline),
-      members(pool.members) {
+      members(pool.members),
+      shadow(pool.shadow ? std::make_shared<PoolState>(*pool.shadow, now) : nullptr),
+      shadow_stats(pool.shadow_stats) {
   spec.strategy = pool.strategy()->choice();
   for (std::size_t i = 0; i < pool.stages.size(); ++i)
     stages.emplace_back(pool.strategy()->stage(i), now).record = pool.stages[i];

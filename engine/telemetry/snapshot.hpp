@@ -33,6 +33,8 @@ struct PoolState {
   bool has_long_conversations = false;
   std::uint32_t members = 0;  // The WorkerState::pool_number of its workers.
   std::vector<PluginState> stages;
+  std::shared_ptr<const PoolState> shadow;  // Only its strategy is filled in.
+  ShadowStats shadow_stats;
 
   // Since any pool's strategy last changed.
   PoolStats recent() const;

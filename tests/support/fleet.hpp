@@ -18,8 +18,8 @@ class TestFleet : public Router {
  public:
   explicit TestFleet(const std::string& strategy, const std::string& config = "{}", RouterSettings settings = {})
       : Router(Catalog({fixture_folder()}), with_strategy(std::move(settings), {strategy, config})) {}
-  TestFleet(StrategyChoice choice, RouterSettings settings)
-      : Router(Catalog({fixture_folder()}), with_strategy(std::move(settings), std::move(choice))) {}
+  TestFleet(StrategyChoice choice, RouterSettings settings, const std::string& folder = fixture_folder())
+      : Router(Catalog({folder}), with_strategy(std::move(settings), std::move(choice))) {}
 
   // Tests may edit a node directly.
   Worker& put(WorkerSpec spec) { return *registry().workers().find(Router::put(std::move(spec)).handle); }

@@ -2,12 +2,16 @@
 import { badge, byId, count, duration, html, noted, percent, replace, tableRows, valueOf } from "./elements.js";
 
 /**
- * @typedef {{p50: number, p99: number} | null} Times
+ * @typedef {{mean: number, p50: number, p99: number} | null} Times
  * @typedef {{name: string, saturation: number | null, requests: number, refused: number, failed: number,
  *   hitRate: number | null, ttft_ms: Times}} Model
  * @typedef {{name: string, quarantined: boolean, faults: number, last_fault: string | null}} Plugin
+ * @typedef {Plugin & {stages: Plugin[]}} Strategy
+ * @typedef {{shadow: Times, serving: Times}} Predictions
+ * @typedef {{strategy: Strategy, asked: number, agreement: number | null, would_wait: number, would_refuse: number,
+ *   decision_ms: Times, predicted_ttft_ms: Predictions, predicted_reply_ms: Predictions}} Shadow
  * @typedef {{name: string, weight: number, workers: number, usable_workers: number, requests: number,
- *   strategy: Plugin & {stages: Plugin[]},
+ *   strategy: Strategy, shadow: Shadow | null,
  *   predicted_hit_rate: number | null, reported_hit_rate: number | null, ttft_ms: Times, decision_ms: Times}} Pool
  * @typedef {{id: string, url: string, pool: string, state: string, isFault: boolean, reason: string, lasted: number,
  *   slowness: number, denial: string, inflight: number, capacity: number, requests: number, hitRate: number | null,
@@ -68,8 +72,24 @@ function drawWorkers(workers) {
 const pluginCell = ({ name, quarantined, faults, last_fault: fault }) =>
   noted(html("div", "", `${name} `, quarantined ? badge("in quarantine", "bad") : ""), faults ? `${faults} faults; the last: ${fault}` : "");
 
+/** @param {Strategy} strategy */
+const strategyCell = (strategy) => html("div", "", ...[strategy, ...strategy.stages].map(pluginCell));
+
+/** @param {Predictions} predictions */
+const means = ({ shadow, serving }) => (shadow && serving ? `${duration(shadow.mean)} / ${duration(serving.mean)}` : "–");
+
+/** @param {Pool[]} pools */
+function drawShadows(pools) {
+  const rows = pools.flatMap(({ name, shadow }) => (shadow ? [[name, strategyCell(shadow.strategy), count(shadow.asked),
+    percent(shadow.agreement), count(shadow.would_wait), alarming(shadow.would_refuse), means(shadow.predicted_ttft_ms),
+    means(shadow.predicted_reply_ms), spread(shadow.decision_ms)]] : []));
+  byId("shadowed").hidden = rows.length === 0;
+  replace("shadows", tableRows(["Pool", "Shadow", "Asked", "Same worker", "Would wait", "Would refuse",
+    "Predicted first token, shadow / serving", "Predicted reply, shadow / serving", "Decision, p50 / p99"], rows));
+}
+
 /** @param {Pool} pool */
-const poolRow = (pool) => [pool.name, html("div", "", ...[pool.strategy, ...pool.strategy.stages].map(pluginCell)), String(pool.weight),
+const poolRow = (pool) => [pool.name, strategyCell(pool.strategy), String(pool.weight),
   `${pool.usable_workers} of ${pool.workers}`, count(pool.requests),
   `${percent(pool.predicted_hit_rate)} / ${percent(pool.reported_hit_rate)}`, spread(pool.ttft_ms), spread(pool.decision_ms)];
 
@@ -94,6 +114,7 @@ export function drawFleet(fleet) {
   drawWorkers(fleet.workers);
   replace("pools", tableRows(["Pool", "Strategy", "Weight", "Workers up", "Attempts", "Hits, predicted / reported",
     "First token, p50 / p99", "Decision, p50 / p99"], fleet.pools.map(poolRow)));
+  drawShadows(fleet.pools);
   drawGrid("gate", "grid", "KDN", "text", fleet.grid, new Set(fleet.kdns.filter((kdn) => kdn.problem).map((kdn) => kdn.id)));
   drawGrid("transfers", "transfer-grid", "Source", "whole", fleet.transferGrid,
     new Set(fleet.workers.filter((worker) => worker.isFault).map((worker) => worker.id)));

@@ -31,8 +31,6 @@ typedef struct kvr_costs {
   const kvr_curve* (*curve)(kvr_context* context, uint32_t worker);
   /* The expected length of this request's reply, by its tenant, model and API. It is at most its `max_tokens`. */
   double (*reply_tokens)(kvr_context* context);
-  /* That of the model's replies to all requests. */
-  double (*usual_reply_tokens)(kvr_context* context);
 } kvr_costs;
 
 #endif /* KVROUTE_COSTS_H */

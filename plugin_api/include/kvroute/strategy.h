@@ -13,7 +13,7 @@
  * `kvr_host`, which lasts until `destroy`. Copy what you keep.
  *
  * Trust: A plugin is native code in the router's process. The host survives errors and wrong answers, but not a crash
- * or an endless loop. No exception or longjmp may leave a call.
+ * or an endless loop, for which it names the plugin and the call. No exception or longjmp may leave a call.
  */
 #ifndef KVROUTE_STRATEGY_H
 #define KVROUTE_STRATEGY_H
@@ -502,7 +502,8 @@ typedef struct kvr_strategy {
    */
   kvr_status (*select)(void* self, const kvr_candidates* candidates, kvr_context* context, kvr_decision* decision);
 
-  /* Optional. Commits. The candidates show the load before this request. */
+  /* Optional. Commits. The candidates show the load before this request. A pool's shadow is told of every placement,
+   * also where it was not asked, with the serving strategy's candidates and a `word` of 0. */
   void (*placed)(void* self, const kvr_candidates* candidates, kvr_context* context, const kvr_placement* placement);
   /* Optional. At most once per placement, for streams only. */
   void (*first_token)(void* self, const kvr_progress* progress);

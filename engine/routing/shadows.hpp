@@ -1,0 +1,22 @@
+#pragma once
+
+#include "engine/routing/selector.hpp"
+
+namespace kvroute {
+
+// Asks a pool's shadow about a sample of the requests that are placed, and notes how its answers compare.
+class Shadows {
+ public:
+  explicit Shadows(RouterState& state) : state_(state) {}
+
+  // Call both before the booking, for the request that `serving` has loaded.
+  void compare(Pool& pool, Selector& serving, const kvr_decision& decision);
+  // A shadow hears of every placement, so that what it remembers is true.
+  static Follower follow(const Pool& pool, const Asking& asking, kvr_placement placement);
+
+ private:
+  RouterState& state_;
+  Selector selector_{state_};
+};
+
+}  // namespace kvroute
