@@ -5,6 +5,7 @@
 
 #include <queue>
 
+#include "base/files.hpp"
 #include "base/heap.hpp"
 #include "engine/admission/router.hpp"
 
@@ -19,8 +20,9 @@ constexpr std::size_t kBytes = 48'000;
 class Rig {
  public:
   Rig(std::size_t workers, std::uint64_t cache_tokens, std::size_t held = 0, std::size_t bytes = kBytes,
-      std::size_t shortlist_above = RouterSettings().shortlist_above, StrategyChoice strategy = {})
-      : router_(Catalog({}),
+      std::size_t shortlist_above = RouterSettings().shortlist_above, StrategyChoice strategy = {},
+      std::vector<std::string> plugin_dirs = {})
+      : router_(Catalog(std::move(plugin_dirs)),
                 {.strategy = std::move(strategy), .queue = {.max_wait = 1h}, .shortlist_above = shortlist_above}),
         held_(held),
         bytes_(bytes),
@@ -164,6 +166,23 @@ void routing_stages(benchmark::State& state) {
   state.counters["Decision on 64 workers with two stages, over none"] = sums_us[1] / sums_us[0];
 }
 BENCHMARK(routing_stages);
+
+// The folder of lmetric's sources has the script, which hides the shipped plugin of that name.
+void routing_scripts(benchmark::State& state) {
+  const auto rig_of = [](const char* strategy, std::vector<std::string> folders) {
+    return Rig(64, kDefaultCacheTokens, 0, kBytes, RouterSettings().shortlist_above, {strategy}, std::move(folders));
+  };
+  static std::array rigs = {rig_of("least_delay", {}), rig_of("lmetric", {}),
+                            rig_of("lmetric", {install_prefix() + "/share/kvroute/plugins/lmetric"})};
+  std::array<double, rigs.size()> sums_us{};
+  while (state.KeepRunning()) {
+    for (std::size_t i = 0; i < rigs.size(); ++i) sums_us.at(i) += rigs.at(i).run(1000).decision_us;
+  }
+  state.counters["Decision on 64 workers with lmetric in Lua, µs"] = {sums_us[2], benchmark::Counter::kAvgIterations};
+  state.counters["Decision on 64 workers with lmetric in Lua, over least_delay"] = sums_us[2] / sums_us[0];
+  state.counters["Decision on 64 workers with lmetric in Lua, over lmetric in C++"] = sums_us[2] / sums_us[1];
+}
+BENCHMARK(routing_scripts);
 
 void routing_memory(benchmark::State& state) {
   const auto measure = [&](const char* setting, std::size_t workers, std::uint64_t cache_tokens, std::size_t bytes) {
