@@ -43,7 +43,10 @@ def test_the_chart_installs_and_upgrades_on_a_real_api_server(start, tmp_path):
         return api.change("GET", f"/{group}/namespaces/default/{plural}/{name}").json
 
     def config():
-        text = get("api/v1/configmaps")["data"]["kvroute.json"]
+        files = get("api/v1/configmaps")["data"]
+        for name, content in files.items():
+            (tmp_path / name).write_text(content)
+        text = files["kvroute.json"].replace('"/config"', json.dumps(str(tmp_path)))
         (tmp_path / "keys").write_text("key")
         checked = run(KVROUTE, "config", "check", "-", stdin=re.sub("/(auth|picker)/", f"{tmp_path}/", text))
         assert checked.returncode == 0, checked.stderr
@@ -89,4 +92,6 @@ def test_the_chart_installs_and_upgrades_on_a_real_api_server(start, tmp_path):
     [number] = [each["containerPort"] for each in container["ports"] if each["name"] == port["targetPort"]]
     assert config()["picker"]["listen"] == f"0.0.0.0:{number}"
     assert "/picker" in [each["mountPath"] for each in container["volumeMounts"]]
+    [with_script] = re.findall(r"```yaml\n(scripts:.*?)```", (ROOT / "docs/scaling.md").read_text(), re.S)
+    assert api.helm(with_script).returncode == 0 and config()["strategy"] == {"with": ["gold"]}
     assert "needs picker.allowFrom" in api.helm("picker: {enabled: true}").stderr

@@ -37,6 +37,8 @@ auth:
 
 # Any keys of the router's config. They are laid over the chart's own.
 config: {}
+# Policies in Lua, each as name: text, which `config` can then name as a strategy, a stage or a shadow.
+scripts: {}
 # More environment variables, as in a pod's spec, such as a worker's api_key_env.
 env: []
 

@@ -28,5 +28,10 @@
 {{- if .Values.auth.secret }}
 {{- $_ := set $config "auth" (dict "keys_file" "/auth/keys") }}
 {{- end }}
-{{- mergeOverwrite $config (deepCopy .Values.config) | toPrettyJson }}
+{{- $config = mergeOverwrite $config (deepCopy .Values.config) }}
+{{- if .Values.scripts }}
+{{- $folders := $config.plugin_dirs | default list }}
+{{- $_ := set $config "plugin_dirs" (prepend (ternary (list $folders) $folders (kindIs "string" $folders)) "/config") }}
+{{- end }}
+{{- toPrettyJson $config }}
 {{- end }}

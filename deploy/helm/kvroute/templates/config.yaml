@@ -6,6 +6,9 @@ metadata:
 data:
   kvroute.json: |
     {{- include "kvroute.config" . | nindent 4 }}
+  {{- range $name, $text := .Values.scripts }}
+  {{ printf "%s.lua" (trimSuffix ".lua" $name) | toJson }}: {{ toJson $text }}
+  {{- end }}
 {{- if not .Values.auth.controlSecret }}
 {{- /* An upgrade keeps the token, or old and new routers could not hear each other. */}}
 {{- $old := lookup "v1" "Secret" .Release.Namespace (include "kvroute.name" .) }}
