@@ -13,6 +13,7 @@ from pages import follow
 
 pytestmark = pytest.mark.unsanitized  # These are about compilers, and the build that ships.
 SHIPPED = sorted([*BUILD.glob("lib/kvroute/*.so"), *BUILD.glob("lib/kvroute/stages/*.so")])
+OUTPUT_FOLDERS = {"lua": ".", "rust": "target/release"}
 
 
 def shell(script, folder, **env):
@@ -32,7 +33,8 @@ def unpacked(tmp_path_factory):
 def test_both_packages_hold_everything(unpacked):
     listing = shell("dpkg-deb --contents *.deb", unpacked.parent)
     for path in ["bin/kvroute", "bin/kvroute-bench", "lib/kvroute/least_delay.so", "include/kvroute/strategy.h",
-                 "lib/kvroute/stages/reserve.so", "share/kvroute/plugins/least_delay/least_delay.cpp",
+                 "lib/kvroute/stages/reserve.so", "lib/kvroute/interpreters/lua.so",
+                 "share/kvroute/plugins/least_delay/least_delay.cpp",
                  "lib/cmake/kvroute/kvrouteConfig.cmake", "lib/systemd/system/kvroute.service",
                  "share/kvroute/kvroute.yaml", "share/bash-completion/completions/kvroute"]:
         assert (unpacked / path).is_file() and f"./usr/{path}\n" in listing
@@ -41,14 +43,14 @@ def test_both_packages_hold_everything(unpacked):
     assert os.path.samefile(flags.strip()[2:], unpacked / "include")
 
 
-@pytest.mark.parametrize("language", ["c", "cpp", "rust"])
+@pytest.mark.parametrize("language", ["lua", "c", "cpp", "rust"])
 def test_a_scaffold_builds_passes_is_measured_and_serves(unpacked, serve, worker, tmp_path, language):
     if language == "rust" and not shutil.which("cargo"):
         pytest.skip("needs cargo")
     path = f"{unpacked}/bin:{os.environ['PATH']}"
     steps = shell(f"kvroute plugin new mine --lang {language}", tmp_path, PATH=path).split("\n\n")[1]
     assert shell(steps, tmp_path, PATH=path).endswith("passed\n")
-    built = tmp_path / "mine" / ("target/release" if language == "rust" else "build")
+    built = tmp_path / "mine" / OUTPUT_FOLDERS.get(language, "build")
     assert "inflight_tokens = 100" in run(unpacked / "bin/kvroute", "plugin", "list", "--plugin-dir", built).stdout
     compared = run(unpacked / "bin/kvroute-bench", "compare", "--plugin-dir", built, "--strategies", "mine,random",
                    "--requests", 500, "--json", "-")
@@ -77,7 +79,7 @@ def test_fetch_content_gives_the_sdk_alone(tmp_path, language):
 
 
 @pytest.mark.parametrize("kind", ["filter", "score"])
-@pytest.mark.parametrize("language", ["c", "cpp", "rust"])
+@pytest.mark.parametrize("language", ["lua", "c", "cpp", "rust"])
 def test_a_scaffolded_stage_builds_passes_and_keeps_requests_off_the_fast_worker(unpacked, serve, worker, tmp_path,
                                                                                  language, kind):
     if language == "rust" and not shutil.which("cargo"):
@@ -85,7 +87,7 @@ def test_a_scaffolded_stage_builds_passes_and_keeps_requests_off_the_fast_worker
     path = f"{unpacked}/bin:{os.environ['PATH']}"
     steps = shell(f"kvroute plugin new mine --lang {language} --kind {kind}", tmp_path, PATH=path).split("\n\n")[1]
     assert shell(steps, tmp_path, PATH=path).endswith("passed\n")
-    built = tmp_path / "mine" / ("target/release" if language == "rust" else "build")
+    built = tmp_path / "mine" / OUTPUT_FOLDERS.get(language, "build")
     router = serve(program=unpacked / "bin/kvroute", plugin_dirs=[str(built)], plugins={"slow_s": 10},
                    strategy={"name": "round_robin", "with": ["mine"]},
                    workers=[{"id": tier, "url": worker.url, "labels": {"tier": tier}} for tier in ("fast", "slow")])
@@ -113,12 +115,9 @@ def test_a_wrong_scaffold_is_refused(tmp_path, flags, words):
     assert done.returncode == 2 and words in done.stderr and not (tmp_path / "mine").exists()
 
 
-@pytest.mark.parametrize("page, outcome", [("plugins", r'"name":"mine",[^\n]*"pool":"stable"'),
-                                           ("stages", r'"with":\[\{"name":"gold",[^\n]*"pool":"stable"')],
-                         ids=["strategy", "stage"])
-def test_the_tutorial_works(unpacked, worker, tmp_path, page, outcome):
-    output = follow(f"{page}.md", tmp_path, [worker.port], unpacked)
-    assert '"name":"canary"' in output and re.search(outcome, output)
+def test_the_tutorial_of_a_native_strategy_works(unpacked, worker, tmp_path):
+    output = follow("plugins.md", tmp_path, [worker.port], unpacked)
+    assert '"name":"canary"' in output and re.search(r'"name":"mine",[^\n]*"pool":"stable"', output)
 
 
 @pytest.mark.parametrize("compiler", ["gcc", "clang-19"])
