@@ -1,5 +1,6 @@
 #include "budget.hpp"
 
+#include <bit>
 #include <cstdlib>
 #include <ctime>
 
@@ -8,10 +9,17 @@ namespace {
 
 constexpr int kInstructionsPerLook = 32;
 constexpr double kBytesPerStep = 128;
-constexpr std::chrono::nanoseconds kTimePerStep(100);
+constexpr std::chrono::nanoseconds kTimePerStep(30);  // So a call ends before the host takes it for a slow one.
 // An allocation beyond a limit is granted up to here, and the next instruction fails. That one knows its line.
 constexpr std::size_t kHardLimitBytes = Budget::kMemoryBytes * 3 / 2;
 constexpr std::size_t kTextHeadBytes = 64;
+
+// A table moves all its keys in one instruction when it grows, and with colliding keys that takes quadratic time. They
+// are in a block of their own, of a power of two of 24 bytes.
+bool is_for_too_many_keys(std::size_t bytes) {
+  constexpr std::size_t kBytesPerKey = 24, kMostKeys = 65'536;
+  return bytes > kMostKeys * kBytesPerKey && bytes % kBytesPerKey == 0 && std::has_single_bit(bytes / kBytesPerKey);
+}
 
 std::chrono::nanoseconds read(clockid_t clock) {
   timespec time{};
@@ -71,6 +79,7 @@ void Budget::allow_text(double bytes) {
 const char* Budget::describe_breach() const {
   if (breach_ == Breach::steps) return "it ran into the limit on instructions for one call";
   if (breach_ == Breach::time) return "it ran into the limit on time for one call";
+  if (breach_ == Breach::table) return "it ran into the limit of 65,536 keys in one table";
   return breach_ == Breach::memory ? "it ran into the limit of 64 MiB of memory"
                                    : "it ran into the limit of 128 KiB of memory for one string";
 }
@@ -89,6 +98,10 @@ void* Budget::allocate(void* self, void* block, std::size_t old_size, std::size_
   if (size > had) {
     const std::size_t total = budget.used_bytes_ + (size - had);
     if (block == nullptr && old_size == LUA_TSTRING && size > kTextBytes + kTextHeadBytes) budget.note(Breach::text);
+    if (block == nullptr && is_for_too_many_keys(size)) {
+      budget.note(Breach::table);
+      return nullptr;
+    }
     if (total > kMemoryBytes) budget.note(Breach::memory);
     if (total > kHardLimitBytes) return nullptr;
     budget.steps_left_ -= static_cast<double>(size - had) / kBytesPerStep;

@@ -18,7 +18,7 @@ class Budget {
   static constexpr std::size_t kMemoryBytes = 64 << 20;
   static constexpr std::size_t kTextBytes = 128 << 10;
 
-  enum class Breach { none, steps, time, memory, text };
+  enum class Breach { none, steps, time, memory, text, table };
 
   static Budget& of(lua_State* lua);
 

@@ -79,7 +79,7 @@ class Descriptor : public kvr_strategy {
       return machine.push_function(function);
     });
     if (select == nullptr && filter == nullptr && score == nullptr)
-      raise(lua, "it defines no global function called filter, score or pick");
+      raise(lua, "it defines no global function called filter, score or pick; a local one does not count");
   }
 
   // The host spares itself the calls that are null.

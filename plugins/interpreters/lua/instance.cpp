@@ -10,59 +10,74 @@ namespace {
 constexpr std::int64_t kStepsInCall = 500'000, kStepsForWorker = 500;
 // A table that fills this much can still double.
 constexpr std::size_t kKeptBytes = Budget::kMemoryBytes / 4;
+constexpr std::size_t kLittleBytes = 32 << 10;
 
 }  // namespace
 
 Instance::Instance(const Source& source, Parameters parameters, const kvr_host& host)
-    : host_(host), parameters_(std::move(parameters)), machine_(source, parameters_, &host) {}
+    : host_(host), source_(source), parameters_(std::move(parameters)) {}
 
 std::string Instance::start() {
-  machine_.call().candidates = nullptr;
-  is_started_ = machine_.load() && machine_.run(Machine::kStepsToLoad, [this](lua_State* lua) {
-    if (machine_.push_function("start")) lua_call(lua, 0, 0);
+  machine_ = std::make_unique<Machine>(source_, parameters_, &host_);
+  is_started_ = machine_->load() && machine_->run(Machine::kStepsToLoad, [this](lua_State* lua) {
+    if (machine_->push_function("start")) lua_call(lua, 0, 0);
     lua_gc(lua, LUA_GCCOLLECT);
-    if (machine_.budget().used_bytes() > kKeptBytes) raise(lua, "it keeps more than the limit of 16 MiB of memory");
+    if (machine_->budget().used_bytes() > kKeptBytes) raise(lua, "it keeps more than the limit of 16 MiB of memory");
   });
-  return machine_.error();
+  bytes_at_start_ = machine_->budget().used_bytes();
+  return machine_->error();
 }
 
 bool Instance::attempt(const char* function, Subject subject, const Machine::Work& work) {
-  Call& call = machine_.call();
+  Call& call = machine_->call();
   call.candidates = subject.candidates;
   call.context = subject.context;
   call.leg = subject.leg;
   const std::int64_t workers = subject.candidates != nullptr ? subject.candidates->worker_count : 0;
-  return machine_.run(kStepsInCall + kStepsForWorker * workers, [&](lua_State* lua) {
+  return machine_->run(kStepsInCall + kStepsForWorker * workers, [&](lua_State* lua) {
     if (!is_started_) raise(lua, "it has failed to start afresh");
-    if (machine_.push_function(function)) work(lua);
+    if (machine_->push_function(function)) work(lua);
   });
 }
 
 kvr_status Instance::invoke(const char* function, Subject subject, const Machine::Work& work) {
-  const bool was_crowded = machine_.budget().used_bytes() > kKeptBytes;
+  // Garbage alone can double what is in use.
+  const bool had_state = machine_->budget().used_bytes() > std::min(2 * bytes_at_start_ + kLittleBytes, kKeptBytes);
   if (attempt(function, subject, work)) return KVR_OK;
-  std::string error = machine_.error();
-  const Budget::Breach breach = machine_.budget().breach();
-  if (breach != Budget::Breach::none) recover_memory();
-  if (was_crowded && breach == Budget::Breach::memory) {
-    if (attempt(function, subject, work)) return KVR_OK;
-    error = machine_.error();
-    recover_memory();
-  }
-  report(KVR_LOG_FAULT, error);
-  return KVR_ERROR;
+  const std::string error = machine_->error();
+  const bool is_made_up = machine_->budget().breach() != Budget::Breach::none &&
+                          recover(had_state, [&] { return attempt(function, subject, work); });
+  report(KVR_LOG_FAULT, is_made_up ? error + "; what it kept was the cause, so it has started afresh" : error);
+  return is_made_up ? KVR_OK : KVR_ERROR;
 }
 
-void Instance::recover_memory() {
-  if (machine_.budget().used_bytes() > kKeptBytes) machine_.collect_garbage();
-  if (machine_.budget().used_bytes() <= kKeptBytes) return;
-  report(KVR_LOG_WARN, machine_.error() + "; it kept more than 16 MiB, so it starts afresh");
+bool Instance::restart() {
   first_placement_ = next_placement_;
-  if (const std::string error = start(); !error.empty()) return report(KVR_LOG_WARN, error);
+  if (!start().empty()) return false;
   for (const auto& [key, node] : nodes_) {
     if (!attempt("node_joined", {}, tell_of(key.first, {key.second, node.generation, kvr_text(node.id.c_str())})))
       break;
   }
+  return true;
+}
+
+bool Instance::recover(bool had_state, const std::function<bool()>& again) {
+  if (machine_->budget().used_bytes() > kKeptBytes) machine_->collect_garbage();
+  const bool may_stay = machine_->budget().used_bytes() <= kKeptBytes;
+  if (may_stay && !had_state) return false;
+  std::unique_ptr<Machine> old = std::move(machine_);
+  if (!may_stay) old.reset();
+  const std::uint64_t old_first = first_placement_;
+  if (had_state && restart() && again()) return true;
+  if (old) {
+    machine_ = std::move(old);
+    first_placement_ = old_first;
+    is_started_ = true;
+  } else {
+    report(KVR_LOG_WARN, "it kept more than 16 MiB, so it starts afresh");
+    restart();
+  }
+  return false;
 }
 
 kvr_status Instance::select(const kvr_candidates& candidates, kvr_context* context, kvr_decision& decision) {

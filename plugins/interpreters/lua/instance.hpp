@@ -8,8 +8,8 @@ namespace script {
 
 // A script with its config, behind the calls of kvr_strategy. It reports each error to the host as a fault.
 //
-// What a script keeps is shared by all requests, so one that fills the memory must not leave it full for the next.
-// The script then starts afresh, and a call that has only found it full is made again.
+// What a script keeps is shared by all requests, so some of them could make it so large that all others break a limit.
+// Such a call is therefore tried again on a fresh start of the script, which takes over if it succeeds there.
 class Instance {
  public:
   // `source` must outlive it.
@@ -45,14 +45,19 @@ class Instance {
   template <class Take>
   static void ask_about_each(lua_State* lua, Take take);
   static Machine::Work tell_of(std::uint32_t kind, const kvr_node& node);
-  void recover_memory();
+  // In a new machine, with the present nodes. Returns whether that has worked.
+  bool restart();
+  // After a broken limit. Returns whether `again` has made up for the call.
+  bool recover(bool had_state, const std::function<bool()>& again);
   void report(std::uint32_t level, std::string_view text) const {
     host_.log(&host_, level, {text.data(), text.size()});
   }
 
   const kvr_host& host_;
+  const Source& source_;
   Parameters parameters_;
-  Machine machine_;
+  std::unique_ptr<Machine> machine_;
+  std::size_t bytes_at_start_ = 0;
   bool is_started_ = false;
   std::map<std::pair<std::uint32_t, std::uint32_t>, Node> nodes_;  // By kind and slot, to tell a fresh start of them.
   std::uint64_t next_placement_ = 0, first_placement_ = 0;         // A fresh start knows of none before the second.
