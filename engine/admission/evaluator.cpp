@@ -51,7 +51,7 @@ Evaluator::Verdict Evaluator::evaluate(Waiter& waiter, bool may_wait, Time now) 
   show_standing(waiter, pool, now);
   const kvr_decision decision = pool.decide(selector_.context());
   Verdict verdict = obey(decision, waiter, pool, may_wait, is_held, now);
-  pool.stats->decision.add(to_seconds(state_.settings.read_stopwatch() - started));
+  pool.stats->decision.add(to_seconds(state_.settings.read_stopwatch() - started - placements_.shadows().take_time()));
   return verdict;
 }
 

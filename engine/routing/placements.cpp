@@ -58,7 +58,7 @@ Plan Placements::book(Arrival arrival, Pool& pool, kvr_decision decision, Time n
                              .prefill_worker = decision.prefill_worker,
                              .kv_source = decision.kv_source};
   std::array followers{Follower(pool.strategy(), context.asking(), placed),
-                       Shadows::follow(pool, context.asking(), placed)};
+                       shadows_.follow(pool, context.asking(), placed)};
 
   const Ledger::Booking* prefill = nullptr;
   for (Leg& leg : plan.legs) {

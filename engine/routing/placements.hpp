@@ -22,6 +22,7 @@ class Placements {
 
   // For the request that the selector has loaded.
   Plan book(Arrival arrival, Pool& pool, kvr_decision decision, Time now);
+  Shadows& shadows() { return shadows_; }
   void first_token(BookingId id, Time now);
   void transfer_took(BookingId id, Duration took, Time now);
   void transfer_missed(BookingId id);

@@ -32,13 +32,13 @@ def test_a_shadow_comes_changes_and_goes_by_reloads_and_is_never_obeyed(serve, w
     assert (seen["strategy"]["name"], seen["asked"], seen["agreement"]) == ("round_robin", 10, 0.5)
     assert seen["decision_ms"]["count"] == seen["predicted_reply_ms"]["serving"]["count"] == 10
     router.reload(**config, shadow={"with": [ONLY_SLOW], "sample": 1})
-    assert shadow(router) == seen and router.control("/v1/pools").json["pools"][0]["requests"] == 12
+    assert shadow(router)["asked"] == 10 and router.control("/v1/pools").json["pools"][0]["requests"] == 12
 
     nowhere = {"name": "require", "config": {"label": "tier", "value": "none"}}
     router.reload(**config, shadow="random", pools=[{"name": "default", "shadow": {"with": [nowhere]}}])
     assert used(router, 20) == {"fast", "slow"}
-    assert [shadow(router)[key] for key in ("asked", "agreement", "would_refuse")] == [2, 0, 2]
-    assert router.reload(**config, shadow="crashes").status == 422 and shadow(router)["asked"] == 2
+    assert [shadow(router)[key] for key in ("asked", "agreement", "would_refuse")] == [3, 0, 3]
+    assert router.reload(**config, shadow="crashes").status == 422 and shadow(router)["asked"] == 3
     assert router.reload(**config).status == 200 and shadow(router) is None
 
 

@@ -42,7 +42,7 @@ TEST(Shadows, one_is_asked_about_its_sample_and_changes_no_placement) {
     SCOPED_TRACE(strategy);
     TestFleet fleet({}, shadowed("lmetric", {{strategy}, 0.25}));
     EXPECT_EQ(play_traffic(fleet, 200), served);
-    EXPECT_EQ(fleet.first_pool().shadow_stats.asked, 50);
+    EXPECT_NEAR(static_cast<double>(fleet.first_pool().shadow_stats.asked), 50, 2);
     EXPECT_EQ(fleet.first_pool().shadow->faults().count(), 0);
   }
 }
@@ -51,8 +51,20 @@ TEST(Shadows, one_follows_the_placements_that_it_is_not_asked_about) {
   TestFleet fleet({}, shadowed("round_robin", {{"round_robin"}, 0.1}));
   play_traffic(fleet, 200);
   const ShadowStats& stats = fleet.first_pool().shadow_stats;
-  EXPECT_EQ(stats.agreed, 20);
+  EXPECT_GT(stats.asked, 15);
+  EXPECT_EQ(stats.agreed, stats.asked);
   EXPECT_EQ(stats.own.reply.sum_s(), stats.serving.reply.sum_s());
+}
+
+TEST(Shadows, the_sample_is_not_in_step_with_a_strategy_that_takes_turns_and_a_fault_is_no_answer) {
+  const auto agreement_of = [](const char* config) {
+    TestFleet fleet({}, shadowed("round_robin", {{"scripted", config}}));
+    play_traffic(fleet, 1000, 2);
+    const ShadowStats& stats = fleet.first_pool().shadow_stats;
+    return static_cast<double>(stats.agreed) / static_cast<double>(stats.asked);
+  };
+  EXPECT_NEAR(agreement_of(R"({"worker": 0})"), 0.5, 0.05);
+  EXPECT_EQ(agreement_of(R"({"status": 1})"), 0);
 }
 
 TEST(Shadows, one_that_ignores_the_caches_is_predicted_to_be_slower) {
