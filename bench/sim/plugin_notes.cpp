@@ -16,8 +16,12 @@ std::set<std::string> notes_on_plugins(const Router& router, const Catalog& cata
   for (const std::unique_ptr<Pool>& pool : router.pools().all()) {
     const Strategy& strategy = *pool->strategy();
     may_read_tenants |= !pool->stages.empty() || !catalog.is_shipped(strategy.picker().library().file().path());
+    for (const std::unique_ptr<Plugin>& plugin : strategy.plugins()) {
+      if (plugin->faults().count() != 0)
+        notes.insert(fmt::format("The last fault of {}: {}", plugin->name(), plugin->faults().last()));
+    }
     for (std::size_t i = 0; i < pool->stages.size(); ++i) {
-      if (pool->stages[i].runs != 0 && pool->stages[i].effects == 0)
+      if (pool->stages[i].runs != 0 && pool->stages[i].effects == 0 && strategy.stage(i).faults().count() == 0)
         notes.insert(fmt::format("The stage {} treated all workers alike for every request, so it changed nothing.",
                                  strategy.stage(i).name()));
     }

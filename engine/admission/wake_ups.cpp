@@ -11,6 +11,8 @@ constexpr std::size_t kMostInRound = 256;
 constexpr std::size_t kSweep = 64;
 // Sweeps may evaluate 10,000 waiters a second in vain, and those of a tenth of a second at once.
 constexpr std::chrono::microseconds kPriceInVain(100);
+// A filter that is slow to turn waiters down is asked about them for a fifth of the time.
+constexpr int kTimeOverShare = 5;
 // A filter may go by the time, or by anything else that brings no event.
 constexpr std::chrono::milliseconds kTenthOfSecond(100);
 
@@ -111,13 +113,15 @@ void WakeUps::run_round(const std::function<void(Waiter&)>& evaluate, Time now) 
     Waiter* waiter = waiters_.find(ticket);
     if (waiter == nullptr || std::exchange(waiter->evaluated_in, rounds_) == rounds_) continue;
     const WakeKey line = waiter->waits_for;
+    const auto read_stopwatch = [&] { return line.kind == Kind::filter ? state_.settings.read_stopwatch() : Time(); };
+    const Time started = read_stopwatch();
     evaluate(*waiter);
     const Waiter* first = waiters_.first_in(line);
     const bool still_waits = waiters_.find(ticket) != nullptr;
     if (!still_waits || waiter->waits_for != line)
       ++moved;
     else if (sweeps)
-      paid_until_ += kPriceInVain;
+      paid_until_ += std::max<Duration>(kPriceInVain, kTimeOverShare * (read_stopwatch() - started));
     // Otherwise whole lines would move to and fro, as the strategy and the host hold them by turns.
     if (!still_waits || line.kind != Kind::worker || waiter->waits_for.kind != Kind::fleet) wake(first);
   }

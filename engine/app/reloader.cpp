@@ -89,7 +89,8 @@ std::shared_ptr<Strategy> Reloader::prepare(const std::string& pool, StrategyCho
   });
   if (unchanged) return nullptr;
 
-  if (const auto failure = trial_failure(files, choice, config.plugins.watchdog)) throw InputError(failure->detail);
+  if (const auto failure = trial_failure(files, choice, config.plugins.watchdog, !is_shadow))
+    throw InputError(failure->detail);
   return std::make_shared<Strategy>(choice, std::move(files), services);
 }
 

@@ -5,6 +5,7 @@
 #include "engine/cli/commands.hpp"
 #include "engine/io/tls.hpp"
 #include "engine/plugin_tools/child.hpp"
+#include "engine/plugin_tools/conformance.hpp"
 
 namespace kvroute {
 
@@ -16,6 +17,7 @@ void check_loadable(const Config& config) {
         const std::vector<PluginFile> files = catalog.read(choice);
         const auto failure = trial_failure(files, choice, config.plugins.watchdog);
         if (failure && failure->fatal) throw InputError(failure->detail);
+        if (failure && failure->step == kFilterStep) fmt::print(stderr, "kvroute: warning: {}\n", failure->detail);
       }
     }
     const Router router(catalog, config.router_settings());

@@ -28,7 +28,7 @@ void add_serve(CLI::App& app, Flags& flags, int& status) {
   command.add_option("--log-level", flags.log_level, "debug, info, warn, error or off (info)")->type_name("LEVEL");
   command.add_option("--log-format", flags.log_format, "text or json (text)")->type_name("FORMAT");
   command.add_flag("--access-log", flags.access_log, "Log a line for each request");
-  command.add_flag("--watch", flags.watch, "Reload when the config file changes");
+  command.add_flag("--watch", flags.watch, "Reload when the config file or a script that it names changes");
   command.add_option("--record", flags.record, "Append the traffic to a trace for kvroute-bench; no text is kept")
       ->type_name("FILE");
   command.add_option("--allow-from", flags.allow_from, "Who may call the control port; may be repeated")

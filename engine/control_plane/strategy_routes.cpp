@@ -14,6 +14,7 @@ namespace {
 Json describe_plugin(const PluginState& plugin) {
   return {{"name", plugin.name},
           {"file_digest", fmt::format("{:016x}", plugin.file_digest)},
+          {"busy_ms", 1000 * to_seconds(plugin.busy)},
           {"quarantined", plugin.quarantined},
           {"quarantined_tenants", plugin.quarantined_tenants},
           {"faults", plugin.faults},
@@ -90,7 +91,8 @@ StrategyChoice choice_in(Json body) {
     throw HttpError{detail_response(422, R"(name: is required, as in {"name": "least_delay"})")};
   // So that what GET gave can be sent back.
   if (body.erase("file_digest") != 0) {
-    for (const char* key : {"stages", "quarantined", "quarantined_tenants", "faults", "last_fault"}) body.erase(key);
+    for (const char* key : {"stages", "busy_ms", "quarantined", "quarantined_tenants", "faults", "last_fault"})
+      body.erase(key);
   }
   StrategyChoice choice;
   try {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <utility>
 
 namespace kvroute {
 namespace {
@@ -16,15 +17,17 @@ constexpr std::size_t kMaxBlamedTenants = 256;
 
 }  // namespace
 
-void Faults::Run::add(Duration took, Time now) {
+bool Faults::Run::add(Duration took, Time now) {
   if (in_excess != 0) excess -= std::min(excess, std::max(now - last_at, Duration()) / kTimeOverShare);
   in_excess = excess > Duration() ? in_excess + 1 : 1;
   excess += took;
   last_at = now;
   const bool is_costly = excess > kMostExcess && in_excess >= kFewestInExcess;
-  if (++in_a_row < kMostInRow && !is_costly) return;
+  if (++in_a_row < kMostInRow && !is_costly) return false;
+  const bool is_news = now >= until || (is_costly && !is_for_time);
   is_for_time = is_costly;
   until = now + kQuarantine;
+  return is_news;
 }
 
 // Only a stage that requests cannot do without is asked in quarantine, and can so end it.
@@ -33,19 +36,19 @@ void Faults::Run::end_row() {
   if (!is_for_time) until = Time::min();
 }
 
-Faults::Run& Faults::run_to_blame(std::string_view tenant, Time now) {
-  if (now >= sound_.at(sound_[0].first == tenant ? 1 : 0).second + kQuarantine) return all_;
-  if (const auto found = by_tenant_.find(tenant); found != by_tenant_.end()) return found->second;
+Faults::Run* Faults::run_of(std::string_view tenant, Time now) {
+  if (const auto found = by_tenant_.find(tenant); found != by_tenant_.end()) return &found->second;
   std::erase_if(by_tenant_, [now](const auto& each) { return now >= each.second.last_at + kQuarantine; });
-  return by_tenant_.size() < kMaxBlamedTenants ? by_tenant_[std::string(tenant)] : all_;
+  return by_tenant_.size() < kMaxBlamedTenants ? &by_tenant_[std::string(tenant)] : nullptr;
 }
 
 bool Faults::note(std::string what, std::string_view tenant, Duration took, Time now) {
   last_ = std::move(what);
-  Run& run = run_to_blame(tenant, now);
-  const bool was_quiet = now >= run.until, was_for_time = run.is_for_time;
-  run.add(took, now);
-  return std::has_single_bit(++count_) || (now < run.until && (was_quiet || run.is_for_time > was_for_time));
+  bool is_news = std::has_single_bit(++count_);
+  Run* own = run_of(tenant, now);
+  if (own != nullptr) is_news |= own->add(took, now);
+  if (std::exchange(last_tenant_, tenant) != tenant || own == nullptr) is_news |= all_.add(took, now);
+  return is_news;
 }
 
 void Faults::note_sound(std::string_view tenant, Time now) {
@@ -74,11 +77,13 @@ bool Faults::quarantined_for(std::string_view tenant, Time now) const {
 
 bool Faults::is_too_costly_for(std::string_view tenant, Time now) const {
   const Run* run = own_quarantine(tenant, now);
-  return run != nullptr && run->is_for_time;
+  const Time others_sound_at = sound_.at(sound_[0].first == tenant ? 1 : 0).second;
+  return run != nullptr && run->is_for_time && now < others_sound_at + kQuarantine;
 }
 
 std::vector<std::string> Faults::quarantined_tenants(Time now) const {
   std::vector<std::string> tenants;
+  if (now < all_.until) return tenants;
   for (const auto& [tenant, run] : by_tenant_) {
     if (now < run.until) tenants.push_back(tenant);
   }

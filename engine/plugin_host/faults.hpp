@@ -11,8 +11,8 @@
 namespace kvroute {
 
 // One plugin instance's faults. It goes into quarantine when ten come in a row, or when they take more than a tenth of
-// the time, since every request waits behind them. While it works for other tenants, a tenant's faults are counted
-// apart, and the quarantine holds for that tenant's requests alone.
+// the time, since every request waits behind them. Each tenant's faults are counted apart, and put it in quarantine
+// for that tenant's requests. A fault counts against all only if the one before it was another tenant's.
 class Faults {
  public:
   // Returns whether it is worth a line in the log. The count doubles between lines, so that none can flood it.
@@ -23,10 +23,11 @@ class Faults {
   // For any request at all.
   bool quarantined(Time now) const { return now < all_.until || !quarantined_tenants(now).empty(); }
   bool quarantined_for(std::string_view tenant, Time now) const;
-  // Whether it is for the time that this tenant's own requests have taken.
+  // Whether it is for the time that this tenant's own requests have taken, while others need the plugin.
   bool is_too_costly_for(std::string_view tenant, Time now) const;
-  // Those with a quarantine of their own. The anonymous one is empty.
+  // Those with a quarantine of their own, unless there is one for all. The anonymous one is empty.
   std::vector<std::string> quarantined_tenants(Time now) const;
+  bool has_ever_worked() const { return sound_[0].second != Time::min(); }
   std::uint64_t count() const { return count_; }
   const std::string& last() const { return last_; }
 
@@ -39,11 +40,13 @@ class Faults {
     Time until = Time::min();
     bool is_for_time = false;
 
-    void add(Duration took, Time now);
+    // Returns whether a quarantine has begun, or has become one for time.
+    bool add(Duration took, Time now);
     void end_row();
   };
 
-  Run& run_to_blame(std::string_view tenant, Time now);
+  // Null if there are too many.
+  Run* run_of(std::string_view tenant, Time now);
   const Run* own_quarantine(std::string_view tenant, Time now) const;
 
   Run all_;
@@ -51,7 +54,7 @@ class Faults {
   // The last two tenants that it has worked for, and when.
   std::array<std::pair<std::string, Time>, 2> sound_{{{"", Time::min()}, {"", Time::min()}}};
   std::uint64_t count_ = 0;
-  std::string last_;
+  std::string last_, last_tenant_;
 };
 
 }  // namespace kvroute

@@ -112,6 +112,7 @@ bool Plugin::call(const char* name, std::string_view tenant, Time now, Work work
   }
   watched_.leave();
   const Duration took = read_stopwatch() - started;
+  busy_ += took;
   if (last_fault_.empty() && !has_answer) last_fault_ = fmt::format("{} returned an error", name);
   if (last_fault_.empty() && oversight_.slow != nullptr && took > *oversight_.slow)
     last_fault_ = fmt::format("{} took {:.0f} ms", name, 1000 * to_seconds(took));

@@ -67,6 +67,8 @@ class Plugin {
   void oversee(Oversight oversight) { oversight_ = std::move(oversight); }
   Faults& faults() { return faults_; }
   const Faults& faults() const { return faults_; }
+  // The real time in all its calls.
+  Duration busy() const { return busy_; }
   // What was wrong with the last call; empty if nothing was.
   const std::string& last_fault() const { return last_fault_; }
   // For one that only the caller can see.
@@ -117,6 +119,7 @@ class Plugin {
   std::string last_fault_;
   Oversight oversight_;
   Faults faults_;
+  Duration busy_{};
   bool is_rehearsal_ = false;
   void* self_ = nullptr;
 };

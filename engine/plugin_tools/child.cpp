@@ -128,13 +128,15 @@ bool run_in_child(const PluginFile& file, const StrategyChoice& choice, Suite su
 }
 
 std::optional<StepResult> trial_failure(std::span<const PluginFile> files, const StrategyChoice& choice,
-                                        Duration timeout) {
+                                        Duration timeout, bool serves) {
   constexpr Duration kShortest = std::chrono::seconds(2);  // A child must also start, on a machine that may be busy.
   std::optional<StepResult> failure;
   for (std::size_t i = 0; i < files.size(); ++i) {
     const StrategyChoice alone = i == 0 ? StrategyChoice{choice.name, choice.config_json}
                                         : StrategyChoice{choice.with[i - 1].name, choice.with[i - 1].config_json};
     run_in_child(files[i], alone, Suite::trial, std::max(timeout, kShortest), [&](const StepResult& step) {
+      const bool may_fail = !serves || i == 0 || choice.with[i - 1].refuses_on_fault == false;
+      if (may_fail && !step.fatal && step.step == kFilterStep) return;
       if (step.passed || (failure && (failure->fatal || !step.fatal))) return;
       failure = step;
       failure->detail = fmt::format("{} \"{}\" failed its trial at {}: {}", i == 0 ? "strategy" : "stage",

@@ -33,9 +33,9 @@ bool run_in_child(const PluginFile& file, const StrategyChoice& choice, Suite su
 
 // The first step of the trial that failed, if one did.
 // Each of the choice's `files` is tried alone. The detail names the plugin and the step, and a fatal failure comes
-// first.
+// first. Unless the choice `serves`, a filter that always fails does no harm.
 std::optional<StepResult> trial_failure(std::span<const PluginFile> files, const StrategyChoice& choice,
-                                        Duration timeout);
+                                        Duration timeout, bool serves = true);
 
 // The child's side. It does not return.
 [[noreturn]] void run_as_child();

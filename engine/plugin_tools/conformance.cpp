@@ -189,6 +189,16 @@ std::string check_memory(const Subject& subject) {
                             growth, total));
 }
 
+std::string try_filter(const Subject& subject) {
+  if (!is_script(subject.open().path())) return "";
+  Drill drill(subject, subject.choice.config_json, 8, 2);
+  if (!drill.plugin().filters()) return "";
+  drill.send(40);
+  if (const Faults& faults = drill.plugin().faults(); faults.count() != 0 && !faults.has_ever_worked())
+    throw Failure("it fails on every one of some made-up requests and workers: " + faults.last());
+  return "";
+}
+
 std::string try_out(const Subject& subject) {
   Drill drill(subject, subject.choice.config_json, 4, 2);
   // It would fail as often as the fleet has nodes, while every request waits.
@@ -217,7 +227,10 @@ std::vector<Step> conformance_steps(const std::string& path) {
 }
 
 std::vector<Step> trial_steps() {
-  return {{"loading", check_version, true}, {"create", check_create, true}, {"first requests", try_out}};
+  return {{"loading", check_version, true},
+          {"create", check_create, true},
+          {"first requests", try_out},
+          {kFilterStep, try_filter}};
 }
 
 }  // namespace kvroute

@@ -12,7 +12,9 @@ struct Step {
 };
 
 std::vector<Step> conformance_steps(const std::string& path);
-// Wrong answers pass here: the router survives those.
+// The step of the trial that a script fails if its filter works for no request at all.
+inline constexpr const char* kFilterStep = "filtering";
+// Other wrong answers pass here: the router survives those.
 std::vector<Step> trial_steps();
 
 }  // namespace kvroute

@@ -34,9 +34,9 @@ ApiError error_without_time(const Refusal& refusal, std::string_view model) {
                           printable(model), path_of(refusal.api))};
     case Refusal::Reason::rejected:
       return {503, "rejected",
-              refusal.stage.empty()
-                  ? "The routing strategy rejected the request."
-                  : fmt::format("The routing stage {} allows no worker for this request.", refusal.stage)};
+              refusal.stage.empty() ? "The routing strategy rejected the request."
+                                    : fmt::format("The routing stage {} {} this request.", refusal.stage,
+                                                  refusal.has_stage_failed ? "has failed on" : "allows no worker for")};
     case Refusal::Reason::filtered:
       return {
           429, "no_allowed_worker",

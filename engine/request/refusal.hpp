@@ -23,7 +23,8 @@ struct Refusal {
   Reason reason = Reason::no_worker;
   std::vector<std::string> models;  // On offer, where the model may be at fault.
   Duration retry_after = std::chrono::seconds(1);
-  std::string stage;               // That has rejected or filtered it, if one has.
+  std::string stage;  // That has rejected or filtered it, if one has.
+  bool has_stage_failed = false;
   const Labels* labels = nullptr;  // That its tenant requires, where that may be why it has no worker.
   Api api = Api::chat;             // That is not served.
 

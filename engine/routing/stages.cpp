@@ -57,7 +57,7 @@ std::optional<Refusal> Stages::run_leg(const Pass& pass) {
   for (std::size_t i = 0; i < choices.size(); ++i) {
     if (strategy.stage(i).scores()) score(pass, i);
     if (conduct_.at(i).is_skipped && strategy.needs_stage(i))
-      return Refusal{.reason = Refusal::Reason::rejected, .stage = choices[i].name};
+      return Refusal{.reason = Refusal::Reason::rejected, .stage = choices[i].name, .has_stage_failed = true};
   }
   if (!strategy.picker().has_flag(KVR_FLAG_ADDS_DELAY) ||
       pass.pool.faults().quarantined_for(pass.context.request().tenant, pass.context.now()))

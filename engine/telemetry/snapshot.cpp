@@ -41,6 +41,7 @@ Condition condition_of(const Worker& worker, Time now) {
 PluginState::PluginState(const Plugin& plugin, Time now)
     : name(plugin.name()),
       file_digest(plugin.library().file().digest()),
+      busy(plugin.busy()),
       faults(plugin.faults().count()),
       last_fault(plugin.faults().last()),
       quarantined(plugin.faults().quarantined(now)),

@@ -10,6 +10,7 @@ struct PluginState {
 
   std::string name;
   std::uint64_t file_digest;
+  Duration busy;
   std::uint64_t faults;
   std::string last_fault;
   bool quarantined;

@@ -126,9 +126,8 @@ void check_workers(const Overview& overview, Troubles& out) {
 void check_quarantine(const PluginState& plugin, std::string_view kind, const PoolState& pool, std::string_view fate,
                       Troubles& out) {
   if (!plugin.quarantined) return;
-  std::vector<std::string> tenants;
-  for (const std::string& tenant : plugin.quarantined_tenants)
-    tenants.push_back(tenant.empty() ? "anonymous clients" : printable(tenant));
+  std::vector<std::string> tenants = plugin.quarantined_tenants;
+  for (std::string& tenant : tenants) tenant = tenant.empty() ? "clients without a tenant" : printable(tenant);
   out.push_back({bad, "quarantine",
                  fmt::format("The {} {} of the pool {} is in quarantine: {}.", kind, plugin.name, pool.spec.name,
                              plugin.last_fault),

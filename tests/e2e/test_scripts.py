@@ -3,12 +3,14 @@
 import json
 import re
 import shutil
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import mocks
 from connector_mocks import Engine, Wire
-from harness import BENCH, KVROUTE, ROOT, call, chat_body, run, wait_until
+from harness import BENCH, KVROUTE, PATIENCE_S, ROOT, call, chat_body, run, wait_until
 
 WORKER = "x-kvroute-worker"
 GOLD = 'function filter(request, worker)\n  return worker.labels.tier ~= "fast" or request.tenant == "gold"\nend\n'
@@ -123,6 +125,7 @@ def test_a_strategy_hears_of_nodes_and_placements_and_can_refuse(scripted, worke
     (b"function fitler() end", "no global function called filter"), (b"", "no global function"),
     (GOLD.encode() + b"function start() error('no') end", "mine.lua:4: no"),
     (GOLD.encode() + b"function node_joined() error('no') end", "mine.lua:4: no"),
+    (GOLD.replace("labels", "lables").encode(), "mine.lua:2: a worker has no field 'lables'"),
     (b"\x1bLuaT\x00", "binary"), (GOLD.encode("utf-16"), "UTF-16"), (b" " * (2 ** 20 + 1), "over the limit")],
     ids=lambda each: each if isinstance(each, str) else "")
 def test_a_script_that_does_not_load_never_replaces_one_that_works(scripted, tmp_path, text, words):
@@ -155,6 +158,7 @@ MISDEEDS = {
     "local s = (''):rep(1e18)": LIMIT,
     "local s = ('a'):rep(60):find(('a*'):rep(30) .. 'b')": LIMIT,
     "local s = ('('):rep(1e5):find('%b()')": LIMIT,
+    "local t = {} for i = 1, 131073 do t[i * 262143] = true end": LIMIT,
     "table.move({}, 1, 1e15, 2)": LIMIT,
     "local s = ('a'):rep(1e5) local t = s:sub(2) .. 'b' while s < t do end": LIMIT,
     "error('my words')": "my words",
@@ -181,10 +185,47 @@ def test_a_filters_misdeed_is_named_and_costs_no_other_tenant_a_request(scripted
     [stage] = state(router)["stages"]
     assert stage["quarantined_tenants"] == ["bad"] and used(router) == used(router, "newcomer") == {"slow"}
     # A sanitizer can make any of them run out of time first.
-    line = 1 if misdeed == "return 0" else 2
+    line = 1 if misdeed == "return 0" or "keys in one table" in stage["last_fault"] else 2
     assert re.match(f"mine.lua:{line}: .*({MISDEEDS[misdeed]}|limit on time)", stage["last_fault"])
-    assert router.logs(f"stage mine of pool default: mine.lua:{line}:")
+    assert router.logs("stage mine of pool default: mine.lua:")
     assert f"mine.lua:{line}:".encode() in router.control("/dashboard/state").body
+
+
+@pytest.mark.parametrize("use", ["for _ in pairs(seen) do end", "seen[-count - 1] = true"], ids=["sweep", "add"])
+def test_state_that_one_tenant_has_made_too_large_is_dropped_and_a_mere_loop_drops_none(scripted, use):
+    router = scripted(f"""local seen, count = {{}}, 0
+        function filter(request, worker)
+          while request.tenant == "looping" do end
+          {use}
+          return true
+        end
+        function placed(request)
+          if request.tenant ~= "greedy" then return end
+          for i = count + 1, count + 2048 do seen[-i] = true end
+          count = count + 2048
+        end
+        function debug_json() return tostring(count) end""", strategy={"with": ["mine"]})
+
+    def count_after(*tenants):
+        for tenant in tenants:
+            assert router.chat(headers={"x-tenant-id": tenant}).status == (503 if tenant == "looping" else 200)
+        return router.control("/debug/strategy").json["stages_debug"][0]
+    assert count_after("greedy", "looping", "modest") == 2048
+    assert 0 < count_after(*["greedy", "modest"] * 40) < 2048 * 40
+    assert "has started afresh" in state(router)["stages"][0]["last_fault"]
+
+
+def test_the_manuals_filter_with_state_holds_a_fifth_request(scripted, start):
+    gate, held = threading.Event(), start(mocks.Worker())
+    held.answer(lambda _: {"over": gate.wait(PATIENCE_S)})
+    _, capping = re.findall(r"```lua\n(.*?)```", (ROOT / "docs/scripts.md").read_text(), re.S)
+    router = scripted(capping, strategy={"name": "random", "with": ["mine"]}, workers=[held.url],
+                      queue={"max_wait_s": PATIENCE_S})
+    with ThreadPoolExecutor(5) as clients:
+        replies = [clients.submit(router.chat) for _ in range(5)]
+        wait_until(lambda: (router.inflight(), router.metric("queue_length")) == (4, 1))
+        gate.set()
+    assert [each.result().status for each in replies] == [200] * 5 and state(router)["stages"][0]["faults"] == 0
 
 
 @pytest.mark.parametrize("answer", ["nil", "1", "{}", "request", "workers[1], 5", "workers[1], {action = 'x'}",

@@ -36,6 +36,19 @@ TEST(Faults, a_tenant_whose_calls_are_slow_is_quarantined_alone_and_for_a_while)
   EXPECT_FALSE(faults.quarantined(now + 30s));
 }
 
+TEST(Faults, only_several_tenants_can_bring_about_a_quarantine_for_all) {
+  Faults one, many;
+  for (int i = 0; i < 100; ++i) {
+    one.note("slow", "first", 400ms, kStart);
+    many.note("slow", std::to_string(i % 50), 400ms, kStart);
+  }
+  EXPECT_FALSE(one.quarantined_for("newcomer", kStart));
+  EXPECT_TRUE(many.quarantined_for("newcomer", kStart));
+  EXPECT_FALSE(one.is_too_costly_for("first", kStart)) << "to refuse the only tenant would help nobody";
+  one.note_sound("newcomer", kStart);
+  EXPECT_TRUE(one.is_too_costly_for("first", kStart));
+}
+
 TEST(Faults, no_history_makes_a_tenant_without_faults_too_costly) {
   check_property([] {
     Faults faults;

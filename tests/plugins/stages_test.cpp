@@ -55,6 +55,20 @@ TEST(Stages, a_delay_gives_way_to_a_greater_gain) {
   }
 }
 
+TEST(Stages, a_slow_filter_is_asked_about_those_that_wait_for_a_fifth_of_the_time) {
+  static Time stopwatch;
+  const auto tick = [] { return stopwatch += 4ms; };
+  TestFleet fleet({.with = {kGoldFirst}}, {.queue = {.max_wait = 1h}, .stopwatch = tick});
+  add_labelled(fleet, "fast", "fast");
+  fleet.place(sent_by("gold"));
+  const Request request = sent_by("other");
+  for (int i = 0; i < 30; ++i) fleet.route(request, kStart, [](const Routed&) {});
+  ASSERT_EQ(fleet.held(), 30);
+  const Time before = stopwatch;
+  for (Time now = kStart; now < kStart + 60s; now += 10ms) fleet.process_queue(now);
+  EXPECT_NEAR(to_seconds(stopwatch - before), 14, 3);
+}
+
 TEST(Stages, a_request_that_is_left_no_worker_waits_and_is_never_forced) {
   TestFleet fleet({.with = {kGoldFirst}}, {});
   add_labelled(fleet, "fast", "fast");
