@@ -1,5 +1,6 @@
 """The real coding agents, through the router at its defaults, to mocks that die, stall and refuse."""
 
+import contextlib
 import itertools
 import json
 import random
@@ -71,8 +72,9 @@ def kill(worker, connections):
     """Ends all that a process's death would."""
     worker.stop()
     for each in connections:
-        if each.fileno() >= 0 and each.getsockname()[1] == worker.port:
-            each.shutdown(socket.SHUT_RDWR)
+        with contextlib.suppress(OSError):  # It may have ended, or be ending now.
+            if each.getsockname()[1] == worker.port:
+                each.shutdown(socket.SHUT_RDWR)
 
 
 @each_of(PROGRAMS)
