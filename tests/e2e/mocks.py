@@ -1,10 +1,12 @@
 """Workers and KDNs that a test can watch and break."""
 
+import contextlib
 import hashlib
 import json
 import math
 import re
 import select
+import socket
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -121,6 +123,9 @@ class Mock(ThreadingHTTPServer):
 
     def stop(self):
         self.shutdown()
+        # A child that another thread has just forked has a copy of the socket, which would go on listening.
+        with contextlib.suppress(OSError):
+            self.socket.shutdown(socket.SHUT_RDWR)
         self.server_close()
 
 
