@@ -72,7 +72,10 @@ def test_text_that_was_held_back_for_a_stop_string_goes_on_too(serve, start, pai
 
 
 @pytest.mark.parametrize("path", [CHAT, MESSAGES, RESPONSES])
-def test_reasoning_text_and_a_call_that_are_cut_anywhere_are_the_whole(serve, start, reasoner, path):
+def test_reasoning_text_and_a_call_that_are_cut_anywhere_are_the_whole(serve, start, cleanup, reasoner, path):
+    # vLLM joins the tokens that come while its API server is behind, and an event does not say how many are reasoning.
+    reasoner.set_time_scale(4)
+    cleanup.callback(reasoner.set_time_scale, 1)
     whole, resumed = cut_everywhere(serve, start, [reasoner] * 2, path, ask_for(path, CUE, 200, tools=[TOOLS[path]]))
     assert whole.reasoning and "café" in whole.text and whole.calls == [["read", '{"path": "src/next.py"}']]
     assert resumed == [whole] * len(resumed)
