@@ -32,7 +32,8 @@ def test_a_shadow_comes_changes_and_goes_by_reloads_and_is_never_obeyed(serve, w
     assert (seen["strategy"]["name"], seen["asked"], seen["agreement"]) == ("round_robin", 10, 0.5)
     assert seen["decision_ms"]["count"] == seen["predicted_reply_ms"]["serving"]["count"] == 10
     router.reload(**config, shadow={"with": [ONLY_SLOW], "sample": 1})
-    assert shadow(router)["asked"] == 10 and router.control("/v1/pools").json["pools"][0]["requests"] == 12
+    assert shadow(router) | {"strategy": None} == seen | {"strategy": None}  # Its busy_ms may still grow.
+    assert router.control("/v1/pools").json["pools"][0]["requests"] == 12
 
     nowhere = {"name": "require", "config": {"label": "tier", "value": "none"}}
     router.reload(**config, shadow="random", pools=[{"name": "default", "shadow": {"with": [nowhere]}}])
