@@ -49,7 +49,9 @@ Worker& Registry::put(WorkerSpec spec) {
                             known->spec->role == spec.role && known->spec->api_key == spec.api_key;
   if (known != nullptr && !moved) spec.wants_local_rank = known->spec->wants_local_rank;
   const bool keeps_costs = !starts_empty && known->spec->costs == spec.costs;
+  const bool keeps_hardware = known != nullptr && known->spec->hardware == spec.hardware;
   Worker& worker = put_spec(workers_, std::move(spec));
+  if (!keeps_hardware) worker.load_costs = worker.stated_load_costs();
   if (!keeps_costs) worker.learned_costs.reset();
   roles_changed();
   if (starts_empty) prefixes_.reset(worker);

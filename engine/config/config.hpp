@@ -272,6 +272,7 @@ Config config_from(const Json& document, const std::string& path, const Environm
 
 // As a config states them, to three digits.
 Json profile_of(const CostModel& costs);
+Json profile_of(const WorkerSpec& worker, bool with_hardware);
 // Gives `worker` the profile in this file. Throws InputError.
 void read_profile_file(const std::string& path, WorkerSpec& worker);
 

@@ -57,53 +57,6 @@ CapabilitiesPtr read_capabilities(const Setting& setting, const ConfigReader& re
   }
 }
 
-}  // namespace
-
-void read_profile(const Setting& setting, WorkerSpec& worker) {
-  CostModel& costs = worker.costs ? *worker.costs : worker.costs.emplace();
-  setting.object([&](Keys& keys) {
-    const auto read = [&](const char* key, double& seconds, double unit) {
-      if (!keys[key].given()) return;
-      keys[key].number(seconds, 0, 1e6);
-      seconds *= unit;
-    };
-    read("step_ms", costs.step_s, 1e-3);
-    read("token_us", costs.token_s, 1e-6);
-    read("prompt_us", costs.prompt_s, 1e-6);
-    read("attention_ns", costs.attention_s, 1e-9);
-    read("decode_us", costs.decode_s, 1e-6);
-    read("lag_ms", costs.lag_s, 1e-3);
-    read("context_ns", costs.context_s, 1e-9);
-    keys["chunk_tokens"].integer(costs.chunk_tokens, 1, 1'000'000);
-    keys["cache_tokens"].integer(worker.cache_tokens, 1, 1'000'000'000);
-    keys["batch_limit"].integer(worker.capacity, 0, 1'000'000);
-  });
-}
-
-Json profile_of(const CostModel& costs) {
-  const auto rounded = [](double value) { return parse_number(fmt::format("{:.3g}", value)).value_or(0); };
-  return {{"step_ms", rounded(std::max(1e3 * costs.step_s, 0.001))},
-          {"token_us", rounded(1e6 * costs.token_s)},
-          {"attention_ns", rounded(1e9 * costs.attention_s)},
-          {"prompt_us", rounded(1e6 * costs.prompt_s)},
-          {"decode_us", rounded(1e6 * costs.decode_s)},
-          {"context_ns", rounded(1e9 * costs.context_s)},
-          {"lag_ms", rounded(1e3 * costs.lag_s)},
-          {"chunk_tokens", costs.chunk_tokens}};
-}
-
-void read_profile_file(const std::string& path, WorkerSpec& worker) {
-  const Json document = read_document(path, RepeatedKeys::refuse);
-  try {
-    if (document.is_null()) throw InputError("it is empty");
-    read_profile(Setting(document, ""), worker);
-  } catch (const InputError& error) {
-    throw InputError(fmt::format("{}: {}", file_label(path), error.what()));
-  }
-}
-
-namespace {
-
 void read_costs(const Setting& setting, const ConfigReader& reader, WorkerSpec& worker) {
   if (!setting.given()) return;
   if (!setting.is_text()) return read_profile(setting, worker);

@@ -50,14 +50,16 @@ Json estimates_of(const Worker& worker, const Surroundings& around) {
   const auto link = around.link_token_s.find(worker.handle.slot);
   const auto load_cost = [&](auto token_s) {
     const double seconds = std::invoke(token_s, worker.load_costs);
-    return estimate(1e6 * seconds, seconds == std::invoke(token_s, LoadCosts()) ? "default" : "learned");
+    return estimate(1e6 * seconds, seconds == std::invoke(token_s, worker.stated_load_costs()) ? "default" : "learned");
   };
   return {
       {"cache_tokens",
        corrected(worker.cache_tokens(),
                  spec.cache_tokens != 0 ? "config" : (worker.reported_cache.gpu_tokens != 0 ? "engine" : "default"),
                  worker.cache_correction.factor())},
-      {"gpu_cache_tokens", estimate(worker.gpu_tokens(), worker.reported_cache.gpu_tokens != 0 ? "engine" : "default")},
+      {"gpu_cache_tokens",
+       estimate(worker.gpu_tokens(),
+                worker.reported_cache.gpu_tokens != 0 ? "engine" : (spec.cache_tokens != 0 ? "config" : "default"))},
       {"is_hybrid",
        estimate(worker.reported_cache.needs_checkpoints, worker.reported_cache.gpu_tokens != 0 ? "engine" : "default")},
       {"costs", costs_of(worker)},
@@ -73,7 +75,7 @@ Json estimates_of(const Worker& worker, const Surroundings& around) {
       {"host_load_token_us", load_cost(&LoadCosts::host_token_s)},
       {"storage_load_token_us", load_cost(&LoadCosts::storage_token_s)},
       {"link_token_us", link != around.link_token_s.end() ? estimate(1e6 * link->second, "learned")
-                                                          : estimate(1e6 * LinkSpeed::kDefaultTokenS, "default")},
+                                                          : estimate(1e6 * worker.stated_link_token_s(), "default")},
       {"foreign_requests", estimate(foreign.requests, engine)},
       {"foreign_waiting", estimate(foreign.waiting, engine)},
       {"foreign_tokens", estimate(foreign.tokens, engine)},

@@ -367,7 +367,8 @@ const kvr_curve* Context::curve(std::uint32_t index) {
                  costs.decode_s,
                  costs.context_s,
                  costs.lag_s,
-                 worker.prefill_share.value(estimates_->pace, now_)};
+                 worker.prefill_share.value(estimates_->pace, now_),
+                 worker.spec->hardware.kv_bytes_per_token};
   return &curve_view_;
 }
 

@@ -123,7 +123,7 @@ std::optional<Sources::Move> Sources::offer(TransferKind kind, std::uint32_t sou
 
   const Time now = context_.now();
   const Ruling& ruling = gate_.assess(question(kind, source, reader));
-  const double token_s = context_.registry().link_token_s(taker, now).value_or(LinkSpeed::kDefaultTokenS);
+  const double token_s = context_.registry().link_token_s(taker, now).value_or(taker.stated_link_token_s());
   double wait_s = to_seconds(std::max({giver.transfers.sends_until, taker.transfers.receives_until, now}) - now);
   // llama.cpp's source has to take the request, to bring the prefix into a slot.
   if (giver.spec->transfer.connector == Connector::llama_cpp) wait_s += views_[source].backlog_s;

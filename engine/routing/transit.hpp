@@ -25,7 +25,7 @@ class Transit {
     if (now < starts_at_ || tokens < kFewestTimedTokens) return;
     const double took_s = to_seconds(now - starts_at_) - rest_s_;
     // A pull that has ended within the wait for earlier prefills shows only how slow the link is not.
-    const double known_s = registry.link_token_s(reader, now).value_or(LinkSpeed::kDefaultTokenS);
+    const double known_s = registry.link_token_s(reader, now).value_or(reader.stated_link_token_s());
     if (kind == TransferKind::split || took_s > 1.25 * backlog_s_ || took_s < LinkSpeed::kLatencyS + known_s * tokens)
       note_time(registry, reader, took_s, now);
   }

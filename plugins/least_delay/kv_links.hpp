@@ -4,6 +4,7 @@
 #include <cmath>
 #include <vector>
 
+#include "kvroute/costs.h"
 #include "kvroute/strategy.hpp"
 
 namespace least_delay {
@@ -21,7 +22,7 @@ struct KvLoad {
 class KvLinks {
  public:
   void parameters(kvr::Parameters& p) {
-    p.number("kv_kib_per_token", kib_per_token_, 0.001, 1e6, "The size of stored KV");
+    p.number("kv_kib_per_token", kib_per_token_, 0, 1e6, "The size of stored KV; 0 for that of the worker's profile");
     p.number("link_mbps", default_mbps_, 0.001, 1e9, "The bandwidth of a link that states none");
   }
 
@@ -61,6 +62,11 @@ class KvLinks {
   // A worker may have less cached than we think, so a load that costs next to nothing is worth asking for.
   static constexpr double kSlackS = 0.005;
 
+  double kv_bytes_per_token(const kvr::Context& context, std::uint32_t i) const {
+    if (kib_per_token_ != 0) return 1024 * kib_per_token_;
+    return context.extension<kvr_costs>(KVR_EXT_COSTS)->curve(context.handle(), i)->kv_bytes_per_token;
+  }
+
   KvLoad load_from(const kvr::Context& context, std::uint32_t k, std::uint32_t i) const {
     const kvr_pairs& pairs = *context.pairs(k);
     if (pairs.kv_length[i] == 0 || context.worker(i).loads_kv == 0) return {};
@@ -68,14 +74,14 @@ class KvLinks {
     const double stored = static_cast<double>(pairs.kv_length[i]) * context.request().tokens_per_unit;
     const double tokens = std::clamp(stored - context.prefix().cached_tokens[i], 0.0, uncached);
     const double mbps = pairs.bandwidth_mbps[i] > 0 ? pairs.bandwidth_mbps[i] : default_mbps_;
-    const double link_s = tokens * kib_per_token_ * 8192 / (mbps * 1e6);
+    const double link_s = tokens * 8 * kv_bytes_per_token(context, i) / (mbps * 1e6);
     const kvr_kdn& kdn = context.kdn(k);
     const double queue_s = std::max({busy_until_s_[kdn.node.slot] - context.now_s(), kdn.network_queue_ms / 1e3, 0.0});
     const double latency_s = pairs.latency_ms[i] > 0 ? pairs.latency_ms[i] / 1e3 : 0;
     return {k, tokens / uncached, latency_s + link_s + (tokens > 0 ? queue_s : 0), link_s};
   }
 
-  double kib_per_token_ = 128;
+  double kib_per_token_ = 0;
   double default_mbps_ = 100'000;
   std::vector<double> busy_until_s_;  // By the KDN's slot.
 };

@@ -11,7 +11,7 @@ namespace kvroute {
 // The time that a token's KV takes from one worker to another, as recent transfers have shown it.
 class LinkSpeed {
  public:
-  // Until then: 128 KiB at 25 GB/s, after the time that a transfer takes however small it is.
+  // Until then: the usual KV at 25 GB/s, after the time that a transfer takes however small it is.
   static constexpr double kDefaultTokenS = 5e-6, kLatencyS = 0.02;
 
   void observe(double token_s, Time now) {

@@ -34,9 +34,12 @@ struct Offloaded {
   std::uint32_t host = 0, storage = 0;
 };
 
-// The time to load a token of KV from host memory and from storage. It starts from 128 KiB at 25 and at 5 GB/s.
+// The time to load a token of KV from host memory and from storage. It starts from 25 and 5 GB/s.
 class LoadCosts {
  public:
+  // The scales are those of Hardware.
+  LoadCosts(double host_scale, double storage_scale) : host_s_(5e-6 * host_scale), storage_s_(26e-6 * storage_scale) {}
+
   double seconds(Offloaded tokens) const { return tokens.host * host_s_ + tokens.storage * storage_s_; }
   // The tier that should have taken the most time is corrected.
   void observe(Offloaded tokens, double took_s) {
@@ -49,7 +52,7 @@ class LoadCosts {
   double storage_token_s() const { return storage_s_; }
 
  private:
-  double host_s_ = 5e-6, storage_s_ = 26e-6;
+  double host_s_, storage_s_;
 };
 
 // The predicted hits against those that the worker has reported.

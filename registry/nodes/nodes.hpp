@@ -23,6 +23,7 @@
 #include "registry/knowledge/knowledge_index.hpp"
 #include "registry/nodes/backlog.hpp"
 #include "registry/nodes/engine_state.hpp"
+#include "registry/nodes/hardware.hpp"
 #include "registry/nodes/health.hpp"
 #include "registry/nodes/kv_transfer.hpp"
 #include "registry/nodes/models.hpp"
@@ -77,6 +78,7 @@ struct WorkerSpec {
   std::uint64_t cache_tokens = 0;  // 0 if unstated.
   std::uint32_t block_tokens = 0;  // Its engine reuses whole blocks of this size; 0 if unstated.
   std::optional<CostModel> costs;
+  Hardware hardware;
   std::string pool;           // Empty, or unknown, for the first.
   std::uint32_t dp_size = 1;  // Above 1, the server is split into a worker for each data-parallel rank.
   std::uint32_t dp_first_rank = 0;
@@ -148,7 +150,7 @@ struct Worker {
   Unanswered first_tokens, replies;
   MissShare miss_share;
   ReplyReuse reply_reuse;
-  LoadCosts load_costs;
+  LoadCosts load_costs{1, 1};
   FeedStatus feed;
   HitAudit hit_audit;
   // Last, since most decisions read none of them.
@@ -166,12 +168,20 @@ struct Worker {
   // It would serve a request, though it may be passed over for now.
   bool is_sound(Time now) const { return is_up(now) && health.is_trusted(now); }
   bool usable(Time now) const { return is_sound(now) && !paused && !health.is_backing_off(now); }
+  // As its engine states it, with the host tier of its profile if the engine names none.
+  CacheShape cache_shape() const {
+    CacheShape shape = reported_cache;
+    if (shape.host_tokens != 0 || spec->hardware.host_tokens == 0) return shape;
+    shape.host_tokens = spec->hardware.host_tokens;
+    if (shape.gpu_tokens == 0) shape.gpu_tokens = spec->cache_tokens;
+    return shape;
+  }
   // Of all its tiers, as is the next. The config may state the GPU's size, or already the whole.
   std::uint64_t stated_cache_tokens() const {
-    const std::uint64_t gpu = reported_cache.gpu_tokens, told = spec->cache_tokens;
-    if (told == 0)
-      return gpu != 0 ? reported_cache.tokens_with(gpu) : std::max(reported_cache.host_tokens, kDefaultCacheTokens);
-    return std::max(told, reported_cache.tokens_with(gpu != 0 ? std::min(gpu, told) : told));
+    const CacheShape shape = cache_shape();
+    const std::uint64_t gpu = shape.gpu_tokens, told = spec->cache_tokens;
+    if (told == 0) return gpu != 0 ? shape.tokens_with(gpu) : std::max(shape.host_tokens, kDefaultCacheTokens);
+    return std::max(told, shape.tokens_with(gpu != 0 ? std::min(gpu, told) : told));
   }
   std::uint64_t cache_tokens() const {
     return std::max<std::uint64_t>(
@@ -179,8 +189,12 @@ struct Worker {
   }
   // What its running requests must fit into.
   std::uint64_t gpu_tokens() const {
-    return reported_cache.gpu_tokens != 0 ? std::min(reported_cache.gpu_tokens, cache_tokens()) : cache_tokens();
+    const std::uint64_t gpu = cache_shape().gpu_tokens;
+    return gpu != 0 ? std::min(gpu, cache_tokens()) : cache_tokens();
   }
+  // What holds until transfers and loads have been timed.
+  double stated_link_token_s() const { return LinkSpeed::kDefaultTokenS * spec->hardware.kv_scale(); }
+  LoadCosts stated_load_costs() const { return {spec->hardware.host_scale(), spec->hardware.kv_scale()}; }
   CostModel stated_costs() const { return spec->costs.value_or(CostModel()); }
   CostModel costs() const { return learned_costs ? learned_costs->costs : stated_costs(); }
   // A step with no prefill.

@@ -68,7 +68,7 @@ PrefixIndex::Hit PrefixIndex::hit(const BlockChain& prompt, const Worker& worker
   // SGLang's events say nothing of checkpoints.
   if (worker.reported_cache.needs_checkpoints && !(hit.is_exact && mirrors_[worker.handle.slot]->has_checkpoints()))
     follow_checkpoints(hit, prompt, worker);
-  if (worker.reported_cache.host_tokens != 0 && !hit.is_exact) guess_tier(hit, prompt, worker);
+  if (worker.cache_shape().host_tokens != 0 && !hit.is_exact) guess_tier(hit, prompt, worker);
   return hit;
 }
 

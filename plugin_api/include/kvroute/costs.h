@@ -22,6 +22,7 @@ typedef struct kvr_curve {
   double lag_s;       /* Once for each request, outside the steps. It holds up no other request. */
   /* Of its recent time, the share that it was given prefills for. It may be above 1. */
   double prefill_share;
+  double kv_bytes_per_token; /* As its profile states, or else 128 KiB. */
 } kvr_curve;
 
 typedef struct kvr_costs {

@@ -87,7 +87,7 @@ void push_sources(lua_State* lua, Call& call, std::uint32_t /*index*/) {
 }
 
 void push_curve(lua_State* lua, const kvr_curve& curve) {
-  push_record(lua, 8);
+  push_record(lua, 9);
   set(lua, "confidence", kConfidences.at(curve.confidence));
   KVR_SET(curve, step_s);
   KVR_SET(curve, token_s);
@@ -96,6 +96,7 @@ void push_curve(lua_State* lua, const kvr_curve& curve) {
   KVR_SET(curve, context_s);
   KVR_SET(curve, lag_s);
   KVR_SET(curve, prefill_share);
+  KVR_SET(curve, kv_bytes_per_token);
 }
 
 void push_eviction(lua_State* lua, const kvr_eviction& eviction) {
