@@ -10,9 +10,6 @@
 namespace kvroute::bench {
 namespace {
 
-// Stands in where a trace does not say how long its replies took.
-constexpr double kAssumedTokenS = 0.03;
-
 void mark_shared_blocks(std::vector<Script>& scripts) {
   constexpr std::size_t kSeveral = SIZE_MAX;
   std::unordered_map<std::uint64_t, std::size_t> owners;
@@ -34,7 +31,7 @@ void mark_shared_blocks(std::vector<Script>& scripts) {
 }  // namespace
 
 void RecordedSessions::add(dom::object line) {
-  TraceRequest request = read_trace_request(line, block_tokens_);
+  TraceRequest request = reader_.read(line);
   request.blocks.resize(request.input_tokens / block_tokens_);
   if (!is_bailians(line)) request.at_s /= 1000;
   request.calls_tool = text(line, "stop") == "tool_use";

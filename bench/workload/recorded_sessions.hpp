@@ -1,6 +1,6 @@
 #pragma once
 
-#include "bench/workload/trace_fields.hpp"
+#include "bench/workload/trace_lines.hpp"
 
 namespace kvroute::bench {
 
@@ -20,6 +20,7 @@ class RecordedSessions {
   };
 
   std::uint32_t block_tokens_;
+  TraceLines reader_{block_tokens_};
   std::vector<Line> lines_;
 };
 

@@ -29,8 +29,6 @@ std::optional<std::uint64_t> id_of(dom::element value);
 // Reads the JSON object on each line that is not blank. An error gets the file's name and the line in front.
 void for_each_line(std::string_view lines, const std::string& name, const std::function<void(dom::object)>& read);
 
-// A line of Mooncake's format, whose time is left in milliseconds.
-TraceRequest read_trace_request(dom::object line, std::uint32_t block_tokens);
 // Puts the requests in order, and turns their milliseconds into seconds from 0.
 void settle_times(std::vector<TraceRequest>& requests);
 // Alibaba's Bailian traces have Mooncake's fields, with times in seconds.
