@@ -1,4 +1,4 @@
-foreach(folder workload model report sim live cli)
+foreach(folder workload model hardware report sim live cli)
   add_subdirectory(${folder})
 endforeach()
 if(KVROUTE_TESTS AND NOT KVROUTE_SANITIZE)

@@ -35,14 +35,12 @@ int calibrate(const ReplayFlags& flags, double seconds) {
                                                         .api_key = key_from_environment(flags.api_key_env),
                                                         .timeout_s = 4 * seconds + 60},
                                          seconds);
-  const CostModel& costs = measured.costs;
-  Json profile = profile_of(costs);
-  if (measured.cache_tokens != 0) profile["cache_tokens"] = measured.cache_tokens;
-  if (measured.batch_limit != 0) profile["batch_limit"] = measured.batch_limit;
-  fmt::print(stderr, "This worker takes {} for a new prompt of 1,000 tokens, and {} for each token of a reply.\n",
-             duration_words(costs.lag_s + costs.prefill_s(0, 1000, 0)), duration_words(costs.decode_step_s(1, 1000)));
+  const WorkerSpec profile{.capacity = static_cast<std::uint32_t>(measured.batch_limit),
+                           .cache_tokens = measured.cache_tokens,
+                           .costs = measured.costs};
+  fmt::print(stderr, "This worker takes {}\n", speed_words(measured.costs));
   for (const std::string& sentence : measured.advice) fmt::print(stderr, "- {}\n", sentence);
-  fmt::print("{}\n", to_pretty_text(profile));
+  fmt::print("{}\n", to_pretty_text(profile_of(profile, false)));
   return 0;
 }
 
@@ -51,6 +49,7 @@ int serve_fleet(const InputFlags& input, const FleetFlags& flags) {
   io::raise_file_limit();
   const Workload workload = input.load();
   const WorkerSpec profile = flags.profile.empty() ? WorkerSpec() : load_profile(flags.profile);
+  const Hardware& hardware = profile.hardware;
   const std::size_t cache_tokens =
       flags.cache_tokens.value_or(profile.cache_tokens != 0 ? profile.cache_tokens : FleetSettings().cache_tokens);
   FleetSettings settings{.workers = flags.workers,
@@ -59,12 +58,16 @@ int serve_fleet(const InputFlags& input, const FleetFlags& flags) {
                          .incompatible_workers = flags.incompatible_workers,
                          .block_tokens = flags.block_tokens != 0 ? flags.block_tokens : kBlockTokens / input.shrink,
                          .scheduling = flags.scheduling,
-                         .host = {flags.host_tokens / input.shrink, HostTier().load_s * input.shrink / flags.speed},
+                         .host = {flags.host_tokens.value_or(hardware.host_tokens) / input.shrink,
+                                  HostTier().load_s * hardware.host_scale() * input.shrink / flags.speed},
                          .stream_interval = flags.stream_interval,
                          .has_events = flags.has_events,
-                         .links = {WorkerLinks::Speed::token_s_at(flags.link_gb_per_s) * input.shrink / flags.speed,
+                         .links = {WorkerLinks::Speed::token_s_at(flags.link_gb_per_s, hardware.kv_bytes_per_token) *
+                                       input.shrink / flags.speed,
                                    WorkerLinks::Speed().latency_s / flags.speed},
-                         .prefill_workers = flags.prefill_workers};
+                         .prefill_workers = flags.prefill_workers,
+                         .kv_bytes_per_token = hardware.kv_bytes_per_token};
+  settings.scheduling.is_hybrid |= hardware.is_hybrid;
   if (settings.scheduling.batch_limit == 0) settings.scheduling.batch_limit = profile.capacity;
   settings.bandwidth_mbps *= flags.speed;
   const Fleet fleet(settings, workload);

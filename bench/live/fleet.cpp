@@ -26,7 +26,8 @@ Fleet::Fleet(const FleetSettings& settings, const Workload& workload)
            {"attention_ns", costs.attention_s * 1e9},
            {"decode_us", costs.decode_s * 1e6},
            {"context_ns", costs.context_s * 1e9},
-           {"chunk_tokens", costs.chunk_tokens}}},
+           {"chunk_tokens", costs.chunk_tokens},
+           {"kv_bytes_per_token", settings.kv_bytes_per_token}}},
          {"capabilities", parse_json(simulated_capabilities(i + settings.incompatible_workers >= settings.workers))}});
     if (settings.links.token_s == 0) continue;
     Json& worker = config["workers"].back();

@@ -83,7 +83,7 @@ WorkerService::WorkerService(io::Loop& loop, const FleetSettings& settings, cons
     : loop_(loop),
       workload_(workload),
       neighbours_(neighbours),
-      bandwidth_mbps_(settings.bandwidth_mbps),
+      kdn_token_s_(8 * settings.kv_bytes_per_token / (1e6 * settings.bandwidth_mbps)),
       stream_interval_(settings.stream_interval),
       has_memory_(settings.scheduling.has_memory),
       cache_blocks_(settings.cache_tokens / settings.block_tokens),
@@ -145,7 +145,7 @@ io::Task<> WorkerService::load_kv(http::Exchange& exchange) {
   }
   const std::vector<std::uint64_t> blocks = blocks_of_text(context, cache_.block_tokens());
   const auto tokens = static_cast<double>(blocks.size() * cache_.block_tokens() - cache_.held_tokens(blocks));
-  co_await loop_.sleep_until(io::now() + from_seconds(tokens * kKvBitsPerToken / (bandwidth_mbps_ * 1e6)));
+  co_await loop_.sleep_until(io::now() + from_seconds(tokens * kdn_token_s_));
   cache_.use(blocks);
   publish({{blocks, context}});
   http::Response done{200, R"({"ok":true})"};

@@ -25,6 +25,7 @@ struct FleetSettings {
   bool has_events = false;
   WorkerLinks::Speed links;
   std::size_t prefill_workers = 0;  // The first ones. If there are any, the connector is NIXL, and else the P2P tier.
+  double kv_bytes_per_token = Hardware::kUsualKvBytes;
 };
 
 class WorkerService;
@@ -61,7 +62,7 @@ class WorkerService final : public SimulatedService {
   const Workload& workload_;
   Neighbours& neighbours_;
   std::size_t number_ = neighbours_.workers.size();
-  double bandwidth_mbps_;
+  double kdn_token_s_;
   std::uint32_t stream_interval_;
   bool has_memory_;
   std::size_t cache_blocks_;

@@ -14,8 +14,8 @@ class WorkerLinks {
     double token_s = 0;  // 0 if there are no links.
     double latency_s = 0.02;
 
-    static double token_s_at(double gigabytes_per_s) {
-      return gigabytes_per_s > 0 ? kKvBitsPerToken / 8 / (gigabytes_per_s * 1e9) : 0;
+    static double token_s_at(double gigabytes_per_s, double kv_bytes_per_token) {
+      return gigabytes_per_s > 0 ? kv_bytes_per_token / (gigabytes_per_s * 1e9) : 0;
     }
   };
 

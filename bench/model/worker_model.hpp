@@ -7,10 +7,9 @@
 #include "bench/model/block_cache.hpp"
 #include "registry/estimates/cost_model.hpp"
 #include "registry/nodes/engine_state.hpp"
+#include "registry/nodes/hardware.hpp"
 
 namespace kvroute::bench {
-
-inline constexpr double kKvBitsPerToken = 128 * 1024 * 8;
 
 struct Job {
   std::uint64_t id = 0;

@@ -7,6 +7,7 @@ The input is silicon_sample.csv of NVIDIA's aiconfigurator. docs/harness.md has 
 import argparse
 import collections
 import csv
+import operator
 import statistics
 from pathlib import Path
 
@@ -31,13 +32,14 @@ def error(equation: Equation, costs: list[float]) -> float:
     return 1 - sum(amount * cost for amount, cost in zip(equation, costs))
 
 
-def fit(rows: list[Equation]) -> list[float]:
-    """Least squares with no negative cost, one cost at a time."""
-    products = [[sum(row[i] * row[j] for row in rows) for j in range(len(UNITS))] for i in range(len(UNITS))]
-    sums, costs = [sum(column) for column in zip(*rows)], [0.0] * len(UNITS)
+def fit(rows: list[Equation], targets: list[float], floors: list[float]) -> list[float]:
+    """Least squares with no cost below its floor, one cost at a time."""
+    columns = list(zip(*rows))
+    products = [[sum(map(operator.mul, one, other)) for other in columns] for one in columns]
+    sums, costs = [sum(map(operator.mul, column, targets)) for column in columns], list(floors)
     for _ in range(3000):
         for i, line in enumerate(products):
-            costs[i] = max(costs[i] + (sums[i] - sum(a * b for a, b in zip(line, costs))) / (line[i] or 1), 0)
+            costs[i] = max(costs[i] + (sums[i] - sum(map(operator.mul, line, costs))) / (line[i] or 1), floors[i])
     return costs
 
 
@@ -51,7 +53,7 @@ def main() -> None:
     print(f"| deployment | times | {' | '.join(UNITS)} | median error |\n{'|---' * (len(UNITS) + 3)}|")
     for name, rows in sorted(deployments.items()):
         if len(rows) >= FEWEST_ROWS:
-            costs = fit(rows)
+            costs = fit(rows, [1] * len(rows), [0] * len(UNITS))
             print(f"| {name} | {len(rows)} |", *(f"{cost * unit:.3g} |" for cost, unit in zip(costs, UNITS.values())),
                   f"{statistics.median(abs(error(row, costs)) for row in rows):.0%} |")
 

@@ -15,7 +15,7 @@ void expect_costs_near(const CostModel& got, const CostModel& truth, double shar
 }
 
 TEST(CostFit, it_finds_every_cost_of_any_hardware_though_a_fifth_of_the_times_are_far_too_long) {
-  for (const bench::Hardware& hardware : bench::kHardware) {
+  for (const bench::NamedProfile& hardware : bench::kNamedProfiles) {
     SCOPED_TRACE(hardware.name);
     std::mt19937_64 random(hash64(hardware.name));
     const auto between = [&](double low, double high) { return std::uniform_real_distribution(low, high)(random); };
@@ -65,7 +65,7 @@ TEST(CostFit, no_cost_is_negative_or_undefined_whatever_the_samples) {
 const Worker& worker_of(Rig& rig, const char* id) { return *rig.fleet.registry().workers().find(id); }
 
 TEST(LearnedCurve, it_comes_from_a_few_hundred_replies_streamed_or_whole) {
-  for (const bench::Hardware& hardware : bench::kHardware) {
+  for (const bench::NamedProfile& hardware : bench::kNamedProfiles) {
     for (const bool streamed : {true, false}) {
       SCOPED_TRACE(fmt::format("{}, streamed {}", hardware.name, streamed));
       const double per_s = 0.5 / hardware.costs.work_s(0, 24'000);

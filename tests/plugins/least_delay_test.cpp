@@ -17,7 +17,7 @@ double mean_ttft(const std::string& workload, const std::string& strategy, const
 }
 
 TEST(LeastDelay, finishes_replies_as_soon_as_its_rivals_on_hardware_that_it_is_not_told_of) {
-  const bench::Hardware& moe = bench::kHardware.back();
+  const bench::NamedProfile& moe = bench::kNamedProfiles.back();
   bench::Setting told{.load = 1.2};
   told.adopt({.cache_tokens = moe.cache_tokens, .costs = moe.costs});
   bench::Setting untold = told;

@@ -1,0 +1,2 @@
+kvroute_module(hardware
+  PUBLIC kvr_config)
