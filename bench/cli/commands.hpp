@@ -5,6 +5,7 @@
 
 #include "bench/model/worker_model.hpp"
 #include "bench/report/report.hpp"
+#include "bench/sim/trials.hpp"
 #include "bench/workload/trace_file.hpp"
 #include "bench/workload/workload.hpp"
 #include "engine/config/config.hpp"
@@ -27,6 +28,8 @@ struct InputFlags {
   Workload load() const;
   // With no path, they are generated.
   Workload load_sessions() const;
+  // Either of those, which is generated afresh for each seed unless it is from a file.
+  Demand demand(bool is_closed_loop, std::size_t seeds) const;
 };
 
 struct OutputFlags {
@@ -52,12 +55,12 @@ struct CompareFlags {
   bool capacity = false;
   bool no_usage = false;
   bool no_bounds = false;
-  std::size_t repeats = 1;
+  std::optional<std::size_t> repeats;
   std::size_t threads = 0;
 };
 
 struct SizeFlags {
-  std::vector<std::string> objectives;
+  std::vector<std::string> objectives, profiles, prices;
   std::size_t max_workers = 1024;
 };
 
@@ -83,7 +86,7 @@ struct FleetFlags {
   std::size_t incompatible_workers = 0;
   double speed = 1;
   Scheduling scheduling;
-  std::uint64_t host_tokens = 0;
+  std::optional<std::uint64_t> host_tokens;
   std::uint32_t block_tokens = 0;
   std::uint32_t stream_interval = 1;
   bool has_events = false;
@@ -91,12 +94,24 @@ struct FleetFlags {
   std::size_t prefill_workers = 0;
 };
 
+struct ProfileFlags {
+  std::string model, gpu, dtype, kv_dtype;
+  std::size_t tp = 1;
+  double memory_share = 0.9;
+  double host_gb = 0;
+  std::vector<double> factors;  // Empty, or all the members of Factors.
+};
+
 std::vector<std::string> hardware_names();
+std::vector<std::string> gpu_names();
+// Completes "It takes".
+std::string speed_words(const CostModel& costs);
 // Of a file, or else of the hardware with that name.
 WorkerSpec load_profile(const std::string& name);
 
 int compare(const InputFlags& input, const CompareFlags& flags, const OutputFlags& output);
 int size(const InputFlags& input, const CompareFlags& flags, const SizeFlags& sizing, const OutputFlags& output);
+int profile(const ProfileFlags& flags);
 // It reads `url`, `model` and `api_key_env` of the flags.
 int calibrate(const ReplayFlags& flags, double seconds);
 int replay(const InputFlags& input, const ReplayFlags& flags, const OutputFlags& output);

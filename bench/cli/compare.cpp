@@ -3,7 +3,7 @@
 
 #include "base/input_error.hpp"
 #include "base/text.hpp"
-#include "bench/sim/sizing.hpp"
+#include "bench/sim/quotes.hpp"
 #include "commands.hpp"
 
 namespace kvroute::bench {
@@ -21,6 +21,15 @@ void cross(std::vector<Item>& items, const std::vector<std::string_view>& values
     for (const std::string_view value : values) apply(crossed.emplace_back(item), value);
   }
   items = std::move(crossed);
+}
+
+// Of a flag that may be repeated, and may have commas.
+std::vector<std::string> items_of(const std::vector<std::string>& lists) {
+  std::vector<std::string> items;
+  for (const std::string& list : lists) {
+    for (const std::string_view item : split(list, ',')) items.emplace_back(item);
+  }
+  return items;
 }
 
 // Discovered workers are not in the file, so one of each such pool stands for them.
@@ -127,10 +136,7 @@ std::string* parameters_of(StrategyChoice& choice, std::string_view plugin) {
 }
 
 std::vector<Contender> contenders_of(const CompareFlags& flags, const Catalog& catalog, const Config* config) {
-  std::vector<std::string> names;
-  for (const std::string& list : flags.strategies) {
-    for (const std::string_view name : split(list, ',')) names.emplace_back(name);
-  }
+  std::vector<std::string> names = items_of(flags.strategies);
   if (names.empty() && config == nullptr) names = catalog.strategies();
   std::vector<Assignment> assignments;
   for (const std::string& text : flags.parameters) {
@@ -166,6 +172,24 @@ std::vector<Contender> contenders_of(const CompareFlags& flags, const Catalog& c
   return contenders;
 }
 
+std::vector<Quote> quotes_wanted(const SizeFlags& flags) {
+  const std::vector<std::string> profiles = items_of(flags.profiles), prices = items_of(flags.prices);
+  std::vector<Quote> quotes(std::max<std::size_t>(profiles.size(), 1));
+  if (prices.size() > 1 && prices.size() != quotes.size())
+    throw InputError(fmt::format("--price: there are {} prices for {} profiles; give one for each, or one for all",
+                                 prices.size(), quotes.size()));
+  for (std::size_t i = 0; i < quotes.size(); ++i) {
+    if (!profiles.empty()) quotes[i].profile = profiles[i];
+    if (prices.empty()) continue;
+    const std::string& price = prices[i % prices.size()];
+    quotes[i].gpu_price = parse_number(price);
+    if (quotes[i].gpu_price.value_or(0) <= 0)
+      throw InputError(
+          fmt::format("--price: must be a number above 0, without a currency, not \"{}\"", printable(price)));
+  }
+  return quotes;
+}
+
 }  // namespace
 
 int compare(const InputFlags& input, const CompareFlags& flags, const OutputFlags& output) {
@@ -176,7 +200,7 @@ int compare(const InputFlags& input, const CompareFlags& flags, const OutputFlag
       .settings = settings,
       .contenders = contenders_of(flags, catalog, settings.front().config.get()),
       .seed = input.seed,
-      .repeats = flags.repeats,
+      .repeats = flags.repeats.value_or(1),
       .bounds = !flags.no_bounds && flags.config.empty(),
       .capacity = flags.capacity,
       .curves = !output.html.empty(),
@@ -189,25 +213,32 @@ int compare(const InputFlags& input, const CompareFlags& flags, const OutputFlag
 
 int size(const InputFlags& input, const CompareFlags& flags, const SizeFlags& sizing, const OutputFlags& output) {
   output.check();
-  const std::vector<Setting> settings = settings_of(flags, input);
-  const Setting& setting = settings.front();
-  const Catalog catalog = catalog_of(flags, setting);
-  CompareFlags named = flags;
-  if (flags.strategies.empty() && !setting.config) named.strategies = {StrategyChoice().name};
-  const std::vector<Contender> contenders =
-      contenders_of(named, catalog, flags.strategies.empty() ? setting.config.get() : nullptr);
-  if (settings.size() != 1 || contenders.size() != 1)
-    throw InputError("size takes one strategy, and one value for each flag");
   if (!flags.knobs.at("workers").empty() || !flags.knobs.at("prefill-workers").empty())
     throw InputError("--workers and --prefill-workers are what size finds; to bound the search, give --max-workers");
-  Sizing wanted{setting, contenders.front(), {}, sizing.max_workers, input.seed, flags.repeats};
-  for (const std::string& list : sizing.objectives) {
-    for (const std::string_view text : split(list, ',')) wanted.objectives.emplace_back(text);
+  std::vector<Objective> objectives;
+  for (const std::string& text : items_of(sizing.objectives)) objectives.emplace_back(text);
+  if (objectives.empty()) throw InputError("--slo: name a goal, such as 'ttft.p99<2s'");
+  std::vector<Quote> quotes = quotes_wanted(sizing);
+  std::vector<Sizing> wanted;
+  for (Quote& quote : quotes) {
+    CompareFlags own = flags;
+    own.profile = quote.profile;
+    const std::vector<Setting> settings = settings_of(own, input);
+    Setting setting = settings.front();
+    if (flags.strategies.empty() && !setting.config) own.strategies = {StrategyChoice().name};
+    const std::vector<Contender> contenders =
+        contenders_of(own, catalog_of(flags, setting), flags.strategies.empty() ? setting.config.get() : nullptr);
+    if (settings.size() != 1 || contenders.size() != 1)
+      throw InputError("size takes one strategy, and one value for each flag");
+    if (setting.is_closed_loop()) setting.seconds = std::max(setting.seconds / 2, kShortestSizingS);
+    quote.hardware = setting.hardware_of(0);
+    wanted.push_back({setting, contenders.front(), objectives, sizing.max_workers, show_progress});
   }
-  if (wanted.objectives.empty()) throw InputError("--slo: name a goal, such as 'ttft.p99<2s'");
-  const Sized sized = find_size(setting.is_closed_loop() ? input.load_sessions() : input.load(), catalog, wanted);
-  output.write(sized.report);
-  return sized.is_met ? 0 : 1;
+  const Catalog catalog = catalog_of(flags, wanted.front().setting);
+  const Demand demand = input.demand(wanted.front().setting.is_closed_loop(), flags.repeats.value_or(Demand().seeds));
+  for (std::size_t i = 0; i < quotes.size(); ++i) quotes[i].sized = find_size(demand, catalog, wanted[i]);
+  output.write(report_of(quotes, sizing.max_workers));
+  return std::ranges::any_of(quotes, [](const Quote& each) { return each.sized.workers.has_value(); }) ? 0 : 1;
 }
 
 }  // namespace kvroute::bench

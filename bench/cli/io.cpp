@@ -36,6 +36,18 @@ Workload InputFlags::load_sessions() const {
   return read;
 }
 
+Demand InputFlags::demand(bool is_closed_loop, std::size_t seeds) const {
+  const auto first = std::make_shared<const Workload>(is_closed_loop ? load_sessions() : load());
+  const auto workload_for = [this, first, is_closed_loop](std::uint64_t own_seed, std::size_t stretch) {
+    if (!trace.empty() || !sessions.empty()) return first;
+    InputFlags own = *this;
+    own.seed = own_seed;
+    own.requests = first->requests.size() * stretch;
+    return std::make_shared<const Workload>(is_closed_loop ? own.load_sessions() : own.load());
+  };
+  return {workload_for, !trace.empty(), seed, seeds};
+}
+
 void OutputFlags::check() const {
   for (const std::string& path : {json, html}) {
     if (path.empty() || path == "-") continue;

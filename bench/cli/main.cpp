@@ -18,6 +18,7 @@ struct AllFlags {
   SizeFlags size;
   ReplayFlags replay;
   double calibration_s = 30;
+  ProfileFlags profile;
   FleetFlags fleet;
 };
 
@@ -32,10 +33,11 @@ void add_shrink(CLI::App& command, InputFlags& input, const char* description) {
   command.add_option("--shrink", input.shrink, description)->check(CLI::Range(1, 512));
 }
 
-void add_profile(CLI::App& command, std::string& profile) {
+template <class Profiles>
+void add_profile(CLI::App& command, Profiles& profile) {
   command
       .add_option("--profile", profile,
-                  fmt::format("The workers' costs: a file from calibrate, or {}", listed(hardware_names())))
+                  fmt::format("The workers' costs: a file from profile or calibrate, or {}", listed(hardware_names())))
       ->type_name("FILE|NAME");
 }
 
@@ -75,9 +77,8 @@ void add_simulation(CLI::App& command, AllFlags& all) {
   command
       .add_option("--config", flags.config, "A router's config, for its workers, labels, models, tenants and strategy")
       ->type_name("FILE");
-  add_profile(command, flags.profile);
   command.add_option("--by", flags.by, "Split the figures")->transform(CLI::IsMember({"tenant"}, CLI::ignore_case));
-  command.add_option("--repeats", flags.repeats, "Average this many nearby loads, or seeds of a closed loop (1)")
+  command.add_option("--repeats", flags.repeats, "Average this many nearby loads, or seeds (1, and 4 for size)")
       ->check(CLI::Range(1, 100));
   command.add_flag("--no-usage", flags.no_usage, "The same as --usage 0");
   for (const Knob& knob : knobs()) {
@@ -93,6 +94,7 @@ void add_compare(CLI::App& app, AllFlags& all, int& status) {
   CLI::App& command = *app.add_subcommand("compare", "Compare strategies on a simulated cluster");
   CompareFlags& flags = all.compare;
   command.add_option("--strategies", flags.strategies, "Which to compare (all, or the config's)")->type_name("A,B");
+  add_profile(command, flags.profile);
   add_simulation(command, all);
   command.add_flag("--capacity", flags.capacity, "Also find the highest load with a goodput of 0.9");
   command.add_flag("--no-bounds", flags.no_bounds, "Leave out the pooled and infinite references");
@@ -104,6 +106,9 @@ void add_compare(CLI::App& app, AllFlags& all, int& status) {
 void add_size(CLI::App& app, AllFlags& all, int& status) {
   CLI::App& command = *app.add_subcommand("size", "Find the fewest simulated workers that meet a goal");
   command.add_option("--slo", all.size.objectives, "A goal, such as 'ttft.p99<2s'; may be repeated")->required();
+  add_profile(command, all.size.profiles);
+  command.add_option("--price", all.size.prices, "Of one GPU for an hour. With several profiles, give one for each")
+      ->type_name("A,B");
   command.add_option("--max-workers", all.size.max_workers, "The most to try (1024)")->check(CLI::Range(1, 4095));
   command.add_option("--strategy,--strategies", all.compare.strategies, "The strategy (least_delay, or the config's)")
       ->type_name("NAME");
@@ -122,6 +127,24 @@ void add_calibrate(CLI::App& app, AllFlags& all, int& status) {
   add_server(command, all.replay);
   command.add_option("--seconds", all.calibration_s, "For about how long (30)")->check(CLI::Range(1.0, 3600.0));
   command.callback([&] { status = calibrate(all.replay, all.calibration_s); });
+}
+
+void add_derivation(CLI::App& app, AllFlags& all, int& status) {
+  CLI::App& command = *app.add_subcommand("profile", "Predict a worker's profile from a model's config.json and a GPU");
+  ProfileFlags& flags = all.profile;
+  command.add_option("--model", flags.model, "The model's folder, or its config.json")->type_name("DIR")->required();
+  command.add_option("--gpu", flags.gpu, "One of " + listed(gpu_names()))->type_name("NAME")->required();
+  command.add_option("--tp", flags.tp, "The GPUs of one worker, in tensor parallelism (1)")->check(CLI::Range(1, 72));
+  command.add_option("--dtype", flags.dtype, "Of the weights: bf16, fp8, fp4, int8 or int4 (the checkpoint's)");
+  command.add_option("--kv-dtype", flags.kv_dtype, "Of the KV cache (bf16)")
+      ->transform(CLI::IsMember({"bf16", "fp16", "fp8"}, CLI::ignore_case));
+  command.add_option("--memory-share", flags.memory_share, "Of each GPU's memory, what the engine may use (0.9)")
+      ->check(CLI::Range(0.1, 1.0));
+  command.add_option("--host-gb", flags.host_gb, "A worker's host memory for a second cache (0)")
+      ->check(CLI::Range(0.0, 1e6));
+  // For bench/studies/factors.py, and so not in the help.
+  command.add_option("--factors", flags.factors)->expected(9)->check(CLI::Range(0.0, 1e6))->group("");
+  command.callback([&] { status = profile(flags); });
 }
 
 void add_replay(CLI::App& app, AllFlags& all, int& status) {
@@ -171,7 +194,9 @@ void add_fleet(CLI::App& app, AllFlags& all, int& status) {
                      "Of one prompt in a step (no limit)");
   command.add_flag("--hybrid", flags.scheduling.is_hybrid,
                    "A hit needs a Mamba state that was saved just where it ends");
-  command.add_option("--host-tokens", flags.host_tokens, "Each worker's second cache, in host memory (0)")
+  command
+      .add_option("--host-tokens", flags.host_tokens,
+                  "Each worker's second cache, in host memory (the profile's, or 0)")
       ->check(CLI::Range(0, 1'000'000'000));
   command.add_option("--block-tokens", flags.block_tokens, "The tokens in a block of its caches (512, over --shrink)")
       ->check(CLI::Range(1, 65536));
@@ -199,6 +224,7 @@ int main(int argc, char** argv) {
                               argv, [&](CLI::App& app, int& status) {
                                 add_compare(app, flags, status);
                                 add_size(app, flags, status);
+                                add_derivation(app, flags, status);
                                 add_calibrate(app, flags, status);
                                 add_replay(app, flags, status);
                                 add_fleet(app, flags, status);

@@ -14,7 +14,7 @@ constexpr double kSmallest = 0.1;
 // In decades, for a logarithmic axis of milliseconds.
 std::vector<Tick> y_ticks(const Chart& chart) {
   double low = 1e12;
-  double high = kSmallest;
+  double high = chart.goal ? chart.goal->at : kSmallest;
   for (const Series& series : chart.series) {
     for (const auto& [x, y] : series.points) {
       low = std::min(low, std::max(y, kSmallest));
@@ -54,8 +54,10 @@ std::string bar_chart(std::string_view title, const std::vector<Bar>& bars) {
   const double longest = std::min(std::ranges::max(bars, {}, &Bar::value).value, 5 * bars.front().value);
   std::string out = fmt::format(R"(<figure class="bars"><figcaption>{}</figcaption>)", escape_html(title));
   for (const Bar& bar : bars) {
-    out += fmt::format(R"(<span>{}</span><span><i style="width:{:.1f}%"></i> {}</span>)", escape_html(bar.name),
-                       bar.value < longest ? 60 * bar.value / longest : 60, escape_html(bar.label));
+    const bool is_cut = bar.value > longest;
+    out += fmt::format(R"(<span>{}</span><span><i{} style="width:{:.1f}%"></i> {}{}</span>)", escape_html(bar.name),
+                       is_cut ? R"( class="cut")" : "", bar.value < longest ? 60 * bar.value / longest : 60,
+                       escape_html(bar.label), is_cut ? " (bar cut short)" : "");
   }
   return out + "</figure>\n";
 }
@@ -77,6 +79,11 @@ std::string Chart::svg() const {
   }
   out +=
       fmt::format(R"(<text x="{}" y="318" text-anchor="middle">{}</text>)", (kLeft + kRight) / 2, escape_html(x_title));
+  if (goal) {
+    out += fmt::format(
+        R"(<path class="goal" d="M{0} {1:.1f}H{2}"/><text x="{2}" y="{1:.1f}" dy="-6" text-anchor="end">{3}</text>)",
+        kLeft, scaled(goal->at, ys, kBottom, kTop), kRight, escape_html(goal->label));
+  }
   for (const Series& line : series) {
     std::string points;
     for (const auto& [x, y] : line.points) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -23,6 +24,7 @@ struct Chart {
   std::vector<Tick> x_ticks;  // The first and the last are the axis's ends.
   bool logarithmic = false;   // Of y, which otherwise runs from 0 to 1, or to a higher power of two.
   std::vector<Series> series;
+  std::optional<Tick> goal;  // A level line, in a chart that is not logarithmic.
 
   std::string svg() const;
 };
@@ -32,7 +34,7 @@ struct Bar {
   double value;
   std::string label;
 };
-// As HTML. A bar that is over five times the first is cut short.
+// As HTML. A bar that is over five times the first is cut short, and says so.
 std::string bar_chart(std::string_view title, const std::vector<Bar>& bars);
 
 std::string escape_html(std::string_view text);

@@ -24,6 +24,8 @@ th:first-child, td:first-child { text-align: left; }
 .legend { display: flex; flex-wrap: wrap; gap: .2em 1.2em; margin: 1.5em 0 .5em; }
 text { font-size: 12px; fill: currentColor; } .title { font-size: 14px; font-weight: 600; }
 .grid { stroke: var(--faint); } polyline { fill: none; stroke-width: 2; } polyline:hover { stroke-width: 4; }
+.goal { stroke: #d55e00; stroke-width: 2; stroke-dasharray: 6 4; }
+.bars i.cut { clip-path: polygon(0 0, 100% 0, 97% 25%, 100% 50%, 97% 75%, 100% 100%, 0 100%); }
 h1 { font-size: 1.4em; } dt { font-weight: 600; } dd { margin: 0 0 .4em; }
 .bars { display: grid; grid-template-columns: auto 1fr; gap: .1em 1em; margin: 1em 0; max-width: 760px; }
 .bars figcaption { grid-column: 1 / -1; font-weight: 600; } .bars i { display: inline-block; height: .8em; background: #0072b2; }
@@ -39,10 +41,10 @@ std::string line_style(std::size_t index) {
                      kDashes.at(index / kColours.size() % kDashes.size()));
 }
 
-std::string table(const Report& report, const Comparison& comparison) {
+std::string table(const std::vector<std::vector<std::string>>& cells) {
   std::string out = R"(<div class="scroll"><table>)";
   const char* tag = "th";
-  for (const auto& row : table_cells(report, comparison)) {
+  for (const auto& row : cells) {
     out += "<tr>";
     for (const std::string& cell : row) out += fmt::format("<{0}>{1}</{0}>", tag, escape_html(cell));
     out += "</tr>\n";
@@ -139,14 +141,41 @@ std::vector<Comparison::AtLoad> by_workers(const Report& report) {
   return curve;
 }
 
-std::string section(const Report& report, const Comparison& comparison) {
-  const std::string heading = "<h2>" + escape_html(comparison.title) + "</h2>\n";
-  if (!report.answer.empty())
-    return charts(curve_charts(comparison.curve, "workers")) + heading + table(report, comparison);
-  const bool is_first = &comparison == &report.comparisons.front();
-  return (is_first ? ranking(comparison) + heading
-                   : heading + "<p>" + escape_html(verdict_of(report, comparison)) + "</p>\n" + ranking(comparison)) +
-         table(report, comparison) + legend(comparison) +
+Chart goal_chart(const Comparison& comparison, const Objective& goal) {
+  const bool is_in_seconds = goal.is_time() && goal.bound() >= 1000;
+  const double unit = is_in_seconds ? 1000 : 1;
+  Chart chart{
+      .title = goal.figure_name() + (goal.is_time() ? (is_in_seconds ? ", in seconds" : ", in milliseconds") : ""),
+      .x_title = "workers",
+      .series = std::vector<Series>(comparison.curve.front().results.size(), {"one run", R"(stroke="#8886")"}),
+      .goal = Tick{goal.bound() / unit, "goal: " + goal.text()}};
+  chart.series.push_back({"the mean of the runs", line_style(0)});
+  for (const Comparison::AtLoad& point : comparison.curve) {
+    chart.x_ticks.push_back({point.load, fmt::format("{:g}", point.load)});
+    for (std::size_t i = 0; i < point.results.size(); ++i)
+      chart.series[i].points.emplace_back(point.load, goal.value(point.results[i]) / unit);
+    chart.series.back().points.emplace_back(point.load, goal.value(average(point.results)) / unit);
+  }
+  return chart;
+}
+
+std::string paragraph(std::string_view text) { return "<p>" + escape_html(text) + "</p>\n"; }
+std::string heading(std::string_view text) { return "<h2>" + escape_html(text) + "</h2>\n"; }
+
+// The page's headline has the answer of a section that stands alone.
+std::string sizing_section(const Comparison& comparison, bool is_alone) {
+  std::string pictures;
+  for (const Objective& goal : comparison.goals) pictures += goal_chart(comparison, goal).svg();
+  return (is_alone ? "" : heading(comparison.answer)) + paragraph(comparison.certainty) +
+         paragraph(comparison.title + ".") + charts(pictures) +
+         paragraph("The blue line is the mean, and each grey one is a single run.") + table(table_cells(comparison));
+}
+
+std::string section(const Comparison& comparison, bool is_alone) {
+  if (!comparison.goals.empty()) return sizing_section(comparison, is_alone);
+  return (is_alone ? ranking(comparison) + heading(comparison.title)
+                   : heading(comparison.title) + paragraph(verdict_of(comparison)) + ranking(comparison)) +
+         table(table_cells(comparison)) + legend(comparison) +
          charts(curve_charts(comparison.curve, comparison.results.front().turns_per_s ? "users" : "load") +
                 distribution_chart(comparison).svg());
 }
@@ -155,14 +184,12 @@ std::string section(const Report& report, const Comparison& comparison) {
 
 std::string report_html(const Report& report) {
   const Comparison& first = report.comparisons.front();
-  std::string out = std::string(kHead) + "<h1>" + escape_html(verdict_of(report, first)) + "</h1>\n";
+  std::string out = std::string(kHead) + "<h1>" + escape_html(headline_of(report)) + "</h1>\n";
+  if (!report.offers.empty()) out += table(report.offers);
   for (const std::string& note : notes_of(report)) out += R"(<p class="note">)" + escape_html(note) + "</p>\n";
-  for (const Comparison& comparison : report.comparisons) {
-    out += section(report, comparison);
-    if (const auto curve = &comparison == &first ? by_workers(report) : std::vector<Comparison::AtLoad>();
-        !curve.empty())
-      out += "<h2>By the number of workers</h2>\n" + charts(curve_charts(curve, "workers"));
-  }
+  if (const std::vector<Comparison::AtLoad> curve = by_workers(report); !curve.empty() && first.goals.empty())
+    out += heading("By the number of workers") + charts(curve_charts(curve, "workers"));
+  for (const Comparison& comparison : report.comparisons) out += section(comparison, report.comparisons.size() == 1);
   out += "<h2>How to read this</h2>\n";
   out += report.simulated
              ? "<p>These figures are <b>simulated</b>: the real routing core and plugins, on a model of the workers. "
@@ -170,7 +197,7 @@ std::string report_html(const Report& report) {
                "style of other routers are our restatements. Rows in parentheses are references that no router can run."
              : "<p>These figures were measured against a live address.";
   out += " A line of times ends where over one request in a hundred fails.</p>\n<dl>";
-  for (const auto& [term, meaning] : table_terms(table_cells(report, first).front()))
+  for (const auto& [term, meaning] : table_terms(table_cells(first).front()))
     out += fmt::format("<dt>{}</dt><dd>{}</dd>", term, meaning);
   return out + "</dl></html>\n";
 }

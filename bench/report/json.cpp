@@ -52,7 +52,7 @@ Json describe(const Comparison& comparison, bool with_timing) {
 
 std::string report_json(const Report& report, bool with_timing) {
   Json out = describe(report.comparisons.front(), with_timing);
-  out["verdict"] = verdict_of(report, report.comparisons.front());
+  out["verdict"] = report.choice.empty() ? verdict_of(report.comparisons.front()) : report.choice;
   out["notes"] = notes_of(report);
   if (!report.answer_json.empty()) out = merged(parse_json(report.answer_json), out);
   if (report.comparisons.size() > 1) {

@@ -1,4 +1,4 @@
-#include "bench/sim/objective.hpp"
+#include "bench/report/objective.hpp"
 
 #include <fmt/core.h>
 
@@ -35,7 +35,11 @@ Objective::Objective(std::string_view text) : text_(ascii_lower(first_bytes(text
 
 double Objective::strain(const Summary& summary) const {
   if (summary.failed != 0 || !summary.served_any()) return HUGE_VAL;
-  return times_ != nullptr ? summary.*times_.*figure_ / bound_ : bound_ / summary.goodput;
+  return is_time() ? value(summary) / bound_ : bound_ / value(summary);
+}
+
+std::string Objective::words(double value) const {
+  return is_time() ? duration_words(value / 1000) : fmt::format("{:.3f}", value);
 }
 
 }  // namespace kvroute::bench

@@ -3,7 +3,7 @@
 #include <memory>
 
 #include "base/json.hpp"
-#include "bench/report/summary.hpp"
+#include "bench/report/objective.hpp"
 
 namespace kvroute::bench {
 
@@ -20,19 +20,24 @@ struct Comparison {
   std::vector<Summary> results;
   std::vector<Summary> bounds;  // References that no router can run.
   std::vector<AtLoad> curve;    // Empty unless it was asked for.
+
+  // Of one that answers how many workers are needed. Its rows keep their order, and its curve has each seed's figures.
+  std::vector<Objective> goals;
+  std::string answer, certainty;  // In sentences.
 };
 
 // One comparison, or one for each point of a sweep.
 struct Report {
   bool simulated = true;
   std::vector<Comparison> comparisons;
-  // Of a report that answers one question: a sentence, and the members of a JSON object. Its rows keep their order.
-  std::string answer;
-  std::string answer_json;
+  std::string answer_json;  // The members of a JSON object, if it says how many workers are needed.
+  // If it does so for several profiles: a sentence, and a table with its headings.
+  std::string choice;
+  std::vector<std::vector<std::string>> offers;
 };
 
 // A table's headings, then its rows: the results, each with its tenants, and then the bounds.
-std::vector<std::vector<std::string>> table_cells(const Report& report, const Comparison& comparison);
+std::vector<std::vector<std::string>> table_cells(const Comparison& comparison);
 // What each heading of that table means.
 std::vector<std::pair<std::string_view, std::string_view>> table_terms(const std::vector<std::string>& headings);
 

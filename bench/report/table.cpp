@@ -67,12 +67,39 @@ constexpr std::pair<std::string_view, std::string_view> kRatio = {
     "vs best",
     "How many times as slow as the first row. A request that was refused or failed counts as a minute's wait or more."};
 
+using Cells = std::vector<std::vector<std::string>>;
+
+void add_goal_columns(const std::vector<Objective>& goals, const std::vector<Summary>& rows, Cells& cells) {
+  for (const Objective& goal : goals) {
+    cells[0].push_back(goal.text());
+    for (std::size_t i = 0; i < rows.size(); ++i)
+      cells[i + 1].push_back(goal.words(goal.value(rows[i])) + (goal.strain(rows[i]) <= 1 ? " met" : " missed"));
+  }
+}
+
+std::string aligned(const Cells& cells) {
+  // Wide enough that tables of one row each line up with one another.
+  std::vector<std::size_t> widths(cells[0].size(), 6);
+  widths[0] = 16;
+  for (const auto& row : cells) {
+    for (std::size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
+  }
+  std::string out;
+  for (const auto& row : cells) {
+    out += fmt::format("{:<{}}", row[0], widths[0]);
+    for (std::size_t i = 1; i < row.size(); ++i) out += fmt::format("  {:>{}}", row[i], widths[i]);
+    out += '\n';
+  }
+  return out;
+}
+
 }  // namespace
 
-std::vector<std::vector<std::string>> table_cells(const Report& report, const Comparison& comparison) {
+std::vector<std::vector<std::string>> table_cells(const Comparison& comparison) {
   std::vector<Ranked> order = ranked(comparison);
   const double best_s = order.front().cost_s;
-  if (!report.answer.empty()) std::ranges::sort(order, {}, &Ranked::result);
+  const bool is_answer = !comparison.goals.empty();
+  if (is_answer) std::ranges::sort(order, {}, &Ranked::result);
   std::vector<Summary> rows;
   std::vector<std::string> ratios;
   for (const auto& [result, cost_s] : order) {
@@ -87,10 +114,11 @@ std::vector<std::vector<std::string>> table_cells(const Report& report, const Co
   std::vector<std::vector<std::string>> cells(rows.size() + 1);
   for (const Column& column : kColumns) {
     if (std::ranges::all_of(rows, [&](const Summary& row) { return column.cell(row) == "-"; })) continue;
-    cells[0].emplace_back(&column == kColumns.begin() && !report.answer.empty() ? "fleet" : column.heading);
+    cells[0].emplace_back(&column == kColumns.begin() && is_answer ? "fleet" : column.heading);
     for (std::size_t i = 0; i < rows.size(); ++i) cells[i + 1].push_back(column.cell(rows[i]));
+    if (&column == kColumns.begin()) add_goal_columns(comparison.goals, rows, cells);
   }
-  if (order.size() == 1 || !report.answer.empty()) return cells;
+  if (order.size() == 1 || is_answer) return cells;
   ratios.resize(rows.size(), "-");
   cells[0].emplace_back(kRatio.first);
   for (std::size_t i = 0; i < rows.size(); ++i) cells[i + 1].push_back(ratios[i]);
@@ -108,25 +136,11 @@ std::vector<std::pair<std::string_view, std::string_view>> table_terms(const std
 }
 
 std::string report_text(const Report& report) {
-  std::string out;
+  std::string out = report.offers.empty() ? "" : report.choice + "\n\n" + aligned(report.offers);
   for (const Comparison& comparison : report.comparisons) {
-    const std::vector<std::vector<std::string>> cells = table_cells(report, comparison);
-    // Wide enough that tables of one row each line up with one another.
-    std::vector<std::size_t> widths(cells[0].size(), 6);
-    widths[0] = 16;
-    for (const auto& row : cells) {
-      for (std::size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
-    }
-    out.append(out.empty() ? "" : "\n")
-        .append(verdict_of(report, comparison))
-        .append("\n\n")
-        .append(printable(comparison.title, 1024))
-        .append("\n\n");
-    for (const auto& row : cells) {
-      out += fmt::format("{:<{}}", row[0], widths[0]);
-      for (std::size_t i = 1; i < row.size(); ++i) out += fmt::format("  {:>{}}", row[i], widths[i]);
-      out += '\n';
-    }
+    out += fmt::format("{}{}{}{}\n\n{}\n\n{}", out.empty() ? "" : "\n", verdict_of(comparison),
+                       comparison.certainty.empty() ? "" : "\n", comparison.certainty,
+                       printable(comparison.title, 1024), aligned(table_cells(comparison)));
   }
   for (const std::string& note : notes_of(report)) out += "\nNote: " + note + "\n";
   return out;

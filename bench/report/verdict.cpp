@@ -3,11 +3,14 @@
 #include <fmt/core.h>
 
 #include <cmath>
+#include <map>
 
 #include "base/text.hpp"
 
 namespace kvroute::bench {
 namespace {
+
+constexpr double kClearWin = 1.01;
 
 std::string headline(const Summary& result) {
   if (!result.served_any()) return "no request served";
@@ -41,7 +44,7 @@ std::string overall(const Comparison& comparison) {
   if (order.size() == 1) return fmt::format("{} has {}.", printable(best.strategy), headline(best));
   const Summary& next = *order[1].result;
   const double ratio = order[1].cost_s / order[0].cost_s;
-  if (!(ratio >= 1.01))
+  if (!(ratio >= kClearWin))
     return fmt::format("{} and {} are level, with {}.", printable(best.strategy), printable(next.strategy),
                        headline(best));
   return fmt::format(
@@ -68,10 +71,31 @@ std::vector<Ranked> ranked(const Comparison& comparison) {
   return order;
 }
 
-std::string verdict_of(const Report& report, const Comparison& comparison) {
-  if (!report.answer.empty()) return report.answer;
+std::string verdict_of(const Comparison& comparison) {
+  if (!comparison.answer.empty()) return comparison.answer;
   const std::vector<Summary>& results = comparison.results;
   return (results.size() == 2 ? change_by_tenant(results[0], results[1]) : "") + overall(comparison);
+}
+
+std::string headline_of(const Report& report) {
+  if (!report.choice.empty()) return report.choice;
+  const std::size_t settings = report.comparisons.size();
+  if (settings == 1) return verdict_of(report.comparisons.front());
+  if (const std::vector<Summary>& results = report.comparisons.front().results; results.size() == 1)
+    return fmt::format("{} was run in {} settings.", printable(results.front().strategy), settings);
+  std::map<std::string, std::size_t> wins;
+  std::size_t level = 0;
+  for (const Comparison& comparison : report.comparisons) {
+    const std::vector<Ranked> order = ranked(comparison);
+    ++(order[1].cost_s / order[0].cost_s >= kClearWin ? wins[order[0].result->strategy] : level);
+  }
+  std::multimap<std::size_t, std::string, std::greater<>> by_wins;
+  for (const auto& [strategy, count] : wins) by_wins.emplace(count, strategy);
+  std::vector<std::string> parts;
+  parts.reserve(by_wins.size() + 1);
+  for (const auto& [count, strategy] : by_wins) parts.push_back(fmt::format("{} wins {}", printable(strategy), count));
+  if (level != 0) parts.push_back(fmt::format("the best two are level in {}", level));
+  return fmt::format("Of {} settings, {}.", settings, listed(parts));
 }
 
 std::set<std::string> notes_of(const Report& report) {

@@ -19,7 +19,7 @@ Cluster::Cluster(const Workload& workload, const Setting& setting, Caches caches
     // A worker that waited for room in a shared cache would not be woken by the others.
     scheduling.has_memory = scheduling.has_memory && caches == Caches::own;
     nodes_.push_back(
-        {WorkerModel(setting.costs_of(i), caches_.back(), scheduling, setting.host_tier()), &caches_.back()});
+        {WorkerModel(setting.costs_of(i), caches_.back(), scheduling, setting.host_tier_of(i)), &caches_.back()});
     if (setting.events != 0 && caches == Caches::own) nodes_.back().events = nodes_.back().model.publish_events();
   }
   for (std::size_t i = 0; i < samples_.size(); ++i) samples_[i].arrival_s = workload.requests[i].at_s / setting.load;
@@ -179,7 +179,8 @@ void Cluster::dispatch(std::size_t request, const Dispatch& where, double now) {
   const std::uint64_t held =
       std::min<std::uint64_t>(nodes_[where.worker].cache->held_tokens(flight.job.blocks), flight.job.loaded_tokens);
   flight.kdn = where.kdn;
-  flight.transfer_bits = static_cast<double>(flight.job.loaded_tokens - held) * kKvBitsPerToken;
+  flight.transfer_bits =
+      static_cast<double>(flight.job.loaded_tokens - held) * 8 * setting_.hardware_of(where.worker).kv_bytes_per_token;
   schedule(now + setting_.kdn_latency_ms / 1e3, Event::Kind::transfer_start, request);
 }
 

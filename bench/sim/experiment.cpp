@@ -10,8 +10,6 @@ namespace {
 
 constexpr double kGoodputAtCapacity = 0.9;
 constexpr std::size_t kBisections = 9;
-// Enough to send a run down another path, and too little to change what it measures.
-constexpr double kRepeatStep = 0.002;
 constexpr std::array kCurveLoads = {0.5, 0.75, 1.0, 1.25, 1.5};
 
 // The second argument counts the repeats of a closed loop, each of which has a seed of its own.

@@ -5,6 +5,9 @@
 
 namespace kvroute::bench {
 
+// Of a load: enough to send a run down another path, and too little to change what it measures.
+inline constexpr double kRepeatStep = 0.002;
+
 struct Contender {
   std::string label;
   std::optional<StrategyChoice> strategy;  // Nothing for those of the config.

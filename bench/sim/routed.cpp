@@ -165,6 +165,8 @@ class RouterDriver final : public Driver {
                     .identity = identity(setting_.is_incompatible(number) && !workload_.documents.empty()),
                     .control_port = 1,
                     .block_tokens = 1};  // The model reuses a prompt's partial last block too.
+    const Hardware hardware = setting_.hardware_of(number);
+    spec.hardware = {.kv_bytes_per_token = hardware.kv_bytes_per_token, .gpus = hardware.gpus};
     spec.pins_blocks = setting_.memory != 0;
     spec.capacity = static_cast<std::uint32_t>(setting_.scheduling_of(number).batch_limit);
     for (std::size_t kdn = 0; kdn < kKdnCount; ++kdn)

@@ -16,12 +16,29 @@ void Setting::adopt(const WorkerSpec& profile) {
   lag_ms = costs.lag_s * 1e3;
   batch_limit = profile.capacity;
   if (profile.cache_tokens != 0) cache_tokens = static_cast<double>(profile.cache_tokens);
+  hardware = profile.hardware;
+  kv_bytes_per_token = hardware.kv_bytes_per_token;
+  host_tokens = static_cast<double>(hardware.host_tokens);
+  host_load_us = 1e6 * HostTier().load_s * hardware.host_scale();
+  hybrid = hardware.is_hybrid ? 1 : 0;
+}
+
+Hardware Setting::hardware_of(std::size_t worker) const {
+  const WorkerSpec* spec = configured(worker);
+  if (spec != nullptr && spec->hardware != Hardware()) return spec->hardware;
+  return {kv_bytes_per_token, static_cast<std::uint64_t>(host_tokens), hardware.gpus, hybrid != 0, hardware.error};
+}
+
+HostTier Setting::host_tier_of(std::size_t worker) const {
+  const Hardware own = hardware_of(worker);
+  return {static_cast<std::uint64_t>(static_cast<double>(own.host_tokens) / shrink),
+          host_load_us / 1e6 * own.host_scale() / hardware.host_scale() * shrink / speed};
 }
 
 Scheduling Setting::scheduling_of(std::size_t worker) const {
   const WorkerSpec* spec = configured(worker);
   return {memory != 0, spec != nullptr && spec->capacity != 0 ? spec->capacity : static_cast<std::size_t>(batch_limit),
-          static_cast<std::uint32_t>(long_prefill_tokens), hybrid != 0};
+          static_cast<std::uint32_t>(long_prefill_tokens), hardware_of(worker).is_hybrid};
 }
 
 CostModel Setting::costs_of(std::size_t worker) const {
@@ -30,7 +47,7 @@ CostModel Setting::costs_of(std::size_t worker) const {
                         decode_us / 1e6, context_ns / 1e9, static_cast<std::uint32_t>(chunk_tokens),
                         prompt_us / 1e6, lag_ms / 1e3};
   const CostModel costs = spec != nullptr ? spec->costs.value_or(usual) : usual;
-  return scaled(static_cast<double>(worker) < slow_workers ? costs.slowed(slow_factor) : costs, shrink, speed);
+  return scaled(costs.slowed(slowness * (static_cast<double>(worker) < slow_workers ? slow_factor : 1)), shrink, speed);
 }
 
 std::uint64_t Setting::cache_of(std::size_t worker) const {
@@ -62,6 +79,7 @@ std::span<const Knob> knobs() {
       {"hybrid", &S::hybrid, 0, 1, true, "1 if a hit needs a Mamba state that was saved just where it ends"},
       {"host-tokens", &S::host_tokens, 0, 1e9, true, "Each worker's second cache, in host memory"},
       {"host-load-us", &S::host_load_us, 0, 1e5, false, "Per token that is loaded from it"},
+      {"kv-bytes-per-token", &S::kv_bytes_per_token, 1, 1e9, true, "The size of KV, over all of a worker's GPUs"},
       {"foreign-share", &S::foreign_share, 0, 0.99, false,
        "Of the sessions, those that bypass the router, and are not counted"},
       {"link-gb-per-s", &S::link_gb_per_s, 0, 1e4, false, "The links over which workers move KV; 0 for none"},

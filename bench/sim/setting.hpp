@@ -19,7 +19,8 @@ struct Setting {
   double users = 0;
   double seconds = 7200;
   double speed = 1;
-  double shrink = 1;  // The workload has been made this much smaller. It is no knob.
+  double shrink = 1;    // The workload has been made this much smaller. It is no knob.
+  double slowness = 1;  // Nor is this, which multiplies all the workers' costs.
 
   double memory = 0;
   double batch_limit = 0;
@@ -28,6 +29,7 @@ struct Setting {
   double hybrid = 0;
   double host_tokens = 0;
   double host_load_us = HostTier().load_s * 1e6;
+  double kv_bytes_per_token = Hardware::kUsualKvBytes;
   double foreign_share = 0;
 
   double link_gb_per_s = 0;
@@ -71,6 +73,7 @@ struct Setting {
   double goal_token_ms = Goal().token_s * 1e3;
   // A real router's, with at least one worker; null for none. More workers than it has repeat its own.
   std::shared_ptr<const Config> config;
+  Hardware hardware;          // The profile's. The knobs overrule it.
   bool is_by_tenant = false;  // Its summaries are.
 
   static Setting defaults(bool is_closed_loop) {
@@ -86,11 +89,11 @@ struct Setting {
     return config ? &config->workers[worker % config->workers.size()] : nullptr;
   }
   Scheduling scheduling_of(std::size_t worker) const;
-  HostTier host_tier() const {
-    return {static_cast<std::uint64_t>(host_tokens / shrink), host_load_us / 1e6 * shrink / speed};
-  }
+  Hardware hardware_of(std::size_t worker) const;
+  HostTier host_tier_of(std::size_t worker) const;
   WorkerLinks::Speed link_speed() const {
-    return {WorkerLinks::Speed::token_s_at(link_gb_per_s) * shrink / speed, link_latency_ms / 1e3 / speed};
+    return {WorkerLinks::Speed::token_s_at(link_gb_per_s, hardware_of(0).kv_bytes_per_token) * shrink / speed,
+            link_latency_ms / 1e3 / speed};
   }
   // The truth about one worker. The first ones are the slow and the small, and the last the incompatible.
   CostModel costs_of(std::size_t worker) const;

@@ -1,159 +1,213 @@
 #include "bench/sim/sizing.hpp"
 
-#include <nlohmann/json.hpp>
-
-#include "base/text.hpp"
+#include <cmath>
 
 namespace kvroute::bench {
 namespace {
 
 constexpr std::size_t kSplitsTried = 6;
+constexpr std::size_t kLongestClosedStretch = 4, kLongestOpenStretch = 8;
+// An answer has settled once twice the length moves it by at most the first share, and its seeds lie within the second.
+constexpr double kSettledMove = 0.03, kSettledSpread = 0.2;
+constexpr std::size_t kSizingSteps = 7;
 
-struct Fleet {
-  std::size_t workers = 0, prefill = 0;
-
-  auto operator<=>(const Fleet&) const = default;
-  std::string name() const {
-    if (prefill != 0) return fmt::format("{} prefill + {} decode", prefill, workers - prefill);
-    return fmt::format("{} worker{}", workers, workers == 1 ? "" : "s");
-  }
-};
+using Answer = std::optional<std::size_t>;
+using Figures = std::function<Summary(std::size_t workers)>;
 
 class Search {
  public:
-  Search(const Workload& workload, const Catalog& catalog, const Sizing& sizing)
-      : workload_(workload), catalog_(catalog), sizing_(sizing) {}
+  Search(const Demand& demand, const Catalog& catalog, const Sizing& sizing)
+      : demand_(demand), sizing_(sizing), trials_(demand, catalog, sizing.setting, sizing.contender) {}
 
   Sized run() {
-    const std::optional<Fleet> whole = fewest();
-    std::optional<Fleet> split;
-    // A config's own roles stay as they are.
-    if (whole && whole->workers > 1 && !has_roles()) split = best_split_near(whole->workers);
-    if (whole) result_of({whole->workers + 1});
-    return {report(whole, split), whole.has_value()};
+    report_step();
+    sized_.link_gb_per_s = trials_.link_gb_per_s();
+    const Found rough = fewest(1, of_seed(1, 0));
+    sized_.largest_tried = rough.workers;
+    if (rough.is_enough || strain(mean_of({rough.workers})) <= 1) settle(rough.workers);
+    if (sized_.workers) {
+      find_range_of_error();
+      report_step();
+      // A config's own roles stay as they are.
+      if (*sized_.workers > 1 && !has_roles()) find_split();
+    } else {
+      for (const std::size_t part : {2, 4}) mean_of({std::max<std::size_t>(sized_.largest_tried / part, 1)});
+    }
+    fill_rows();
+    steps_ = kSizingSteps;
+    report_step();
+    return std::move(sized_);
   }
 
  private:
+  struct Found {
+    std::size_t workers;  // Or the most that were tried.
+    bool is_enough;
+
+    Answer answer() const { return is_enough ? Answer(workers) : std::nullopt; }
+  };
+
+  void report_step() {
+    if (sizing_.progress) sizing_.progress(steps_++, kSizingSteps);
+  }
+
   bool has_roles() const {
     const auto has_role = [](const WorkerSpec& worker) { return worker.role != Role::both; };
     return sizing_.setting.config && std::ranges::any_of(sizing_.setting.config->workers, has_role);
   }
 
-  double link_gb_per_s() const {
-    return sizing_.setting.link_gb_per_s != 0 ? sizing_.setting.link_gb_per_s : Setting::kUsualLinkGbPerS;
+  Figures of_seed(std::size_t stretch, std::size_t seed, double slowness = 1) {
+    return [=, this](std::size_t workers) { return trials_.run({{workers}, stretch, seed, slowness}).results.front(); };
   }
+  Summary mean_of(Roles fleet) { return average(trials_.run_all(fleet, stretch_)); }
 
-  const Summary& result_of(Fleet fleet) {
-    if (const auto known = tried_.find(fleet); known != tried_.end()) return known->second.results.front();
-    Setting setting = sizing_.setting;
-    setting.workers = static_cast<double>(fleet.workers);
-    setting.prefill_workers = static_cast<double>(fleet.prefill);
-    setting.shed = 0;
-    if (fleet.prefill != 0) setting.link_gb_per_s = link_gb_per_s();
-    const Experiment experiment{.settings = {setting},
-                                .contenders = {sizing_.contender},
-                                .seed = sizing_.seed,
-                                .repeats = sizing_.repeats,
-                                .bounds = false};
-    Comparison& comparison = tried_[fleet] = run_experiment(workload_, catalog_, experiment).comparisons.front();
-    comparison.results.front().strategy = fleet.name();
-    comparison.results.front().decision_us.reset();
-    return comparison.results.front();
-  }
-
-  double strain(Fleet fleet) {
+  double strain(const Summary& summary) const {
     double most = 0;
-    for (const Objective& objective : sizing_.objectives) most = std::max(most, objective.strain(result_of(fleet)));
+    for (const Objective& objective : sizing_.objectives) most = std::max(most, objective.strain(summary));
     return most;
   }
 
-  // By doubling, and then by halving the gap. It gives up once twice the workers no longer help.
-  std::optional<Fleet> fewest() {
-    std::size_t low = 0, high = 1;
-    for (; strain(Fleet{high}) > 1; low = std::exchange(high, std::min(2 * high, sizing_.max_workers))) {
-      const bool is_idle = high >= 16 && std::isfinite(strain(Fleet{high})) && result_of(Fleet{high}).goodput > 0.5 &&
-                           strain(Fleet{high}) > 0.99 * strain(Fleet{low});
-      if (high == sizing_.max_workers || is_idle) return std::nullopt;
+  // Whether twice the workers have been in vain, though they were not overloaded.
+  bool is_no_better(const Summary& larger, const Summary& smaller) const {
+    return std::isfinite(strain(larger)) && strain(larger) > 0.99 * strain(smaller) &&
+           (larger.goodput > 0.5 || larger.reply_ms.mean > 0.99 * smaller.reply_ms.mean);
+  }
+
+  // By ever longer steps from the guess, and then by halving the gap.
+  Found fewest(std::size_t guess, const Figures& figures) const {
+    const auto meets = [&](std::size_t workers) { return strain(figures(workers)) <= 1; };
+    std::size_t low = guess, high = guess, step = std::max<std::size_t>(guess / 24, 1);
+    for (; low != 0 && meets(low); step *= 2) high = std::exchange(low, low - std::min(step, low));
+    for (std::size_t half = guess; !meets(high); step *= 2) {
+      if (high == sizing_.max_workers) return {high, false};
+      if (high >= 2 * half && is_no_better(figures(high), figures(std::exchange(half, high))) && high >= 16)
+        return {high, false};
+      low = std::exchange(high, std::min(high + step, sizing_.max_workers));
     }
     while (high - low > 1) {
       const std::size_t middle = (low + high) / 2;
-      (strain(Fleet{middle}) > 1 ? low : high) = middle;
+      (meets(middle) ? high : low) = middle;
     }
-    return Fleet{high};
+    return {high, true};
   }
 
+  // A fleet that meets the goals where the next larger one does not has only been lucky.
+  Found fewest_for_all_seeds(std::size_t guess) {
+    const Figures mean = [this](std::size_t workers) { return mean_of({workers}); };
+    Found found = fewest(guess, mean);
+    while (found.is_enough && found.workers < sizing_.max_workers && strain(mean(found.workers + 1)) > 1)
+      found = fewest(found.workers + 1, mean);
+    return found;
+  }
+
+  WorkerRange range_of_seeds(std::size_t guess) {
+    const std::vector<Answer> answers =
+        side_by_side(demand_.seeds, [&](std::size_t seed) { return fewest(guess, of_seed(stretch_, seed)).answer(); });
+    const auto [least, most] = std::ranges::minmax(answers, {}, [](Answer each) { return each.value_or(SIZE_MAX); });
+    return {std::min(least.value_or(guess), guess), most ? Answer(std::max(*most, guess)) : most};
+  }
+
+  void settle(std::size_t guess) {
+    const std::size_t longest =
+        demand_.is_fixed ? 1 : (sizing_.setting.is_closed_loop() ? kLongestClosedStretch : kLongestOpenStretch);
+    for (;; stretch_ *= 2) {
+      report_step();
+      const Found found = fewest_for_all_seeds(guess);
+      const auto workers = static_cast<double>(found.workers);
+      const bool has_stayed = demand_.is_fixed || (stretch_ > 1 && std::abs(workers - static_cast<double>(guess)) <=
+                                                                       kSettledMove * workers);
+      guess = sized_.largest_tried = found.workers;
+      sized_.workers = found.answer();
+      if (!found.is_enough) return;
+      if (!has_stayed && stretch_ < longest) continue;
+      const auto [least, most] = sized_.over_seeds = range_of_seeds(guess);
+      sized_.is_settled = has_stayed && most &&
+                          static_cast<double>(*most - least.value_or(0)) <= std::max(kSettledSpread * workers, 1.0);
+      if (sized_.is_settled || stretch_ == longest) return;
+    }
+  }
+
+  // One seed shows in what proportion the answer moves.
+  void find_range_of_error() {
+    const std::size_t workers = sized_.workers.value_or(0), stretch = std::min<std::size_t>(stretch_, 2);
+    const double error = sizing_.setting.hardware_of(0).error;
+    const std::array slownesses = {1 - error, 1.0, 1 + error};
+    const std::vector<Found> found = side_by_side(
+        slownesses.size(), [&](std::size_t i) { return fewest(workers, of_seed(stretch, 0, slownesses.at(i))); });
+    const auto scaled = [&](const Found& each) {
+      return (workers * each.workers + found[1].workers / 2) / found[1].workers;
+    };
+    sized_.over_error.least = std::clamp<std::size_t>(scaled(found[0]), 1, workers);
+    if (found[2].is_enough) sized_.over_error.most = std::max(scaled(found[2]), workers);
+  }
+
+  double quick_strain(Roles fleet) { return strain(trials_.run({fleet}).results.front()); }
+
   // Over a coarse grid, and then from the best of those to its better neighbours.
-  Fleet best_split(std::size_t workers) {
-    Fleet best{workers, 1};
+  Roles best_split(std::size_t workers) {
+    const auto on_grid = [&](std::size_t i) {
+      return Roles{workers, std::max<std::size_t>(workers * i / kSplitsTried, 1)};
+    };
+    const std::vector<double> strains =
+        side_by_side(kSplitsTried, [&](std::size_t i) { return quick_strain(on_grid(i)); });
+    Roles best = on_grid(static_cast<std::size_t>(std::ranges::min_element(strains) - strains.begin()));
     const auto improves = [&](std::size_t prefill) {
-      const bool is_better = prefill > 0 && prefill < workers && strain({workers, prefill}) < strain(best);
+      const bool is_better = prefill > 0 && prefill < workers && quick_strain({workers, prefill}) < quick_strain(best);
       if (is_better) best.prefill = prefill;
       return is_better;
     };
-    for (std::size_t i = 1; i < kSplitsTried; ++i) improves(workers * i / kSplitsTried);
     for (std::size_t step = std::max<std::size_t>(workers / (2 * kSplitsTried), 1); step != 0;) {
       if (!improves(best.prefill + step) && !improves(best.prefill - step)) step /= 2;
     }
     return best;
   }
 
-  // The smallest split that meets the objectives, or else the best one of this many workers.
-  Fleet best_split_near(std::size_t workers) {
-    Fleet best = best_split(workers);
-    while (strain(best) <= 1 && best.workers > 2) {
-      const Fleet smaller = best_split(best.workers - std::max<std::size_t>(best.workers / 16, 1));
-      if (strain(smaller) > 1) break;
+  // The smallest split that meets the goals, or else the best one of as many workers as are needed without roles. One
+  // short run finds the ratio, and all the seeds judge it.
+  void find_split() {
+    Roles best = best_split(sized_.workers.value_or(0));
+    sized_.does_split_meet_goals = strain(mean_of(best)) <= 1;
+    while (sized_.does_split_meet_goals && best.workers > 2) {
+      const Roles smaller = best_split(best.workers - std::max<std::size_t>(best.workers / 16, 1));
+      if (quick_strain(smaller) > 1 || strain(mean_of(smaller)) > 1) break;
       best = smaller;
     }
-    return best;
+    sized_.split = best;
   }
 
-  std::string answer(const std::optional<Fleet>& whole, const std::optional<Fleet>& split) {
-    std::vector<std::string> goals;
-    goals.reserve(sizing_.objectives.size());
-    for (const Objective& objective : sizing_.objectives) goals.push_back(objective.text());
-    if (!whole) {
-      return fmt::format("No fleet of up to {} meets {}. The longest prompts alone may take longer than that.",
-                         tried_.rbegin()->first.name(), listed(goals));
-    }
-    std::string text = fmt::format("You need {} to meet {}.", whole->name(), listed(goals));
-    if (!split) return text;
-    const std::string link =
-        fmt::format("Over links of {:g} GB/s, the best split is {}", link_gb_per_s(), split->name());
-    if (strain(*split) > 1) return fmt::format("{} {}, which misses the goal, so do not split.", text, link);
-    if (split->workers == whole->workers) return fmt::format("{} {}, which saves no worker.", text, link);
-    return fmt::format("{} {}, which needs only {}.", text, link, split->workers);
-  }
-
-  Report report(const std::optional<Fleet>& whole, const std::optional<Fleet>& split) {
-    Comparison shown = whole ? tried_.at(*whole) : tried_.rbegin()->second;
-    shown.title =
-        fmt::format("Simulated: {} with {}, by the number of workers", workload_.name, sizing_.contender.label);
+  void fill_rows() {
+    const Setting& setting = sizing_.setting;
+    Comparison& shown = sized_.comparison = trials_.run({{sized_.largest_tried}, stretch_});
+    const std::shared_ptr<const Workload> workload = demand_.workload(demand_.first_seed, stretch_);
+    const auto requests = static_cast<double>(workload->requests.size());
+    const std::string load =
+        setting.is_closed_loop()
+            ? fmt::format("{} users for {:g} s", setting.users, setting.seconds * static_cast<double>(stretch_))
+            : fmt::format("{} requests at load {:g}, or {:.3g} a second", requests, setting.load,
+                          setting.load * requests / std::max(workload->requests.back().at_s, 1e-3));
+    shown.title = fmt::format("Simulated: {}, {}, with {} on workers with {} tokens of cache; the mean of {} {}",
+                              workload->name, load, sizing_.contender.label, setting.cache_of(0), demand_.seeds,
+                              demand_.is_fixed ? "nearby loads" : "seeds");
+    shown.goals = sizing_.objectives;
     shown.results.clear();
-    for (const auto& [fleet, comparison] : tried_) {
-      if (fleet.prefill == 0 || fleet == split) shown.results.push_back(comparison.results.front());
-      if (fleet.prefill == 0) shown.curve.push_back({comparison.workers, comparison.results});
+    for (const Roles fleet : trials_.fleets_tried(stretch_)) {
+      shown.results.push_back(mean_of(fleet));
+      shown.curve.push_back({static_cast<double>(fleet.workers), trials_.run_all(fleet, stretch_)});
     }
-    Json json = {{"workers", whole ? Json(whole->workers) : Json()}, {"split", nullptr}};
-    if (split) {
-      json["split"] = {{"prefill_workers", split->prefill},
-                       {"decode_workers", split->workers - split->prefill},
-                       {"link_gb_per_s", link_gb_per_s()},
-                       {"meets_goal", strain(*split) <= 1}};
-    }
-    return {.comparisons = {std::move(shown)}, .answer = answer(whole, split), .answer_json = to_text(json)};
+    if (sized_.split) shown.results.push_back(mean_of(*sized_.split));
   }
 
-  const Workload& workload_;
-  const Catalog& catalog_;
+  const Demand& demand_;
   const Sizing& sizing_;
-  std::map<Fleet, Comparison> tried_;
+  Trials trials_;
+  std::size_t stretch_ = 1, steps_ = 0;
+  Sized sized_;
 };
 
 }  // namespace
 
-Sized find_size(const Workload& workload, const Catalog& catalog, const Sizing& sizing) {
-  return Search(workload, catalog, sizing).run();
+Sized find_size(const Demand& demand, const Catalog& catalog, const Sizing& sizing) {
+  return Search(demand, catalog, sizing).run();
 }
 
 }  // namespace kvroute::bench
