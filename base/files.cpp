@@ -56,7 +56,9 @@ void replace_file(const std::string& path, std::string_view content) {
   if (!file || fchmod(fileno(file.get()), S_IRUSR | S_IWUSR) != 0 ||
       std::fwrite(content.data(), 1, content.size(), file.get()) != content.size() || std::fflush(file.get()) != 0 ||
       fsync(fileno(file.get())) != 0 || std::rename(draft.c_str(), path.c_str()) != 0) {
-    throw std::runtime_error(fmt::format("{}: cannot write it: {}", path, std::generic_category().message(errno)));
+    const int cause = errno;
+    if (file) std::remove(draft.c_str());
+    throw std::system_error(cause, std::generic_category(), path + ": cannot write it");
   }
   // The new name lasts only once the folder is on the disk too.
   const std::unique_ptr<std::FILE, Close> folder(std::fopen((path.substr(0, path.rfind('/') + 1) + ".").c_str(), "re"));

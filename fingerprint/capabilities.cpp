@@ -159,8 +159,7 @@ CapabilitiesPtr Capabilities::read(const Json& document, Validator& validator) {
   const std::string bytes = to_sorted_text(canonical_section(spelled_out, kSchema));
   capabilities->canonical_ = std::make_shared<const Json>(parse_json(bytes));
   capabilities->spelled_out_ = std::make_shared<const Json>(std::move(spelled_out));
-  const auto digest = sha256(bytes);
-  capabilities->fingerprint_ = fmt::format("sha256:{:02x}", fmt::join(digest, ""));
+  capabilities->fingerprint_ = "sha256:" + sha256_hex(bytes);
   return capabilities;
 }
 

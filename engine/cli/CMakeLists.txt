@@ -5,6 +5,6 @@ kvroute_module(cli
 target_compile_definitions(kvr_cli PRIVATE KVROUTE_VERSION="${PROJECT_VERSION}")
 
 add_executable(kvroute adopt.cpp capability_commands.cpp config_check.cpp connect.cpp control_client.cpp demo.cpp
-  main.cpp plugin_commands.cpp serve.cpp worker_commands.cpp)
+  key_commands.cpp main.cpp plugin_commands.cpp serve.cpp worker_commands.cpp)
 target_link_libraries(kvroute PRIVATE kvr_app kvr_cli kvr_plugin_tools kvr_probes)
 add_dependencies(kvroute strategies)

@@ -46,6 +46,12 @@ struct ConnectFlags {
 // Prints a coding agent's settings for a running router.
 int print_connection(const ConnectFlags& flags);
 
+struct KeyFlags {
+  std::string name, expires, file;
+};
+
+int new_key(const KeyFlags& flags);
+
 struct CapabilityFlags {
   std::string file, other_file;
   std::string probe_url, api_key_env;

@@ -133,6 +133,18 @@ void add_connect(CLI::App& app, ConnectFlags& flags, int& status) {
   command.callback([&] { status = print_connection(flags); });
 }
 
+void add_key_commands(CLI::App& app, KeyFlags& flags, int& status) {
+  CLI::App& command = *app.add_subcommand("key", "Work with clients' keys")
+                           ->require_subcommand(1)
+                           ->add_subcommand("new", "Make a key, and print it once");
+  command.add_option("NAME,--name", flags.name, "Under which its usage is shown");
+  command.add_option("--expires", flags.expires, "A date in UTC, or a number of days such as 90d (never)")
+      ->type_name("WHEN");
+  command.add_option("--file", flags.file, "Add its hash to this keys_file, in place of printing it")
+      ->type_name("FILE");
+  command.callback([&] { status = new_key(flags); });
+}
+
 void add_worker_commands(CLI::App& app, WorkerFlags& flags, int& status) {
   CLI::App& group = *app.add_subcommand("worker", "Work with a running router's workers")->require_subcommand(1);
   const auto command = [&](const char* name, const char* description, int (*run)(const WorkerFlags&)) {
@@ -164,6 +176,7 @@ int main(int argc, char** argv) {
   PluginFlags plugin_flags;
   WorkerFlags worker_flags;
   ConnectFlags connect_flags;
+  KeyFlags key_flags;
   return run_program("kvroute", "Routes each LLM request to where its KV cache already is.", argc, argv,
                      [&](CLI::App& app, int& status) {
                        app.require_subcommand(1);
@@ -171,6 +184,7 @@ int main(int argc, char** argv) {
                        add_demo(app, status);
                        add_config(app, flags, status);
                        add_worker_commands(app, worker_flags, status);
+                       add_key_commands(app, key_flags, status);
                        add_connect(app, connect_flags, status);
                        add_adopt(app, worker_flags, status);
                        add_capability_commands(app, capability_flags, status);

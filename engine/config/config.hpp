@@ -192,10 +192,10 @@ struct KeySource {
   std::string tenant;
   std::string variable, file;    // Empty if there is none.
   bool is_file_watched = false;  // A pipe can be read only once.
-  std::vector<std::string> variable_keys, file_keys;
+  std::vector<ClientKey> variable_keys, file_keys;
 
-  std::vector<std::string> keys() const {
-    std::vector<std::string> all = file_keys;
+  std::vector<ClientKey> keys() const {
+    std::vector<ClientKey> all = file_keys;
     all.insert(all.end(), variable_keys.begin(), variable_keys.end());
     return all;
   }

@@ -3,7 +3,10 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <chrono>
+#include <regex>
 
+#include "base/sha256.hpp"
 #include "base/text.hpp"
 
 namespace kvroute {
@@ -31,7 +34,7 @@ class KeyReader {
   explicit KeyReader(bool takes_commas) : takes_commas_(takes_commas) {}
 
   // Returns what is wrong with the line, and then adds none of its keys.
-  const char* read_line(std::string_view line, std::vector<std::string>& keys) {
+  const char* read_line(std::string_view line, std::vector<ClientKey>& keys) {
     rest_ = trim(without_bom(line));
     if (rest_ == "---" || rest_ == "...") return nullptr;
     if (rest_.starts_with("- ") || rest_.starts_with("-\t")) skip(1);
@@ -47,7 +50,7 @@ class KeyReader {
  private:
   void skip(std::size_t bytes) { rest_ = trim(rest_.substr(bytes)); }
 
-  const char* read_keys(std::vector<std::string>& keys) {
+  const char* read_keys(std::vector<ClientKey>& keys) {
     bool may_have_key = true;
     while (!rest_.empty() && rest_.front() != '#') {
       const char first = rest_.front();
@@ -59,8 +62,10 @@ class KeyReader {
         skip(1);
         continue;
       }
-      // A name beside a key would become a key too.
-      if (!may_have_key) return "it has more than one word; write a key alone, and put a # before a comment";
+      if (!may_have_key) {
+        if (const char* problem = read_attribute(keys.back())) return problem;
+        continue;
+      }
       has_heading_ = has_list_ended_;
       if (has_list_ended_) return "it follows the end of a list; put a # before a heading in brackets";
       may_have_key = false;
@@ -70,21 +75,61 @@ class KeyReader {
     return nullptr;
   }
 
-  const char* read_key(std::vector<std::string>& keys) {
-    const bool is_quoted = rest_.front() == '"' || rest_.front() == '\'';
+  bool is_at_quote() const { return rest_.starts_with('"') || rest_.starts_with('\''); }
+
+  // Nothing if its quote is not closed.
+  std::optional<std::string_view> take_word() {
+    const bool is_quoted = is_at_quote();
     const std::size_t end =
         is_quoted ? rest_.find(rest_.front(), 1) : std::min(rest_.find_first_of(kAfterKey), rest_.size());
-    if (end == std::string_view::npos) return "a quote is not closed";
-    const std::string_view key = is_quoted ? trim(rest_.substr(1, end - 1)) : rest_.substr(0, end);
+    if (end == std::string_view::npos) return std::nullopt;
+    const std::string_view word = is_quoted ? trim(rest_.substr(1, end - 1)) : rest_.substr(0, end);
+    skip(is_quoted ? end + 1 : end);
+    return word;
+  }
+
+  const char* read_key(std::vector<ClientKey>& keys) {
+    const bool is_quoted = is_at_quote();
+    const std::optional<std::string_view> word = take_word();
+    if (!word) return "a quote is not closed";
+    const std::string_view key = *word;
     if (key.empty()) return "it has an empty key";
     if (std::ranges::any_of(key, [](unsigned char c) { return c < ' ' || c > '~'; }))
       return "it has a character that is not plain ASCII, such as a curly quote";
+    if (starts_ignoring_case(key, kHashedKeyStart))
+      return read_hash(ascii_lower(key.substr(kHashedKeyStart.size())), keys);
     if (is_quoted && key.find('\\') != std::string_view::npos)
       return "it has a backslash; write the key without escapes";
     if (const char* problem = is_quoted ? nullptr : problem_of_bare_key(key)) return problem;
-    keys.emplace_back(key);
-    skip(is_quoted ? end + 1 : end);
+    keys.push_back({sha256_hex(key)});
     return nullptr;
+  }
+
+  static const char* read_hash(std::string digits, std::vector<ClientKey>& keys) {
+    if (digits.size() != 64 || digits.find_first_not_of("0123456789abcdef") != std::string::npos)
+      return "sha256: must be followed by 64 hexadecimal digits, and nothing else inside any quotes";
+    if (digits == sha256_hex("")) return "it is the hash of an empty key";
+    keys.push_back({std::move(digits)});
+    return nullptr;
+  }
+
+  const char* read_attribute(ClientKey& key) {
+    const bool is_name = starts_ignoring_case(rest_, "name=");
+    // A bare name beside a key might be a key too.
+    if (!is_name && !starts_ignoring_case(rest_, "expires="))
+      return "it has more than one word; write a key alone or with name=NAME and expires=DATE, and put a # before a "
+             "comment";
+    if (is_name ? !key.name.empty() : std::isfinite(key.expires)) return "it has name= or expires= twice";
+    rest_.remove_prefix(rest_.find('=') + 1);
+    const std::optional<std::string_view> value = take_word();
+    if (!value) return "a quote is not closed";
+    if (is_name) {
+      key.name = *value;
+      return value->empty() || printable(*value, kMaxKeyNameBytes) != *value ? "its name must have 1 to 128 bytes"
+                                                                             : nullptr;
+    }
+    key.expires = parse_expiry(*value).value_or(HUGE_VAL);
+    return std::isfinite(key.expires) ? nullptr : "expires must be a date such as 2030-06-30, or 2030-06-30T12:00:00Z";
   }
 
   bool takes_commas_;
@@ -94,20 +139,41 @@ class KeyReader {
 
 }  // namespace
 
+std::optional<double> parse_expiry(std::string_view text) {
+  static const std::regex form(
+      R"((\d{4})-(\d\d)-(\d\d)(?:t([01]\d|2[0-3]):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?(?:z|([+-])(\d\d):(\d\d))?)?)");
+  const std::string lower = ascii_lower(first_bytes(text, 64));
+  std::smatch parts;
+  if (!std::regex_match(lower, parts, form)) return std::nullopt;
+  const auto part = [&](std::size_t i) { return parse_number(parts.str(i)).value_or(0); };
+  const auto date =
+      std::chrono::year(static_cast<int>(part(1))) / static_cast<int>(part(2)) / static_cast<int>(part(3));
+  if (!date.ok()) return std::nullopt;
+  const std::chrono::duration<double> midnight = std::chrono::sys_days(date).time_since_epoch();
+  return midnight.count() + 3600 * part(4) + 60 * part(5) + part(6) -
+         (parts.str(7) == "-" ? -60 : 60) * (60 * part(8) + part(9));
+}
+
 KeyList read_key_file(std::string_view text) {
   KeyList list;
   KeyReader reader(false);
   std::size_t first_line = 0;
+  std::string_view first_text;
   for (std::size_t number = 1; !text.empty(); ++number) {
     const std::size_t end = std::min(text.find_first_of("\r\n"), text.size());
     if (list.keys.empty()) first_line = number;
+    if (list.keys.empty()) first_text = text.substr(0, end);
     const char* problem = reader.read_line(text.substr(0, end), list.keys);
     if (problem != nullptr && list.problem.empty()) list.problem = fmt::format("line {}: {}", number, problem);
     text.remove_prefix(std::min(end + (text.substr(end).starts_with("\r\n") ? 2 : 1), text.size()));
   }
   if (reader.has_heading()) list.keys.clear();
   // As a spreadsheet saves it.
-  if (list.keys.size() > 1 && std::ranges::count(split(kColumnNames, ' '), ascii_lower(list.keys.front())) != 0) {
+  const auto is_first = [&](std::string_view name) {
+    const std::size_t at = ascii_lower(first_text).find(name);
+    return at != std::string::npos && sha256_hex(first_text.substr(at, name.size())) == list.keys.front().digest;
+  };
+  if (list.keys.size() > 1 && std::ranges::any_of(split(kColumnNames, ' '), is_first)) {
     list.keys.erase(list.keys.begin());
     if (list.problem.empty())
       list.problem = fmt::format("line {}: it is the name of a column; put a # before it", first_line);

@@ -37,8 +37,8 @@ void fill_table(Config& config, Problems& problems) {
   config.tenants.clear_keys();
   for (const bool takes_new_keys : {false, true}) {
     for (const KeySource& source : config.key_sources) {
-      for (const std::string& key : source.keys()) {
-        const std::optional<Principal> holder = before.by_key(key);
+      for (const ClientKey& key : source.keys()) {
+        const std::optional<Principal> holder = before.by_digest(key.digest);
         const bool is_new = !holder || holder->name != source.tenant;
         if (is_new == takes_new_keys && config.tenants.add_key(key, source.tenant))
           problems.push_back(fmt::format("{} has a key that another tenant has too", source.file));

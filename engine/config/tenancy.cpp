@@ -48,12 +48,12 @@ bool read_client_keys(const Setting& section, Keys& keys, const std::string& ten
   }
   KeySource& source = reader.config.key_sources.emplace_back(read_key_source(variable, file, reader));
   source.tenant = tenant;
-  const std::vector<std::string> all = source.keys();
+  const std::vector<ClientKey> all = source.keys();
   // A tenant's last key can be revoked by emptying its file.
   if (all.empty() && file.given() && tenant.empty()) file.fail("has no key; put one on each line");
   if (all.empty() && file.given())
     reader.config.warnings.push_back(fmt::format("{} has no key, so that tenant cannot call", printable(file.path())));
-  for (const std::string& key : all) {
+  for (const ClientKey& key : all) {
     if (const std::optional<std::string> holder = reader.config.tenants.add_key(key, tenant)) {
       section.fail(fmt::format("has a key that {} has too; give each its own",
                                holder->empty() ? "auth" : fmt::format("the tenant \"{}\"", printable(*holder))));
@@ -113,6 +113,7 @@ void read_tenant_policy(Keys& keys, TenantPolicy& policy, TenantTable& table) {
   keys["weight"].number(policy.weight, 0.001, 1e6);
   table.has_weights = table.has_weights || keys["weight"].given();
   keys["tokens_per_minute"].integer(policy.tokens_per_minute, 0, 1ULL << 50U);
+  keys["tokens_per_day"].integer(policy.tokens_per_day, 0, 1ULL << 50U);
   read_salt(keys["cache_salt"], policy);
   table.has_salts = table.has_salts || policy.is_salted == true;
 }

@@ -9,6 +9,10 @@
 namespace kvroute {
 namespace {
 
+bool has_expired(const Principal& who) {
+  return std::isfinite(who.key->expires) && who.key->expires <= io::unix_seconds();
+}
+
 bool is_restricted(const Transaction& txn) { return txn.who.policy->models.has_value(); }
 
 // A worker must not read as a form what has been checked as JSON.
@@ -63,14 +67,21 @@ std::optional<ApiError> check_route_is_open(const Transaction& txn) {
 
 }  // namespace
 
+std::optional<Principal> holder_of_key(const Config& config, const http::Head& head) {
+  const std::optional<Principal> bearer = config.tenants.by_key(http::bearer_token(head.headers));
+  if (bearer && !has_expired(*bearer)) return bearer;
+  const std::optional<Principal> other = config.tenants.by_key(head.headers.find("x-api-key").value_or(""));
+  return other ? other : bearer;
+}
+
 std::optional<Principal> authenticate(const Config& config, const http::Head& head) {
   const TenantTable& tenants = config.tenants;
-  if (tenants.requires_keys()) {
-    std::optional<Principal> who = tenants.by_key(http::bearer_token(head.headers));
-    if (!who) who = tenants.by_key(head.headers.find("x-api-key").value_or(""));
-    if (!who || tenants.do_keys_decide()) return who;
-  }
-  return tenants.by_header(head.headers.find(config.headers.tenant).value_or(""));
+  const std::optional<Principal> holder = tenants.requires_keys() ? holder_of_key(config, head) : std::nullopt;
+  if (tenants.requires_keys() && (!holder || has_expired(*holder))) return std::nullopt;
+  if (tenants.do_keys_decide()) return holder;
+  Principal who = tenants.by_header(head.headers.find(config.headers.tenant).value_or(""));
+  if (holder) who.key = holder->key;
+  return who;
 }
 
 std::optional<ApiError> authorize(Transaction& txn) {

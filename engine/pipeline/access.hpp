@@ -7,6 +7,8 @@ namespace kvroute {
 
 // Nothing if the client has no valid key. The result lasts as long as the config and the head.
 std::optional<Principal> authenticate(const Config& config, const http::Head& head);
+// Whose key the request has, even if that has expired.
+std::optional<Principal> holder_of_key(const Config& config, const http::Head& head);
 
 // For a request that has been parsed. Returns the refusal, or else applies its tenant's policy to it. It takes time by
 // the size of the body.

@@ -4,18 +4,11 @@
 
 #include <fmt/format.h>
 
-#include <boost/algorithm/hex.hpp>
 #include "base/sha256.hpp"
 #include "engine/protocol/prompt_marker.hpp"
 
 namespace kvroute {
 namespace {
-
-std::string hex_digest(const std::string& text) {
-  std::string digits;
-  boost::algorithm::hex_lower(sha256(text), std::back_inserter(digits));
-  return digits;
-}
 
 std::string name_of_cache(const Principal& who) { return who.is_salted() ? json_string(who.salt()) : "none"; }
 
@@ -23,7 +16,7 @@ std::string name_of_cache(const Principal& who) { return who.is_salted() ? json_
 void add_salt(const Transaction& txn, std::vector<MemberEdit>& edits) {
   const bool is_sglangs = txn.route.api == Api::generate;
   edits.push_back({MemberEdit::Kind::set, is_sglangs ? "extra_key" : "cache_salt",
-                   json_string(hex_digest(name_of_cache(txn.who) + txn.scan.salts))});
+                   json_string(sha256_hex(name_of_cache(txn.who) + txn.scan.salts))});
   edits.push_back({MemberEdit::Kind::remove, is_sglangs ? "cache_salt" : "extra_key"});
 }
 
@@ -40,8 +33,8 @@ std::string marker_of(const Transaction& txn) {
   const bool is_own = who.is_salted() && who.policy->salt.empty();
   const std::string secret(is_own ? txn.config.tenants.secret_of(who.name) : "");
   // The client's own salt has a part to itself, or a client could search for one that gives another's marker.
-  const std::string clients = txn.scan.salts.empty() ? "" : " " + hex_digest(txn.scan.salts).substr(0, kDigits);
-  return fmt::format("[{}{}]", hex_digest(name_of_cache(who) + secret).substr(0, kDigits), clients);
+  const std::string clients = txn.scan.salts.empty() ? "" : " " + sha256_hex(txn.scan.salts).substr(0, kDigits);
+  return fmt::format("[{}{}]", sha256_hex(name_of_cache(who) + secret).substr(0, kDigits), clients);
 }
 
 void keep_cache_apart(const Transaction& txn, Engine engine, std::string& body, std::vector<MemberEdit>& edits) {

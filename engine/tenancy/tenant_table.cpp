@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/sha256.hpp"
 #include "base/text.hpp"
 #include "engine/tenancy/model_names.hpp"
 
@@ -13,12 +14,13 @@ bool TenantPolicy::may_use(std::string_view model) const {
   });
 }
 
-std::optional<std::string> TenantTable::add_key(std::string_view key, const std::string& tenant) {
-  if (const std::optional<Principal> holder = by_key(key))
-    return holder->name == tenant ? std::nullopt : std::optional<std::string>(holder->name);
-  keys_.emplace(hash64(key), Key{std::string(key), tenant});
+// Of a key that is listed twice, the first name and the earlier end hold.
+std::optional<std::string> TenantTable::add_key(const ClientKey& key, const std::string& tenant) {
+  Key& known = keys_.try_emplace(key.digest, Key{key, tenant}).first->second;
+  if (known.tenant != tenant) return known.tenant;
+  known.key.expires = std::min(known.key.expires, key.expires);
   std::string& secret = secrets_[tenant];
-  if (secret.empty() || hash64(key) < hash64(secret)) secret = key;
+  if (secret.empty() || key.digest < secret) secret = key.digest;
   return std::nullopt;
 }
 
@@ -52,10 +54,15 @@ Principal TenantTable::by_header(std::string_view name) const {
 }
 
 std::optional<Principal> TenantTable::by_key(std::string_view key) const {
-  for (auto [each, end] = keys_.equal_range(hash64(key)); each != end; ++each) {
-    if (matches_secret(key, each->second.secret)) return by_name(each->second.tenant);
-  }
-  return std::nullopt;
+  return key.empty() ? std::nullopt : by_digest(sha256_hex(key));
+}
+
+std::optional<Principal> TenantTable::by_digest(const std::string& digest) const {
+  const auto found = keys_.find(digest);
+  if (found == keys_.end()) return std::nullopt;
+  Principal who = by_name(found->second.tenant);
+  who.key = &found->second.key;
+  return who;
 }
 
 }  // namespace kvroute

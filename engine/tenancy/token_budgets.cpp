@@ -29,6 +29,7 @@ TokenBudgets::Bucket* TokenBudgets::bucket_of(const Account& account, Time now) 
 
 void TokenBudgets::add(Bucket& bucket, const Account& account, double tokens) {
   bucket.tokens = std::clamp(bucket.tokens + tokens, 0.0, kLongestDebtS * bucket.per_s);
+  ++revision_;
   if (is_publishing_) unpublished_.push_back({std::string(account.tenant), account.per_minute, tokens});
 }
 
@@ -37,8 +38,7 @@ TokenBudgets::Verdict TokenBudgets::take(const Account& account, const Need& nee
   Bucket* bucket = bucket_of(account, now);
   if (bucket == nullptr) return {.reset = kSweepInterval, .retry_after = kSweepInterval};
   const auto limit = static_cast<double>(account.per_minute);
-  const double tokens =
-      std::min(std::ceil(need.prompt + need.replies * std::min(need.limit, bucket->usual_reply)), limit);
+  const double tokens = std::min(need.tokens(bucket->usual_reply), limit);
   const double excess = bucket->tokens + tokens - limit;
   if (excess <= 0) add(*bucket, account, tokens);
   return {.is_granted = excess <= 0,
@@ -79,6 +79,7 @@ void TokenBudgets::apply(const Charge& charge, Time now) {
   if (charge.per_minute == 0 || !std::isfinite(charge.tokens)) return;
   const std::scoped_lock lock(mutex_);
   if (Bucket* bucket = bucket_of({charge.tenant, charge.per_minute, false}, now)) {
+    ++revision_;
     // Each router's total has the others' charges in it already.
     bucket->tokens =
         charge.is_total ? std::max(bucket->tokens, charge.tokens) : std::max(bucket->tokens + charge.tokens, 0.0);

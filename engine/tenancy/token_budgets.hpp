@@ -1,11 +1,13 @@
 #pragma once
 
+#include <algorithm>
+#include <atomic>
+#include <cmath>
 #include <mutex>
 #include <string>
 #include <unordered_map>
 #include <vector>
 
-#include <cmath>
 #include "base/time.hpp"
 
 namespace kvroute {
@@ -16,6 +18,7 @@ class TokenBudgets {
  public:
   // Beyond this many, tenants that the config does not list are refused until others have drained.
   static constexpr std::size_t kMaxTenants = 100'000;
+  static constexpr double kFirstUsualReply = 256;
 
   struct Account {
     std::string_view tenant;
@@ -42,6 +45,8 @@ class TokenBudgets {
     double prompt = 0;
     double replies = 0;
     double limit = HUGE_VAL;  // Of each reply. Clients state far more than they use.
+
+    double tokens(double usual_reply) const { return std::ceil(prompt + replies * std::min(limit, usual_reply)); }
   };
 
   // It takes the prompt and the tenant's usual replies, and at most a minute's tokens.
@@ -55,13 +60,15 @@ class TokenBudgets {
   // What a router that has just connected must apply ahead of the next charges.
   std::vector<Charge> totals(Time now);
   void apply(const Charge& charge, Time now);
+  // Rises with every charge.
+  std::uint64_t revision() const { return revision_; }
 
  private:
   struct Bucket {
     double tokens = 0;
     double per_s = 0;
     Time at;
-    double usual_reply = 256;
+    double usual_reply = kFirstUsualReply;
 
     double tokens_at(Time now) const { return std::max(tokens - per_s * std::max(to_seconds(now - at), 0.0), 0.0); }
   };
@@ -73,6 +80,7 @@ class TokenBudgets {
   std::mutex mutex_;
   std::unordered_map<std::string, Bucket> buckets_;
   Time swept_at_;
+  std::atomic<std::uint64_t> revision_ = 0;
   bool is_publishing_ = false;
   std::vector<Charge> unpublished_;
 };

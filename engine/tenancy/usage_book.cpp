@@ -2,52 +2,92 @@
 
 #include <algorithm>
 #include <tuple>
+#include <utility>
 
 #include "base/hash.hpp"
 
 namespace kvroute {
 namespace {
 
-UsageBook::Name if_listed(UsageBook::Name name) {
-  return name.is_listed ? name : UsageBook::Name{UsageBook::kOther, true};
+std::uint64_t row_id(std::string_view tenant, std::string_view key, std::string_view model) {
+  return hash64(model, hash64(key, hash64(tenant)));
 }
 
 }  // namespace
 
-Consumption& Consumption::operator+=(const Consumption& other) {
-  requests += other.requests;
-  estimated_requests += other.estimated_requests;
-  prompt_tokens += other.prompt_tokens;
-  cached_tokens += other.cached_tokens;
-  completion_tokens += other.completion_tokens;
-  audio_seconds += other.audio_seconds;
-  return *this;
-}
-
-UsageBook::Entry& UsageBook::entry_for(Name tenant, Name model) {
-  const std::uint64_t key = hash64(model.text, hash64(tenant.text));
-  if (const auto found = entries_.find(key); found != entries_.end()) return found->second;
-  if (!tenant.is_listed || !model.is_listed) {
-    if (unlisted_rows_ == kMaxUnlistedRows) return entry_for(if_listed(tenant), if_listed(model));
-    ++unlisted_rows_;
+void UsageBook::Entry::close_through(Day day) {
+  if (day <= parts.front().day) return;
+  const auto is_closed = [day](const Part& each) { return each.router != 0 && each.day <= day; };
+  for (const Part& each : parts) {
+    if (is_closed(each)) parts.front().tally += each.tally;
   }
-  Names labels(if_listed(tenant).text, if_listed(model).text);
-  if (labelled_.size() >= kMaxLabels && !labelled_.contains(labels)) labels = Names(kOther, kOther);
-  return entries_[key] = {{std::string(tenant.text), std::string(model.text)}, &labelled_[labels]};
+  std::erase_if(parts, is_closed);
+  parts.front().day = day;
 }
 
-void UsageBook::add(Name tenant, Name model, const Consumption& used) {
-  const std::scoped_lock lock(mutex_);
-  Entry& entry = entry_for(tenant, model);
-  entry.row.used += used;
-  *entry.labelled += used;
+UsageBook::Part& UsageBook::Entry::part(std::uint64_t router, Day day) {
+  const auto found = std::find_if(parts.rbegin(), parts.rend(),
+                                  [&](const Part& each) { return each.router == router && each.day == day; });
+  return found != parts.rend() ? *found : parts.emplace_back(Part{router, day, {}});
 }
 
-void UsageBook::add_refusal(Name tenant) {
-  std::string label(if_listed(tenant).text);
+UsageBook::Entry& UsageBook::new_entry(std::uint64_t id, Names names, bool is_listed) {
+  unlisted_rows_ += is_listed ? 0 : 1;
+  return entries_[id] = {std::move(names), is_listed};
+}
+
+UsageBook::Entry& UsageBook::own_entry(UsedName tenant, std::string_view key, UsedName model) {
+  const std::uint64_t id = row_id(tenant.text, key, model.text);
+  if (const auto found = entries_.find(id); found != entries_.end()) return found->second;
+  const bool is_listed = tenant.is_listed && model.is_listed;
+  if (!is_listed && unlisted_rows_ >= kMaxUnlistedRows) {
+    tenant.is_listed = tenant.is_listed || charged_.contains(hash64(tenant.text));
+    return own_entry(tenant.if_listed(), key, model.if_listed());
+  }
+  return new_entry(id, {std::string(tenant.text), std::string(key), std::string(model.text)}, is_listed);
+}
+
+void UsageBook::charge(const Entry& entry, Day day, std::uint64_t tokens) {
+  Charged& charged = charged_[hash64(entry.names.tenant)].at(day % 2);
+  if (day > charged.day) charged = {day};
+  if (day == charged.day) charged.tokens += tokens;
+  ++revision_;
+}
+
+void UsageBook::add(UsedName tenant, std::string_view key, UsedName model, const Tally& tally, Day today) {
   const std::scoped_lock lock(mutex_);
-  if (refusals_.size() >= kMaxLabels && !refusals_.contains(label)) label = kOther;
-  ++refusals_[label];
+  Entry& entry = own_entry(tenant, key, model);
+  entry.close_through(today - std::min(today, kOpenDays));
+  entry.part(router_, today).tally += tally;
+  charge(entry, today, tally[Tally::charged_tokens]);
+  if (is_publishing_) changed_.insert(&entry);
+}
+
+std::uint64_t UsageBook::charged_on(Day today, UsedName tenant) const {
+  const std::scoped_lock lock(mutex_);
+  auto found = charged_.find(hash64(tenant.text));
+  if (found == charged_.end() && !tenant.is_listed && unlisted_rows_ >= kMaxUnlistedRows)
+    found = charged_.find(hash64(kOtherName));
+  return found != charged_.end() && found->second.at(today % 2).day == today ? found->second.at(today % 2).tokens : 0;
+}
+
+void UsageBook::merge(const Share& share, Day today) {
+  const Names& names = share.names;
+  const std::uint64_t id = row_id(names.tenant, names.key, names.model);
+  const std::scoped_lock lock(mutex_);
+  const auto found = entries_.find(id);
+  if (found == entries_.end() && entries_.size() >= kMaxRows) return;
+  Entry& entry = found != entries_.end() ? found->second : new_entry(id, names, share.is_listed);
+  // A router whose clock is far ahead must close no day that is still being counted.
+  if (share.router == 0) entry.close_through(std::min(share.day, today - std::min(today, 2U)));
+  if (share.router != 0 && (share.day <= entry.parts.front().day || entry.parts.size() >= kMaxSharesOfRow)) return;
+  Tally& known = (share.router == 0 ? entry.parts.front() : entry.part(share.router, share.day)).tally;
+  const std::uint64_t charged = known[Tally::charged_tokens];
+  std::ranges::transform(known.counts, share.tally.counts, known.counts.begin(),
+                         [](std::uint64_t a, std::uint64_t b) { return std::max(a, b); });
+  const bool is_recent = share.router != 0 && share.day <= today + 1;
+  charge(entry, is_recent ? share.day : 0, is_recent ? known[Tally::charged_tokens] - charged : 0);
+  since_ = std::min(since_, share.since);
 }
 
 std::vector<UsageBook::Row> UsageBook::rows() const {
@@ -55,23 +95,51 @@ std::vector<UsageBook::Row> UsageBook::rows() const {
   {
     const std::scoped_lock lock(mutex_);
     rows.reserve(entries_.size());
-    for (const auto& [key, entry] : entries_) rows.push_back(entry.row);
+    for (const auto& [id, entry] : entries_) {
+      Row& row = rows.emplace_back(Row{entry.names});
+      for (const Part& part : entry.parts) row.tally += part.tally;
+    }
   }
-  std::ranges::sort(rows, {}, [](const Row& row) { return std::tie(row.tenant, row.model); });
+  std::ranges::sort(rows, {},
+                    [](const Row& row) { return std::tie(row.names.tenant, row.names.key, row.names.model); });
   return rows;
 }
 
-std::vector<UsageBook::Row> UsageBook::labelled_rows() const {
+std::vector<UsageBook::Share> UsageBook::shares() const {
   const std::scoped_lock lock(mutex_);
-  std::vector<Row> rows;
-  rows.reserve(labelled_.size());
-  for (const auto& [names, used] : labelled_) rows.push_back({names.first, names.second, used});
-  return rows;
+  std::vector<Share> shares;
+  for (const auto& [id, entry] : entries_) {
+    for (const Part& part : entry.parts) {
+      if (part.tally != Tally()) shares.push_back(share_of(entry, part));
+    }
+  }
+  return shares;
 }
 
-std::map<std::string, std::uint64_t> UsageBook::refusals() const {
+std::vector<UsageBook::Share> UsageBook::take_changed(bool keep_publishing) {
   const std::scoped_lock lock(mutex_);
-  return refusals_;
+  is_publishing_ = keep_publishing;
+  std::vector<Share> shares;
+  for (const Entry* entry : std::exchange(changed_, {})) {
+    // The last two, since a day may have ended in between.
+    std::size_t left = 2;
+    for (auto part = entry->parts.rbegin(); part != entry->parts.rend() && left != 0; ++part) {
+      if (part->router != router_) continue;
+      shares.push_back(share_of(*entry, *part));
+      --left;
+    }
+  }
+  return shares;
+}
+
+std::int64_t UsageBook::since() const {
+  const std::scoped_lock lock(mutex_);
+  return since_;
+}
+
+std::uint64_t UsageBook::revision() const {
+  const std::scoped_lock lock(mutex_);
+  return revision_;
 }
 
 }  // namespace kvroute

@@ -1,67 +1,102 @@
 #pragma once
 
-#include <cstdint>
-#include <map>
 #include <mutex>
 #include <string>
 #include <unordered_map>
+#include <unordered_set>
 #include <vector>
+
+#include "engine/tenancy/tally.hpp"
 
 namespace kvroute {
 
-struct Consumption {
-  std::uint64_t requests = 0;
-  std::uint64_t estimated_requests = 0;  // Those whose tokens their worker has not counted.
-  std::uint64_t prompt_tokens = 0;       // The cached ones included.
-  std::uint64_t cached_tokens = 0;
-  std::uint64_t completion_tokens = 0;
-  std::uint64_t audio_seconds = 0;
+// Days since 1970, in UTC.
+using Day = std::uint32_t;
+inline constexpr double kSecondsOfDay = 86400;
+inline Day day_of(double unix_s) { return static_cast<Day>(unix_s / kSecondsOfDay); }
 
-  Consumption& operator+=(const Consumption& other);
-};
-
-// What each tenant has used of each model, since start-up. Thread: any.
+// What each tenant has used with each key and model, on all routers that have heard of each other, and how much of it
+// today. Thread: any.
+//
+// A row is the sum of its shares, and a share is what one run of a router has counted on one day. Only that router adds
+// to it, so whoever has two copies keeps the higher counts, and a share may be told twice, late or by a third router.
+// After a few days, a row's shares are closed into one, so that restarts do not make it grow.
 class UsageBook {
  public:
-  // Stands for the names that there is no room for.
-  static constexpr std::string_view kOther = "(other)";
-  static constexpr std::size_t kMaxUnlistedRows = 100'000;
-  static constexpr std::size_t kMaxLabels = 1000;  // Pairs of a tenant and a model that have their own series.
+  static constexpr std::size_t kMaxUnlistedRows = 100'000;  // That this router begins.
+  static constexpr std::size_t kMaxRows = 400'000,
+                               kMaxSharesOfRow = 4096;  // Beyond these, others' shares are left out.
+  static constexpr Day kOpenDays = 7;
 
-  // A name is listed if it is from the config or from a worker, and so is not just what a client has sent.
-  struct Name {
-    std::string_view text;
-    bool is_listed = false;
+  struct Names {
+    std::string tenant, key, model;
   };
   struct Row {
-    std::string tenant, model;
-    Consumption used;
+    Names names;
+    Tally tally;
+  };
+  struct Share {
+    Names names;
+    bool is_listed = false;
+    std::uint64_t router = 0;  // 0 for the closed share, which has all the days up to and with `day`.
+    Day day = 0;
+    std::int64_t since = 0;  // The Unix time from which its book has counted.
+    Tally tally;
   };
 
-  void add(Name tenant, Name model, const Consumption& used);
-  // Counts a 429.
-  void add_refusal(Name tenant);
+  // `router` is not 0, and names this run of this router.
+  UsageBook(std::uint64_t router, double unix_s) : router_(router), since_(static_cast<std::int64_t>(unix_s)) {}
 
-  // By tenant, and then by model.
+  void add(UsedName tenant, std::string_view key, UsedName model, const Tally& tally, Day today);
+  // The tokens that it has been charged. Tenants that there was no room for share theirs.
+  std::uint64_t charged_on(Day today, UsedName tenant) const;
+  // By tenant, key and model.
   std::vector<Row> rows() const;
-  // The same sums under few names, all of them listed, for metrics. A request never moves from one row to another.
-  std::vector<Row> labelled_rows() const;
-  std::map<std::string, std::uint64_t> refusals() const;
+  std::int64_t since() const;
+
+  void merge(const Share& share, Day today);
+  std::vector<Share> shares() const;
+  // While it is publishing, it notes which of its own shares have changed.
+  std::vector<Share> take_changed(bool keep_publishing);
+  // Rises with every change.
+  std::uint64_t revision() const;
 
  private:
-  using Names = std::pair<std::string, std::string>;
+  struct Part {
+    std::uint64_t router;
+    Day day;
+    Tally tally;
+  };
   struct Entry {
-    Row row;
-    Consumption* labelled;
+    Names names;
+    bool is_listed = false;
+    std::vector<Part> parts = {{0, 0, {}}};  // The first is the closed one.
+
+    void close_through(Day day);
+    Part& part(std::uint64_t router, Day day);
+  };
+  struct Charged {
+    Day day = 0;
+    std::uint64_t tokens = 0;
   };
 
-  Entry& entry_for(Name tenant, Name model);
+  Entry& own_entry(UsedName tenant, std::string_view key, UsedName model);
+  Entry& new_entry(std::uint64_t id, Names names, bool is_listed);
+  void charge(const Entry& entry, Day day, std::uint64_t tokens);
+  Share share_of(const Entry& entry, const Part& part) const {
+    return {entry.names, entry.is_listed, part.router, part.day, since_, part.tally};
+  }
 
+  const std::uint64_t router_;
   mutable std::mutex mutex_;
-  std::unordered_map<std::uint64_t, Entry> entries_;  // By a hash of both names.
+  std::int64_t since_;
+  std::unordered_map<std::uint64_t, Entry> entries_;  // By a hash of their names.
   std::size_t unlisted_rows_ = 0;
-  std::map<Names, Consumption> labelled_;
-  std::map<std::string, std::uint64_t> refusals_;
+  // By a hash of the tenant's name, and then by the day's parity, since another router's midnight may come first.
+  std::unordered_map<std::uint64_t, std::array<Charged, 2>> charged_;
+  std::uint64_t revision_ = 0;
+  bool is_publishing_ = false;
+  std::unordered_set<const Entry*> changed_;
 };
 
 }  // namespace kvroute

@@ -104,7 +104,8 @@ void capabilities(const std::string& text) {
 }
 
 void config(const std::string& text) {
-  for (const std::string& key : read_key_file(text).keys) assert(!key.empty() && text.find(key) != std::string::npos);
+  for (const ClientKey& key : read_key_file(text).keys)
+    assert(key.digest.size() == 64 && text.find(key.name) != std::string::npos);
   // A config can name files, and a made-up path must not lead out of a folder that does not exist.
   const Json document = parse_document(text, "", RepeatedKeys::refuse);
   const std::string flat = to_text(document);

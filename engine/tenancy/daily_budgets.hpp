@@ -1,0 +1,41 @@
+#pragma once
+
+#include "base/hash.hpp"
+#include "engine/tenancy/usage_book.hpp"
+
+namespace kvroute {
+
+// Holds each tenant to its tokens_per_day. The book has what ended requests have used, and this has what this router's
+// open ones hold. Thread: any.
+class DailyBudgets {
+ public:
+  struct Verdict {
+    bool is_granted = false;
+    std::uint64_t remaining = 0;
+    bool is_spent = false;  // It would not fit even if the open requests came to nothing.
+  };
+
+  explicit DailyBudgets(const UsageBook& book) : book_(book) {}
+
+  Verdict take(UsedName tenant, std::uint64_t limit, std::uint64_t tokens, Day today) {
+    const std::scoped_lock lock(mutex_);
+    const std::uint64_t unspent = limit - std::min(limit, book_.charged_on(today, tenant));
+    const auto held = held_.find(hash64(tenant.text));
+    const std::uint64_t free = unspent - std::min(unspent, held == held_.end() ? 0 : held->second);
+    if (tokens > free) return {false, free, tokens > unspent};
+    if (tokens != 0) held_[hash64(tenant.text)] += tokens;
+    return {true, free - tokens};
+  }
+  // A request that held `before` holds `after` from now on.
+  void hold(UsedName tenant, std::uint64_t before, std::uint64_t after) {
+    const std::scoped_lock lock(mutex_);
+    if ((held_[hash64(tenant.text)] += after - before) == 0) held_.erase(hash64(tenant.text));
+  }
+
+ private:
+  const UsageBook& book_;
+  std::mutex mutex_;
+  std::unordered_map<std::uint64_t, std::uint64_t> held_;  // By a hash of the tenant's name.
+};
+
+}  // namespace kvroute
