@@ -10,4 +10,4 @@ RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates
 USER 65532:65532
 EXPOSE 7001 7002
 ENTRYPOINT ["kvroute"]
-CMD ["serve", "--listen", "0.0.0.0:7001"]
+CMD ["serve", "--listen", "[::]:7001"]

@@ -5,8 +5,8 @@ kind: ConfigMap
 metadata: {name: kvroute}
 data:
   kvroute.yaml: |
-    listen: 0.0.0.0:7001
-    control: {listen: "0.0.0.0:7002", token_env: KVROUTE_TOKEN}
+    listen: "[::]:7001"
+    control: {listen: "[::]:7002", token_env: KVROUTE_TOKEN}
     threads: 2
     log: {format: json}
     timeouts: {shutdown_delay_s: 10, drain_s: 120}

@@ -27,6 +27,7 @@ class Queue {
   void finish(BookingId id, Placements::Ended ended, Time now);
 
   const Waiters& waiters() const { return waiters_; }
+  const TenantCounts& tenants() const { return tenants_; }
   // The requests that wait, are in flight or hold a permit, counted once for each.
   std::size_t counts() const { return waiters_.size() + admitted_.size() + tenants_.size(); }
 

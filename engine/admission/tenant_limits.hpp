@@ -15,6 +15,10 @@ class TenantCounts {
   // The numbers of the tenants that have requests waiting and have had one end since the last call.
   std::vector<std::uint64_t> take_freed() { return std::exchange(freed_, {}); }
   bool has_freed() const { return !freed_.empty(); }
+  std::uint32_t inflight(const std::string& tenant) const {
+    const auto found = accounts_.find(tenant);
+    return found == accounts_.end() ? 0 : found->second.inflight;
+  }
   std::size_t size() const { return accounts_.size(); }
 
  private:

@@ -9,8 +9,7 @@ namespace {
 
 constexpr int kLearnedVersion = 1;
 constexpr std::size_t kMaxLearnedBytes = 8ULL << 30U;
-// The file is written once a second while it is small, and no faster than this once it is large.
-constexpr double kBytesPerSecond = 256 << 10;
+constexpr std::size_t kRoomForOtherFiles = 4 << 20;
 
 // What was learned of a worker holds for as long as these stay the same.
 Json basis_of(const Worker& worker) {
@@ -63,13 +62,14 @@ std::string checksum_of(std::string_view bytes) { return fmt::format("{:016x}\n"
 
 LearnedFile::LearnedFile(const std::string& state_file, std::uint32_t block_bytes, Dispatcher& dispatcher,
                          io::Loop& loop)
-    : path_(state_file.empty() ? "" : state_file + ".learned"),
-      block_bytes_(block_bytes),
+    : block_bytes_(block_bytes),
       dispatcher_(dispatcher),
-      loop_(loop) {}
+      file_(state_file.empty() ? "" : state_file + ".learned",
+            {[this] { return activity(); }, [this] { return content(); }, "the prefix index", kRoomForOtherFiles},
+            loop) {}
 
 void LearnedFile::read() {
-  std::string bytes = read_file(path_, kMaxLearnedBytes);
+  std::string bytes = read_file(file_.path(), kMaxLearnedBytes);
   const std::size_t head = bytes.find('\n') + 1, body = bytes.find('\n', head) + 1;
   if (bytes.substr(0, head) != checksum_of(std::string_view(bytes).substr(head)))
     throw std::runtime_error("it is damaged");
@@ -84,7 +84,7 @@ void LearnedFile::read() {
 void LearnedFile::restore_estimates() {
   std::set<std::string> unchanged;
   try {
-    if (!path_.empty() && std::filesystem::exists(path_)) read();
+    if (!file_.path().empty() && std::filesystem::exists(file_.path())) read();
     for (const Json& entry : workers_) {
       dispatcher_.with([&](Router& router, Time) {
         const Worker* worker = router.registry().workers().find(text_at(entry, "id"));
@@ -94,7 +94,7 @@ void LearnedFile::restore_estimates() {
       });
     }
   } catch (const std::exception& error) {
-    log::warn("{} is left out, and the workers' caches and costs are learned afresh: {}", path_, error.what());
+    log::warn("{} is left out, and the workers' caches and costs are learned afresh: {}", file_.path(), error.what());
   }
   workers_ = nullptr;
   std::erase_if(index_.prefixes, [&](const Batch::Prefixes& each) { return !unchanged.contains(each.worker); });
@@ -108,19 +108,22 @@ void LearnedFile::restore_prefixes() {
     dispatcher_.with([&](Router& router, Time) { router.peers().add_prefixes(each.worker, each.newest_first); });
 }
 
-// One worker at a time, so that requests get the lock in between.
-std::size_t LearnedFile::save() {
-  std::vector<WorkerHandle> handles;
-  std::uint64_t activity = 0;
-  dispatcher_.with([&](const Router& router, Time) {
-    activity = router.registry().objects().notes();
-    for (const Worker* worker : router.registry().workers().all()) {
-      handles.push_back(worker->handle);
+std::uint64_t LearnedFile::activity() {
+  return dispatcher_.with([](const Router& router, Time) {
+    std::uint64_t activity = router.registry().objects().notes();
+    for (const Worker* worker : router.registry().workers().all())
       activity = mix(mix(activity, worker->placements),
                      router.registry().prefixes().use(*worker).cached_tokens + worker->booked);
-    }
+    return activity;
   });
-  if (activity == saved_activity_) return 0;
+}
+
+// One worker at a time, so that requests get the lock in between.
+std::string LearnedFile::content() {
+  std::vector<WorkerHandle> handles;
+  dispatcher_.with([&](const Router& router, Time) {
+    for (const Worker* worker : router.registry().workers().all()) handles.push_back(worker->handle);
+  });
   Json workers = Json::array();
   const Batch objects{
       .events = dispatcher_.with([](Router& router, Time now) { return router.peers().stored_objects(now); })};
@@ -139,31 +142,7 @@ std::size_t LearnedFile::save() {
       0,
       to_text({{"version", kLearnedVersion}, {"block_bytes", block_bytes_}, {"workers", std::move(workers)}}) + "\n");
   index.insert(0, checksum_of(index));
-  try {
-    replace_file(path_, index);
-    saved_activity_ = activity;
-    is_failing_ = false;
-  } catch (const std::runtime_error& error) {
-    if (!std::exchange(is_failing_, true)) log::warn("a restart would lose the prefix index: {}", error.what());
-  }
-  return index.size();
-}
-
-void LearnedFile::keep_saving() {
-  if (path_.empty()) return;
-  saved_activity_ = 0;
-  saver_.start("the saving of the prefix index", [this] { return save_on_writer(); });
-}
-
-io::Task<Time> LearnedFile::save_on_writer() {
-  std::size_t bytes = 0;
-  const std::function<void()> work = [&] { bytes = save(); };
-  co_await writer_.run(loop_, work);
-  co_return io::now() + from_seconds(std::max(static_cast<double>(bytes) / kBytesPerSecond, 1.0));
-}
-
-void LearnedFile::save_last() {
-  if (saved_activity_) save();
+  return index;
 }
 
 }  // namespace kvroute

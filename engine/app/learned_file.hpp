@@ -2,9 +2,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include "engine/app/periodic_file.hpp"
 #include "engine/dispatch/dispatcher.hpp"
-#include "engine/io/periodic.hpp"
-#include "engine/io/threads.hpp"
 #include "engine/peers/batch.hpp"
 
 namespace kvroute {
@@ -19,27 +18,18 @@ class LearnedFile {
   // the file's prefixes, which then only fill the room that is left.
   void restore_estimates();
   void restore_prefixes();
-  void keep_saving();
-
-  // For when the loop has stopped.
-  void save_last();
+  PeriodicFile& file() { return file_; }
 
  private:
   void read();
-  // Returns the file's size, or 0 if there was nothing new to write.
-  std::size_t save();
-  io::Task<Time> save_on_writer();
+  std::uint64_t activity();
+  std::string content();
 
-  std::string path_;
   std::uint32_t block_bytes_;
   Dispatcher& dispatcher_;
-  io::Loop& loop_;
   Json workers_;  // As read, as is the next.
   Batch index_;
-  std::optional<std::uint64_t> saved_activity_;  // Set once it is keeping the file.
-  bool is_failing_ = false;
-  io::WorkPool writer_{1, io::WorkPool::Priority::normal};
-  io::Periodic saver_{loop_};
+  PeriodicFile file_;
 };
 
 }  // namespace kvroute

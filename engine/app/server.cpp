@@ -6,6 +6,7 @@
 #include "base/random_hex.hpp"
 #include "engine/app/learned_file.hpp"
 #include "engine/app/reloader.hpp"
+#include "engine/app/usage_file.hpp"
 #include "engine/cacheroute/knowledge_routes.hpp"
 #include "engine/cacheroute/node_routes.hpp"
 #include "engine/cacheroute/proxy_flow.hpp"
@@ -94,7 +95,7 @@ struct Server::Parts {
     add_dashboard_routes(control_plane, monitor, requests);
     add_request_routes(control_plane, requests);
     add_status_routes(control_plane, dispatcher, counters, monitor);
-    add_usage_routes(control_plane, accounts.usage);
+    add_usage_routes(control_plane, accounts, live, dispatcher);
     add_gate_routes(control_plane, dispatcher, live, histories);
     for (const auto add : {add_instance_routes, add_proxy_routes, add_kdn_routes, add_report_routes})
       add(control_plane, registrations);
@@ -135,6 +136,11 @@ struct Server::Parts {
             connection_limits.refused};
   }
 
+  io::Task<std::string> commit_state() {
+    co_await state_file.commit();
+    co_return state_file.problem();
+  }
+
   io::Task<> report_start(std::promise<void> started) {
     try {
       co_await start();
@@ -170,7 +176,8 @@ struct Server::Parts {
     control_server.start();
     if (config.cluster.given) co_await peer_finder.start();
     learned_file.restore_prefixes();
-    learned_file.keep_saving();
+    learned_file.file().keep_saving();
+    usage_file.file().keep_saving();
     dispatcher.with([](Router& core, Time) { core.set_closed(false); });
     data_server.start();
     if (picker_port) picker_port->server.start();
@@ -190,10 +197,13 @@ struct Server::Parts {
   Dispatcher dispatcher{catalog, router_settings(config, hello.router, watchdog.monitor())};
   Counters counters;
   ResponseHistories histories;
-  Accounts accounts;
+  Accounts accounts{
+      .usage{(hash64(hello.router) >> 12U) + 1, io::unix_seconds()}};  // A number that any reader of JSON keeps.
   Traffic traffic;
   RequestHistory requests;
-  Monitor monitor{dispatcher, live, counters, accounts, traffic};
+  Monitor monitor{dispatcher, live,
+                  counters,   accounts,
+                  traffic,    [this] { return !state_file.problem().empty() || usage_file.file().is_failing(); }};
   std::unique_ptr<Recorder> recorder =
       config.record_file.empty() ? nullptr : std::make_unique<Recorder>(config.record_file, counters);
   VectorStore vectors{search_settings(knowledge)};
@@ -227,14 +237,15 @@ struct Server::Parts {
   io::Periodic sweeper{control_loop};
   Orders orders{membership, live};
   StateFile state_file{config.registry.state_file, registrations, orders, control_loop, file_writer};
+  UsageFile usage_file{config.registry.state_file, accounts, control_loop};
   LearnedFile learned_file{config.registry.state_file, config.block_bytes, dispatcher, control_loop};
   KnowledgeRoutes knowledge_routes{dispatcher,     registrations, refresher,        vectors,
                                    control_client, bulk,          knowledge.timeout};
-  ControlPlane control_plane{control_loop, config.control, [this] { return state_file.commit(); }};
+  ControlPlane control_plane{control_loop, config.control, [this] { return commit_state(); }};
 
   std::optional<SharedRegistry> shared_registry;
-  Feed feed{hello, dispatcher, accounts.budgets, control_loop};
-  Peers peers{hello, config.control, dispatcher, accounts.budgets, counters, control_client};
+  Feed feed{hello, dispatcher, accounts, control_loop};
+  Peers peers{hello, config.control, dispatcher, accounts, counters, control_client};
   PeerFinder peer_finder{config.cluster.peers,
                          [this] { return shared_registry ? shared_registry->routers() : std::vector<Url>(); }, peers,
                          control_loop};
@@ -328,7 +339,8 @@ void Server::drain() {
 
 void Server::stop() {
   parts_->stop_threads();
-  parts_->learned_file.save_last();
+  parts_->usage_file.file().save_last();
+  parts_->learned_file.file().save_last();
 }
 
 void Server::cut_off() { parts_->on_data_threads(cut_off_open_transactions); }

@@ -35,7 +35,12 @@ io::Task<> ControlPlane::handle(http::Exchange& exchange) {
 
 io::Task<> ControlPlane::answer_into(const http::Exchange& exchange, http::Response& response) {
   response = co_await answer(exchange);
-  if (exchange.head.method == "POST" || exchange.head.method == "DELETE") co_await commit_();
+  if (exchange.head.method != "POST" && exchange.head.method != "DELETE") co_return;
+  const std::string problem = co_await commit_();
+  // Not to a node that registers, which would take it for a refusal and never ask again.
+  if (!problem.empty() && response.status < 300 && exchange.head.path().starts_with("/v1/workers"))
+    response =
+        detail_response(507, "the order is in force, but is not saved yet, so a restart would lose it: " + problem);
 }
 
 io::Task<http::Response> ControlPlane::answer(const http::Exchange& exchange) {

@@ -28,8 +28,9 @@ class ControlPlane final : public http::Service {
 
   using StreamHandler = std::function<io::Task<>(http::Exchange&)>;
 
-  // `commit` runs before the reply to any POST, so that what a node was told is on the disk.
-  ControlPlane(io::Loop& loop, ControlConfig rules, std::function<io::Task<>()> commit)
+  // `commit` runs before the reply to any POST, so that what a node was told is on the disk. It returns why that has
+  // failed, if it has.
+  ControlPlane(io::Loop& loop, ControlConfig rules, std::function<io::Task<std::string>()> commit)
       : loop_(loop), rules_(std::move(rules)), commit_(std::move(commit)) {}
 
   // A `path` that ends in '/' stands for all below it, unless it is the root.
@@ -69,7 +70,7 @@ class ControlPlane final : public http::Service {
 
   io::Loop& loop_;
   ControlConfig rules_;
-  std::function<io::Task<>()> commit_;
+  std::function<io::Task<std::string>()> commit_;
   http::Response sign_in_page_;
   std::vector<Route> routes_;
   std::map<std::string, StreamHandler, std::less<>> streams_;

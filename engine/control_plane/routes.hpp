@@ -18,8 +18,8 @@ namespace kvroute {
 void add_status_routes(ControlPlane& plane, Dispatcher& dispatcher, const Counters& counters, const Monitor& monitor);
 // /v1/requests, and each request below it.
 void add_request_routes(ControlPlane& plane, const RequestHistory& history);
-// /v1/usage.
-void add_usage_routes(ControlPlane& plane, const UsageBook& book);
+// /v1/usage and /v1/tenants.
+void add_usage_routes(ControlPlane& plane, Accounts& accounts, const LiveConfig& config, Dispatcher& dispatcher);
 // The routes under /v1/workers that add, drain and remove.
 void add_worker_routes(ControlPlane& plane, Orders& orders, Membership& membership);
 // The routes that give reasons: /v1/compatibility and /v1/explain.

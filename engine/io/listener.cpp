@@ -1,3 +1,5 @@
+#include <boost/asio/ip/v6_only.hpp>
+
 #include "base/log.hpp"
 #include "engine/io/asio.hpp"
 #include "engine/io/socket.hpp"
@@ -22,6 +24,21 @@ struct Listener::Impl final : Interruptible {
   using Interruptible::Interruptible;
   void interrupt() override { acceptor.close(); }
 
+  // [::] stands for every address of either family, whatever the system's default is, and whether it has IPv6 or not.
+  void listen(tcp::endpoint endpoint) {
+    const bool is_for_all = endpoint.address() == asio::ip::address_v6::any();
+    boost::system::error_code error;
+    if (is_for_all && acceptor.open(tcp::v6(), error)) endpoint = {tcp::v4(), endpoint.port()};
+    if (acceptor.is_open()) {
+      acceptor.set_option(asio::ip::v6_only(false));
+    } else {
+      acceptor.open(endpoint.protocol());
+    }
+    acceptor.set_option(tcp::acceptor::reuse_address(true));
+    acceptor.bind(endpoint);
+    acceptor.listen();
+  }
+
   tcp::acceptor::rebind_executor<Executor>::other acceptor{loop.impl().context};
   Url address;
 };
@@ -30,7 +47,7 @@ Listener::Listener(Loop& loop, const Url& address) : impl_(std::make_unique<Impl
   try {
     const auto found = tcp::resolver(loop.impl().context).resolve(address.host, std::to_string(address.port), {});
     const auto ipv4 = std::ranges::find_if(found, [](const auto& each) { return each.endpoint().address().is_v4(); });
-    impl_->acceptor = {loop.impl().context, (ipv4 != found.end() ? ipv4 : found.begin())->endpoint()};
+    impl_->listen((ipv4 != found.end() ? ipv4 : found.begin())->endpoint());
     impl_->address = {host_of(impl_->acceptor.local_endpoint()), impl_->acceptor.local_endpoint().port()};
   } catch (const boost::system::system_error& error) {
     const bool is_look_up = error.code().category() != asio::error::get_system_category();

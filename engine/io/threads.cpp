@@ -100,6 +100,7 @@ void take_over_signals() {
   const sigset_t signals = stop_signals();
   pthread_sigmask(SIG_BLOCK, &signals, nullptr);
   std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);
 }
 
 bool wait_for_stop_signal(Duration timeout, const std::function<void()>& on_hangup) {

@@ -1,5 +1,8 @@
 #include "engine/membership/state_file.hpp"
 
+#include <fcntl.h>
+#include <sys/file.h>
+
 #include <filesystem>
 
 #include "base/files.hpp"
@@ -13,7 +16,10 @@ constexpr int kVersion = 1;
 constexpr std::size_t kMaxFileBytes = 1U << 30U;
 
 Json read_document(const std::string& path, const std::string& text) {
-  if (trim(text).empty()) return {};
+  if (trim(text).empty()) {
+    log::warn("{} is empty, so any registered nodes, added workers and drains that it had are lost", path);
+    return {};
+  }
   Json document;
   try {
     // A node's values lie a few levels deeper here than in its requests.
@@ -44,7 +50,27 @@ std::vector<Registration> read_nodes(const std::string& path, const Json& docume
   return nodes;
 }
 
+// A disk that is full or sick is no mistake in the config.
+bool may_pass(const std::exception& error) {
+  const auto* failure = dynamic_cast<const std::system_error*>(&error);
+  return failure != nullptr && dynamic_cast<const std::filesystem::filesystem_error*>(&error) == nullptr &&
+         std::ranges::count(std::array{ENOSPC, EDQUOT, EFBIG, EIO}, failure->code().value()) != 0;
+}
+
 }  // namespace
+
+// The state file itself is replaced at each change, so another one bears the lock. If that cannot be made, then neither
+// can a draft, which is reported.
+void StateFile::lock() {
+  lock_ = Descriptor(open((path_ + ".lock").c_str(), O_RDWR | O_CREAT | O_CLOEXEC, S_IRUSR | S_IWUSR));
+  if (lock_.get() >= 0 && flock(lock_.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
+    throw std::runtime_error(fmt::format("registry.state_file: another router is using {}; give each its own", path_));
+}
+
+void StateFile::note_failure(const std::exception& error) {
+  if (std::exchange(problem_, error.what()).empty())
+    log::at(log::Level::error, "a restart would lose nodes and orders: {}", problem_);
+}
 
 std::string StateFile::text() const {
   std::string nodes, orders;
@@ -60,13 +86,18 @@ std::string StateFile::text() const {
 StateFile::StateFile(std::string path, Registrations& registrations, Orders& orders, io::Loop& loop, io::WorkPool& pool)
     : path_(std::move(path)), registrations_(registrations), orders_(orders), loop_(loop), pool_(pool) {
   if (path_.empty()) return;
+  lock();
   try {
     const std::string content = std::filesystem::exists(path_) ? read_text_file(path_, kMaxFileBytes) : text();
     const Json document = read_document(path_, content);
     read_nodes_ = read_nodes(path_, document);
     read_orders_ = member(document, "orders");
-    replace_file(path_, content);
+    replace_file(path_, document.is_null() ? text() : content);
   } catch (const std::runtime_error& error) {
+    if (may_pass(error)) {
+      note_failure(error);
+      return;
+    }
     throw InputError(fmt::format("registry.state_file: {}; mend it, move it away or name another", error.what()));
   }
 }
@@ -88,7 +119,7 @@ io::Task<> StateFile::commit() {
     co_await ended.wait();
     std::erase(waiters_, &ended);
   }
-  if (path_.empty() || written_ >= wanted || writing_) co_return;
+  if (path_.empty() || (written_ >= wanted && problem_.empty()) || writing_) co_return;
 
   writing_ = true;
   const std::uint64_t writes = revision();
@@ -97,10 +128,10 @@ io::Task<> StateFile::commit() {
   try {
     co_await pool_.run(loop_, write);
     written_ = writes;
-    failing_ = false;
+    problem_.clear();
   } catch (const std::exception& error) {
     // Nodes go on being served, and the next call tries again.
-    if (!std::exchange(failing_, true)) log::at(log::Level::error, "a restart would lose nodes: {}", error.what());
+    note_failure(error);
   }
   writing_ = false;
   for (io::Signal* waiter : waiters_) waiter->notify();

@@ -8,7 +8,7 @@ namespace {
 
 static_assert(std::endian::native == std::endian::little);
 
-enum class Frame : std::uint8_t { hello, event, prefixes, caught_up, charge };
+enum class Frame : std::uint8_t { hello, event, prefixes, caught_up, charge, usage };
 
 constexpr std::size_t kMaxFrameBytes = 64 << 20;
 constexpr std::size_t kBlocksPerFrame = 1 << 16;
@@ -127,6 +127,26 @@ void write_prefixes(Writer& out, const Batch::Prefixes& prefixes) {
   }
 }
 
+void write_share(Writer& out, const UsageBook::Share& share) {
+  out.array(share.names.tenant)
+      .array(share.names.key)
+      .array(share.names.model)
+      .number(static_cast<std::uint8_t>(share.is_listed));
+  out.number(share.router).number(share.day).number(share.since).array(share.tally.counts);
+}
+
+void read_share(Reader& in, UsageBook::Share& share) {
+  for (std::string* name : {&share.names.tenant, &share.names.key, &share.names.model}) in.array(*name);
+  share.is_listed = in.number<std::uint8_t>() != 0;
+  share.router = in.number<std::uint64_t>();
+  share.day = in.number<Day>();
+  share.since = in.number<std::int64_t>();
+  std::vector<std::uint64_t> counts;
+  in.array(counts);
+  counts.resize(share.tally.counts.size());
+  std::ranges::copy(counts, share.tally.counts.begin());
+}
+
 void read_frame(Reader& in, Batch& batch, Time now) {
   const auto type = in.number<Frame>();
   if (type == Frame::hello) {
@@ -144,6 +164,8 @@ void read_frame(Reader& in, Batch& batch, Time now) {
       in.stretch(prefixes.newest_first.emplace_back());
   } else if (type == Frame::caught_up) {
     batch.caught_up = true;
+  } else if (type == Frame::usage) {
+    read_share(in, batch.usage.emplace_back());
   } else if (type == Frame::charge) {
     TokenBudgets::Charge& charge = batch.charges.emplace_back();
     in.array(charge.tenant);
@@ -169,6 +191,7 @@ std::string Batch::encode(Time now) const {
           .number(static_cast<std::uint8_t>(each.is_total));
     });
   }
+  for (const UsageBook::Share& each : usage) out.frame(Frame::usage, [&] { write_share(out, each); });
   if (caught_up) out.frame(Frame::caught_up, [] {});
   return std::move(out.bytes);
 }

@@ -4,6 +4,7 @@
 
 #include "engine/routing/peer_event.hpp"
 #include "engine/tenancy/token_budgets.hpp"
+#include "engine/tenancy/usage_book.hpp"
 
 namespace kvroute {
 
@@ -28,6 +29,7 @@ struct Batch {
   std::vector<PeerEvent> events;
   std::vector<Prefixes> prefixes;
   std::vector<TokenBudgets::Charge> charges;
+  std::vector<UsageBook::Share> usage;
   bool caught_up = false;  // The sender has published all that came before. Also its sign of life.
 
   // Times travel as ages, since clocks differ.

@@ -15,7 +15,7 @@ constexpr std::chrono::milliseconds kIdleInterval(200);
 }  // namespace
 
 void Feed::publish(const Batch& batch) {
-  if (batch.events.empty() && batch.charges.empty()) return;
+  if (batch.events.empty() && batch.charges.empty() && batch.usage.empty()) return;
   const std::string bytes = batch.encode(io::now());
   for (Listener& listener : listeners_) {
     listener.fell_behind = listener.fell_behind || listener.unsent.size() > kMaxUnsentBytes;
@@ -33,7 +33,8 @@ io::Task<Time> Feed::publish_events() {
                       router.peers().set_publishing(!listeners_.empty());
                       return router.peers().take_events();
                     }),
-                    .charges = budgets_.take_charges(!listeners_.empty())};
+                    .charges = accounts_.budgets.take_charges(!listeners_.empty()),
+                    .usage = accounts_.usage.take_changed(!listeners_.empty())};
   if (listeners_.empty()) co_return kNever;
   if (!batch.events.empty()) last_event_at_ = io::now();
   publish(batch);
@@ -75,8 +76,10 @@ io::Task<> Feed::serve(http::Exchange& exchange) {
     opening.events = router.peers().own_bookings();
     std::ranges::move(router.peers().stored_objects(now), std::back_inserter(opening.events));
   });
-  earlier.charges = budgets_.take_charges(true);
-  opening.charges = budgets_.totals(io::now());
+  earlier.charges = accounts_.budgets.take_charges(true);
+  opening.charges = accounts_.budgets.totals(io::now());
+  earlier.usage = accounts_.usage.take_changed(true);
+  opening.usage = accounts_.usage.shares();
   publish(earlier);
   const auto listener = listeners_.emplace(listeners_.end(), loop_);
   last_event_at_ = io::now();

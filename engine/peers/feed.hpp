@@ -4,18 +4,18 @@
 
 #include "engine/dispatch/dispatcher.hpp"
 #include "engine/http/server.hpp"
-#include "engine/peers/batch.hpp"
-
 #include "engine/io/periodic.hpp"
+#include "engine/peers/batch.hpp"
+#include "engine/tenancy/accounts.hpp"
 
 namespace kvroute {
 
-// Streams this router's bookings, and its charges to tenants, to the others that ask: first all that are open, then its
-// events in batches. Thread: the control loop.
+// Streams this router's bookings, and its tenants' charges and usage, to the others that ask: first all that are open,
+// then its events in batches. Thread: the control loop.
 class Feed {
  public:
-  Feed(Batch::Hello hello, Dispatcher& dispatcher, TokenBudgets& budgets, io::Loop& loop)
-      : hello_(std::move(hello)), dispatcher_(dispatcher), budgets_(budgets), loop_(loop), publisher_(loop) {}
+  Feed(Batch::Hello hello, Dispatcher& dispatcher, Accounts& accounts, io::Loop& loop)
+      : hello_(std::move(hello)), dispatcher_(dispatcher), accounts_(accounts), loop_(loop), publisher_(loop) {}
 
   void start() {
     publisher_.start("the feed to other routers", [this] { return publish_events(); });
@@ -38,7 +38,7 @@ class Feed {
 
   Batch::Hello hello_;
   Dispatcher& dispatcher_;
-  TokenBudgets& budgets_;
+  Accounts& accounts_;
   io::Loop& loop_;
   std::list<Listener> listeners_;
   io::Periodic publisher_;

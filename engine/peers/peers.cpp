@@ -16,9 +16,9 @@ constexpr std::size_t kEventsPerLock = 64;
 
 }  // namespace
 
-Peers::Peers(Batch::Hello self, const ControlConfig& control, Dispatcher& dispatcher, TokenBudgets& budgets,
+Peers::Peers(Batch::Hello self, const ControlConfig& control, Dispatcher& dispatcher, Accounts& accounts,
              Counters& counters, http::Client& client)
-    : self_(std::move(self)), dispatcher_(dispatcher), budgets_(budgets), counters_(counters), client_(client) {
+    : self_(std::move(self)), dispatcher_(dispatcher), accounts_(accounts), counters_(counters), client_(client) {
   http::add_bearer(headers_, control.token.value_or(""));
 }
 
@@ -104,7 +104,8 @@ io::Task<std::string> Peers::listen(Peer& peer, PeerId stream) {
     }
     for (const Batch::Prefixes& each : batch.prefixes)
       dispatcher_.with([&](Router& router, Time) { router.peers().add_prefixes(each.worker, each.newest_first); });
-    for (const TokenBudgets::Charge& charge : batch.charges) budgets_.apply(charge, io::now());
+    for (const TokenBudgets::Charge& charge : batch.charges) accounts_.budgets.apply(charge, io::now());
+    for (const UsageBook::Share& share : batch.usage) accounts_.usage.merge(share, day_of(io::unix_seconds()));
     has_prefixes_ = has_prefixes_ || batch.caught_up;
   }
   co_return "sent something else than a feed; name its control port";

@@ -4,9 +4,9 @@
 #include "engine/dispatch/counters.hpp"
 #include "engine/dispatch/dispatcher.hpp"
 #include "engine/http/client.hpp"
-#include "engine/peers/batch.hpp"
-
 #include "engine/io/periodic.hpp"
+#include "engine/peers/batch.hpp"
+#include "engine/tenancy/accounts.hpp"
 
 namespace kvroute {
 
@@ -23,8 +23,8 @@ class Peers {
     io::Periodic periodic;
   };
 
-  Peers(Batch::Hello self, const ControlConfig& control, Dispatcher& dispatcher, TokenBudgets& budgets,
-        Counters& counters, http::Client& client);
+  Peers(Batch::Hello self, const ControlConfig& control, Dispatcher& dispatcher, Accounts& accounts, Counters& counters,
+        http::Client& client);
 
   // These may name this router itself, and another twice.
   void set(const std::vector<Url>& addresses);
@@ -42,7 +42,7 @@ class Peers {
   Batch::Hello self_;
   std::string headers_;
   Dispatcher& dispatcher_;
-  TokenBudgets& budgets_;
+  Accounts& accounts_;
   Counters& counters_;
   http::Client& client_;
   std::map<std::string, std::shared_ptr<Peer>> peers_;  // By address.

@@ -84,8 +84,9 @@ void settle_fetched(const Transaction& txn, const Relay& relay) {
   const std::optional<UnseenReplies::Reply> reply = accounts.unseen.take(*id);
   if (!reply) return;
   const std::uint64_t tokens = std::max<std::uint64_t>(usage.output_tokens.value_or(0), reply->booked_tokens);
-  accounts.usage.add({txn.who.name, txn.who.is_listed}, {reply->model, reply->is_listed},
-                     {.completion_tokens = tokens - reply->booked_tokens});
+  Tally tally = Tally::of({.completion_tokens = tokens - reply->booked_tokens});
+  tally[Tally::charged_tokens] = tokens - std::min(tokens, reply->charged_tokens);
+  book_usage(txn, {reply->model, reply->is_listed}, tally);
   correct_charge(txn, static_cast<double>(tokens) - static_cast<double>(reply->charged_tokens));
   // With no count of the engine's, this may have been only a part.
   if (!usage.prompt_tokens) accounts.unseen.add(*id, {reply->model, reply->is_listed, tokens, tokens});
@@ -93,11 +94,15 @@ void settle_fetched(const Transaction& txn, const Relay& relay) {
 
 }  // namespace
 
+void book_usage(const Transaction& txn, UsedName model, const Tally& tally) {
+  txn.services.accounts.book(txn.who.used_name(), txn.who.key_name(), model, tally, io::unix_seconds());
+}
+
 void begin_metering(Transaction& txn) {
   const Scan& scan = txn.scan;
   const std::string_view path = txn.exchange.head.path();
   if (!scan.is_json && path.starts_with("/v1/audio/trans")) txn.audio_bytes = txn.exchange.body.size();
-  txn.is_metered = scan.request.has_prefill && (txn.who.policy->tokens_per_minute != 0 || txn.is_keyed());
+  txn.is_metered = scan.request.has_prefill && (txn.who.policy->has_token_limit() || txn.is_keyed());
   if (!txn.is_metered || !scan.is_json || !txn.route.writes_tokens()) return;
   // With the first, vLLM holds tokens back. With the second, llama.cpp leaves its counts out.
   for (const char* key : {"stream_interval", "response_fields"}) txn.edits.push_back({MemberEdit::Kind::remove, key});
@@ -118,15 +123,23 @@ void settle(Transaction& txn, const Relay* relay) {
         served.was_split ? served.cached_at_source.has_value() : relay != nullptr && relay->facts().usage.cached_tokens;
     const bool is_listed = !served.model.empty();
     const std::string model(is_listed ? served.model : first_bytes(scan.request.model, 256));
-    Accounts& accounts = txn.services.accounts;
-    accounts.usage.add({txn.who.name, txn.who.is_listed}, {model, is_listed}, used);
+    charged_tokens = tokens_to_charge(used);
     if (const std::optional<std::uint64_t> id = id_of_unseen(txn, used)) {
       const std::uint32_t limit = scan.sure_limit() != 0 ? scan.sure_limit() : kAssumedUnseenTokens;
-      charged_tokens = std::max<std::uint64_t>(used.completion_tokens, std::min(limit, kAssumedUnseenTokens));
-      accounts.unseen.add(*id, {model, is_listed, used.completion_tokens, charged_tokens});
+      const auto reply_tokens = std::max<std::uint64_t>(used.completion_tokens, std::min(limit, kAssumedUnseenTokens));
+      txn.services.accounts.unseen.add(*id, {model, is_listed, used.completion_tokens, reply_tokens});
+      charged_tokens += reply_tokens - used.completion_tokens;
     }
+    Tally tally = Tally::of(used);
+    tally[Tally::charged_tokens] = charged_tokens;
+    if (!txn.summary.are_hits_reported) {
+      tally[Tally::unreported_prompt_tokens] = used.prompt_tokens;
+      tally[Tally::predicted_cached_tokens] =
+          txn.summary.hit_tokens() - std::min(txn.summary.hit_tokens(), used.cached_tokens);
+    }
+    book_usage(txn, {model, is_listed}, tally);
   }
-  settle_charge(txn, used, static_cast<double>(charged_tokens - std::min(charged_tokens, used.completion_tokens)));
+  settle_charge(txn, used, charged_tokens);
 }
 
 }  // namespace kvroute

@@ -9,5 +9,6 @@ namespace kvroute {
 void begin_metering(Transaction& txn);
 // Books it in the usage book, in its summary and to its tenant's budget.
 void settle(Transaction& txn, const Relay* relay);
+void book_usage(const Transaction& txn, UsedName model, const Tally& tally);
 
 }  // namespace kvroute

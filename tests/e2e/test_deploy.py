@@ -90,7 +90,7 @@ def test_the_chart_installs_and_upgrades_on_a_real_api_server(start, tmp_path):
               if each["port"] == picker["port"]["number"]]
     [container] = get("apis/apps/v1/deployments")["spec"]["template"]["spec"]["containers"]
     [number] = [each["containerPort"] for each in container["ports"] if each["name"] == port["targetPort"]]
-    assert config()["picker"]["listen"] == f"0.0.0.0:{number}"
+    assert config()["picker"]["listen"] == f"[::]:{number}"
     assert "/picker" in [each["mountPath"] for each in container["volumeMounts"]]
     [with_script] = re.findall(r"```yaml\n(scripts:.*?)```", (ROOT / "docs/scaling.md").read_text(), re.S)
     assert api.helm(with_script).returncode == 0 and config()["strategy"] == {"with": ["gold"]}

@@ -7,8 +7,8 @@
 {{- end }}
 
 {{- define "kvroute.config" -}}
-{{- $config := dict "listen" "0.0.0.0:7001" "log" (dict "format" "json") }}
-{{- $_ := set $config "control" (dict "listen" "0.0.0.0:7002" "token_env" "KVROUTE_TOKEN") }}
+{{- $config := dict "listen" "[::]:7001" "log" (dict "format" "json") }}
+{{- $_ := set $config "control" (dict "listen" "[::]:7002" "token_env" "KVROUTE_TOKEN") }}
 {{- $_ := set $config "timeouts" (dict "shutdown_delay_s" 10 "drain_s" 120) }}
 {{- $_ := set $config "cluster" (dict "peers" (list (printf "%s-peers:7002" (include "kvroute.name" .)))) }}
 {{- $source := .Values.discovery }}
@@ -23,7 +23,7 @@
 {{- $tls := dict }}
 {{- if .tlsSecret }}{{ $tls = dict "cert_file" "/picker/tls.crt" "key_file" "/picker/tls.key" }}{{ end }}
 {{- if .clientCertificates }}{{ $_ := set $tls "ca_file" "/picker/ca.crt" }}{{ end }}
-{{- $_ := set $config "picker" (dict "listen" "0.0.0.0:9002" "allow_from" .allowFrom "tls" $tls) }}
+{{- $_ := set $config "picker" (dict "listen" "[::]:9002" "allow_from" .allowFrom "tls" $tls) }}
 {{- end }}{{ end }}
 {{- if .Values.auth.secret }}
 {{- $_ := set $config "auth" (dict "keys_file" "/auth/keys") }}
