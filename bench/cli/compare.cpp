@@ -231,6 +231,7 @@ int size(const InputFlags& input, const CompareFlags& flags, const SizeFlags& si
     if (settings.size() != 1 || contenders.size() != 1)
       throw InputError("size takes one strategy, and one value for each flag");
     if (setting.is_closed_loop()) setting.seconds = std::max(setting.seconds / 2, kShortestSizingS);
+    if (setting.is_closed_loop() && flags.knobs.at("steady").empty()) setting.steady = 1;
     quote.hardware = setting.hardware_of(0);
     wanted.push_back({setting, contenders.front(), objectives, sizing.max_workers, show_progress});
   }

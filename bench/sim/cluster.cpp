@@ -24,7 +24,9 @@ Cluster::Cluster(const Workload& workload, const Setting& setting, Caches caches
   }
   for (std::size_t i = 0; i < samples_.size(); ++i) samples_[i].arrival_s = workload.requests[i].at_s / setting.load;
   if (!setting.is_closed_loop()) return;
-  schedule_turns(users_.emplace(workload, seed).start(static_cast<std::size_t>(setting.users), setting.seconds), 0);
+  schedule_turns(users_.emplace(workload, seed)
+                     .start(static_cast<std::size_t>(setting.users), setting.seconds, setting.steady != 0),
+                 0);
 }
 
 void Cluster::schedule_turns(const std::vector<Users::Due>& due, double now) {

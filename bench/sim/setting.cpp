@@ -69,6 +69,8 @@ std::span<const Knob> knobs() {
       {"load", &S::load, 0.01, 1e6, false, "Multiplies the arrival rate"},
       {"users", &S::users, 1, 1e5, true, "Play sessions in a closed loop, with this many users"},
       {"seconds", &S::seconds, 1, 1e6, false, "For how long"},
+      {"steady", &S::steady, 0, 1, true,
+       "1 if users begin as they would be spread after a long time, as they do for size"},
       {"speed", &S::speed, 0.01, 1000, false,
        "Its workers and users are this many times faster; figures are scaled back"},
       {"memory", &S::memory, 0, 1, true,

@@ -18,6 +18,7 @@ struct Setting {
   double load = 1;
   double users = 0;
   double seconds = 7200;
+  double steady = 0;
   double speed = 1;
   double shrink = 1;    // The workload has been made this much smaller. It is no knob.
   double slowness = 1;  // Nor is this, which multiplies all the workers' costs.

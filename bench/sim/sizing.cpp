@@ -8,7 +8,7 @@ namespace {
 constexpr std::size_t kSplitsTried = 6;
 constexpr std::size_t kLongestClosedStretch = 4, kLongestOpenStretch = 8;
 // An answer has settled once twice the length moves it by at most the first share, and its seeds lie within the second.
-constexpr double kSettledMove = 0.03, kSettledSpread = 0.2;
+constexpr double kSettledMove = 0.05, kSettledSpread = 0.2;
 constexpr std::size_t kSizingSteps = 7;
 
 using Answer = std::optional<std::size_t>;

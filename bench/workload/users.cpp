@@ -1,5 +1,7 @@
 #include "bench/workload/users.hpp"
 
+#include <algorithm>
+
 namespace kvroute::bench {
 namespace {
 
@@ -21,11 +23,36 @@ Users::Agent Users::next_session() {
   return agent;
 }
 
-std::vector<Users::Due> Users::start(std::size_t count, double run_s) {
+// At even steps through the time of all the sessions, laid end to end.
+std::vector<Users::Agent> Users::steady_agents(std::size_t count) {
+  constexpr double kUsualTokenS = 0.02;
+  std::vector<Agent> turns;
+  std::vector<double> ends_s = {0};
+  for (const Script& script : workload_.scripts) {
+    for (std::size_t i = 0; i < script.turns.size() && !script.is_subagents; ++i) {
+      const Turn& turn = script.turns[i];
+      turns.push_back({&script, i});
+      ends_s.push_back(ends_s.back() + (i == 0 ? kBetweenSessionsS : std::min(turn.pause_s, kLongestPauseS)) +
+                       kUsualTokenS * turn.request.output_tokens);
+    }
+  }
+  std::vector<Agent> agents(count);
+  for (std::size_t i = 0; i < count; ++i) {
+    const double at_s = ends_s.back() * (static_cast<double>(i) + random_.unit()) / static_cast<double>(count);
+    agents[i] =
+        turns[static_cast<std::size_t>(std::lower_bound(ends_s.begin() + 1, ends_s.end() - 1, at_s) - ends_s.begin()) -
+              1];
+    agents[i].salt = random_.bits();
+  }
+  return agents;
+}
+
+std::vector<Users::Due> Users::start(std::size_t count, double run_s, bool is_steady) {
+  const std::vector<Agent> steady = is_steady ? steady_agents(count) : std::vector<Agent>();
   std::vector<Due> due;
   while (agents_.size() < count) {
-    Agent& agent = agents_.emplace_back(next_session());
-    agent.turn = random_.bits() % agent.script->turns.size();
+    Agent& agent = agents_.emplace_back(is_steady ? steady[agents_.size()] : next_session());
+    if (!is_steady) agent.turn = random_.bits() % agent.script->turns.size();
     due.push_back({agents_.size() - 1, random_.unit() * std::min(kLongestStartS, run_s / 12)});
   }
   return due;

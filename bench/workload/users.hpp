@@ -21,8 +21,9 @@ class Users {
   // `workload` has scripts, and must outlive this.
   Users(const Workload& workload, std::uint64_t seed) : workload_(workload), random_(seed) {}
 
-  // Each begins at a random turn, early in a run of `run_s`.
-  std::vector<Due> start(std::size_t count, double run_s);
+  // Each begins at a random turn, early in a run of `run_s`. After a long time, users are mostly in long sessions,
+  // which have long prompts. If `is_steady`, they begin so too, and a short run then shows what a long one would.
+  std::vector<Due> start(std::size_t count, double run_s, bool is_steady = false);
   // The agent's turn that is due.
   TraceRequest request(std::size_t agent) const;
   // Its reply has ended.
@@ -38,6 +39,7 @@ class Users {
   };
 
   Agent next_session();
+  std::vector<Agent> steady_agents(std::size_t count);
   Due after_pause(std::size_t agent) const;
 
   const Workload& workload_;
