@@ -8,27 +8,9 @@
 namespace kvroute {
 namespace {
 
-constexpr std::string_view kPage =
-#include "embedded/index.html.inc"
-    ;
-constexpr std::string_view kStyle =
-#include "embedded/style.css.inc"
-    ;
-constexpr std::string_view kApp =
-#include "embedded/app.js.inc"
-    ;
-constexpr std::string_view kCharts =
-#include "embedded/charts.js.inc"
-    ;
-constexpr std::string_view kElements =
-#include "embedded/elements.js.inc"
-    ;
-constexpr std::string_view kFleet =
-#include "embedded/fleet.js.inc"
-    ;
-constexpr std::string_view kRequestsView =
-#include "embedded/requests.js.inc"
-    ;
+constexpr auto kDashboardFiles = std::to_array<std::pair<std::string_view, std::string_view>>({
+#include "embedded/dashboard.inc"
+});
 
 // Of a grid. The table of workers has every denial.
 constexpr std::size_t kMaxGroups = 24;
@@ -101,18 +83,21 @@ Json transfer_grid_of(const Snapshot& snapshot) {
 
 Json or_null(std::optional<double> value) { return value ? Json(std::round(*value * 1e4) / 1e4) : Json(); }
 
-Json hit_rate(const Figures& figures) {
-  return figures.prompt_tokens == 0
-             ? Json()
-             : or_null(static_cast<double>(figures.cached_tokens) / static_cast<double>(figures.prompt_tokens));
+Json hits_of(const Figures& figures) {
+  return {{"prompt", figures.prompt_tokens},
+          {"cached", figures.cached_tokens},
+          {"measured", figures.reported_prompt_tokens}};
 }
 
+// An hour has many points, so each is a list. charts.js names its columns.
 Json timeline_of(const std::vector<TimelinePoint>& points) {
   Json rows = Json::array();
   for (const TimelinePoint& each : points) {
-    rows.push_back({or_null(each.unix_s), or_null(each.served_per_s), or_null(each.refused_per_s),
-                    or_null(each.failed_per_s), each.inflight, each.held, or_null(each.hit_rate),
-                    or_null(each.median_s), or_null(each.p99_s)});
+    Json& row = rows.emplace_back(Json::array({or_null(each.unix_s)}));
+    for (const std::uint64_t count : each.fates) row.push_back(or_null(static_cast<double>(count) / each.seconds));
+    row.insert(row.end(), {each.inflight, each.held, or_null(each.measured_hit_rate), or_null(each.predicted_hit_rate),
+                           or_null(each.first_token_s[0]), or_null(each.first_token_s[1]), or_null(each.reply_s[0]),
+                           or_null(each.reply_s[1])});
   }
   return rows;
 }
@@ -122,13 +107,15 @@ Json models_of(const Overview& overview) {
   for (const auto& [name, recent] : overview.recent_by_model) {
     const auto saturation = overview.saturation.find(name);
     if (saturation == overview.saturation.end() && recent.requests() == 0) continue;
+    Json outcomes;
+    for (std::size_t i = 0; i < kFateNames.size(); ++i) outcomes[kFateNames.at(i)] = recent.fates.at(i);
     models.push_back({{"name", name},
                       {"saturation", saturation == overview.saturation.end() ? Json() : Json(saturation->second)},
                       {"requests", recent.requests()},
-                      {"refused", recent.count(Fate::refused)},
-                      {"failed", recent.count(Fate::failed) + recent.count(Fate::cut)},
-                      {"hitRate", hit_rate(recent)},
-                      {"ttft_ms", describe_times(recent.first_token)}});
+                      {"outcomes", std::move(outcomes)},
+                      {"hits", hits_of(recent)},
+                      {"ttft_ms", describe_times(recent.first_token)},
+                      {"reply_ms", describe_times(recent.reply)}});
   }
   return models;
 }
@@ -153,7 +140,7 @@ Json workers_of(const Overview& overview) {
                        {"inflight", worker.inflight},
                        {"capacity", worker.capacity},
                        {"requests", worker.placements},
-                       {"hitRate", hit_rate(overview.traffic.workers.at(worker.spec->id))},
+                       {"hits", hits_of(overview.traffic.workers.at(worker.spec->id))},
                        {"fingerprint", worker.spec->identity.fingerprint()}});
   }
   return workers;
@@ -189,18 +176,15 @@ http::Response file_response(std::string_view content, std::string_view type) {
 }  // namespace
 
 void add_dashboard_routes(ControlPlane& plane, const Monitor& monitor, const RequestHistory& history) {
-  constexpr std::string_view kScript = "text/javascript; charset=utf-8";
-  const auto add_file = [&](std::string_view path, std::string_view content, std::string_view type) {
-    plane.add("GET", path, [content, type](const http::Exchange&) { return file_response(content, type); });
-  };
-  add_file("/", kPage, "text/html; charset=utf-8");
-  plane.set_sign_in_page(file_response(kPage, "text/html; charset=utf-8"));
-  add_file("/dashboard/style.css", kStyle, "text/css; charset=utf-8");
-  add_file("/dashboard/app.js", kApp, kScript);
-  add_file("/dashboard/charts.js", kCharts, kScript);
-  add_file("/dashboard/elements.js", kElements, kScript);
-  add_file("/dashboard/fleet.js", kFleet, kScript);
-  add_file("/dashboard/requests.js", kRequestsView, kScript);
+  for (const auto& [name, content] : kDashboardFiles) {
+    const bool is_page = name.ends_with(".html");
+    const http::Response file = file_response(
+        content, is_page ? "text/html; charset=utf-8"
+                         : (name.ends_with(".css") ? "text/css; charset=utf-8" : "text/javascript; charset=utf-8"));
+    plane.add("GET", is_page ? "/" : "/dashboard/" + std::string(name),
+              [file](const http::Exchange&) { return http::Response(file); });
+    if (is_page) plane.set_sign_in_page(file);
+  }
   plane.add("GET", "/dashboard/state",
             [&](const http::Exchange&) { return json_response(state_of(monitor, history)); });
 }

@@ -2,6 +2,7 @@
 
 #include "base/text.hpp"
 #include "engine/control_plane/routes.hpp"
+#include "engine/telemetry/request_story.hpp"
 
 namespace kvroute {
 namespace {
@@ -9,7 +10,8 @@ namespace {
 constexpr std::string_view kRequests = "/v1/requests/";
 
 std::string described(const RequestSummary& request) {
-  return fmt::format(R"({{{},"reasons":{}}})", json_members(request), to_text(reasons_of(request)));
+  return fmt::format(R"({{{},"reasons":{},"placement":{}}})", json_members(request), to_text(reasons_of(request)),
+                     json_string(placement_of(request)));
 }
 
 http::Response list_requests(const RequestHistory& history, const http::Head& head) {

@@ -4,6 +4,7 @@
 #include "engine/data_plane/cors.hpp"
 #include "engine/data_plane/model_routes.hpp"
 #include "engine/pipeline/phases.hpp"
+#include "engine/pipeline/summary.hpp"
 
 namespace kvroute {
 namespace {
@@ -28,8 +29,9 @@ DataPlane::DataPlane(Services& services, const std::vector<io::Loop*>& loops, io
 
 http::Response DataPlane::refusal(std::string_view path, unsigned status, std::string_view message) const {
   const char* code = status == 413 || status == 431 ? "too_large" : (status == 503 ? "overloaded" : "invalid_http");
-  ++services_.counters.responses.at(status);
-  return ApiError{status, code, std::string(message)}.response(api_at(path));
+  const ApiError error{status, code, std::string(message)};
+  note_turned_away(services_, path, "", error);
+  return error.response(api_at(path));
 }
 
 bool DataPlane::is_debug_route(const Config& config, const http::Head& head) const {
@@ -49,13 +51,15 @@ std::optional<http::Response> DataPlane::screen(const http::Head& head, std::str
   if (!config->tenants.requires_keys() || authenticate(*config, head) || head.path() == "/health" ||
       (is_preflight(*config, head) && !head.headers.find("transfer-encoding") && head.content_length.value_or(0) == 0))
     return std::nullopt;
-  return refuse_key(head);
+  return refuse_key(*config, head, client);
 }
 
-http::Response DataPlane::refuse_key(const http::Head& head) const {
-  ++services_.counters.responses[401];
-  http::Response response =
-      ApiError{401, "invalid_api_key", "Send a valid key as Authorization: Bearer KEY."}.response(api_at(head.path()));
+http::Response DataPlane::refuse_key(const Config& config, const http::Head& head, std::string_view client) const {
+  const std::optional<Principal> expired = holder_of_key(config, head);
+  const ApiError error = expired ? ApiError{401, "expired_api_key", "This key has expired. Ask for a new one."}
+                                 : ApiError{401, "invalid_api_key", "Send a valid key as Authorization: Bearer KEY."};
+  note_turned_away(services_, head.path(), client, error, expired.value_or(Principal()));
+  http::Response response = error.response(api_at(head.path()));
   http::add_header(response.headers, "WWW-Authenticate", "Bearer");
   return response;
 }
@@ -68,7 +72,7 @@ io::Task<> DataPlane::handle(http::Exchange& exchange) {
   // Again, since a reload may have revoked the key while the body was read.
   const std::optional<Principal> who =
       route.kind == Route::Kind::health ? config->tenants.by_name("") : authenticate(*config, exchange.head);
-  if (!who) return exchange.reply(refuse_key(exchange.head));
+  if (!who) return exchange.reply(refuse_key(*config, exchange.head, exchange.client));
   if (!route.goes_to_worker()) return answer_locally(exchange, std::move(route), *who, std::move(config));
   return run_pipeline(services_, std::move(config), std::move(route), *who, clients_[exchange.thread], exchange);
 }
@@ -98,6 +102,10 @@ io::Task<> DataPlane::answer_locally(http::Exchange& exchange, Route route, Prin
   } else if (!services_.dispatcher.with([](Router& router, Time now) { return router.ready(now); })) {
     response = error_for({Refusal::Reason::no_worker}, "").response(route.api);
   }
+  // Such as a client with a wrong base URL. Browsers, probes and scrapers ask for all sorts of things with GET.
+  if (response.status >= 400 && exchange.head.method == "POST")
+    note_turned_away(services_, path, exchange.client,
+                     {response.status, route.kind == unknown ? "unknown_route" : "wrong_method"}, who);
   co_await exchange.reply(std::move(response));
 }
 

@@ -22,7 +22,7 @@ class DataPlane final : public http::Service {
  private:
   bool is_debug_route(const Config& config, const http::Head& head) const;
   io::Task<> answer_locally(http::Exchange& exchange, Route route, Principal who, std::shared_ptr<const Config> config);
-  http::Response refuse_key(const http::Head& head) const;
+  http::Response refuse_key(const Config& config, const http::Head& head, std::string_view client) const;
 
   Services& services_;
   http::Service* debug_handler_;

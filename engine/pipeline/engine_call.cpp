@@ -107,8 +107,11 @@ io::Task<> rewrite_call(Transaction& txn, Reservation& reservation, WorkerCall& 
     co_return;
   }
   KnowledgeTexts texts;
-  if (!request.knowledge.empty())
+  if (!request.knowledge.empty()) {
+    const Time began = io::now();
     texts = co_await services.texts.fetch(txn.client, request, leg.knowledge, reservation.cancel);
+    txn.summary.attempts.back().knowledge += io::now() - began;
+  }
 
   const std::function<void()> rewrite = [&] {
     const std::size_t limit = max_injected_bytes(txn.config);
@@ -131,8 +134,11 @@ io::Task<> rewrite_call(Transaction& txn, Reservation& reservation, WorkerCall& 
   call.prompt_changed = texts.missing() != 0 || request.continues;
 
   bool is_loaded = false;
-  if (!call.error && leg.load_kv && texts.reuses())
+  if (!call.error && leg.load_kv && texts.reuses()) {
+    const Time began = io::now();
     is_loaded = co_await services.kv.load(txn.client, request, leg, *leg.knowledge.grant, reservation.cancel);
+    txn.summary.attempts.back().kv_load += io::now() - began;
+  }
   report_knowledge(txn, sink, texts.plan.kdn.get(), is_loaded ? "kv" : "text", texts.missing());
 }
 

@@ -15,18 +15,14 @@ void keep_history(Transaction& txn, const ReplyFacts& facts) {
   txn.services.histories.add(*txn.stored_as, scan.request.prompt, *scan.ancestry, usage);
 }
 
-void publish_summary(Transaction& txn) {
-  Services& services = txn.services;
-  RequestSummary& summary = txn.summary;
-  const bool is_listed = txn.served && !txn.served->model.empty();
-  services.traffic.add(summary, is_listed ? txn.served->model : txn.scan.request.model, is_listed);
-  ++services.counters.responses[std::min<std::size_t>(summary.status, services.counters.responses.size() - 1)];
-  if (summary.fate == Fate::refused) services.accounts.usage.add_refusal({txn.who.name, txn.who.is_listed});
-  if (txn.config.log.access) log::event("request", json_members(summary));
-  if (txn.config.history_size == 0 && !summary.trace) return;
-  auto kept = std::make_shared<const RequestSummary>(std::move(summary));
-  if (kept->trace) services.tracer.add(kept);
-  services.requests.add(std::move(kept), txn.config.history_size);
+void count_outcome(const Transaction& txn) {
+  const bool is_served = txn.served && !txn.served->model.empty();
+  const std::string_view model = is_served ? std::string_view(txn.served->model) : txn.scan.request.model;
+  const bool is_listed = txn.services.traffic.add(txn.summary, {model, is_served});
+  if (txn.summary.fate != Fate::refused) return;
+  Tally tally;
+  tally[txn.summary.cause_of_refusal()] = 1;
+  book_usage(txn, UsedName{model, is_listed}.if_listed(), tally);
 }
 
 }  // namespace
@@ -43,7 +39,8 @@ io::Task<> finish(Transaction& txn, ReplySink& sink) {
     note_own_things(txn, relay->facts());
   if (relay != nullptr && txn.stored_as && relay->result().outcome == Outcome::ok) keep_history(txn, relay->facts());
   complete_summary(txn, sink);
-  publish_summary(txn);
+  count_outcome(txn);
+  publish_summary(services, txn.config, std::move(txn.summary));
   co_await sink.send_end();
 
   if (relay != nullptr && txn.record) {

@@ -18,8 +18,10 @@ class PullFlow final : public Flow {
     WorkerCall call = co_await prepare_call(txn, reader, sink);
     if (call.error || !reader.may_take_kv()) co_return co_await call_and_relay(txn, reader, call, sink);
     if (reader.leg.worker->transfer.connector == Connector::llama_cpp) {
+      const Time began = io::now();
       const SlotLeases::Lease slot =
           co_await move_slot(txn, reader, *call.body, stall_time(incoming, txn.config.timeouts.pull));
+      txn.summary.attempts.back().kv_load += io::now() - began;
       if (slot) sink.add_header(kSourceHeader, incoming.grant.source().id);
       co_return co_await call_and_relay(txn, reader, call, sink);
     }

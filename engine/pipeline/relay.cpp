@@ -196,12 +196,13 @@ io::Task<> Relay::pump(Until until, io::Cancel& cancel, Reservation* reservation
     if (has_event) txn_.silent_since = txn_.relayed_at;
     if (flows_) reply_->expire_at(txn_.relayed_at + txn_.config.timeouts.idle);
     const Fault read = co_await reply_->read_some(buffer());
+    const Duration waited = io::now() - txn_.relayed_at;
+    txn_.summary.longest_silence = std::max(txn_.summary.longest_silence, waited);
     fault_ = decode(read);
     if (events_) charge_for_written(txn_, inherited_tokens_ + events_->written_tokens());
     if (part_) txn_.resumption->account(*part_);
     if (!events_ || reservation == nullptr || fault_ != Fault::none) continue;
-    if (const auto per_token = pace.add(io::now() - txn_.relayed_at, events_->token_events()))
-      reservation->note_pace(*per_token);
+    if (const auto per_token = pace.add(waited, events_->token_events())) reservation->note_pace(*per_token);
   }
 }
 

@@ -1,11 +1,14 @@
 #include "engine/pipeline/summary.hpp"
 
+#include "base/random_hex.hpp"
 #include "base/text.hpp"
+#include "engine/pipeline/upstream.hpp"
 
 namespace kvroute {
 namespace {
 
 constexpr unsigned kClientLeft = 499;  // As nginx logs it.
+constexpr std::size_t kMaxNameBytes = 256;
 
 Fate fate_of(unsigned status) {
   if (status < 400) return Fate::ok;
@@ -59,6 +62,7 @@ void note_attempt(Transaction& txn, const Leg& leg, Duration queued_at) {
                               .cached_tokens = leg.cached_tokens,
                               .prefill_s = leg.prefill_s,
                               .candidates = leg.candidates,
+                              .chooser = leg.chooser,
                               .has_strategys_scores = leg.has_strategys_scores,
                               .denial = leg.denial,
                               .skipped_stages = leg.skipped_stages});
@@ -73,8 +77,32 @@ void note_attempts_end(Transaction& txn, const LegResult& result, const ReplySin
     attempt.error = sink.fallback_code();
 }
 
+void publish_summary(Services& services, const Config& config, RequestSummary summary) {
+  ++services.counters.responses[std::min<std::size_t>(summary.status, services.counters.responses.size() - 1)];
+  if (config.log.access) log::event("request", json_members(summary));
+  if (config.history_size == 0 && !summary.trace) return;
+  auto kept = std::make_shared<const RequestSummary>(std::move(summary));
+  if (kept->trace) services.tracer.add(kept);
+  services.requests.add(std::move(kept), config.history_size);
+}
+
+void note_turned_away(Services& services, std::string_view path, std::string_view client, const ApiError& error,
+                      const Principal& who) {
+  RequestSummary summary{.id = random_hex(32),
+                         .client = std::string(client),
+                         .path = std::string(first_bytes(path, kMaxNameBytes)),
+                         .tenant = std::string(first_bytes(who.name, kMaxNameBytes)),
+                         .key_name = std::string(who.key_name()),
+                         .arrived_unix_s = io::unix_seconds(),
+                         .arrived = io::now(),
+                         .status = error.status,
+                         .fate = fate_of(error.status),
+                         .error = error.code};
+  services.traffic.add(summary, {});
+  publish_summary(services, *services.config.get(), std::move(summary));
+}
+
 void complete_summary(Transaction& txn, const ReplySink& sink) {
-  constexpr std::size_t kMaxNameBytes = 256;
   RequestSummary& summary = txn.summary;
   const Request& request = txn.scan.request;
   summary.id = txn.request_id;
@@ -87,7 +115,15 @@ void complete_summary(Transaction& txn, const ReplySink& sink) {
   summary.total = txn.age();
   summary.arrived_unix_s = io::unix_seconds() - to_seconds(summary.total);
   summary.is_streamed = request.streamed;
+  summary.key_name = txn.who.key_name();
   note_fate(summary, txn, sink);
+  // The client has done nothing wrong if the key that the worker refuses is the router's.
+  const bool is_workers = summary.error.empty() || summary.error == "worker_error";
+  if (is_workers && (summary.status == 401 || summary.status == 403) && txn.worker &&
+      !gets_clients_key(*txn.worker, txn.config)) {
+    summary.fate = Fate::failed;
+    summary.error = "worker_refuses_key";
+  }
 }
 
 }  // namespace kvroute

@@ -10,5 +10,10 @@ void note_attempt(Transaction& txn, const Leg& leg, Duration queued_at);
 void note_attempts_end(Transaction& txn, const LegResult& result, const ReplySink& sink);
 // As things stand just ahead of the end of the answer.
 void complete_summary(Transaction& txn, const ReplySink& sink);
+// To the counters, the log, the tracer and the history.
+void publish_summary(Services& services, const Config& config, RequestSummary summary);
+// For a request that is answered with an error before it has a transaction.
+void note_turned_away(Services& services, std::string_view path, std::string_view client, const ApiError& error,
+                      const Principal& who = {});
 
 }  // namespace kvroute

@@ -84,7 +84,8 @@ struct Transaction {
   std::size_t audio_bytes = 0;    // That it uploads to be transcribed.
   // The tokens that it has taken of its tenant's budget.
   struct Charged {
-    double prompt = 0, all = 0;
+    double prompt = 0, of_minute = 0;
+    std::uint64_t of_day = 0;
   };
   std::optional<Charged> charged;
   // The leg that a worker has been at work on and has not failed: its model, and what was predicted of it.

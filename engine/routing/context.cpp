@@ -155,6 +155,7 @@ void Context::show_workers(std::span<Worker* const> workers) {
   candidates_.workers = worker_pointers_.data();
   prefix_view_.struct_size = 0;
   scores_.clear();
+  has_fallen_back_ = false;
   sources_.reset();
   for (Pairs& each : pairs_) each.view.struct_size = 0;
 }

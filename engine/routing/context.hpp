@@ -92,7 +92,12 @@ class Context : public kvr_context {
   double score(std::uint32_t worker);
   double first_token_s(std::uint32_t worker) { return worker_views_[worker].backlog_s + prefix()->prefill_s[worker]; }
   bool has_scores() const { return !scores_.empty(); }
-  void clear_scores() { scores_.clear(); }
+  // The host decides in the strategy's place, until the next request is loaded.
+  void fall_back() {
+    scores_.clear();
+    has_fallen_back_ = true;
+  }
+  bool has_fallen_back() const { return has_fallen_back_; }
   // The chosen candidate, and then the best few of the others.
   std::vector<Candidate> leading(std::uint32_t chosen);
 
@@ -165,6 +170,7 @@ class Context : public kvr_context {
   std::vector<std::uint32_t> cached_tokens_, sharers_, host_tokens_, storage_tokens_;
   std::vector<std::uint8_t> is_exact_;
   std::vector<double> work_s_, prefill_s_, scores_;
+  bool has_fallen_back_ = false;
   std::vector<std::int8_t> adapter_resident_;
   std::vector<Pairs> pairs_;  // By candidate KDN.
   kvr_curve curve_view_{};

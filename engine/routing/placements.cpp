@@ -47,6 +47,7 @@ Plan Placements::book(Arrival arrival, Pool& pool, kvr_decision decision, Time n
   if (request.keeps_candidates) last.candidates = context.leading(decision.worker);
   last.step_s = context.candidates().workers[decision.worker]->step_s;
   last.skipped_stages = selector_.stages().skipped(pool);
+  if (!context.has_fallen_back()) last.chooser = pool.chooser;
   last.has_strategys_scores = context.has_scores();
 
   // The strategy follows the last leg, and sees the candidates as they were before the booking.

@@ -67,6 +67,11 @@ struct Candidate {
   std::uint32_t cached_tokens = 0, inflight = 0;
 };
 
+// A strategy, and how it describes itself.
+struct Chooser {
+  std::string name, rule;
+};
+
 // One worker's part in serving a request.
 struct Leg {
   LegKind kind = LegKind::whole;
@@ -88,6 +93,7 @@ struct Leg {
   double prefill_s = 0, step_s = 0;
   // Of a last leg, if the request keeps them. Its own worker is the first.
   std::vector<Candidate> candidates;
+  std::shared_ptr<const Chooser> chooser;  // Null if the host has chosen in its place.
   bool has_strategys_scores = false;
   std::vector<std::string> skipped_stages;
   std::string denial;                         // Why the gate has denied it KV from another worker, if it has.

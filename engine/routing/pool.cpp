@@ -9,7 +9,7 @@ namespace {
 constexpr std::size_t kMaxListedTenants = 256;
 
 kvr_decision fallback(Context& context) {
-  context.clear_scores();
+  context.fall_back();
   return open_decision(context.least_inflight());
 }
 
@@ -46,6 +46,10 @@ std::shared_ptr<Strategy> Pool::swap_strategy(std::shared_ptr<Strategy> strategy
             i != 0 && strategy->needs_stage(i - 1));
   }
   shadow_stats = {};
+  if (strategy) {
+    const char* rule = strategy->picker().library().descriptor().description;
+    chooser = std::make_shared<Chooser>(Chooser{strategy->picker().name(), printable(rule != nullptr ? rule : "")});
+  }
   return std::exchange(strategy_, std::move(strategy));
 }
 

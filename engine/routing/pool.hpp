@@ -46,6 +46,7 @@ class Pool {
   std::map<std::string, std::shared_ptr<PoolStats>> tenant_stats;  // Since then.
   std::vector<StageRecord> stages;
   std::unique_ptr<Pool> shadow;  // It has no traffic, and there is one if `spec` has.
+  std::shared_ptr<const Chooser> chooser;
   ShadowStats shadow_stats;
 
  private:

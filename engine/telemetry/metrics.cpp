@@ -17,7 +17,7 @@ std::string label(std::string_view name, std::string_view value) {
 std::string label_of(const PoolState& pool) { return label("pool", pool.spec.name); }
 std::string label_of(const WorkerState& worker) { return label("worker", worker.spec->id); }
 std::string label_of(const KdnState& kdn) { return label("kdn", kdn.spec->id); }
-std::string label_of(const UsageBook::Row& row) {
+std::string label_of(const UsageSeries::Row& row) {
   return label("tenant", row.tenant) + "," + label("model", row.model);
 }
 
@@ -194,7 +194,10 @@ void write_figures(Page& page, const std::string& by, const Rows& rows) {
     for (const auto& [name, figures] : rows) page.sample(figures.*which, label(by, name));
   };
   count("_prompt_tokens_total", "Prompt tokens, as reported or else as predicted.", &Figures::prompt_tokens);
-  count("_cached_tokens_total", "Those that were cached.", &Figures::cached_tokens);
+  count("_cached_tokens_total", "Those that were cached, likewise.", &Figures::cached_tokens);
+  count("_measured_prompt_tokens_total", "The prompt tokens of the replies that state their cache hits.",
+        &Figures::reported_prompt_tokens);
+  count("_measured_cached_tokens_total", "Those that the worker found in its cache.", &Figures::reported_cached_tokens);
   count("_reusable_tokens_total", "Those that an earlier request of the conversation had.", &Figures::reusable_tokens);
   count("_recomputed_tokens_total", "Those of the reusable that were not cached.", &Figures::recomputed_tokens);
 }
@@ -202,6 +205,10 @@ void write_figures(Page& page, const std::string& by, const Rows& rows) {
 void write_traffic(Page& page, const Overview& overview) {
   write_figures(page, "model", overview.traffic.models);
   write_figures(page, "worker", overview.traffic.workers);
+  page.family("request_errors_total", "Requests that were not served whole, by their outcome, status and error code.");
+  for (const auto& [mishap, count] : overview.traffic.mishaps)
+    page.sample(count, fmt::format(R"({},code="{}",{})", label("outcome", name_of(mishap.fate)), mishap.status,
+                                   label("error", mishap.code)));
   page.family("streams_cut_total", "Replies that broke off after they had begun.")
       .sample(overview.traffic.all.count(Fate::cut));
   page.family("model_saturation", "What is asked of the model's workers, over what they can bear.");
@@ -212,19 +219,21 @@ void write_traffic(Page& page, const Overview& overview) {
 }
 
 void write_accounts(Page& page, const Accounts& accounts) {
-  const std::vector<UsageBook::Row> rows = accounts.usage.labelled_rows();
-  const auto count = [&](std::string_view name, std::string_view help, std::uint64_t Consumption::* which) {
-    page.family(name, help).each(rows, [&](const UsageBook::Row& row) { return row.used.*which; });
+  const std::vector<UsageSeries::Row> rows = accounts.series.rows();
+  const auto count = [&](Tally::Count which, std::string_view help) {
+    page.family(fmt::format("usage_{}_total", Tally::kNames.at(which)), help)
+        .each(rows, [&](const UsageSeries::Row& row) { return row.tally[which]; });
   };
-  count("usage_requests_total", "Requests that a worker has worked on.", &Consumption::requests);
-  count("usage_estimated_requests_total", "Those whose tokens are our estimate.", &Consumption::estimated_requests);
-  count("usage_prompt_tokens_total", "Their prompt tokens, the cached ones included.", &Consumption::prompt_tokens);
-  count("usage_cached_tokens_total", "Those that were cached.", &Consumption::cached_tokens);
-  count("usage_completion_tokens_total", "The tokens of their replies.", &Consumption::completion_tokens);
-  count("usage_audio_seconds_total", "The seconds of audio that they have had transcribed.",
-        &Consumption::audio_seconds);
+  count(Tally::requests, "Requests that a worker has worked on.");
+  count(Tally::estimated_requests, "Those whose tokens are our estimate.");
+  count(Tally::prompt_tokens, "Their prompt tokens, the cached ones included.");
+  count(Tally::cached_tokens, "Those that were cached.");
+  count(Tally::completion_tokens, "The tokens of their replies.");
+  count(Tally::audio_seconds, "The seconds of audio that they have had transcribed.");
+  CountsByName refusals;
+  for (const UsageSeries::Row& row : rows) refusals[row.tenant] += row.tally.refused();
   page.family("tenant_refusals_total", "Requests that were answered with 429.");
-  for (const auto& [tenant, refusals] : accounts.usage.refusals()) page.sample(refusals, label("tenant", tenant));
+  for (const auto& [tenant, sum] : refusals) page.sample(sum, label("tenant", tenant));
 }
 
 void write_counters(Page& page, const Counters& counters) {
@@ -270,6 +279,8 @@ std::string metrics_text(const Overview& overview) {
   for (const auto& [model, waiting] : snapshot.awaited_models) page.sample(waiting, label("model", model));
   page.family("lock_held_seconds_total", "Time inside the routing lock; near one second a second, add a router.")
       .sample(to_seconds(snapshot.lock_held));
+  page.family("state_unsaved", "1 while the state file or the usage cannot be written.")
+      .sample(overview.is_state_unsaved ? 1 : 0);
   write_counters(page, overview.counters);
   write_accounts(page, overview.accounts);
   write_traffic(page, overview);

@@ -10,7 +10,7 @@ constexpr std::uint32_t kFewestSamples = 2;
 constexpr double kMostSaturation = 100;
 
 template <class Map>
-typename Map::mapped_type value_at(const Map& map, const std::string& key) {
+typename Map::mapped_type value_at(const Map& map, const typename Map::key_type& key) {
   const auto found = map.find(key);
   return found == map.end() ? typename Map::mapped_type() : found->second;
 }
@@ -40,6 +40,7 @@ std::vector<double> slowness_of(const Overview& overview) {
 std::map<std::string, double> Monitor::saturation(const Overview& overview, const Earlier& earlier) {
   struct Sum {
     double workers = 0, prefill_s = 0, requests = 0, slots = 0, kv_use = 0;
+    bool has_hung_worker = false;
   };
   const Snapshot& snapshot = overview.snapshot;
   // A pool's queues are spread evenly over its workers.
@@ -52,10 +53,10 @@ std::map<std::string, double> Monitor::saturation(const Overview& overview, cons
   std::map<std::string, Sum> sums;
   for (const WorkerState& worker : snapshot.workers) {
     const std::string& id = worker.spec->id;
-    for (const std::string& model :
-         worker.models.empty() ? std::vector{std::string(UsageBook::kOther)} : worker.models) {
+    for (const std::string& model : worker.models.empty() ? std::vector{std::string(kOtherName)} : worker.models) {
       Sum& sum = sums[model];
       sum.prefill_s += std::max(overview.traffic.workers.at(id).prefill_s - value_at(earlier.prefill_s, id), 0.0);
+      sum.has_hung_worker = sum.has_hung_worker || worker.condition.is_hung();
       if (!worker.usable) continue;
       ++sum.workers;
       sum.requests += worker.inflight + waiting.at(worker.pool_number).requests;
@@ -69,14 +70,16 @@ std::map<std::string, double> Monitor::saturation(const Overview& overview, cons
     const Sum sum = value_at(sums, model);
     const Figures recent = figures.since(value_at(earlier.models, model));
     if (sum.workers == 0) {
-      if (model != UsageBook::kOther) result[model] = recent.requests() != 0 ? 1 : 0;
+      if (model != kOtherName) result[model] = recent.requests() != 0 ? 1 : 0;
       continue;
     }
     const double load =
         std::max({sum.prefill_s / seconds / sum.workers, sum.requests / sum.slots, sum.kv_use / sum.workers});
     // Workers that make the router shed load are full, whatever we can see of them.
     const double shed = static_cast<double>(recent.shed) / std::max<double>(recent.count(Fate::ok), 1);
-    result[model] = std::min(shed > 0.01 ? std::max(load, 1.0) * (1 + shed) : load, kMostSaturation);
+    // What piles up before workers that do not answer says nothing of how many sound ones are needed.
+    const bool is_stuck = sum.has_hung_worker || (recent.count(Fate::ok) == 0 && recent.requests() != 0);
+    result[model] = std::min(shed > 0.01 ? std::max(load, 1.0) * (1 + shed) : load, is_stuck ? 1 : kMostSaturation);
   }
   for (const auto& [model, count] : snapshot.awaited_models)
     result[model] = std::max(result[model], count != 0 ? 1.0 : 0.0);
@@ -107,6 +110,14 @@ Overview Monitor::look() const {
   overview.recent = overview.traffic.all.since(minute.all);
   for (const auto& [model, figures] : overview.traffic.models)
     overview.recent_by_model[model] = figures.since(value_at(minute.models, model));
+  for (const auto& [mishap, count] : overview.traffic.mishaps)
+    overview.recent_mishaps[mishap] = count - value_at(minute.mishaps, mishap);
+  overview.recent_refused_tenants = overview.traffic.refused_tenants;
+  for (const Earlier& each : earlier_) {
+    for (const auto& [tenant, count] : each.refused_tenants) overview.recent_refused_tenants[tenant] += count;
+  }
+  overview.is_state_unsaved = is_state_unsaved_();
+  overview.config = config;
   overview.recent_kdn_denials = overview.snapshot.gate.denied - minute.kdn_denials;
   overview.saturation = saturation(
       overview, earlier_.size() < kTicksOfSaturation ? minute : earlier_[earlier_.size() - kTicksOfSaturation]);
@@ -117,26 +128,35 @@ Overview Monitor::look() const {
 TimelinePoint Monitor::point_since(const Earlier& earlier, const Overview& overview) {
   const Figures added = overview.traffic.all.since(earlier.all);
   const double seconds = std::max(to_seconds(overview.snapshot.now - earlier.at), 1.0);
-  const auto per_s = [&](Fate fate) { return static_cast<double>(added.count(fate)) / seconds; };
-  TimelinePoint point{io::unix_seconds(),         per_s(Fate::ok),
-                      per_s(Fate::refused),       per_s(Fate::failed) + per_s(Fate::cut),
-                      overview.snapshot.bookings, overview.snapshot.held};
-  if (added.prompt_tokens != 0)
-    point.hit_rate = static_cast<double>(added.cached_tokens) / static_cast<double>(added.prompt_tokens);
-  if (added.first_token.count() != 0) {
-    point.median_s = added.first_token.quantile_s(0.5);
-    point.p99_s = added.first_token.quantile_s(0.99);
-  }
-  return point;
+  const auto share = [](std::uint64_t part, std::uint64_t whole) {
+    return whole == 0 ? std::nullopt : std::optional(static_cast<double>(part) / static_cast<double>(whole));
+  };
+  const auto spread = [](const Histogram& times) {
+    using Spread = decltype(TimelinePoint::reply_s);
+    return times.count() == 0 ? Spread() : Spread{times.quantile_s(0.5), times.quantile_s(0.99)};
+  };
+  return {io::unix_seconds(),
+          seconds,
+          added.fates,
+          overview.snapshot.bookings,
+          overview.snapshot.held,
+          share(added.reported_cached_tokens, added.reported_prompt_tokens),
+          share(added.cached_tokens - added.reported_cached_tokens, added.prompt_tokens - added.reported_prompt_tokens),
+          spread(added.first_token),
+          spread(added.reply)};
 }
 
 void Monitor::tick() {
   Overview overview = look();
-  if (!earlier_.empty()) timeline_.push_back(point_since(earlier_.back(), overview));
+  if (!earlier_.empty()) {
+    timeline_.push_back(point_since(earlier_.back(), overview));
+    earlier_.back().refused_tenants = traffic_.forget_refused_tenants();
+  }
   if (timeline_.size() > kTicksOfHour) timeline_.pop_front();
   Earlier& now =
       earlier_.emplace_back(Earlier{overview.snapshot.now, overview.traffic.all, std::move(overview.traffic.models)});
   for (const auto& [id, figures] : overview.traffic.workers) now.prefill_s[id] = figures.prefill_s;
+  now.mishaps = std::move(overview.traffic.mishaps);
   now.kdn_denials = overview.snapshot.gate.denied;
   if (earlier_.size() > kTicksOfMinute) earlier_.pop_front();
 }

@@ -16,22 +16,28 @@ struct Overview {
   const Counters& counters;
   const Accounts& accounts;
   Traffic::Reading traffic;
-  // Over the last minute or so, as are the next two.
+  // Over the last minute or so, as are the next four.
   Figures recent;
   std::map<std::string, Figures> recent_by_model;
+  Mishaps recent_mishaps;
+  CountsByName recent_refused_tenants;
   std::uint64_t recent_kdn_denials = 0;
   // By model: the load that is asked of its workers, over what they can bear.
   std::map<std::string, double> saturation;
   // By worker, as in the snapshot: how many times longer it takes than the usual worker of its model. 1 if unknown.
   std::vector<double> slowness;
+  bool is_state_unsaved = false;
+  std::shared_ptr<const Config> config;
 };
 
 // One point of the dashboard's charts, for the time since the point before.
 struct TimelinePoint {
   double unix_s = 0;
-  double served_per_s = 0, refused_per_s = 0, failed_per_s = 0;
+  double seconds = 0;
+  std::array<std::uint64_t, kFateNames.size()> fates{};
   std::size_t inflight = 0, held = 0;
-  std::optional<double> hit_rate, median_s, p99_s;
+  std::optional<double> measured_hit_rate, predicted_hit_rate;
+  std::array<std::optional<double>, 2> first_token_s, reply_s;  // The median and the 99th percentile.
 };
 
 // Looks at the router now and then, for the figures that are about a span of time. Thread: the control loop.
@@ -40,8 +46,13 @@ class Monitor {
   static constexpr std::chrono::seconds kInterval{5};
 
   Monitor(Dispatcher& dispatcher, const LiveConfig& config, const Counters& counters, const Accounts& accounts,
-          Traffic& traffic)
-      : dispatcher_(dispatcher), config_(config), counters_(counters), accounts_(accounts), traffic_(traffic) {}
+          Traffic& traffic, std::function<bool()> is_state_unsaved)
+      : dispatcher_(dispatcher),
+        config_(config),
+        counters_(counters),
+        accounts_(accounts),
+        traffic_(traffic),
+        is_state_unsaved_(std::move(is_state_unsaved)) {}
 
   // Call it at the start, and every kInterval.
   void tick();
@@ -56,6 +67,8 @@ class Monitor {
     std::map<std::string, Figures, std::less<>> models;
     std::map<std::string, double, std::less<>> prefill_s;  // By worker.
     std::uint64_t kdn_denials = 0;
+    Mishaps mishaps;
+    CountsByName refused_tenants;  // Up to the next tick.
   };
 
   static TimelinePoint point_since(const Earlier& earlier, const Overview& overview);
@@ -66,6 +79,7 @@ class Monitor {
   const Counters& counters_;
   const Accounts& accounts_;
   Traffic& traffic_;
+  std::function<bool()> is_state_unsaved_;
   std::deque<Earlier> earlier_;  // The oldest first.
   std::deque<TimelinePoint> timeline_;
 };

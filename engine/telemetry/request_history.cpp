@@ -2,14 +2,23 @@
 
 namespace kvroute {
 
+namespace {
+
 // The threshold settles where one request in fifty exceeds it.
-bool RequestHistory::is_slow(const RequestSummary& request) {
+bool exceeds(double& threshold_s, Duration took) {
   constexpr double kNeverSlowS = 0.05, kRise = 1.05, kFall = 0.999;
-  const double took_s = to_seconds(request.first_token.value_or(request.total));
-  double& threshold_s = slow_s_.at(request.is_streamed ? 1 : 0);
-  const bool is_over = took_s > std::max(threshold_s, kNeverSlowS);
-  threshold_s = std::max(threshold_s, kNeverSlowS) * (is_over ? kRise : kFall);
+  threshold_s = std::max(threshold_s, kNeverSlowS);
+  const bool is_over = to_seconds(took) > threshold_s;
+  threshold_s *= is_over ? kRise : kFall;
   return is_over;
+}
+
+}  // namespace
+
+bool RequestHistory::is_slow(const RequestSummary& request) {
+  if (!request.is_streamed) return exceeds(whole_s_, request.total);
+  const bool is_late = exceeds(first_token_s_, request.first_token.value_or(request.total));
+  return exceeds(stall_s_, phases_of(request)[Phase::stall]) || is_late;
 }
 
 void RequestHistory::add(Entry request, std::size_t size) {

@@ -27,7 +27,7 @@ class RequestHistory {
 
   mutable std::mutex mutex_;
   std::array<std::deque<Entry>, kListNames.size()> lists_;
-  std::array<double, 2> slow_s_{};  // What few exceed: of whole replies, and of streams' first tokens.
+  double whole_s_ = 0, first_token_s_ = 0, stall_s_ = 0;  // What few requests exceed.
 };
 
 }  // namespace kvroute

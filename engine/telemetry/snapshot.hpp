@@ -50,6 +50,7 @@ struct Condition {
   std::string reason;
   Duration lasted{};
 
+  bool is_hung() const { return state == "stalled" || state == "ejected"; }
   // As opposed to what an operator has asked for.
   bool is_fault() const { return state != "up" && state != "draining" && state != "asleep" && state != "paused"; }
 };

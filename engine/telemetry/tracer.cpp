@@ -88,7 +88,8 @@ class SpanWriter {
     const std::uint64_t id = mix(trace_.span_id, attempt.number);
     write(call, id, fmt::format("{:016x}", trace_.span_id));
     for (const auto& [name, ended] :
-         {std::pair("prefill leg", attempt.prefill_ended), std::pair("first token", attempt.first_token)}) {
+         {std::pair<const char*, std::optional<Duration>>("prefill leg", attempt.prefill_ended),
+          std::pair(request_.is_streamed ? "first token" : "whole reply", attempt.first_token)}) {
       if (ended) write({name, SpanKind::internal, attempt.began, *ended}, hash64(name, id), fmt::format("{:016x}", id));
     }
   }

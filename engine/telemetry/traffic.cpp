@@ -9,19 +9,30 @@ namespace {
 // What the way to a worker and back may take unnoticed.
 constexpr double kOverheadS = 0.02;
 constexpr std::uint32_t kFewestTimedTokens = 8;
+constexpr std::size_t kMaxRefusedTenants = 1000;
+
+std::string_view code_of(const RequestSummary& request) {
+  if (!request.error.empty()) return request.error;
+  if (request.fate == Fate::cancelled) return request.first_token ? "client_left" : "client_left_unanswered";
+  return request.fate == Fate::cut ? "reply_cut" : "worker_error";
+}
 
 void add_tokens(Figures& figures, const RequestSummary& request) {
   figures.prompt_tokens += request.used.prompt_tokens;
   figures.cached_tokens += request.hit_tokens();
+  if (request.are_hits_reported) {
+    figures.reported_prompt_tokens += request.used.prompt_tokens;
+    figures.reported_cached_tokens += request.used.cached_tokens;
+  }
   figures.reusable_tokens += request.reusable_tokens();
   figures.recomputed_tokens += request.recomputed_tokens();
 }
 
 void add_request(Figures& figures, const RequestSummary& request) {
   ++figures.fates.at(static_cast<std::size_t>(request.fate));
-  if (request.fate == Fate::refused && !request.is_over_tenants_limit() && request.refusing_stage.empty())
-    ++figures.shed;
+  if (request.fate == Fate::refused && request.cause_of_refusal() == Tally::fleet_full) ++figures.shed;
   if (request.is_streamed && request.first_token) figures.first_token.add(to_seconds(*request.first_token));
+  if (request.fate == Fate::ok && request.used.requests != 0) figures.reply.add(to_seconds(request.total));
   add_tokens(figures, request);
 }
 
@@ -41,7 +52,7 @@ void time_worker(WorkerFigures& figures, const RequestSummary& request, const At
                            (request.is_streamed ? 0 : written * step_s);
   const Time now = request.arrived + request.total;
   const Duration first_token = last.first_token.value_or(last.ended);
-  figures.begins.add(to_seconds(first_token - last.began), nominal_s, now);
+  figures.begins.add(to_seconds(first_token - last.began - last.knowledge - last.kv_load), nominal_s, now);
   if (request.is_streamed && written >= kFewestTimedTokens)
     figures.writes.add(to_seconds(last.ended - first_token), written * step_s, now);
 }
@@ -50,12 +61,21 @@ void time_worker(WorkerFigures& figures, const RequestSummary& request, const At
 
 std::uint64_t Figures::requests() const { return std::accumulate(fates.begin(), fates.end(), std::uint64_t{0}); }
 
+std::string Figures::source_of_hits() const {
+  if (reported_prompt_tokens == 0) return "predicted";
+  return reported_prompt_tokens == prompt_tokens
+             ? "measured"
+             : fmt::format("{}% measured", 100 * reported_prompt_tokens / prompt_tokens);
+}
+
 Figures Figures::since(const Figures& earlier) const {
   Figures added = *this;
   for (std::size_t i = 0; i < fates.size(); ++i) added.fates.at(i) -= earlier.fates.at(i);
   added.first_token = first_token.since(earlier.first_token);
-  for (const auto sum : {&Figures::shed, &Figures::prompt_tokens, &Figures::cached_tokens, &Figures::reusable_tokens,
-                         &Figures::recomputed_tokens})
+  added.reply = reply.since(earlier.reply);
+  for (const auto sum :
+       {&Figures::shed, &Figures::prompt_tokens, &Figures::cached_tokens, &Figures::reusable_tokens,
+        &Figures::recomputed_tokens, &Figures::reported_prompt_tokens, &Figures::reported_cached_tokens})
     added.*sum -= earlier.*sum;
   return added;
 }
@@ -67,15 +87,27 @@ void Lateness::add(double took_s, double nominal_s, Time now) {
   at = now;
 }
 
-Figures& Traffic::figures_of(std::string_view model, bool is_listed) {
-  if (const auto found = sums_.models.find(model); found != sums_.models.end()) return found->second;
-  return sums_.models[std::string(is_listed && sums_.models.size() < kMaxModels ? model : UsageBook::kOther)];
+std::pair<const std::string, Figures>& Traffic::entry_of(UsedName model) {
+  if (const auto found = sums_.models.find(model.text); found != sums_.models.end()) return *found;
+  return *sums_.models
+              .try_emplace(std::string(model.is_listed && sums_.models.size() < kMaxModels ? model.text : kOtherName))
+              .first;
 }
 
-void Traffic::add(const RequestSummary& request, std::string_view model, bool is_listed) {
+CountsByName Traffic::forget_refused_tenants() {
   const std::scoped_lock lock(mutex_);
+  return std::exchange(sums_.refused_tenants, {});
+}
+
+bool Traffic::add(const RequestSummary& request, UsedName model) {
+  const std::scoped_lock lock(mutex_);
+  auto& [name, of_model] = entry_of(model);
   add_request(sums_.all, request);
-  add_request(figures_of(model, is_listed), request);
+  add_request(of_model, request);
+  if (request.fate != Fate::ok) ++sums_.mishaps[{request.fate, request.status, code_of(request)}];
+  if (CountsByName& tenants = sums_.refused_tenants; request.fate == Fate::refused)
+    ++tenants[tenants.size() < kMaxRefusedTenants || tenants.contains(request.tenant) ? request.tenant
+                                                                                      : std::string(kOtherName)];
   for (const AttemptSummary& attempt : request.attempts) {
     WorkerFigures& figures = sums_.workers[attempt.worker->id];
     ++figures.fates.at(static_cast<std::size_t>(fate_of(attempt)));
@@ -83,9 +115,11 @@ void Traffic::add(const RequestSummary& request, std::string_view model, bool is
       figures.first_token.add(to_seconds(*attempt.first_token - attempt.began));
     if (&attempt != &request.attempts.back() || request.used.requests == 0) continue;
     add_tokens(figures, request);
-    (attempt.kind == LegKind::decode ? sums_.workers[attempt.source] : figures).prefill_s += attempt.prefill_s;
+    if (attempt.first_token)
+      (attempt.kind == LegKind::decode ? sums_.workers[attempt.source] : figures).prefill_s += attempt.prefill_s;
     if (attempt.outcome == Outcome::ok && attempt.source.empty()) time_worker(figures, request, attempt);
   }
+  return model.is_listed || name != kOtherName;
 }
 
 double Traffic::note_prompt(const Request& request) {
@@ -111,7 +145,7 @@ void Traffic::follow(const std::set<std::string_view>& models, const std::set<st
   const std::scoped_lock lock(mutex_);
   std::erase_if(sums_.workers, [&](const auto& each) { return !workers.contains(each.first); });
   for (const std::string_view worker : workers) sums_.workers.try_emplace(std::string(worker));
-  for (const std::string_view model : models) figures_of(model, true);
+  for (const std::string_view model : models) entry_of({model, true});
 }
 
 Traffic::Reading Traffic::read() const {

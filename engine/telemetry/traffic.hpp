@@ -14,10 +14,15 @@ struct Figures {
   std::array<std::uint64_t, kFateNames.size()> fates{};
   std::uint64_t shed = 0;  // Those of the refused for which the fleet was full, and not their tenant over a limit.
   Histogram first_token;   // Of streams.
+  Histogram reply;         // The whole time of those that were served.
   std::uint64_t prompt_tokens = 0, cached_tokens = 0, reusable_tokens = 0, recomputed_tokens = 0;
+  // Of the first two, those for which the worker has stated its hits. The other hits are predictions.
+  std::uint64_t reported_prompt_tokens = 0, reported_cached_tokens = 0;
 
   std::uint64_t count(Fate fate) const { return fates.at(static_cast<std::size_t>(fate)); }
   std::uint64_t requests() const;
+  // "measured", "predicted" or "40% measured".
+  std::string source_of_hits() const;
   // What has been added since this was `earlier`.
   Figures since(const Figures& earlier) const;
 };
@@ -36,19 +41,34 @@ struct WorkerFigures : Figures {
   Lateness begins, writes;  // To a first token or a whole reply, and for each later token.
 };
 
+// A way in which requests have ended badly.
+struct Mishap {
+  Fate fate;
+  unsigned status;
+  std::string_view code;
+
+  auto operator<=>(const Mishap&) const = default;
+};
+using Mishaps = std::map<Mishap, std::uint64_t>;
+using CountsByName = std::map<std::string, std::uint64_t, std::less<>>;
+
 // What clients have got, by model and by worker. Thread: any.
 class Traffic {
  public:
-  static constexpr std::size_t kMaxModels = 256;  // The rest, and names that no worker lists, are UsageBook::kOther.
+  static constexpr std::size_t kMaxModels = 256;  // The rest, and names that no worker lists, are kOtherName.
 
   struct Reading {
     Figures all;
     std::map<std::string, Figures, std::less<>> models;
     std::map<std::string, WorkerFigures, std::less<>> workers;
+    Mishaps mishaps;
+    CountsByName refused_tenants;  // Since they were last forgotten.
   };
 
-  // `model` is the one that it was last tried on, which `is_listed` if a worker or the config has that name.
-  void add(const RequestSummary& request, std::string_view model, bool is_listed);
+  // `model` is the one that it was last tried on. Returns whether a worker or the config has had that name.
+  bool add(const RequestSummary& request, UsedName model);
+  // Returns them.
+  CountsByName forget_refused_tenants();
   // Of this prompt, the share that an earlier one of its conversation has had.
   double note_prompt(const Request& request);
   // Gives the fleet's models and workers figures of zero, and drops those of the workers that have left.
@@ -56,7 +76,7 @@ class Traffic {
   Reading read() const;
 
  private:
-  Figures& figures_of(std::string_view model, bool is_listed);
+  std::pair<const std::string, Figures>& entry_of(UsedName model);
 
   mutable std::mutex mutex_;
   Reading sums_;

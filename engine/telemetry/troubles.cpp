@@ -23,48 +23,102 @@ std::string workers_are(const std::vector<std::string>& ids) {
                          : fmt::format("{} workers ({}) are", ids.size(), listed(ids, kNamesShown));
 }
 
-std::vector<RequestHistory::Entry> last_minute(const RequestHistory& history, RequestHistory::List which, Time now) {
-  std::vector<RequestHistory::Entry> requests = history.list(which, 4096);
-  std::erase_if(requests,
-                [now](const auto& each) { return now - each->arrived - each->total > std::chrono::minutes(1); });
-  return requests;
-}
-
-std::string commonest_error(const std::vector<RequestHistory::Entry>& requests, Fate fate) {
-  std::map<std::string_view, std::size_t> counts;
-  for (const RequestHistory::Entry& each : requests) {
-    if (each->fate == fate && !each->error.empty()) ++counts[each->error];
+// The keys of `counts` that are not 0, each in its words and with its count, the commonest first.
+template <class Counts, class Words>
+std::string commonest(const Counts& counts, const Words& words) {
+  std::multimap<std::uint64_t, std::string, std::greater<>> by_count;
+  for (const auto& [key, count] : counts) {
+    if (count != 0) by_count.emplace(count, fmt::format("{} {}", count, words(key)));
   }
-  const auto most = std::ranges::max_element(counts, {}, [](const auto& each) { return each.second; });
-  return most == counts.end() ? "" : fmt::format(", mostly with the code {}", most->first);
+  std::vector<std::string> parts(by_count.size());
+  std::ranges::transform(by_count, parts.begin(), [](const auto& each) { return each.second; });
+  return listed(parts, 3);
 }
 
-void check_outcomes(const Overview& overview, const RequestHistory& history, Troubles& out) {
-  const Figures& recent = overview.recent;
-  const auto check = [&](Fate fate, RequestHistory::List list, std::string_view verb, std::string advice) {
-    const std::uint64_t count = recent.count(fate);
-    if (count == 0) return;
-    out.push_back({percent(count, recent.requests()) >= 5 ? bad : warn, name_of(fate),
-                   fmt::format("{} of {} requests in the last minute {}{}.", count, recent.requests(), verb,
-                               commonest_error(last_minute(history, list, overview.snapshot.now), fate)),
-                   std::move(advice)});
-  };
-  check(
-      Fate::refused, RequestHistory::List::refused, "were refused",
-      2 * recent.shed > recent.count(Fate::refused)
-          ? "The workers get more than they can serve. Add workers, or limit a tenant."
-          : "The workers may have room. Tenants are over their own limits, or a routing stage allows them no worker.");
-  check(Fate::failed, RequestHistory::List::failed, "failed",
-        "Open one of the failed requests below for its attempts.");
-  check(Fate::cut, RequestHistory::List::failed, "broke off in mid-reply",
-        "A worker has died or hung, and these streams could not be resumed on another.");
+std::string_view advice_for(const Mishap& mishap) {
+  static const std::map<std::string_view, std::string_view> by_code = {
+      {"invalid_api_key", "The clients send no key, or one that the router does not have."},
+      {"expired_api_key", "Give those clients new keys. The list of tenants shows which have expired."},
+      {"worker_refuses_key", "The workers refuse the router's own key. Check their api_key_env."},
+      {"model_not_allowed", "The clients ask for a model that their tenant's models do not list."},
+      {"route_closed", "The clients call a route that is closed to tenants."},
+      {"unknown_route", "Check the clients' base URL."},
+      {"rate_limit_exceeded", "Tenants are over their own limits, and the workers may have room."},
+      {"tenant_limit", "Tenants are over their own limits, and the workers may have room."},
+      {"no_allowed_worker", "A routing stage allows them no worker, though others may have room."},
+      {"client_left_unanswered",
+       "They had had no answer by then, so they have probably timed out. Look for hung or slow workers."}};
+  if (const auto found = by_code.find(mishap.code); found != by_code.end()) return found->second;
+  if (mishap.fate == Fate::refused) return "The workers get more than they can serve. Add workers, or limit a tenant.";
+  if (mishap.fate == Fate::cut) return "A worker has died or hung, and these streams could not be resumed on another.";
+  if (mishap.fate == Fate::cancelled)
+    return "If they do not stop their replies on purpose, their time-outs are too short for these workers.";
+  if (mishap.status == 401 || mishap.status == 403) return "The workers refuse the clients' keys, or the lack of one.";
+  return "Open one of these requests below for its reasons.";
+}
+
+void check_outcome(const Overview& overview, Fate fate, std::string_view verb, Troubles& out) {
+  const std::uint64_t count = overview.recent.count(fate), all = overview.recent.requests();
+  Mishaps own = overview.recent_mishaps;
+  std::erase_if(own, [&](const auto& each) { return each.first.fate != fate; });
+  // Users stop replies on purpose too.
+  const auto [warns_from, is_bad_from] = fate == Fate::cancelled ? std::pair(20, 50) : std::pair(0, 5);
+  if (count == 0) return;
+  const Trouble::Severity severity =
+      percent(count, all) >= is_bad_from ? bad : (percent(count, all) >= warns_from ? warn : note);
+  std::string finding = fmt::format("{} of {} requests in the last minute {}: {}.", count, all, verb,
+                                    commonest(own, [](const Mishap& each) {
+                                      return each.status < 400 ? fmt::format("with {}", each.code)
+                                                               : fmt::format("with {} {}", each.status, each.code);
+                                    }));
+  const CountsByName& tenants = overview.recent_refused_tenants;
+  if (fate == Fate::refused && tenants.size() > tenants.count("")) {
+    finding += fmt::format(" By tenant: {}.", commonest(tenants, [](const std::string& name) {
+                             return name.empty() ? "without one" : "of " + printable(name);
+                           }));
+  }
+  const auto most = std::ranges::max_element(own, {}, &Mishaps::value_type::second);
+  out.push_back({severity, name_of(fate), std::move(finding), std::string(advice_for(most->first))});
+}
+
+void check_outcomes(const Overview& overview, Troubles& out) {
+  check_outcome(overview, Fate::failed, "failed", out);
+  check_outcome(overview, Fate::cut, "broke off in mid-reply", out);
+  check_outcome(overview, Fate::refused, "were refused", out);
+  check_outcome(overview, Fate::invalid, "were rejected", out);
+  check_outcome(overview, Fate::cancelled, "were given up by their clients", out);
+}
+
+void check_upkeep(const Overview& overview, Troubles& out) {
+  if (overview.is_state_unsaved) {
+    out.push_back({bad, "state_unsaved",
+                   "The state file or the usage cannot be written, so a restart would lose changes.",
+                   "Make room on its disk. The log has the cause, and the router keeps trying."});
+  }
+  constexpr double kNoticeS = 7 * kSecondsOfDay;
+  const double now = io::unix_seconds();
+  std::vector<std::string> keys;
+  for (const KeySource& source : overview.config->key_sources) {
+    for (const auto* list : {&source.file_keys, &source.variable_keys}) {
+      for (const ClientKey& key : *list) {
+        if (key.expires > now && key.expires < now + kNoticeS)
+          keys.push_back(printable(source.tenant + (source.tenant.empty() ? "" : "/") + key.name));
+      }
+    }
+  }
+  if (!keys.empty())
+    out.push_back({note, "expiring_key", fmt::format("These keys expire within a week: {}.", listed(keys, kNamesShown)),
+                   "Give their users new ones."});
 }
 
 void check_tenants(const Overview& overview, const RequestHistory& history, Troubles& out) {
   struct Sum {
     std::uint64_t requests = 0, held_up = 0;
   };
-  const auto requests = last_minute(history, RequestHistory::List::recent, overview.snapshot.now);
+  std::vector<RequestHistory::Entry> requests = history.list(RequestHistory::List::recent, 4096);
+  std::erase_if(requests, [&](const auto& each) {
+    return overview.snapshot.now - each->arrived - each->total > std::chrono::minutes(1);
+  });
   std::map<std::string_view, Sum> sums;
   for (const RequestHistory::Entry& each : requests) {
     Sum& sum = sums[each->tenant];
@@ -91,21 +145,21 @@ void check_workers(const Overview& overview, Troubles& out) {
                    workers.empty() ? "It has no workers. Check the config and the discovery."
                                    : "No worker is up, or the router is stopping."});
   }
-  for (const std::string_view state : std::span(Condition::kNames).subspan(1)) {
-    std::vector<std::string> ids;
-    const Condition* first = nullptr;
-    for (const WorkerState& worker : workers) {
-      if (worker.condition.state != state) continue;
-      if (first == nullptr) first = &worker.condition;
-      ids.push_back(worker.spec->id);
-    }
-    if (first == nullptr) continue;
+  // Workers that are out for different reasons are told apart.
+  std::map<std::pair<std::string_view, std::string_view>, std::vector<const WorkerState*>> by_cause;
+  for (const WorkerState& worker : workers) {
+    if (worker.condition.state != "up") by_cause[{worker.condition.state, worker.condition.reason}].push_back(&worker);
+  }
+  for (const auto& [cause, alike] : by_cause) {
+    std::vector<std::string> ids(alike.size());
+    std::ranges::transform(alike, ids.begin(), [](const WorkerState* each) { return each->spec->id; });
+    const Condition& first = alike.front()->condition;
     out.push_back(
-        {first->is_fault() ? bad : note, "worker_out",
-         fmt::format("{} {}. {} been so for {}: {}.", workers_are(ids), state,
-                     ids.size() == 1 ? "It has" : "The first has", duration_words(to_seconds(first->lasted)),
-                     first->reason),
-         first->is_fault() ? "Look at the engine's log. The router takes it back by itself." : "This is no fault."});
+        {first.is_fault() ? bad : note, "worker_out",
+         fmt::format("{} {}. {} been so for {}: {}.", workers_are(ids), first.state,
+                     ids.size() == 1 ? "It has" : "The first has", duration_words(to_seconds(first.lasted)),
+                     first.reason),
+         first.is_fault() ? "Look at the engine's log. The router takes it back by itself." : "This is no fault."});
   }
   for (const std::string& label : overview.snapshot.missing_labels) {
     out.push_back({warn, "missing_label",
@@ -142,18 +196,20 @@ void check_models(const Overview& overview, Troubles& out) {
       continue;
     out.push_back({warn, "thrashing_cache",
                    fmt::format("The caches of the model {} are thrashing: {:.0f}% of the tokens that conversations "
-                               "send again are computed again, and the hit rate is {:.0f}%.",
+                               "send again are computed again, and the hit rate is {:.0f}% ({}).",
                                model, percent(recent.recomputed_tokens, recent.reusable_tokens),
-                               percent(recent.cached_tokens, recent.prompt_tokens)),
+                               percent(recent.cached_tokens, recent.prompt_tokens), recent.source_of_hits()),
                    "The conversations do not fit, or the strategy scatters them. Add workers or KV memory, and check "
                    "that the engines' prefix cache is on."});
   }
   for (const auto& [model, saturation] : overview.saturation) {
-    if (saturation > 1)
-      out.push_back(
-          {warn, "saturated",
-           fmt::format("The model {} is asked for {:.1f} times what its workers can bear.", model, saturation),
-           "Add workers in that proportion."});
+    // Until a request has been served, it cannot be told from workers that hang.
+    const auto recent = overview.recent_by_model.find(model);
+    if (saturation > 1 && recent != overview.recent_by_model.end() && recent->second.count(Fate::ok) != 0)
+      out.push_back({warn, "saturated",
+                     fmt::format("The model {} is asked for an estimated {:.1f} times what its workers can bear.",
+                                 model, saturation),
+                     "Add workers in that proportion."});
   }
   for (const WaitReason reason : {WaitReason::tenant_limit, WaitReason::no_allowed_worker}) {
     if (const std::size_t count = overview.snapshot.waiting[reason]; count != 0)
@@ -197,16 +253,24 @@ void check_kv(const Overview& overview, Troubles& out) {
                                dead.size() == 1 ? "is" : "are", listed(dead, kNamesShown)),
                    "Requests may be answered without their knowledge. Restart the KDN."});
   }
-  const auto check = [&](const std::vector<std::string>& denials, Trouble::Severity severity, std::string advice) {
-    std::vector<std::string> ids;
+  const auto check = [&](const std::vector<std::string>& denials, Trouble::Severity severity,
+                         const std::string& advice) {
+    std::map<std::string_view, std::vector<std::string>> by_cause;
     for (std::size_t i = 0; i < denials.size(); ++i) {
-      if (!denials[i].empty()) ids.push_back(snapshot.workers[i].spec->id);
+      if (!denials[i].empty()) by_cause[denials[i]].push_back(snapshot.workers[i].spec->id);
     }
-    if (ids.empty()) return;
-    out.push_back({severity, "denied_pair",
-                   fmt::format("{} denied KV from {}.", workers_are(ids),
-                               *std::ranges::find_if_not(denials, &std::string::empty)),
-                   std::move(advice)});
+    std::size_t shown = 0;
+    std::vector<std::string> others;
+    for (const auto& [cause, ids] : by_cause) {
+      if (++shown > kNamesShown) {
+        others.insert(others.end(), ids.begin(), ids.end());
+      } else {
+        out.push_back({severity, "denied_pair", fmt::format("{} denied KV from {}.", workers_are(ids), cause), advice});
+      }
+    }
+    if (!others.empty())
+      out.push_back({severity, "denied_pair", fmt::format("{} denied KV for other causes.", workers_are(others)),
+                     "The table of workers has each."});
   };
   check(denials_between_workers(snapshot), warn,
         "Prompts are computed again in place of a transfer. Finish the upgrade, or give these workers the same model "
@@ -222,7 +286,8 @@ std::vector<Trouble> find_troubles(const Overview& overview, const RequestHistor
   check_tenants(overview, history, troubles);
   check_workers(overview, troubles);
   check_kv(overview, troubles);
-  check_outcomes(overview, history, troubles);
+  check_outcomes(overview, troubles);
+  check_upkeep(overview, troubles);
   check_models(overview, troubles);
   std::ranges::stable_sort(troubles, {}, &Trouble::severity);
   return troubles;

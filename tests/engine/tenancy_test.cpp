@@ -97,19 +97,18 @@ TEST(Budgets, FourRoutersHoldOneLimitTogether) {
 }
 
 TEST(UsageRows, WhatClientsHaveNamedIsNoLabelAndTheSumsStay) {
-  UsageBook book;
-  for (std::size_t i = 0; i < 2 * UsageBook::kMaxLabels; ++i) {
-    book.add({"claimed" + std::to_string(i)}, {"m", true}, {.requests = 1});
-    book.add({"listed" + std::to_string(i), true}, {"m", true}, {.requests = 1});
+  UsageSeries series;
+  for (std::size_t i = 0; i < 2 * UsageSeries::kMaxRows; ++i) {
+    series.add({"claimed" + std::to_string(i)}, {"m", true}, Tally::of({.requests = 1}));
+    series.add({"listed" + std::to_string(i), true}, {"m", true}, Tally::of({.requests = 1}));
   }
-  EXPECT_EQ(book.rows().size(), 4 * UsageBook::kMaxLabels);
-  EXPECT_EQ(book.labelled_rows().size(), UsageBook::kMaxLabels + 1);
-  Consumption sum;
-  for (const UsageBook::Row& row : book.labelled_rows()) {
+  EXPECT_EQ(series.rows().size(), UsageSeries::kMaxRows + 1);
+  Tally sum;
+  for (const UsageSeries::Row& row : series.rows()) {
     EXPECT_FALSE(row.tenant.starts_with("claimed"));
-    sum += row.used;
+    sum += row.tally;
   }
-  EXPECT_EQ(sum.requests, 4 * UsageBook::kMaxLabels);
+  EXPECT_EQ(sum[Tally::requests], 4 * UsageSeries::kMaxRows);
 }
 
 }  // namespace

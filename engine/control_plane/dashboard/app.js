@@ -3,6 +3,7 @@ import { drawCharts } from "./charts.js";
 import { byId, html, replace, valueOf } from "./elements.js";
 import { drawFleet } from "./fleet.js";
 import { drawRequests, showDialog, showRequest } from "./requests.js";
+import { drawTenants, tenantsPath } from "./tenants.js";
 
 /**
  * @typedef {{severity: string, finding: string, advice: string}} Trouble
@@ -57,12 +58,17 @@ function showPage(isSignedIn) {
   /** @type {HTMLElement} */ (document.querySelector("main")).hidden = !isSignedIn;
 }
 
+let refreshes = 0;
+
 async function refresh() {
+  const number = ++refreshes;
   try {
     const kinds = valueOf("kind") === "notable" ? ["slow", "refused", "failed"] : [valueOf("kind")];
-    const [state, ...lists] = await Promise.all(["dashboard/state",
+    const [state, tenants, ...lists] = await Promise.all(["dashboard/state", tenantsPath(),
       ...kinds.map((kind) => `v1/requests?kind=${kind}&limit=${kinds.length === 1 ? 100 : 15}`)].map(get));
+    if (number !== refreshes) return;
     draw(state);
+    drawTenants(tenants);
     drawRequests(lists.flatMap((list) => list.requests));
     showPage(true);
     document.body.classList.remove("stale");
@@ -94,5 +100,5 @@ onSubmit("sign-in", () => {
 onSubmit("find-request", () =>
   get(`v1/requests/${encodeURIComponent(valueOf("request-id") || " ")}`).then(showRequest, (error) => showDialog(error.message)));
 byId("kind").addEventListener("change", refresh);
-byId("worker-filter").addEventListener("input", refresh);
+for (const id of ["worker-filter", "tenant-filter"]) byId(id).addEventListener("input", refresh);
 poll();

@@ -1,6 +1,9 @@
 // Elements and the wording of numbers. Nothing from the router is ever parsed as markup.
+import { patch } from "./patch.js";
 
 /** @typedef {string | Node} Content */
+/** @typedef {Content[] & {key?: string}} Row */
+/** @typedef {{prompt: number, cached: number, measured: number}} Hits Tokens; `measured` are of the prompts. */
 
 const MAX_ROWS = 500;
 
@@ -33,23 +36,34 @@ export function duration(ms) {
 export const badge = (text, tone) => html("span", `badge ${tone}`, text);
 /** @param {Content} main @param {string} note */
 export const noted = (main, note) => html("div", "", main, html("small", "", note));
+/** @param {string} name */
+export const named = (name) => html("div", "name", name);
+/** @param {number} unixSeconds */
+export const clock = (unixSeconds) => new Date(1000 * unixSeconds).toLocaleTimeString();
+/** @param {number} share */
+export const meter = (share) => Object.assign(document.createElement("meter"), { value: share });
 
-/** @param {string[]} heads @param {Content[][]} rows */
+/** @param {Hits} hits @param {string} before What stands in front of the note on where the figure is from. */
+export function hitRate({ prompt, cached, measured }, before = "") {
+  if (prompt === 0) return "–";
+  const source = measured === prompt ? "measured" : `${Math.floor((100 * measured) / prompt)}% measured, the rest predicted`;
+  return noted(percent(cached / prompt), before + (measured === 0 ? "predicted" : source));
+}
+
+/** @param {string} key Of what the row stands for. @param {Content[]} cells @returns {Row} */
+export const keyed = (key, ...cells) => Object.assign(cells, { key });
+
+/** @param {string[]} heads @param {Row[]} rows */
 export function tableRows(heads, rows) {
   const shown = rows.slice(0, MAX_ROWS);
   if (rows.length === 0) shown.push(["None"]);
   if (rows.length > MAX_ROWS) shown.push([`and ${rows.length - MAX_ROWS} more; use the filter`]);
-  return [html("tr", "", ...heads.map((head) => html("th", "", head))),
-    ...shown.map((row) => html("tr", "", ...row.map((cell) => html("td", "", cell))))];
+  return [html("tr", "", ...heads.map((head) => html("th", "", head))), ...shown.map((cells) => {
+    const row = html("tr", "", ...cells.map((cell) => html("td", "", cell)));
+    if (cells.key !== undefined) row.dataset.key = cells.key;
+    return row;
+  })];
 }
 
-/**
- * Leaves the element as it is, and says so, while an operator has text selected in it.
- * @param {string} id @param {Content[]} children
- */
-export function replace(id, children) {
-  const selection = document.getSelection();
-  const isHeld = selection !== null && !selection.isCollapsed && byId(id).contains(selection.anchorNode);
-  (byId(id).closest("section") || byId(id)).classList.toggle("paused", isHeld);
-  if (!isHeld) byId(id).replaceChildren(...children);
-}
+/** @param {string} id @param {Node[]} children */
+export const replace = (id, children) => patch(byId(id), children);

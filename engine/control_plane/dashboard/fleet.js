@@ -1,10 +1,11 @@
 // The tables of models, workers and pools, and the gate's verdicts.
-import { badge, byId, count, duration, html, noted, percent, replace, tableRows, valueOf } from "./elements.js";
+import { badge, byId, count, duration, hitRate, html, keyed, meter, named, noted, percent, replace, tableRows, valueOf } from "./elements.js";
 
 /**
+ * @typedef {import("./elements.js").Hits} Hits
  * @typedef {{mean: number, p50: number, p99: number} | null} Times
- * @typedef {{name: string, saturation: number | null, requests: number, refused: number, failed: number,
- *   hitRate: number | null, ttft_ms: Times}} Model
+ * @typedef {{name: string, saturation: number | null, requests: number, outcomes: Record<string, number>,
+ *   hits: Hits, ttft_ms: Times, reply_ms: Times}} Model
  * @typedef {{name: string, quarantined: boolean, faults: number, last_fault: string | null}} Plugin
  * @typedef {Plugin & {stages: Plugin[]}} Strategy
  * @typedef {{shadow: Times, serving: Times}} Predictions
@@ -14,7 +15,7 @@ import { badge, byId, count, duration, html, noted, percent, replace, tableRows,
  *   strategy: Strategy, shadow: Shadow | null,
  *   predicted_hit_rate: number | null, reported_hit_rate: number | null, ttft_ms: Times, decision_ms: Times}} Pool
  * @typedef {{id: string, url: string, pool: string, state: string, isFault: boolean, reason: string, lasted: number,
- *   slowness: number, denial: string, inflight: number, capacity: number, requests: number, hitRate: number | null,
+ *   slowness: number, denial: string, inflight: number, capacity: number, requests: number, hits: Hits,
  *   fingerprint: string, role: string}} Member
  * @typedef {{verdict: string, allowed: boolean, reason: string}} Verdict
  * @typedef {{columns: string[][], rows: {ids: string[], cells: Verdict[]}[]}} Grid
@@ -35,8 +36,9 @@ const alarming = (value) => (value > 0 ? badge(count(value), "bad") : "0");
 /** @param {Model} model */
 function modelRow(model) {
   const saturation = Number(model.saturation) > 1 ? badge(percent(model.saturation), "warn") : percent(model.saturation);
-  return [model.name, count(model.requests), alarming(model.refused), alarming(model.failed), saturation,
-    percent(model.hitRate), spread(model.ttft_ms)];
+  const { invalid, refused, failed, cut, cancelled } = model.outcomes;
+  return keyed(model.name, named(model.name), count(model.requests), alarming(invalid), alarming(refused), alarming(failed + cut),
+    count(cancelled), saturation, hitRate(model.hits), spread(model.ttft_ms), spread(model.reply_ms));
 }
 
 /** @param {Member} worker What is wrong with it, if anything. */
@@ -48,13 +50,11 @@ function remarks(worker) {
 
 /** @param {Member} worker */
 function workerRow(worker) {
-  const meter = document.createElement("meter");
-  meter.value = worker.inflight / Math.max(worker.capacity, 1);
   const tone = worker.isFault ? "bad" : remarks(worker) ? "warn" : "good";
-  return [worker.id, noted(badge(worker.state, tone), remarks(worker)),
+  return keyed(worker.id, named(worker.id), noted(badge(worker.state, tone), remarks(worker)),
     worker.role === "both" ? worker.pool : `${worker.pool}, ${worker.role}`,
-    html("div", "", meter, `${worker.inflight} of ${worker.capacity}`), count(worker.requests), percent(worker.hitRate),
-    worker.url, worker.fingerprint.slice(0, 19) || "not stated"];
+    html("div", "", meter(worker.inflight / Math.max(worker.capacity, 1)), `${worker.inflight} of ${worker.capacity}`),
+    count(worker.requests), hitRate(worker.hits), worker.url, worker.fingerprint.slice(0, 19) || "not stated");
 }
 
 /** @param {Member[]} workers */
@@ -89,7 +89,7 @@ function drawShadows(pools) {
 }
 
 /** @param {Pool} pool */
-const poolRow = (pool) => [pool.name, strategyCell(pool.strategy), String(pool.weight),
+const poolRow = (pool) => [named(pool.name), strategyCell(pool.strategy), String(pool.weight),
   `${pool.usable_workers} of ${pool.workers}`, count(pool.requests),
   `${percent(pool.predicted_hit_rate)} / ${percent(pool.reported_hit_rate)}`, spread(pool.ttft_ms), spread(pool.decision_ms)];
 
@@ -100,20 +100,20 @@ function drawGrid(section, id, corner, otherwise, grid, down) {
     const tone = !allowed ? "bad" : verdict === "compatible" ? "good" : "warn";
     return noted(badge(`${verdict}: ${allowed ? "KV" : otherwise}`, tone), reason);
   }
-  const rows = grid.rows.map((row) => [names(row.ids),
+  const rows = grid.rows.map((row) => [named(names(row.ids)),
     ...row.cells.map((cell) => (row.ids.every((each) => down.has(each)) ? badge("down: nothing", "bad") : gridCell(cell)))]);
-  if (grid.columns.length >= MAX_GROUPS) rows.push([`Only ${MAX_GROUPS} kinds of worker fit here. The table of workers has every denial.`]);
+  if (grid.columns.length >= MAX_GROUPS) rows.push([named(`Only ${MAX_GROUPS} kinds of worker fit here. The table of workers has every denial.`)]);
   byId(section).hidden = grid.rows.length === 0;
   replace(id, tableRows([corner, ...grid.columns.map(names)], rows));
 }
 
 /** @param {Fleet} fleet */
 export function drawFleet(fleet) {
-  replace("models", tableRows(["Model", "Requests", "Refused", "Failed", "Saturation", "Hit rate", "First token, p50 / p99"],
-    fleet.models.map(modelRow)));
+  replace("models", tableRows(["Model", "Requests", "Rejected", "Refused", "Failed", "Given up",
+    "Saturation, estimated", "Hit rate", "First token of streams, p50 / p99", "Whole reply, p50 / p99"], fleet.models.map(modelRow)));
   drawWorkers(fleet.workers);
-  replace("pools", tableRows(["Pool", "Strategy", "Weight", "Workers up", "Attempts", "Hits, predicted / reported",
-    "First token, p50 / p99", "Decision, p50 / p99"], fleet.pools.map(poolRow)));
+  replace("pools", tableRows(["Pool", "Strategy", "Weight", "Workers up", "Attempts", "Hits, predicted / measured",
+    "First token of streams, p50 / p99", "Decision, p50 / p99"], fleet.pools.map(poolRow)));
   drawShadows(fleet.pools);
   drawGrid("gate", "grid", "KDN", "text", fleet.grid, new Set(fleet.kdns.filter((kdn) => kdn.problem).map((kdn) => kdn.id)));
   drawGrid("transfers", "transfer-grid", "Source", "whole", fleet.transferGrid,

@@ -1,5 +1,5 @@
 // The list of requests, and the reasons for one.
-import { badge, byId, count, duration, html, percent, replace, tableRows } from "./elements.js";
+import { badge, byId, clock, count, duration, hitRate, html, keyed, meter, named, percent, replace, tableRows } from "./elements.js";
 
 /**
  * @typedef {{attempt: number, kind: string, worker: string, start_ms: number, ms: number, outcome?: string,
@@ -9,12 +9,17 @@ import { badge, byId, count, duration, html, percent, replace, tableRows } from 
  * @typedef {{id: string, arrived: number, status: number, outcome: string, error: string | null, model: string,
  *   tenant: string, worker: string, ms: number, queue_ms: number, ttft_ms: number | null, prompt_tokens: number,
  *   cached_tokens: number | null, predicted_cached_tokens: number, phases_ms: Record<string, number>, legs: Leg[],
- *   candidates: Candidate[], reasons: string[]}} Summary
+ *   candidates: Candidate[], reasons: string[], streamed: boolean, largest_phase: string, placement: string,
+ *   scored_by: string, key_name: string | null}} Summary
  */
 
 /** @type {Record<string, string>} */
 const PHASES = { parse: "Parsing", enrich: "Finding knowledge", queue: "In the router's queue",
-  worker: "On workers, until the reply began", reply: "Sending the reply" };
+  failed_attempts: "Attempts that failed", knowledge: "Fetching knowledge", kv_load: "Loading KV",
+  prefill_leg: "On the prefill worker", worker: "On the worker, until the first token", stall: "A stall in the stream",
+  reply: "Writing and sending the reply" };
+/** @type {Record<string, string>} */
+const PHASES_OF_WHOLE = { ...PHASES, worker: "On the worker, for the whole reply", reply: "Sending the reply" };
 
 /** @param {Summary} request */
 const outcomeOf = (request) =>
@@ -33,32 +38,44 @@ export function showDialog(...content) {
 
 /** @param {Summary} request */
 export function showRequest(request) {
-  const phases = Object.entries(request.phases_ms).filter(([, ms]) => ms > 0).map(([name, ms]) => {
-    const meter = document.createElement("meter");
-    meter.value = ms / request.ms;
-    return [PHASES[name], html("div", "", meter, duration(ms))];
-  });
+  const names = request.streamed ? PHASES : PHASES_OF_WHOLE;
+  const shareOf = (/** @type {number} */ ms) => Math.min(ms / Math.max(request.ms, 0.01), 1);
+  const phases = Object.entries(request.phases_ms).filter(([, ms]) => ms > 0).map(([name, ms]) =>
+    [named(names[name]), html("div", "", meter(shareOf(ms)), duration(ms)), percent(shareOf(ms))]);
+  const largestMs = request.phases_ms[request.largest_phase];
+  const isScored = request.scored_by === "strategy";
   showDialog(html("h2", "", `Request ${request.id} `, outcomeOf(request)),
+    html("p", "largest", `It took ${duration(request.ms)}. `,
+      largestMs > 0 ? `The largest part was "${names[request.largest_phase]}", with ${duration(largestMs)}.` : ""),
     html("ul", "", ...request.reasons.map((reason) => html("li", "", reason))),
-    html("p", "", `Of its ${count(request.prompt_tokens)} prompt tokens, the router expected ${count(request.predicted_cached_tokens)} in the cache, `,
+    html("p", "placement", request.placement),
+    request.key_name ? html("p", "", `It came with the key ${request.key_name}.`) : "",
+    request.prompt_tokens === 0 ? "" : html("p", "", `Of its ${count(request.prompt_tokens)} prompt tokens, the router predicted ${count(request.predicted_cached_tokens)} in the cache, `,
       request.cached_tokens === null ? "and the worker did not say." : `and the worker found ${count(request.cached_tokens)}.`),
-    titledTable("Where its time went", ["Phase", "Time"], phases),
+    titledTable("Where its time went", ["Phase", "Time", "Share"], phases),
     titledTable("Attempts", ["Number", "Worker", "Part", "Began after", "Took", "Outcome"], request.legs.map((leg) =>
-      [String(leg.attempt), leg.worker, leg.kind + (leg.kdn ? `, with ${leg.reuse} from ${leg.kdn}` : ""), duration(leg.start_ms),
+      [String(leg.attempt), named(leg.worker), leg.kind + (leg.kdn ? `, with ${leg.reuse} from ${leg.kdn}` : ""), duration(leg.start_ms),
         duration(leg.ms), leg.error || leg.outcome || ""])),
-    titledTable("The chosen worker, and the next best", ["Worker", "Score (lowest wins)", "Cached tokens", "In flight", "Backlog", "Own prefill"],
-      request.candidates.map((each) => [each.worker, each.score === null ? "–" : each.score.toPrecision(3), count(each.cached_tokens),
-        count(each.inflight), duration(each.backlog_ms), duration(each.prefill_ms)])));
+    titledTable("The chosen worker and some others, as the router saw them",
+      ["Worker", ...(isScored ? ["The strategy's score"] : []), "In flight", "Predicted cached tokens", "Predicted backlog", "Predicted prefill"],
+      request.candidates.map((each) => [named(each.worker), ...(isScored ? [each.score === null ? "–" : each.score.toPrecision(3)] : []),
+        count(each.inflight), count(each.cached_tokens), duration(each.backlog_ms), duration(each.prefill_ms)])));
+}
+
+/** @param {Summary} request */
+function requestRow(request) {
+  const button = html("button", "link", clock(request.arrived));
+  button.addEventListener("click", () => showRequest(request));
+  const prompt = request.prompt_tokens;
+  const cached = Math.min(request.cached_tokens ?? request.predicted_cached_tokens, prompt);
+  return keyed(`${request.id} ${request.arrived}`, button, duration(request.ms), outcomeOf(request),
+    request.streamed || request.outcome !== "ok" ? duration(request.ttft_ms) : "not streamed", duration(request.queue_ms),
+    named(request.tenant || "–"), named(request.model || "–"), named(request.worker || "–"), count(prompt),
+    hitRate({ prompt, cached, measured: request.cached_tokens === null ? 0 : prompt }));
 }
 
 /** @param {Summary[]} requests */
 export function drawRequests(requests) {
-  replace("requests", tableRows(["Arrived", "First token", "Outcome", "Queued", "Tenant", "Model", "Worker", "Prompt tokens", "Cached"],
-    requests.sort((a, b) => b.arrived - a.arrived).map((request) => {
-      const button = html("button", "link", new Date(1000 * request.arrived).toLocaleTimeString());
-      button.addEventListener("click", () => showRequest(request));
-      return [button, duration(request.ttft_ms), outcomeOf(request), duration(request.queue_ms), request.tenant || "–", request.model,
-        request.worker || "–", count(request.prompt_tokens),
-        percent(request.prompt_tokens ? (request.cached_tokens ?? request.predicted_cached_tokens) / request.prompt_tokens : null)];
-    })));
+  replace("requests", tableRows(["Arrived", "Took", "Outcome", "First token", "Queued", "Tenant", "Model", "Worker", "Prompt tokens", "Cached"],
+    requests.sort((a, b) => b.arrived - a.arrived).map(requestRow)));
 }
