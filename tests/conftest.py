@@ -7,6 +7,7 @@ import os
 import pytest
 
 import mocks
+from browser import Browser
 from harness import KVROUTE, Router
 
 
@@ -54,3 +55,10 @@ def serve(start, tmp_path):
 @pytest.fixture
 def worker(start):
     return start(mocks.Worker())
+
+
+@pytest.fixture(scope="module")
+def browser():
+    opened = Browser()
+    yield opened
+    opened.stop()

@@ -11,7 +11,7 @@ namespace {
 
 constexpr double kGib = 1 << 30U;
 constexpr double kReservedGib = 4;  // On each GPU, for activations, graphs and the driver.
-constexpr double kFewestCacheTokens = 4096;
+constexpr double kFewestCacheTokens = 4096, kUsefulCacheTokens = 128 << 10;
 constexpr double kNetworkGbPerS = 50;  // For each GPU, between servers.
 // The measurements have no long prompts, so this share of the 16-bit peak is not fitted.
 constexpr double kAttentionEfficiency = 0.5;
@@ -100,7 +100,7 @@ void check_fit(const Architecture& model, const Deployment& deployment) {
   const Roofline roofline(model, deployment);
   if (roofline.cache_tokens() >= kFewestCacheTokens) return;
   Deployment larger = deployment;
-  const auto fits = [&] { return Roofline(model, larger).cache_tokens() >= kFewestCacheTokens; };
+  const auto fits = [&] { return Roofline(model, larger).cache_tokens() >= kUsefulCacheTokens; };
   while (larger.gpus < model.heads && !(divides_heads(model, larger.gpus) && fits())) ++larger.gpus;
   throw InputError(
       fmt::format("the model's {:.0f} GB of weights leave no room for a cache on {} {}; try {}a smaller --dtype",

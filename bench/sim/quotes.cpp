@@ -68,9 +68,9 @@ std::pair<std::string, std::string> answer_words(const Quote& quote, std::size_t
   return {answer,
           fmt::format("Single runs need {}. If the profile's costs are off by {:.0f}% either way, you need {}. {}{}",
                       range_words(sized.over_seeds), 100 * quote.hardware.error, range_words(sized.over_error),
-                      sized.is_settled
-                          ? "The answer has settled."
-                          : "The answer has not settled, so plan for the top of that range, or give it a longer run.",
+                      sized.is_settled ? "The answer has settled."
+                                       : "The answer has not settled, since the runs are too close to a goal to tell. "
+                                         "Plan for a little more, or give more --repeats.",
                       split_words(sized))};
 }
 

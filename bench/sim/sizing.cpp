@@ -1,14 +1,17 @@
 #include "bench/sim/sizing.hpp"
 
+#include <bit>
 #include <cmath>
 
 namespace kvroute::bench {
 namespace {
 
 constexpr std::size_t kSplitsTried = 6;
+// A run is made at most this many times as long. One of few users is cheap and noisy, and may grow further.
 constexpr std::size_t kLongestClosedStretch = 4, kLongestOpenStretch = 8;
-// An answer has settled once twice the length moves it by at most the first share, and its seeds lie within the second.
-constexpr double kSettledMove = 0.05, kSettledSpread = 0.2;
+constexpr double kMostUserSeconds = 1.5e6;
+// The share of an answer, or one worker, to which it must be sure, and the standard errors that this takes.
+constexpr double kTolerance = 0.05, kStandardErrors = 2;
 constexpr std::size_t kSizingSteps = 7;
 
 using Answer = std::optional<std::size_t>;
@@ -34,8 +37,7 @@ class Search {
       for (const std::size_t part : {2, 4}) mean_of({std::max<std::size_t>(sized_.largest_tried / part, 1)});
     }
     fill_rows();
-    steps_ = kSizingSteps;
-    report_step();
+    sizing_.progress(kSizingSteps, kSizingSteps);
     return std::move(sized_);
   }
 
@@ -47,8 +49,10 @@ class Search {
     Answer answer() const { return is_enough ? Answer(workers) : std::nullopt; }
   };
 
+  // How many rounds there will be is not known, so the bar stays short of its end until then.
   void report_step() {
-    if (sizing_.progress) sizing_.progress(steps_++, kSizingSteps);
+    steps_ = std::min(steps_ + 1, kSizingSteps - 1);
+    sizing_.progress(steps_, kSizingSteps);
   }
 
   bool has_roles() const {
@@ -107,24 +111,40 @@ class Search {
     return {std::min(least.value_or(guess), guess), most ? Answer(std::max(*most, guess)) : most};
   }
 
+  // How far the mean of the seeds is over the goals, or under them if it is negative, in standard errors.
+  double excess(std::size_t workers) {
+    const std::vector<Summary> runs = trials_.run_all({workers}, stretch_);
+    const double mean = strain(average(runs));
+    if (!std::isfinite(mean)) return HUGE_VAL;
+    double squares = 0;
+    for (const Summary& run : runs) squares += std::pow(strain(run) - mean, 2);
+    const auto count = static_cast<double>(runs.size());
+    return (mean - 1) / std::max(std::sqrt(squares / std::max(count - 1, 1.0) / count), 1e-9);
+  }
+
+  std::size_t longest_stretch() const {
+    const Setting& setting = sizing_.setting;
+    if (!setting.is_closed_loop()) return demand_.is_fixed ? 1 : kLongestOpenStretch;
+    const auto affordable = static_cast<std::size_t>(kMostUserSeconds / setting.users / setting.seconds);
+    return std::max(kLongestClosedStretch, std::bit_floor(affordable));
+  }
+
   void settle(std::size_t guess) {
-    const std::size_t longest =
-        demand_.is_fixed ? 1 : (sizing_.setting.is_closed_loop() ? kLongestClosedStretch : kLongestOpenStretch);
     for (;; stretch_ *= 2) {
       report_step();
       const Found found = fewest_for_all_seeds(guess);
-      const auto workers = static_cast<double>(found.workers);
-      const bool has_stayed = demand_.is_fixed || (stretch_ > 1 && std::abs(workers - static_cast<double>(guess)) <=
-                                                                       kSettledMove * workers);
-      guess = sized_.largest_tried = found.workers;
+      const std::size_t workers = sized_.largest_tried = found.workers;
       sized_.workers = found.answer();
       if (!found.is_enough) return;
-      if (!has_stayed && stretch_ < longest) continue;
-      const auto [least, most] = sized_.over_seeds = range_of_seeds(guess);
-      sized_.is_settled = has_stayed && most &&
-                          static_cast<double>(*most - least.value_or(0)) <= std::max(kSettledSpread * workers, 1.0);
-      if (sized_.is_settled || stretch_ == longest) return;
+      const auto margin = static_cast<std::size_t>(std::ceil(kTolerance * static_cast<double>(workers)));
+      const bool has_stayed =
+          demand_.is_fixed || (stretch_ > 1 && std::max(workers, guess) - std::min(workers, guess) <= margin);
+      guess = workers;
+      sized_.is_settled = has_stayed && (workers == margin || excess(workers - margin) >= kStandardErrors) &&
+                          excess(std::min(workers + margin - 1, sizing_.max_workers)) <= -kStandardErrors;
+      if (sized_.is_settled || stretch_ == longest_stretch()) break;
     }
+    sized_.over_seeds = range_of_seeds(guess);
   }
 
   // One seed shows in what proportion the answer moves.
@@ -195,6 +215,12 @@ class Search {
       shown.curve.push_back({static_cast<double>(fleet.workers), trials_.run_all(fleet, stretch_)});
     }
     if (sized_.split) shown.results.push_back(mean_of(*sized_.split));
+    if (const std::uint64_t longest = workload->longest_request(); longest > setting.cache_of(0)) {
+      shown.results.front().notes.insert(
+          fmt::format("The longest request has {} tokens, and a worker's cache holds {}. The simulator serves it, "
+                      "but an engine would refuse it, so give each worker more GPUs.",
+                      longest, setting.cache_of(0)));
+    }
   }
 
   const Demand& demand_;

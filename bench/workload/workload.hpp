@@ -66,6 +66,8 @@ struct Workload {
 
   // With its documents.
   std::uint32_t prompt_tokens(const TraceRequest& request) const;
+  // With its reply.
+  std::uint64_t longest_request() const;
 };
 
 std::string document_id(std::uint32_t document);

@@ -22,6 +22,20 @@ TEST(Trace, is_sorted_and_equal_times_are_spread) {
               ElementsAre(trace.requests[0].blocks[0], testing::Ne(trace.requests[0].blocks[1])));
 }
 
+TEST(Trace, a_turn_with_a_delay_follows_its_last_reply_and_adds_to_its_conversation) {
+  const Workload trace =
+      parse_trace(R"({"session_id":"a","timestamp":500,"input_length":1024,"output_length":100,"hash_ids":[1,2]}
+      {"session_id":"a","delay":2000,"input_length":600,"output_length":100,"hash_ids":[3,4]}
+      {"session_id":"b","timestamp":9500,"input_length":512,"output_length":100,"hash_ids":[1]}
+      {"session_id":"b","delay":0,"input_length":1024,"output_length":1,"hash_ids":[1,2]})",
+                  "t", 512);
+  const std::vector<TraceRequest>& turns = trace.requests;
+  EXPECT_EQ(std::tuple(turns[1].at_s, turns[1].input_tokens, turns[1].session), std::tuple(5, 1724, turns[0].session));
+  EXPECT_EQ(turns[1].blocks[1], turns[0].blocks[1]);
+  // This one repeats its conversation's blocks, so it is the whole prompt.
+  EXPECT_EQ(std::tuple(turns[3].at_s, turns[3].input_tokens, turns[3].blocks), std::tuple(12, 1024, turns[0].blocks));
+}
+
 TEST(Trace, an_error_names_the_line_and_the_field) {
   const std::vector<std::pair<std::string, std::string>> cases = {
       {"{", "t: line 3: it is not a whole JSON object"},

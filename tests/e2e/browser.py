@@ -10,6 +10,7 @@ import pytest
 
 from harness import call, free_port, run, wait_until
 
+ENTER = "\ue007"
 FLAGS = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync",
          "--disable-background-networking", "--disable-component-update",
          "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", *(["--no-sandbox"] if os.geteuid() == 0 else [])]
@@ -57,11 +58,37 @@ class Browser:
         return self.script("const e = document.querySelector(arguments[0]);"
                            "return e && e.getClientRects().length ? e.innerText : ''", selector)
 
+    def awaits(self, selector, words):
+        wait_until(lambda: words in self.text(selector), pause_s=0.1)
+
+    def element(self, selector):
+        return self.command("/element", {"using": "css selector", "value": selector})
+
+    def act(self, *actions):
+        self.command("/actions", {"actions": [{"type": "pointer", "id": "mouse", "actions": actions}]})
+
+    def point_at(self, selector, is_down=False):
+        self.script("document.querySelector(arguments[0]).scrollIntoView({block: 'center'})", selector)
+        self.act({"type": "pointerMove", "origin": self.element(selector), "x": 0, "y": 0},
+                 *[{"type": "pointerDown", "button": 0}] * is_down)
+
+    def let_go(self):
+        self.act({"type": "pointerUp", "button": 0}, {"type": "pointerMove", "x": 0, "y": 0})
+
+    def choose(self, selector, value):
+        self.script("Object.assign(document.querySelector(arguments[0]), {value: arguments[1]})"
+                    ".dispatchEvent(new Event('change'))", selector, value)
+
+    def find_request(self, request_id):
+        self.awaits("main", "Requests")
+        self.type("#request-id", request_id + ENTER)
+        self.awaits("dialog h2", request_id)
+
     def click(self, selector):
         self.script("document.querySelector(arguments[0]).click()", selector)
 
     def type(self, selector, keys):
-        [element] = self.command("/element", {"using": "css selector", "value": selector}).values()
+        [element] = self.element(selector).values()
         self.command(f"/element/{element}/clear", {})
         self.command(f"/element/{element}/value", {"text": keys})
 
