@@ -155,3 +155,51 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, instance: bad}
             exp_annotations: {summary: "The router bad has refused a new config."}
+  - interval: 1m
+    input_series:
+      - {series: 'kvroute_request_errors_total{outcome="invalid",error="bad"}', values: 0+10x30}
+      - {series: 'kvroute_request_errors_total{outcome="invalid",error="rare"}', values: 0+1x30}
+      - {series: 'kvroute_model_outcomes_total{model="m",outcome="ok"}', values: 0+100x30}
+    alert_rule_test:
+      - {eval_time: 0m, alertname: KvrouteRequestsRejected}
+      - eval_time: 25m
+        alertname: KvrouteRequestsRejected
+        exp_alerts:
+          - exp_labels: {severity: warning, error: bad}
+            exp_annotations: {summary: "Over 5% of the requests are rejected with bad."}
+  - interval: 1m
+    input_series:
+      - {series: 'kvroute_model_outcomes_total{model="bad",outcome="cancelled"}', values: 0+5x30}
+      - {series: 'kvroute_model_outcomes_total{model="good",outcome="cancelled"}', values: 0+5x30}
+      - {series: 'kvroute_model_outcomes_total{model="good",outcome="ok"}', values: 0+95x30}
+    alert_rule_test:
+      - {eval_time: 0m, alertname: KvrouteClientsGiveUp}
+      - eval_time: 25m
+        alertname: KvrouteClientsGiveUp
+        exp_alerts:
+          - exp_labels: {severity: warning, model: bad}
+            exp_annotations: {summary: "Clients give up on over 20% of the requests for bad."}
+  - interval: 1m
+    input_series:
+      - {series: 'kvroute_state_unsaved{instance="bad"}', values: 1x30}
+      - {series: 'kvroute_state_unsaved{instance="good"}', values: 0x30}
+    alert_rule_test:
+      - {eval_time: 0m, alertname: KvrouteStateUnsaved}
+      - eval_time: 25m
+        alertname: KvrouteStateUnsaved
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: bad}
+            exp_annotations: {summary: "The router bad cannot write its state."}
+  - interval: 1m
+    input_series:
+      - {series: 'kvroute_tenant_refusals_total{tenant="bad"}', values: 0+2x30}
+      - {series: 'kvroute_usage_requests_total{tenant="bad"}', values: 0x30}
+      - {series: 'kvroute_tenant_refusals_total{tenant="good"}', values: 0+2x30}
+      - {series: 'kvroute_usage_requests_total{tenant="good"}', values: 0+50x30}
+    alert_rule_test:
+      - {eval_time: 0m, alertname: KvrouteTenantRefused}
+      - eval_time: 25m
+        alertname: KvrouteTenantRefused
+        exp_alerts:
+          - exp_labels: {severity: warning, tenant: bad}
+            exp_annotations: {summary: "Most requests of the tenant bad are refused."}

@@ -24,8 +24,32 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Over 5% of the requests for {{ $labels.model }} get 429."
+      - alert: KvrouteRequestsRejected
+        expr: >-
+          sum by (error) (rate(kvroute_request_errors_total{outcome="invalid"}[5m]))
+          / scalar(sum(rate(kvroute_model_outcomes_total[5m]))) > 0.05
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Over 5% of the requests are rejected with {{ $labels.error }}."
+      - alert: KvrouteClientsGiveUp
+        expr: >-
+          sum by (model) (rate(kvroute_model_outcomes_total{outcome="cancelled"}[5m]))
+          / sum by (model) (rate(kvroute_model_outcomes_total[5m])) > 0.2
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Clients give up on over 20% of the requests for {{ $labels.model }}."
+      - alert: KvrouteStateUnsaved
+        expr: kvroute_state_unsaved == 1
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "The router {{ $labels.instance }} cannot write its state."
       - alert: KvrouteSaturated
-        expr: max by (model) (kvroute_model_saturation) > 0.95
+        expr: >-
+          max by (model) (kvroute_model_saturation) > 0.95
+          unless sum by (model) (rate(kvroute_model_outcomes_total{outcome="ok"}[5m])) == 0
         for: 15m
         labels: {severity: warning}
         annotations:
@@ -58,6 +82,14 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The tenant {{ $labels.tenant }} is refused more than once a second."
+      - alert: KvrouteTenantRefused
+        expr: >-
+          sum by (tenant) (rate(kvroute_tenant_refusals_total{tenant!=""}[5m]))
+          > sum by (tenant) (rate(kvroute_usage_requests_total[5m]))
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Most requests of the tenant {{ $labels.tenant }} are refused."
       - alert: KvrouteTransfersDenied
         expr: sum by (field) (rate(kvroute_transfer_denials_total[5m])) > 0
         for: 15m
