@@ -37,7 +37,8 @@ def test_a_request_explains_itself_and_shows_no_prompt(serve, start):
     assert sum(request["phases_ms"].values()) == pytest.approx(request["ms"], abs=0.1)
     assert request["reasons"][0].startswith("Attempt 1 failed on worker bad")
     logged = wait_until(lambda: [line for line in router.log.splitlines() if request["id"] in line])[0]
-    assert {**json.loads(logged[logged.index("{"):]), "reasons": request["reasons"]} == request
+    assert {**json.loads(logged[logged.index("{"):]), "reasons": request["reasons"],
+            "placement": request["placement"]} == request
     assert "secret" not in router.log + json.dumps(listed(router, "recent"))
     assert router.metric('worker_outcomes_total{worker="bad",outcome="failed"}') == 1
     assert router.metric('model_cached_tokens_total{model="m"}') == 16

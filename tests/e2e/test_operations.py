@@ -3,6 +3,7 @@
 import base64
 import http.client
 import json
+import re
 import shutil
 import signal
 import ssl
@@ -11,7 +12,7 @@ import urllib.parse
 import pytest
 
 import mocks
-from harness import KVROUTE, PATIENCE_S, begin, call, chat_body, run, wait_until
+from harness import KVROUTE, PATIENCE_S, ROOT, begin, call, chat_body, run, wait_until
 
 
 @pytest.mark.threads
@@ -110,3 +111,17 @@ def test_metrics_count_and_pass_promtool(busy):
         pytest.skip("needs promtool")
     checked = run("promtool", "check", "metrics", stdin=busy.control("/metrics").body.decode())
     assert checked.returncode == 0, checked.stdout + checked.stderr
+
+
+def test_the_charts_address_takes_clients_of_either_family():
+    [address] = re.findall(r'dict "listen" "(.*):7001"',
+                           (ROOT / "deploy/helm/kvroute/templates/_helpers.tpl").read_text())
+    script = f"""ip link set lo up && echo 1 > /proc/sys/net/ipv6/bindv6only || exit
+        {KVROUTE} serve --listen '{address}:7001' & trap "kill $!" EXIT
+        for host in 127.0.0.1 '[::1]'; do
+          curl -gso /dev/null -w '%{{http_code}} ' --noproxy '*' --retry 20 --retry-delay 1 --retry-connrefused \
+            "http://$host:7001/none"
+        done"""
+    if run("unshare", "--map-root-user", "--net", "true").returncode != 0:
+        pytest.skip("needs a network namespace")
+    assert run("unshare", "--map-root-user", "--net", "sh", "-c", script).stdout == "404 404 "

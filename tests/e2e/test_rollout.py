@@ -111,6 +111,13 @@ def test_the_watchdog_names_a_plugin_that_never_returns(serve, worker):
     assert router.process.wait() == 1 and router.logs("hangs_later has not returned from select")
 
 
+def test_a_plugin_that_is_slow_for_one_tenant_is_named_and_quarantined_for_it(serve, worker):
+    router = serve(workers=[worker.url], strategy="slow_later")
+    for _ in range(4):
+        assert router.chat(headers={"x-tenant-id": "big"}, max_tokens=424242).status == router.chat().status == 200
+    assert strategy(router)["quarantined_tenants"] == ["big"] and router.logs("strategy slow_later of pool default")
+
+
 @pytest.mark.parametrize("name", ["crashes_later", "overflows_later"])
 def test_a_crash_names_the_plugin_and_the_call(serve, worker, name):
     router = serve(workers=[worker.url], strategy=name, log={"format": "json"})

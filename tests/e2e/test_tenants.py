@@ -43,7 +43,8 @@ def test_the_key_decides_the_tenant(serve, vllm):
     assert router.chat().status == router.chat(headers={"x-tenant-id": "a"}).status == 401
     for headers in (A, {"x-api-key": "key-a2"}, B, ANONYMOUS):
         assert router.chat(headers={**headers, "X-Tenant-Id": "b"}).status == 200
-    assert sorted(each["tenant"] for each in access_log(router, 4)) == ["", "a", "a", "b"]
+    assert sorted((each["status"], each["tenant"]) for each in access_log(router, 6)) == [
+        (200, ""), (200, "a"), (200, "a"), (200, "b"), (401, ""), (401, "")]
     assert [each.headers["x-tenant-id"] for each in vllm.received] == ["a", "a", "b", None]
     assert "key-" not in router.log and not any(each.headers["Authorization"] for each in vllm.received)
 

@@ -11,7 +11,7 @@ import pytest
 
 import mocks
 import vllm_mock
-from browser import Browser
+from browser import ENTER
 from connector_mocks import Engine, Wire
 from harness import ROOT, wait_until
 from servers import Prometheus
@@ -22,15 +22,7 @@ pytestmark = pytest.mark.unsanitized
 ALERTS = ROOT / "deploy/helm/kvroute/files/alerts.yaml"
 STAGED = {"KvrouteSlowWorker", "KvrouteCacheThrashing", "KvrouteFloodingTenant", "KvrouteTransfersDenied",
           "KvrouteKdnDown"}
-ENTER = "\ue007"
 numbers = itertools.count()
-
-
-@pytest.fixture(scope="module")
-def browser():
-    opened = Browser()
-    yield opened
-    opened.stop()
 
 
 def streaming(delay_s=0, prompt=10, cached=0):
@@ -181,7 +173,7 @@ def test_each_of_many_odd_workers_can_be_found_and_names_stay_text(serve, start,
            for n in range(40)]
     router = serve(kdns=[{"id": "k", "url": kdn.url, "capabilities": mocks.CAPABILITIES}], workers=odd).await_indexes()
     browser.open(router)
-    wait_until(lambda: "40 workers" in browser.text(".trouble"), pause_s=0.1)
+    wait_until(lambda: "34 workers" in browser.text("#troubles"), pause_s=0.1)
     browser.type("#worker-filter", "odd-39")
     wait_until(lambda: browser.text("#workers").count("<i>odd-") == 1, pause_s=0.1)
     assert re.search("<i>odd-39.*Denied KV from KDN k: .*revision", browser.text("#workers"), re.S)
