@@ -50,7 +50,8 @@ def read_row(line: dict[str, str], kv_dtype: str) -> Row | None:
     if not model or int(line["tp_size"]) > 8 or int(line["attention_dp_size"] or 1) > 1:
         return None
     precision = line["precision"] or "bf16"
-    flags = ["--gpu", line["system"], "--tp", line["tp_size"], "--kv-dtype", "bf16" if precision == "bf16" else kv_dtype,
+    flags = ["--gpu", line["system"], "--tp", line["tp_size"],
+             "--kv-dtype", "bf16" if precision == "bf16" else kv_dtype,
              *([] if "quantization_config" in SHAPES[model] else ["--dtype", precision])]
     if not costs_of(model, *flags) or not float(line["silicon_tpot_ms"] or 0):
         return None
@@ -85,7 +86,8 @@ def main() -> None:
         lines = list(csv.DictReader(file))
     # The data do not say in what format KV was kept. With quantized weights, it is taken to have been fp8.
     rows, as_default = ([row for line in lines if (row := read_row(line, kv_dtype))] for kv_dtype in ("fp8", "bf16"))
-    print(f"{len(rows)} of {len(lines)} rows:", *(f"{name} {value:.3g}" for name, value in zip(FLOORS, fit_factors(rows))))
+    print(f"{len(rows)} of {len(lines)} rows:",
+          *(f"{name} {value:.3g}" for name, value in zip(FLOORS, fit_factors(rows))))
     print("| left out | rows | median error | 75th percentile | median, with KV in bf16 | median, as shipped |")
     print("|---" * 6 + "|")
     for model in SHAPES:

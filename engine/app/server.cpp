@@ -141,13 +141,26 @@ struct Server::Parts {
     co_return state_file.problem();
   }
 
-  io::Task<> report_start(std::promise<void> started) {
+  static io::Task<> report_end(io::Task<> task, std::promise<void> ended) {
     try {
-      co_await start();
-      started.set_value();
+      co_await task;
+      ended.set_value();
     } catch (...) {
-      started.set_exception(std::current_exception());
+      ended.set_exception(std::current_exception());
     }
+  }
+
+  std::future<void> on_control_loop(std::function<io::Task<>()> work) {
+    const auto ended = std::make_shared<std::promise<void>>();
+    std::future<void> future = ended->get_future();
+    control_loop.post(
+        [this, work = std::move(work), ended] { control_loop.spawn(report_end(work(), std::move(*ended))); });
+    return future;
+  }
+
+  io::Task<> hand_over() {
+    co_await feed.flush();
+    co_await state_file.commit();
   }
 
   io::Task<> start() {
@@ -284,9 +297,7 @@ struct Server::Parts {
 
 Server::Server(Config config, std::function<Config()> read_again)
     : parts_(std::make_unique<Parts>(std::move(config), std::move(read_again))) {
-  std::promise<void> started;
-  std::future<void> running = started.get_future();
-  parts_->control_loop.post([&] { parts_->control_loop.spawn(parts_->report_start(std::move(started))); });
+  std::future<void> running = parts_->on_control_loop([this] { return parts_->start(); });
   parts_->data_threads.start("kvr-io");
   parts_->event_thread.start("kvr-events");
   parts_->control_thread.start("kvr-control");
@@ -338,6 +349,7 @@ void Server::drain() {
 }
 
 void Server::stop() {
+  parts_->on_control_loop([this] { return parts_->hand_over(); }).wait_for(std::chrono::seconds(3));
   parts_->stop_threads();
   parts_->usage_file.file().save_last();
   parts_->learned_file.file().save_last();

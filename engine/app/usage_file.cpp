@@ -7,6 +7,7 @@
 #include "base/input_error.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
+#include "engine/config/document.hpp"
 #include "engine/config/setting.hpp"
 
 namespace kvroute {
@@ -73,7 +74,7 @@ UsageFile::UsageFile(const std::string& state_file, Accounts& accounts, io::Loop
 void UsageFile::read() {
   const std::string content = read_text_file(file_.path(), kMaxUsageBytes);
   if (trim(content).empty()) return log::warn("{} is empty, so the tenants' usage is counted from zero", file_.path());
-  const Json document = parse_json(content);
+  const Json document = parse_document(content, "its text", RepeatedKeys::refuse);
   if (member(document, "version") != kUsageVersion)
     throw InputError(fmt::format("it is not a usage file of version {}", kUsageVersion));
   const double now = io::unix_seconds();

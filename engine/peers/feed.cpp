@@ -41,6 +41,14 @@ io::Task<Time> Feed::publish_events() {
   co_return io::now() + (io::now() < last_event_at_ + kIdleAfter ? kPublishInterval : kIdleInterval);
 }
 
+io::Task<> Feed::flush() {
+  co_await publish_events();
+  const std::function<bool()> is_sent = [this] {
+    return std::ranges::all_of(listeners_, &std::string::empty, &Listener::unsent);
+  };
+  co_await loop_.wait_for(is_sent, io::now() + kSignOfLife);
+}
+
 // One worker at a time, so that requests get the lock in between.
 io::Task<bool> Feed::send_prefixes(http::Exchange& exchange) {
   std::vector<WorkerHandle> handles;

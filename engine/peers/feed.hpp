@@ -21,6 +21,9 @@ class Feed {
     publisher_.start("the feed to other routers", [this] { return publish_events(); });
   }
 
+  // Sends what has not been sent yet, so that a router which stops takes no usage with it.
+  io::Task<> flush();
+
   // With ?prefixes=1, the prefix index comes too.
   io::Task<> serve(http::Exchange& exchange);
 

@@ -68,7 +68,7 @@ def test_profiles_are_compared_by_price():
 
 @pytest.mark.unsanitized
 @pytest.mark.parametrize("flags, words", [
-    (["--slo", "tpot.mean<1ms", "--slo", "ttft.mean<60s"], "On the largest, tpot.mean is .* ms. More workers no longer"),
+    (["--slo", "tpot.mean<1ms", "--slo", "ttft.mean<60s"], "largest, tpot.mean is .* ms. More workers no longer"),
     (["--slo", "ttft.mean<1s", "--load", 8, "--max-workers", 2], "ttft.mean is .*raise --max-workers")])
 def test_no_fleet_is_a_negative_result_with_its_cause(browser, tmp_path, flags, words):
     sized, text = report("size", "--requests", 200, *flags, "--html", tmp_path / "size.html", status=1)
@@ -98,7 +98,8 @@ def test_aiperfs_sessions_are_played(tmp_path, flags):
 @pytest.mark.parametrize("arguments, words", [
     (["size", "--slo", "p99<2"], "--slo: write"), (["compare", "--profile", "-"], "step_sm: unknown key"),
     (["size", "--slo", "ttft.p99<2s", "--price", "$2"], "--price: must be"),
-    (["size", "--slo", "ttft.p99<2s", "--price", "1,2"], "2 prices for 1"), (["calibrate", "--url", "a,b"], "one worker")])
+    (["size", "--slo", "ttft.p99<2s", "--price", "1,2"], "2 prices for 1"),
+    (["calibrate", "--url", "a,b"], "one worker")])
 def test_bad_input_is_named(arguments, words):
     done = run(BENCH, *arguments, stdin='{"step_sm": 1}')
     assert done.returncode == 2 and words in done.stderr

@@ -166,3 +166,6 @@ def test_routers_that_hear_each_other_add_up_through_restarts(serve, thousand):
     agree(4)
     assert [each.chat(headers=RED).status for each in routers] == [429, 429]
     assert [each.metric('usage_requests_total{tenant="red",model="m"}') for each in routers] == [0, 1]
+    assert routers[0].chat(headers=BLUE).status == 200
+    routers[0].stop()
+    wait_until(lambda: usage_of(routers[1], "blue", "requests") == [1])
