@@ -14,6 +14,9 @@
 namespace kvroute::bench {
 namespace {
 
+// Caches are cold for the first thousand requests or so.
+constexpr std::size_t kFewestSizedRequests = 2000;
+
 void write_to(const std::string& path, const std::string& text) {
   if (path == "-") return fmt::print("{}", text);
   if (!(std::ofstream(path) << text << std::flush)) throw std::runtime_error(path + ": cannot write it");
@@ -39,10 +42,10 @@ Workload InputFlags::load_sessions() const {
 Demand InputFlags::demand(bool is_closed_loop, std::size_t seeds) const {
   const auto first = std::make_shared<const Workload>(is_closed_loop ? load_sessions() : load());
   const auto workload_for = [this, first, is_closed_loop](std::uint64_t own_seed, std::size_t stretch) {
-    if (!trace.empty() || !sessions.empty()) return first;
+    if (!trace.empty() || !sessions.empty()) return std::shared_ptr(first);
     InputFlags own = *this;
     own.seed = own_seed;
-    own.requests = first->requests.size() * stretch;
+    if (!is_closed_loop) own.requests = std::max(first->requests.size(), kFewestSizedRequests) * stretch;
     return std::make_shared<const Workload>(is_closed_loop ? own.load_sessions() : own.load());
   };
   return {workload_for, !trace.empty(), seed, seeds};

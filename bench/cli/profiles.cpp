@@ -120,6 +120,11 @@ int profile(const ProfileFlags& flags) {
       flags.host_gb};
   const Derived derived = derive_profile(model, deployment, factors_of(flags.factors));
   describe(derived, deployment);
+  if (model.context_tokens > static_cast<double>(derived.profile.cache_tokens))
+    fmt::print(
+        stderr,
+        "The cache is smaller than the model's context of {} tokens, so an engine needs a shorter one or more GPUs.\n",
+        model.context_tokens);
   fmt::print("{}\n", to_pretty_text(profile_of(derived.profile, true)));
   return 0;
 }

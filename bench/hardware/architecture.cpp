@@ -13,7 +13,7 @@ namespace {
 
 using Synonyms = std::initializer_list<const char*>;
 
-constexpr double kLargestSize = 1e7;
+constexpr double kLargestSize = 1e8;
 
 class ModelFields {
  public:
@@ -77,9 +77,7 @@ LayerKinds layer_kinds(const ModelFields& fields, double layers) {
   if (types.empty()) {
     const double interval = fields.size_or({"full_attention_interval"}, 0);
     const bool has_pattern = fields.at("sliding_window_pattern").json().is_number();
-    const double usual =
-        fields.word("model_type") == "gemma2" ? 2 : (fields.word("model_type") == "gemma3_text" ? 6 : 1);
-    const double pattern = has_pattern ? fields.size_or({"sliding_window_pattern"}, 1) : usual;
+    const double pattern = has_pattern ? fields.size_or({"sliding_window_pattern"}, 1) : 1;
     kinds.full = std::floor(layers / (interval != 0 ? interval : pattern));
     (interval != 0 ? kinds.linear : kinds.sliding) = layers - kinds.full;
   } else if (static_cast<double>(types.size()) != layers) {
@@ -180,6 +178,23 @@ std::optional<Precision> precision_of(const Json& quantization) {
   return std::nullopt;
 }
 
+// Hugging Face leaves out of a file what equals the default of the model's class.
+Json with_class_defaults(const Json& config) {
+  const std::string type = ascii_lower(text_at(config, "model_type"));
+  Json defaults = {{"tie_word_embeddings", type.starts_with("gemma") || type.starts_with("cohere")}};
+  if (type == "gemma2") defaults.update({{"sliding_window_pattern", 2}, {"head_dim", 256}, {"sliding_window", 4096}});
+  if (type == "gemma3_text") {
+    defaults.update({{"sliding_window_pattern", 6},
+                     {"head_dim", 256},
+                     {"sliding_window", 4096},
+                     {"vocab_size", 262'208},
+                     {"num_attention_heads", 8},
+                     {"num_key_value_heads", 4},
+                     {"max_position_embeddings", 131'072}});
+  }
+  return merged(std::move(defaults), config);
+}
+
 void check_is_generative(const ModelFields& fields) {
   for (const Setting& each : fields.at("architectures").one_or_list()) {
     std::string name;
@@ -195,7 +210,10 @@ Architecture read_architecture(const Setting& config) {
   if (!config.json().is_object()) throw InputError("it is not a JSON object");
   const ModelFields outer(config);
   check_is_generative(outer);
-  const ModelFields fields(outer.at("text_config").given() ? outer.at("text_config") : config);
+  const Setting section = outer.at("text_config").given() ? outer.at("text_config") : config;
+  if (!section.json().is_object()) section.fail("must be an object");
+  const Json whole = with_class_defaults(section.json());
+  const ModelFields fields(Setting(whole, section.path()));
   fields.refuse_unknown_parts();
   Architecture model{.layers = fields.size({"num_hidden_layers"}),
                      .hidden = fields.size({"hidden_size"}),
@@ -209,6 +227,7 @@ Architecture read_architecture(const Setting& config) {
   }
   if (kinds.linear != 0) add_linear_attention(fields, kinds.linear, model);
   add_feed_forward(fields, model);
+  model.context_tokens = fields.size_or({"max_position_embeddings"}, 0);
   model.head_weights = model.hidden * fields.size({"vocab_size"});
   const bool is_tied = fields.is("tie_word_embeddings", true) || outer.is("tie_word_embeddings", true);
   model.embedding_weights = is_tied ? 0 : model.head_weights;

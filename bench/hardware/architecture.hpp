@@ -12,7 +12,8 @@ enum class Precision { bf16, fp8, fp4, int8, int4 };
 // What a language model stores, reads and computes. Each amount is summed over its layers.
 struct Architecture {
   double layers = 0, hidden = 0, heads = 0;
-  double kv_heads = 1;  // The parts into which a token's KV can be split. Latent attention has one.
+  double context_tokens = 0;  // 0 if it states none.
+  double kv_heads = 1;        // The parts into which a token's KV can be split. Latent attention has one.
 
   double dense_weights = 0;  // That every token goes through.
   double head_weights = 0, embedding_weights = 0;

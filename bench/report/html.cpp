@@ -14,9 +14,9 @@ constexpr std::string_view kHead = R"(<!doctype html>
 <title>kvroute-bench</title><link rel="icon" href="data:,">
 <style>
 :root { color-scheme: light dark; --faint: #8884; }
-body { font: 15px/1.5 system-ui, sans-serif; max-width: 1120px; margin: 2em auto; padding: 0 1em; }
+body { font: 15px/1.5 system-ui, sans-serif; max-width: 1400px; margin: 2em auto; padding: 0 1em; }
 h2 { font-size: 1.1em; margin-top: 2em; }
-.scroll { overflow-x: auto; }
+.scroll { overflow-x: auto; font-size: 13px; }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums; width: 100%; }
 th, td { padding: .25em .6em; text-align: right; border-bottom: 1px solid var(--faint); white-space: nowrap; }
 th:first-child, td:first-child { text-align: left; }
@@ -192,11 +192,14 @@ std::string report_html(const Report& report) {
   for (const Comparison& comparison : report.comparisons) out += section(comparison, report.comparisons.size() == 1);
   out += "<h2>How to read this</h2>\n";
   out += report.simulated
-             ? "<p>These figures are <b>simulated</b>: the real routing core and plugins, on a model of the workers. "
-               "Policies in the "
-               "style of other routers are our restatements. Rows in parentheses are references that no router can run."
+             ? "<p>These figures are <b>simulated</b>: the real routing core and plugins, on a model of the workers."
              : "<p>These figures were measured against a live address.";
-  out += " A line of times ends where over one request in a hundred fails.</p>\n<dl>";
+  if (report.simulated && first.goals.empty())
+    out +=
+        " Policies in the style of other routers are our restatements. Rows in parentheses are references that no "
+        "router can run.";
+  out += first.goals.empty() ? " A line of times ends where over one request in a hundred fails.</p>\n<dl>"
+                             : " Goodput goes by --goal-ttft-ms and --goal-token-ms, and not by --slo.</p>\n<dl>";
   for (const auto& [term, meaning] : table_terms(table_cells(first).front()))
     out += fmt::format("<dt>{}</dt><dd>{}</dd>", term, meaning);
   return out + "</dl></html>\n";

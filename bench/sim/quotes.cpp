@@ -9,7 +9,7 @@ namespace kvroute::bench {
 namespace {
 
 std::string range_words(const WorkerRange& range) {
-  if (!range.most) return fmt::format("{} or more", range.least.value_or(0));
+  if (!range.most) return fmt::format("{} at best, and at worst no fleet will do", range.least.value_or(0));
   return range.least == range.most ? std::to_string(*range.most)
                                    : fmt::format("{} to {}", range.least.value_or(0), *range.most);
 }
@@ -65,14 +65,22 @@ std::pair<std::string, std::string> answer_words(const Quote& quote, std::size_t
   if (quote.hardware.gpus > 1) answer += fmt::format(" That is {} GPUs.", *sized.workers * quote.hardware.gpus);
   if (const std::optional<double> price = price_of(quote, sized.workers))
     answer += fmt::format(" They cost {:.2f} an hour.", *price);
+  if (!sized.holds_every_request()) {
+    answer +=
+        fmt::format(" But a worker's cache holds {} tokens, so an engine would refuse the longest request, of {}.",
+                    sized.cache_tokens, sized.longest_request);
+  }
+  constexpr std::array kDoubts = {
+      "The answer has settled.",
+      "The answer is enough, but the runs are too close to a goal to tell whether a little less would do.",
+      "The answer has not settled, so plan for a little more, or give more --repeats."};
   return {answer,
           fmt::format("Single runs need {}. If the profile's costs are off by {:.0f}% either way, you need {}. {}{}",
                       range_words(sized.over_seeds), 100 * quote.hardware.error, range_words(sized.over_error),
-                      sized.is_settled ? "The answer has settled."
-                                       : "The answer has not settled, since the runs are too close to a goal to tell. "
-                                         "Plan for a little more, or give more --repeats.",
-                      split_words(sized))};
+                      kDoubts.at(static_cast<std::size_t>(sized.doubt)), split_words(sized))};
 }
+
+bool is_usable(const Quote& quote) { return quote.sized.workers && quote.sized.holds_every_request(); }
 
 template <class Number>
 Json json_or_null(std::optional<Number> value) {
@@ -88,7 +96,8 @@ Json json_of(const Quote& quote) {
                {"workers", json_or_null(sized.workers)},
                {"gpus", sized.workers ? Json(*sized.workers * quote.hardware.gpus) : Json()},
                {"price_per_hour", json_or_null(price_of(quote, sized.workers))},
-               {"settled", sized.is_settled},
+               {"settled", sized.workers && sized.doubt == Sized::Doubt::none},
+               {"holds_every_request", sized.holds_every_request()},
                {"range", ends(whole_range(sized))},
                {"range_over_seeds", ends(sized.over_seeds)},
                {"range_over_profile_error", ends(sized.over_error)},
@@ -103,25 +112,29 @@ Json json_of(const Quote& quote) {
 
 std::vector<std::string> cells_of(const Quote& quote) {
   const Sized& sized = quote.sized;
-  if (!sized.workers) return {printable(quote.profile), "no fleet", "-", "-", "-", "-"};
+  if (!is_usable(quote))
+    return {printable(quote.profile), sized.workers ? "cache too small" : "no fleet", "-", "-", "-", "-"};
   const WorkerRange range = whole_range(sized);
   const auto price = [&](std::optional<std::size_t> workers) {
     const std::optional<double> sum = price_of(quote, workers);
     return sum ? fmt::format("{:.2f}", *sum) : "-";
   };
   return {printable(quote.profile),
-          std::to_string(*sized.workers),
-          range_words(range),
-          std::to_string(*sized.workers * quote.hardware.gpus),
+          std::to_string(sized.workers.value_or(0)),
+          range.most ? range_words(range) : fmt::format("from {}", range.least.value_or(0)),
+          std::to_string(sized.workers.value_or(0) * quote.hardware.gpus),
           price(sized.workers),
-          quote.gpu_price ? fmt::format("{} to {}", price(range.least), range.most ? price(range.most) : "more") : "-"};
+          !quote.gpu_price
+              ? "-"
+              : (range.most ? price(range.least) + " to " + price(range.most) : "from " + price(range.least))};
 }
 
 std::string choice_words(const std::vector<Quote>& quotes) {
   const Quote &best = quotes[0], &next = quotes[1];
-  if (!best.sized.workers) return "No fleet of any of these profiles meets the goals.";
-  const std::string fleet = fmt::format("{} of {}", Roles{*best.sized.workers}.name(), printable(best.profile));
-  if (!next.sized.workers) return fmt::format("You need {}, and no other profile meets the goals.", fleet);
+  if (!is_usable(best)) return "No fleet of any of these profiles holds every request and meets the goals.";
+  const std::string fleet =
+      fmt::format("{} of {}", Roles{best.sized.workers.value_or(0)}.name(), printable(best.profile));
+  if (!is_usable(next)) return fmt::format("You need {}, and no other profile will do.", fleet);
   if (!best.gpu_price)
     return fmt::format("You need {}, or one of the other fleets below. Give --price to find the cheapest.", fleet);
   const bool is_clear =
@@ -136,7 +149,8 @@ std::string choice_words(const std::vector<Quote>& quotes) {
 Report report_of(std::vector<Quote> quotes, std::size_t max_workers) {
   std::stable_sort(quotes.begin(), quotes.end(), [](const Quote& a, const Quote& b) {
     const auto rank = [](const Quote& each) {
-      return price_of(each, each.sized.workers).value_or(each.sized.workers ? 0 : HUGE_VAL);
+      return std::pair(!is_usable(each),
+                       price_of(each, each.sized.workers).value_or(each.sized.workers ? 0 : HUGE_VAL));
     };
     return rank(a) < rank(b);
   });

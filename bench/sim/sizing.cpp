@@ -9,7 +9,7 @@ namespace {
 constexpr std::size_t kSplitsTried = 6;
 // A run is made at most this many times as long. One of few users is cheap and noisy, and may grow further.
 constexpr std::size_t kLongestClosedStretch = 4, kLongestOpenStretch = 8;
-constexpr double kMostUserSeconds = 1.5e6;
+constexpr double kMostUserSeconds = 1.5e6, kManyUsers = 100;
 // The share of an answer, or one worker, to which it must be sure, and the standard errors that this takes.
 constexpr double kTolerance = 0.05, kStandardErrors = 2;
 constexpr std::size_t kSizingSteps = 7;
@@ -25,9 +25,14 @@ class Search {
   Sized run() {
     report_step();
     sized_.link_gb_per_s = trials_.link_gb_per_s();
-    const Found rough = fewest(1, of_seed(1, 0));
-    sized_.largest_tried = rough.workers;
-    if (rough.is_enough || strain(mean_of({rough.workers})) <= 1) settle(rough.workers);
+    // A short run has cold caches, and may miss what a longer one meets.
+    const std::size_t last_try = sizing_.setting.is_closed_loop() ? 2 : longest_stretch();
+    for (;; stretch_ *= 2) {
+      const Found rough = fewest(1, of_seed(stretch_, 0));
+      sized_.largest_tried = rough.workers;
+      if (rough.is_enough || strain(mean_of({rough.workers})) <= 1) settle(rough.workers);
+      if (sized_.workers || stretch_ >= last_try) break;
+    }
     if (sized_.workers) {
       find_range_of_error();
       report_step();
@@ -130,7 +135,7 @@ class Search {
   }
 
   void settle(std::size_t guess) {
-    for (;; stretch_ *= 2) {
+    for (const std::size_t first = stretch_;; stretch_ *= 2) {
       report_step();
       const Found found = fewest_for_all_seeds(guess);
       const std::size_t workers = sized_.largest_tried = found.workers;
@@ -138,22 +143,30 @@ class Search {
       if (!found.is_enough) return;
       const auto margin = static_cast<std::size_t>(std::ceil(kTolerance * static_cast<double>(workers)));
       const bool has_stayed =
-          demand_.is_fixed || (stretch_ > 1 && std::max(workers, guess) - std::min(workers, guess) <= margin);
+          demand_.is_fixed || (stretch_ > first && std::max(workers, guess) - std::min(workers, guess) <= margin);
       guess = workers;
-      sized_.is_settled = has_stayed && (workers == margin || excess(workers - margin) >= kStandardErrors) &&
-                          excess(std::min(workers + margin - 1, sizing_.max_workers)) <= -kStandardErrors;
-      if (sized_.is_settled || stretch_ == longest_stretch()) break;
+      using enum Sized::Doubt;
+      const bool is_enough = has_stayed && demand_.seeds > 1 &&
+                             excess(std::min(workers + margin - 1, sizing_.max_workers)) <= -kStandardErrors;
+      sized_.doubt =
+          !is_enough ? more : (workers == margin || excess(workers - margin) >= kStandardErrors ? none : fewer);
+      if (sized_.doubt == none || stretch_ == longest_stretch() || (has_stayed && demand_.seeds == 1)) break;
     }
     sized_.over_seeds = range_of_seeds(guess);
   }
 
-  // One seed shows in what proportion the answer moves.
+  // With many users, one seed on a shorter run is exact enough to show in what proportion the answer moves.
   void find_range_of_error() {
-    const std::size_t workers = sized_.workers.value_or(0), stretch = std::min<std::size_t>(stretch_, 2);
-    const double error = sizing_.setting.hardware_of(0).error;
+    const Setting& setting = sizing_.setting;
+    const std::size_t workers = sized_.workers.value_or(0);
+    const double error = setting.hardware_of(0).error;
     const std::array slownesses = {1 - error, 1.0, 1 + error};
-    const std::vector<Found> found = side_by_side(
-        slownesses.size(), [&](std::size_t i) { return fewest(workers, of_seed(stretch, 0, slownesses.at(i))); });
+    const std::vector<Found> found = side_by_side(slownesses.size(), [&](std::size_t i) {
+      const double slowness = slownesses.at(i);
+      if (setting.users >= kManyUsers) return fewest(workers, of_seed(std::min<std::size_t>(stretch_, 2), 0, slowness));
+      if (i == 1) return Found{workers, true};
+      return fewest(workers, [&](std::size_t each) { return average(trials_.run_all({each}, stretch_, slowness)); });
+    });
     const auto scaled = [&](const Found& each) {
       return (workers * each.workers + found[1].workers / 2) / found[1].workers;
     };
@@ -205,22 +218,23 @@ class Search {
             ? fmt::format("{} users for {:g} s", setting.users, setting.seconds * static_cast<double>(stretch_))
             : fmt::format("{} requests at load {:g}, or {:.3g} a second", requests, setting.load,
                           setting.load * requests / std::max(workload->requests.back().at_s, 1e-3));
-    shown.title = fmt::format("Simulated: {}, {}, with {} on workers with {} tokens of cache; the mean of {} {}",
-                              workload->name, load, sizing_.contender.label, setting.cache_of(0), demand_.seeds,
-                              demand_.is_fixed ? "nearby loads" : "seeds");
+    shown.title = fmt::format("Simulated: {}, {}, with {} on workers with {} tokens of cache; {}", workload->name, load,
+                              sizing_.contender.label, setting.cache_of(0),
+                              demand_.seeds == 1 ? "one run"
+                                                 : fmt::format("the mean of {} {}", demand_.seeds,
+                                                               demand_.is_fixed ? "nearby loads" : "seeds"));
     shown.goals = sizing_.objectives;
     shown.results.clear();
     for (const Roles fleet : trials_.fleets_tried(stretch_)) {
       shown.results.push_back(mean_of(fleet));
       shown.curve.push_back({static_cast<double>(fleet.workers), trials_.run_all(fleet, stretch_)});
     }
-    if (sized_.split) shown.results.push_back(mean_of(*sized_.split));
-    if (const std::uint64_t longest = workload->longest_request(); longest > setting.cache_of(0)) {
-      shown.results.front().notes.insert(
-          fmt::format("The longest request has {} tokens, and a worker's cache holds {}. The simulator serves it, "
-                      "but an engine would refuse it, so give each worker more GPUs.",
-                      longest, setting.cache_of(0)));
+    if (sized_.split) {
+      shown.results.push_back(mean_of(*sized_.split));
+      if (!sized_.does_split_meet_goals) shown.results.back().notes.clear();
     }
+    sized_.longest_request = workload->longest_request();
+    sized_.cache_tokens = setting.cache_of(0);
   }
 
   const Demand& demand_;

@@ -25,13 +25,18 @@ struct WorkerRange {
 struct Sized {
   std::optional<std::size_t> workers;  // For the mean of the seeds. Nothing if no fleet will do.
   std::size_t largest_tried = 0;
-  bool is_settled = false;
+  // What the runs leave open: whether fewer would do, or whether these are enough.
+  enum class Doubt { none, fewer, more };
+  Doubt doubt = Doubt::more;
+  std::uint64_t longest_request = 0, cache_tokens = 0;  // An engine refuses a request that its cache cannot hold.
   WorkerRange over_seeds, over_error;
   std::optional<Roles> split;  // The best one, if there can be one.
   bool does_split_meet_goals = false;
   double link_gb_per_s = 0;
   // A row for each fleet, with the mean of the seeds. The curve has each seed's figures.
   Comparison comparison;
+
+  bool holds_every_request() const { return longest_request <= cache_tokens; }
 };
 
 Sized find_size(const Demand& demand, const Catalog& catalog, const Sizing& sizing);

@@ -50,8 +50,9 @@ const Comparison& Trials::run(const Trial& trial) {
   return result.get();
 }
 
-std::vector<Summary> Trials::run_all(Roles fleet, std::size_t stretch) {
-  return side_by_side(demand_.seeds, [&](std::size_t seed) { return run({fleet, stretch, seed}).results.front(); });
+std::vector<Summary> Trials::run_all(Roles fleet, std::size_t stretch, double slowness) {
+  return side_by_side(demand_.seeds,
+                      [&](std::size_t seed) { return run({fleet, stretch, seed, slowness}).results.front(); });
 }
 
 std::vector<Roles> Trials::fleets_tried(std::size_t stretch) {

@@ -42,7 +42,7 @@ class Trials {
 
   const Comparison& run(const Trial& trial);
   // Of every seed, side by side.
-  std::vector<Summary> run_all(Roles fleet, std::size_t stretch);
+  std::vector<Summary> run_all(Roles fleet, std::size_t stretch, double slowness = 1);
   // The fleets without roles that every seed has been run on, the smallest first.
   std::vector<Roles> fleets_tried(std::size_t stretch);
   double link_gb_per_s() const;

@@ -67,8 +67,22 @@ def test_profiles_are_compared_by_price():
 
 
 @pytest.mark.unsanitized
+def test_a_fleet_whose_cache_cannot_hold_a_request_is_not_the_cheapest(tmp_path):
+    (small := tmp_path / "small.json").write_text('{"cache_tokens": 90000}')
+    sized, text = report("size", "--users", 2, "--slo", "ttft.p50<60s", "--repeats", 1, "--profile", f"{small},8b-h100",
+                         "--price", "1,9")
+    assert sized["profile"] == "8b-h100" and "cache too small" in text and not sized["settled"]
+
+
+@pytest.mark.unsanitized
+def test_a_goal_that_only_cold_caches_miss_is_met():
+    assert report("size", "--profile", "70b-2xh200", "--requests", 500, "--slo", "ttft.p90<1s")[0]["workers"] < 10
+
+
+@pytest.mark.unsanitized
 @pytest.mark.parametrize("flags, words", [
-    (["--slo", "tpot.mean<1ms", "--slo", "ttft.mean<60s"], "largest, tpot.mean is .* ms. More workers no longer"),
+    (["--slo", "tpot.mean<1ms", "--slo", "ttft.mean<60s", "--load", 0.05],
+     "largest, tpot.mean is .* ms. More workers no longer"),
     (["--slo", "ttft.mean<1s", "--load", 8, "--max-workers", 2], "ttft.mean is .*raise --max-workers")])
 def test_no_fleet_is_a_negative_result_with_its_cause(browser, tmp_path, flags, words):
     sized, text = report("size", "--requests", 200, *flags, "--html", tmp_path / "size.html", status=1)

@@ -43,6 +43,13 @@ def test_a_derived_profile_is_near_the_one_that_was_fitted_to_its_server(name, m
     assert derived["kv_bytes_per_token"] == fitted["kv_bytes_per_token"]
 
 
+def test_what_a_file_leaves_to_its_models_class_is_filled_in():
+    done = derive({"text_config": {"model_type": "gemma3_text", "hidden_size": 3840, "intermediate_size": 15360,
+                                   "num_attention_heads": 16, "num_hidden_layers": 48, "num_key_value_heads": 8}},
+                  "--gpu", "h100")
+    assert "has 12 billion" in done.stderr and json.loads(done.stdout)["kv_bytes_per_token"] == 64 * 1024
+
+
 def test_the_precision_is_the_checkpoints_unless_it_is_given(tmp_path):
     wrapped = {"architectures": ["XForConditionalGeneration"], "text_config": LLAMA,
                "quantization_config": {"quant_method": "fp8"}}
