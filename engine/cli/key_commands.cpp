@@ -55,7 +55,7 @@ int new_key(const KeyFlags& flags) {
   if (const KeyList read = read_key_file(line);
       read.keys.size() != 1 || read.keys[0].name != trim(flags.name) || !read.problem.empty())
     throw InputError(
-        fmt::format("--name: must be one line of at most {} bytes, without double quotes", kMaxKeyNameBytes));
+        fmt::format("the key's name must be one line of at most {} bytes, without double quotes", kMaxKeyNameBytes));
   if (flags.file.empty()) {
     fmt::print(stderr,
                "The first line is the key, for its user. The second is its hash, for the tenant's keys_file.\n");

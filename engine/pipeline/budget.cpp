@@ -19,7 +19,7 @@ TokenBudgets::Account account_of(const Principal& who) {
 std::string duration_text(Duration duration) {
   const auto ms = std::chrono::ceil<std::chrono::milliseconds>(duration).count();
   if (ms > 0 && ms < 1000) return fmt::format("{}ms", ms);
-  const std::string seconds = fmt::format("{:g}s", static_cast<double>(ms % 60'000) / 1000);
+  std::string seconds = fmt::format("{:g}s", static_cast<double>(ms % 60'000) / 1000);
   if (ms < 60'000) return seconds;
   return fmt::format("{}{}m{}", ms < 3'600'000 ? "" : fmt::format("{}h", ms / 3'600'000), ms / 60'000 % 60, seconds);
 }
@@ -31,17 +31,22 @@ struct LimitVerdict {
   TokenBudgets::Verdict verdict;
 };
 
-LimitVerdict take_of_day(const Transaction& txn, const TokenBudgets::Need& need) {
+// A day's excess is never paid off, so a request holds what it says that it may write. Only a short reply must fit.
+LimitVerdict take_of_day(Transaction& txn, const TokenBudgets::Need& need) {
+  constexpr double kLongestHeldReply = 8192;
   const std::uint64_t limit = txn.who.policy->tokens_per_day;
   const double now = io::unix_seconds();
-  const double tokens = std::min(need.tokens(TokenBudgets::kFirstUsualReply), static_cast<double>(limit));
-  const DailyBudgets::Verdict verdict =
-      txn.services.accounts.days.take(txn.who.used_name(), limit, static_cast<std::uint64_t>(tokens), day_of(now));
+  const double needs = std::min(need.tokens(TokenBudgets::kFirstUsualReply),
+                                std::max(static_cast<double>(limit), std::ceil(need.prompt)));
+  const double may_use = std::isfinite(need.limit) ? need.tokens(kLongestHeldReply) : needs;
+  const DailyBudgets::Verdict verdict = txn.services.accounts.days.take(
+      txn.who.used_name(), limit, static_cast<std::uint64_t>(needs), static_cast<std::uint64_t>(may_use), day_of(now));
+  if (verdict.is_granted) txn.charged = {need.prompt, 0, verdict.held};
   const Duration to_midnight = from_seconds(kSecondsOfDay * (day_of(now) + 1) - now);
   return {Tally::tokens_per_day,
           limit,
           {verdict.is_granted, verdict.remaining, to_midnight, verdict.is_spent ? to_midnight : std::chrono::seconds(1),
-           tokens}};
+           needs}};
 }
 
 void hold_of_day(Transaction& txn, double tokens) {
@@ -73,7 +78,7 @@ std::optional<ApiError> charge(Transaction& txn, ReplySink& sink) {
                                 request.max_tokens != 0 ? request.max_tokens : HUGE_VAL};
   // The one that refuses, or else the one with less left.
   LimitVerdict tightest = policy.tokens_per_day != 0 ? take_of_day(txn, need) : LimitVerdict{{}, 0, {true, UINT64_MAX}};
-  if (tightest.verdict.is_granted) txn.charged = {need.prompt, 0, static_cast<std::uint64_t>(tightest.verdict.taken)};
+  if (policy.tokens_per_day == 0) txn.charged = {need.prompt};
   if (tightest.verdict.is_granted && policy.tokens_per_minute != 0) {
     const TokenBudgets::Verdict verdict = txn.services.accounts.budgets.take(account_of(txn.who), need, io::now());
     if (verdict.is_granted) txn.charged->of_minute = verdict.taken;

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+
 #include "base/hash.hpp"
 #include "engine/tenancy/usage_book.hpp"
 
@@ -13,23 +15,28 @@ class DailyBudgets {
     bool is_granted = false;
     std::uint64_t remaining = 0;
     bool is_spent = false;  // It would not fit even if the open requests came to nothing.
+    std::uint64_t held = 0;
   };
 
   explicit DailyBudgets(const UsageBook& book) : book_(book) {}
 
-  Verdict take(UsedName tenant, std::uint64_t limit, std::uint64_t tokens, Day today) {
+  // A request that `needs` so many and fits holds as much of `may_use` as is free.
+  Verdict take(UsedName tenant, std::uint64_t limit, std::uint64_t needs, std::uint64_t may_use, Day today) {
     const std::scoped_lock lock(mutex_);
     const std::uint64_t unspent = limit - std::min(limit, book_.charged_on(today, tenant));
     const auto held = held_.find(hash64(tenant.text));
     const std::uint64_t free = unspent - std::min(unspent, held == held_.end() ? 0 : held->second);
-    if (tokens > free) return {false, free, tokens > unspent};
+    if (needs > free) return {false, free, needs > unspent};
+    const std::uint64_t tokens = std::clamp(may_use, needs, free);
     if (tokens != 0) held_[hash64(tenant.text)] += tokens;
-    return {true, free - tokens};
+    return {true, free - needs, false, tokens};
   }
   // A request that held `before` holds `after` from now on.
   void hold(UsedName tenant, std::uint64_t before, std::uint64_t after) {
     const std::scoped_lock lock(mutex_);
-    if ((held_[hash64(tenant.text)] += after - before) == 0) held_.erase(hash64(tenant.text));
+    const auto held = held_.try_emplace(hash64(tenant.text)).first;
+    held->second += after - before;
+    if (held->second == 0) held_.erase(held);
   }
 
  private:

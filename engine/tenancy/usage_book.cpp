@@ -40,18 +40,21 @@ UsageBook::Entry& UsageBook::own_entry(UsedName tenant, std::string_view key, Us
   const std::uint64_t id = row_id(tenant.text, key, model.text);
   if (const auto found = entries_.find(id); found != entries_.end()) return found->second;
   const bool is_listed = tenant.is_listed && model.is_listed;
-  if (!is_listed && unlisted_rows_ >= kMaxUnlistedRows) {
-    tenant.is_listed = tenant.is_listed || charged_.contains(hash64(tenant.text));
-    return own_entry(tenant.if_listed(), key, model.if_listed());
-  }
+  if (!is_listed && unlisted_rows_ >= kMaxUnlistedRows) return own_entry(tenant.if_listed(), key, model.if_listed());
   return new_entry(id, {std::string(tenant.text), std::string(key), std::string(model.text)}, is_listed);
 }
 
-void UsageBook::charge(const Entry& entry, Day day, std::uint64_t tokens) {
-  Charged& charged = charged_[hash64(entry.names.tenant)].at(day % 2);
+// Once a day has more tenants than there is room for, the further ones share a count.
+std::uint64_t UsageBook::charged_as(UsedName tenant, const Charged& day) {
+  const std::uint64_t own = hash64(tenant.text);
+  return tenant.is_listed || day.tokens.size() < kMaxUnlistedRows || day.tokens.contains(own) ? own
+                                                                                              : hash64(kOtherName);
+}
+
+void UsageBook::charge(UsedName tenant, Day day, std::uint64_t tokens) {
+  Charged& charged = charged_.at(day % 2);
   if (day > charged.day) charged = {day};
-  if (day == charged.day) charged.tokens += tokens;
-  ++revision_;
+  if (day == charged.day && tokens != 0) charged.tokens[charged_as(tenant, charged)] += tokens;
 }
 
 void UsageBook::add(UsedName tenant, std::string_view key, UsedName model, const Tally& tally, Day today) {
@@ -59,16 +62,16 @@ void UsageBook::add(UsedName tenant, std::string_view key, UsedName model, const
   Entry& entry = own_entry(tenant, key, model);
   entry.close_through(today - std::min(today, kOpenDays));
   entry.part(router_, today).tally += tally;
-  charge(entry, today, tally[Tally::charged_tokens]);
+  charge(tenant, today, tally[Tally::charged_tokens]);
+  ++revision_;
   if (is_publishing_) changed_.insert(&entry);
 }
 
 std::uint64_t UsageBook::charged_on(Day today, UsedName tenant) const {
   const std::scoped_lock lock(mutex_);
-  auto found = charged_.find(hash64(tenant.text));
-  if (found == charged_.end() && !tenant.is_listed && unlisted_rows_ >= kMaxUnlistedRows)
-    found = charged_.find(hash64(kOtherName));
-  return found != charged_.end() && found->second.at(today % 2).day == today ? found->second.at(today % 2).tokens : 0;
+  const Charged& charged = charged_.at(today % 2);
+  const auto found = charged.tokens.find(charged_as(tenant, charged));
+  return charged.day == today && found != charged.tokens.end() ? found->second : 0;
 }
 
 void UsageBook::merge(const Share& share, Day today) {
@@ -82,24 +85,29 @@ void UsageBook::merge(const Share& share, Day today) {
   if (share.router == 0) entry.close_through(std::min(share.day, today - std::min(today, 2U)));
   if (share.router != 0 && (share.day <= entry.parts.front().day || entry.parts.size() >= kMaxSharesOfRow)) return;
   Tally& known = (share.router == 0 ? entry.parts.front() : entry.part(share.router, share.day)).tally;
-  const std::uint64_t charged = known[Tally::charged_tokens];
+  const Tally before = known;
   std::ranges::transform(known.counts, share.tally.counts, known.counts.begin(),
                          [](std::uint64_t a, std::uint64_t b) { return std::max(a, b); });
-  const bool is_recent = share.router != 0 && share.day <= today + 1;
-  charge(entry, is_recent ? share.day : 0, is_recent ? known[Tally::charged_tokens] - charged : 0);
+  if (share.router != 0 && share.day <= today + 1)
+    charge({names.tenant, share.is_listed}, share.day, known[Tally::charged_tokens] - before[Tally::charged_tokens]);
+  if (known != before) ++revision_;
   since_ = std::min(since_, share.since);
 }
 
 std::vector<UsageBook::Row> UsageBook::rows() const {
-  std::vector<Row> rows;
+  // Names never change or move, so requests need not wait while they are copied.
+  std::vector<std::pair<const Names*, Tally>> sums;
   {
     const std::scoped_lock lock(mutex_);
-    rows.reserve(entries_.size());
+    sums.reserve(entries_.size());
     for (const auto& [id, entry] : entries_) {
-      Row& row = rows.emplace_back(Row{entry.names});
-      for (const Part& part : entry.parts) row.tally += part.tally;
+      sums.emplace_back(&entry.names, Tally());
+      for (const Part& part : entry.parts) sums.back().second += part.tally;
     }
   }
+  std::vector<Row> rows;
+  rows.reserve(sums.size());
+  for (const auto& [names, tally] : sums) rows.push_back({*names, tally});
   std::ranges::sort(rows, {},
                     [](const Row& row) { return std::tie(row.names.tenant, row.names.key, row.names.model); });
   return rows;

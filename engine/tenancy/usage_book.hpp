@@ -48,7 +48,7 @@ class UsageBook {
   UsageBook(std::uint64_t router, double unix_s) : router_(router), since_(static_cast<std::int64_t>(unix_s)) {}
 
   void add(UsedName tenant, std::string_view key, UsedName model, const Tally& tally, Day today);
-  // The tokens that it has been charged. Tenants that there was no room for share theirs.
+  // The tokens that it has been charged.
   std::uint64_t charged_on(Day today, UsedName tenant) const;
   // By tenant, key and model.
   std::vector<Row> rows() const;
@@ -77,12 +77,13 @@ class UsageBook {
   };
   struct Charged {
     Day day = 0;
-    std::uint64_t tokens = 0;
+    std::unordered_map<std::uint64_t, std::uint64_t> tokens;  // By a hash of the tenant's name.
   };
 
   Entry& own_entry(UsedName tenant, std::string_view key, UsedName model);
   Entry& new_entry(std::uint64_t id, Names names, bool is_listed);
-  void charge(const Entry& entry, Day day, std::uint64_t tokens);
+  static std::uint64_t charged_as(UsedName tenant, const Charged& day);
+  void charge(UsedName tenant, Day day, std::uint64_t tokens);
   Share share_of(const Entry& entry, const Part& part) const {
     return {entry.names, entry.is_listed, part.router, part.day, since_, part.tally};
   }
@@ -92,8 +93,7 @@ class UsageBook {
   std::int64_t since_;
   std::unordered_map<std::uint64_t, Entry> entries_;  // By a hash of their names.
   std::size_t unlisted_rows_ = 0;
-  // By a hash of the tenant's name, and then by the day's parity, since another router's midnight may come first.
-  std::unordered_map<std::uint64_t, std::array<Charged, 2>> charged_;
+  std::array<Charged, 2> charged_;  // By the day's parity, since another router's midnight may come first.
   std::uint64_t revision_ = 0;
   bool is_publishing_ = false;
   std::unordered_set<const Entry*> changed_;

@@ -95,15 +95,21 @@ def test_a_days_tokens_run_out_until_midnight_in_utc(serve, thousand):
     assert {cause: count for cause, count in refusals.items() if count} == {"tokens_per_day": 1}
 
 
+def test_a_prompt_that_is_larger_than_the_whole_day_is_refused(serve, thousand):
+    router = serve(workers=[thousand.url], **red_and_blue(red={"tokens_per_day": 200}))
+    assert [router.chat(text, RED).status for text in ("word " * 1000, "hi")] == [429, 200]
+
+
 @pytest.mark.threads
-def test_open_requests_hold_the_days_tokens_and_give_back_what_they_do_not_use(serve, thousand):
+@pytest.mark.parametrize("limit, fields", [(600, {}), (9000, {"max_tokens": 8000})])
+def test_open_requests_hold_the_days_tokens_and_give_back_what_they_do_not_use(serve, thousand, limit, fields):
     gate = threading.Event()
     thousand.answer(lambda e: gate.wait() and e.reply({}, 400))
-    router = serve(workers=[thousand.url], **red_and_blue(red={"tokens_per_day": 600}))
+    router = serve(workers=[thousand.url], **red_and_blue(red={"tokens_per_day": limit}))
     with ThreadPoolExecutor(2) as pool:
         try:
             for _ in range(2):
-                pool.submit(router.chat, headers=RED)
+                pool.submit(router.chat, headers=RED, **fields)
             wait_until(lambda: len(thousand.received) == 2)
             refused = router.chat(headers=RED)
         finally:

@@ -58,7 +58,7 @@ TEST(UsageBooks, do_not_grow_with_the_days) {
   EXPECT_EQ(book.shares().size(), UsageBook::kOpenDays + 1);
 }
 
-TEST(UsageBooks, give_tenants_beyond_their_limit_one_budget_together) {
+TEST(UsageBooks, give_tenants_beyond_their_limit_one_budget_for_that_day) {
   UsageBook book(1, 0);
   for (std::size_t i = 0; i < UsageBook::kMaxUnlistedRows + 5; ++i)
     book.add({std::to_string(i)}, "", kBookedModel, charge_of(1), kFirstDay);
@@ -66,6 +66,9 @@ TEST(UsageBooks, give_tenants_beyond_their_limit_one_budget_together) {
   EXPECT_EQ(book.charged_on(kFirstDay, {"0"}), 2);
   EXPECT_EQ(book.charged_on(kFirstDay, {"newcomer"}), 5);
   EXPECT_EQ(book.charged_on(kFirstDay, kBookedTeam), 0);
+  book.add({"newcomer"}, "", kBookedModel, charge_of(1), kFirstDay + 1);
+  EXPECT_EQ(book.charged_on(kFirstDay + 1, {"newcomer"}), 1);
+  EXPECT_EQ(book.charged_on(kFirstDay + 1, {"another"}), 0);
 }
 
 }  // namespace
