@@ -203,3 +203,14 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, tenant: bad}
             exp_annotations: {summary: "Most requests of the tenant bad are refused."}
+  - interval: 1m
+    input_series:
+      - {series: 'kvroute_worker_silent_streams{worker="bad"}', values: 4x30}
+      - {series: 'kvroute_worker_silent_streams{worker="good"}', values: 0x30}
+    alert_rule_test:
+      - {eval_time: 0m, alertname: KvrouteStreamsSilent}
+      - eval_time: 25m
+        alertname: KvrouteStreamsSilent
+        exp_alerts:
+          - exp_labels: {severity: warning, worker: bad}
+            exp_annotations: {summary: "All streams of the worker bad have gone silent."}

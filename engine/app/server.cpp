@@ -185,7 +185,11 @@ struct Server::Parts {
     dispatcher.with([](Router& core, Time) { core.set_closed(true); });
     feed.start();
     tracer.start();
-    monitoring.start("the monitor", Monitor::kInterval, [this] { monitor.tick(); });
+    monitoring.start("the monitor", Monitor::kInterval, [this] {
+      traffic.end_survey();
+      monitor.tick();
+      on_data_threads([this] { survey_open_streams(traffic); });
+    });
     control_server.start();
     if (config.cluster.given) co_await peer_finder.start();
     learned_file.restore_prefixes();

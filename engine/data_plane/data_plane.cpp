@@ -102,8 +102,9 @@ io::Task<> DataPlane::answer_locally(http::Exchange& exchange, Route route, Prin
   } else if (!services_.dispatcher.with([](Router& router, Time now) { return router.ready(now); })) {
     response = error_for({Refusal::Reason::no_worker}, "").response(route.api);
   }
-  // Such as a client with a wrong base URL. Browsers, probes and scrapers ask for all sorts of things with GET.
-  if (response.status >= 400 && exchange.head.method == "POST")
+  // Such as a client with a wrong base URL. Browsers, probes and scrapers ask for all sorts of other things.
+  if (response.status >= 400 &&
+      (exchange.head.method == "POST" || (route.kind == unknown && path.ends_with("/models"))))
     note_turned_away(services_, path, exchange.client,
                      {response.status, route.kind == unknown ? "unknown_route" : "wrong_method"}, who);
   co_await exchange.reply(std::move(response));

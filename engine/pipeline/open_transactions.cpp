@@ -33,6 +33,14 @@ void leave_frozen_worker(WorkerHandle worker, Time silent_since) {
   }
 }
 
+void survey_open_streams(Traffic& traffic) {
+  const Time silent_since = io::now() - OpenStreams::kSilence;
+  for (const Transaction& txn : open_transactions) {
+    if (txn.is_relaying && txn.legs != nullptr && txn.scan.request.streamed && !txn.exchange.is_sending())
+      traffic.note_stream(txn.worker->id, txn.relayed_at != Time() && txn.relayed_at < silent_since);
+  }
+}
+
 void abort_open_transactions(const Abort& abort) {
   for (Transaction& txn : open_transactions) {
     // Until then, another thread may be reading its body.

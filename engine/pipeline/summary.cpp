@@ -11,7 +11,8 @@ constexpr unsigned kClientLeft = 499;  // As nginx logs it.
 constexpr std::size_t kMaxNameBytes = 256;
 
 Fate fate_of(unsigned status) {
-  if (status < 400) return Fate::ok;
+  if (status < 300 || status == 304) return Fate::ok;
+  if (status < 400) return Fate::failed;  // As from a login page in front of the worker.
   if (status == 429) return Fate::refused;
   return status < 500 ? Fate::invalid : Fate::failed;
 }

@@ -213,6 +213,8 @@ void write_traffic(Page& page, const Overview& overview) {
       .sample(overview.traffic.all.count(Fate::cut));
   page.family("model_saturation", "What is asked of the model's workers, over what they can bear.");
   for (const auto& [model, saturation] : overview.saturation) page.sample(saturation, label("model", model));
+  page.family("worker_silent_streams", "Its open streams, if there are several and all have been silent for 15 s.");
+  for (const auto& [id, figures] : overview.traffic.workers) page.sample(figures.streams.stuck(), label("worker", id));
   page.family("worker_slowness", "How many times longer it takes than the usual worker of its model.");
   for (std::size_t i = 0; i < overview.slowness.size(); ++i)
     page.sample(overview.slowness[i], label_of(overview.snapshot.workers[i]));

@@ -122,6 +122,17 @@ bool Traffic::add(const RequestSummary& request, UsedName model) {
   return model.is_listed || name != kOtherName;
 }
 
+void Traffic::end_survey() {
+  const std::scoped_lock lock(mutex_);
+  for (auto& [id, figures] : sums_.workers) figures.streams = std::exchange(figures.surveyed, {});
+}
+
+void Traffic::note_stream(const std::string& worker, bool is_silent) {
+  const std::scoped_lock lock(mutex_);
+  OpenStreams& streams = sums_.workers[worker].surveyed;
+  streams = {streams.all + 1, streams.silent + (is_silent ? 1 : 0)};
+}
+
 double Traffic::note_prompt(const Request& request) {
   constexpr std::uint64_t kCount = 0xFFFF;
   constexpr std::size_t kOpeningBlocks = 16;

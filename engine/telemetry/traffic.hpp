@@ -36,9 +36,20 @@ struct Lateness {
   void add(double took_s, double nominal_s, Time now);
 };
 
+// A worker's streams that have begun.
+struct OpenStreams {
+  static constexpr std::chrono::seconds kSilence{15};
+
+  std::size_t all = 0, silent = 0;
+
+  // An engine is silent on a stream while it holds a tool call back, but hardly on all of several.
+  std::size_t stuck() const { return silent == all && all >= 2 ? all : 0; }
+};
+
 struct WorkerFigures : Figures {
-  double prefill_s = 0;     // As predicted.
-  Lateness begins, writes;  // To a first token or a whole reply, and for each later token.
+  OpenStreams streams, surveyed;  // By the last whole survey, and by the one under way.
+  double prefill_s = 0;           // As predicted.
+  Lateness begins, writes;        // To a first token or a whole reply, and for each later token.
 };
 
 // A way in which requests have ended badly.
@@ -69,6 +80,9 @@ class Traffic {
   bool add(const RequestSummary& request, UsedName model);
   // Returns them.
   CountsByName forget_refused_tenants();
+  // Each open stream is noted once between two of these.
+  void end_survey();
+  void note_stream(const std::string& worker, bool is_silent);
   // Of this prompt, the share that an earlier one of its conversation has had.
   double note_prompt(const Request& request);
   // Gives the fleet's models and workers figures of zero, and drops those of the workers that have left.

@@ -57,28 +57,46 @@ std::string_view advice_for(const Mishap& mishap) {
   return "Open one of these requests below for its reasons.";
 }
 
+// Users stop replies on purpose too, but seldom before they have begun, or for most of a model's requests.
+Trouble::Severity severity_of_hang_ups(const Overview& overview, const Mishaps& mishaps, std::string& finding) {
+  std::uint64_t unanswered = 0;
+  for (const auto& [mishap, count] : mishaps) unanswered += mishap.code == "client_left_unanswered" ? count : 0;
+  double worst = 0;
+  std::vector<std::string> models;
+  for (const auto& [model, recent] : overview.recent_by_model) {
+    const std::uint64_t count = recent.count(Fate::cancelled);
+    if (count == 0 || percent(count, recent.requests()) < 20) continue;
+    worst = std::max(worst, percent(count, recent.requests()));
+    models.push_back(fmt::format("{} of the {} for {}", count, recent.requests(), model));
+  }
+  if (!models.empty()) finding += fmt::format(" By model: {}.", listed(models, 3));
+  if (worst >= 50) return bad;
+  return worst != 0 || percent(unanswered, overview.recent.requests()) >= 1 ? warn : note;
+}
+
 void check_outcome(const Overview& overview, Fate fate, std::string_view verb, Troubles& out) {
   const std::uint64_t count = overview.recent.count(fate), all = overview.recent.requests();
-  Mishaps own = overview.recent_mishaps;
-  std::erase_if(own, [&](const auto& each) { return each.first.fate != fate; });
-  // Users stop replies on purpose too.
-  const auto [warns_from, is_bad_from] = fate == Fate::cancelled ? std::pair(20, 50) : std::pair(0, 5);
   if (count == 0) return;
-  const Trouble::Severity severity =
-      percent(count, all) >= is_bad_from ? bad : (percent(count, all) >= warns_from ? warn : note);
-  std::string finding = fmt::format("{} of {} requests in the last minute {}: {}.", count, all, verb,
-                                    commonest(own, [](const Mishap& each) {
-                                      return each.status < 400 ? fmt::format("with {}", each.code)
-                                                               : fmt::format("with {} {}", each.status, each.code);
-                                    }));
+  Mishaps own = overview.recent_mishaps;
+  std::erase_if(own, [&](const auto& each) { return each.first.fate != fate || each.second == 0; });
+  const auto words = [](const Mishap& each) {
+    return each.status == 200 ? fmt::format("with {}", each.code) : fmt::format("with {} {}", each.status, each.code);
+  };
+  Trouble& trouble = out.emplace_back(
+      Trouble{percent(count, all) >= 5 ? bad : warn, name_of(fate),
+              fmt::format("{} of {} requests in the last minute {}: {}.", count, all, verb, commonest(own, words))});
+  if (fate == Fate::cancelled) trouble.severity = severity_of_hang_ups(overview, own, trouble.finding);
   const CountsByName& tenants = overview.recent_refused_tenants;
   if (fate == Fate::refused && tenants.size() > tenants.count("")) {
-    finding += fmt::format(" By tenant: {}.", commonest(tenants, [](const std::string& name) {
-                             return name.empty() ? "without one" : "of " + printable(name);
-                           }));
+    trouble.finding += fmt::format(" By tenant: {}.", commonest(tenants, [](const std::string& name) {
+                                     return name.empty() ? "without one" : "of " + printable(name);
+                                   }));
   }
-  const auto most = std::ranges::max_element(own, {}, &Mishaps::value_type::second);
-  out.push_back({severity, name_of(fate), std::move(finding), std::string(advice_for(most->first))});
+  for (int i = 0; i < 3 && !own.empty(); ++i) {
+    const std::string_view advice =
+        advice_for(own.extract(std::ranges::max_element(own, {}, &Mishaps::value_type::second)).key());
+    if (trouble.advice.find(advice) == std::string::npos) trouble.advice.append(i == 0 ? "" : " ").append(advice);
+  }
 }
 
 void check_outcomes(const Overview& overview, Troubles& out) {
@@ -99,11 +117,17 @@ void check_upkeep(const Overview& overview, Troubles& out) {
   const double now = io::unix_seconds();
   std::vector<std::string> keys;
   for (const KeySource& source : overview.config->key_sources) {
+    // A key that has been replaced under its name is meant to go.
+    std::map<std::string_view, double> last_ends;
     for (const auto* list : {&source.file_keys, &source.variable_keys}) {
       for (const ClientKey& key : *list) {
-        if (key.expires > now && key.expires < now + kNoticeS)
-          keys.push_back(printable(source.tenant + (source.tenant.empty() ? "" : "/") + key.name));
+        if (!key.name.empty() || key.expires < now + kNoticeS)
+          last_ends[key.name] = std::max(last_ends[key.name], key.expires);
       }
+    }
+    for (const auto& [name, end] : last_ends) {
+      if (end > now && end < now + kNoticeS)
+        keys.push_back(printable(fmt::format("{}/{}", source.tenant, name.empty() ? "(no name)" : name)));
     }
   }
   if (!keys.empty())
@@ -134,7 +158,7 @@ void check_tenants(const Overview& overview, const RequestHistory& history, Trou
          fmt::format("The tenant {} is flooding: it sends {:.0f}% of all requests, and {:.0f}% of those are refused or "
                      "wait for over a second.",
                      printable(tenant), percent(sum.requests, requests.size()), percent(sum.held_up, sum.requests)),
-         "Ask its owners, or change its tokens_per_minute or its weight."});
+         "Ask its owners, or change its limits or its weight."});
   }
 }
 
@@ -160,6 +184,19 @@ void check_workers(const Overview& overview, Troubles& out) {
                      ids.size() == 1 ? "It has" : "The first has", duration_words(to_seconds(first.lasted)),
                      first.reason),
          first.is_fault() ? "Look at the engine's log. The router takes it back by itself." : "This is no fault."});
+  }
+  std::vector<std::string> silent;
+  std::size_t streams = 0;
+  for (const auto& [id, figures] : overview.traffic.workers) {
+    if (figures.streams.stuck() != 0) silent.push_back(id);
+    streams += figures.streams.stuck();
+  }
+  if (!silent.empty()) {
+    out.push_back(
+        {bad, "silent_streams",
+         fmt::format("{} silent in the middle of {} streams, and {} sent no token for over {} s.", workers_are(silent),
+                     streams, silent.size() == 1 ? "has" : "have", OpenStreams::kSilence.count()),
+         "Look at the engine's log. The router breaks those streams off after timeouts.idle_s."});
   }
   for (const std::string& label : overview.snapshot.missing_labels) {
     out.push_back({warn, "missing_label",

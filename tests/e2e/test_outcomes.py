@@ -40,6 +40,8 @@ CASES = {
                          "were rejected: 20 with 401 worker_error", "KvrouteRequestsRejected"),
     "our key": (red_and_blue(), refusing(401), lambda router, _: router.chat(headers=RED),
                 "failed: 20 with 401 worker_refuses_key", "KvrouteRequestsFail"),
+    "a login page": ({}, refusing(302), lambda router, _: router.chat(),
+                     "failed: 20 with 302 worker_error", "KvrouteRequestsFail"),
     "time-outs": ({}, lambda e: e.hang(), give_up,
                   "were given up by their clients: 20 with 499 client_left_unanswered", "KvrouteClientsGiveUp")}
 
@@ -62,6 +64,26 @@ def test_failing_clients_are_a_trouble_with_the_counts_of_the_metrics(serve, sta
     assert re.findall(r'^kvroute_request_errors_total{.*error="(.*)"} (.*)', router.control("/metrics").body.decode(),
                       re.M) == [(error, "20")]
     wait_until(lambda: [ask(router, worker)] and alert in prometheus.alerts(), pause_s=0.1)
+
+
+def test_one_models_time_outs_are_not_lost_among_anothers_replies(serve, start, worker, browser):
+    worker.answer(lambda e: e.hang())
+    router = serve(workers=[worker.url, start(mocks.Worker(["small"])).url]).await_models()
+    give_up(router, worker)
+    for _ in range(150):
+        router.chat(model="small")
+    browser.open(router)
+    browser.awaits(".trouble.bad", "By model: 1 of the 1 for m.")
+
+
+def test_streams_that_hang_after_their_first_token_are_a_trouble(serve, worker, cleanup, browser):
+    worker.answer(lambda e: vllm_mock.send(e, vllm_mock.stream(CHAT).events[:2], end=False) or e.hang())
+    router = serve(workers=[{"id": "a", "url": worker.url}])
+    for _ in range(3):
+        cleanup.callback(begin(router.port, "POST", CHAT, chat_body(stream=True)).close)
+    browser.open(router)
+    wait_until(lambda: router.metric('worker_silent_streams{worker="a"}') == 3, patience_s=60, pause_s=0.5)
+    browser.awaits(".trouble.bad", "Worker a is silent in the middle of 3 streams")
 
 
 def test_the_tenant_that_gets_all_the_429s_is_named_though_it_sends_few(serve, worker, browser):

@@ -59,16 +59,26 @@ function showPage(isSignedIn) {
 }
 
 let refreshes = 0;
+const tenantsAsked = { path: "", notBefore: 0 };
+
+// A router with very many tenants takes long to list them, and is then asked less often.
+async function refreshTenants() {
+  const path = tenantsPath();
+  if (path === tenantsAsked.path && Date.now() < tenantsAsked.notBefore) return;
+  const tenants = await get(path);
+  Object.assign(tenantsAsked, { path, notBefore: Date.now() + (tenants.count > 1000 ? 30000 : 0) });
+  if (path === tenantsPath()) drawTenants(tenants);
+}
 
 async function refresh() {
   const number = ++refreshes;
   try {
     const kinds = valueOf("kind") === "notable" ? ["slow", "refused", "failed"] : [valueOf("kind")];
-    const [state, tenants, ...lists] = await Promise.all(["dashboard/state", tenantsPath(),
+    const [state, ...lists] = await Promise.all(["dashboard/state",
       ...kinds.map((kind) => `v1/requests?kind=${kind}&limit=${kinds.length === 1 ? 100 : 15}`)].map(get));
+    await refreshTenants();
     if (number !== refreshes) return;
     draw(state);
-    drawTenants(tenants);
     drawRequests(lists.flatMap((list) => list.requests));
     showPage(true);
     document.body.classList.remove("stale");

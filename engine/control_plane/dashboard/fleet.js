@@ -38,7 +38,7 @@ function modelRow(model) {
   const saturation = Number(model.saturation) > 1 ? badge(percent(model.saturation), "warn") : percent(model.saturation);
   const { invalid, refused, failed, cut, cancelled } = model.outcomes;
   return keyed(model.name, named(model.name), count(model.requests), alarming(invalid), alarming(refused), alarming(failed + cut),
-    count(cancelled), saturation, hitRate(model.hits), spread(model.ttft_ms), spread(model.reply_ms));
+    5 * cancelled >= model.requests ? alarming(cancelled) : count(cancelled), saturation, hitRate(model.hits), spread(model.ttft_ms), spread(model.reply_ms));
 }
 
 /** @param {Member} worker What is wrong with it, if anything. */

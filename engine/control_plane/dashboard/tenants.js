@@ -33,7 +33,7 @@ function countCells(counts) {
 /** @param {Tenant} tenant */
 function limitsCell({ limits }) {
   const lines = Object.entries(limits).flatMap(([name, each]) =>
-    (each ? [html("div", "", meter(each.remaining / each.limit), `${count(each.remaining)} of ${count(each.limit)} ${LIMITS[name]}`)] : []));
+    (each ? [noted(meter(each.remaining / each.limit), `${count(each.remaining)} of ${count(each.limit)} ${LIMITS[name]}`)] : []));
   return lines.length === 0 ? "no limit" : html("div", "", ...lines);
 }
 

@@ -60,6 +60,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The worker {{ $labels.worker }} is out through a fault."
+      - alert: KvrouteStreamsSilent
+        expr: sum by (worker) (kvroute_worker_silent_streams) > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "All streams of the worker {{ $labels.worker }} have gone silent."
       - alert: KvrouteSlowWorker
         expr: max by (worker) (kvroute_worker_slowness) >= 3
         for: 5m
