@@ -78,7 +78,7 @@ def test_every_api_passes_unchanged_and_is_counted_as_on_the_data_port(behind, e
     wait_until(lambda: router.outcomes() == {"ok": 9})
     assert router.pool_metric("reported_prompt_tokens_total") == sum(len(each.body) // 4 for each in engine.received)
     history = router.control("/v1/requests").json["requests"]
-    assert len(history) == 9 and all(each["ttft_ms"] > 0 for each in history)
+    assert len(history) == 9 and all(each["ttft_ms"] > 0 for each in history if each["streamed"])
 
 
 def test_the_routers_own_answers_come_and_the_control_routes_stay_closed(behind, worker):

@@ -211,7 +211,8 @@ def test_state_that_one_tenant_has_made_too_large_is_dropped_and_a_mere_loop_dro
             assert router.chat(headers={"x-tenant-id": tenant}).status == (503 if tenant == "looping" else 200)
         return router.control("/debug/strategy").json["stages_debug"][0]
     assert count_after("greedy", "looping", "modest") == 2048
-    assert 0 < count_after(*["greedy", "modest"] * 40) < 2048 * 40
+    # Any request may be the one at which it starts afresh, so the last one must add to the count.
+    assert 0 < count_after(*["modest", "greedy"] * 40) < 2048 * 40
     assert "has started afresh" in state(router)["stages"][0]["last_fault"]
 
 
