@@ -239,7 +239,7 @@ int size(const InputFlags& input, const CompareFlags& flags, const SizeFlags& si
   const Demand demand = input.demand(wanted.front().setting.is_closed_loop(), flags.repeats.value_or(Demand().seeds));
   for (std::size_t i = 0; i < quotes.size(); ++i) quotes[i].sized = find_size(demand, catalog, wanted[i]);
   output.write(report_of(quotes, sizing.max_workers));
-  return std::ranges::any_of(quotes, [](const Quote& each) { return each.sized.workers.has_value(); }) ? 0 : 1;
+  return std::ranges::any_of(quotes, &Quote::is_usable) ? 0 : 1;
 }
 
 }  // namespace kvroute::bench

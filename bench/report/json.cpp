@@ -5,8 +5,6 @@
 namespace kvroute::bench {
 namespace {
 
-Json or_null(std::optional<double> value) { return value ? Json(*value) : Json(); }
-
 Json describe(const Distribution& times) {
   return {{"mean", times.mean}, {"p50", times.p50}, {"p90", times.p90}, {"p99", times.p99}, {"max", times.max}};
 }

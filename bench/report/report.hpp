@@ -1,11 +1,17 @@
 #pragma once
 
 #include <memory>
+#include <nlohmann/json.hpp>
 
 #include "base/json.hpp"
 #include "bench/report/objective.hpp"
 
 namespace kvroute::bench {
+
+template <class Number>
+Json or_null(std::optional<Number> value) {
+  return value ? Json(*value) : Json();
+}
 
 // Strategies side by side in one setting.
 struct Comparison {

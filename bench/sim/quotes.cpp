@@ -80,22 +80,15 @@ std::pair<std::string, std::string> answer_words(const Quote& quote, std::size_t
                       kDoubts.at(static_cast<std::size_t>(sized.doubt)), split_words(sized))};
 }
 
-bool is_usable(const Quote& quote) { return quote.sized.workers && quote.sized.holds_every_request(); }
-
-template <class Number>
-Json json_or_null(std::optional<Number> value) {
-  return value ? Json(*value) : Json();
-}
-
 Json json_of(const Quote& quote) {
   const Sized& sized = quote.sized;
   const auto ends = [&](const WorkerRange& range) {
-    return sized.workers ? Json::array({json_or_null(range.least), json_or_null(range.most)}) : Json();
+    return sized.workers ? Json::array({or_null(range.least), or_null(range.most)}) : Json();
   };
   Json json = {{"profile", quote.profile},
-               {"workers", json_or_null(sized.workers)},
+               {"workers", or_null(sized.workers)},
                {"gpus", sized.workers ? Json(*sized.workers * quote.hardware.gpus) : Json()},
-               {"price_per_hour", json_or_null(price_of(quote, sized.workers))},
+               {"price_per_hour", or_null(price_of(quote, sized.workers))},
                {"settled", sized.workers && sized.doubt == Sized::Doubt::none},
                {"holds_every_request", sized.holds_every_request()},
                {"range", ends(whole_range(sized))},
@@ -112,7 +105,7 @@ Json json_of(const Quote& quote) {
 
 std::vector<std::string> cells_of(const Quote& quote) {
   const Sized& sized = quote.sized;
-  if (!is_usable(quote))
+  if (!quote.is_usable())
     return {printable(quote.profile), sized.workers ? "cache too small" : "no fleet", "-", "-", "-", "-"};
   const WorkerRange range = whole_range(sized);
   const auto price = [&](std::optional<std::size_t> workers) {
@@ -131,10 +124,10 @@ std::vector<std::string> cells_of(const Quote& quote) {
 
 std::string choice_words(const std::vector<Quote>& quotes) {
   const Quote &best = quotes[0], &next = quotes[1];
-  if (!is_usable(best)) return "No fleet of any of these profiles holds every request and meets the goals.";
+  if (!best.is_usable()) return "No fleet of any of these profiles holds every request and meets the goals.";
   const std::string fleet =
       fmt::format("{} of {}", Roles{best.sized.workers.value_or(0)}.name(), printable(best.profile));
-  if (!is_usable(next)) return fmt::format("You need {}, and no other profile will do.", fleet);
+  if (!next.is_usable()) return fmt::format("You need {}, and no other profile will do.", fleet);
   if (!best.gpu_price)
     return fmt::format("You need {}, or one of the other fleets below. Give --price to find the cheapest.", fleet);
   const bool is_clear =
@@ -149,7 +142,7 @@ std::string choice_words(const std::vector<Quote>& quotes) {
 Report report_of(std::vector<Quote> quotes, std::size_t max_workers) {
   std::stable_sort(quotes.begin(), quotes.end(), [](const Quote& a, const Quote& b) {
     const auto rank = [](const Quote& each) {
-      return std::pair(!is_usable(each),
+      return std::pair(!each.is_usable(),
                        price_of(each, each.sized.workers).value_or(each.sized.workers ? 0 : HUGE_VAL));
     };
     return rank(a) < rank(b);

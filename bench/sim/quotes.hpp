@@ -10,6 +10,8 @@ struct Quote {
   Hardware hardware;
   std::optional<double> gpu_price;  // For an hour.
   Sized sized;
+
+  bool is_usable() const { return sized.workers && sized.holds_every_request(); }
 };
 
 // The cheapest comes first. Without prices, the order stays.

@@ -40,26 +40,9 @@ struct TenantSums {
   std::map<std::string, OfKey> keys;  // By name.
 };
 
-Json limits_of(const Principal& who, const Accounts& accounts, const std::map<std::string, double>& buckets) {
-  const TenantPolicy& policy = *who.policy;
-  const auto limit = [](std::uint64_t most, double used) {
-    return most == 0
-               ? Json()
-               : Json{{"limit", most}, {"remaining", std::llround(std::max(static_cast<double>(most) - used, 0.0))}};
-  };
-  const auto bucket = buckets.find(std::string(who.name));
-  const std::uint64_t today = accounts.usage.charged_on(day_of(io::unix_seconds()), {who.name, who.is_listed});
-  return {{"tokens_per_minute", limit(policy.tokens_per_minute, bucket == buckets.end() ? 0 : bucket->second)},
-          {"tokens_per_day", limit(policy.tokens_per_day, static_cast<double>(today))}};
-}
-
-// Of this router alone.
-Json places_of(const std::string& tenant, const Config& config, Dispatcher& dispatcher) {
-  const std::uint32_t most = config.tenant_limits.of(tenant).max_inflight;
+Json limit_json(std::uint64_t most, double used) {
   if (most == 0) return {};
-  const std::uint32_t taken =
-      dispatcher.with([&](const Router& router, Time) { return router.queue().tenants().inflight(tenant); });
-  return {{"limit", most}, {"remaining", most - std::min(most, taken)}};
+  return {{"limit", most}, {"remaining", std::llround(std::max(static_cast<double>(most) - used, 0.0))}};
 }
 
 Json keys_of(const TenantSums& sums) {
@@ -104,12 +87,19 @@ http::Response list_tenants(Accounts& accounts, const Config& config, Dispatcher
 
   std::map<std::string, double> buckets;
   for (const TokenBudgets::Charge& each : accounts.budgets.totals(io::now())) buckets[each.tenant] = each.tokens;
+  std::vector<std::uint32_t> inflight;  // At this router alone.
+  dispatcher.with([&](const Router& router, Time) {
+    for (const auto* each : order) inflight.push_back(router.queue().tenants().inflight(each->first));
+  });
   Json rows = Json::array();
   for (const auto* each : order) {
     const auto& [name, sums] = *each;
+    const Principal who = config.tenants.by_name(name);
+    const std::uint64_t today = accounts.days.taken(who.used_name(), day_of(io::unix_seconds()));
     Json row = with_counts({{"tenant", name}}, sums.tally);
-    row["limits"] = limits_of(config.tenants.by_name(name), accounts, buckets);
-    row["limits"]["max_inflight"] = places_of(name, config, dispatcher);
+    row["limits"] = {{"tokens_per_minute", limit_json(who.policy->tokens_per_minute, buckets[std::string(who.name)])},
+                     {"tokens_per_day", limit_json(who.policy->tokens_per_day, static_cast<double>(today))},
+                     {"max_inflight", limit_json(config.tenant_limits.of(name).max_inflight, inflight[rows.size()])}};
     row["keys"] = keys_of(sums);
     rows.push_back(std::move(row));
   }

@@ -72,6 +72,8 @@ def test_a_fleet_whose_cache_cannot_hold_a_request_is_not_the_cheapest(tmp_path)
     sized, text = report("size", "--users", 2, "--slo", "ttft.p50<60s", "--repeats", 1, "--profile", f"{small},8b-h100",
                          "--price", "1,9")
     assert sized["profile"] == "8b-h100" and "cache too small" in text and not sized["settled"]
+    _, text = report("size", "--users", 2, "--slo", "ttft.p50<60s", "--repeats", 1, "--profile", small, status=1)
+    assert "would refuse the longest request" in text
 
 
 @pytest.mark.unsanitized

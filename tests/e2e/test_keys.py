@@ -112,9 +112,14 @@ def test_open_requests_hold_the_days_tokens_and_give_back_what_they_do_not_use(s
                 pool.submit(router.chat, headers=RED, **fields)
             wait_until(lambda: len(thousand.received) == 2)
             refused = router.chat(headers=RED)
+            [shown] = router.control("/v1/tenants?match=red").json["tenants"]
         finally:
             gate.set()
-    assert (refused.status, refused.headers["Retry-After"]) == (429, "1") and router.chat(headers=RED).status == 400
+    assert (refused.status, refused.headers["Retry-After"]) == (429, "1")
+    assert shown["limits"]["tokens_per_day"]["remaining"] == int(refused.headers["x-ratelimit-remaining-tokens"]) < 256
+    alone = router.chat(headers=RED, **fields)
+    left = int(alone.headers["x-ratelimit-remaining-tokens"])
+    assert alone.status == 400 and left == pytest.approx(limit - fields.get("max_tokens", 256), abs=20)
 
 
 @pytest.mark.threads
