@@ -12,6 +12,7 @@
 #include "engine/config/document.hpp"
 #include "engine/config/key_list.hpp"
 #include "engine/io/loop.hpp"
+#include "engine/tenancy/usage_book.hpp"
 
 namespace kvroute {
 namespace {
@@ -27,7 +28,7 @@ std::string expiry_text(const std::string& given) {
   const std::optional<double> days =
       ascii_lower(given).ends_with('d') ? parse_number(given.substr(0, given.size() - 1)) : std::nullopt;
   const std::optional<double> at =
-      days ? io::unix_seconds() + 86400 * std::clamp(*days, 0.0, kMostDays) : parse_expiry(given);
+      days ? io::unix_seconds() + kSecondsOfDay * std::clamp(*days, 0.0, kMostDays) : parse_expiry(given);
   if (!at)
     throw InputError(
         "--expires: write a number of days such as 90d, a date such as 2030-06-30, or 2030-06-30T12:00:00Z");

@@ -122,7 +122,7 @@ void settle(Transaction& txn, const Relay* relay) {
     txn.summary.are_hits_reported =
         served.was_split ? served.cached_at_source.has_value() : relay != nullptr && relay->facts().usage.cached_tokens;
     const bool is_listed = !served.model.empty();
-    const std::string model(is_listed ? served.model : first_bytes(scan.request.model, 256));
+    const std::string model(is_listed ? served.model : first_bytes(scan.request.model, kMaxUsedNameBytes));
     charged_tokens = tokens_to_charge(used);
     if (const std::optional<std::uint64_t> id = id_of_unseen(txn, used)) {
       const std::uint32_t limit = scan.sure_limit() != 0 ? scan.sure_limit() : kAssumedUnseenTokens;

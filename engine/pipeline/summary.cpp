@@ -8,7 +8,6 @@ namespace kvroute {
 namespace {
 
 constexpr unsigned kClientLeft = 499;  // As nginx logs it.
-constexpr std::size_t kMaxNameBytes = 256;
 
 Fate fate_of(unsigned status) {
   if (status < 300 || status == 304) return Fate::ok;
@@ -38,6 +37,13 @@ void note_fate(RequestSummary& summary, const Transaction& txn, const ReplySink&
     summary.fate = status < 400 && txn.scan.request.streamed ? Fate::failed : fate_of(status);
     if (summary.fate != Fate::ok) summary.error = txn.is_cut_off ? shutdown_error().code : sink.fallback_code();
     summary.is_whole = summary.fate == Fate::ok;
+  }
+  // The client has done nothing wrong if the key that the worker refuses is the router's.
+  const bool is_workers = summary.error.empty() || summary.error == "worker_error";
+  if (is_workers && (summary.status == 401 || summary.status == 403) && txn.worker &&
+      !gets_clients_key(*txn.worker, txn.config)) {
+    summary.fate = Fate::failed;
+    summary.error = "worker_refuses_key";
   }
 }
 
@@ -91,8 +97,8 @@ void note_turned_away(Services& services, std::string_view path, std::string_vie
                       const Principal& who) {
   RequestSummary summary{.id = random_hex(32),
                          .client = std::string(client),
-                         .path = std::string(first_bytes(path, kMaxNameBytes)),
-                         .tenant = std::string(first_bytes(who.name, kMaxNameBytes)),
+                         .path = std::string(first_bytes(path, kMaxUsedNameBytes)),
+                         .tenant = std::string(first_bytes(who.name, kMaxUsedNameBytes)),
                          .key_name = std::string(who.key_name()),
                          .arrived_unix_s = io::unix_seconds(),
                          .arrived = io::now(),
@@ -108,8 +114,8 @@ void complete_summary(Transaction& txn, const ReplySink& sink) {
   const Request& request = txn.scan.request;
   summary.id = txn.request_id;
   summary.client = txn.exchange.client;
-  summary.path = first_bytes(txn.exchange.head.path(), kMaxNameBytes);
-  summary.tenant = first_bytes(txn.who.name, kMaxNameBytes);
+  summary.path = first_bytes(txn.exchange.head.path(), kMaxUsedNameBytes);
+  summary.tenant = first_bytes(txn.who.name, kMaxUsedNameBytes);
   summary.model = printable(txn.scan.asked_model);
   if (txn.served) summary.served_model = txn.served->model.empty() ? printable(request.model) : txn.served->model;
   summary.arrived = txn.arrived;
@@ -118,13 +124,6 @@ void complete_summary(Transaction& txn, const ReplySink& sink) {
   summary.is_streamed = request.streamed;
   summary.key_name = txn.who.key_name();
   note_fate(summary, txn, sink);
-  // The client has done nothing wrong if the key that the worker refuses is the router's.
-  const bool is_workers = summary.error.empty() || summary.error == "worker_error";
-  if (is_workers && (summary.status == 401 || summary.status == 403) && txn.worker &&
-      !gets_clients_key(*txn.worker, txn.config)) {
-    summary.fate = Fate::failed;
-    summary.error = "worker_refuses_key";
-  }
 }
 
 }  // namespace kvroute

@@ -15,13 +15,14 @@ bool exceeds(double& threshold_s, Duration took) {
 
 }  // namespace
 
-bool RequestHistory::is_slow(const RequestSummary& request) {
+bool RequestHistory::is_slow(const RequestSummary& request, Duration stall) {
   if (!request.is_streamed) return exceeds(whole_s_, request.total);
   const bool is_late = exceeds(first_token_s_, request.first_token.value_or(request.total));
-  return exceeds(stall_s_, phases_of(request)[Phase::stall]) || is_late;
+  return exceeds(stall_s_, stall) || is_late;
 }
 
 void RequestHistory::add(Entry request, std::size_t size) {
+  const Duration stall = request->is_streamed ? phases_of(*request)[Phase::stall] : Duration();
   const std::scoped_lock lock(mutex_);
   const auto keep = [&](List which, Entry entry) {
     std::deque<Entry>& list = lists_.at(static_cast<std::size_t>(which));
@@ -32,7 +33,7 @@ void RequestHistory::add(Entry request, std::size_t size) {
     keep(List::failed, request);
   } else if (request->fate == Fate::refused || request->fate == Fate::invalid) {
     keep(List::refused, request);
-  } else if (is_slow(*request)) {
+  } else if (is_slow(*request, stall)) {
     keep(List::slow, request);
   }
   keep(List::recent, std::move(request));

@@ -23,7 +23,7 @@ class RequestHistory {
   std::vector<Entry> list(List which, std::size_t limit) const;
 
  private:
-  bool is_slow(const RequestSummary& request);
+  bool is_slow(const RequestSummary& request, Duration stall);
 
   mutable std::mutex mutex_;
   std::array<std::deque<Entry>, kListNames.size()> lists_;

@@ -4,7 +4,6 @@
 #include <array>
 #include <cstdint>
 #include <numeric>
-#include <span>
 #include <string_view>
 
 namespace kvroute {
@@ -62,6 +61,8 @@ struct Tally {
   std::array<std::uint64_t, kNames.size()> counts{};
 };
 
+// A name that only a client has sent is counted by this much of it.
+inline constexpr std::size_t kMaxUsedNameBytes = 256;
 // Stands for the names that there is no room for.
 inline constexpr std::string_view kOtherName = "(other)";
 

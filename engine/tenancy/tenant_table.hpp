@@ -37,7 +37,7 @@ struct Principal {
   bool is_listed = false;  // Its name is empty or is in the config, and so is not just what a client has sent.
   const ClientKey* key = nullptr;
 
-  UsedName used_name() const { return {is_listed ? name : first_bytes(name, 256), is_listed}; }
+  UsedName used_name() const { return {is_listed ? name : first_bytes(name, kMaxUsedNameBytes), is_listed}; }
   std::string_view key_name() const { return key != nullptr ? key->name : std::string_view(); }
   bool is_salted() const { return policy->is_salted.value_or(false); }
   std::string salt() const { return policy->salt.empty() ? "tenant " + std::string(name) : "text " + policy->salt; }

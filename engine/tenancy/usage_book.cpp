@@ -1,7 +1,6 @@
 #include "engine/tenancy/usage_book.hpp"
 
 #include <algorithm>
-#include <tuple>
 #include <utility>
 
 #include "base/hash.hpp"
@@ -108,19 +107,21 @@ std::vector<UsageBook::Row> UsageBook::rows() const {
   std::vector<Row> rows;
   rows.reserve(sums.size());
   for (const auto& [names, tally] : sums) rows.push_back({*names, tally});
-  std::ranges::sort(rows, {},
-                    [](const Row& row) { return std::tie(row.names.tenant, row.names.key, row.names.model); });
   return rows;
 }
 
 std::vector<UsageBook::Share> UsageBook::shares() const {
-  const std::scoped_lock lock(mutex_);
-  std::vector<Share> shares;
-  for (const auto& [id, entry] : entries_) {
-    for (const Part& part : entry.parts) {
-      if (part.tally != Tally()) shares.push_back(share_of(entry, part));
+  std::vector<std::pair<const Entry*, Part>> parts;  // As in rows(), the names are copied without the lock.
+  {
+    const std::scoped_lock lock(mutex_);
+    for (const auto& [id, entry] : entries_) {
+      for (const Part& part : entry.parts) {
+        if (part.tally != Tally()) parts.emplace_back(&entry, part);
+      }
     }
   }
+  std::vector<Share> shares;
+  for (const std::int64_t from = since(); const auto& [entry, part] : parts) shares.push_back(entry->share(part, from));
   return shares;
 }
 
@@ -133,7 +134,7 @@ std::vector<UsageBook::Share> UsageBook::take_changed(bool keep_publishing) {
     std::size_t left = 2;
     for (auto part = entry->parts.rbegin(); part != entry->parts.rend() && left != 0; ++part) {
       if (part->router != router_) continue;
-      shares.push_back(share_of(*entry, *part));
+      shares.push_back(entry->share(*part, since_));
       --left;
     }
   }

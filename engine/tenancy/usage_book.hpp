@@ -50,7 +50,7 @@ class UsageBook {
   void add(UsedName tenant, std::string_view key, UsedName model, const Tally& tally, Day today);
   // The tokens that it has been charged.
   std::uint64_t charged_on(Day today, UsedName tenant) const;
-  // By tenant, key and model.
+  // One for each tenant, key and model, in no order.
   std::vector<Row> rows() const;
   std::int64_t since() const;
 
@@ -74,6 +74,9 @@ class UsageBook {
 
     void close_through(Day day);
     Part& part(std::uint64_t router, Day day);
+    Share share(const Part& of, std::int64_t from) const {
+      return {names, is_listed, of.router, of.day, from, of.tally};
+    }
   };
   struct Charged {
     Day day = 0;
@@ -84,9 +87,6 @@ class UsageBook {
   Entry& new_entry(std::uint64_t id, Names names, bool is_listed);
   static std::uint64_t charged_as(UsedName tenant, const Charged& day);
   void charge(UsedName tenant, Day day, std::uint64_t tokens);
-  Share share_of(const Entry& entry, const Part& part) const {
-    return {entry.names, entry.is_listed, part.router, part.day, since_, part.tally};
-  }
 
   const std::uint64_t router_;
   mutable std::mutex mutex_;

@@ -61,7 +61,6 @@ class KnowledgeIndex {
   }
 
   std::size_t size() const { return size_; }
-  std::size_t memory_bytes() const { return buckets_.size() * sizeof(KnowledgeItem); }
 
   template <class Visit>
   void for_each(Visit visit) const {
