@@ -5,6 +5,8 @@
 #include <optional>
 #include <utility>
 
+#include "engine/io/frames.hpp"
+
 namespace kvroute::io {
 
 namespace detail {
@@ -40,6 +42,9 @@ class [[nodiscard]] Task {
         return self.promise().waiter;
       }
     };
+
+    static void* operator new(std::size_t bytes) { return take_frame(bytes); }
+    static void operator delete(void* frame, std::size_t bytes) { keep_frame(frame, bytes); }
 
     Task get_return_object() { return Task(std::coroutine_handle<promise_type>::from_promise(*this)); }
     std::suspend_always initial_suspend() const noexcept { return {}; }

@@ -9,6 +9,7 @@ namespace {
 
 constexpr std::size_t kRepliesPerWorker = 256, kFewestReplies = 2048, kMostReplies = 65536;
 constexpr std::size_t kFitsPerRing = 32;
+constexpr std::chrono::milliseconds kRestBetweenFits(50);  // A fit reads the whole ring, and pauses change slowly.
 // A turn adds at most this many blocks to its conversation, or doubles it.
 constexpr std::size_t kMostNewBlocks = 128;
 // The chances of a return above which conversations count as long, and below which they cease to.
@@ -53,11 +54,13 @@ void Returns::note_end(std::uint64_t last_block, std::uint32_t tokens, Ending en
   reply = {last_block, now, tokens, ending};
   table_[last_block & (table_.size() - 1)] = static_cast<std::uint32_t>(next_ + 1);
   next_ = (next_ + 1) % capacity_;
-  if (++since_fit_ > std::max(replies_.size(), kFewestReplies / 4) / kFitsPerRing) refit(now);
+  const bool is_due = ++since_fit_ > std::max(replies_.size(), kFewestReplies / 4) / kFitsPerRing;
+  if (is_due && (now >= next_fit_ || since_fit_ > replies_.size() / 2)) refit(now);
 }
 
 void Returns::refit(Time now) {
   since_fit_ = 0;
+  next_fit_ = now + kRestBetweenFits;
   struct Bin {
     double came_back = 0;
     double left = 0;       // Those that came back, or have been watched no further.

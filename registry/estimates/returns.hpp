@@ -49,6 +49,7 @@ class Returns {
   std::vector<Reply> replies_;        // A ring.
   std::vector<std::uint32_t> table_;  // Places in it, plus one, by last block. A newer one takes an older one's slot.
   std::size_t next_ = 0, capacity_ = 0, since_fit_ = 0;
+  Time next_fit_ = Time::min();
   bool are_long_ = false;
   // For each ending, and for any: the share that are still away at the start of each bin. Empty before the first fit.
   std::vector<std::array<double, kBins + 1>> away_;
