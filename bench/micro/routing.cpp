@@ -185,16 +185,22 @@ void routing_scripts(benchmark::State& state) {
 BENCHMARK(routing_scripts);
 
 void routing_memory(benchmark::State& state) {
-  const auto measure = [&](const char* setting, std::size_t workers, std::uint64_t cache_tokens, std::size_t bytes) {
+  const auto heap_and_blocks = [](std::size_t workers, std::uint64_t cache_tokens, std::size_t bytes) {
     const double before = heap_bytes();
     const Rig rig(workers, cache_tokens, 0, bytes);
-    state.counters[fmt::format("Bytes per block and worker, {}", setting)] = (heap_bytes() - before) / rig.blocks();
+    return std::pair(heap_bytes() - before, rig.blocks());
+  };
+  // Two sizes of cache tell the blocks from the tables that a worker has whatever it holds, such as TokenPositions.
+  const auto measure = [&](const char* setting, std::size_t workers, std::size_t bytes) {
+    const auto [heap, blocks] = heap_and_blocks(workers, kDefaultCacheTokens, bytes);
+    const auto [more_heap, more_blocks] = heap_and_blocks(workers, 8 * kDefaultCacheTokens, bytes);
+    const double per_block = (more_heap - heap) / (more_blocks - blocks);
+    state.counters[fmt::format("Bytes per block, {}", setting)] = per_block;
+    return (heap - per_block * blocks) / static_cast<double>(workers);
   };
   while (state.KeepRunning()) {
-    measure("48 KB prompts", 64, kDefaultCacheTokens, kBytes);
-    measure("1 KB prompts", 16, kDefaultCacheTokens, 1024);
-    measure("ten times the fleet", 640, kDefaultCacheTokens, kBytes);
-    measure("ten times the index", 64, 10 * kDefaultCacheTokens, kBytes);
+    state.counters["KB per worker beside its blocks"] = measure("48 KB prompts", 64, kBytes) / 1000;
+    measure("1 KB prompts", 16, 1024);
   }
 }
 BENCHMARK(routing_memory)->Iterations(1);
