@@ -170,17 +170,18 @@ TEST(Stages, a_faulty_filter_refuses_requests) {
   for (int i = 0; i < 15; ++i) EXPECT_EQ(std::get<Refusal>(fleet.route(sent_by(""), kStart)).stage, "wayward");
 }
 
-// Under load, requests pass between the tenants' lines, the pool's queue and the filters' line.
-TEST(Stages, every_request_is_answered_once_and_none_gets_a_worker_that_is_ruled_out) {
+// Zone b has only a worker that is kept for gold. The load is half again of what ends.
+TEST(Stages, a_request_gets_a_worker_that_is_allowed_or_waits_in_vain_for_its_whole_time) {
   for (const std::uint32_t seed : {1, 2, 3, 4, 5, 6}) {
     SCOPED_TRACE(seed);
     std::mt19937 random(seed);
+    const std::uint32_t limit = seed % 3 * 4;
     TestFleet fleet({.with = {{"require", R"({"header": "x-zone", "wait": true})"}, kGoldFirst}},
-                    {.queue = {.max_wait = 1s}, .tenants = {.named = {.max_inflight = seed % 3 * 4}}});
+                    {.queue = {.max_wait = 1s}, .tenants = {.named = {.max_inflight = limit}}});
     for (const char* id : {"fast a", "fast b", "slow a"}) add_labelled(fleet, id, std::string(id, 4), id + 5);
     std::list<Request> requests;
-    std::deque<BookingId> running;
-    std::size_t answered = 0, placed = 0;
+    std::deque<std::pair<BookingId, std::string>> running;
+    std::size_t answered = 0;
     Time now = kStart;
     for (; requests.size() < 400 || fleet.held() != 0 || !running.empty(); now += 20ms) {
       ASSERT_LT(now, kStart + 1h);
@@ -188,12 +189,18 @@ TEST(Stages, every_request_is_answered_once_and_none_gets_a_worker_that_is_ruled
         const char* zone = random() % 2 == 0 ? "a" : "b";
         Request& request = requests.emplace_back(sent_by(random() % 3 == 0 ? "gold" : "other", random(), zone));
         request.weight = seed % 2;
-        const OnRouted note = [&, zone, is_gold = request.tenant == "gold"](const Routed& routed) {
+        const OnRouted note = [&, zone, tenant = request.tenant, arrived = now](const Routed& routed) {
           ++answered;
+          const bool is_gold = tenant == "gold";
           const auto* plan = std::get_if<Plan>(&routed);
-          if (plan == nullptr) return;
-          ++placed;
-          running.push_back(plan->last().booking);
+          if (plan == nullptr) {
+            const auto open = std::ranges::count(running, tenant, &std::pair<BookingId, std::string>::second);
+            const bool is_fast_b_taken = fleet.registry().workers().all()[1]->booked != 0;
+            EXPECT_GE(now - arrived, 1s);
+            EXPECT_TRUE((limit != 0 && open == limit) || (!is_gold && *zone == 'b' && is_fast_b_taken));
+            return;
+          }
+          running.emplace_back(plan->last().booking, tenant);
           const Worker& worker = *fleet.registry().workers().find(plan->last().handle);
           EXPECT_EQ(worker.spec->labels.at("zone"), zone);
           EXPECT_TRUE(is_gold || worker.spec->labels.at("tier") == "slow" || worker.booked == 1);
@@ -201,13 +208,12 @@ TEST(Stages, every_request_is_answered_once_and_none_gets_a_worker_that_is_ruled
         if (const Routed routed = fleet.route(request, now, note); !std::holds_alternative<Held>(routed)) note(routed);
       }
       if (!running.empty() && random() % 3 != 0) {
-        fleet.finish(running.front(), Outcome::ok, now);
+        fleet.finish(running.front().first, Outcome::ok, now);
         running.pop_front();
       }
       fleet.process_queue(now);
     }
     EXPECT_EQ(answered, 400);
-    EXPECT_GT(placed, 100);
   }
 }
 
