@@ -11,21 +11,25 @@ from harness import BUILD, KVROUTE, ROOT, run
 
 CURRENT = ROOT / "plugin_api/include"
 # A release's copy is never edited.
-RELEASED = {"1.0": "4a4c3879ce2a8880", "1.1": "b4df2a6aa109bdc8"}
+RELEASED = {"1.0": "4a4c3879ce2a8880", "1.1": "b4df2a6aa109bdc8", "1.2": "d7022c78a24685db"}
 
 
-def declared(include):
-    """The header's structs, each with the names of its fields, and the names of its constants."""
-    text = re.sub(r"/\*.*?\*/", "", (include / "kvroute/strategy.h").read_text(), flags=re.S)
+def headers(include, pattern="*.h"):
+    return sorted((include / "kvroute").glob(pattern))
+
+
+def declared(include, pattern):
+    """The headers' structs, each with the names of its fields, and the names of their constants."""
+    text = re.sub(r"/\*.*?\*/", "", "".join(each.read_text() for each in headers(include, pattern)), flags=re.S)
     structs = {struct: [(re.search(r"\(\*(\w+)\)", each) or re.search(r"(\w+)$", each))[1]
                         for each in body.split(";")[:-1]]
                for struct, body in re.findall(r"struct (kvr_\w+) \{(.*?)\n\}", text, re.S)}
     return structs, [name for name in re.findall(r"#define (KVR_\w+) (?:\d|UINT)", text) if "MINOR" not in name]
 
 
-def layout(released, include, folder):
-    """What `include` makes of each field and constant that the `released` header has."""
-    structs, constants = declared(released)
+def layout(released, include, folder, pattern="*.h"):
+    """What `include` makes of each field and constant that the `released` headers have."""
+    structs, constants = declared(released, pattern)
     lines = []
     for struct, fields in structs.items():
         for field in fields:
@@ -35,8 +39,8 @@ def layout(released, include, folder):
         if "struct_size" not in fields:
             lines.append(f'printf("{struct} %zu\\n", sizeof({struct}));')
     lines += [f'printf("{name} %lld\\n", (long long){name});' for name in constants]
-    source = ("#include <cstdio>\n#include <typeinfo>\n#include <kvroute/strategy.h>\n"
-              "int main() {\n" + "\n".join(lines) + "\n}\n")
+    included = ["cstdio", "typeinfo", *(f"kvroute/{each.name}" for each in headers(released, pattern))]
+    source = "".join(f"#include <{name}>\n" for name in included) + "int main() {\n" + "\n".join(lines) + "\n}\n"
     built = run("c++", "-x", "c++", "-I", include, "-o", folder / "layout", "-", stdin=source)
     assert built.returncode == 0, built.stderr
     return run(folder / "layout").stdout.splitlines()
@@ -46,7 +50,8 @@ def layout(released, include, folder):
 @pytest.mark.parametrize("version", RELEASED)
 def test_every_released_field_keeps_its_offset_and_type(version, tmp_path):
     released = ROOT / "tests/abi" / version
-    assert hashlib.sha256((released / "kvroute/strategy.h").read_bytes()).hexdigest()[:16] == RELEASED[version]
+    digest = hashlib.sha256(b"".join(each.read_bytes() for each in headers(released)))
+    assert digest.hexdigest()[:16] == RELEASED[version]
     then = layout(released, released, tmp_path)
     assert len(then) > 150 and "kvr_worker.inflight 4 j" in then
     assert layout(released, CURRENT, tmp_path) == then
@@ -63,7 +68,7 @@ def test_a_field_put_in_the_middle_would_be_noticed(tmp_path):
 
 def rust_layout(bindings, folder):
     """As layout() gives it for today's header, with Rust's names of types."""
-    structs, constants = declared(CURRENT)
+    structs, constants = declared(CURRENT, "strategy.h")
     lines = [f'println!("{name} {{}}", abi::{name[4:]});' for name in constants]
     for struct, fields in structs.items():
         name = "abi::" + struct[4:].capitalize()
@@ -102,7 +107,7 @@ def test_the_rust_bindings_agree_with_the_header(tmp_path):
     if not shutil.which("rustc"):
         pytest.skip("needs rustc")
     bindings = (ROOT / "plugin_api/templates/rust/src/kvroute/abi.rs").read_text()
-    header = in_common_terms(layout(CURRENT, CURRENT, tmp_path))
+    header = in_common_terms(layout(CURRENT, CURRENT, tmp_path, "strategy.h"))
     assert header["kvr_scoring.delay_s"] == (8, "*mut f64")
     assert in_common_terms(rust_layout(bindings, tmp_path)) == header
     assert in_common_terms(rust_layout(bindings.replace("added_s: f64", "added_s: u64"), tmp_path)) != header

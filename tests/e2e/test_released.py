@@ -19,8 +19,9 @@ from released import FEED_WORKERS, KINDS, SIGN_OF_LIFE, bookings_view, learned_v
 from servers import Etcd, coded
 
 # A release's files are never edited.
-RELEASED = {"1.0": "2b3750b6396b3f65", "1.1": "82c9cedc92446357"}
+RELEASED = {"1.0": "2b3750b6396b3f65", "1.1": "82c9cedc92446357", "1.2": "8b64c418117b447a"}
 WITH_ORDERS = [name for name in RELEASED if name != "1.0"]
+WITH_USAGE = [name for name in WITH_ORDERS if name != "1.1"]
 
 
 @pytest.fixture(params=RELEASED)
@@ -159,6 +160,18 @@ def test_the_orders_in_etcd_are_read_whole(serve, start, release, tmp_path):
         etcd.members[0].post("kv/put", key=coded(record["key"]), value=coded(record["value"]))
     router = serve(cluster={"etcd": etcd.urls}, **fleet.config)
     wait_until(lambda: orders_view(router) == fleet.shown["workers"])
+
+
+@pytest.mark.parametrize("release", WITH_USAGE)
+def test_usage_is_restored_whole_and_written_back_whole(serve, release, tmp_path):
+    folder = ROOT / "tests/released" / release
+    (tmp_path / "state.json.usage").write_bytes((folder / "state.json.usage").read_bytes())
+    shown = json.loads((folder / "shown.json").read_text())["usage"]
+    for _ in range(2):
+        router = serve(registry={"state_file": str(tmp_path / "state.json")})
+        assert router.control("/v1/usage?by=key").json == shown
+        router.stop()
+    assert [(row["key"], row["refused"]) for row in shown["usage"]] == [("", 0), ("alice", 1)]
 
 
 class Replay(mocks.Mock):

@@ -204,10 +204,29 @@ def write_orders(out, scratch, start):
     return {"orders": shown}
 
 
+def write_usage(out, scratch, start):
+    """Writes the usage of two tenants, of which one has a named key and has been refused."""
+    worker, state = start(mocks.Worker()), scratch / "state.json"
+    worker.answer(lambda _: {"usage": {"prompt_tokens": 900, "completion_tokens": 100,
+                                       "prompt_tokens_details": {"cached_tokens": 64}}})
+    (scratch / "red.keys").write_text("key-red name=alice\n")
+    (scratch / "blue.keys").write_text("key-blue\n")
+    router = start(Router(scratch / "usage", {
+        "workers": [worker.url], "registry": {"state_file": str(state)},
+        "tenants": {"overrides": {"red": {"keys_file": str(scratch / "red.keys"), "tokens_per_minute": 1100},
+                                  "blue": {"keys_file": str(scratch / "blue.keys")}}}})).await_models()
+    assert [router.chat(headers={"Authorization": f"Bearer key-{name}"}).status
+            for name in ("red", "red", "blue", "blue")] == [200, 429, 200, 200]
+    shown = router.control("/v1/usage?by=key").json
+    router.stop()
+    shutil.copyfile(f"{state}.usage", out / "state.json.usage")
+    return {"usage": shown}
+
+
 def main(out):
     out.mkdir()
     shown = {}
-    for write in (write_registry, write_feed, write_recording, write_orders):
+    for write in (write_registry, write_feed, write_recording, write_orders, write_usage):
         with tempfile.TemporaryDirectory() as scratch, contextlib.ExitStack() as stack:
             shown |= write(out, Path(scratch), lambda thing: (stack.callback(thing.stop), thing)[1])
     (out / "shown.json").write_text(json.dumps(shown, indent=1) + "\n")
