@@ -17,6 +17,7 @@ enable_language(C CXX)
 option(KVROUTE_TESTS "Build the tests and the microbenchmarks" OFF)
 option(KVROUTE_WERROR "Treat warnings as errors" OFF)
 set(KVROUTE_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined or thread")
+set(KVROUTE_PROFILE "" CACHE STRING "generate a profile, or use it with link-time optimisation; scripts/package does both")
 
 include(cmake/Settings.cmake)
 include(cmake/Dependencies.cmake)

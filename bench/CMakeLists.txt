@@ -1,7 +1,6 @@
-foreach(folder workload model hardware report sim live cli)
+foreach(folder workload model hardware report sim live cli load)
   add_subdirectory(${folder})
 endforeach()
 if(KVROUTE_TESTS AND NOT KVROUTE_SANITIZE)
-  add_subdirectory(load)
   add_subdirectory(micro)
 endif()

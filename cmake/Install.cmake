@@ -17,18 +17,7 @@ file(CREATE_LINK ${api}/templates ${PROJECT_BINARY_DIR}/share/kvroute/templates 
 file(CREATE_LINK ${PROJECT_SOURCE_DIR}/plugins ${PROJECT_BINARY_DIR}/share/kvroute/plugins SYMBOLIC)
 file(CREATE_LINK ${PROJECT_SOURCE_DIR}/bench/demo.bash ${PROJECT_BINARY_DIR}/share/kvroute/demo.bash SYMBOLIC)
 
-install(TARGETS kvroute kvroute-bench RUNTIME_DEPENDENCY_SET libraries RUNTIME DESTINATION bin)
-install(TARGETS lua RUNTIME_DEPENDENCY_SET libraries LIBRARY DESTINATION lib/kvroute/interpreters)
-# A wheel brings every library but the C and C++ runtimes. An RPATH, unlike a RUNPATH, holds for their own needs too,
-# and for those of the plugins.
-if(SKBUILD)
-  install(RUNTIME_DEPENDENCY_SET libraries DESTINATION lib/kvroute/libraries
-    PRE_EXCLUDE_REGEXES "^ld-linux" "^lib(c|m|dl|rt|pthread|resolv|gcc_s|stdc\\+\\+)\\.so")
-  foreach(program kvroute kvroute-bench)
-    set_target_properties(${program} PROPERTIES INSTALL_RPATH "$ORIGIN/../lib/kvroute/libraries")
-    target_link_options(${program} PRIVATE LINKER:--disable-new-dtags)
-  endforeach()
-endif()
+install(TARGETS kvroute kvroute-bench RUNTIME DESTINATION bin)
 install(DIRECTORY ${api}/include/kvroute DESTINATION include)
 install(DIRECTORY ${PROJECT_BINARY_DIR}/lib/cmake/kvroute DESTINATION lib/cmake)
 install(FILES ${PROJECT_BINARY_DIR}/share/pkgconfig/kvroute.pc DESTINATION share/pkgconfig)
@@ -42,6 +31,7 @@ foreach(program kvroute kvroute-bench)
 endforeach()
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs/ DESTINATION share/doc/kvroute)
 install(FILES ${PROJECT_SOURCE_DIR}/CHANGELOG.md DESTINATION share/doc/kvroute)
+install(DIRECTORY ${PROJECT_BINARY_DIR}/licenses DESTINATION share/doc/kvroute OPTIONAL) # From scripts/package.
 
 set(CPACK_GENERATOR TGZ DEB)
 set(CPACK_PACKAGE_CONTACT "The kvroute project")

@@ -41,8 +41,17 @@ if(KVROUTE_SANITIZE)
   endif()
 endif()
 
+if(KVROUTE_PROFILE STREQUAL generate)
+  add_compile_options(-fprofile-generate)
+  add_link_options(-fprofile-generate)
+elseif(KVROUTE_PROFILE STREQUAL use)
+  # What the training has not run stays optimised for speed. Threads race on the counts, which then need correcting.
+  add_compile_options(-fprofile-use -fprofile-partial-training -fprofile-correction -Wno-missing-profile)
+  set(CMAKE_INTERPROCEDURAL_OPTIMIZATION ON)
+endif()
+
 find_program(CCACHE ccache)
-if(CCACHE)
-  # Paths relative to the checkout let every clone share one cache.
+if(CCACHE AND NOT KVROUTE_PROFILE)
+  # Paths relative to the checkout let every clone share one cache. A profile would not match such paths.
   set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} CCACHE_NOHASHDIR=1 ${CCACHE})
 endif()

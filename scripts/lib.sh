@@ -50,6 +50,22 @@ unpack_package() {
   (cd "$tools" && apt-get download -qq "$package" && dpkg-deb -x "$package"_*.deb . && rm "$package"_*.deb) >&2
 }
 
+# copy_licences FOLDER FILE...: the licences of the Debian packages that the files belong to. Each is named after the
+# source package and its version, by which `apt-get source` gets the code.
+copy_licences() {
+  local folder=$1 file package common
+  mkdir -p "$folder"
+  for file in "${@:2}"; do
+    package=$(dpkg-query --search "*$(realpath "$file" | sed 's|^/usr||')" | sed -n '1s/: .*//p')
+    file=/usr/share/doc/${package%:*}/copyright
+    # shellcheck disable=SC2016
+    cp "$file" "$folder/$(dpkg-query --show --showformat='${source:Package}_${source:Version}' "$package" | tr : _)"
+    for common in /usr/share/common-licenses/*; do
+      if grep -qF "$common" "$file"; then cp "$common" "$folder"; fi
+    done
+  done
+}
+
 # nginx and HAProxy, to compare with.
 need_proxies() {
   local libraries

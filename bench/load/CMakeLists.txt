@@ -1,2 +1,5 @@
 add_executable(kvroute-load backend.cpp body.cpp driver.cpp main.cpp)
 target_link_libraries(kvroute-load PRIVATE kvr_cli kvr_live)
+if(NOT KVROUTE_TESTS OR KVROUTE_SANITIZE)
+  set_target_properties(kvroute-load PROPERTIES EXCLUDE_FROM_ALL ON)
+endif()
