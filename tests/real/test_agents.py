@@ -7,6 +7,8 @@ import pytest
 
 from agents import Chat, Messages, Responses, StoredResponses, prose
 
+pytestmark = pytest.mark.slow
+
 SESSIONS, TURNS, AT_ONCE = 8, 6, 2
 KINDS = [Chat, Responses, StoredResponses, Messages]
 

@@ -6,7 +6,9 @@ import pytest
 
 from calibration import predicted_and_live
 
-SCALE = int(os.environ.get("KVROUTE_CALIBRATION_SCALE", 1))  # docs/capacity.md has the figures of longer runs.
+pytestmark = pytest.mark.slow
+
+SCALE = int(os.environ.get("KVROUTE_CALIBRATION_SCALE", 1))  # Makes the run longer.
 
 
 def test_a_calibrated_simulator_predicts_the_hit_rate(large, tmp_path):

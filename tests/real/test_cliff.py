@@ -9,6 +9,8 @@ import pytest
 from engines import Sglang, host_tier, running
 from harness import BENCH
 
+pytestmark = pytest.mark.slow
+
 SHRINK, SPEED = 32, 64
 SCALE = ["--shrink", SHRINK, "--speed", SPEED, "--users", 16, "--seconds", 3200]
 

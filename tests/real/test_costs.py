@@ -7,6 +7,8 @@ import pytest
 
 from harness import BENCH, run
 
+pytestmark = pytest.mark.slow
+
 # Those of the profile moe-4xh100, for prompts that are 32 times shorter than its own.
 TRUTH = {"step_ms": 14.2, "token_us": 37.2, "attention_ns": 124, "decode_us": 145, "context_ns": 188}
 

@@ -8,6 +8,8 @@ import pytest
 from agents import prose
 from engines import Vllm, running
 
+pytestmark = pytest.mark.slow
+
 PROMPT = prose(random.Random(1), 600)
 
 

@@ -29,6 +29,7 @@ def test_the_cache_size_and_the_load_are_read_with_only_a_url(serve, pair):
     wait_until(lambda: router.inflight() == 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("which", [0, 1], ids=["by_the_engines_clock", "by_the_routers_clock"])
 def test_the_cost_of_a_token_is_learned_and_warm_turns_do_not_move_it(serve, pair, cleanup, which):
     """At this scale a token costs 150 µs, and the router starts from 30."""
@@ -100,6 +101,7 @@ def test_a_sleeping_server_gets_no_work(serve, pair, large):
     wait_until(lambda: router.chat(max_tokens=1).headers["x-kvroute-worker"] == large.id)
 
 
+@pytest.mark.slow
 def test_a_full_queue_is_busy_and_not_sick(serve, pair, tmp_path, cleanup):
     with running(lambda: Vllm(tmp_path, 20_800, "--max-num-seqs", 1, "--max-num-queued-reqs", 1)) as [full]:
         router = serve(workers=[full.url, pair[0].url], strategy="round_robin", health={"eject_after": 1})

@@ -11,6 +11,8 @@ from gateways import KINDS, Gateway, picking
 from harness import chat_body
 from programs import ClaudeCode, Codex, assert_undisturbed
 
+pytestmark = pytest.mark.slow
+
 SYSTEM, TURNS = prose(random.Random(0), 300), 6
 
 

@@ -20,6 +20,7 @@ def test_in_front_of_vllm(followed):
     assert first == second and record["cached_tokens"] > 0.9 * record["prompt_tokens"]
 
 
+@pytest.mark.slow
 def test_serving_coding_agents(followed, tmp_path, either):
     output = followed("agents")
     for settings in ("claude.env", "codex.toml", "opencode.json"):

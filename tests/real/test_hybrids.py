@@ -11,6 +11,8 @@ from harness import BENCH, call
 from traffic import KINDS, Traffic, listening, share_right
 from vllm_mock import COMPLETIONS, asking, cached_tokens
 
+pytestmark = pytest.mark.slow
+
 CACHE_TOKENS = 24_000
 WORDS = [" the", " and", " for", " you", " not", " are", " but", " was"]  # A token each, for the worker model too.
 

@@ -10,6 +10,8 @@ from harness import call, wait_until
 from traffic import KINDS, Traffic, await_events, listening, share_right
 from vllm_mock import CHAT, COMPLETIONS, asking, cached_tokens
 
+pytestmark = pytest.mark.slow
+
 CACHE_TOKENS = 20_800
 
 

@@ -1,7 +1,11 @@
 """Two nodes of one data-parallel vLLM, each with a front end of its own."""
 
+import pytest
+
 from engines import Vllm, running
 from harness import free_port, wait_until
+
+pytestmark = pytest.mark.slow
 
 
 def test_every_rank_of_both_nodes_serves_and_is_followed(serve, tmp_path):

@@ -71,6 +71,7 @@ def test_text_that_was_held_back_for_a_stop_string_goes_on_too(serve, start, pai
     assert {each[3:] for each in resumed} == {whole[3:]}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", [CHAT, MESSAGES, RESPONSES])
 def test_reasoning_text_and_a_call_that_are_cut_anywhere_are_the_whole(serve, start, cleanup, reasoner, path):
     # vLLM joins the tokens that come while its API server is behind, and an event does not say how many are reasoning.
@@ -81,6 +82,7 @@ def test_reasoning_text_and_a_call_that_are_cut_anywhere_are_the_whole(serve, st
     assert resumed == [whole] * len(resumed)
 
 
+@pytest.mark.slow
 def test_the_official_clients_take_streams_that_were_kept_alive_and_resumed(serve, start, reasoner):
     cutters = Cutters(start, [reasoner.port] * 2)
     router = serve(workers=cutters.urls, admission={"keep_alive_s": 0.01}).await_weights()
@@ -94,6 +96,7 @@ def test_the_official_clients_take_streams_that_were_kept_alive_and_resumed(serv
     assert router.metric("resumes_total") == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [ClaudeCode, Codex, Opencode])
 def test_an_agent_never_notices_that_each_reply_breaks(serve, start, reasoner, tmp_path, kind):
     cutters = Cutters(start, [reasoner.port] * 2)
@@ -104,6 +107,7 @@ def test_an_agent_never_notices_that_each_reply_breaks(serve, start, reasoner, t
     assert len(cutters.streams) == 10 and cutters.went_by_ids() == router.metric("resumes_total") > 2
 
 
+@pytest.mark.slow
 def test_claude_code_is_served_with_its_own_name_and_limit(serve, start, reasoner, tmp_path):
     """It asks for 128,000 tokens."""
     router = serve(workers=[reasoner.url], models={"claude-*": "m"}).await_models()

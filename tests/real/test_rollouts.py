@@ -13,6 +13,8 @@ from harness import call, wait_until
 from pages import follow
 from vllm_mock import ASKS, CHAT, asking
 
+pytestmark = pytest.mark.slow
+
 VERSION, WORKER = "x-kvroute-weights-version", "x-kvroute-worker"
 QUICK = {"interval_s": 0.2, "timeout_s": 1, "stall_s": 0.5, "eject_after": 1}
 

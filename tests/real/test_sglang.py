@@ -15,6 +15,8 @@ from harness import begin, call, free_port, wait_until
 from traffic import SYSTEM, listening
 from vllm_mock import ASKS, CHAT, COMPLETIONS, MESSAGES, asking, cached_tokens
 
+pytestmark = pytest.mark.slow
+
 GENERATE, WORKER = "/generate", "x-kvroute-worker"
 
 

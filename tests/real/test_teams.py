@@ -19,6 +19,8 @@ from agents import prose
 from browser import rendered
 from harness import wait_until
 
+pytestmark = pytest.mark.slow
+
 TEAMS = ("search", "agents", "web")
 COUNTERS = {"prompt_tokens": "prompt_tokens_total", "cached_tokens": "prompt_tokens_cached_total",
             "completion_tokens": "generation_tokens_total"}
@@ -111,7 +113,7 @@ def test_an_alias_moves_to_the_other_model_under_load(front, config):
 
 
 SLOWDOWN, WORDS = 4, 1600  # Slower engines leave this machine the CPU to make a flood.
-FLOOD_S = float(os.environ.get("KVROUTE_FLOOD_S", 12))  # docs/tenants.md has the figures of a longer one.
+FLOOD_S = float(os.environ.get("KVROUTE_FLOOD_S", 12))
 
 
 async def first_token_s(chat, text):

@@ -13,6 +13,8 @@ from agents import prose
 from harness import begin, wait_until
 from vllm_mock import CHAT, COMPLETIONS, MESSAGES, RESPONSES, asking, events_of
 
+pytestmark = pytest.mark.slow
+
 SOURCE, WORKER = "x-kvroute-kv-source", "x-kvroute-worker"
 TOKENS = 60
 

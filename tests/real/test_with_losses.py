@@ -7,6 +7,8 @@ import pytest
 
 from harness import chat_body
 
+pytestmark = pytest.mark.slow
+
 
 def client_of(url):
     return openai.OpenAI(base_url=url + "/v1", api_key="unused", max_retries=0)
