@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Fits the harness's cost model to measurements on GPUs, and prints a profile for each deployment.
 
-The input is silicon_sample.csv of NVIDIA's aiconfigurator. docs/harness.md has the method and the named profiles.
+The input is silicon_sample.csv of NVIDIA's aiconfigurator. bench/model/profiles.hpp has the results.
 """
 
 import argparse

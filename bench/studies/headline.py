@@ -1,8 +1,9 @@
 #!/usr/bin/env python3
 """Holds one strategy against the best published policy, on traces, cluster sizes and cache sizes.
 
-Each figure is a ratio to the best rival in that setting, at shares of the best rival's capacity. docs/benchmarks.md has
-the results, and docs/harness.md the method.
+It judges the first token, with 8 and 16 workers and 0.4M and 2M tokens of cache. Each figure is a ratio to the best
+rival in that setting, at 50%, 80% and 95% of that rival's capacity, over five nearby loads each. docs/transfers.md has
+the results with --transfers.
 """
 
 import argparse

@@ -1,8 +1,11 @@
 #!/usr/bin/env python3
 """Holds one strategy's whole replies against the best rival's, on every kind of hardware.
 
+It takes each trace and four workloads on eight workers, and finds the higher capacity of weighted_score and lmetric,
+with goals that are scaled to the hardware. It runs seven rivals at 30%, 60% and 85% of that, streamed and whole, at
+three nearby loads each, and divides each figure by that of the rival that is best in it. A cell is a geometric mean.
 The strategy is told nothing of the workers' costs, and the rivals are told the truth. docs/benchmarks.md has the
-results, and docs/harness.md the method.
+results.
 """
 
 import argparse

@@ -1,4 +1,4 @@
-// The figures here are fitted to 355 public sessions of Claude Code; docs/agents.md compares the two.
+// The figures here are fitted to 355 public sessions of Claude Code; docs/agents.md says where they are.
 #include "bench/workload/generators.hpp"
 #include "bench/workload/random.hpp"
 

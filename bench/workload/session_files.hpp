@@ -5,7 +5,7 @@
 namespace kvroute::bench {
 
 // Reads sessions for a closed loop from a file or a folder of files: a session in each, a session on each line, or a
-// recording of requests. docs/agents.md has the formats. Throws InputError with the file and the field.
+// recording of requests. docs/harness.md has the formats. Throws InputError with the file and the field.
 Workload read_sessions(const std::string& path, bool with_subagents, std::uint32_t recorded_block_tokens);
 
 // Makes every length `factor` times smaller, and the blocks too, so that the hits stay as they are.
