@@ -20,7 +20,6 @@ struct SpareFrames {
   };
 
   ~SpareFrames() {
-    room = 0;
     for (Link*& first : by_steps) {
       while (first != nullptr) ::operator delete(std::exchange(first, first->next));
     }

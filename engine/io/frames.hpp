@@ -5,7 +5,8 @@
 
 namespace kvroute::io {
 
-// Each thread keeps those that it has ended for its next ones, up to 1 MiB. A frame may end on any thread.
+// Each thread keeps those that it has ended for its next ones, up to 1 MiB. A frame may end on any thread, but not
+// in a static or thread-local destructor.
 void* take_frame(std::size_t bytes);
 void keep_frame(void* frame, std::size_t bytes) noexcept;
 

@@ -1,5 +1,5 @@
 // The way of a request: authenticate, resolve, parse, authorize, enrich, plan, run legs, finish.
-// docs/architecture.md draws it.
+// docs/architecture.md lists them.
 #pragma once
 
 #include "engine/pipeline/access.hpp"

@@ -1,3 +1,5 @@
+#include <random>
+
 #include "engine/io/periodic.hpp"
 #include "support.hpp"
 #include "tests/fuzz/wire.hpp"
@@ -103,6 +105,28 @@ TEST(Periodic, it_goes_on_after_a_step_has_thrown) {
   loop.run();
   EXPECT_EQ(steps, 3);
   EXPECT_TRUE(periodic.has_ended());
+}
+
+TEST(Frames, never_overlap_whatever_their_sizes_and_the_order_of_their_ends) {
+  std::mt19937 random(1);
+  std::vector<std::pair<std::span<char>, char>> open;
+  const auto end_one = [&] {
+    std::swap(open[random() % open.size()], open.back());
+    const auto [frame, mark] = open.back();
+    EXPECT_EQ(std::string_view(frame.data(), frame.size()).find_first_not_of(mark), std::string_view::npos);
+    io::keep_frame(frame.data(), frame.size());
+    open.pop_back();
+  };
+  for (int round = 0; round < 3; ++round) {
+    while (open.size() < 1000) {  // More than a thread keeps.
+      const std::size_t bytes = 1 + random() % 5000;
+      const auto& [frame, mark] =
+          open.emplace_back(std::span(static_cast<char*>(io::take_frame(bytes)), bytes), static_cast<char>(random()));
+      std::ranges::fill(frame, mark);
+      if (random() % 3 == 0) end_one();
+    }
+    while (!open.empty()) end_one();
+  }
 }
 
 }  // namespace
