@@ -45,6 +45,7 @@ def test_size_gives_the_fewest_workers_and_its_page_bears_that_out(browser, tmp_
 
 
 @pytest.mark.unsanitized
+@pytest.mark.slow
 def test_a_short_run_and_another_seed_give_the_answer_of_a_long_run():
     agents = ["--users", 24, "--cache-tokens", 600_000]
     answers = [report("size", *agents, "--slo", "ttft.mean<1.2s", "--seconds", 600, "--seed", seed)[0]
