@@ -121,6 +121,7 @@ std::vector<UsageBook::Share> UsageBook::shares() const {
     }
   }
   std::vector<Share> shares;
+  shares.reserve(parts.size());
   for (const std::int64_t from = since(); const auto& [entry, part] : parts) shares.push_back(entry->share(part, from));
   return shares;
 }
