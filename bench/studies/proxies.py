@@ -16,6 +16,7 @@ from typing import IO, Any
 
 ROOT = Path(__file__).resolve().parents[2]
 BIN = ROOT / os.environ.get("KVROUTE_BUILD", "build") / "bin"
+KVROUTE = os.environ.get("KVROUTE_PROGRAM", BIN / "kvroute")  # Such as that of a package.
 # The proxy has the last core to itself, and the load and the workers share the rest.
 CORES = sorted(os.sched_getaffinity(0))
 PROXY_CORES, OTHER_CORES = CORES[-1:], CORES[:-1] or CORES
@@ -124,7 +125,7 @@ def proxy(name: str, workers: list[int], /, threads: int = 1, **config: Any) -> 
             file.write_text(json.dumps({
                 "listen": f"127.0.0.1:{port}", "control": {"listen": f"127.0.0.1:{control_port}"}, "threads": threads,
                 "log": {"level": "warn"}, "workers": [{"url": f"127.0.0.1:{each}"} for each in workers], **config}))
-            command = [BIN / "kvroute", "serve", "--config", file]
+            command = [KVROUTE, "serve", "--config", file]
         with running(command, PROXY_CORES if threads == 1 else CORES) as process:
             while not listening(port):
                 if process.poll() is not None:
