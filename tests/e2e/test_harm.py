@@ -7,7 +7,7 @@ import pytest
 from loads import EMBEDDINGS, RERANK, Load, Timed
 from teams import red_and_blue
 
-pytestmark = pytest.mark.unsanitized
+pytestmark = [pytest.mark.unsanitized, pytest.mark.paced]
 ONE_KEY = {"env": {"RED": "key-red"}, "tenants": {"overrides": {"red": {"keys_env": "RED"}}}}
 
 
