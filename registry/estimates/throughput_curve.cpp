@@ -119,7 +119,7 @@ void ThroughputCurve::find_limits() {
         full_ = busy_ = {};
         most_seen_ = open;
       }
-      return;
+      break;
     }
     if (share < kBusy) continue;
     is_busy_fresh = is_fresh(own, open);
@@ -131,6 +131,10 @@ void ThroughputCurve::find_limits() {
     if (is_full) full_ = busy_;
     if (is_full && is_known) at_limit = own.throughput();
   }
+  is_in_doubt_ = is_tried_ && !busy_.is_borne_out() && !full_.is_borne_out();
+  // A steep rise also makes levels read low, and only a hold there would measure them again.
+  const std::uint32_t half = full_.open.value_or(0) / 2;
+  if (half != 0 && !full_.is_due && !has_fallen_short && levels_.at(level_of(half)).is_doubted) full_ = {half, true};
 }
 
 std::optional<std::uint32_t> ThroughputCurve::slots() const {

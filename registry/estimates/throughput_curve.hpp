@@ -23,7 +23,7 @@ struct Unanswered {
 //
 // Workers that merely become slower show a limit too, since the same arrivals then make more open requests. Only an
 // experiment tells them apart. Holding requests at a limit measures that point again, and some workers are given twice
-// as many whenever the evidence from above is old or in doubt. Half the limit is tried too, if it has never been seen.
+// as many whenever the evidence from above is old or in doubt. Half the limit is tried too, unless it is known.
 class ThroughputCurve {
  public:
   struct Sample {
@@ -39,7 +39,7 @@ class ThroughputCurve {
   // From now on, only requests that are placed later can bear a limit out.
   void doubt(Time now);
   // Whether there are samples enough, and yet no limit that recent ones from both its sides bear out.
-  bool is_in_doubt() const { return is_tried_ && !busy_.is_borne_out() && !full_.is_borne_out(); }
+  bool is_in_doubt() const { return is_in_doubt_; }
 
   // The fewest open requests that keep a worker fully at work, or the half of them that is being tried; nothing if more
   // have always got more done.
@@ -103,7 +103,7 @@ class ThroughputCurve {
   Time doubted_at_;
   Limit full_, busy_;
   std::uint32_t most_seen_ = 1;
-  bool is_tried_ = false;
+  bool is_tried_ = false, is_in_doubt_ = false;
 };
 
 // One request's way to an answer from its worker, which gives a sample.

@@ -126,6 +126,29 @@ TEST(SheddingOnSlots, one_workers_room_does_not_let_the_line_onto_another) {
   }
 }
 
+// The levels near the true limit are passed in the first second, and read low then.
+TEST(SheddingOnSlots, a_steep_start_does_not_leave_the_limit_too_high) {
+  constexpr double kServed = 3 * 6 / 0.55;
+  for (const bool streamed : {true, false}) {
+    for (int seed = 0; seed < 20; ++seed) {
+      Rig rig("least_delay", 3,
+              {.kind = Behaviour::Kind::fixed_times,
+               .slots = 6,
+               .first_token_s = 0.5,
+               .reply_s = 0.5,
+               .jitter = 0.2,
+               .has_usage = false});
+      rig.run({{.tenant = std::to_string(seed),
+                .per_s = 3 * kServed,
+                .until_s = 35,
+                .streamed = streamed,
+                .prompt_tokens = 250,
+                .reply_tokens = 1}});
+      EXPECT_GT(goodput_of(rig, 15, 35, 2), 0.85 * kServed) << streamed << " " << seed;
+    }
+  }
+}
+
 TEST(SheddingOnSlots, goodput_holds_on_workers_of_unequal_speed) {
   constexpr double kSlower = 2, kServed = 8 + 8 / kSlower;
   for (const bool streamed : {true, false}) {
