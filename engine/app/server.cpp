@@ -282,7 +282,7 @@ struct Server::Parts {
                     traffic,
                     requests,
                     tracer,
-                    proxy_flow(),
+                    proxy_flow,
                     recorder.get(),
                     [this](WorkerHandle worker) { control_loop.post([this, worker] { prober.measure_soon(worker); }); },
                     [this](const std::function<void()>& work) { on_data_threads(work); }};

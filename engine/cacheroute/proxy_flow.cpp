@@ -95,33 +95,25 @@ io::Task<ProxyReport> write_envelope(Transaction& txn, Reservation& reservation,
   co_return report;
 }
 
-class ProxyFlow final : public Flow {
- public:
-  io::Task<Next> run(Transaction& txn, ReservedPlan& legs, ReplySink& sink) const override {
-    const std::optional<KvGrant>& granted = legs.back().leg.knowledge.grant;
-    const KvGrant* grant = granted && granted->allows_ids() ? &*granted : nullptr;
-    WorkerCall call;
-    ProxyReport report = co_await write_envelope(txn, legs.back(), grant, call);
-    // A large body takes a while, and a node may have been replaced meanwhile.
-    if (grant != nullptr && !txn.services.dispatcher.still_holds(*grant))
-      report = co_await write_envelope(txn, legs.back(), nullptr, call);
-    report_knowledge(txn, sink, report.kdn.get(), report.as_kv ? "kv" : "text", report.missing);
-    if (!report.dropped.empty()) sink.add_header("x-kvroute-dropped", listed(report.dropped));
-    const Next next = co_await call_and_relay(txn, legs.back(), call, sink);
-    const KnowledgePlan& knowledge = legs.back().leg.knowledge;
-    if (knowledge.kdn && sink.relay() != nullptr && sink.relay()->facts().lacks_knowledge) {
-      log::warn("Proxy {} could not fetch knowledge from KDN {}", legs.back().leg.worker->id, knowledge.kdn->id);
-      txn.services.dispatcher.update(knowledge.handle, update::TextFetched{true, true});
-    }
-    co_return next;
-  }
-};
-
 }  // namespace
 
-const Flow& proxy_flow() {
-  static const ProxyFlow flow;
-  return flow;
+io::Task<Next> proxy_flow(Transaction& txn, ReservedPlan& legs, ReplySink& sink) {
+  const std::optional<KvGrant>& granted = legs.back().leg.knowledge.grant;
+  const KvGrant* grant = granted && granted->allows_ids() ? &*granted : nullptr;
+  WorkerCall call;
+  ProxyReport report = co_await write_envelope(txn, legs.back(), grant, call);
+  // A large body takes a while, and a node may have been replaced meanwhile.
+  if (grant != nullptr && !txn.services.dispatcher.still_holds(*grant))
+    report = co_await write_envelope(txn, legs.back(), nullptr, call);
+  report_knowledge(txn, sink, report.kdn.get(), report.as_kv ? "kv" : "text", report.missing);
+  if (!report.dropped.empty()) sink.add_header("x-kvroute-dropped", listed(report.dropped));
+  const Next next = co_await call_and_relay(txn, legs.back(), call, sink);
+  const KnowledgePlan& knowledge = legs.back().leg.knowledge;
+  if (knowledge.kdn && sink.relay() != nullptr && sink.relay()->facts().lacks_knowledge) {
+    log::warn("Proxy {} could not fetch knowledge from KDN {}", legs.back().leg.worker->id, knowledge.kdn->id);
+    txn.services.dispatcher.update(knowledge.handle, update::TextFetched{true, true});
+  }
+  co_return next;
 }
 
 }  // namespace kvroute

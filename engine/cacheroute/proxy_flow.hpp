@@ -5,6 +5,6 @@
 namespace kvroute {
 
 // Runs a proxied leg: a CacheRoute Proxy gets the request in an envelope, and fetches the knowledge itself.
-const Flow& proxy_flow();
+Flow proxy_flow;
 
 }  // namespace kvroute

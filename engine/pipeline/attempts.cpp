@@ -26,7 +26,7 @@ io::Task<Next> run_legs(Transaction& txn, ReservedPlan& legs, ReplySink& sink) {
   if (!txn.scan.request.continues) txn.resumption = Resumption::make(txn, last);
   sink.begin_attempt(last);
   const bool shows_others = is_listing(txn) || is_lookup(txn);
-  return (shows_others ? listing_flow() : flow_for(legs.front().leg.kind, txn.services)).run(txn, legs, sink);
+  return (shows_others ? listing_flow : flow_for(legs.front().leg.kind, txn.services))(txn, legs, sink);
 }
 
 // What has failed before a part of the reply was written says nothing of where the next part can be.

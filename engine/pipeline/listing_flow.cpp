@@ -66,34 +66,26 @@ void keep_own_streams(const Transaction& txn, std::string& body) {
   body = to_text(own);
 }
 
-class ListingFlow final : public Flow {
- public:
-  io::Task<Next> run(Transaction& txn, ReservedPlan& legs, ReplySink& sink) const override {
-    Reservation& reservation = legs.back();
-    WorkerCall call = co_await prepare_call(txn, reservation, sink);
-    http::Fetched reply;
-    for (std::size_t page = 1; !call.target.empty(); ++page) {
-      WorkerCall next = call;
-      reply = co_await call_aside(txn, *reservation.leg.worker, std::move(next), reservation.cancel);
-      if (reply.fault != io::Fault::none) co_return after_fault(txn, reservation, reply.fault, sink);
-      if (!reply.ok()) break;
-      const std::function<void()> filter = [&] {
-        if (is_lookup(txn)) keep_own_streams(txn, reply.body);
-        call.target = is_lookup(txn) ? "" : keep_own_objects(txn, reply.body, page < kMaxPages);
-      };
-      co_await txn.services.pool.run_if_large(reply.body.size(), txn.exchange.loop, filter);
-    }
-    reservation.result = {reply.ok() ? Outcome::ok : Outcome::refused};
-    sink.keep_fallback(http::Response{reply.status, std::move(reply.body)}, ReplySink::Cause::other);
-    co_return reply.status == 404 ? Next::search : Next::stop;
-  }
-};
-
 }  // namespace
 
-const Flow& listing_flow() {
-  static const ListingFlow flow;
-  return flow;
+io::Task<Next> listing_flow(Transaction& txn, ReservedPlan& legs, ReplySink& sink) {
+  Reservation& reservation = legs.back();
+  WorkerCall call = co_await prepare_call(txn, reservation, sink);
+  http::Fetched reply;
+  for (std::size_t page = 1; !call.target.empty(); ++page) {
+    WorkerCall next = call;
+    reply = co_await call_aside(txn, *reservation.leg.worker, std::move(next), reservation.cancel);
+    if (reply.fault != io::Fault::none) co_return after_fault(txn, reservation, reply.fault, sink);
+    if (!reply.ok()) break;
+    const std::function<void()> filter = [&] {
+      if (is_lookup(txn)) keep_own_streams(txn, reply.body);
+      call.target = is_lookup(txn) ? "" : keep_own_objects(txn, reply.body, page < kMaxPages);
+    };
+    co_await txn.services.pool.run_if_large(reply.body.size(), txn.exchange.loop, filter);
+  }
+  reservation.result = {reply.ok() ? Outcome::ok : Outcome::refused};
+  sink.keep_fallback(http::Response{reply.status, std::move(reply.body)}, ReplySink::Cause::other);
+  co_return reply.status == 404 ? Next::search : Next::stop;
 }
 
 }  // namespace kvroute

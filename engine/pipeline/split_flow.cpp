@@ -172,19 +172,11 @@ class Split {
   bool has_called_decode_off_ = false;
 };
 
-class SplitFlow final : public Flow {
- public:
-  io::Task<Next> run(Transaction& txn, ReservedPlan& legs, ReplySink& sink) const override {
-    Split split(txn, legs, sink);
-    co_return co_await split.run();
-  }
-};
-
 }  // namespace
 
-const Flow& split_flow() {
-  static const SplitFlow flow;
-  return flow;
+io::Task<Next> split_flow(Transaction& txn, ReservedPlan& legs, ReplySink& sink) {
+  Split split(txn, legs, sink);
+  co_return co_await split.run();
 }
 
 }  // namespace kvroute

@@ -9,6 +9,7 @@
 #include "engine/knowledge/retriever.hpp"
 #include "engine/knowledge/text_source.hpp"
 #include "engine/pipeline/accepted_keys.hpp"
+#include "engine/pipeline/next_step.hpp"
 #include "engine/pipeline/resumption.hpp"
 #include "engine/pipeline/retry_budget.hpp"
 #include "engine/pipeline/slot_leases.hpp"
@@ -22,7 +23,11 @@
 
 namespace kvroute {
 
-class Flow;
+class ReplySink;
+
+// Runs the plans that begin with one kind of leg. A flow sets the result of each leg that it has run, and either
+// commits a reply to the sink or leaves a fallback there. Flows know nothing of each other.
+using Flow = io::Task<Next>(Transaction& txn, ReservedPlan& legs, ReplySink& sink);
 
 // What every request uses. Thread: any.
 struct Services {
@@ -38,7 +43,7 @@ struct Services {
   Traffic& traffic;
   RequestHistory& requests;
   Tracer& tracer;
-  const Flow& proxied_flow;
+  Flow& proxied_flow;
   Recorder* recorder;                              // Null unless recording.
   std::function<void(WorkerHandle)> measure_soon;  // For a worker whose epoch has ended.
   std::function<void(const std::function<void()>&)> on_data_threads;
