@@ -218,7 +218,7 @@ Lookup Registry::candidates(const WorkerQuery& query, Time now, std::vector<Work
     out.push_back(worker);
     return {found, ModelFit::exact};
   }
-  if (const auto owner = query.stored_response ? responses_.find(*query.stored_response) : std::nullopt) {
+  if (const WorkerHandle* owner = query.stored_response ? responses_.find(*query.stored_response) : nullptr) {
     Worker* worker = workers_.find(*owner);
     if (worker != nullptr && worker->asleep) return {no_worker};
     if (worker != nullptr && standing_of(*worker, query, now) != Standing::unavailable &&

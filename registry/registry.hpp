@@ -5,17 +5,23 @@
 #include <string_view>
 #include <vector>
 
+#include "base/recent_map.hpp"
 #include "registry/estimates/eviction_harm.hpp"
 #include "registry/estimates/pace.hpp"
 #include "registry/estimates/reply_lengths.hpp"
 #include "registry/estimates/returns.hpp"
 #include "registry/estimates/token_sizes.hpp"
 #include "registry/nodes/node_table.hpp"
-#include "registry/nodes/response_owners.hpp"
-#include "registry/nodes/stored_objects.hpp"
+#include "registry/nodes/nodes.hpp"
 #include "registry/prefix/prefix_index.hpp"
 
 namespace kvroute {
+
+// Which worker stores each response of /v1/responses, by a hash of its id. Only that worker can continue it.
+using ResponseOwners = RecentMap<WorkerHandle, 100'000>;
+// The files, jobs and streams that tenants have left on workers, by a hash of the tenant and the id. A tenant may ask
+// only about what is here. A worker is known by its id, since it may keep them while it is out of the fleet.
+using StoredObjects = RecentMap<std::string, 100'000>;
 
 // Which workers a request may go to.
 struct WorkerQuery {

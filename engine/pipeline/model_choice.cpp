@@ -10,8 +10,8 @@ std::optional<std::string> model_of_stored_response(const Transaction& txn, cons
   const std::optional<std::uint64_t> response = txn.scan.request.stored_response;
   if (!response) return std::nullopt;
   return txn.services.dispatcher.with([&](const Router& router, Time) -> std::optional<std::string> {
-    const std::optional<WorkerHandle> owner = router.registry().responses().find(*response);
-    const Worker* worker = owner ? router.registry().workers().find(*owner) : nullptr;
+    const WorkerHandle* owner = router.registry().responses().find(*response);
+    const Worker* worker = owner != nullptr ? router.registry().workers().find(*owner) : nullptr;
     if (worker == nullptr) return std::nullopt;
     const auto found = std::ranges::find_if(
         order, [&](const std::string& model) { return worker->models.match({model}).fit >= ModelFit::respelled; });

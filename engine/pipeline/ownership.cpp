@@ -28,7 +28,7 @@ std::optional<ApiError> check_response(Transaction& txn) {
   }
   if (scan.response_id.empty() || scan.response_id.ends_with(tag_of(txn))) return std::nullopt;
   if (txn.services.dispatcher.with([&](const Router& router, Time) {
-        return router.registry().responses().find(*scan.request.stored_response).has_value();
+        return router.registry().responses().find(*scan.request.stored_response) != nullptr;
       }))
     return std::nullopt;
   return ApiError{404, "response_not_found", fmt::format("There is no response '{}'.", printable(scan.response_id))};

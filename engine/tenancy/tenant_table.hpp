@@ -70,7 +70,7 @@ class TenantTable {
   // Whether some tenant has keys. Then a request's key says whom it is from, and no header does.
   bool do_keys_decide() const { return do_keys_decide_; }
   // A tenant that has the only keys has nobody to share with.
-  bool shares_fleet() const { return do_keys_decide_ ? secrets_.size() > 1 || !requires_keys_ : has_weights; }
+  bool shares_fleet() const { return do_keys_decide_ ? secrets_.size() > 1 : has_weights; }
 
   // Those that the config lists, sorted.
   std::vector<std::string> names() const;

@@ -1,3 +1,4 @@
+#include "base/recent_map.hpp"
 #include "base/text.hpp"
 #include "base/url.hpp"
 #include "registry/knowledge/knowledge_index.hpp"
@@ -19,6 +20,22 @@ TEST(KnowledgeIndex, behaves_as_a_map) {
       const KnowledgeItem* item = index.find(KnowledgeId(" iD" + std::to_string(id) + "\n").key);
       RC_ASSERT((item != nullptr) == model.contains(id));
       if (item != nullptr) RC_ASSERT(model.at(id) == item->length);
+    }
+  });
+}
+
+TEST(RecentMap, has_the_latest_values_and_stays_bounded) {
+  check_property([](const std::vector<std::uint8_t>& keys) {
+    constexpr std::size_t kRemembered = 4;
+    RecentMap<std::size_t, kRemembered> map;
+    for (std::size_t i = 0; i < keys.size(); ++i) map.note(keys[i] % 16, i);
+    std::size_t size = 0;
+    map.for_each([&](std::uint64_t /*key*/, std::size_t /*value*/) { ++size; });
+    RC_ASSERT(size <= 2 * kRemembered);
+    std::set<std::uint64_t> taken;
+    for (std::size_t i = keys.size(); i-- > 0 && taken.size() < kRemembered;) {
+      if (taken.insert(keys[i] % 16).second) RC_ASSERT(map.take(keys[i] % 16) == i);
+      RC_ASSERT(map.find(keys[i] % 16) == nullptr);
     }
   });
 }
