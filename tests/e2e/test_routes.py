@@ -8,6 +8,7 @@ import zlib
 import pytest
 
 from harness import BENCH, call, chat_body, free_port, run, wait_until
+from teams import RED, red_and_blue
 from vllm_mock import ASKS, CHAT, MESSAGES, RESPONSES, Vllm, events_of, metrics, send
 
 
@@ -47,6 +48,8 @@ def test_the_routers_own_errors_on_messages_have_anthropics_shape(serve, worker)
                             ({"model": "x"}, "key", "not_found_error"), (b" " * 1000, "key", "request_too_large")]:
         reply = router.post(MESSAGES, body, {"x-api-key": key}).json
         assert (reply["type"], reply["error"]["type"]) == ("error", kind)
+    router = serve(workers=[worker.url], **red_and_blue(models=["other"]))
+    assert router.post(MESSAGES, chat_body(), RED).json["error"]["type"] == "permission_error"
 
 
 def test_counting_books_no_prefill_earns_no_credit_and_never_waits(serve, worker):
