@@ -124,10 +124,11 @@ void read_for_metering(std::string_view key, dom::element value, Scan& scan) {
     ++scan.limits;
     scan.has_own_limit = api == Api::responses ? key == "max_output_tokens"
                          : api == Api::generate
-                             ? key == "sampling_params"
+                             ? key == "sampling_params" && !is_given(given["max_tokens"])
                              : key == "max_tokens" || (api == Api::chat && key == "max_completion_tokens");
   }
   if (key == "sampling_params") {
+    if (is_given(given["max_tokens"]) && is_given(given["max_new_tokens"])) ++scan.limits;
     scan.choices = std::max(scan.choices, count_of(given["n"]).value_or(1));
     scan.hides_tokens = scan.hides_tokens || is_given(given["stream_interval"]);
   }
@@ -166,8 +167,9 @@ Problem read_member(std::string_view key, dom::element value, std::uint32_t posi
     scan.has_respelled_model = true;
   } else if (is_among(key, {"max_tokens", "max_completion_tokens", "max_output_tokens", "sampling_params"})) {
     std::uint64_t count = 0;
-    if ((value.is_object() ? value["max_new_tokens"] : present(value)).get(count) == simdjson::SUCCESS)
-      request.max_tokens = std::min<std::uint64_t>(count, UINT32_MAX);
+    // SGLang and vLLM name it differently in `sampling_params`.
+    const JsonValue limit = value.is_object() ? either(value["max_new_tokens"], value["max_tokens"]) : present(value);
+    if (limit.get(count) == simdjson::SUCCESS) request.max_tokens = std::min<std::uint64_t>(count, UINT32_MAX);
   } else if (key == "previous_response_id" && request.api == Api::responses && !text_of(value).empty()) {
     scan.response_id = text_of(value);
   } else if (key == "knowledge_ids" || key == "RAG" || key == "Injection_type") {

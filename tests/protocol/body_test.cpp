@@ -24,6 +24,17 @@ TEST(Scan, refuses_what_is_not_a_json_object) {
   }
 }
 
+TEST(Scan, reads_the_limit_in_either_engines_sampling_params) {
+  const auto scanned = [](const std::string& name, Api api) {
+    return std::get<Scan>(scan_body(R"({"sampling_params":{")" + name + R"(":9000}})", {.api = api}));
+  };
+  EXPECT_EQ(scanned("max_new_tokens", Api::generate).sure_limit(), 9000);
+  EXPECT_EQ(scanned("max_tokens", Api::other).request.max_tokens, 9000);
+  EXPECT_EQ(scanned("max_tokens", Api::generate).sure_limit(), 0);
+  // A small limit that the engine ignores must not hide a large one from a cap.
+  EXPECT_EQ(scanned(R"(max_new_tokens":1,"max_tokens)", Api::other).limits, 2);
+}
+
 TEST(Rewrite, leaves_every_other_byte) {
   EXPECT_EQ(
       rewritten(R"( { "seed" : 1.50e3 ,"knowledge_ids":["a"], "messages": [ {"content":"\u00e9,}"} ],"R\u0041G":0} )",
